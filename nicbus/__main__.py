@@ -1,0 +1,3 @@
+from nicbus.cli import main
+
+raise SystemExit(main())

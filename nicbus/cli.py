@@ -1,0 +1,50 @@
+"""The `nicbus` command. A subcommand's module is imported only when it runs, to save memory."""
+
+import importlib
+import os
+import sys
+
+from nicbus import __version__
+
+# Each module has `main(argv: list[str]) -> int`.
+COMMANDS = {
+    "up": ("nicbus.commands.up", "run the bus and the four services on this node"),
+    "status": ("nicbus.commands.status", "show each part's health, and the node's claims"),
+    "devices": ("nicbus.commands.devices", "show every link, and why one is not published"),
+    "tap": ("nicbus.commands.tap", "follow the traffic on the bus"),
+    "validate": ("nicbus.commands.validate", "check the dra.net configs in manifests"),
+    "cleanup": ("nicbus_netagent.cleanup", "restore every device in the journal"),
+    "plugin": ("nicbus_plugin.main", "service: face the kubelet and the runtime"),
+    "netagent": ("nicbus_netagent.main", "service: do the kernel work"),
+    "publisher": ("nicbus_publisher.main", "service: write ResourceSlices"),
+    "events": ("nicbus_events.main", "service: write Events, serve metrics and health"),
+    "bus-init": ("nicbus.commands.bus_init", "make the bus's certificate, passwords and config"),
+    "demo": ("nicbus_lab.demo", "show nicbus at work on a throwaway cluster"),
+    "lab": ("nicbus_lab.cli", "start, enter or stop the throwaway cluster"),
+}
+
+
+def usage() -> str:
+    rows = (f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
+    return "\n".join(["usage: nicbus COMMAND [--help]", "", *rows])
+
+
+def main() -> int:
+    command, *argv = sys.argv[1:] or ["help"]
+    if command in ("help", "-h", "-help", "--help"):
+        print(usage())
+        return 0
+    if command in ("version", "--version"):
+        print(f"nicbus {__version__}")
+        return 0
+    if command not in COMMANDS:
+        print(f"nicbus: there is no command {command!r}\n\n{usage()}", file=sys.stderr)
+        return 2
+    try:
+        return int(importlib.import_module(COMMANDS[command][0]).main(argv))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone: keep the flush at exit from complaining too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

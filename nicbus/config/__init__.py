@@ -1,0 +1,1 @@
+"""The opaque config of a claim or class: its structs, parsing, merging and checks."""

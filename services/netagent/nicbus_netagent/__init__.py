@@ -1,0 +1,1 @@
+"""Does all kernel work: discovery, snapshot, attach and restore."""
