@@ -1,109 +1,172 @@
-"""The config as typed values. None and empty mean "not said"; text is in its canonical form."""
+"""The config as typed values. None and empty mean "not said"; text is in its canonical form.
 
-from typing import Literal
+Each field is annotated with its form and a description. The parser and the JSON Schema are both
+made from these.
+"""
+
+from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from nicbus.config import texts
+from nicbus.config.forms import Choice, Flag, ListOf, Object, Switches, Whole
+
 InterfaceType = Literal["Passthrough", "Macvlan", "IPVLAN"]
 Addressing = Literal["Static", "DHCP", "Unnumbered"]
+Isolation = Literal["bridge", "private", "vepa"]
+IpvlanMode = Literal["l2", "l3", "l3s"]
+LinkState = Literal["auto", "enable", "disable"]
+
+SCOPE_LINK = 253
+TABLE_MAIN = 254
+# More addresses, routes or neighbours than fit in the 10 KiB that Kubernetes allows one config.
+MAX_ITEMS = 1024
+MAX_SWITCHES = 256
+MAX_RANGES = 16
+MAX_EXCLUDED = 256
+
+_I32 = 2**31 - 1
+_U32 = 2**32 - 1
+_FLAG = Flag()
+_SIZE = Whole(1, _I32, unit="bytes")
+_RATE = Whole(0, _U32, unit="Mbit/s")
+_SCOPE = Choice(0, SCOPE_LINK, aliases={"universe": 0, "global": 0, "link": SCOPE_LINK})
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
     pass
 
 
-class Vrf(Section):
-    name: str
-    table: int | None = None
+class Vrf(Section, frozen=True):
+    name: Annotated[str, texts.VRF_NAME, "The VRF's name in the pod"]
+    table: Annotated[
+        int | None, Whole(1, _U32, but=(253, 254, 255)), "Its table; by default made from the name"
+    ] = None
 
 
-class Macvlan(Section):
-    mode: Literal["bridge", "private", "vepa"] | None = None
+class Macvlan(Section, frozen=True):
+    mode: Annotated[
+        Isolation | None,
+        Choice(*get_args(Isolation)).explained(
+            "use bridge, private or vepa (passthru and source are not offered)"
+        ),
+        "How children of one parent reach each other; bridge by default",
+    ] = None
 
 
-class Ipvlan(Section):
-    mode: Literal["l2", "l3", "l3s"] | None = None
-    flag: Literal["bridge", "private", "vepa"] | None = None
+class Ipvlan(Section, frozen=True):
+    mode: Annotated[IpvlanMode | None, Choice(*get_args(IpvlanMode)), "l2 by default"] = None
+    flag: Annotated[Isolation | None, Choice(*get_args(Isolation)), "bridge by default"] = None
 
 
-class Interface(Section):
-    name: str | None = None
-    type: InterfaceType | None = None
-    macvlan: Macvlan | None = None
-    ipvlan: Ipvlan | None = None
-    addressing: Addressing | None = None
-    addresses: tuple[str, ...] = ()
-    dhcp: bool | None = None
-    dhcp_default_route: bool | None = None
-    mtu: int | None = None
-    hardware_addr: str | None = None
-    gso_max_size: int | None = None
-    gro_max_size: int | None = None
-    gso_ipv4_max_size: int | None = msgspec.field(default=None, name="gsoIPv4MaxSize")
-    gro_ipv4_max_size: int | None = msgspec.field(default=None, name="groIPv4MaxSize")
-    disable_ebpf_programs: bool | None = None
-    forwarding: bool | None = None
-    arp_ignore: int | None = None
-    arp_announce: int | None = None
-    vrf: Vrf | None = None
+class Interface(Section, frozen=True):
+    name: Annotated[str | None, texts.INTERFACE_NAME, "The interface's name in the pod"] = None
+    type: Annotated[
+        InterfaceType | None, Choice(*get_args(InterfaceType)), "Move the link, or make a child"
+    ] = None
+    macvlan: Annotated[Macvlan | None, Object(Macvlan), "Settings of a macvlan child"] = None
+    ipvlan: Annotated[Ipvlan | None, Object(Ipvlan), "Settings of an ipvlan child"] = None
+    addressing: Annotated[
+        Addressing | None, Choice(*get_args(Addressing)), "Where the addresses come from"
+    ] = None
+    addresses: Annotated[
+        tuple[str, ...], ListOf(texts.OWN_ADDRESS, MAX_ITEMS), "Addresses, each with its length"
+    ] = ()
+    dhcp: Annotated[bool | None, _FLAG, "Lease an IPv4 address"] = None
+    dhcp_default_route: Annotated[
+        bool | None, _FLAG, "Let the lease's router become the pod's default route"
+    ] = None
+    mtu: Annotated[int | None, Whole(68, _I32, unit="bytes"), "The MTU"] = None
+    hardware_addr: Annotated[str | None, texts.OWN_MAC, "The MAC"] = None
+    gso_max_size: Annotated[int | None, _SIZE, "The largest GSO packet"] = None
+    gro_max_size: Annotated[int | None, _SIZE, "The largest GRO packet"] = None
+    gso_ipv4_max_size: Annotated[int | None, _SIZE, "The largest IPv4 GSO packet"] = msgspec.field(
+        default=None, name="gsoIPv4MaxSize"
+    )
+    gro_ipv4_max_size: Annotated[int | None, _SIZE, "The largest IPv4 GRO packet"] = msgspec.field(
+        default=None, name="groIPv4MaxSize"
+    )
+    disable_ebpf_programs: Annotated[bool | None, _FLAG, "Detach the link's eBPF programs"] = None
+    forwarding: Annotated[bool | None, _FLAG, "The link's forwarding sysctls"] = None
+    arp_ignore: Annotated[int | None, Choice(0, 1, 2, 3, 8), "The arp_ignore sysctl"] = None
+    arp_announce: Annotated[int | None, Choice(0, 1, 2), "The arp_announce sysctl"] = None
+    vrf: Annotated[Vrf | None, Object(Vrf), "A VRF in the pod for the interface to join"] = None
 
 
-class Route(Section):
-    destination: str
-    gateway: str | None = None
-    source: str | None = None
-    scope: int | None = None
-    table: int | None = None
-    metric: int | None = None
+class Route(Section, frozen=True):
+    destination: Annotated[str, texts.PREFIX, "The prefix; host bits are masked"]
+    gateway: Annotated[str | None, texts.IP, "The next hop; required unless scope is 253"] = None
+    source: Annotated[str | None, texts.IP, "The preferred source address"] = None
+    scope: Annotated[
+        int | None, _SCOPE.explained("use 0 (universe) or 253 (link)"), "0 is universe, 253 is link"
+    ] = None
+    table: Annotated[int | None, Whole(0, _U32), "The table; 0 is the main one"] = None
+    metric: Annotated[int | None, Whole(0, _U32), "Of equal routes, the lowest metric wins"] = None
 
 
-class Rule(Section):
-    priority: int | None = None
-    source: str | None = None
-    destination: str | None = None
-    table: int | None = None
+class Rule(Section, frozen=True):
+    priority: Annotated[int | None, Whole(0, 32767), "Lower numbers are tried first"] = None
+    source: Annotated[str | None, texts.PREFIX, "Match packets from this prefix"] = None
+    destination: Annotated[str | None, texts.PREFIX, "Match packets to this prefix"] = None
+    table: Annotated[int | None, Whole(0, _U32), "The table to look in; 0 is the main one"] = None
 
 
-class Neighbor(Section):
-    destination: str
-    hardware_addr: str
+class Neighbor(Section, frozen=True):
+    destination: Annotated[str, texts.IP, "The neighbour's address"]
+    hardware_addr: Annotated[str, texts.MAC, "The neighbour's MAC"]
 
 
-class Ethtool(Section):
-    features: dict[str, bool] = {}
-    private_flags: dict[str, bool] = {}
+class Ethtool(Section, frozen=True):
+    features: Annotated[
+        dict[str, bool], Switches(MAX_SWITCHES), "Offloads, by kernel name or ethtool alias"
+    ] = {}
+    private_flags: Annotated[dict[str, bool], Switches(MAX_SWITCHES), "The driver's own flags"] = {}
 
 
-class Range(Section):
-    subnet: str
-    range_start: str | None = None
-    range_end: str | None = None
-    gateway: str | None = None
-    exclude: tuple[str, ...] = ()
+class Range(Section, frozen=True):
+    subnet: Annotated[str, texts.PREFIX, "The subnet; the address gets its prefix length"]
+    range_start: Annotated[str | None, texts.IP, "The first address to give out"] = None
+    range_end: Annotated[str | None, texts.IP, "The last address to give out"] = None
+    gateway: Annotated[str | None, texts.IP, "The subnet's router; never given out"] = None
+    exclude: Annotated[
+        tuple[str, ...], ListOf(texts.EXCLUDED, MAX_EXCLUDED), "Addresses never given out"
+    ] = ()
 
 
-class Ipam(Section):
-    ranges: tuple[Range, ...] = ()
-    conflict_detection: bool | None = None
+class Ipam(Section, frozen=True):
+    ranges: Annotated[
+        tuple[Range, ...], ListOf(Object(Range), MAX_RANGES), "Each gives one address"
+    ] = ()
+    conflict_detection: Annotated[
+        bool | None, _FLAG, "Probe for another owner of an address; true by default"
+    ] = None
 
 
-class Vf(Section):
-    vlan: int | None = None
-    qos: int | None = None
-    spoof_check: bool | None = None
-    trust: bool | None = None
-    min_tx_rate: int | None = None
-    max_tx_rate: int | None = None
-    link_state: Literal["auto", "enable", "disable"] | None = None
-    driver: Literal["vfio-pci"] | None = None
+class Vf(Section, frozen=True):
+    vlan: Annotated[int | None, Whole(0, 4094), "The VLAN that the PF tags with; 0 is none"] = None
+    qos: Annotated[int | None, Whole(0, 7), "The VLAN tag's priority"] = None
+    spoof_check: Annotated[bool | None, _FLAG, "Drop frames sent from another MAC"] = None
+    trust: Annotated[bool | None, _FLAG, "Let the VF change its MAC and be promiscuous"] = None
+    min_tx_rate: Annotated[int | None, _RATE, "The guaranteed rate in Mbit/s; 0 is none"] = None
+    max_tx_rate: Annotated[int | None, _RATE, "The highest rate in Mbit/s; 0 is no limit"] = None
+    link_state: Annotated[
+        LinkState | None, Choice(*get_args(LinkState)), "auto follows the PF's link"
+    ] = None
+    driver: Annotated[
+        Literal["vfio-pci"] | None, Choice("vfio-pci"), "Bind the VF for a user-space driver"
+    ] = None
 
 
-class Config(Section):
-    profile: str | None = None
-    interface: Interface = Interface()
-    routes: tuple[Route, ...] = ()
-    rules: tuple[Rule, ...] = ()
-    neighbors: tuple[Neighbor, ...] = ()
-    ethtool: Ethtool | None = None
-    ipam: Ipam | None = None
-    vf: Vf | None = None
+class Config(Section, frozen=True):
+    profile: Annotated[str | None, texts.ANY_TEXT, "A name for the profile provider"] = None
+    interface: Annotated[Interface, Object(Interface), "The interface in the pod"] = Interface()
+    routes: Annotated[
+        tuple[Route, ...], ListOf(Object(Route), MAX_ITEMS), "Routes through the interface"
+    ] = ()
+    rules: Annotated[tuple[Rule, ...], ListOf(Object(Rule), MAX_ITEMS), "Policy routing rules"] = ()
+    neighbors: Annotated[
+        tuple[Neighbor, ...], ListOf(Object(Neighbor), MAX_ITEMS), "Permanent neighbours"
+    ] = ()
+    ethtool: Annotated[Ethtool | None, Object(Ethtool), "Offloads and driver flags"] = None
+    ipam: Annotated[Ipam | None, Object(Ipam), "Addresses unique across the cluster"] = None
+    vf: Annotated[Vf | None, Object(Vf), "SR-IOV settings; only from a DeviceClass"] = None

@@ -1,0 +1,222 @@
+"""Checks between fields, and the defaults. Whatever needs the device is left to netagent."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from ipaddress import ip_address, ip_network
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from nicbus.config.faults import ConfigError, Fault, child
+from nicbus.config.fields import fields_of
+from nicbus.config.forms import ListOf, Object, Switches
+from nicbus.config.merge import IDENTITY
+from nicbus.config.model import (
+    SCOPE_LINK,
+    TABLE_MAIN,
+    Config,
+    Interface,
+    InterfaceType,
+    Ipvlan,
+    Macvlan,
+    Range,
+    Route,
+    Vrf,
+)
+from nicbus.config.pool import Pool
+from nicbus.config.texts import span
+
+T = TypeVar("T")
+
+UNSPECIFIED = ("0.0.0.0", "::")
+
+
+def finish(config: Config) -> Config:
+    """Check the fully merged config and fill in its defaults, or raise ConfigError."""
+    if faults := [*_over_limits(config, ""), *conflicts(config), *_incomplete(config)]:
+        raise ConfigError(faults)
+    rules = (
+        replace(rule, priority=rule.priority or 0, table=rule.table or TABLE_MAIN)
+        for rule in config.rules
+    )
+    return replace(
+        config,
+        interface=_with_defaults(config.interface),
+        routes=_first_of_each(map(_plain_route, config.routes), IDENTITY["routes"]),
+        rules=tuple(dict.fromkeys(rules)),
+        neighbors=_first_of_each(config.neighbors, IDENTITY["neighbors"]),
+    )
+
+
+def conflicts(config: Config) -> Iterator[Fault]:
+    """Fields that contradict each other, in one layer or several. Skips text that is empty."""
+    yield from _addressing_conflicts(config)
+    yield from _type_conflicts(config)
+    yield from _routing_conflicts(config)
+    for index, source in enumerate(config.ipam.ranges if config.ipam else ()):
+        if source.subnet:
+            yield from _range_conflicts(source, f"ipam.ranges[{index}]")
+    if (vf := config.vf) and vf.max_tx_rate and (vf.min_tx_rate or 0) > vf.max_tx_rate:
+        yield Fault("vf.minTxRate", vf.min_tx_rate, f"use at most vf.maxTxRate ({vf.max_tx_rate})")
+
+
+def vrf_table(name: str) -> int:
+    """1000 plus the name's 32-bit FNV-1a mod 1000, so that links naming one VRF share a table."""
+    digest = 0x811C9DC5
+    for byte in name.encode():
+        digest = (digest ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return 1000 + digest % 1000
+
+
+def _uses_dhcp(link: Interface) -> bool:
+    return bool(link.dhcp) or link.addressing == "DHCP"
+
+
+def _type_of(link: Interface) -> InterfaceType | None:
+    return link.type or ("Macvlan" if link.macvlan else "IPVLAN" if link.ipvlan else None)
+
+
+def _addressing_conflicts(config: Config) -> Iterator[Fault]:
+    link = config.interface
+    if link.addressing and link.dhcp is not None and link.dhcp != (link.addressing == "DHCP"):
+        remedy = f"leave it out, as interface.addressing is {link.addressing}"
+        yield Fault("interface.dhcp", link.dhcp, remedy)
+    if link.dhcp:
+        remedy = "leave it out, or set interface.dhcp to false"
+    elif link.addressing in ("DHCP", "Unnumbered"):
+        remedy = f"leave it out, or change interface.addressing from {link.addressing} to Static"
+    else:
+        return
+    if link.addresses:
+        yield Fault("interface.addresses", link.addresses, remedy)
+    if config.ipam and config.ipam.ranges:
+        yield Fault("ipam.ranges", config.ipam.ranges, remedy)
+
+
+def _type_conflicts(config: Config) -> Iterator[Fault]:
+    link = config.interface
+    kind = _type_of(link)
+    for key, settings, needed in (
+        ("macvlan", link.macvlan, "Macvlan"),
+        ("ipvlan", link.ipvlan, "IPVLAN"),
+    ):
+        if settings and kind != needed:
+            remedy = f"leave it out, as it needs interface.type {needed} and the type is {kind}"
+            yield Fault(f"interface.{key}", settings, remedy)
+    if kind == "IPVLAN":
+        remedy = "an IPVLAN child has its parent's MAC, so leave it out or use type Macvlan"
+        if link.hardware_addr:
+            yield Fault("interface.hardwareAddr", link.hardware_addr, remedy)
+        if link.dhcp:
+            yield Fault("interface.dhcp", True, remedy)
+        if link.addressing == "DHCP":
+            yield Fault("interface.addressing", "DHCP", remedy)
+    if config.vf and kind in ("Macvlan", "IPVLAN"):
+        remedy = f"VF settings need interface.type Passthrough, so leave them out for {kind}"
+        yield Fault("vf", config.vf, remedy)
+
+
+def _routing_conflicts(config: Config) -> Iterator[Fault]:
+    if vrf := config.interface.vrf:
+        if config.rules:
+            yield Fault("rules", config.rules, "leave them out, or leave out interface.vrf")
+        if vrf.name == config.interface.name:
+            yield Fault("interface.vrf.name", vrf.name, "use a name other than interface.name")
+    for index, route in enumerate(config.routes):
+        yield from _same_family(f"routes[{index}].gateway", route.gateway, route.destination)
+        yield from _same_family(f"routes[{index}].source", route.source, route.destination)
+    for index, rule in enumerate(config.rules):
+        yield from _same_family(f"rules[{index}].source", rule.source, rule.destination)
+
+
+def _same_family(field: str, value: str | None, other: str | None) -> Iterator[Fault]:
+    if value and other and (":" in value) != (":" in other):
+        yield Fault(field, value, f"use {'IPv6' if ':' in other else 'IPv4'}, like {other}")
+
+
+def _range_conflicts(source: Range, path: str) -> list[Fault]:
+    network = ip_network(source.subnet)
+    if network.is_multicast or network.is_loopback or network.network_address.is_unspecified:
+        return [Fault(f"{path}.subnet", source.subnet, "use a subnet of unicast addresses")]
+    start, end = source.range_start, source.range_end
+    faults = [
+        Fault(f"{path}.{key}", address, f"use an address in {network}")
+        for key, address in (("rangeStart", start), ("rangeEnd", end))
+        if address and ip_address(address) not in network
+    ]
+    if not faults and start and end and int(ip_address(start)) > int(ip_address(end)):
+        faults.append(
+            Fault(f"{path}.rangeEnd", end, f"use rangeStart ({start}) or a later address")
+        )
+    if source.gateway:
+        gateway = ip_address(source.gateway)
+        if gateway not in network and not (
+            network.version == 6 == gateway.version and gateway.is_link_local
+        ):
+            faults.append(Fault(f"{path}.gateway", source.gateway, f"use an address in {network}"))
+    for index, text in enumerate(source.exclude):
+        if text and not _overlaps(text, source.subnet):
+            faults.append(Fault(f"{path}.exclude[{index}]", text, f"use addresses in {network}"))
+    if not faults and not Pool(source).size:
+        faults.append(Fault(path, source, "it leaves no address to give out, so widen it"))
+    return faults
+
+
+def _overlaps(one: str, other: str) -> bool:
+    (low, high), (first, last) = span(one), span(other)
+    return low.version == first.version and int(low) <= int(last) and int(first) <= int(high)
+
+
+def _incomplete(config: Config) -> Iterator[Fault]:
+    """Fields that need another, which any layer could have given."""
+    link = config.interface
+    if link.dhcp_default_route and not _uses_dhcp(link):
+        yield Fault("interface.dhcpDefaultRoute", True, "leave it out, or set interface.dhcp: true")
+    if config.vf and config.vf.qos and config.vf.vlan is None:
+        yield Fault("vf.qos", config.vf.qos, "leave it out, or give vf.vlan too")
+
+
+def _over_limits(section: msgspec.Struct, path: str) -> Iterator[Fault]:
+    for key, field in fields_of(type(section)).items():
+        value = getattr(section, field.attribute)
+        match field.form:
+            case Object() if value is not None:
+                yield from _over_limits(value, child(path, key))
+            case ListOf(limit=limit) | Switches(limit=limit) if len(value) > limit:
+                remedy = f"use at most {limit} items in all the merged configs together"
+                yield Fault(child(path, key), value, remedy)
+
+
+def _with_defaults(link: Interface) -> Interface:
+    link = replace(link, type=_type_of(link), addresses=tuple(dict.fromkeys(link.addresses)))
+    if _uses_dhcp(link):
+        link = replace(link, dhcp=True, addressing="DHCP")
+    if link.type == "Macvlan":
+        link = replace(link, macvlan=Macvlan(mode=(link.macvlan or Macvlan()).mode or "bridge"))
+    if link.type == "IPVLAN":
+        said = link.ipvlan or Ipvlan()
+        link = replace(link, ipvlan=Ipvlan(mode=said.mode or "l2", flag=said.flag or "bridge"))
+    if link.vrf and link.vrf.table is None:
+        link = replace(link, vrf=Vrf(name=link.vrf.name, table=vrf_table(link.vrf.name)))
+    return link
+
+
+def _plain_route(route: Route) -> Route:
+    """The route with None for each way of saying "the usual"."""
+    gateway = None if route.gateway in UNSPECIFIED else route.gateway
+    return replace(
+        route,
+        gateway=gateway,
+        source=None if route.source in UNSPECIFIED else route.source,
+        scope=(route.scope or None) if gateway else SCOPE_LINK,
+        table=route.table or None,
+        metric=route.metric or None,
+    )
+
+
+def _first_of_each(items: Iterable[T], identity: Callable[[T], Hashable]) -> tuple[T, ...]:
+    # The kernel would take the first and answer "exists" to the rest.
+    kept: dict[Hashable, T] = {}
+    for item in items:
+        kept.setdefault(identity(item), item)
+    return tuple(kept.values())

@@ -1,0 +1,94 @@
+"""Picks a request's configs from an allocation, and holds the claim to what it may choose."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from nicbus.config.check import conflicts
+from nicbus.config.faults import ConfigError, Fault
+from nicbus.config.fields import fields_of
+from nicbus.config.merge import merge
+from nicbus.config.model import Config, Interface
+from nicbus.config.parse import examine
+
+Source = Literal["FromClass", "FromClaim"]
+
+
+class Entry(msgspec.Struct, frozen=True):
+    """One of the driver's entries in `status.allocation.devices.config`."""
+
+    source: Source
+    requests: Sequence[str]
+    parameters: object
+
+
+class Selected(msgspec.Struct, frozen=True):
+    config: Config
+
+
+def covers(requests: Sequence[str], request: str) -> bool:
+    """Whether a config for `requests` applies. Naming a request covers its subrequests."""
+    return not requests or request in requests or request.partition("/")[0] in requests
+
+
+def for_request(entries: Sequence[Entry], request: str) -> Selected:
+    """Merge the request's configs, class first, or raise ConfigError with the faults of all."""
+    matching = [(i, entry) for i, entry in enumerate(entries) if covers(entry.requests, request)]
+    matching.sort(key=lambda pair: pair[1].source != "FromClass")
+    layers: list[Config] = []
+    faults: list[Fault] = []
+    class_has_ipam = False
+    for index, entry in matching:
+        layer, found = examine(entry.parameters)
+        if entry.source == "FromClass":
+            class_has_ipam |= bool(layer.ipam and layer.ipam.ranges)
+        else:
+            found += _not_for_claims(layer, class_has_ipam=class_has_ipam)
+        origin = _origin(entries, index) if len(matching) > 1 or entry.source == "FromClass" else ""
+        faults += (replace(fault, origin=origin, entry=index) for fault in found)
+        layers.append(layer)
+    config = merge(*layers)
+    if faults := faults or [*conflicts(config), *_not_for_vfio(config)]:
+        raise ConfigError(faults)
+    return Selected(config)
+
+
+def _origin(entries: Sequence[Entry], index: int) -> str:
+    source = entries[index].source
+    peers = [i for i, entry in enumerate(entries) if entry.source == source]
+    number = f" {peers.index(index) + 1}" if len(peers) > 1 else ""
+    return f"in the {'DeviceClass' if source == 'FromClass' else 'claim'}'s config{number}"
+
+
+def _not_for_claims(layer: Config, *, class_has_ipam: bool) -> Iterator[Fault]:
+    if layer.vf:
+        remedy = "VF settings are accepted only from a DeviceClass's config, so move them there"
+        yield Fault("vf", layer.vf, remedy)
+    if not class_has_ipam:
+        return
+    link = layer.interface
+    choices = {
+        "profile": layer.profile,
+        "interface.addresses": link.addresses,
+        "interface.dhcp": link.dhcp,
+        "interface.addressing": link.addressing != "Static" and link.addressing,
+        "ipam": layer.ipam,
+    }
+    remedy = "leave it out, as the DeviceClass sets ipam and so a claim can't choose addresses"
+    yield from (Fault(field, value, remedy) for field, value in choices.items() if value)
+
+
+def _not_for_vfio(config: Config) -> Iterator[Fault]:
+    """Settings that the user would lose. Providers' settings are not the user's fault."""
+    if not (config.vf and config.vf.driver):
+        return
+    remedy = "leave it out, as a VF with vf.driver vfio-pci has no interface in the pod"
+    for key, field in fields_of(Interface).items():
+        value = getattr(config.interface, field.attribute)
+        if value and key not in ("hardwareAddr", "type"):
+            yield Fault(f"interface.{key}", value, remedy)
+    for key in ("routes", "rules", "neighbors", "ethtool", "ipam"):
+        if value := getattr(config, key):
+            yield Fault(key, value, remedy)
