@@ -1,0 +1,27 @@
+"""The metrics that every service has. Each keeps its own beside its code."""
+
+import prometheus_client
+from prometheus_client import Counter, Histogram
+
+# DraNet's buckets, so that its dashboards keep their quantiles.
+DRANET_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+BUS_ROUND_TRIP = Histogram(
+    "nicbus_bus_round_trip_seconds",
+    "Time from a request on the bus to its answer, or to giving up.",
+    ["subject", "outcome"],
+    buckets=(0.001, 0.0025, *DRANET_BUCKETS),
+)
+BUS_DROPPED = Counter(
+    "nicbus_bus_messages_dropped_total", "Messages dropped unread, by cause.", ["cause"]
+)
+FAILURES = Counter("nicbus_failures_total", "Failures raised, by Event reason.", ["reason"])
+FAILURES_DROPPED = Counter(
+    "nicbus_failures_dropped_total", "Failures lost because too many waited for the bus."
+)
+
+
+def render() -> str:
+    return prometheus_client.generate_latest().decode()

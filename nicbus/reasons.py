@@ -1,0 +1,28 @@
+"""The reasons of the Events that nicbus writes. docs/operating.md gives each one's remedy."""
+
+import enum
+
+
+class Reason(enum.StrEnum):
+    # On a claim.
+    CLAIM_PREPARE_FAILED = "ClaimPrepareFailed"
+    RELEASE_FAILED = "ReleaseFailed"
+
+    # On a pod, or on the claim when no pod is known.
+    ATTACH_FAILED = "NetworkDeviceAttachFailed"
+    DETACH_FAILED = "NetworkDeviceDetachFailed"
+    RDMA_ATTACH_FAILED = "RDMADeviceAttachFailed"
+    RDMA_DETACH_FAILED = "RDMADeviceDetachFailed"
+    ATTACHED_LATE = "NetworkDeviceAttachedLate"
+    NOT_READY = "NetworkDeviceNotReady"
+    LEASE_LOST = "DHCPLeaseLost"
+
+    # On the pod that has the device, else on the Node.
+    UNHEALTHY = "NetworkDeviceUnhealthy"
+
+    # On the Node.
+    NODE_NOT_READY = "DriverNotReady"
+    JOURNAL_CORRUPT = "JournalCorrupt"
+    PUBLISH_FAILED = "ResourceSlicePublishFailed"
+    SHARING_UNAVAILABLE = "DeviceSharingUnavailable"
+    PROVIDER_FAILED = "ProviderFailed"

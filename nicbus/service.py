@@ -1,0 +1,142 @@
+"""What every service is made of: settings, logs, the bus, its status, and jobs that run whole."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from typing import Any, NoReturn
+
+import msgspec
+import uvloop
+
+from nicbus import __version__, flags, metrics
+from nicbus import log as logs
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.failures import Failures
+from nicbus.files import replace_file
+from nicbus.messages import AskStatus, Check, ClaimState, Empty, Metrics, Status, Verdict
+from nicbus.settings import Settings
+from nicbus.tasks import wait_until_set
+
+log = logging.getLogger(__name__)
+
+Job = Callable[[], Awaitable[object]]
+
+HEARTBEAT_S = 10.0
+
+
+class Fatal(Exception):
+    """The service can't run. The message is all that the operator needs: no traceback is shown."""
+
+
+class Service:
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.settings = name, settings
+        self.bus = Bus(settings.bus_dir, name)
+        self.failures = Failures(self.bus)
+        # A service that knows of claims or devices replaces these.
+        self.claims: Callable[[], Sequence[ClaimState]] = tuple
+        self.devices: Callable[[], Sequence[Verdict]] = tuple
+        self._started_at = time.time()
+        self._checks: dict[str, Check] = {}
+        self._changed = asyncio.Event()
+        self.bus.serve(subjects.status(name), self._tell_status)
+        self.bus.serve(subjects.metrics(name), self._tell_metrics)
+        self.bus.on_connect(self._changed.set)
+
+    def check(self, name: str, ok: bool, message: str = "", *, required: bool = True) -> None:
+        """Record how one of the things that the service needs stands. A change is logged."""
+        check = Check(name=name, ok=ok, message=message, required=required)
+        before = self._checks.get(name)
+        if check == before:
+            return
+        self._checks[name] = check
+        self._changed.set()
+        level = logging.INFO if ok or before is None else logging.WARNING
+        log.log(level, "%s is %s%s", name, "ok" if ok else "not ok", message and f": {message}")
+
+    def status(self, *, devices: bool = False) -> Status:
+        bus = Check(name="bus", ok=self.bus.connected.is_set(), message=self.bus.trouble)
+        return Status(
+            service=self.name,
+            version=__version__,
+            pid=os.getpid(),
+            started_at=self._started_at,
+            checks=(bus, *self._checks.values()),
+            claims=tuple(self.claims()),
+            devices=tuple(self.devices()) if devices else (),
+        )
+
+    async def _tell_status(self, ask: AskStatus) -> Status:
+        return self.status(devices=ask.devices)
+
+    async def _tell_metrics(self, _: Empty) -> Metrics:
+        return Metrics(text=metrics.render())
+
+    async def _keep_status_file(self) -> NoReturn:
+        """For `nicbus status` while the bus is down. An old file means a dead or frozen service."""
+        path = self.settings.run_dir / "status" / f"{self.name}.json"
+        try:
+            while True:
+                self._changed.clear()
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    replace_file(path, msgspec.json.encode(self.status()))
+                except OSError as error:
+                    log.debug("can't write the status file: %s", error)
+                await wait_until_set(self._changed, HEARTBEAT_S)
+        finally:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    async def run(self, jobs: Mapping[str, Job]) -> None:
+        """Run the jobs until SIGTERM or SIGINT, then cancel them. If one ends, all end."""
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        own = {"bus": self.bus.run, "failures": self.failures.run, "status": self._keep_status_file}
+        # What is loaded by now stays for good: spare the collector from walking it again and again.
+        gc.freeze()
+        async with asyncio.TaskGroup() as group:
+            tasks = [
+                group.create_task(_supervise(name, job), name=name)
+                for name, job in (*own.items(), *jobs.items())
+            ]
+            await stop.wait()
+            log.info("stopping")
+            for task in tasks:
+                task.cancel()
+
+
+async def _supervise(name: str, job: Job) -> NoReturn:
+    await job()
+    raise RuntimeError(f"{name} returned while the service was still running")
+
+
+def run_service(
+    name: str, argv: Sequence[str], serve: Callable[[Service], Coroutine[Any, Any, None]]
+) -> int:
+    """A service's `main`. `serve` builds its parts and ends by awaiting `Service.run`."""
+    settings = flags.parse(name, argv)
+    logs.configure(name, settings.v, settings.log_format)
+
+    async def start() -> None:
+        log.info("nicbus %s is starting on node %s", __version__, settings.node_name)
+        await serve(Service(name, settings))
+
+    status = 0
+    try:
+        uvloop.run(start())
+    except* Fatal as group:
+        status = 1
+        for error in group.exceptions:
+            log.error("%s", error)
+    except* Exception:
+        status = 1
+        log.exception("stopped by a fault")
+    return status

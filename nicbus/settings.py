@@ -1,0 +1,82 @@
+"""Every flag. A field `some_name` is the flag --some-name and the variable NICBUS_SOME_NAME.
+
+A float is a duration in seconds, written on the command line as Go writes it: 500ms, 1m30s.
+"""
+
+import socket
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+DEFAULT_FILTER = (
+    '!("dra.net/type" in attributes) || attributes["dra.net/type"].StringValue != "veth"'
+)
+FEATURE_GATES = ("DRAListTypeAttributes", "PersistentResourceSliceAttributes")
+
+Hint = Literal["", "GCE", "AWS", "AZURE", "OKE", "ALIBABA", "webhook", "NONE"]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    # DraNet's flags.
+    kubeconfig: Annotated[str, "path of a kubeconfig; empty means in-cluster"] = ""
+    bind_address: Annotated[str, "where /metrics and /healthz are served"] = ":9177"
+    hostname_override: Annotated[str, "the node's name; empty means the host name"] = ""
+    filter: Annotated[str, "CEL that keeps a device; empty keeps all"] = DEFAULT_FILTER
+    db_path: Annotated[str, "DraNet's state file, only ever read"] = "/var/run/dranet/dranet.db"
+    inventory_min_poll_interval: Annotated[float, "least time between full rescans"] = 2.0
+    inventory_poll_burst: Annotated[int, "full rescans allowed in a burst"] = 5
+    inventory_max_poll_interval: Annotated[float, "longest time between full rescans"] = 60.0
+    move_ib_interfaces: Annotated[bool, "offer IPoIB links; else only their RDMA devices"] = True
+    cloud_provider_hint: Annotated[Hint, "the cloud provider; empty means detect it"] = ""
+    profile_provider: Annotated[Literal["cloud", "webhook", "none"], "who resolves profiles"] = (
+        "cloud"
+    )
+    webhook_url: Annotated[str, "http://, https:// or unix:// address of the webhook"] = ""
+    kubelet_root_dir: Annotated[Path, "the kubelet's --root-dir"] = Path("/var/lib/kubelet")
+    feature_gates: Annotated[dict[str, bool], "Name=true,... of " + ", ".join(FEATURE_GATES)] = {}
+    v: Annotated[int, "log level: 4 adds each step, 6 the libraries' logs"] = 0
+
+    # Logs.
+    log_format: Annotated[Literal["text", "json"], "the form of log lines"] = "text"
+    log_events: Annotated[bool, "mirror each Event to the log"] = False
+
+    # Which links are offered, and how.
+    uplinks: Annotated[tuple[str, ...], "the uplinks, in place of those with a default route"] = ()
+    api_server_addresses: Annotated[
+        tuple[str, ...], "the API server's IP addresses, if not the kubeconfig's or the Service's"
+    ] = ()
+    share: Annotated[str, "CEL that selects the links to share between pods"] = ""
+    share_max_interfaces: Annotated[int, "how many pod interfaces a shared link carries"] = 256
+    publish_vfio: Annotated[bool, "also offer VFs that are already bound to vfio-pci"] = False
+
+    # Timing.
+    link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0
+    health_recovery_time: Annotated[float, "how long a flapping link must stay up"] = 10.0
+    reconcile_interval: Annotated[float, "time between checks for orphans and leftovers"] = 60.0
+
+    # Providers.
+    metadata_endpoints: Annotated[dict[str, str], "PROVIDER=URL,... in place of the usual"] = {}
+    aws_device_groups_file: Annotated[str, "AWS's table of Neuron devices and EFA addresses"] = ""
+
+    # Places.
+    nri_socket: Annotated[Path, "the runtime's NRI socket"] = Path("/var/run/nri/nri.sock")
+    cdi_dir: Annotated[Path, "where the runtime reads CDI specs"] = Path("/var/run/cdi")
+    state_dir: Annotated[Path, "the journal's folder"] = Path("/var/lib/nicbus")
+    run_dir: Annotated[Path, "folder of pins/, pods/ and status/"] = Path("/run/nicbus")
+    bus_dir: Annotated[Path, "folder of the bus's credentials"] = Path("/run/nicbus/bus")
+    bus_port: Annotated[int, "the bus's port on loopback"] = 9178
+    sysfs_root: Annotated[Path, "where sysfs is mounted"] = Path("/sys")
+
+    def __post_init__(self) -> None:
+        for gate in self.feature_gates.keys() - FEATURE_GATES:
+            raise ValueError(f"--feature-gates has {gate!r}: use {' or '.join(FEATURE_GATES)}")
+        if not 0 < self.bus_port < 65536:
+            raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")
+        for name in ("share_max_interfaces", "reconcile_interval", "inventory_max_poll_interval"):
+            if not getattr(self, name):
+                raise ValueError(f"--{name.replace('_', '-')} is 0: use a value above 0")
+
+    @property
+    def node_name(self) -> str:
+        return (self.hostname_override or socket.gethostname()).strip().lower()

@@ -1,0 +1,1 @@
+"""Reading and writing the kernel. These calls block, so slow ones run in worker threads."""

@@ -1,0 +1,199 @@
+"""Links: reading them, changing them, making them and moving them."""
+
+import errno
+import struct
+
+import msgspec
+from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
+from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+
+from nicbus_netagent.kernel import netlink
+from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, text, u32
+
+IFF_UP, IFF_LOOPBACK, IFF_RUNNING, IFF_LOWER_UP = 0x1, 0x8, 0x40, 0x10000
+ARPHRD_ETHER, ARPHRD_INFINIBAND = 1, 32
+
+HEADER = struct.Struct("=BxHiII")
+
+# linux/if_link.h. pyroute2 does not know the newer ones, and would drop them in silence.
+IFLA_ADDRESS, IFLA_BROADCAST, IFLA_IFNAME, IFLA_MTU, IFLA_LINK, IFLA_QDISC = 1, 2, 3, 4, 5, 6
+IFLA_MASTER, IFLA_TXQLEN, IFLA_OPERSTATE, IFLA_LINKINFO, IFLA_IFALIAS = 10, 13, 16, 18, 20
+IFLA_GROUP, IFLA_NET_NS_FD, IFLA_EXT_MASK, IFLA_LINK_NETNSID = 27, 28, 29, 37
+IFLA_GSO_MAX_SEGS, IFLA_GSO_MAX_SIZE, IFLA_NEW_IFINDEX, IFLA_MIN_MTU = 40, 41, 49, 50
+IFLA_MAX_MTU, IFLA_PROP_LIST, IFLA_ALT_IFNAME, IFLA_PERM_ADDRESS = 51, 52, 53, 54
+IFLA_PARENT_DEV_NAME, IFLA_GRO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE = 56, 58, 63
+IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 64, 67
+_INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
+_SKIP_STATS = attribute(IFLA_EXT_MASK, u32(1 << 3))
+
+# The numbers of a link that can be set, by the name that they have in Link and in the config.
+SIZES = {
+    "mtu": IFLA_MTU,
+    "txqlen": IFLA_TXQLEN,
+    "group": IFLA_GROUP,
+    "gso_max_segs": IFLA_GSO_MAX_SEGS,
+    # Setting one of these can change its IPv4 twin, so the twins come last.
+    "gso_max_size": IFLA_GSO_MAX_SIZE,
+    "gro_max_size": IFLA_GRO_MAX_SIZE,
+    "gso_ipv4_max_size": IFLA_GSO_IPV4_MAX_SIZE,
+    "gro_ipv4_max_size": IFLA_GRO_IPV4_MAX_SIZE,
+}
+
+
+class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A number that the kernel did not give is 0."""
+
+    index: int
+    name: str
+    type: int = 0  # ARPHRD_*
+    flags: int = 0  # IFF_*
+    operstate: int = 0
+    kind: str = ""  # Empty for hardware.
+    slave_kind: str = ""  # Its master's kind.
+    master: int = 0
+    parent: int = 0  # What it is built on, or a veth's peer.
+    parent_is_elsewhere: bool = False  # In another namespace.
+    bus_address: str = ""  # Of its hardware, such as a PCI address. Readable inside a pod too.
+    immovable: bool = False  # Only kernels from 6.15 say so.
+    mac: str = ""
+    permanent_mac: str = ""
+    broadcast: str = ""
+    alias: str = ""
+    alt_names: tuple[str, ...] = ()
+    qdisc: str = ""
+    mtu: int = 0
+    min_mtu: int = 0
+    max_mtu: int = 0
+    txqlen: int = 0
+    group: int = 0
+    gso_max_segs: int = 0
+    gso_max_size: int = 0
+    gro_max_size: int = 0
+    gso_ipv4_max_size: int = 0
+    gro_ipv4_max_size: int = 0
+    kind_data: bytes = b""  # IFLA_INFO_DATA, as the kernel sent it.
+
+    @property
+    def up(self) -> bool:
+        return bool(self.flags & IFF_UP)
+
+    @property
+    def carrier(self) -> bool:
+        return bool(self.flags & IFF_LOWER_UP)
+
+
+def parse(payload: bytes) -> Link:
+    _, link_type, index, flags, _ = HEADER.unpack_from(payload)
+    get = netlink.attributes(payload, HEADER.size).get
+    info = netlink.attributes(get(IFLA_LINKINFO, b""))
+    return Link(
+        index=index,
+        name=text(get(IFLA_IFNAME)),
+        type=link_type,
+        flags=flags,
+        operstate=integer(get(IFLA_OPERSTATE)),
+        kind=text(info.get(_INFO_KIND)),
+        slave_kind=text(info.get(_INFO_SLAVE_KIND)),
+        master=integer(get(IFLA_MASTER)),
+        parent=integer(get(IFLA_LINK)),
+        parent_is_elsewhere=get(IFLA_LINK_NETNSID) is not None,
+        bus_address=text(get(IFLA_PARENT_DEV_NAME)),
+        immovable=bool(integer(get(IFLA_NETNS_IMMUTABLE))),
+        mac=get(IFLA_ADDRESS, b"").hex(":"),
+        permanent_mac=get(IFLA_PERM_ADDRESS, b"").hex(":"),
+        broadcast=get(IFLA_BROADCAST, b"").hex(":"),
+        alias=text(get(IFLA_IFALIAS)),
+        alt_names=tuple(text(name) for _, name in netlink.walk(get(IFLA_PROP_LIST, b""))),
+        qdisc=text(get(IFLA_QDISC)),
+        min_mtu=integer(get(IFLA_MIN_MTU)),
+        max_mtu=integer(get(IFLA_MAX_MTU)),
+        kind_data=info.get(_INFO_DATA, b""),
+        **{name: integer(get(number)) for name, number in SIZES.items()},  # type: ignore[arg-type]
+    )
+
+
+def _header(index: int, flags: int = 0, change: int = 0) -> bytes:
+    return HEADER.pack(0, 0, index, flags, change)
+
+
+def mac_bytes(mac: str) -> bytes:
+    return bytes.fromhex(mac.replace(":", ""))
+
+
+def dump(route: Netlink) -> list[Link]:
+    return [parse(payload) for payload in route.dump(RTM_GETLINK, _header(0) + _SKIP_STATS)]
+
+
+def get(route: Netlink, which: int | str) -> Link | None:
+    """The link with this index or name."""
+    if isinstance(which, int):
+        request = _header(which)
+    else:
+        request = _header(0) + attribute(IFLA_IFNAME, which.encode() + b"\0")
+    try:
+        return parse(route.request(RTM_GETLINK, request + _SKIP_STATS)[0])
+    except KernelError as error:
+        if error.errno != errno.ENODEV:
+            raise
+        return None
+
+
+def set_flags(route: Netlink, index: int, flags: int, mask: int) -> None:
+    route.request(RTM_SETLINK, _header(index, flags, mask))
+
+
+def set_up(route: Netlink, index: int, up: bool) -> None:
+    set_flags(route, index, IFF_UP * up, IFF_UP)
+
+
+def _changes(values: dict[str, int | str]) -> bytes:
+    encoded = b""
+    for name, value in values.items():
+        if isinstance(value, int):
+            encoded += attribute(IFLA_MASTER if name == "master" else SIZES[name], u32(value))
+        elif name == "name":
+            encoded += attribute(IFLA_IFNAME, value.encode() + b"\0")
+        elif name == "alias":
+            encoded += attribute(IFLA_IFALIAS, value.encode())
+        else:
+            number = {"mac": IFLA_ADDRESS, "broadcast": IFLA_BROADCAST}[name]
+            encoded += attribute(number, mac_bytes(value))
+    return encoded
+
+
+def change(route: Netlink, index: int, **values: int | str) -> None:
+    """Set name, alias, mac, broadcast, master or any of SIZES."""
+    route.request(RTM_SETLINK, _header(index) + _changes(values))
+
+
+def move(route: Netlink, index: int, netns_fd: int, *, name: str, new_index: int) -> None:
+    """Move a link, which takes it down. With a name that is taken it moves, and then fails."""
+    target = attribute(IFLA_NET_NS_FD, u32(netns_fd)) + attribute(IFLA_NEW_IFINDEX, u32(new_index))
+    route.request(RTM_SETLINK, _header(index) + target + _changes({"name": name}))
+
+
+def create(
+    route: Netlink,
+    name: str,
+    kind: str,
+    data: dict[str, object],
+    *,
+    index: int = 0,
+    parent: int | None = None,
+    netns_fd: int | None = None,
+    mac: str = "",
+) -> None:
+    """Make a link. `data` holds its kind's attributes, under pyroute2's names."""
+    info = [("IFLA_INFO_KIND", kind), ("IFLA_INFO_DATA", {"attrs": list(data.items())})]
+    attrs = [
+        ("IFLA_IFNAME", name),
+        ("IFLA_LINK", parent),
+        ("IFLA_NET_NS_FD", netns_fd),
+        ("IFLA_ADDRESS", mac or None),
+        ("IFLA_LINKINFO", {"attrs": info}),
+    ]
+    route.request(RTM_NEWLINK, netlink.encode(ifinfmsg, attrs, index=index), netlink.ADD)
+
+
+def delete(route: Netlink, index: int) -> None:
+    route.request(RTM_DELLINK, _header(index))

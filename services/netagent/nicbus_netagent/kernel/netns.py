@@ -1,0 +1,68 @@
+"""A network namespace, held open."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+from nicbus_netagent.kernel.netlink import Netlink
+
+_CLONE_NEWNET = 0x40000000
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int, what: object) -> None:
+    """Raise the errno of a libc call that failed."""
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code), str(what))
+
+
+class Namespace:
+    """Use as a context manager. Raises OSError where the path is no network namespace."""
+
+    def __init__(self, path: str | Path = "/proc/thread-self/ns/net") -> None:
+        """By default, the calling thread's own: in netagent, the host's."""
+        self.path = str(path)
+        self.fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self.inode = os.fstat(self.fd).st_ino
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if "route" in self.__dict__:
+            self.route.close()
+        os.close(self.fd)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Put this thread in the namespace, for sockets and /proc/sys/net. Never await inside."""
+        with Namespace() as home:
+            if home.inode == self.inode:
+                yield
+                return
+            checked(libc.setns(self.fd, _CLONE_NEWNET), self.path)
+            try:
+                yield
+            finally:
+                if libc.setns(home.fd, _CLONE_NEWNET) < 0:
+                    os.abort()  # This thread would do the host's work inside a pod.
+
+    def netlink(self, protocol: int = socket.NETLINK_ROUTE, groups: int = 0) -> Netlink:
+        """A new socket, for the caller to close."""
+        with self.entered():
+            return Netlink(protocol, groups)
+
+    @functools.cached_property
+    def route(self) -> Netlink:
+        """The namespace's own rtnetlink socket, closed with it."""
+        return self.netlink()
