@@ -1,0 +1,115 @@
+"""CEL over a device's attributes, for --filter and --share.
+
+`attributes` maps each full name to an object with StringValue, IntValue, BoolValue, VersionValue
+and IntValues. A field of another type than the attribute's reads as its zero value.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from nicbus.messages import Attribute
+from nicbus.settings import DEFAULT_FILTER
+
+Attributes = Mapping[str, Attribute]
+
+_PACKAGE, _MESSAGE = "v1", "DeviceAttribute"
+_MISSING_KEY = re.compile(r'Key not found in map : "?([^"]*)')
+
+
+class Outcome(NamedTuple):
+    """True, false or an error. In a condition, an error counts as false."""
+
+    matched: bool
+    error: str = ""
+    missing: str = ""  # The attribute whose absence is the error, if that is the error.
+
+    def __bool__(self) -> bool:
+        return self.matched
+
+
+class Predicate:
+    """Call it with a device's attributes. It never raises."""
+
+    def __init__(self, expression: str, evaluate: Callable[[Attributes], Outcome]) -> None:
+        self.expression = expression
+        self._evaluate = evaluate
+        self._last: dict[str, tuple[Attributes, Outcome]] = {}
+
+    def __call__(self, attributes: Attributes, name: str = "") -> Outcome:
+        """Given the device's `name`, the outcome is kept until its attributes change."""
+        if (last := self._last.get(name)) and last[0] == attributes:
+            return last[1]
+        outcome = self._evaluate(attributes)
+        if name:
+            self._last[name] = (dict(attributes), outcome)
+        return outcome
+
+    def keep_only(self, names: Mapping[str, object] | set[str]) -> None:
+        """Forget the devices that have gone."""
+        self._last = {name: last for name, last in self._last.items() if name in names}
+
+
+def compile(expression: str) -> Predicate:  # noqa: A001
+    """Raises ValueError for an expression that is malformed, ill-typed or not a condition."""
+    if expression == DEFAULT_FILTER:
+        # Most nodes run with this one, and the CEL runtime costs 15 MiB.
+        return Predicate(expression, lambda found: Outcome(found.get("dra.net/type") != "veth"))
+    from cel_expr_python import cel
+
+    environment, _ = _runtime()
+    try:
+        program = environment.compile(expression)
+    except (RuntimeError, TypeError) as error:
+        lines = re.findall(r"<input>:(\d+):(\d+): (.*)", str(error))
+        faults = [f"line {line}, column {column}: {fault}" for line, column, fault in lines]
+        raise ValueError("; ".join(faults) or str(error)) from None
+    if program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+        raise ValueError(f"it gives {program.return_type().name().lower()}, not true or false")
+    return Predicate(expression, functools.partial(_evaluate, program))
+
+
+@functools.cache
+def _runtime() -> tuple[Any, Any]:
+    """The environment, and a message class for attributes, which lets CEL check field names."""
+    from cel_expr_python import cel
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="attribute.proto", package=_PACKAGE)
+    fields = file.message_type.add(name=_MESSAGE).field
+    for number, (name, kind, label) in enumerate(
+        (
+            ("StringValue", field.TYPE_STRING, field.LABEL_OPTIONAL),
+            ("IntValue", field.TYPE_INT64, field.LABEL_OPTIONAL),
+            ("BoolValue", field.TYPE_BOOL, field.LABEL_OPTIONAL),
+            ("VersionValue", field.TYPE_STRING, field.LABEL_OPTIONAL),
+            ("IntValues", field.TYPE_INT64, field.LABEL_REPEATED),
+        ),
+        start=1,
+    ):
+        fields.add(name=name, number=number, type=kind, label=label)
+    pool, full_name = descriptor_pool.DescriptorPool(), f"{_PACKAGE}.{_MESSAGE}"
+    pool.Add(file)
+    variables = {"attributes": cel.Type.Map(cel.Type.STRING, cel.Type(full_name))}
+    message = message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))
+    return cel.NewEnv(pool, variables=variables), message
+
+
+def _evaluate(program: Any, attributes: Attributes) -> Outcome:
+    _, message = _runtime()
+    fields = {str: "StringValue", bool: "BoolValue", int: "IntValue", list: "IntValues"}
+    try:
+        data = {name: message(**{fields[type(value)]: value}) for name, value in attributes.items()}
+        result = program.eval(data={"attributes": data})
+        kind, value = result.type().name(), result.value()
+    except (RuntimeError, ValueError, TypeError, KeyError) as error:
+        return Outcome(False, str(error))
+    if isinstance(value, bool):
+        return Outcome(value)
+    if kind != "ERROR":
+        return Outcome(False, f"it gave {kind.lower()}, not true or false")
+    if missing := _MISSING_KEY.search(str(value)):
+        return Outcome(False, f"the device has no attribute {missing[1]}", missing[1])
+    return Outcome(False, re.sub(r"^[A-Z_]+: ", "", str(value)))

@@ -1,0 +1,229 @@
+"""Requests to the API server, with raw answers decoded by msgspec."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+import random
+import socket
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import aiohttp
+import msgspec
+from prometheus_client import Counter
+
+from nicbus import __version__, context
+from nicbus.kube import library
+from nicbus.kube.errors import ApiError, refusal
+from nicbus.service import Fatal
+from nicbus.settings import Settings
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client.configuration import Configuration
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Query = Mapping[str, str]
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+TIMEOUT_S = 10.0
+TOKEN_LIFE_S = 60.0
+# Bookmarks come each minute, so a stream that is silent for longer is opened again.
+SILENCE_S = 90.0
+
+REQUESTS = Counter(
+    "nicbus_api_requests_total",
+    "Requests to the API server, by method and HTTP status; 0 is no answer.",
+    ["method", "code"],
+)
+_NO_ANSWER = (aiohttp.ClientError, OSError)  # TimeoutError is an OSError.
+
+
+class Ignored(msgspec.Struct):
+    """The `type` for an answer that nobody reads."""
+
+
+async def connect(settings: Settings) -> "Api":
+    """Load the credentials. No request is made: the API server may well be away at start."""
+    path = settings.kubeconfig
+    try:
+        if path and os.pathsep not in path:
+            os.close(os.open(path, os.O_RDONLY))  # The library passes over a missing file.
+        configuration = await library.load_configuration(path)
+        if not str(configuration.host).startswith(("https://", "http://")):
+            raise ValueError(f"the server is {configuration.host!r}, not an https:// address")
+        return Api(configuration, path)
+    except Exception as error:  # The loader raises whatever a misshapen file leads it into.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        if path:
+            raise Fatal(f"--kubeconfig {path} can't be used: {cause}") from None
+        raise Fatal(
+            f"no --kubeconfig was given, and there is no pod's service account to use: {cause}"
+        ) from None
+
+
+def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ApiError(0, f"the API server's answer can't be read: {error}") from None
+
+
+def _notice_a_dead_peer(response: aiohttp.ClientResponse) -> None:
+    """A host that vanishes sends no FIN. With these probes its streams fail in 20 s."""
+    transport = response.connection and response.connection.transport
+    if transport and (link := transport.get_extra_info("socket")):
+        link.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 11)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 3)
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)
+
+
+class Api:
+    """Each call ends within TIMEOUT_S and the context's deadline, and raises only ApiError.
+
+    A body is a struct or plain data. Check names before they go into a path.
+    """
+
+    def __init__(self, configuration: "Configuration", kubeconfig: str) -> None:
+        self.host: str = configuration.host
+        self._kubeconfig = kubeconfig
+        self._rest = library.rest_client(configuration)
+        self._token: str = configuration.api_key.get("BearerToken", "").strip()
+        self._token_read_at = time.monotonic()
+
+    async def close(self) -> None:
+        await self._rest.close()  # type: ignore[no-untyped-call]
+
+    async def get(self, path: str, *, type: type[T], query: Query | None = None) -> T:  # noqa: A002
+        return decode(await self._call("GET", path, query), type)
+
+    async def create(self, path: str, body: object, *, type: type[T]) -> T:  # noqa: A002
+        """`path` is the collection's."""
+        return decode(await self._call("POST", path, None, body), type)
+
+    async def replace(self, path: str, body: object, *, type: type[T]) -> T:  # noqa: A002
+        return decode(await self._call("PUT", path, None, body), type)
+
+    async def patch(self, path: str, body: object, *, type: type[T]) -> T:  # noqa: A002
+        """A JSON merge patch."""
+        return decode(await self._call("PATCH", path, None, body, MERGE_PATCH), type)
+
+    async def apply(self, path: str, body: object, *, manager: str, type: type[T]) -> T:  # noqa: A002
+        """A forced server-side apply."""
+        query = {"fieldManager": manager, "force": "true"}
+        return decode(await self._call("PATCH", path, query, body, APPLY_PATCH), type)
+
+    async def delete(self, path: str, *, uid: str = "", resource_version: str = "") -> bool:
+        """False if it was already gone. An unmet precondition is an ApiError with status 409."""
+        wanted = {"uid": uid, "resourceVersion": resource_version}
+        body = {"preconditions": {name: value for name, value in wanted.items() if value}}
+        try:
+            await self._call("DELETE", path, None, body)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
+    @contextlib.asynccontextmanager
+    async def stream(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The lines of a watch. They end when the server ends it or falls silent."""
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                response = await self._open("GET", path, query, None, JSON)
+        except _NO_ANSWER as error:
+            raise self._unreachable("GET", error) from None
+        try:
+            with contextlib.suppress(OSError):
+                _notice_a_dead_peer(response)
+            yield self._lines(response)
+        finally:
+            response.close()
+
+    async def _lines(self, response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+        rest = b""
+        while True:
+            try:
+                async with asyncio.timeout(SILENCE_S) as silence:
+                    chunk = await response.content.readany()
+            except _NO_ANSWER:
+                if silence.expired():
+                    return
+                raise ApiError(0, f"the API server at {self.host} broke off a watch") from None
+            if not chunk:
+                return
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in filter(None, lines):
+                yield line
+
+    async def _call(
+        self, method: str, path: str, query: Query | None, body: object = None, form: str = JSON
+    ) -> bytes:
+        deadline = time.monotonic() + min(TIMEOUT_S, context.remaining_s())
+        data = msgspec.to_builtins(body)
+        while (left_s := deadline - time.monotonic()) > 0:
+            try:
+                async with (
+                    asyncio.timeout(left_s),
+                    await self._open(method, path, query, data, form) as response,
+                ):
+                    return await response.read()
+            except _NO_ANSWER as error:
+                raise self._unreachable(method, error) from None
+            except ApiError as error:
+                pause_s = error.retry_after_s * random.uniform(1, 1.2) or math.inf
+                if error.status != 429 or time.monotonic() + pause_s >= deadline:
+                    raise
+                await asyncio.sleep(pause_s)
+        raise ApiError(0, "no time was left to ask the API server")
+
+    async def _open(
+        self, method: str, path: str, query: Query | None, data: Any, form: str
+    ) -> aiohttp.ClientResponse:
+        if self._token and time.monotonic() - self._token_read_at > TOKEN_LIFE_S:
+            await self._read_token()
+        while True:
+            token = self._token
+            headers = {"Accept": JSON, "Content-Type": form, "User-Agent": f"nicbus/{__version__}"}
+            if token:
+                headers["Authorization"] = token
+            response: aiohttp.ClientResponse = await self._rest.request(  # type: ignore[no-untyped-call]
+                method, self.host + path, query, headers, data, _preload_content=False
+            )
+            REQUESTS.labels(method, response.status).inc()
+            log.debug("%s %s: %d", method, path, response.status)
+            if response.status < 300:
+                return response
+            async with response:
+                said = await response.read()
+            if response.status == 401 and token:
+                await self._read_token()
+                if self._token != token:
+                    continue
+            raise refusal(response.status, said, response.headers.get("Retry-After", ""))
+
+    async def _read_token(self) -> None:
+        self._token_read_at = time.monotonic()
+        try:
+            configuration = await library.load_configuration(self._kubeconfig)
+        except Exception as error:
+            log.warning("the API token can't be read again, so the last one stays: %s", error)
+        else:
+            self._token = configuration.api_key.get("BearerToken", self._token).strip()
+
+    def _unreachable(self, method: str, error: Exception) -> ApiError:
+        REQUESTS.labels(method, 0).inc()
+        cause = str(error) or "it did not answer in time"
+        if isinstance(error, aiohttp.ClientSSLError):
+            cause = f"TLS failed: {error.__cause__}"
+        elif isinstance(error, aiohttp.ClientOSError) and (error.errno or 0) > 0:
+            cause = os.strerror(error.errno or 0).lower()
+        return ApiError(0, f"the API server at {self.host} can't be reached: {cause}")

@@ -1,0 +1,69 @@
+"""A failed request, and how long to wait before the next."""
+
+import random
+
+import msgspec
+
+MAX_MESSAGE_CHARS = 1000
+
+
+class ApiError(Exception):
+    """`status` is the HTTP status, or 0 if no usable answer came. The text is fit for an Event."""
+
+    def __init__(
+        self, status: int, message: str, *, reason: str = "", retry_after_s: float = 0.0
+    ) -> None:
+        super().__init__(message)
+        self.status, self.message = status, message
+        self.reason = reason  # The Status object's: AlreadyExists, Conflict, Invalid...
+        self.retry_after_s = retry_after_s
+
+    @property
+    def transient(self) -> bool:
+        """The server is away or busy, so the same request may work later."""
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+
+class _Status(msgspec.Struct):
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+
+
+def refusal(status: int, body: bytes, retry_after: str = "") -> ApiError:
+    """From an answer, or with status 0 from a watch's ERROR event. A 429's body is plain text."""
+    try:
+        said = msgspec.json.decode(body, type=_Status)
+    except (msgspec.DecodeError, UnicodeError):
+        said = _Status(message=body.decode(errors="replace").strip())
+    status = status or said.code
+    return ApiError(
+        status,
+        f"the API server answered {status}: {said.message[:MAX_MESSAGE_CHARS] or 'no cause given'}",
+        reason=said.reason,
+        retry_after_s=min(int(retry_after[:4]), 60) if retry_after.isdecimal() else 0,
+    )
+
+
+class Backoff:
+    """Pauses between tries, spread out so that a cluster's nodes don't come back in step.
+
+    A server that is away is tried often: that costs it nothing, and pods wait for its return.
+    One that refuses is spared, though not at first: it also refuses for a moment as it starts.
+    """
+
+    FIRST_S = 0.1
+    AWAY_S = 1.5
+    REFUSING_S = 30.0
+
+    def __init__(self) -> None:
+        self._pause_s = 0.0
+
+    def reset(self) -> None:
+        self._pause_s = 0.0
+
+    def next_s(self, error: ApiError) -> float:
+        limit_s = self.REFUSING_S if error.status else self.AWAY_S
+        growth = 2 if self._pause_s < self.AWAY_S / 2 else 1.2
+        self._pause_s = min(max(self._pause_s * growth, self.FIRST_S), limit_s)
+        return error.retry_after_s + self._pause_s * random.uniform(0.5, 1)

@@ -1,0 +1,122 @@
+"""A local view of some objects, kept by list and watch."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import Generic, NoReturn, TypeVar
+
+import msgspec
+
+from nicbus.kube.client import Api, decode
+from nicbus.kube.errors import ApiError, Backoff, refusal
+from nicbus.kube.objects import Meta, Object
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Object)
+
+# A watch that ends sooner than this was cut short, and must not be reopened in a tight loop.
+_BRIEF_S = 1.0
+
+
+class _List(msgspec.Struct):
+    metadata: Meta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Watch(Generic[T]):
+    """Start `run` as a job. Callbacks run in the event loop, after the view has changed.
+
+    `on_change(before, after)` has None for the side on which the object does not exist. A new
+    list is told as such changes too. `on_state()` follows each list and each change of `trouble`.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        kind: type[T],
+        *,
+        field_selector: str = "",
+        label_selector: str = "",
+        on_change: Callable[[T | None, T | None], object] = lambda before, after: None,
+        on_state: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.items: dict[str, T] = {}  # By uid. The last known state, while not current.
+        self.current = asyncio.Event()  # Set from a complete list until the watch fails.
+        self.trouble = "the API server has not answered yet"  # Empty while current.
+        self._api, self._path, self._kind = api, path, kind
+        self._on_change, self._on_state = on_change, on_state
+        selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        self._query = {name: value for name, value in selectors.items() if value}
+        self._version = ""
+        self._backoff = Backoff()
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                await self._list()
+                while True:
+                    await self._follow()
+            except ApiError as error:
+                # List again rather than resume: only a list says when the view has caught up.
+                self.current.clear()
+                if error.status != 410 and error.message != self.trouble:
+                    log.warning("can't watch %s: %s", self._path, error)
+                    self.trouble = error.message
+                    self._on_state()
+                await asyncio.sleep(self._backoff.next_s(error))
+
+    async def _list(self) -> None:
+        found = await self._api.get(self._path, type=_List, query=self._query)
+        items = [decode(raw, self._kind) for raw in found.items or ()]
+        before, self.items = self.items, {item.metadata.uid: item for item in items}
+        self._version = found.metadata.resource_version
+        for uid in before.keys() - self.items.keys():
+            self._on_change(before[uid], None)
+        for uid, item in self.items.items():
+            if item != before.get(uid):
+                self._on_change(before.get(uid), item)
+
+    async def _follow(self) -> None:
+        query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(random.randint(300, 600)),
+        }
+        async with self._api.stream(self._path, query) as lines:
+            opened_at = time.monotonic()
+            if not self.current.is_set():
+                self.trouble = ""
+                self.current.set()
+                self._on_state()
+            try:
+                async for line in lines:
+                    self._take(decode(line, _Event))
+            finally:
+                if lasted := time.monotonic() - opened_at > _BRIEF_S:
+                    self._backoff.reset()
+        if not lasted:
+            await asyncio.sleep(self._backoff.next_s(ApiError(0, "the watch ended at once")))
+
+    def _take(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            raise refusal(0, bytes(event.object))
+        if event.type == "BOOKMARK":
+            self._version = decode(event.object, Object).metadata.resource_version
+            return
+        item = decode(event.object, self._kind)
+        self._version, uid = item.metadata.resource_version, item.metadata.uid
+        if event.type == "DELETED":
+            self._on_change(self.items.pop(uid, item), None)
+        else:
+            before, self.items[uid] = self.items.get(uid), item
+            self._on_change(before, item)
