@@ -1,0 +1,160 @@
+"""`nicbus lab`: start, enter and stop a throwaway cluster."""
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from nicbus_lab import cache, image, programs
+from nicbus_lab.cluster import MAX_NODES, Cluster
+from nicbus_lab.errors import LabError
+from nicbus_lab.folder import remove_if_unheld
+from nicbus_lab.lab import check_machine, folder_of
+from nicbus_lab.machine import enter_command
+from nicbus_lab.signals import interruptible
+from nicbus_lab.wait import wait_for
+
+READY = "the lab is up"
+Command = Callable[[argparse.Namespace], int]
+
+
+def say(message: str) -> None:
+    with suppress(BrokenPipeError):  # `up` has returned, and left this process running
+        print(message, flush=True)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="nicbus lab", description=__doc__)
+    commands = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, run: Command, text: str, named: bool = True) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text)
+        command.set_defaults(run=run)
+        if named:
+            command.add_argument("--name", default="lab", help="which lab (default: lab)")
+        return command
+
+    add("setup", setup, "fetch the programs; `up` does so when it must", named=False)
+    start = add("up", up, "start a cluster, and return when its nodes are Ready")
+    start.add_argument("--nodes", type=int, default=1, help="how many kubelets (default: 1)")
+    start.add_argument("--nics", type=int, default=2, help="NICs data0... on each (default: 2)")
+    start.add_argument("--no-feature-gates", action="store_true", help="optional DRA features off")
+    start.add_argument(
+        "--sync-frequency", type=int, metavar="SECONDS", help="the kubelet's retry time"
+    )
+    start.add_argument("--foreground", action="store_true", help="stay, until Ctrl-C or SIGTERM")
+    enter = add("exec", execute, "run a command on a node, with kubectl, helm and ctr on PATH")
+    enter.add_argument("--node", default="node1", help="node1, node2..., control-plane or switch")
+    enter.add_argument("command", nargs=argparse.REMAINDER)
+    add("down", down, "stop a lab and remove all of it")
+    return top
+
+
+def setup(_args: argparse.Namespace) -> int:
+    programs.require(programs.ALL, say)
+    image.archive()
+    say(f"the lab's programs are in {cache.bin_dir()}")
+    return 0
+
+
+def up(args: argparse.Namespace) -> int:
+    check_machine()
+    if not 0 <= args.nodes <= MAX_NODES:
+        raise LabError(f"--nodes is {args.nodes}: use 0 to {MAX_NODES}")
+    if not 0 <= args.nics <= 1000 // max(args.nodes, 1):
+        raise LabError(f"--nics is {args.nics}: the switch takes 0 to 1000 NICs in all")
+    if args.sync_frequency is not None and args.sync_frequency < 1:
+        raise LabError(f"--sync-frequency is {args.sync_frequency}: use 1 or more seconds")
+    return hold(args) if args.foreground else detach(args.argv)
+
+
+def hold(args: argparse.Namespace) -> int:
+    with (
+        interruptible(),
+        Cluster(
+            args.name,
+            args.nodes,
+            feature_gates=not args.no_feature_gates,
+            sync_frequency_s=args.sync_frequency,
+            progress=say,
+        ) as cluster,
+    ):
+        (cluster.folder / "owner").write_text(str(os.getpid()))
+        for node in cluster.nodes:
+            node.add_nics([f"data{index}" for index in range(args.nics)])
+        option = "" if args.name == "lab" else f" --name {args.name}"
+        say(f"{READY}: try `nicbus lab exec{option} kubectl get nodes`")
+        with suppress(KeyboardInterrupt):
+            while True:
+                signal.pause()
+    return 0
+
+
+def detach(argv: list[str]) -> int:
+    """Leave a `--foreground` run behind to own the lab."""
+    owner = subprocess.Popen(
+        [sys.executable, "-P", "-m", "nicbus", "lab", *argv, "--foreground"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+    assert owner.stdout
+    try:
+        with interruptible():
+            for line in owner.stdout:
+                failed = line.startswith("nicbus lab:")
+                print(line, end="", flush=True, file=sys.stderr if failed else sys.stdout)
+                if line.startswith(READY):
+                    return 0
+    except BaseException:
+        owner.terminate()
+        owner.wait()
+        raise
+    return owner.wait()
+
+
+def execute(args: argparse.Namespace) -> int:
+    check_machine()
+    folder = folder_of(args.name)
+    if remove_if_unheld(folder):
+        raise LabError(f"the lab {args.name} is not up: start it with `nicbus lab up`")
+    pids = {file.parent.name: int(file.read_text()) for file in folder.glob("*/pid")}
+    if args.node not in pids:
+        raise LabError(f"--node is {args.node!r}: use one of {', '.join(sorted(pids))}")
+    argv = args.command[1:] if args.command[:1] == ["--"] else args.command
+    command = enter_command(pids[args.node], argv or [os.environ.get("SHELL", "sh")], "--pid")
+    # Whatever is run here, nicbus included, finds this cluster and no cloud.
+    env = cache.environment() | {
+        "KUBECONFIG": str(folder / "kubeconfig"),
+        "KUBECACHEDIR": str(folder / "cache"),
+        "NICBUS_CLOUD_PROVIDER_HINT": "NONE",
+    }
+    own = {name: value for name, value in os.environ.items() if name.startswith("NICBUS_")}
+    os.execvpe(command[0], command, env | own)
+
+
+def down(args: argparse.Namespace) -> int:
+    check_machine()
+    folder = folder_of(args.name)
+    if not remove_if_unheld(folder):
+        owner = folder / "owner"
+        if not owner.exists():
+            raise LabError(f"the lab {args.name} is still starting, or is not from `nicbus lab up`")
+        with suppress(ProcessLookupError):
+            os.kill(int(owner.read_text()), signal.SIGTERM)
+        wait_for(lambda: not folder.exists(), f"the lab {args.name} to end")
+    return 0
+
+
+def main(argv: list[str]) -> int:
+    args = parser().parse_args(argv, argparse.Namespace(argv=argv))
+    try:
+        return int(args.run(args))
+    except LabError as error:
+        print(f"nicbus lab: {error}", file=sys.stderr)
+        return 1

@@ -1,0 +1,185 @@
+"""A real Kubernetes cluster in a lab."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from nicbus_lab import image, programs, workloads
+from nicbus_lab.api import Object, Objects
+from nicbus_lab.kube_config import Options
+from nicbus_lab.lab import Lab, check_machine
+from nicbus_lab.network import Host
+from nicbus_lab.node import ControlPlane, Node
+from nicbus_lab.programs import Progress, silent
+from nicbus_lab.shell import Arg
+from nicbus_lab.wait import wait_for
+from nicbus_lab.workloads import DRIVER, Claim, Pod
+
+MAX_NODES = 32
+CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
+
+
+class Cluster(Lab):
+    """Returns with every node Ready. With no nodes, only etcd and the API server run."""
+
+    def __init__(
+        self,
+        name: str = "",
+        nodes: int = 1,
+        *,
+        feature_gates: bool = True,
+        sync_frequency_s: int | None = None,
+        progress: Progress = silent,
+    ) -> None:
+        check_machine()
+        programs.require(programs.ALL if nodes else programs.CONTROL_PLANE, progress)
+        super().__init__(name, progress)
+        self.options = Options(feature_gates, sync_frequency_s)
+        self._serials = itertools.count(1)
+        try:
+            self._start(nodes, progress)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, count: int, progress: Progress) -> None:
+        progress("starting etcd and the API server")
+        self.control_plane = ControlPlane(self.switch, self.options)
+        self.api, self.kubeconfig = self.control_plane.api, self.control_plane.kubeconfig
+        self.env["KUBECONFIG"] = str(self.kubeconfig)
+        # Or kubectl and Helm would leave their caches in the user's home.
+        self.env["KUBECACHEDIR"] = self.env["HELM_CACHE_HOME"] = str(self.folder / "cache")
+        self.add(self.control_plane).start("etcd", "kube-apiserver", wait=False)
+        nodes = [self._boot_node() for _ in range(count)]
+        self.control_plane.start("kube-apiserver")
+        if nodes:
+            progress("starting the scheduler, the controllers and the kubelet")
+            self.control_plane.start(*CONTROLLERS)
+        for node in nodes:
+            node.start("kubelet", wait=False)
+        self.use_namespace("default")
+        self.api.create(workloads.device_class(DRIVER))
+        self.api.created.clear()
+        for node in nodes:
+            node.start("kubelet")
+
+    def _boot_node(self) -> Node:
+        node = self.add(Node(self.control_plane, self.free_number(), self.options))
+        self.control_plane.ip(f"route replace {node.pod_network} via {node.address}")
+        node.start("containerd")
+        node.import_image(image.archive())
+        return node
+
+    def add_node(self) -> Node:
+        node = self._boot_node()
+        self.control_plane.start(*CONTROLLERS)
+        node.start("kubelet")
+        return node
+
+    def remove(self, host: Host) -> None:
+        super().remove(host)
+        self.api.delete("Node", host.name)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [host for host in self.hosts if isinstance(host, Node)]
+
+    def kubectl(self, *args: Arg, stdin: str = "") -> str:
+        return self.control_plane.run("kubectl", "-n", self.api.namespace, *args, stdin=stdin)
+
+    def use_namespace(self, name: str) -> None:
+        """Make a namespace that can take pods at once, and work in it from now on."""
+        self.api.apply({"kind": "Namespace", "metadata": {"name": name}})
+        self.api.namespace = name
+        wait_for(
+            lambda: self.api.apply({"kind": "ServiceAccount", "metadata": {"name": "default"}})
+        )
+
+    def slices(self, node: str = "") -> Objects:
+        fields = f"spec.driver={DRIVER}" + (f",spec.nodeName={node}" if node else "")
+        return self.api.list("ResourceSlice", fields=fields)
+
+    def published(self, node: str = "") -> dict[str, Object]:
+        """The published devices, by their link's name; one with no link is under its own."""
+        devices = (d for entry in self.slices(node) for d in entry["spec"].get("devices") or [])
+        return {
+            d.get("attributes", {}).get(f"{DRIVER}/ifName", {}).get("string", d["name"]): d
+            for d in devices
+        }
+
+    def wait_published(self, *links: str, node: str = "") -> dict[str, Object]:
+        what = f"{', '.join(links)} to be published"
+        wait_for(lambda: set(self.published(node)), what, until=set(links).issubset)
+        return self.published(node)
+
+    def claim(
+        self,
+        link: str | None = None,
+        config: object = None,
+        *,
+        class_config: object = None,
+        name: str = "",
+        template: bool = False,
+        **request: Any,
+    ) -> Claim:
+        """Claim the device whose link is `link`. More keywords go in the request's `exactly`."""
+        class_name = DRIVER
+        if class_config is not None:
+            class_name = f"class{next(self._serials)}"
+            self.api.create(workloads.device_class(class_name, class_config))
+        return self.claim_devices(
+            [workloads.request(link, class_name=class_name, **request)],
+            [] if config is None else [workloads.opaque(config)],
+            name=name,
+            template=template,
+        )
+
+    def claim_devices(
+        self,
+        requests: Objects,
+        config: Sequence[Object] = (),
+        *,
+        name: str = "",
+        template: bool = False,
+    ) -> Claim:
+        """A claim made of `workloads.request` and `workloads.opaque` entries."""
+        spec = {"devices": {"requests": requests, "config": list(config)}}
+        manifest = {
+            "kind": "ResourceClaimTemplate" if template else "ResourceClaim",
+            "metadata": {"name": name or f"claim{next(self._serials)}"},
+            "spec": {"spec": spec} if template else spec,
+        }
+        return Claim(self, self.api.create(manifest))
+
+    def pod(
+        self,
+        *claims: Claim,
+        name: str = "",
+        listed: bool = True,
+        command: Sequence[str] | str | None = None,
+        node: Node | None = None,
+        container: Object | None = None,
+        **spec: Any,
+    ) -> Pod:
+        """Create a busybox pod. `listed` says whether its container lists the claims.
+
+        A `command` that is a string goes to `sh -c`. More keywords go in the pod's spec.
+        """
+        if node:
+            spec["nodeSelector"] = {"kubernetes.io/hostname": node.name}
+        manifest = {
+            "kind": "Pod",
+            "metadata": {"name": name or f"pod{next(self._serials)}"},
+            "spec": workloads.pod_spec(claims, listed, command, container or {}) | spec,
+        }
+        return Pod(self, self.api.create(manifest))
+
+    def start_pod(self, *claims: Claim, **options: Any) -> Pod:
+        """As `pod`, and wait until it runs."""
+        return self.pod(*claims, **options).wait_running()
+
+    def find_pod(self, name: str, namespace: str | None = None) -> Pod:
+        return Pod(self, self.api.get("Pod", name, namespace))
+
+    def find_claim(self, name: str, namespace: str | None = None) -> Claim:
+        return Claim(self, self.api.get("ResourceClaim", name, namespace))
