@@ -99,6 +99,13 @@ class Device(Message, frozen=True):
     ipv6_gateway: str = ""  # Of the link's default route in the main table.
 
 
+class AskInventory(Message, frozen=True):
+    """netagent has no API token, so the publisher tells it which addresses the node lives by."""
+
+    node_addresses: tuple[str, ...] = ()
+    api_server_addresses: tuple[str, ...] = ()
+
+
 class Inventory(Message, frozen=True):
     epoch: str  # New at each start of netagent.
     serial: int  # Rises with each change within an epoch.

@@ -37,7 +37,7 @@ LIST = Call("nicbus.claim.list", m.ListClaims, m.Claims)
 ATTACH = Call("nicbus.pod.attach", m.Attach, m.Attachments)
 DETACH = Call("nicbus.pod.detach", m.Detach, m.Attachments)
 SYNC = Call("nicbus.pod.sync", m.Sync, m.Attachments)
-GET_INVENTORY = Call("nicbus.inventory.get", m.Empty, m.Inventory)
+GET_INVENTORY = Call("nicbus.inventory.get", m.AskInventory, m.Inventory)
 
 INVENTORY = Feed("nicbus.inventory", m.Inventory)
 ATTACHMENT = Feed("nicbus.attachment", m.Attachment)
