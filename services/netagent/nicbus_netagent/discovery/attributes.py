@@ -1,0 +1,89 @@
+"""The attributes of a link and of a function. docs/attributes.md is their reference."""
+
+import ipaddress
+
+from nicbus.messages import Attribute
+from nicbus_netagent.discovery.pci import Function
+from nicbus_netagent.discovery.table import Seen
+
+TYPE = "dra.net/type"
+# These follow a moment after a link is set up.
+SETTLING = ("dra.net/state", "dra.net/ipv4", "dra.net/ipv6")
+
+# Selectors written for DraNet expect these spellings.
+_STATES = ("unknown", "not-present", "down", "lower-layer-down", "testing", "dormant", "up")
+_TYPES = {"": "device", "tun": "tuntap"}
+_ENCAPSULATIONS = {
+    0: "generic",
+    1: "ether",
+    32: "infiniband",
+    256: "slip",
+    512: "ppp",
+    768: "ipip",
+    769: "tunnel6",
+    772: "loopback",
+    776: "sit",
+    778: "gre",
+    801: "ieee802.11",
+    803: "ieee802.11/radiotap",
+    804: "ieee802.15.4",
+    65534: "none",
+    65535: "void",
+}
+
+
+def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
+    link = seen.link
+    found: dict[str, Attribute] = {
+        "dra.net/ifName": link.name,
+        "dra.net/mac": link.mac if link.mac.strip("0:") else "",
+        "dra.net/mtu": link.mtu,
+        "dra.net/encapsulation": _ENCAPSULATIONS.get(link.type) or f"unknown{link.type}",
+        "dra.net/alias": link.alias,
+        "dra.net/state": _STATES[link.operstate if link.operstate < len(_STATES) else 0],
+        TYPE: _TYPES.get(link.kind, link.kind),
+        "dra.net/ebpf": bool(seen.tc_filters or seen.tcx_programs),
+        "dra.net/sriov": bool(function and function.total_vfs),
+        "dra.net/virtual": seen.hardware.virtual,
+    }
+    addresses = [address for address in seen.addresses if _is_global(address)]
+    lists = {
+        "dra.net/ipv4": [address for address in addresses if ":" not in address],
+        "dra.net/ipv6": [address for address in addresses if ":" in address],
+        "dra.net/tcFilterNames": [name for name in seen.tc_filters if name],
+        "dra.net/tcxProgramNames": [name for name in seen.tcx_programs if name],
+    }
+    found |= {name: ",".join(items) for name, items in lists.items() if items}
+    if function and function.total_vfs:
+        found["dra.net/sriovVfs"] = function.vfs
+    if function and function.pf_address:
+        found["dra.net/isSriovVf"] = True
+    return found
+
+
+def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribute]:
+    found: dict[str, Attribute] = {
+        "dra.net/pciAddress": function.address,
+        "dra.net/pciVendor": function.vendor,
+        "dra.net/pciDevice": function.product,
+        "dra.net/pciSubsystem": function.subsystem,
+    }
+    if nodes := function.numa_nodes:
+        found["dra.net/numaNode"] = nodes[0]
+        found["resource.kubernetes.io/numaNode"] = list(nodes) if numa_as_list else nodes[0]
+    if function.root:
+        found["resource.kubernetes.io/pcieRoot"] = function.root
+    if function.pf_name:
+        found["dra.net/pfName"] = function.pf_name
+    if function.vf_index is not None:
+        found["dra.net/vfIndex"] = function.vf_index
+    return found
+
+
+def of_rdma(name: str) -> dict[str, Attribute]:
+    return {"dra.net/rdma": True, "dra.net/rdmaDevice": name} if name else {"dra.net/rdma": False}
+
+
+def _is_global(address: str) -> bool:
+    ip = ipaddress.ip_address(address.partition("/")[0])
+    return not (ip.is_loopback or ip.is_link_local or ip.is_multicast)

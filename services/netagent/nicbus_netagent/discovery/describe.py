@@ -1,0 +1,134 @@
+"""From what was read of a link or a function to its Device."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import msgspec
+
+from nicbus.messages import Attribute, Device, Unhealthy
+from nicbus.settings import Settings
+from nicbus_netagent.discovery import attributes, hardware, offers
+from nicbus_netagent.discovery.hardware import RdmaDevices
+from nicbus_netagent.discovery.pci import Function
+from nicbus_netagent.discovery.table import Seen, Table, parent_of
+from nicbus_netagent.discovery.uplinks import Uplinks
+
+Selector = Callable[[Mapping[str, Attribute]], object]
+
+_STACKED_KINDS = ("vlan", "macvlan", "ipvlan")
+
+
+class Found(msgspec.Struct, frozen=True, gc=False):
+    """A device as it is on the host. Its health is not damped."""
+
+    device: Device
+    is_down: bool = False  # Administratively.
+
+
+def share_selector(expression: str) -> Selector:
+    """Raises ValueError for a bad expression."""
+    if not expression.strip():
+        return lambda _: False
+    from nicbus import cel  # Most nodes share nothing.
+
+    try:
+        return cel.compile(expression)
+    except ValueError as error:
+        raise ValueError(f"--share is {expression!r}: {error}") from None
+
+
+class Describer:
+    def __init__(
+        self, settings: Settings, shares: Selector, table: Table, uplinks: Uplinks
+    ) -> None:
+        self._settings, self._shares, self._table, self._uplinks = settings, shares, table, uplinks
+        self.rdma = RdmaDevices(settings.sysfs_root)
+        self.veto = ""  # Why nothing at all may be offered.
+
+    def link(self, name: str, seen: Seen, function: Function | None, speed_mbps: int) -> Found:
+        """`speed_mbps` is the last one known: a link without carrier tells none."""
+        link = seen.link
+        rdma_device, rdma_port = self._rdma_of(seen)
+        device = self._base(name, function, rdma_device)
+        device.attributes.update(attributes.of_link(seen, function))
+        use, why_not = self._use(seen, function, device.attributes)
+        if use == "share":
+            speed_mbps = hardware.speed_mbps(self._settings.sysfs_root, link.name) or speed_mbps
+        fault = None
+        if link.up and not link.carrier:
+            fault = Unhealthy(reason="NoCarrier", message=f"{link.name} has no carrier")
+        elif link.up:
+            fault = self._port_fault(rdma_device, rdma_port)
+        device = msgspec.structs.replace(
+            device,
+            use=use,
+            why_not=why_not,
+            unhealthy=fault,
+            if_name=link.name,
+            if_index=link.index,
+            mac=link.mac,
+            speed_mbps=speed_mbps if use == "share" else 0,
+            ipv6_gateway=self._uplinks.ipv6_gateways.get(link.index, ""),
+        )
+        return Found(device, is_down=not link.up)
+
+    def function(self, name: str, function: Function) -> Found:
+        """One whose first link is not on the host, or is ignored, or that has none."""
+        rdma_device = next(iter(function.rdma_devices), "")
+        is_roce = bool(rdma_device) and self.rdma.is_ethernet(rdma_device)
+        why_not = self.veto or offers.against_function(function, self._settings, is_roce=is_roce)
+        if not why_not and self.rdma.exclusive:
+            # Moving an RDMA device destroys its IPoIB links.
+            for index in self._uplinks.needed.keys() & self._table.on_function[function.address]:
+                why_not = f"the node needs its link {self._table.name_of(index)}"
+        device = msgspec.structs.replace(
+            self._base(name, function, rdma_device),
+            use="none" if why_not else "move",
+            why_not=why_not,
+            unhealthy=self._port_fault(rdma_device),
+        )
+        return Found(device)
+
+    def _base(self, name: str, function: Function | None, rdma_device: str) -> Device:
+        found = attributes.of_rdma(rdma_device)
+        if function is None:
+            return Device(name=name, attributes=found, rdma_device=rdma_device)
+        as_list = self._settings.feature_gates.get("DRAListTypeAttributes", False)
+        return Device(
+            name=name,
+            attributes=found | attributes.of_function(function, numa_as_list=as_list),
+            rdma_device=rdma_device,
+            pci_address=function.address,
+            pci_id=function.id,
+            driver=function.driver,
+            pf_name=function.pf_name,
+            vf_index=function.vf_index,
+        )
+
+    def _use(
+        self, seen: Seen, function: Function | None, found: Mapping[str, Attribute]
+    ) -> tuple[Literal["move", "share", "none"], str]:
+        if why_not := self.veto or offers.against_any_use(seen, function, self._settings):
+            return "none", why_not
+        if self._shares(found):
+            why_not = offers.against_sharing(seen, self._table)
+            return "none" if why_not else "share", why_not
+        why_not = self._uplinks.needed.get(seen.link.index, "")
+        why_not = why_not or offers.against_moving(seen, function, self._table)
+        return "none" if why_not else "move", why_not
+
+    def _rdma_of(self, seen: Seen) -> tuple[str, int]:
+        """RoCE also runs over a VLAN or a macvlan, but that must not take its parent's device."""
+        below = self._table.links.get(parent_of(seen.link))
+        is_stacked = seen.link.kind in _STACKED_KINDS
+        own = self.rdma.of_link(seen.link, seen.hardware)
+        if not below or not (is_stacked or seen.link.kind == "ipoib"):
+            return own
+        inherited = self._rdma_of(below)
+        if own[0] and own[0] != inherited[0]:
+            return own
+        return ("", 0) if self.rdma.exclusive else inherited
+
+    def _port_fault(self, rdma_device: str, port: int = 0) -> Unhealthy | None:
+        message = rdma_device and self.rdma.port_fault(rdma_device, port)
+        return Unhealthy(reason="RDMAPortDown", message=message) if message else None

@@ -1,0 +1,92 @@
+"""The kernel's events. They only say what to read again, so their order and age do not matter."""
+
+import errno
+import socket
+import struct
+
+from pyroute2.netlink import NETLINK_KOBJECT_UEVENT, rtnl
+
+from nicbus_netagent.discovery import pci, routing
+from nicbus_netagent.kernel.netns import Namespace
+
+_NEXTHOP_GROUP, _NEXTHOP_KINDS = 1 << 31, (104, 105)
+_GROUPS = (
+    rtnl.RTMGRP_LINK
+    | rtnl.RTMGRP_TC
+    | rtnl.RTMGRP_IPV4_IFADDR
+    | rtnl.RTMGRP_IPV6_IFADDR
+    | rtnl.RTMGRP_IPV4_ROUTE
+    | rtnl.RTMGRP_IPV6_ROUTE
+    | rtnl.RTMGRP_IPV4_RULE
+    | rtnl.RTMGRP_IPV6_RULE
+    | _NEXTHOP_GROUP
+)
+_ROUTE_KINDS = (rtnl.RTM_NEWROUTE, rtnl.RTM_DELROUTE)
+_RULE_KINDS = (rtnl.RTM_NEWRULE, rtnl.RTM_DELRULE)
+_LINK_KINDS = (
+    *(rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK, rtnl.RTM_NEWADDR, rtnl.RTM_DELADDR),
+    *(rtnl.RTM_DELQDISC, rtnl.RTM_NEWTFILTER, rtnl.RTM_DELTFILTER),
+)
+_INDEX = struct.Struct("=4xi")  # Link, address and tc messages have it in the same place.
+_ROOM_BYTES = 4 * 2**20
+_UEVENT_BYTES = 8192
+
+
+class Stale:
+    """What must be read again. The dicts are ordered sets."""
+
+    def __init__(self) -> None:
+        self.links: dict[int, None] = {}
+        self.functions: dict[str, None] = {}
+        self.defaults = self.routes = self.rdma = False
+        self.everything = False  # Events were lost.
+
+
+class Events:
+    def __init__(self, ns: Namespace) -> None:
+        self._route = ns.netlink(groups=_GROUPS)
+        self._route.make_room(_ROOM_BYTES)
+        with ns.entered():
+            self._uevents = socket.socket(
+                socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT
+            )
+        self._uevents.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _ROOM_BYTES)
+        self._uevents.bind((0, 1))
+        self.fds = (self._route.fileno(), self._uevents.fileno())
+
+    def close(self) -> None:
+        self._route.close()
+        self._uevents.close()
+
+    def drain(self, stale: Stale) -> None:
+        for take in (self._take_route_events, self._take_uevents):
+            while True:
+                try:
+                    take(stale)
+                    break
+                except OSError as error:
+                    if error.errno != errno.ENOBUFS:
+                        raise
+                    stale.everything = stale.defaults = stale.rdma = True
+
+    def _take_route_events(self, stale: Stale) -> None:
+        for kind, payload in self._route.events():
+            if kind in _LINK_KINDS and (index := _INDEX.unpack_from(payload)[0]) > 0:
+                stale.links[index] = None
+            elif kind in _NEXTHOP_KINDS or (kind in _ROUTE_KINDS and routing.is_default(payload)):
+                stale.defaults = True
+            elif kind in _ROUTE_KINDS or kind in _RULE_KINDS:
+                stale.routes = True
+
+    def _take_uevents(self, stale: Stale) -> None:
+        while True:
+            try:
+                event = self._uevents.recv(_UEVENT_BYTES)
+            except BlockingIOError:
+                return
+            is_rdma = b"\0SUBSYSTEM=infiniband\0" in event
+            if is_rdma or b"\0SUBSYSTEM=pci\0" in event:
+                stale.rdma |= is_rdma
+                path = event.partition(b"\0")[0].decode(errors="replace")
+                if address := pci.deepest_address(path):
+                    stale.functions[address] = None

@@ -1,0 +1,77 @@
+"""Damping: from a device's faults as they come and go to the state that the cluster is told."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from nicbus.messages import Unhealthy
+
+_BLIP_S = 0.5  # A lone loss shorter than this is not shown.
+_FLAPPING_LOSSES = 2
+_DAMPED = ("NoCarrier", "RDMAPortDown")  # Other faults are verdicts, not readings.
+
+
+class _State:
+    def __init__(self) -> None:
+        self.fault: Unhealthy | None = None
+        self.shown: Unhealthy | None = None
+        self.losses = 0  # Since it was last stable.
+        self.well_since = -math.inf
+        self.timer: asyncio.TimerHandle | None = None
+
+
+class Damper:
+    """Keeps nothing for a device that has never had a fault."""
+
+    def __init__(self, recovery_s: float, on_change: Callable[[str], None]) -> None:
+        self._recovery_s, self._on_change = recovery_s, on_change
+        self._states: dict[str, _State] = {}
+
+    def shown(self, name: str) -> Unhealthy | None:
+        return state.shown if (state := self._states.get(name)) else None
+
+    def report(self, name: str, fault: Unhealthy | None, *, patience_s: float = _BLIP_S) -> None:
+        """`patience_s` is how long a new fault may last unshown. Repeating a report is harmless."""
+        state = self._states.get(name) or _State()
+        if fault == state.fault:
+            return
+        self._states[name] = state
+        before, state.fault = state.fault, fault
+        now = asyncio.get_running_loop().time()
+        if fault is None:
+            state.well_since = now
+            is_reading = state.shown is not None and state.shown.reason in _DAMPED
+            is_flapping = is_reading and state.losses >= _FLAPPING_LOSSES
+            self._show(name, self._recovery_s if is_flapping else 0)
+            return
+        if now - state.well_since >= self._recovery_s and before is None:
+            state.losses = 0
+        if fault.reason not in _DAMPED:
+            self._show(name, 0)
+        elif before is None:
+            is_negotiating = patience_s > _BLIP_S
+            state.losses += not is_negotiating
+            is_flapping = state.losses > _FLAPPING_LOSSES and not is_negotiating
+            self._show(name, 0 if is_flapping or state.shown else patience_s)
+        elif state.shown:  # Otherwise the first fault's timer still runs, and will show this one.
+            self._show(name, 0)
+
+    def forget(self, name: str) -> None:
+        """Make the device healthy and wipe its record, without a call of `on_change`."""
+        if (state := self._states.pop(name, None)) and state.timer:
+            state.timer.cancel()
+
+    def close(self) -> None:
+        for name in list(self._states):
+            self.forget(name)
+
+    def _show(self, name: str, delay_s: float) -> None:
+        state = self._states[name]
+        if state.timer:
+            state.timer.cancel()
+            state.timer = None
+        if delay_s > 0:
+            state.timer = asyncio.get_running_loop().call_later(delay_s, self._show, name, 0)
+        elif state.shown != state.fault:
+            state.shown = state.fault
+            self._on_change(name)

@@ -1,0 +1,292 @@
+"""Keeps up with the host, a few links at a time. It blocks, and one thread does all its work."""
+
+import errno
+import itertools
+import logging
+from collections.abc import Mapping
+from typing import TypeVar
+
+from nicbus.messages import Device
+from nicbus.settings import Settings
+from nicbus_netagent.discovery import hardware, names, offers, pci, routing
+from nicbus_netagent.discovery.describe import Describer, Found, Selector
+from nicbus_netagent.discovery.events import Events, Stale
+from nicbus_netagent.discovery.node import Lifelines
+from nicbus_netagent.discovery.ports import PortNames
+from nicbus_netagent.discovery.table import Seen, Table
+from nicbus_netagent.discovery.uplinks import Uplinks
+from nicbus_netagent.kernel import bpf, links
+from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netns import Namespace
+
+log = logging.getLogger(__name__)
+
+K = TypeVar("K")
+
+# By device name; None for one that is gone. A device that was read and is as before is here too.
+Changes = dict[str, Found | None]
+
+BATCH = 32  # Of links and of functions in a step: the most that a lookup waits behind.
+
+
+def _take(waiting: dict[K, None], most: int) -> list[K]:
+    taken = list(itertools.islice(waiting, max(most, 0)))
+    for key in taken:
+        del waiting[key]
+    return taken
+
+
+class Host:
+    def __init__(
+        self, ns: Namespace, settings: Settings, shares: Selector, held: Mapping[str, Device]
+    ) -> None:
+        self._ns, self._settings, self._sysfs = ns, settings, settings.sysfs_root
+        self.events = Events(ns)
+        self.table = Table()
+        self._stale = Stale()  # By events.
+        self._due = Stale()  # By a rescan, which gives way to events.
+        self._functions: dict[str, pci.Function] = {}
+        self._uplinks = Uplinks(ns.route, self.table, settings.uplinks)
+        self._describer = Describer(settings, shares, self.table, self._uplinks)
+        self._ports = PortNames(held)
+        self._found: dict[str, Found] = {}
+        self._names: dict[int, str] = {}  # By link index.
+        # What this step must describe again.
+        self._changed_links: set[int] = set()
+        self._changed_functions: set[str] = set()
+        # The addresses and MACs of each link that stays on the host, and of them all.
+        self._staying: dict[int, tuple[list[str], list[str]]] = {}
+        self.identity: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
+
+    @property
+    def has_work(self) -> bool:
+        stale = self._stale
+        return bool(stale.links or stale.functions or stale.rdma or self.is_rescanning)
+
+    @property
+    def is_rescanning(self) -> bool:
+        return bool(self._due.links or self._due.functions)
+
+    @property
+    def needs_rescan(self) -> bool:
+        return self._stale.everything or bool(self._describer.veto)
+
+    def list_links(self) -> list[int]:
+        """The slow part of a rescan. Any thread may call it."""
+        with self._ns.netlink() as route:
+            return [link.index for link in links.dump(route)]
+
+    def rescan(self, indexes: list[int]) -> None:
+        """Let the steps that follow read everything again."""
+        self._due.functions |= dict.fromkeys([*pci.addresses(self._sysfs), *self._functions])
+        self._due.links |= dict.fromkeys([*indexes, *self.table.links])
+        self._stale.defaults = self._stale.rdma = True
+
+    def begin_rescan(self) -> None:
+        """Call before `list_links`: events that are lost after it need another rescan."""
+        self.events.drain(self._stale)
+        self._stale.everything = False
+
+    def step(self, lifelines: Lifelines, wanted: tuple[str, ...], most: int = BATCH) -> Changes:
+        """Read the devices with the wanted names, and up to `most` others that are waiting."""
+        stale = self._stale
+        self.events.drain(stale)
+        if lifelines != self._uplinks.lifelines:
+            self._uplinks.lifelines, stale.routes = lifelines, True
+        functions, indexes = _take(stale.functions, most), _take(stale.links, most)
+        functions += _take(self._due.functions, most - len(functions))
+        indexes += _take(self._due.links, most - len(indexes))
+        for name in wanted:
+            functions += filter(None, [names.function_in(name)])
+            indexes += self._links_behind(name)
+        for index in set(indexes):
+            self._read_link(index)
+        for address in set(functions) | self._changed_functions:
+            self._read_function(address)
+        if stale.rdma:
+            self._read_rdma()
+        self._read_routes()
+        changes = self._describe()
+        return changes | {name: self._found.get(name) for name in wanted}
+
+    def _links_behind(self, name: str) -> list[int]:
+        """The link that had this device name, and any that may have it now."""
+        known = self._found.get(name)
+        indexes = [known.device.if_index] if known and known.device.if_index else []
+        if names.function_in(name):
+            return indexes  # Reading its function finds the others.
+        link = (if_name := names.link_in(name)) and links.get(self._ns.route, if_name)
+        return [*indexes, link.index] if link else indexes
+
+    def _look_at(self, index: int) -> Seen | None:
+        route = self._ns.route
+        link = links.get(route, index)
+        found = hardware.read_link(self._sysfs, link) if link else None
+        # A rename or a move may have come between the two.
+        if link and not found and (link := links.get(route, index)):
+            found = hardware.read_link(self._sysfs, link) or hardware.guess(link)
+        if not link or not found:
+            return None
+        try:
+            addresses = routing.addresses(route, index)
+        except KernelError as error:
+            if error.errno != errno.ENODEV:
+                raise
+            return None
+        filters, programs = self._programs(link)
+        return Seen(
+            link=link,
+            hardware=found,
+            addresses=addresses,
+            tc_filters=tuple(filters),
+            tcx_programs=tuple(programs),
+        )
+
+    def _programs(self, link: links.Link) -> tuple[list[str], list[str]]:
+        filters: list[str] = []
+        try:
+            filters = bpf.tc_filter_names(self._ns, link.index)
+            return filters, bpf.tcx_program_names(self._ns, link.index)
+        except OSError as error:  # The link has left, or a security policy forbids bpf(2).
+            log.debug("can't list the BPF programs of %s: %s", link.name, error)
+            return filters, []
+
+    def _read_link(self, index: int) -> None:
+        self._stale.links.pop(index, None)
+        before, seen = self.table.links.get(index), self._look_at(index)
+        self._changed_links.add(index)
+        for state in filter(None, (before, seen)):
+            if state.hardware.pci_address:
+                self._changed_functions.add(state.hardware.pci_address)
+        if seen == before:
+            return
+        self.table.replace(index, seen)
+        # IPv4 routes go with their link or their address, and no event says so.
+        self._stale.defaults |= self._uplinks.has_default(index)
+        self._stale.routes |= any(map(self._uplinks.depend_on, filter(None, (before, seen))))
+        is_renamed = not before or not seen or before.link.name != seen.link.name
+        if is_renamed:
+            self._changed_links.update(self.table.ports[index], self.table.children[index])
+            self._follow_rename(before, seen)
+
+    def _follow_rename(self, before: Seen | None, seen: Seen | None) -> None:
+        """RDMA devices and VFs know a link by its name."""
+        if before and self._describer.rdma.of_link(before.link, before.hardware)[0]:
+            self._stale.rdma = True
+        state = seen or before
+        if state and (function := self._functions.get(state.hardware.pci_address)) and function.vfs:
+            vfs = (vf for vf in self._functions.values() if vf.pf_address == function.address)
+            self._stale.functions |= dict.fromkeys(vf.address for vf in vfs)
+
+    def _read_function(self, address: str) -> None:
+        before = self._functions.pop(address, None)
+        function = pci.read_function(self._sysfs, address, before)
+        if function:
+            self._functions[address] = function
+            # Its link may have come back since the events were taken. Without it, it looks IB-only.
+            for if_name in pci.link_names(self._sysfs, address):
+                known = set(self.table.named[if_name]) & set(self.table.on_function[address])
+                if not known and (link := links.get(self._ns.route, if_name)):
+                    self._read_link(link.index)
+        else:
+            self._ports.forget(address)
+        self._changed_functions.add(address)
+        if function == before:
+            return
+        for index in self.table.on_function[address]:
+            if index not in self._changed_links:
+                self._read_link(index)
+        if not (before and function) and (vf := function or before) and vf.pf_address:
+            self._stale.functions[vf.pf_address] = None
+
+    def _read_rdma(self) -> None:
+        self._stale.rdma = False
+        for if_name in self._describer.rdma.scan():
+            for index in self.table.named[if_name]:
+                self._changed_links.update([index], self.table.children[index])
+
+    def _read_routes(self) -> None:
+        stale, uplinks, veto = self._stale, self._uplinks, ""
+        if not (stale.defaults or stale.routes):
+            return
+        before = uplinks.needed.items(), uplinks.ipv6_gateways.items()
+        try:
+            if stale.defaults:
+                uplinks.read_defaults()
+            uplinks.work_out()
+            # What a link is built on is known only once it has been read.
+            while unread := uplinks.needed.keys() - self._changed_links - self._up_to_date():
+                for index in unread:
+                    self._read_link(index)
+                uplinks.work_out()
+            stale.defaults = stale.routes = False
+        except KernelError as error:
+            veto, stale.defaults = f"the node's routes can't be read: {error}", True
+        after = uplinks.needed.items(), uplinks.ipv6_gateways.items()
+        for old, new in zip(before, after, strict=True):
+            self._changed_links.update(index for index, _ in old ^ new)
+        if veto != self._describer.veto:
+            log.warning("%s", f"no device is offered: {veto}" if veto else "routes are readable")
+            self._describer.veto = veto
+            self._changed_links.update(self.table.links)
+            self._changed_functions.update(self._functions)
+
+    def _up_to_date(self) -> set[int]:
+        known, stale = self.table.links, self._stale.links
+        return {index for index in self._uplinks.needed if index in known and index not in stale}
+
+    def _describe(self) -> Changes:
+        indexes, self._changed_links = self._changed_links, set()
+        addresses, self._changed_functions = self._changed_functions, set()
+        # All old names are given up first: two links may have swapped theirs.
+        before = {name: self._found.pop(name) for name in self._names_of(indexes)}
+        changes: Changes = dict.fromkeys(before)
+        for index in sorted(indexes & self.table.links.keys()):
+            seen = self.table.links[index]
+            found = self._describe_link(seen, before)
+            self._names[index] = found.device.name
+            changes[found.device.name] = self._found[found.device.name] = found
+            addresses.update(filter(None, [seen.hardware.pci_address]))
+        for address in addresses:
+            name = names.of_function(address)
+            if (known := self._found.get(name)) and known.device.if_index:
+                continue
+            if function := self._functions.get(address):
+                changes[name] = self._found[name] = self._describer.function(name, function)
+            elif self._found.pop(name, None):
+                changes[name] = None
+        self._note_identity(indexes)
+        return changes
+
+    def _names_of(self, indexes: set[int]) -> list[str]:
+        return [self._names.pop(index) for index in indexes if index in self._names]
+
+    def _describe_link(self, seen: Seen, before: dict[str, Found]) -> Found:
+        function = self._functions.get(seen.hardware.pci_address)
+        if function and not offers.is_ignored_ipoib(seen, self._settings):
+            name = self._ports.name(seen, function)
+        else:
+            name = names.of_link(seen.link.name)
+        if (other := self._found.get(name)) and (index := other.device.if_index):
+            self._read_link(index)
+            if (rival := self.table.links.get(index)) and rival.link.name == other.device.if_name:
+                name = f"net-index-{seen.link.index:06}"  # Longer than any link's own name.
+            else:  # It gave the name up, and its event is still waiting.
+                del self._names[index]
+                self._stale.links[index] = None
+        speed_mbps = before[name].device.speed_mbps if name in before else 0
+        return self._describer.link(name, seen, function, speed_mbps)
+
+    def _note_identity(self, indexes: set[int]) -> None:
+        changed = False
+        for index in indexes:
+            old, new = self._staying.pop(index, None), None
+            if index in self._names and self._found[self._names[index]].device.use != "move":
+                seen = self.table.links[index]
+                new = self._staying[index] = seen.ips, seen.macs
+            changed |= old != new
+        if changed:
+            self.identity = (
+                frozenset(ip for ips, _ in self._staying.values() for ip in ips),
+                frozenset(mac for _, macs in self._staying.values() for mac in macs),
+            )

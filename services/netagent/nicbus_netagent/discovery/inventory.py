@@ -1,0 +1,235 @@
+"""Discovery's face, on the event loop. The kernel is read in a thread of its own."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NoReturn, TypeVar
+
+from nicbus.messages import Device, Unhealthy
+from nicbus.settings import Settings
+from nicbus.tasks import wait_until_set
+from nicbus_netagent.discovery import node
+from nicbus_netagent.discovery.describe import share_selector
+from nicbus_netagent.discovery.host import BATCH, Changes, Host
+from nicbus_netagent.discovery.view import View
+from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netns import Namespace
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_GATHER_S = 0.02  # Between looks at the events: one link's change is several of them.
+_QUIET_S = 0.1  # Between calls of on_change.
+_PORT_POLL_S = 2.0  # The kernel has no event for an RDMA port's state.
+_RETRY_S = 1.0
+
+
+class _Allowance:
+    """A token bucket."""
+
+    def __init__(self, interval_s: float, burst: int) -> None:
+        self._interval_s, self._slack_s = interval_s, interval_s * (max(burst, 1) - 1)
+        self._full_at = -math.inf
+
+    @property
+    def next_at(self) -> float:
+        return self._full_at - self._slack_s
+
+    def spend(self) -> None:
+        self._full_at = max(self._full_at, time.monotonic()) + self._interval_s
+
+
+class Discovery:
+    """Watches the network namespace of the thread that calls `start`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        on_change: Callable[[], None],
+        on_health: Callable[[str, Unhealthy | None], None],
+    ) -> None:
+        """Raises ValueError for a bad --share or --api-server-addresses."""
+        self._settings, self._on_change = settings, on_change
+        self._shares = share_selector(settings.share)
+        self._lifelines = self._own_lifelines = node.from_settings(settings)
+        self._view = View(settings, self._changed, on_health)
+        self._reader = ThreadPoolExecutor(1, "discovery")
+        self._host: Host | None = None
+        self._started, self._wake = asyncio.Event(), asyncio.Event()
+        self._wanted: set[str] = set()  # For the next step to read.
+        self._polled: set[str] = set()
+        self._rescans = _Allowance(
+            settings.inventory_min_poll_interval, settings.inventory_poll_burst
+        )
+        self._scanned_at = self._polled_at = self._told_at = -math.inf
+        self._told: tuple[Device, ...] = ()
+        self._telling: asyncio.TimerHandle | None = None
+
+    async def start(self) -> None:
+        """The first full scan."""
+        self._ns = Namespace()
+        self._host = host = Host(self._ns, self._settings, self._shares, self._view.held)
+        await self._rescan(host)
+        await self._step(host)
+        while host.has_work:
+            await self._step(host)
+        for name in self._settings.uplinks:
+            if host.table.named.first(name) is None:
+                log.warning("--uplinks names %s, and the node has no such link", name)
+        self._view.go_live()
+        self._started.set()
+        self._tell()
+
+    async def run(self) -> NoReturn:
+        """Follow the host until cancelled. That closes everything, so it runs only once."""
+        host = await self._ready()
+        try:
+            while True:
+                await self._wait(host)
+                try:
+                    await self._catch_up(host)
+                except KernelError as error:
+                    log.warning("can't read the node's links, and will try again: %s", error)
+                    self._scanned_at = -math.inf
+                    await asyncio.sleep(_RETRY_S)
+        finally:
+            self._close(host)
+
+    def devices(self) -> tuple[Device, ...]:
+        """Every link and function, offered or not, by name."""
+        return self._view.devices()
+
+    async def lookup(self, name: str) -> Device | None:
+        """The device as it is on the host now, whether it is held or not, its health undamped."""
+        host = await self._ready()
+        found = (await self._step(host, name, most=0))[name]
+        self._wake.set()  # The step took the events that would have woken `run`.
+        return found.device if found else None
+
+    def hold(self, device: Device) -> None:
+        """Keep exactly this in `devices` until `release`, whatever happens on the host."""
+        self._view.hold(device)
+
+    def release(self, name: str) -> None:
+        if self._view.release(name):
+            self._wanted.add(name)
+            self._wake.set()
+
+    def observe(self, name: str, fault: Unhealthy | None) -> None:
+        """Report a held device's health. It is ignored for any other."""
+        self._view.observe(name, fault)
+
+    def protect(self, addresses: Sequence[str], peers: Sequence[str]) -> None:
+        """The node's and the API server's addresses, in place of those of the last call."""
+        self._lifelines = self._own_lifelines.plus(addresses, peers)
+        self._wake.set()
+
+    def node_identity(self) -> tuple[frozenset[str], frozenset[str]]:
+        """The node's own IP addresses, with no prefix lengths, and its MACs in lower case."""
+        ips, macs = self._host.identity if self._host else (frozenset(), frozenset())
+        own = self._lifelines.addresses
+        return ips if own <= ips else ips | own, macs
+
+    def owner_of(self, address_or_mac: str) -> str | None:
+        """The name of a host link that has it."""
+        key = node.canonical(address_or_mac) or address_or_mac.lower()
+        if not self._host:
+            return None
+        # A MAC of eight bytes reads as an IPv6 address too.
+        return self._host.table.owners.first(key) or self._host.table.owners.first(address_or_mac)
+
+    async def _ready(self) -> Host:
+        await self._started.wait()
+        assert self._host
+        return self._host
+
+    def _read(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._reader, work)
+
+    async def _step(self, host: Host, *wanted: str, most: int = BATCH) -> Changes:
+        loop = asyncio.get_running_loop()
+
+        def work() -> Changes:
+            changes = host.step(self._lifelines, wanted, most)
+            # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
+            loop.call_soon_threadsafe(self._apply, changes)
+            return changes
+
+        return await self._read(work)
+
+    def _apply(self, changes: Changes) -> None:
+        for name, found in changes.items():
+            device = found and not found.is_down and found.device
+            # With a link, a port's loss shows as a loss of carrier, which does have an event.
+            if device and device.rdma_device and device.use != "none":
+                is_waiting = device.unhealthy and device.unhealthy.reason == "RDMAPortDown"
+                if is_waiting or not device.if_name:
+                    self._polled.add(name)
+                    continue
+            self._polled.discard(name)
+        # A reading that was begun before its device's release may show it half restored.
+        self._view.apply({k: v for k, v in changes.items() if k not in self._wanted})
+
+    async def _rescan(self, host: Host) -> None:
+        self._rescans.spend()
+        self._scanned_at = time.monotonic()
+        await self._read(host.begin_rescan)
+        indexes = await asyncio.to_thread(host.list_links)
+        await self._read(lambda: host.rescan(indexes))
+
+    def _rescan_at(self, host: Host) -> float:
+        wait_s = _RETRY_S if host.needs_rescan else math.inf
+        wait_s = min(wait_s, self._settings.inventory_max_poll_interval)
+        return max(self._scanned_at + wait_s, self._rescans.next_at)
+
+    def _poll_at(self) -> float:
+        return self._polled_at + _PORT_POLL_S if self._polled else math.inf
+
+    async def _wait(self, host: Host) -> None:
+        if host.has_work:
+            return
+        await asyncio.sleep(_GATHER_S)
+        loop = asyncio.get_running_loop()
+        for fd in host.events.fds:
+            loop.add_reader(fd, self._wake.set)
+        try:
+            due_at = min(self._rescan_at(host), self._poll_at())
+            await wait_until_set(self._wake, max(due_at - time.monotonic(), 0))
+        finally:
+            for fd in host.events.fds:
+                loop.remove_reader(fd)
+
+    async def _catch_up(self, host: Host) -> None:
+        self._wake.clear()
+        now = time.monotonic()
+        if now >= self._rescan_at(host) and not host.is_rescanning:
+            await self._rescan(host)
+        wanted, self._wanted = self._wanted, set()
+        if now >= self._poll_at():
+            self._polled_at = now
+            wanted |= self._polled
+        await self._step(host, *wanted)
+
+    def _changed(self) -> None:
+        if self._started.is_set() and not self._telling:
+            wait_s = max(self._told_at + _QUIET_S - time.monotonic(), 0)
+            self._telling = asyncio.get_running_loop().call_later(wait_s, self._tell)
+
+    def _tell(self) -> None:
+        self._telling = None
+        if (devices := self.devices()) != self._told:
+            self._told, self._told_at = devices, time.monotonic()
+            self._on_change()
+
+    def _close(self, host: Host) -> None:
+        self._started.clear()
+        if self._telling:
+            self._telling.cancel()
+        self._view.close()
+        self._reader.shutdown(cancel_futures=True)
+        host.events.close()
+        self._ns.close()

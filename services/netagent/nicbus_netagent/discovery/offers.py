@@ -1,0 +1,88 @@
+"""Why a link or a function is not offered. Each answer ends a sentence that a user will read."""
+
+from nicbus.settings import Settings
+from nicbus_netagent.discovery.pci import Function
+from nicbus_netagent.discovery.table import Seen, Table
+from nicbus_netagent.kernel.links import ARPHRD_ETHER, ARPHRD_INFINIBAND, IFF_LOOPBACK
+
+_RESERVED = ("cilium_net", "cilium_host", "docker0")
+_USER_SPACE_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "pci-stub")
+
+# Kernels before 6.15 don't say which links are tied to their namespace.
+_FIXED_KINDS = ("bridge", "bond", "team", "vrf", "openvswitch", "batadv", "hsr")
+_FALLBACK_TUNNELS = {
+    ("ipip", "tunl0"),
+    ("sit", "sit0"),
+    ("gre", "gre0"),
+    ("gretap", "gretap0"),
+    ("erspan", "erspan0"),
+    ("vti", "ip_vti0"),
+    ("vti6", "ip6_vti0"),
+    ("ip6tnl", "ip6tnl0"),
+    ("ip6gre", "ip6gre0"),
+}
+
+
+def is_ignored_ipoib(seen: Seen, settings: Settings) -> bool:
+    link = seen.link
+    is_ipoib = link.kind == "ipoib" or link.type == ARPHRD_INFINIBAND
+    return is_ipoib and not settings.move_ib_interfaces
+
+
+def against_any_use(seen: Seen, function: Function | None, settings: Settings) -> str:
+    link = seen.link
+    if link.flags & IFF_LOOPBACK:
+        return "it is the loopback link"
+    if link.name in _RESERVED:
+        return "it belongs to the node's container network"
+    if "\N{REPLACEMENT CHARACTER}" in link.name:
+        return "its name is not UTF-8"
+    if is_ignored_ipoib(seen, settings):
+        return "it is an IPoIB link, and --move-ib-interfaces is false"
+    if seen.hardware.representor:
+        return "it is a switchdev representor"
+    if seen.hardware.pci_address and function is None:
+        return f"it hangs from {seen.hardware.pci_address}, which is not a network function"
+    return ""
+
+
+def against_sharing(seen: Seen, table: Table) -> str:
+    if seen.link.type != ARPHRD_ETHER:
+        return "--share selects it, but only an Ethernet link can carry macvlan or ipvlan children"
+    return _as_port(seen, table)
+
+
+def against_moving(seen: Seen, function: Function | None, table: Table) -> str:
+    link = seen.link
+    if why := _as_port(seen, table):
+        return why
+    if link.kind in _FIXED_KINDS:
+        return f"the kernel does not move a link of type {link.kind} to another namespace"
+    if link.immovable or seen.hardware.wireless or (link.kind, link.name) in _FALLBACK_TUNNELS:
+        return "the kernel does not move it to another namespace"
+    return _as_pf(function) if function else ""
+
+
+def against_function(function: Function, settings: Settings, *, is_roce: bool) -> str:
+    """For a function that has no link on the host."""
+    if not function.driver:
+        return "it has no driver"
+    if function.driver == "vfio-pci" and function.pf_address:
+        return "" if settings.publish_vfio else "it is bound to vfio-pci, and --publish-vfio is off"
+    if function.driver in _USER_SPACE_DRIVERS:
+        return f"it is bound to {function.driver}"
+    # A RoCE NIC is of no use without its link, so one whose link is away is not IB-only.
+    if not function.rdma_devices or (is_roce and function.is_network):
+        return "its link is not on the host"
+    return _as_pf(function)
+
+
+def _as_port(seen: Seen, table: Table) -> str:
+    link = seen.link
+    if not link.master or link.slave_kind == "vrf":
+        return ""
+    return " ".join(filter(None, ("it is a port of", link.slave_kind, table.name_of(link.master))))
+
+
+def _as_pf(function: Function) -> str:
+    return "it is a PF that has VFs" if function.vfs else ""

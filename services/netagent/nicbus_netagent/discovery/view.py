@@ -1,0 +1,173 @@
+"""The inventory as others see it: the host's devices, with holds laid over them, health damped."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+
+from nicbus.messages import Device, Unhealthy
+from nicbus.settings import DEFAULT_FILTER, Settings
+from nicbus_netagent.discovery import attributes
+from nicbus_netagent.discovery.describe import Found
+from nicbus_netagent.discovery.health import Damper
+from nicbus_netagent.discovery.host import Changes
+
+_BORROWED_MAC_TYPES = ("vlan", "ipvlan")  # These have their parent's MAC.
+
+
+def _with_health(device: Device, state: Unhealthy | None) -> Device:
+    return device if device.unhealthy == state else msgspec.structs.replace(device, unhealthy=state)
+
+
+def _lasting(device: Device) -> Device:
+    """Without what takes a moment to come back after a link is set up."""
+    kept = {k: v for k, v in device.attributes.items() if k not in attributes.SETTLING}
+    return msgspec.structs.replace(device, attributes=kept, unhealthy=None, ipv6_gateway="")
+
+
+def _marks(device: Device) -> list[tuple[object, int | str]]:
+    """What tells a link under another name."""
+    kind = device.attributes.get(attributes.TYPE)
+    marks = (device.if_index, "" if kind in _BORROWED_MAC_TYPES else device.mac)
+    return [((kind, device.pci_address), mark) for mark in marks if mark]
+
+
+class View:
+    def __init__(
+        self,
+        settings: Settings,
+        on_change: Callable[[], None],
+        on_health: Callable[[str, Unhealthy | None], None],
+    ) -> None:
+        self._settings, self._on_change, self._on_health = settings, on_change, on_health
+        self._damper = Damper(settings.health_recovery_time, self._show)
+        self.on_host: dict[str, Found] = {}
+        self.held: dict[str, Device] = {}
+        self._held_marks: dict[tuple[object, int | str], str] = {}
+        self._strays: set[str] = set()  # Held devices that are on the host under another name.
+        self._settling: dict[str, tuple[Device, asyncio.TimerHandle]] = {}  # Just released.
+        self._shown: dict[str, Device] = {}
+        self._sorted: tuple[Device, ...] | None = None
+        self._is_live = False
+
+    def devices(self) -> tuple[Device, ...]:
+        if self._sorted is None:
+            self._sorted = tuple(self._shown[name] for name in sorted(self._shown))
+        return self._sorted
+
+    def go_live(self) -> None:
+        """The first scan is complete. Until now a link could look free that the node needs."""
+        self._is_live = True
+        for name, found in self.on_host.items():
+            if name not in self.held:
+                self._damper.report(name, found.device.unhealthy, patience_s=0)
+            self._show(name)
+
+    def close(self) -> None:
+        self._damper.close()
+        for name in list(self._settling):
+            self._stop_settling(name)
+
+    def apply(self, changes: Changes) -> None:
+        before = {name: self.on_host.pop(name, None) for name in changes}
+        self.on_host |= {name: found for name, found in changes.items() if found}
+        if not self._is_live:
+            return
+        for name, found in changes.items():
+            if name not in self.held:
+                was = before[name]
+                self._judge(name, found, is_new=not was or was.is_down or name in self._settling)
+                self._show(name)
+        self._show_strays()
+
+    def hold(self, device: Device) -> None:
+        if earlier := self.held.get(device.name):
+            self._unmark(earlier)
+        self._stop_settling(device.name)
+        self.held[device.name] = device
+        self._held_marks |= dict.fromkeys(_marks(device), device.name)
+        if not earlier:
+            self._damper.report(device.name, None)
+        self._show(device.name)
+
+    def release(self, name: str) -> bool:
+        """The device stays as it was held until `apply` brings a fresh reading of it."""
+        if not (device := self.held.pop(name, None)):
+            return False
+        self._unmark(device)
+        grace_s = self._settings.link_ready_timeout
+        timer = asyncio.get_running_loop().call_later(grace_s, self._settled, name)
+        self._settling[name] = device, timer
+        return True
+
+    def observe(self, name: str, fault: Unhealthy | None) -> None:
+        if name in self.held:
+            self._damper.report(name, fault)
+
+    def _unmark(self, device: Device) -> None:
+        for mark in _marks(device):
+            self._held_marks.pop(mark, None)
+
+    def _judge(self, name: str, found: Found | None, *, is_new: bool) -> None:
+        if name in self._settling:
+            held = self._settling[name][0]
+            is_back = found and _with_health(found.device, held.unhealthy) == held
+            if is_back or not found or _lasting(found.device) != _lasting(held):
+                self._stop_settling(name)
+        if not found or found.is_down:
+            self._damper.forget(name)
+        elif is_new:
+            patience_s = self._settings.link_ready_timeout
+            self._damper.report(name, found.device.unhealthy, patience_s=patience_s)
+        else:
+            self._damper.report(name, found.device.unhealthy)
+
+    def _stop_settling(self, name: str) -> None:
+        if entry := self._settling.pop(name, None):
+            entry[1].cancel()
+
+    def _settled(self, name: str) -> None:
+        self._stop_settling(name)
+        self._show(name)
+
+    def _show_strays(self) -> None:
+        for name in list(self._strays):
+            self._show(name)
+
+    def _is_stray(self, device: Device) -> bool:
+        owners = filter(None, map(self._held_marks.get, _marks(device)))
+        return device.name not in self._shown and any(name not in self.on_host for name in owners)
+
+    def _current(self, name: str) -> Device | None:
+        self._strays.discard(name)
+        if name in self.held:
+            return self.held[name]
+        if name in self._settling:
+            return self._settling[name][0]
+        if not self._is_live or not (found := self.on_host.get(name)):
+            return None
+        if self._held_marks and self._is_stray(found.device):
+            self._strays.add(name)
+            return None
+        return found.device
+
+    def _show(self, name: str) -> None:
+        device, before = self._current(name), self._shown.get(name)
+        device = device and _with_health(device, self._damper.shown(name))
+        if device == before:
+            return
+        self._sorted = None
+        if device:
+            self._shown[name] = device
+        else:
+            del self._shown[name]
+        self._on_change()
+        told = before.unhealthy if before and self._is_offered(before) else None
+        if device and self._is_offered(device) and device.unhealthy != told:
+            self._on_health(name, device.unhealthy)
+
+    def _is_offered(self, device: Device) -> bool:
+        """The default filter drops veths, and those of pods lose their carrier all the time."""
+        is_veth = device.attributes.get(attributes.TYPE) == "veth"
+        is_dropped = is_veth and self._settings.filter == DEFAULT_FILTER
+        return device.name in self.held or (device.use != "none" and not is_dropped)

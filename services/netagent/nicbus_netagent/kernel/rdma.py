@@ -1,0 +1,209 @@
+"""RDMA devices, over RDMA netlink and sysfs. All calls block. A kernel may have no RDMA at all."""
+
+import contextlib
+import errno
+import ipaddress
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pyroute2.netlink import nlmsg
+
+from nicbus.messages import DeviceNode
+from nicbus_netagent.kernel import netlink
+from nicbus_netagent.kernel.netlink import KernelError, Netlink, integer, text
+from nicbus_netagent.kernel.netns import Namespace, checked, libc
+from nicbus_netagent.kernel.sysfs import entries, read
+
+# rdma/rdma_netlink.h
+_NETLINK_RDMA = 20
+_GET, _SET, _NEWLINK, _DELLINK, _PORT_GET, _SYS_GET = ((5 << 10) + op for op in range(1, 7))
+_INDEX, _NAME, _PORT, _PORT_STATE, _NDEV_INDEX, _NDEV_NAME = 1, 2, 3, 12, 50, 51
+_LINK_TYPE, _NETNS_MODE, _PROTOCOL, _NETNS_FD = 65, 66, 67, 68
+
+_PORT_STATES = {1: "down", 2: "initializing", 3: "armed"}
+_ACTIVE_STATES = (4, 5)
+_SOFT_KINDS = {"roce": "rxe", "iw": "siw"}
+
+# Class, prefix and mode. As with rdma-core's udev rules, the management nodes are root's alone.
+_NODES = (
+    ("infiniband_verbs", "uverbs", 0o666),
+    ("infiniband_mad", "umad", 0o600),
+    ("infiniband_mad", "issm", 0o600),
+    ("infiniband_cm", "ucm", 0o666),
+)
+
+_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432  # The same on every architecture.
+_CLOEXEC, _CREATE, _READ_ONLY = 1, 6, 1
+
+
+class _Request(nlmsg):  # type: ignore[misc]
+    nla_map = (
+        (_INDEX, "index", "uint32"),
+        (_NAME, "name", "asciiz"),
+        (_NDEV_NAME, "if_name", "asciiz"),
+        (_LINK_TYPE, "kind", "asciiz"),
+        (_NETNS_FD, "netns_fd", "uint32"),
+    )
+
+
+def _request(**values: int | str) -> bytes:
+    return netlink.encode(_Request, values.items())
+
+
+def _open(ns: Namespace) -> Netlink:
+    try:
+        return ns.netlink(_NETLINK_RDMA)
+    except OSError as error:
+        if error.errno != errno.EPROTONOSUPPORT:
+            raise
+        raise KernelError(errno.ENODEV, "this kernel has no RDMA support") from None
+
+
+def _find(rdma: Netlink, name: str) -> dict[int, bytes]:
+    for payload in rdma.dump(_GET, b""):
+        device = netlink.attributes(payload)
+        if text(device.get(_NAME)) == name:
+            return device
+    raise KernelError(errno.ENODEV, f"there is no RDMA device {name}")
+
+
+def _index(rdma: Netlink, name: str) -> int:
+    return integer(_find(rdma, name)[_INDEX])
+
+
+@contextlib.contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except KernelError as error:
+        if error.errno != errno.ENODEV:
+            raise
+
+
+def is_exclusive() -> bool:
+    """Whether an RDMA device belongs to one network namespace, and so must move with its link."""
+    with _unless_absent(), Namespace() as ns, _open(ns) as rdma:
+        try:
+            answer = rdma.request(_SYS_GET, b"")[0]
+        except KernelError:  # Kernels before 5.2 have no modes.
+            return False
+        return netlink.attributes(answer).get(_NETNS_MODE) == b"\0"
+    return False
+
+
+def exists(ns: Namespace, name: str) -> bool:
+    """In shared mode, every namespace sees every device."""
+    with _unless_absent(), _open(ns) as rdma:
+        return bool(_find(rdma, name))
+    return False
+
+
+def move(name: str, source: Namespace, target: Namespace) -> None:
+    """Only in exclusive mode. Raises KernelError."""
+    with _open(source) as rdma:
+        rdma.request(_SET, _request(index=_index(rdma, name), netns_fd=target.fd))
+
+
+def port_fault(ns: Namespace, name: str, if_index: int = 0) -> str:
+    """Why the port of this link, or else every port, is not active. Empty when one is."""
+    ports = []
+    with _unless_absent(), _open(ns) as rdma:
+        answers = rdma.dump(_PORT_GET, _request(index=_index(rdma, name)))
+        ports = [netlink.attributes(payload) for payload in answers]
+    own = [port for port in ports if if_index and integer(port.get(_NDEV_INDEX)) == if_index]
+    states = {integer(port.get(_PORT)): integer(port.get(_PORT_STATE)) for port in own or ports}
+    return describe_ports(name, states)
+
+
+def describe_ports(name: str, states: dict[int, int]) -> str:
+    """`port_fault`'s words for these states, given by port number."""
+    if not states:
+        return f"RDMA device {name} is missing"
+    if any(state in _ACTIVE_STATES for state in states.values()):
+        return ""
+    port, state = min(states.items())
+    return f"port {port} of RDMA device {name} is {_PORT_STATES.get(state, 'not active')}"
+
+
+def add_soft(ns: Namespace, name: str, kind: str, if_name: str) -> None:
+    """Make a software device on a link of `ns`. It appears in the initial namespace."""
+    with _open(ns) as rdma:
+        rdma.request(_NEWLINK, _request(name=name, kind=kind, if_name=if_name))
+
+
+def delete_soft(ns: Namespace, name: str) -> None:
+    """Does nothing where the device is already gone."""
+    with _unless_absent(), _open(ns) as rdma:
+        rdma.request(_DELLINK, _request(index=_index(rdma, name)))
+
+
+def soft_kind(ns: Namespace, name: str) -> str:
+    """rxe or siw for a software device; empty for hardware, or where there is no such device."""
+    with _unless_absent(), _open(ns) as rdma:
+        kind = _SOFT_KINDS.get(text(_find(rdma, name).get(_PROTOCOL)), "")
+        with _sysfs_of(ns) as sysfs:
+            device = sysfs / "class/infiniband" / name
+            # Before Linux 5.10 a software device had its link's hardware as `device`.
+            if (device / "parent").exists() or not (device / "device").exists():
+                return kind
+    return ""
+
+
+def has_gids(ns: Namespace, name: str, addresses: Iterable[str] = ()) -> bool:
+    """Whether the device has a GID, and on RoCE one for each address (a prefix length may follow).
+
+    The kernel adds them from a work queue, a moment after the addresses.
+    """
+    missing = {_gid(address) for address in addresses}
+    with _sysfs_of(ns) as sysfs:
+        for port in (sysfs / "class/infiniband" / name).glob("ports/*"):
+            is_roce = read(port / "gid_attrs/types/0") and read(port / "link_layer") == "Ethernet"
+            for gid in _gids(port):
+                missing.discard(gid)
+                if not missing or not is_roce:
+                    return True
+    return False
+
+
+def _gid(address: str) -> ipaddress.IPv6Address:
+    bare = address.partition("/")[0]
+    return ipaddress.IPv6Address(bare if ":" in bare else f"::ffff:{bare}")
+
+
+def _gids(port: Path) -> Iterator[ipaddress.IPv6Address]:
+    """The table has up to 1,024 entries and fills from the start."""
+    for entry in range(len(entries(port / "gids"))):
+        gid = ipaddress.IPv6Address(read(port / f"gids/{entry}") or 0)
+        if int(gid) % 2**64:  # An empty entry may still show the subnet's prefix.
+            yield gid
+
+
+@contextlib.contextmanager
+def _sysfs_of(ns: Namespace) -> Iterator[Path]:
+    """sysfs shows the namespace that it was mounted in. This mount is in no mount table."""
+    with contextlib.ExitStack() as stack:
+        with ns.entered():
+            checked(context := libc.syscall(_FSOPEN, b"sysfs", _CLOEXEC), "fsopen")
+        stack.callback(os.close, context)
+        checked(libc.syscall(_FSCONFIG, context, _CREATE, None, None, 0), "fsconfig")
+        checked(mount := libc.syscall(_FSMOUNT, context, _CLOEXEC, _READ_ONLY), "fsmount")
+        stack.callback(os.close, mount)
+        yield Path(f"/proc/self/fd/{mount}")
+
+
+def char_devices(sysfs_root: Path, name: str) -> tuple[DeviceNode, ...]:
+    """The nodes that a container needs for this device. Those with no module loaded are absent."""
+    found = [
+        (sysfs_root / "class" / group / entry, mode)
+        for group, prefix, mode in _NODES
+        for entry in entries(sysfs_root / "class" / group)
+        if entry.startswith(prefix) and read(sysfs_root / "class" / group / entry / "ibdev") == name
+    ]
+    nodes = []
+    for path, mode in (*found, (sysfs_root / "class/misc/rdma_cm", 0o666)):
+        if numbers := read(path / "dev"):
+            major, minor = map(int, numbers.split(":"))
+            node = f"/dev/infiniband/{path.name}"
+            nodes.append(DeviceNode(path=node, major=major, minor=minor, mode=mode))
+    return tuple(nodes)
