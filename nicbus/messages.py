@@ -12,7 +12,14 @@ from nicbus.config.model import Config
 
 T = TypeVar("T")
 
-Attribute = str | bool | int | list[int]
+
+class Version(msgspec.Struct, frozen=True):
+    """An attribute of the API's `version` type. Only a webhook gives these."""
+
+    version: str
+
+
+Attribute = str | bool | int | list[int] | Version
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

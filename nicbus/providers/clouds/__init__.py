@@ -1,0 +1,16 @@
+"""One module for each cloud. A new one is a subclass of `Cloud`, and its name in `Hint`."""
+
+import importlib
+from typing import TYPE_CHECKING, get_args
+
+from nicbus.settings import Hint
+
+if TYPE_CHECKING:
+    from nicbus.providers.cloud import Cloud
+
+NAMES = tuple(name for name in get_args(Hint) if name not in ("", "webhook", "NONE"))
+
+
+def load(name: str) -> "type[Cloud]":
+    cloud: type[Cloud] = importlib.import_module(f"{__name__}.{name.lower()}").CLOUD
+    return cloud
