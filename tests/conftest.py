@@ -1,6 +1,7 @@
 pytest_plugins = [
     "tests.support.bus",
     "tests.support.clusters",
+    "tests.support.guests",
     "tests.support.hosts",
     "tests.support.logs",
     "tests.support.order",

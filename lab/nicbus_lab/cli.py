@@ -5,13 +5,15 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nicbus_lab import cache, image, programs
+from nicbus_lab import cache, guest_image, image, programs
 from nicbus_lab.cluster import MAX_NODES, Cluster
 from nicbus_lab.errors import LabError
 from nicbus_lab.folder import remove_if_unheld
+from nicbus_lab.guest import Guest
 from nicbus_lab.lab import check_machine, folder_of
 from nicbus_lab.machine import enter_command
 from nicbus_lab.signals import interruptible
@@ -37,7 +39,8 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument("--name", default="lab", help="which lab (default: lab)")
         return command
 
-    add("setup", setup, "fetch the programs; `up` does so when it must", named=False)
+    fetch = add("setup", setup, "fetch the programs; `up` does so when it must", named=False)
+    fetch.add_argument("--guest", action="store_true", help="QEMU and the guest's kernel too")
     start = add("up", up, "start a cluster, and return when its nodes are Ready")
     start.add_argument("--nodes", type=int, default=1, help="how many kubelets (default: 1)")
     start.add_argument("--nics", type=int, default=2, help="NICs data0... on each (default: 2)")
@@ -50,12 +53,16 @@ def parser() -> argparse.ArgumentParser:
     enter.add_argument("--node", default="node1", help="node1, node2..., control-plane or switch")
     enter.add_argument("command", nargs=argparse.REMAINDER)
     add("down", down, "stop a lab and remove all of it")
+    boot = add("guest", guest, "run a command in a fresh QEMU guest", named=False)
+    boot.add_argument("command", nargs=argparse.REMAINDER)
     return top
 
 
-def setup(_args: argparse.Namespace) -> int:
+def setup(args: argparse.Namespace) -> int:
     programs.require(programs.ALL, say)
     image.archive()
+    if args.guest:
+        guest_image.require(say)
     say(f"the lab's programs are in {cache.bin_dir()}")
     return 0
 
@@ -118,6 +125,10 @@ def detach(argv: list[str]) -> int:
     return owner.wait()
 
 
+def command_of(args: argparse.Namespace) -> list[str]:
+    return list(args.command[1:] if args.command[:1] == ["--"] else args.command)
+
+
 def execute(args: argparse.Namespace) -> int:
     check_machine()
     folder = folder_of(args.name)
@@ -126,8 +137,8 @@ def execute(args: argparse.Namespace) -> int:
     pids = {file.parent.name: int(file.read_text()) for file in folder.glob("*/pid")}
     if args.node not in pids:
         raise LabError(f"--node is {args.node!r}: use one of {', '.join(sorted(pids))}")
-    argv = args.command[1:] if args.command[:1] == ["--"] else args.command
-    command = enter_command(pids[args.node], argv or [os.environ.get("SHELL", "sh")], "--pid")
+    argv = command_of(args) or [os.environ.get("SHELL", "sh")]
+    command = enter_command(pids[args.node], argv, "--pid")
     # Whatever is run here, nicbus included, finds this cluster and no cloud.
     env = cache.environment() | {
         "KUBECONFIG": str(folder / "kubeconfig"),
@@ -149,6 +160,21 @@ def down(args: argparse.Namespace) -> int:
             os.kill(int(owner.read_text()), signal.SIGTERM)
         wait_for(lambda: not folder.exists(), f"the lab {args.name} to end")
     return 0
+
+
+def guest(args: argparse.Namespace) -> int:
+    if not command_of(args):
+        raise LabError("guest needs a command, as in `nicbus lab guest ip link`")
+    with interruptible(), Guest(lambda message: print(message, file=sys.stderr)) as machine:
+        process = machine.spawn(*command_of(args))
+        with process.log.open("rb") as log:
+            while True:
+                status = process.poll()
+                sys.stdout.buffer.write(log.read())
+                sys.stdout.flush()
+                if status is not None:
+                    return status if status >= 0 else 128 - status
+                time.sleep(0.1)
 
 
 def main(argv: list[str]) -> int:

@@ -74,7 +74,7 @@ class Driver:
         return part in self.processes and self.processes[part].running
 
     def _chosen(self, parts: tuple[str, ...]) -> list[Process]:
-        return [self.processes[part] for part in parts or reversed(self.processes)]
+        return [self.processes[part] for part in parts or list(self.processes)[::-1]]
 
     def stop(self, *parts: str) -> None:
         """SIGTERM the parts, by default all, and wait for them to end."""

@@ -26,7 +26,7 @@ def enter_command(init_pid: int, argv: Sequence[str], *more_namespaces: str) -> 
 
 
 def _visible_folders() -> list[str]:
-    folders = [cache.root(), Path.cwd(), sys.prefix, sys.base_prefix, *sys.path]
+    folders = [str(cache.root()), os.getcwd(), sys.prefix, sys.base_prefix, *sys.path]
     return sorted({os.path.realpath(folder) for folder in folders if os.path.isdir(folder)})
 
 

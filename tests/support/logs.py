@@ -10,7 +10,8 @@ KUBELET_NOISE = ("cadvisor", "filesystem", "fs_info", "eviction_manager", "conta
 
 
 def _processes(lab):
-    return [(machine, process) for machine in lab.machines for process in machine.processes]
+    machines = getattr(lab, "machines", [lab])  # the guest stands alone
+    return [(machine, process) for machine in machines for process in machine.processes]
 
 
 @pytest.fixture
