@@ -1,0 +1,205 @@
+"""A link's qdiscs, classes and filters, which the kernel destroys when the link moves.
+
+They are kept as the kernel dumped them and replayed, so kinds unknown here come back too.
+"""
+
+import contextlib
+import errno
+import os
+import struct
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+from pyroute2.netlink import NLM_F_CREATE, NLM_F_ECHO
+from pyroute2.netlink.rtnl import (
+    RTM_GETQDISC,
+    RTM_GETTCLASS,
+    RTM_GETTFILTER,
+    RTM_NEWQDISC,
+    RTM_NEWTCLASS,
+    RTM_NEWTFILTER,
+)
+
+from nicbus_netagent.kernel import netlink, tc_options
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netlink import NESTED, KernelError, Netlink, attribute, text, u32
+
+# linux/rtnetlink.h and linux/pkt_sched.h.
+_HEADER = struct.Struct("=4xiIII")
+_ROOT, _INGRESS, _CLSACT_HOOKS = 0xFFFFFFFF, 0xFFFFFFF1, (0xFFFFFFF2, 0xFFFFFFF3)
+_KIND, _OPTIONS, _SIZE_TABLE, _CHAIN, _INGRESS_BLOCK, _EGRESS_BLOCK = 1, 2, 8, 11, 13, 14
+_TBF_PARAMETERS, _TBF_RATE64, _TBF_BURST = 1, 4, 6
+_TBF = struct.Struct("=xB6xI12xI8x")  # The link layer, the rate and the queue's limit.
+_ETHERNET, _U32_MAX = 1, 2**32 - 1
+
+# Other qdiscs make their own classes.
+_WITH_ADDED_CLASSES = ("htb", "hfsc", "drr", "qfq")
+
+_BURST_S, _QUEUE_S = 0.01, 0.025
+_MIN_QUEUE_BYTES = 2**17  # Two GSO packets, which the bucket cuts up.
+
+
+class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    what: Literal["qdisc", "class", "filter"]
+    kind: str
+    parent: int
+    handle: int
+    info: int = 0  # A filter's priority and protocol.
+    options: bytes = b""  # Without counters, and ready to be sent.
+    extras: bytes = b""  # Its chain, shared blocks or size table.
+    program: tc_options.Program | None = None
+
+    @property
+    def place(self) -> tuple[object, ...]:
+        return self.what, self.kind, self.parent, self.handle, self.info, self.extras
+
+    def __str__(self) -> str:
+        if self.what != "filter":
+            return f"{self.kind} {self.what} {_show(self.handle)}"
+        name = f" {self.program.name}" if self.program else ""
+        return f"{self.kind} filter{name} (parent {_show(self.parent)} pref {self.info >> 16})"
+
+
+class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    items: tuple[Item, ...] = ()  # In the order in which they can be made.
+
+
+def read(route: Netlink, link: Link) -> State:
+    """Walks down from the link's two roots, since a dump of qdiscs covers every link."""
+    tree = [item for parent in (_ROOT, _INGRESS) for item in _tree(route, link.index, parent)]
+    filters = [
+        found
+        for item in tree
+        for parent in _filter_parents(item)
+        for found in _filters(route, link.index, parent)
+    ]
+    return State(items=(*tree, *filters))
+
+
+def restore(route: Netlink, link: Link, state: State) -> list[str]:
+    """Add what is missing. Returns a note for each thing that the kernel would not take back."""
+    if not state.items:
+        return []
+    present = {item.place for item in read(route, link).items}
+    notes = []
+    for item in state.items:
+        if item.place in present:
+            continue
+        try:
+            _add(route, link.index, item)
+        except OSError as error:
+            if error.errno == errno.ENODEV and item.what != "filter":
+                raise
+            if error.errno != errno.EEXIST:  # A shared block has kept its filters.
+                notes.append(f"{item} was not put back: {error.strerror}")
+    return notes
+
+
+def limit_egress(route: Netlink, link: Link, bits_per_s: int) -> None:
+    """Make a token bucket the link's root qdisc."""
+    rate = max(bits_per_s // 8, 1)
+    burst = min(max(int(rate * _BURST_S), 2 * (link.mtu + 18)), _U32_MAX // 4)
+    queue = min(max(int(rate * _QUEUE_S), _MIN_QUEUE_BYTES) + burst, _U32_MAX // 2)
+    options = attribute(_TBF_PARAMETERS, _TBF.pack(_ETHERNET, min(rate, _U32_MAX), queue))
+    options += attribute(_TBF_BURST, u32(burst))
+    options += attribute(_TBF_RATE64, struct.pack("=Q", rate))
+    bucket = Item(what="qdisc", kind="tbf", parent=_ROOT, handle=1 << 16, options=options)
+    try:
+        _add(route, link.index, bucket)
+    except KernelError as error:
+        hint = "; the kernel needs the sch_tbf module" * (error.errno == errno.ENOENT)
+        words = f"can't limit {link.name} to {bits_per_s} bit/s: {error}{hint}"
+        raise KernelError(error.errno, words) from None
+
+
+def _show(handle: int) -> str:
+    return f"{handle >> 16:x}:" + (f"{handle & 0xFFFF:x}" if handle & 0xFFFF else "")
+
+
+def _parse(what: Literal["qdisc", "class", "filter"], payload: bytes) -> Item:
+    _, handle, parent, info = _HEADER.unpack_from(payload)
+    found = netlink.attributes(payload, _HEADER.size)
+    extras = (_SIZE_TABLE, _CHAIN, _INGRESS_BLOCK, _EGRESS_BLOCK)
+    return Item(
+        what=what,
+        kind=text(found.get(_KIND)),
+        parent=parent,
+        handle=handle,
+        info=0 if what == "qdisc" else info,
+        options=found.get(_OPTIONS, b""),
+        extras=b"".join(attribute(number, found[number]) for number in extras if number in found),
+    )
+
+
+def _qdisc_at(route: Netlink, index: int, parent: int) -> Item | None:
+    try:
+        answers = route.request(RTM_GETQDISC, _HEADER.pack(index, 0, parent, 0), NLM_F_ECHO)
+    except KernelError as error:
+        if error.errno not in (errno.ENOENT, errno.EINVAL):  # There is none, or a built-in one.
+            raise
+        return None
+    return _parse("qdisc", answers[0]) if answers else None
+
+
+def _tree(route: Netlink, index: int, parent: int) -> Iterator[Item]:
+    qdisc = _qdisc_at(route, index, parent)
+    if qdisc is None or not qdisc.handle:  # With no handle, the kernel made it and will again.
+        return
+    yield msgspec.structs.replace(qdisc, options=tc_options.of_qdisc(qdisc.kind, qdisc.options))
+    if parent == _INGRESS:
+        return
+    dumped = route.dump(RTM_GETTCLASS, _HEADER.pack(index, 0, qdisc.handle, 0))
+    classes = [_parse("class", payload) for payload in dumped]
+    classes = [item for item in classes if item.handle >> 16 == qdisc.handle >> 16]
+    if qdisc.kind in _WITH_ADDED_CLASSES:
+        yield from (msgspec.structs.replace(item, info=0) for item in _parents_first(classes))
+    for item in sorted(classes, key=lambda item: item.handle):
+        if item.info:  # The handle of its own qdisc.
+            yield from _tree(route, index, item.handle)
+
+
+def _parents_first(classes: list[Item]) -> list[Item]:
+    parents = {item.handle: item.parent for item in classes}
+
+    def depth(handle: int) -> int:
+        return 1 + depth(parents[handle]) if handle in parents else 0
+
+    return sorted(classes, key=lambda item: (depth(item.handle), item.handle))
+
+
+def _filter_parents(item: Item) -> tuple[int, ...]:
+    if item.kind == "clsact":
+        return _CLSACT_HOOKS
+    # hfsc's root class has the handle of its qdisc.
+    return (item.handle,) if item.what == "qdisc" or item.handle & 0xFFFF else ()
+
+
+def _filters(route: Netlink, index: int, parent: int) -> list[Item]:
+    dumped = route.dump(RTM_GETTFILTER, _HEADER.pack(index, 0, parent, 0))
+    found = []
+    # Those with no handle only head a priority's list.
+    items = [item for payload in dumped if (item := _parse("filter", payload)).handle]
+    for item in sorted(items, key=lambda item: tc_options.filter_order(item.kind, item.handle)):
+        if ready := tc_options.of_filter(item.kind, item.handle, item.options):
+            found.append(msgspec.structs.replace(item, parent=parent, **ready._asdict()))
+    return found
+
+
+def _add(route: Netlink, index: int, item: Item) -> None:
+    kind, flags = {
+        "qdisc": (RTM_NEWQDISC, netlink.REPLACE),
+        "class": (RTM_NEWTCLASS, NLM_F_CREATE),
+        "filter": (RTM_NEWTFILTER, netlink.ADD),
+    }[item.what]
+    with contextlib.ExitStack() as stack:
+        options = item.options
+        if item.program:
+            descriptor = item.program.open()
+            stack.callback(os.close, descriptor)
+            options += attribute(tc_options.BPF_FD, u32(descriptor))
+        request = _HEADER.pack(index, item.handle, item.parent, item.info) + item.extras
+        request += attribute(_KIND, item.kind.encode() + b"\0")
+        if options:
+            request += attribute(_OPTIONS | NESTED, options)
+        route.request(kind, request, flags)

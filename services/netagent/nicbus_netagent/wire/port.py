@@ -1,0 +1,144 @@
+"""Sending and hearing raw frames on a link, without giving it an address."""
+
+import asyncio
+import contextlib
+import dataclasses
+import errno
+import socket
+import struct
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from nicbus import tasks
+from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netns import Namespace, checked, libc
+from nicbus_netagent.wire import filters, frames
+
+# A NIC that was just brought up takes this long to negotiate, and until then drops what it gets.
+CARRIER_WAIT_S = 5.0
+_CARRIER_POLL_S = 0.05
+
+# linux/if_packet.h.
+_SOL_PACKET, _ADD_MEMBERSHIP, _IGNORE_OUTGOING = 263, 1, 23
+_MULTICAST, _UNICAST = 0, 3
+_MEMBERSHIP = struct.Struct("=iHH8s")
+_LINK_ADDRESS = struct.Struct("=HHi12x")
+_ALL_PROTOCOLS = 3
+_SO_SNDBUFFORCE, _SEND_BUFFER_BYTES = 32, 2**21
+_READ_BYTES = 2**14
+_LOST_FRAME = (errno.EAGAIN, errno.ENOBUFS, errno.ENETDOWN)
+
+# Closing a packet socket waits out an RCU grace period, some 10 ms.
+_closers = ThreadPoolExecutor(4, thread_name_prefix="close")
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """Where to send, and the MAC to send as. That need not be the link's own."""
+
+    ns: Namespace
+    index: int
+    mac: str
+
+    @property
+    def mac_bytes(self) -> bytes:
+        return links.mac_bytes(self.mac)
+
+    @property
+    def is_ethernet(self) -> bool:
+        return len(self.mac_bytes) == 6
+
+    async def link(self) -> links.Link:
+        if (link := await asyncio.to_thread(links.get, self.ns.route, self.index)) is None:
+            raise KernelError(errno.ENODEV, "the link is gone")
+        return link
+
+    async def wait_for_carrier(self) -> links.Link:
+        """The link, once it can send or CARRIER_WAIT_S has passed."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + CARRIER_WAIT_S
+        while True:
+            link = await self.link()
+            if link.carrier or not link.up or loop.time() > deadline:
+                return link
+            await asyncio.sleep(_CARRIER_POLL_S)
+
+
+class Channel:
+    """A packet socket. Whatever it asks of the link ends when it closes, also by a crash."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self._socket = sock
+
+    def send(self, frame: bytes) -> None:
+        """A frame that the link drops is like one lost on the wire: no error."""
+        try:
+            self._socket.send(frame)
+        except OSError as error:
+            if error.errno not in _LOST_FRAME:
+                raise
+
+    async def receive(self, until: float) -> bytes | None:
+        """The next frame, or None once the loop's clock has reached `until`."""
+        loop = asyncio.get_running_loop()
+        readable = asyncio.Event()
+        while (left_s := until - loop.time()) > 0:
+            try:
+                return self._socket.recv(_READ_BYTES)
+            except OSError as error:
+                if error.errno not in _LOST_FRAME:
+                    raise
+            readable.clear()
+            loop.add_reader(self._socket.fileno(), readable.set)
+            try:
+                await tasks.wait_until_set(readable, left_s)
+            finally:
+                loop.remove_reader(self._socket.fileno())
+        return None
+
+
+@contextlib.contextmanager
+def speak(port: Port) -> Iterator[Channel]:
+    """A channel that only sends."""
+    with _packet_socket(port) as sock:
+        _bind(sock, port.index, 0)
+        yield Channel(sock)
+
+
+@contextlib.asynccontextmanager
+async def listen(port: Port, *patterns: filters.Pattern) -> AsyncIterator[Channel]:
+    """A channel that also hears the frames that match a pattern."""
+    with _packet_socket(port) as sock:
+        filters.attach(sock, patterns)
+        sock.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
+        # Only a socket for all protocols hears a frame that a child or a master will take.
+        _bind(sock, port.index, _ALL_PROTOCOLS)
+        await asyncio.to_thread(_join, sock, port)  # It waits for the lock that moves hold.
+        yield Channel(sock)
+
+
+@contextlib.contextmanager
+def _packet_socket(port: Port) -> Iterator[socket.socket]:
+    with port.ns.entered():
+        sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0)
+    try:
+        with contextlib.suppress(PermissionError):  # Room for a frame for each of 1,024 addresses.
+            sock.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, _SEND_BUFFER_BYTES)
+        yield sock
+    finally:
+        _closers.submit(sock.close)
+
+
+def _bind(sock: socket.socket, index: int, protocol: int) -> None:
+    """Python's own bind takes a name, which may change."""
+    address = _LINK_ADDRESS.pack(socket.AF_PACKET, socket.htons(protocol), index)
+    checked(libc.bind(sock.fileno(), address, len(address)), f"link {index}")
+
+
+def _join(sock: socket.socket, port: Port) -> None:
+    groups = [(_MULTICAST, frames.ALL_NODES_MAC)]
+    if sock.getsockname()[4] != port.mac_bytes:
+        groups.append((_UNICAST, port.mac_bytes))
+    for kind, mac in groups:
+        sock.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, _MEMBERSHIP.pack(port.index, kind, 6, mac))
