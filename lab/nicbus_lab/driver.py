@@ -24,8 +24,10 @@ rm -rf /run/nicbus /var/lib/nicbus /run/cdi/* /var/lib/kubelet/plugins_registry/
 class Driver:
     """`flags` and `env` go to every service. A part is one of PARTS, or "up"."""
 
-    def __init__(self, machine: Shell, *flags: Arg, env: Env = None) -> None:
-        self.machine = machine
+    def __init__(
+        self, machine: Shell, *flags: Arg, env: Env = None, command: Sequence[Arg] = NICBUS
+    ) -> None:
+        self.machine, self.command = machine, command
         self.flags = words(flags)
         self.env = dict(env or {})
         self.processes: dict[str, Process] = {}
@@ -63,9 +65,9 @@ class Driver:
     def _spawn(self, part: str, flags: list[str], env: Mapping[str, str]) -> Process:
         argv = (*self._base_flags(), *self.flags, *flags)
         if part != "nats":
-            return self.machine.spawn(*NICBUS, part, *argv, name=f"nicbus-{part}", env=env)
+            return self.machine.spawn(*self.command, part, *argv, name=f"nicbus-{part}", env=env)
         if self.machine.attempt("test", "-e", BUS_CONFIG).returncode:
-            self.machine.run(*NICBUS, "bus-init", env=env)
+            self.machine.run(*self.command, "bus-init", env=env)
         server = self.machine.spawn("nats-server", "-c", BUS_CONFIG, env=env)
         server.wait_output("Server is ready")
         return server
@@ -136,4 +138,4 @@ class Driver:
 
     def cli(self, *args: Arg) -> Result:
         """Run a command such as `nicbus status` beside it."""
-        return self.machine.attempt(*NICBUS, *args, env=self.env)
+        return self.machine.attempt(*self.command, *args, env=self.env)

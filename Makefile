@@ -1,0 +1,58 @@
+# `demo`, `test` and `quick` need root. Every target sets up what it needs.
+PYTHON ?= python3
+WORKERS ?= 4
+BIN := .venv/bin
+READY := .venv/.ready
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+
+.PHONY: help demo test quick lint format venv constraints
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+
+demo: $(READY) ## show nicbus at work on a throwaway cluster
+	@$(BIN)/nicbus demo
+
+test: $(READY) ## run every test; ARGS go to pytest
+	@$(call need,git,command -v git)
+	@$(BIN)/nicbus lab setup --guest
+	$(PYTEST) --durations=15 $(ARGS)
+
+quick: $(READY) ## run the tests that need no cluster and no guest
+	$(PYTEST) tests/unit tests/kernel $(ARGS)
+
+lint: $(READY) ## check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY) ## mend what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+venv: $(READY) ## make .venv, with the versions in constraints.txt
+
+constraints: ## pin the newest versions that pyproject.toml allows
+	rm -rf build/pins && $(PYTHON) -m venv build/pins
+	build/pins/bin/pip install --quiet --editable '.[dev]'
+	build/pins/bin/pip freeze --exclude-editable >build/pins/frozen
+	{ echo '# Written by `make constraints`.'; cat build/pins/frozen; } >constraints.txt
+	rm -rf build/pins
+
+# $(call need,DEBIAN-PACKAGE,CHECK) installs the package if the check fails.
+need = { $(2); } >/dev/null 2>&1 || { \
+	[ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null \
+		|| { echo "$(1) is missing: install it, or on Debian run this with sudo" >&2; exit 1; }; \
+	echo "installing $(1)"; apt-get -qq update; \
+	DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends $(1) >/dev/null; }
+
+$(READY): pyproject.toml constraints.txt
+	@$(call need,python3-venv,$(PYTHON) -c 'import ensurepip')
+	@$(call need,ca-certificates,test -d /etc/pki -o -s /etc/ssl/certs/ca-certificates.crt)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "nicbus needs Python 3.11 or later: name one with PYTHON=" >&2; exit 1; }
+	@echo "installing nicbus and its Python packages in .venv"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --editable '.[dev]'
+	@touch $@
