@@ -1,0 +1,95 @@
+"""Finds what is left in a crowded pool, with one listing for all who wait on this node."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from nicbus.config.pool import Pool
+from nicbus.config.texts import Address
+from nicbus_plugin.ipam.locks import Lock, Locks, Owner
+
+MAX_FREE = 256
+
+
+class Lead(NamedTuple):
+    """An address that may be had, once the lock that was left on it is removed."""
+
+    address: Address
+    orphan: Lock | None = None
+
+
+def is_leftover(lock: Lock, owner: Owner) -> bool:
+    """The claim's own lock for this slot, or one from a node that the claim may have left."""
+    other = lock.owner
+    return other is not None and (
+        other == owner or (other.claim == owner.claim and other.node != owner.node)
+    )
+
+
+class Survey:
+    """What the last listing of a pool showed. Old leads are safe: the create decides."""
+
+    def __init__(self, locks: Locks, pool: Pool) -> None:
+        self._locks, self._pool = locks, pool
+        self._turn = asyncio.Lock()
+        self._listed_at = -1.0
+        self._wide = False
+        self._leads: list[Lead] = []
+        # Kept only when the pool is full, for the claims' own leftovers and for the Event.
+        self._holders: list[Lock] = []
+        self._complete = False
+
+    async def lead(self, owner: Owner, avoid: Collection[Address], since: float) -> Lead | None:
+        """None only if a listing made after `since` showed nothing to take."""
+        async with self._turn:
+            if lead := self._pop(avoid):
+                return lead
+            if self._listed_at < since or not self._complete:
+                await self._list(avoid)
+            return self._pop(avoid) or self._pop_leftover(owner, avoid)
+
+    def lost(self, *, to_stranger: bool) -> None:
+        """A lead was taken. The others are as old, and strangers don't show in a narrow listing."""
+        self._wide |= to_stranger
+        self._leads, self._complete = [], False
+
+    def holders(self) -> str:
+        kinds = Counter(lock.owner is not None for lock in self._holders)
+        others = f", {kinds[False]} by Services or other programs" if kinds[False] else ""
+        return f"{kinds[True]} held by claims{others}"
+
+    def _pop(self, avoid: Collection[Address]) -> Lead | None:
+        for index, lead in enumerate(self._leads):
+            if lead.address not in avoid:
+                return self._leads.pop(index)
+        return None
+
+    def _pop_leftover(self, owner: Owner, avoid: Collection[Address]) -> Lead | None:
+        for index, lock in enumerate(self._holders):
+            if is_leftover(lock, owner) and lock.address not in avoid:
+                return Lead(self._holders.pop(index).address)
+        return None
+
+    async def _list(self, avoid: Collection[Address]) -> None:
+        started_at = time.monotonic()
+        listed = self._locks.listed(None if self._wide else str(self._pool.network))
+        holders = [lock async for lock in listed if lock.address in self._pool]
+        leads = [Lead(address) for address in self._free({lock.address for lock in holders})]
+        complete = all(lead.address in avoid for lead in leads)
+        if complete:
+            leads += (Lead(lock.address, lock) for lock in await self._locks.orphans(holders))
+        # Nodes that list at the same moment should not then race for the same addresses.
+        random.shuffle(leads)
+        self._complete = complete and all(lead.address in avoid for lead in leads)
+        self._leads, self._listed_at = leads, started_at
+        self._holders = holders if self._complete else []
+
+    def _free(self, taken: set[Address]) -> list[Address]:
+        size = self._pool.size
+        start = random.randrange(size)
+        around = (self._pool[(start + step) % size] for step in range(size))
+        return list(itertools.islice((one for one in around if one not in taken), MAX_FREE))
