@@ -17,6 +17,7 @@ from nicbus.config.model import (
     Config,
     Interface,
     InterfaceType,
+    Ipam,
     Ipvlan,
     Macvlan,
     Range,
@@ -35,6 +36,7 @@ def finish(config: Config) -> Config:
     """Check the fully merged config and fill in its defaults, or raise ConfigError."""
     if faults := [*_over_limits(config, ""), *conflicts(config), *_incomplete(config)]:
         raise ConfigError(faults)
+    routes = (_plain_route(route, config.ipam) for route in config.routes)
     rules = (
         replace(rule, priority=rule.priority or 0, table=rule.table or TABLE_MAIN)
         for rule in config.rules
@@ -42,7 +44,7 @@ def finish(config: Config) -> Config:
     return replace(
         config,
         interface=_with_defaults(config.interface),
-        routes=_first_of_each(map(_plain_route, config.routes), IDENTITY["routes"]),
+        routes=_first_of_each(routes, IDENTITY["routes"]),
         rules=tuple(dict.fromkeys(rules)),
         neighbors=_first_of_each(config.neighbors, IDENTITY["neighbors"]),
     )
@@ -66,6 +68,14 @@ def vrf_table(name: str) -> int:
     for byte in name.encode():
         digest = (digest ^ byte) * 0x01000193 & 0xFFFFFFFF
     return 1000 + digest % 1000
+
+
+def next_hop(route: Route, ipam: Ipam | None) -> str | None:
+    """The route's gateway or, unless it is on the link, that of the first range of its family."""
+    if route.gateway or route.scope == SCOPE_LINK or not ipam:
+        return route.gateway
+    gateways = (source.gateway for source in ipam.ranges if source.gateway)
+    return next((one for one in gateways if (":" in one) == (":" in route.destination)), None)
 
 
 def _uses_dhcp(link: Interface) -> bool:
@@ -201,9 +211,9 @@ def _with_defaults(link: Interface) -> Interface:
     return link
 
 
-def _plain_route(route: Route) -> Route:
+def _plain_route(route: Route, ipam: Ipam | None) -> Route:
     """The route with None for each way of saying "the usual"."""
-    gateway = None if route.gateway in UNSPECIFIED else route.gateway
+    gateway = None if route.gateway in UNSPECIFIED else next_hop(route, ipam)
     return replace(
         route,
         gateway=gateway,

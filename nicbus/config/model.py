@@ -95,7 +95,7 @@ class Interface(Section, frozen=True):
 
 class Route(Section, frozen=True):
     destination: Annotated[str, texts.PREFIX, "The prefix; host bits are masked"]
-    gateway: Annotated[str | None, texts.IP, "The next hop; required unless scope is 253"] = None
+    gateway: Annotated[str | None, texts.IP, "The next hop; by default an IPAM range's"] = None
     source: Annotated[str | None, texts.IP, "The preferred source address"] = None
     scope: Annotated[
         int | None, _SCOPE.explained("use 0 (universe) or 253 (link)"), "0 is universe, 253 is link"
@@ -138,7 +138,7 @@ class Ipam(Section, frozen=True):
         tuple[Range, ...], ListOf(Object(Range), MAX_RANGES), "Each gives one address"
     ] = ()
     conflict_detection: Annotated[
-        bool | None, _FLAG, "Probe for another owner of an address; true by default"
+        bool | None, _FLAG, "Probe for another owner of an address before using it"
     ] = None
 
 

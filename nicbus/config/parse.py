@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +12,7 @@ from nicbus.config import check, texts
 from nicbus.config.faults import ABSENT, ConfigError, Fault, child
 from nicbus.config.fields import TYPE_KEYS, Field, fields_of
 from nicbus.config.forms import Flag, Form, ListOf, Object, Scalar, Switches, Text, Unfit, either
+from nicbus.config.merge import merge
 from nicbus.config.model import SCOPE_LINK, Config
 
 MAX_BYTES = 1 << 20
@@ -59,20 +60,23 @@ def decode(raw: bytes) -> object:
         raise ConfigError([Fault("", text, f"use valid JSON ({cause})")]) from None
 
 
-def examine(value: object, *, ignore_unknown: bool = False) -> tuple[Config, list[Fault]]:
+def examine(
+    value: object, *, earlier: Sequence[Config] = (), ignore_unknown: bool = False
+) -> tuple[Config, list[Fault]]:
     """As much of a layer as can be read, and its faults. Unreadable required text is left empty."""
     reader = _Reader(lenient=ignore_unknown)
     config = reader.section(Config, {} if value is None else value, "")
     further = list(check.conflicts(config))
     if not ignore_unknown:
-        further += _missing_gateways(config)
+        further += _missing_gateways(config, earlier)
     unread = {fault.field for fault in reader.faults}
     return config, reader.faults + [f for f in further if unread.isdisjoint(_lineage(f.field))]
 
 
-def _missing_gateways(config: Config) -> Iterator[Fault]:
+def _missing_gateways(config: Config, earlier: Sequence[Config]) -> Iterator[Fault]:
+    ipam = merge(*earlier, config).ipam
     for index, route in enumerate(config.routes):
-        if route.gateway is None and route.scope != SCOPE_LINK:
+        if route.scope != SCOPE_LINK and not check.next_hop(route, ipam):
             remedy = "give the next hop's IP address, or scope: 253 for a route on the link"
             yield Fault(f"routes[{index}].gateway", ABSENT, remedy)
 

@@ -41,7 +41,7 @@ def for_request(entries: Sequence[Entry], request: str) -> Selected:
     faults: list[Fault] = []
     class_has_ipam = False
     for index, entry in matching:
-        layer, found = examine(entry.parameters)
+        layer, found = examine(entry.parameters, earlier=layers)
         if entry.source == "FromClass":
             class_has_ipam |= bool(layer.ipam and layer.ipam.ranges)
         else:

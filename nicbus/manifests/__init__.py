@@ -1,0 +1,1 @@
+"""Checks the dra.net configs in manifest files, with no cluster."""

@@ -1,0 +1,257 @@
+"""Reads YAML and JSON as kubectl does, and keeps the line of every key and item."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from nicbus.config.faults import show
+from nicbus.config.parse import Keyed
+
+MAX_DEPTH = 100
+TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
+# How many values a document's aliases may stand for.
+MAX_ALIASED = 200_000
+
+_TAG = "tag:yaml.org,2002:"
+_TRUE = {"y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"}
+_FALSE = {"n", "N", "no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"}
+_NULL = {"", "~", "null", "Null", "NULL"}
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[][{}]|[^][{}\s,:"]+')
+_USUAL_CAUSES = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"^```": "remove the Markdown fence (```)",
+    r"^\s*(//|/\*)": "a comment starts with #, and JSON has none",
+    "\u00a0": "replace the no-break space (U+00A0) with a plain one",
+    r"\{\{": "render the template first",
+}
+
+
+class Unreadable(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+class Map(Keyed):
+    def __init__(self, line: int, entries: list[tuple[str, object, int]]) -> None:
+        super().__init__((key, value) for key, value, _ in entries)
+        self.line = line
+        self.lines = {key: key_line for key, _, key_line in entries}
+
+
+class Seq(list[object]):
+    def __init__(self, items: list[tuple[object, int]]) -> None:
+        super().__init__(value for value, _ in items)
+        self.lines = [line for _, line in items]
+
+
+def documents(raw: bytes) -> Iterator[tuple[object, int] | Unreadable]:
+    """Each document that is not empty, with its first line. A broken one spares the others."""
+    try:
+        text = _text(raw)
+    except Unreadable as error:
+        yield error
+        return
+    for first_line, part in _parts(text):
+        try:
+            yield from (doc for doc in _read(part, first_line) if doc[0] is not None)
+        except Unreadable as error:
+            yield error
+        except RecursionError:
+            yield Unreadable(first_line, TOO_DEEP)
+
+
+def _text(raw: bytes) -> str:
+    encoding = json.detect_encoding(raw)  # By the BOM, or by where the zero bytes are.
+    try:
+        text = codecs.decode(raw, encoding)
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8":
+            line = raw.count(b"\n", 0, error.start) + 1
+            raise Unreadable(line, f"not valid {encoding}: save the file as UTF-8") from None
+        # A Windows editor's "ANSI". Comments are harmless, and values are checked further on.
+        text = raw.decode("utf-8", "surrogateescape")
+        text = re.sub(r"(?m)(^|[ \t])#.*", lambda m: m[0].encode(errors="replace").decode(), text)
+        if bad := re.search("[\udc80-\udcff]", text):
+            line = text.count("\n", 0, bad.start()) + 1
+            raise Unreadable(line, "not valid UTF-8: save the file as UTF-8") from None
+    # Files joined with `cat` have a BOM at the start of each.
+    return re.sub("(?m)^\ufeff", "", re.sub(r"\r+\n?", "\n", text)).removesuffix("\x1a")
+
+
+def _parts(text: str) -> Iterator[tuple[int, str]]:
+    line = 1
+    for part in re.split(r"(?m)^---[ \t]*(?:#.*)?$", text):
+        yield line, re.sub(r"(?m)^%YAML .*", "", part)
+        line += part.count("\n")
+
+
+def _read(text: str, first_line: int) -> list[tuple[object, int]]:
+    if not text.lstrip().startswith(("{", "[")):
+        return _read_yaml(text, first_line)
+    try:
+        return _read_json(text, first_line)
+    except json.JSONDecodeError as error:
+        try:
+            return _read_yaml(text, first_line)
+        except Unreadable:
+            if not re.match(r'[\s\[]*\{\s*"', text):
+                raise
+            line = first_line + error.lineno - 1
+            raise Unreadable(line, f"not valid JSON: {error.msg}") from None
+
+
+def _read_json(text: str, first_line: int) -> list[tuple[object, int]]:
+    """One value or a stream of them. The library judges the syntax, then the tokens give lines."""
+    decoder, at = json.JSONDecoder(parse_int=float), 0
+    while start := re.compile(r"[^ \t\n]").search(text, at):
+        _, at = decoder.raw_decode(text, start.start())
+    tokens = _json_tokens(text, first_line)
+    return [(_json_value(token, line, tokens, 0), line) for token, line in tokens]
+
+
+def _json_tokens(text: str, line: int) -> Iterator[tuple[str, int]]:
+    at = 0
+    for token in _JSON_TOKEN.finditer(text):
+        line, at = line + text.count("\n", at, token.start()), token.start()
+        yield token[0], line
+
+
+def _json_value(token: str, line: int, rest: Iterator[tuple[str, int]], depth: int) -> object:
+    if depth > MAX_DEPTH:
+        raise Unreadable(line, TOO_DEEP)
+    if token not in ("{", "["):
+        return json.loads(token, parse_int=_plain)
+    entries: list[tuple[str, object, int]] = []
+    items: list[tuple[object, int]] = []
+    while (head := next(rest))[0] not in ("}", "]"):
+        if token == "{":
+            entries.append(
+                (json.loads(head[0]), _json_value(*next(rest), rest, depth + 1), head[1])
+            )
+        else:
+            items.append((_json_value(*head, rest, depth + 1), head[1]))
+    return Map(line, entries) if token == "{" else Seq(items)
+
+
+def _read_yaml(text: str, first_line: int) -> list[tuple[object, int]]:
+    loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+    try:
+        return list(_Builder(yaml.parse(text, loader), first_line).documents())
+    except yaml.MarkedYAMLError as error:
+        number = error.problem_mark.line if error.problem_mark else 0
+        cause = _usual_cause(text, number) or f"{error.problem} {error.context or ''}".strip()
+        cause = f"not valid YAML: {cause}"
+        raise Unreadable(first_line + number, cause) from None
+    except yaml.reader.ReaderError as error:
+        line = first_line + text.encode().count(b"\n", 0, error.position)
+        raise Unreadable(line, f"not valid YAML: {error.reason}") from None
+
+
+def _usual_cause(text: str, number: int) -> str:
+    """A slip on or just above the line where the parser gave up."""
+    near = "\n".join(text.split("\n")[max(number - 2, 0) : number + 1])
+    causes = (cause for pattern, cause in _USUAL_CAUSES.items() if re.search(pattern, near, re.M))
+    return next(causes, "")
+
+
+class _Builder:
+    """Makes values from YAML events. PyYAML's own constructor would lose the lines, and would
+    read a MAC such as 12:34:56:12:34:56 as a number in base 60, which kubectl does not."""
+
+    def __init__(self, events: Iterator[Any], first_line: int) -> None:
+        self.events, self.first_line = events, first_line
+        self.anchors: dict[str, tuple[object, int]] = {}
+        self.written = self.aliased = 0
+
+    def documents(self) -> Iterator[tuple[object, int]]:
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                yield self.value(event, 0), self.line(event)
+
+    def line(self, event: Any) -> int:
+        return self.first_line + int(event.start_mark.line)
+
+    def value(self, event: Any, depth: int) -> object:
+        if depth > MAX_DEPTH:
+            raise Unreadable(self.line(event), TOO_DEEP)
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(event)
+        before = self.written + self.aliased
+        self.written += 1
+        if isinstance(event, yaml.ScalarEvent):
+            value = _scalar(event)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = Seq([(self.value(item, depth + 1), self.line(item)) for item in self.inside()])
+        else:
+            value = self.mapping(event, depth + 1)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.written + self.aliased - before
+        return value
+
+    def inside(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def alias(self, event: Any) -> object:
+        if event.anchor not in self.anchors:
+            cause = f"alias {show(event.anchor)} has no whole anchor before it in this document"
+            raise Unreadable(self.line(event), cause)
+        value, size = self.anchors[event.anchor]
+        self.aliased += size
+        if self.aliased > MAX_ALIASED:
+            raise Unreadable(self.line(event), f"aliases stand for over {MAX_ALIASED} values")
+        return value
+
+    def mapping(self, start: Any, depth: int) -> Map:
+        entries: list[tuple[str, object, int]] = []
+        own: list[tuple[str, object]] = []
+        for event in self.inside():
+            key, line = self.value(event, depth), self.line(event)
+            value = self.value(next(self.events), depth)
+            if isinstance(key, Map | Seq):
+                raise Unreadable(line, "a key must be text (render a template first)")
+            if key == "<<" and not getattr(event, "style", None):
+                entries += _merged(value, line)
+            else:
+                name = key if isinstance(key, str) else json.dumps(key)
+                entries.append((name, value, line))
+                own.append((name, value))
+        # As in kubectl, what comes later wins, a merge too. Overriding a merged key is no repeat.
+        mapping = Map(self.line(start), entries)
+        mapping.repeated = Keyed(own).repeated
+        return mapping
+
+
+def _merged(value: object, line: int) -> Iterator[tuple[str, object, int]]:
+    for source in reversed(value) if isinstance(value, Seq) else [value]:
+        if not isinstance(source, Map):
+            raise Unreadable(line, "<< takes an object or a list of objects")
+        yield from ((key, item, source.lines[key]) for key, item in source.items())
+
+
+def _scalar(event: Any) -> object:
+    typed = event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null"))
+    return _plain(event.value) if typed or not (event.style or event.tag) else event.value
+
+
+def _plain(text: str) -> object:
+    """An unquoted scalar, by the YAML 1.1 rules that kubectl keeps."""
+    if text in _NULL:
+        return None
+    if text in _TRUE or text in _FALSE:
+        return text in _TRUE
+    digits = text if text.startswith("_") else text.replace("_", "")
+    if re.fullmatch(r"[-+]?0[0-7]{1,22}", digits):
+        return int(digits, 8)
+    if re.fullmatch(
+        r"(?i)[-+]?(0x[0-9a-f]{1,16}|0o[0-7]{1,22}|0b[01]{1,64}|[1-9][0-9]{0,19}|0)", digits
+    ):
+        return int(digits, 0)
+    if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?", digits):
+        return float(digits)
+    return text

@@ -1,0 +1,194 @@
+"""Runs the checks of prepare over a set of documents, and looks at the pods that use them."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from nicbus.config.check import finish
+from nicbus.config.faults import ConfigError, Fault, child, show
+from nicbus.config.model import Config
+from nicbus.config.select import Entry, covers, for_request
+from nicbus.manifests import objects
+from nicbus.manifests.objects import (
+    CLAIM_KINDS,
+    DRIVER,
+    Document,
+    Finding,
+    Opaque,
+    maps_at,
+    text_at,
+)
+from nicbus.manifests.reading import Map, Seq
+
+# The API server's limits.
+MAX_PARAMETERS_BYTES = 10 * 1024
+MAX_CONFIGS = 32
+
+HOMES = {
+    "DeviceClass": "spec.config[].opaque",
+    "ResourceClaim": "spec.devices.config[].opaque",
+    "ResourceClaimTemplate": "spec.spec.devices.config[].opaque",
+}
+
+
+class Review:
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self.documents = documents
+        self.configs = 0
+        self._named: dict[tuple[str, str], list[Document]] = {}
+        for document in documents:
+            self._named.setdefault((document.kind, document.name), []).append(document)
+
+    def findings(self) -> Iterator[Finding]:
+        """A class's fault comes once for each claim that uses the class."""
+        for document in self.documents:
+            if not document.kind:
+                self.configs += 1
+                yield from _check([Opaque(document, document.line, document.body)], [], whole=True)
+                continue
+            yield from self._class_or_claim(document)
+            yield from self._strays(document)
+            for spec in objects.maps_in(document.body):
+                if "resourceClaims" in spec and "containers" in spec:
+                    yield from self._pod(document, spec)
+
+    def _find(self, kind: str, name: str, user: Document) -> Document | None:
+        """The object that `user` means. Where several have the name, its own file's last."""
+        found = [
+            other
+            for other in self._named.get((kind, name), [])
+            if not (other.namespace and user.namespace) or other.namespace == user.namespace
+        ]
+        return max(reversed(found), key=lambda other: other.file == user.file, default=None)
+
+    def _class_or_claim(self, document: Document) -> Iterator[Finding]:
+        yield from objects.envelope_faults(document)
+        own = list(objects.configs_of(document))
+        self.configs += len(own)
+        if len(own) > MAX_CONFIGS:
+            message = f"it has {len(own)} configs: Kubernetes allows {MAX_CONFIGS}"
+            yield document.finding(own[MAX_CONFIGS].line, "error", message)
+            return
+        yield from (finding for config in own for finding in _too_large(config))
+        if document.kind == "DeviceClass":
+            yield from _check(own, [], whole=False)
+        elif document.kind in CLAIM_KINDS:
+            yield from self._claim(document, own)
+
+    def _claim(self, claim: Document, own: list[Opaque]) -> Iterator[Finding]:
+        requests = objects.requests_of(claim)
+        for request, class_name in requests.items():
+            device_class = self._find("DeviceClass", class_name, claim)
+            inherited = list(objects.configs_of(device_class)) if device_class else []
+            matching = [config for config in own if covers(config.requests, request)]
+            yield from _check(inherited, matching, whole=device_class is not None)
+        for config in own:
+            if not any(covers(config.requests, request) for request in requests):
+                yield from _check([], [config], whole=False)
+            for name in config.requests:
+                if not any(covers([name], request) for request in requests):
+                    known = show(list(requests))
+                    message = f"requests names {show(name)}: use one of the claim's own, {known}"
+                    yield claim.finding(config.requests_line, "error", message)
+
+    def _strays(self, document: Document) -> Iterator[Finding]:
+        for stray in objects.strays_of(document):
+            self.configs += 1
+            yield from _check([stray], [], whole=False)
+            if home := HOMES.get(document.kind):
+                message = f"this config is in the wrong place: move it to {home}"
+                yield document.finding(stray.line, "error", message)
+            else:
+                message = f"Kubernetes reads configs only from kinds {', '.join(HOMES)}"
+                # Another API's object may wrap a claim, but this API has no other such kind.
+                native = text_at(document.body, "apiVersion").startswith("resource.k8s.io/")
+                yield document.finding(stray.line, "error" if native else "warning", message)
+
+    def _pod(self, pod: Document, spec: Map) -> Iterator[Finding]:
+        containers = maps_at(spec, "initContainers") + maps_at(spec, "containers")
+        for entry in maps_at(spec, "resourceClaims"):
+            name = text_at(entry, "name")
+            bare = [
+                show(text_at(container, "name"))
+                for container in containers
+                if all(use.get("name") != name for use in maps_at(container, "resources", "claims"))
+            ]
+            if bare and self._may_be_ours(entry, pod):
+                who = (
+                    f"containers {', '.join(bare)} do" if bare[1:] else f"container {bare[0]} does"
+                )
+                message = (
+                    f"{who} not list claim {show(name)} in resources.claims, "
+                    "and so could start without the device while nicbus is down"
+                )
+                yield pod.finding(entry.line, "warning", message)
+
+    def _may_be_ours(self, entry: Map, pod: Document) -> bool:
+        """False only where the files show that the claim is another driver's."""
+        claim = self._find("ResourceClaim", text_at(entry, "resourceClaimName"), pod) or self._find(
+            "ResourceClaimTemplate", text_at(entry, "resourceClaimTemplateName"), pod
+        )
+        if claim is None or _mentions_driver(claim):
+            return True
+        for name in objects.requests_of(claim).values():
+            device_class = self._find("DeviceClass", name, claim)
+            # A driver's own class is named after it, as gpu.example.com is.
+            if _mentions_driver(device_class) if device_class else "." not in name or "net" in name:
+                return True
+        return False
+
+
+def _mentions_driver(document: Document) -> bool:
+    values = (value for found in objects.maps_in(document.body) for value in found.values())
+    return any(isinstance(value, str) and DRIVER in value for value in values)
+
+
+def _too_large(config: Opaque) -> Iterator[Finding]:
+    size = len(json.dumps(config.parameters, separators=(",", ":")))
+    if size > MAX_PARAMETERS_BYTES:
+        message = f"the config is {size} bytes as JSON: Kubernetes allows {MAX_PARAMETERS_BYTES}"
+        yield config.document.finding(config.line, "error", message)
+
+
+def _check(of_class: list[Opaque], of_claim: list[Opaque], *, whole: bool) -> Iterator[Finding]:
+    """`whole` says that no other config of the user's can join these."""
+    configs = of_class + of_claim
+    entries = [Entry("FromClass", (), config.parameters) for config in of_class]
+    entries += (Entry("FromClaim", (), config.parameters) for config in of_claim)
+    merged: Config | None = None
+    try:
+        merged = for_request(entries, "").config
+        finish(merged)
+    except ConfigError as error:
+        for fault in error.faults:
+            config, line = _place(fault, configs)
+            message = str(Fault(fault.field, fault.value, fault.remedy))
+            if merged is None or whole:
+                yield config.document.finding(line, "error", message)
+            else:
+                yield config.document.finding(
+                    line, "warning", f"{message} (unless another config does)"
+                )
+
+
+def _place(fault: Fault, configs: list[Opaque]) -> tuple[Opaque, int]:
+    """Where a fault is. One of the merged result goes to the last config that has its field."""
+    suspects = configs[::-1] if fault.entry is None else [configs[fault.entry]]
+    places = [(config, *_line_of(fault.field, config)) for config in suspects]
+    config, _, line = max(places, key=lambda place: place[1])
+    return config, line
+
+
+def _line_of(field: str, config: Opaque) -> tuple[int, int]:
+    """How much of the field's path the config has, and the line where that ends."""
+    path, line, value = "", config.line, config.parameters
+    while path != field:
+        steps: list[tuple[str, object, int]] = []
+        if isinstance(value, Map):
+            steps = [(child(path, key), item, value.lines[key]) for key, item in value.items()]
+        elif isinstance(value, Seq):
+            steps = [(child(path, i), item, value.lines[i]) for i, item in enumerate(value)]
+        steps = [s for s in steps if f"{field}.".startswith((f"{s[0]}.", f"{s[0]}["))]
+        if not steps:
+            break
+        path, value, line = max(steps, key=lambda step: len(step[0]))
+    return len(path), line

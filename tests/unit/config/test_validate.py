@@ -1,0 +1,289 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nicbus.commands.validate import main
+
+DOCS = Path(__file__).parents[3] / "docs"
+CLASS = """\
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: storage}
+spec:
+  config:
+  - opaque:
+      driver: dra.net
+      parameters:
+        ipam:
+          ranges:
+          - subnet: 192.0.2.0/24
+"""
+CLAIM = """\
+apiVersion: resource.k8s.io/v1
+kind: ResourceClaim
+metadata: {name: data}
+spec:
+  devices:
+    requests:
+    - name: nic
+      exactly: {deviceClassName: storage}
+    config:
+    - opaque: {driver: gpu.example.com, parameters: {sharing: yes}}
+    - requests: [nic]
+      opaque:
+        driver: dra.net
+        parameters:
+          interface:
+            hardwareAddr: 12:34:56:12:34:56
+            addresses:
+            - 192.0.2.5/24
+            mtu: 9000
+"""
+BAD = CLAIM.replace("9000", "jumbo")
+MTU_FAULT = (
+    'error: ResourceClaim data: interface.mtu is "jumbo": '
+    "use a whole number of bytes from 68 to 2147483647"
+)
+POD = """\
+kind: CronJob
+metadata: {name: backup}
+spec:
+  jobTemplate:
+    spec:
+      template:
+        spec:
+          resourceClaims:
+          - {name: net, resourceClaimName: data}
+          containers:
+          - {name: main, resources: {claims: [{name: net}]}}
+          - {name: helper}
+"""
+
+
+@pytest.fixture
+def validate(tmp_path, monkeypatch, capsys):
+    """Saves its arguments as files a, b and so on. Gives the exit code and the lines printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*contents, flags=()):
+        names = "abcd"[: len(contents)]
+        for name, content in zip(names, contents, strict=True):
+            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return main([*names, *flags]), capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def test_a_good_claim_passes_and_another_drivers_config_is_skipped(validate):
+    assert validate(CLAIM) == (0, ["1 dra.net config in 1 file: 0 errors, 0 warnings"])
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        BAD,
+        BAD.encode("utf-8-sig"),
+        BAD.encode("utf-16"),
+        BAD.encode("utf-16-be"),
+        BAD.replace("\n", "\r\n"),
+        BAD.replace("\n", "\r"),
+        BAD.replace("\n", "  # café\n").encode("cp1252"),
+        BAD.replace(": jumbo", ":\tjumbo\t"),
+        BAD.rstrip(),
+        BAD + "...\n--- # nothing\n\n---\n# more nothing\n",
+    ],
+    ids=range(10),
+)
+def test_a_fault_has_its_file_and_line_however_the_file_was_saved(validate, saved):
+    summary = "1 dra.net config in 1 file: 1 error, 0 warnings"
+    assert validate(saved) == (1, [f"a:19: {MTU_FAULT}", summary])
+
+
+@pytest.mark.parametrize("shape", ["object", "List", "typed list", "array", "stream"])
+def test_json_with_tabs_is_read_in_each_shape_that_tools_print(validate, shape):
+    claim = yaml.safe_load(BAD.replace("12:34", "02:ab"))
+    kindless = {key: claim[key] for key in ("metadata", "spec")}
+    values = {
+        "object": [claim],
+        "List": [{"kind": "List", "items": [claim]}],
+        "typed list": [{"kind": "ResourceClaimList", "items": [kindless]}],
+        "array": [[claim]],
+        "stream": [{"kind": "Secret", "metadata": {"name": '😀 \\"{['}}, claim],
+    }[shape]
+    text = "\n".join(json.dumps(value, indent="\t") for value in values)
+    line = text.count("\n", 0, text.index("jumbo")) + 1
+    assert validate(text)[1][:-1] == [f"a:{line}: {MTU_FAULT}"]
+
+
+def test_a_template_with_subrequests_is_merged_with_its_class_from_another_file(validate):
+    head, spec = CLAIM.replace("Claim", "ClaimTemplate").split("spec:\n")
+    spec = spec.replace("exactly: {", "firstAvailable: [{name: a, ").replace(
+        "storage}", "storage}]"
+    )
+    template = f"{head}spec:\n spec:\n{spec}"
+    code, (fault, _) = validate(CLASS, template)
+    assert code == 1
+    assert fault.startswith("b:18: error: ResourceClaimTemplate data: interface.addresses is")
+    assert "can't choose addresses" in fault
+
+
+def test_a_fault_of_a_class_is_reported_once_at_the_class(validate):
+    user = CLAIM.split("    config:")[0]
+    _, (fault, _) = validate(user, user, CLASS.replace("/24", ""))
+    assert fault.startswith("c:11: error: DeviceClass storage: ipam.ranges[0].subnet is")
+
+
+def test_a_field_that_another_config_could_complete_is_only_a_warning(validate):
+    code, (warning, _) = validate(CLASS + "        vf: {qos: 3}\n")
+    assert (code, warning[:44]) == (0, "a:12: warning: DeviceClass storage: vf.qos i")
+
+
+def test_bare_configs_are_checked_with_the_line_of_each_fault(validate):
+    text = "routes:\n- scope: 253\n- destination: ::/0\n  gw: fe80::1\nprofile: a\nprofile: b\n"
+    assert [line.split(" is ")[0] for line in validate(text)[1][:-1]] == [
+        "a:2: error: routes[0].destination",
+        "a:3: error: routes[1].gateway",
+        "a:4: error: routes[1].gw",
+        "a:6: error: profile",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("no", "false"),
+        ("Y", "true"),
+        ("010", "8"),
+        ("0x10", "16"),
+        ("1_0", "10"),
+        ("1e3", "1000.0"),
+    ],
+)
+def test_unquoted_values_are_read_as_kubectl_reads_them(validate, written, shown):
+    assert f"interface.name is {shown}: " in validate(f"interface:\n  name: {written}")[1][0]
+    assert validate(f"interface:\n  name: '{written}'")[0] == 0
+
+
+def test_anchors_and_merge_keys_are_followed_and_an_override_is_no_repeat(validate):
+    text = "routes:\n- &one {destination: '::/0', gateway: 'fe80::1'}\n- <<: *one\n  gateway: x\n"
+    _, (fault, _) = validate(text)
+    assert fault.startswith('a:4: error: routes[1].gateway is "x": use an IP address')
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "finding"),
+    [
+        ("[nic]", "[nix]", r'a:11: error: .*requests names "nix"'),
+        ("[nic]", "nic", r"a:11: error: .*use a list"),
+        ("        parameters:\n", "        parameter:\n", r'a:14: error: .*"parameter" is unknown'),
+        ("dra.net", "dranet", r"a:13: warning: .*did you mean dra.net"),
+        ("    config:", "    configs:", r"a:14: error: .*move it to spec.devices.config"),
+        ("ResourceClaim", "Resourceclaim", r"a:14: error: .*only from kinds"),
+        (
+            "mtu: 9000",
+            "name: a\n          vf: {vlan: 7}",
+            r"a:20: error: .*only from a DeviceClass",
+        ),
+        ("- 192.0.2.5/24", f"  {['192.0.2.5/24'] * 700}", r"a:14: error: .*allows 10240"),
+    ],
+    ids=range(8),
+)
+def test_slips_round_a_config_are_found(validate, old, new, finding):
+    assert re.search(finding, "\n".join(validate(CLAIM.replace(old, new))[1]))
+
+
+def test_a_container_that_does_not_list_the_pods_claim_draws_a_warning(validate):
+    code, (warning, _) = validate(POD, CLAIM)
+    assert code == 0
+    assert warning.startswith('a:9: warning: CronJob backup: container "helper" does not list')
+    assert validate(POD, flags=["--strict"])[0] == 1
+
+
+def test_no_warning_where_all_list_the_claim_or_it_is_another_drivers(validate):
+    gpu = CLAIM.split("    config:")[0].replace("storage", "gpu.example.com")
+    assert validate(POD, gpu, flags=["--strict"])[0] == 0
+    assert validate(POD.replace("- {name: helper}", ""), flags=["--strict"])[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        ("a:\n\tb: 1\n", "a:2: error: not valid YAML: indent with spaces"),
+        ('{"a": 1\n "b": 2}\n', "a:2: error: not valid JSON"),
+        ("a: {{ .Values.x }}\n", "a:1: error: a key must be text (render a template first)"),
+        ("a: 1\nb: \x01\n", "a:2: error: not valid YAML"),
+        ("```yaml\na: 1\n", "a:1: error: not valid YAML: remove the Markdown fence"),
+        ("a:\u00a01\nb: 2\n", "no-break space"),
+        ('// note\n{\n"a": 1}\n', "JSON has none"),
+        ("a: &a [*a]\n", "a:1: error: alias"),
+        ("[" * 5000 + "\n", "a:1: error: nested more than"),
+        ("[" * 500 + "]" * 500 + "\n", "a:1: error: nested more than"),
+        ("a: [&0 x, " + "".join(f"&{n + 1} [*{n}, *{n}], " for n in range(40)) + "]\n", "aliases"),
+    ],
+    ids=range(11),
+)
+def test_a_broken_document_is_named_and_the_next_is_still_checked(validate, broken, cause):
+    code, (first, second, _) = validate(f"{broken}---\n{BAD}")
+    assert code == 1
+    assert cause in first
+    assert second == f"a:{broken.count(chr(10)) + 20}: {MTU_FAULT}"
+
+
+def test_folders_are_searched_and_a_missing_file_is_an_error(validate):
+    Path("manifests").mkdir()
+    Path("manifests/claim.yml").write_text(BAD)
+    assert validate(flags=["manifests", "gone.yaml"])[1][:-1] == [
+        f"manifests/claim.yml:19: {MTU_FAULT}",
+        "gone.yaml: error: can't read it: No such file or directory",
+    ]
+
+
+def test_the_command_reads_standard_input():
+    command = [sys.executable, "-m", "nicbus", "validate", "-"]
+    done = subprocess.run(command, input=BAD, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (1, f"<stdin>:19: {MTU_FAULT}")
+
+
+def test_the_command_prints_the_published_schema(validate):
+    assert validate(flags=["--schema"])[1] == (DOCS / "config.schema.json").read_text().splitlines()
+
+
+@pytest.mark.parametrize("page", ["config.md", "ipam.md"])
+def test_the_examples_in_the_docs_are_valid(validate, page):
+    examples = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / page).read_text())
+    code, lines = validate("---\n".join(examples), flags=["--strict"])
+    assert code == 0, lines
+    assert not lines[-1].startswith("0 ")
+
+
+@settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=list(HealthCheck),
+)
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 900),
+            st.integers(0, 30),
+            st.text("\n\t -:[]{}&*!<'\"#?|a1é\0", max_size=3),
+        ),
+        max_size=3,
+    )
+)
+def test_a_damaged_file_always_gets_a_verdict(validate, edits):
+    text = "---\n".join([CLASS, CLAIM, POD])
+    for start, length, new in edits:
+        text = text[:start] + new + text[start + length :]
+    code, (*findings, summary) = validate(text)
+    assert all(re.match(r"a:\d+: (error|warning): ", line) for line in findings)
+    assert code == (" 0 errors" not in summary)
