@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from nicbus.messages import Attribute
+from nicbus.messages import Attribute, Version
 from nicbus.settings import DEFAULT_FILTER
 
 Attributes = Mapping[str, Attribute]
@@ -97,11 +97,17 @@ def _runtime() -> tuple[Any, Any]:
     return cel.NewEnv(pool, variables=variables), message
 
 
+def _fields(value: Attribute) -> dict[str, object]:
+    if isinstance(value, Version):
+        return {"VersionValue": value.version}
+    names = {str: "StringValue", bool: "BoolValue", int: "IntValue", list: "IntValues"}
+    return {names[type(value)]: value}
+
+
 def _evaluate(program: Any, attributes: Attributes) -> Outcome:
     _, message = _runtime()
-    fields = {str: "StringValue", bool: "BoolValue", int: "IntValue", list: "IntValues"}
     try:
-        data = {name: message(**{fields[type(value)]: value}) for name, value in attributes.items()}
+        data = {name: message(**_fields(value)) for name, value in attributes.items()}
         result = program.eval(data={"attributes": data})
         kind, value = result.type().name(), result.value()
     except (RuntimeError, ValueError, TypeError, KeyError) as error:

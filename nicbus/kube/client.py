@@ -9,7 +9,7 @@ import random
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -98,6 +98,12 @@ class Api:
         self._rest = library.rest_client(configuration)
         self._token: str = configuration.api_key.get("BearerToken", "").strip()
         self._token_read_at = time.monotonic()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         await self._rest.close()  # type: ignore[no-untyped-call]

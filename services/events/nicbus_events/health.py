@@ -1,0 +1,87 @@
+"""Why the node can't work, for /healthz and for the Node's DriverNotReady Events."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from typing import NoReturn
+
+from nicbus import context
+from nicbus.bus import subjects
+from nicbus.messages import AskStatus, Failure, Refused, Status
+from nicbus.reasons import Reason
+from nicbus.service import Service
+from nicbus_events.writer import Writer
+
+OTHERS = tuple(name for name in subjects.SERVICES if name != "events")
+
+PROBE_TIMEOUT_S = 0.8  # The kubelet gives a probe one second.
+LOOK_EVERY_S, LOOK_TIMEOUT_S = 5.0, 2.0
+GRACE_S = 10.0
+
+
+def explain(statuses: Mapping[str, Status | None]) -> dict[str, str]:
+    """A sentence for each cause. Checks of one name are one cause, whichever services have them."""
+    causes = {
+        name: f"nicbus's {name} is not answering: see its log"
+        for name, status in statuses.items()
+        if status is None
+    }
+    for name, status in statuses.items():
+        for check in status.checks if status else ():
+            if check.required and not check.ok:
+                detail = check.message or "it is not ok"
+                causes.setdefault(check.name, f"{name}'s check {check.name} fails: {detail}")
+    return causes
+
+
+async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:
+    async def ask(name: str) -> Status | None:
+        try:
+            return await service.bus.request(subjects.status(name), AskStatus(), timeout_s)
+        except Refused:
+            return None
+
+    statuses = dict(zip(OTHERS, await asyncio.gather(*map(ask, OTHERS)), strict=True))
+    if not service.bus.connected.is_set():
+        return {"bus": f"nicbus's bus is away ({service.bus.trouble}): see nats-server's log"}
+    return explain(statuses | {service.name: service.status()})
+
+
+class Episodes:
+    """Tells of a cause once, when it has lasted for the grace, and again only after it has ended."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._since: dict[str, float] = {}
+        self._told: set[str] = set()
+
+    def newly_due(self, causes: Mapping[str, str]) -> list[str]:
+        now = self._clock()
+        self._since = {cause: self._since.get(cause, now) for cause in causes}
+        # What can't be seen, behind the bus or a silent service, is not known to have ended.
+        hidden = any(cause == "bus" or cause in OTHERS for cause in causes)
+        self._told = {
+            cause
+            for cause in self._told
+            if cause in causes or (hidden and cause != "bus" and cause not in OTHERS)
+        }
+        due = [c for c in causes if c not in self._told and now - self._since[c] >= GRACE_S]
+        self._told.update(due)
+        return [causes[cause] for cause in due]
+
+
+async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
+    """Straight to the writer: the bus may be what is away."""
+    episodes = Episodes()
+    while True:
+        for cause in episodes.newly_due(await find_causes(service, LOOK_TIMEOUT_S)):
+            failure = Failure(
+                id=context.new_id(),
+                at=time.time(),
+                service=service.name,
+                reason=Reason.NODE_NOT_READY,
+                kind="Node",
+                message=f"nicbus is not ready on this node: {cause}",
+            )
+            await writer.take(failure)
+        await asyncio.sleep(LOOK_EVERY_S)

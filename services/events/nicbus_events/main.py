@@ -1,0 +1,27 @@
+"""`nicbus events`: failures become Events, and the node's metrics and health are served."""
+
+import contextlib
+import functools
+
+from nicbus.kube.client import connect
+from nicbus.service import Job, Service, run_service
+from nicbus_events.health import report_unready_node
+from nicbus_events.intake import Intake
+from nicbus_events.port import Port
+from nicbus_events.writer import Writer
+
+
+async def serve(service: Service) -> None:
+    async with await connect(service.settings) as api:
+        writer = Writer(service, api)
+        jobs: dict[str, Job] = {
+            "intake": Intake(service.bus, writer).run,
+            "writer": writer.run,
+            "health": functools.partial(report_unready_node, service, writer),
+        }
+        with contextlib.closing(await Port(service).open()):
+            await service.run(jobs)
+
+
+def main(argv: list[str]) -> int:
+    return run_service("events", argv, serve)

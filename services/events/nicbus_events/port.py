@@ -1,0 +1,71 @@
+"""--bind-address: /metrics and /healthz."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from aiohttp import web
+
+from nicbus.service import Fatal, Service
+from nicbus_events import health, scrape
+
+log = logging.getLogger(__name__)
+
+Page = tuple[int, str]
+
+
+def parse_address(address: str) -> tuple[str | None, int]:
+    """As Go writes it: :9177, 127.0.0.1:9177 or [::1]:9177. No host means every address."""
+    host, colon, port = address.rpartition(":")
+    if not (colon and port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
+        raise Fatal(f"--bind-address is {address!r}: write it like :9177 or 127.0.0.1:9177")
+    return host.removeprefix("[").removesuffix("]") or None, int(port)
+
+
+class Port:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pages: dict[str, Callable[[], Coroutine[Any, Any, Page]]] = {
+            "/healthz": self._healthz,
+            "/metrics": self._metrics,
+        }
+        self._making: dict[str, asyncio.Task[Page]] = {}
+
+    async def open(self) -> asyncio.AbstractServer:
+        address = self._service.settings.bind_address
+        host, port = parse_address(address)
+        server = web.Server(self._answer, access_log=None)
+        try:
+            return await asyncio.get_running_loop().create_server(server, host, port)
+        except (OSError, UnicodeError) as error:
+            number = getattr(error, "errno", None) or 0
+            cause = os.strerror(number).lower() if number > 0 else error
+            raise Fatal(
+                f"--bind-address {address} can't be bound: {cause}. Choose another, or stop what "
+                "holds the port (DraNet uses 9177 too)"
+            ) from None
+
+    async def _healthz(self) -> Page:
+        causes = await health.find_causes(self._service, health.PROBE_TIMEOUT_S)
+        return (
+            (503, "".join(f"{cause}\n" for cause in causes.values())) if causes else (200, "ok\n")
+        )
+
+    async def _metrics(self) -> Page:
+        return 200, await scrape.gather(self._service)
+
+    async def _answer(self, request: web.BaseRequest) -> web.Response:
+        path = request.path
+        if path not in self._pages:
+            return web.Response(status=404, text="There are /metrics and /healthz.\n")
+        if request.method not in ("GET", "HEAD"):
+            return web.Response(status=405, headers={"Allow": "GET, HEAD"})
+        # Callers share the page being made: the port is open, and must not swamp the plugin.
+        if path not in self._making or self._making[path].done():
+            self._making[path] = asyncio.create_task(self._pages[path](), name=path)
+        status, text = await asyncio.shield(self._making[path])
+        form = "; version=0.0.4" if path == "/metrics" else ""
+        headers = {"Content-Type": f"text/plain{form}; charset=utf-8"}
+        return web.Response(status=status, body=text.encode(), headers=headers)

@@ -1,0 +1,53 @@
+"""One scrape for the four services, in Prometheus's text format."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+
+from nicbus import metrics
+from nicbus.bus import subjects
+from nicbus.messages import Empty, Refused
+from nicbus.service import Service
+from nicbus_events.health import OTHERS
+
+TIMEOUT_S = 1.0
+
+_COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")
+_SAMPLE = re.compile(r"([a-zA-Z_:][\w:]*)(?:\{(.*)\})? (\S+)", re.ASCII)
+_UP = "nicbus_service_up"
+
+
+def merge(texts: Mapping[str, str | None]) -> str:
+    """Each family once. All but DraNet's, which dashboards match exactly, gain a `service` label."""
+    comments: dict[str, dict[str, str]] = {}
+    samples: dict[str, dict[str, str]] = {}
+    for service, text in texts.items():
+        family = ""
+        for line in (text or "").split("\n"):
+            if comment := _COMMENT.match(line):
+                family = comment[2]
+                comments.setdefault(family, {}).setdefault(comment[1], line)
+            elif (sample := _SAMPLE.fullmatch(line)) and family:
+                name, labels, value = sample.groups()
+                if not family.startswith("dranet_") and not re.search(
+                    r'(^|,)service="', labels or ""
+                ):
+                    labels = ",".join(filter(None, (f'service="{service}"', labels)))
+                series = f"{name}{{{labels}}}" if labels else name
+                samples.setdefault(family, {}).setdefault(series, f"{series} {value}")
+    lines = [f"# HELP {_UP} Whether the service answered this scrape.", f"# TYPE {_UP} gauge"]
+    lines += (f'{_UP}{{service="{name}"}} {int(text is not None)}' for name, text in texts.items())
+    for family, heading in comments.items():
+        lines += (*heading.values(), *samples.get(family, {}).values())
+    return "\n".join(lines) + "\n"
+
+
+async def gather(service: Service) -> str:
+    async def ask(name: str) -> str | None:
+        try:
+            return (await service.bus.request(subjects.metrics(name), Empty(), TIMEOUT_S)).text
+        except Refused:
+            return None
+
+    texts = dict(zip(OTHERS, await asyncio.gather(*map(ask, OTHERS)), strict=True))
+    return merge(texts | {service.name: metrics.render()})

@@ -1,0 +1,113 @@
+"""Which slices to write so that the pool holds the wanted devices. Pure functions.
+
+The scheduler reads a pool's highest generation, and from Kubernetes 1.35 only once it is complete.
+A slice whose devices come, go or change can be written alone. A new slice count must reach every
+slice under a new generation, and as all are written then anyway, they are also packed anew.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from nicbus_publisher.shapes import Entry, Slice, Spec, make_spec
+
+# The API's limit is 128, but 64 once any device has a taint.
+SLICE_SIZE = 64
+
+
+class Write(NamedTuple):
+    old: Slice | None  # None to create.
+    spec: Spec
+
+
+class Plan(NamedTuple):
+    writes: list[Write]
+    deletes: list[Slice]
+
+
+def plan(
+    node: str, wanted: Mapping[str, Entry], slices: Sequence[Slice], past_generation: int = 0
+) -> Plan:
+    """`past_generation` is the highest that the pool has had: a reader may still remember it."""
+    if not wanted:
+        return Plan([], list(slices))
+    own = sorted((s for s in slices if s.spec.pool.name == node), key=lambda s: s.metadata.name)
+    generation = max((s.spec.pool.generation for s in own), default=0)
+    newest = [s for s in own if s.spec.pool.generation == generation]
+    older = [s for s in own if s.spec.pool.generation != generation]
+    # A taint keeps the time at which it was first stored.
+    entries = dict(wanted)
+    for stored in (entry for s in own for entry in s.spec.devices):
+        if (entry := wanted.get(stored.name)) and entry.is_stored_as(stored):
+            entries[stored.name] = stored
+
+    if groups := _in_place(entries, newest):
+        pairs: list[tuple[Slice | None, list[str]]] = list(zip(newest, groups, strict=True))
+    else:
+        names = sorted(entries)
+        groups = [names[at : at + SLICE_SIZE] for at in range(0, len(names), SLICE_SIZE)]
+        if not _is_partly_written(groups, newest):
+            generation = max(generation, past_generation) + 1
+        pairs = _pair(groups, newest + older)
+
+    writes = [
+        Write(old, make_spec(node, generation, len(pairs), tuple(entries[n] for n in group)))
+        for old, group in pairs
+    ]
+    kept = {old.metadata.uid for old, _ in pairs if old}
+    return Plan(
+        [write for write in writes if write.old is None or write.old.spec != write.spec],
+        [s for s in slices if s.metadata.uid not in kept],
+    )
+
+
+def _names(piece: Slice) -> list[str]:
+    return [entry.name for entry in piece.spec.devices]
+
+
+def _in_place(entries: Mapping[str, Entry], slices: list[Slice]) -> list[list[str]] | None:
+    """Each slice's devices with none moved, or None if the pool is unsound, full or sparse."""
+    count, placed = len(slices), [name for piece in slices for name in _names(piece)]
+    fewest = math.ceil(len(entries) / SLICE_SIZE)
+    if (
+        not fewest <= count <= min(fewest + 1, math.ceil(2 * len(entries) / SLICE_SIZE))
+        or len(placed) != len(set(placed))
+        or any(piece.spec.pool.resource_slice_count != count for piece in slices)
+    ):
+        return None
+    groups = [[name for name in _names(piece) if name in entries] for piece in slices]
+    if any(len(group) > SLICE_SIZE for group in groups):
+        return None
+
+    def is_unchanged(index: int) -> bool:
+        return slices[index].spec.devices == tuple(entries[name] for name in groups[index])
+
+    new = sorted(entries.keys() - placed)
+    # Fill the slices that are written anyway first, and then those with the most room.
+    for index in (
+        sorted(range(count), key=lambda i: (is_unchanged(i), len(groups[i]))) if new else ()
+    ):
+        if taken := new[: SLICE_SIZE - len(groups[index])]:
+            groups[index] = sorted(groups[index] + taken)
+            del new[: len(taken)]
+    return groups if all(groups) else None
+
+
+def _is_partly_written(groups: list[list[str]], newest: list[Slice]) -> bool:
+    """Whether the newest generation is this very layout, with slices still missing."""
+    found = [tuple(_names(piece)) for piece in newest]
+    return (
+        bool(found)
+        and len(set(found)) == len(found)
+        and set(found) <= set(map(tuple, groups))
+        and all(piece.spec.pool.resource_slice_count == len(groups) for piece in newest)
+    )
+
+
+def _pair(groups: list[list[str]], slices: list[Slice]) -> list[tuple[Slice | None, list[str]]]:
+    """Give each group the slice that already holds it, else any other, else none."""
+    holders = {tuple(_names(piece)): piece for piece in reversed(slices)}
+    matched = [holders.get(tuple(group)) for group in groups]
+    taken = {piece.metadata.uid for piece in matched if piece}
+    spare = (piece for piece in slices if piece.metadata.uid not in taken)
+    return [(old or next(spare, None), group) for old, group in zip(matched, groups, strict=True)]

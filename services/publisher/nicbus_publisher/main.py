@@ -1,0 +1,44 @@
+"""`nicbus publisher`: the inventory, with providers' attributes, becomes ResourceSlices."""
+
+from nicbus import cel
+from nicbus.kube.client import connect
+from nicbus.kube.objects import is_dns_subdomain
+from nicbus.providers import Providers
+from nicbus.reasons import Reason
+from nicbus.service import Fatal, Service, run_service
+from nicbus_publisher.publisher import Publisher
+
+
+def _compile_filter(expression: str) -> cel.Predicate | None:
+    try:
+        return cel.compile(expression) if expression.strip() else None
+    except ValueError as error:
+        raise Fatal(f"--filter is {expression!r}: {error}") from None
+
+
+async def serve(service: Service) -> None:
+    settings = service.settings
+    if not is_dns_subdomain(settings.node_name):
+        raise Fatal(f"{settings.node_name!r} can't be a Node's name: set --hostname-override")
+    keep = _compile_filter(settings.filter)
+
+    def provider_changed() -> None:
+        check = providers.status()
+        service.check(check.name, check.ok, check.message, required=check.required)
+        publisher.refresh()
+
+    def provider_failed(message: str) -> None:
+        service.failures.on_node(Reason.PROVIDER_FAILED, message)
+
+    try:
+        providers = Providers(settings, provider_changed, provider_failed)
+    except ValueError as error:
+        raise Fatal(str(error)) from None
+    async with await connect(settings) as api:
+        publisher = Publisher(service, api, keep, providers.attributes_for, providers.set_devices)
+        provider_changed()
+        await service.run({**publisher.jobs(), "providers": providers.run})
+
+
+def main(argv: list[str]) -> int:
+    return run_service("publisher", argv, serve)

@@ -1,0 +1,121 @@
+"""From the inventory to slice entries: what is offered, in what form, and why not."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from nicbus import cel
+from nicbus.kube.objects import DRIVER, is_dns_label
+from nicbus.messages import Attribute, Device
+from nicbus_publisher import limits
+from nicbus_publisher.features import Features
+from nicbus_publisher.shapes import Capacity, Entry, Policy, Range, Taint
+
+TAINT = f"{DRIVER}/unhealthy"
+
+Provided = Mapping[str, Attribute] | None
+
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII)
+# What every link has. Filters read these unguarded, and DraNet still offers an IB-only device.
+_LINK_ATTRIBUTES = {
+    f"{DRIVER}/{name}": zero
+    for zero, names in (
+        ("", "ifName mac encapsulation alias state type"),
+        (0, "mtu"),
+        (False, "ebpf sriov virtual"),
+    )
+    for name in names.split()
+}
+
+
+class Offer(NamedTuple):
+    device: Device
+    entry: Entry | None = None
+    why_not: str = ""
+    notes: tuple[str, ...] = ()
+    filter_error: str = ""
+
+
+def capacities(device: Device, max_interfaces: int) -> dict[str, Capacity]:
+    one_each = Policy(default="1", valid_values=("1",))
+    found = {"interfaces": Capacity(value=str(max_interfaces), request_policy=one_each)}
+    if device.speed_mbps > 0:
+        # With no policy, a claim that asks for no bandwidth would take all of it.
+        any_amount = Policy(default="0", valid_range=Range(min="0"))
+        found["bandwidth"] = Capacity(value=f"{device.speed_mbps}M", request_policy=any_amount)
+    return found
+
+
+class Offers:
+    """Works out only the devices that have changed since the last call."""
+
+    def __init__(self, keep: cel.Predicate | None, max_interfaces: int) -> None:
+        self._keep, self._max_interfaces = keep, max_interfaces
+        self._last: dict[str, tuple[Provided, Features, Offer]] = {}
+
+    def make(
+        self, devices: Sequence[Device], provide: Callable[[Device], Provided], features: Features
+    ) -> list[Offer]:
+        before, self._last, offers = self._last, {}, []
+        for device in devices:
+            if device.use == "none":
+                offers.append(Offer(device, why_not=device.why_not or "netagent withholds it"))
+            elif device.name in self._last:
+                offers.append(Offer(device, why_not="another device has the same name"))
+            else:
+                provided, last = provide(device), before.get(device.name)
+                if last and last[:2] == (provided, features) and last[2].device == device:
+                    offer = last[2]._replace(device=device)  # Let the old inventory go.
+                else:
+                    offer = self._make(device, provided, features)
+                self._last[device.name] = (provided, features, offer)
+                offers.append(offer)
+        return offers
+
+    def _make(self, device: Device, provided: Provided, features: Features) -> Offer:
+        if not is_dns_label(device.name):
+            return Offer(device, why_not="its name is not a DNS label")
+        if provided is None:
+            return Offer(device, why_not="its provider's attributes are not known yet")
+        attributes = device.attributes | {limits.full_name(n): v for n, v in provided.items()}
+        kept = self._filter(device, attributes)
+        if kept.error:
+            return Offer(device, why_not=f"--filter failed: {kept.error}", filter_error=kept.error)
+        if not kept:
+            return Offer(device, why_not="--filter rejects it")
+        if (fault := device.unhealthy) and not features.taints:
+            why_not = f"it is unhealthy ({fault.message}), and the cluster drops device taints"
+            return Offer(device, why_not=why_not)
+        return self._describe(device, attributes, features)
+
+    def _filter(self, device: Device, attributes: dict[str, Attribute]) -> cel.Outcome:
+        if self._keep is None:
+            return cel.Outcome(True)
+        outcome = self._keep(attributes)
+        while not device.if_name and (name := outcome.missing) in _LINK_ATTRIBUTES:
+            if name in attributes:
+                break
+            attributes = attributes | {name: _LINK_ATTRIBUTES[name]}
+            outcome = self._keep(attributes)
+        return outcome
+
+    def _describe(
+        self, device: Device, attributes: dict[str, Attribute], features: Features
+    ) -> Offer:
+        shared = device.use == "share" and features.sharing
+        capacity = capacities(device, self._max_interfaces) if shared else {}
+        values, notes = limits.fit(
+            attributes, device.attributes, capacities=len(capacity), lists=features.lists
+        )
+        entry = Entry(
+            name=device.name,
+            attributes=values,
+            capacity=capacity,
+            allow_multiple_allocations=shared,
+        )
+        if device.use == "share" and not shared:
+            notes.append("it serves one claim at a time: the cluster drops the fields for sharing")
+        if fault := device.unhealthy:
+            value = fault.reason if _LABEL_VALUE.fullmatch(fault.reason) else "Unhealthy"
+            entry.taints = (Taint(key=TAINT, value=value, effect="NoSchedule"),)
+        return Offer(device, entry, notes=tuple(notes))

@@ -1,0 +1,194 @@
+"""This node's slices on the API server: what is stored, and the writes that change it."""
+
+import asyncio
+import hashlib
+import itertools
+import logging
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from nicbus.kube.client import Api
+from nicbus.kube.errors import ApiError
+from nicbus.kube.objects import DRIVER, Object
+from nicbus.kube.watch import Watch
+from nicbus_publisher import layout, shapes
+from nicbus_publisher.shapes import SLICES, Entry, Owner, Slice, SliceMeta, Spec
+
+log = logging.getLogger(__name__)
+
+MANAGED_BY = {"app.kubernetes.io/managed-by": "nicbus"}
+WRITES_AT_ONCE = 4
+_REMEMBERED_DELETIONS = 1024
+
+
+class Pool:
+    """The watch lags behind the answers to writes, so the view takes the newer of the two."""
+
+    def __init__(self, api: Api, node: str, on_change: Callable[[], object]) -> None:
+        self._api, self._node, self._on_change = api, node, on_change
+        self.watch = Watch(
+            api,
+            SLICES,
+            Slice,
+            field_selector=f"spec.driver={DRIVER},spec.nodeName={node}",
+            on_change=self._seen,
+            on_state=self._watch_changed,
+        )
+        self.slices: dict[str, Slice] = {}  # By uid.
+        self.lists = 0  # How often the view was listed afresh.
+        self.disturbed = False  # Somebody else has written since the owner of this last looked.
+        self.altered = False  # The server has stored other than what was sent.
+        self._deleted: dict[str, None] = {}
+        self._writing: set[str] = set()  # By name.
+        # By uid, where the server altered a write. Sending it again would only loop.
+        self._sent: dict[str, tuple[Spec, Spec]] = {}
+        self._generation = 0
+        self._owner: Owner | None = None
+
+    def entries(self) -> dict[str, Entry]:
+        return {entry.name: entry for s in self.slices.values() for entry in s.spec.devices}
+
+    @property
+    def has_strangers(self) -> bool:
+        return not all(
+            MANAGED_BY.items() <= s.metadata.labels.items() for s in self.slices.values()
+        )
+
+    def _watch_changed(self) -> None:
+        if self.watch.current.is_set():
+            self.slices = {u: s for u, s in self.watch.items.items() if u not in self._deleted}
+            self.lists += 1
+            self._sent.clear()
+            self._owner = None
+        self._on_change()
+
+    def _seen(self, before: Slice | None, after: Slice | None) -> None:
+        piece = after or before
+        if piece is None or not (self._keep(after) if after else self._forget(piece)):
+            return
+        if piece.metadata.name not in self._writing and self.watch.current.is_set():
+            self.disturbed = True
+            self._owner = None  # Slices also go when their Node is deleted and made anew.
+        self._on_change()
+
+    def _keep(self, piece: Slice) -> bool:
+        """True if it is news."""
+        uid = piece.metadata.uid
+        known = self.slices.get(uid)
+        if uid in self._deleted or (known and known.is_newer_than(piece)):
+            return False
+        self.slices[uid] = piece  # Also when equal, so that the watch's copy is the only one.
+        self._generation = max(self._generation, piece.spec.pool.generation)
+        return known is None or piece.is_newer_than(known)
+
+    def _forget(self, piece: Slice) -> bool:
+        uid = piece.metadata.uid
+        self._deleted[uid] = None
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            del self._deleted[next(iter(self._deleted))]
+        self._sent.pop(uid, None)
+        return self.slices.pop(uid, None) is not None
+
+    def plan(self, wanted: Mapping[str, Entry]) -> layout.Plan:
+        slices = []
+        for uid, piece in self.slices.items():
+            sent, stored = self._sent.get(uid, (None, None))
+            as_sent = sent and stored == piece.spec
+            slices.append(msgspec.structs.replace(piece, spec=sent) if as_sent else piece)
+        plan = layout.plan(self._node, wanted, slices, self._generation)
+        # A slice that was left without this Node as its owner would outlive the Node.
+        done = {s.metadata.uid for s in (*plan.deletes, *(w.old for w in plan.writes)) if s}
+        for piece in slices:
+            if piece.metadata.uid not in done and not piece.metadata.owner_references:
+                plan.writes.append(layout.Write(piece, piece.spec))
+        return plan
+
+    async def carry_out(self, plan: layout.Plan) -> None:
+        """Deletions come last: the new generation already hides those slices."""
+        if plan.writes:
+            owner, names = await self._find_owner(), self._free_names()
+            await _all(
+                self._write(old, spec, old.metadata.name if old else next(names), owner)
+                for old, spec in plan.writes
+            )
+        await _all(self._delete(piece) for piece in plan.deletes)
+
+    async def _find_owner(self) -> Owner:
+        if self._owner is None:
+            try:
+                node = await self._api.get(f"/api/v1/nodes/{self._node}", type=Object)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                remedy = "set --hostname-override to the name that the kubelet registers"
+                raise ApiError(0, f"there is no Node {self._node}: {remedy}") from None
+            uid = node.metadata.uid
+            self._owner = Owner(
+                api_version="v1", kind="Node", name=self._node, uid=uid, controller=True
+            )
+        return self._owner
+
+    def _free_names(self) -> Iterator[str]:
+        """Fixed names, so that a create whose answer was lost can't leave a second slice."""
+        stem = self._node
+        if len(stem) > 230:
+            stem = f"{stem[:200].rstrip('.-')}-{hashlib.sha256(stem.encode()).hexdigest()[:16]}"
+        dying = (s for s in self.watch.items.values() if s.metadata.deletion_timestamp)
+        taken = {s.metadata.name for s in (*self.slices.values(), *dying)}
+        return (name for n in itertools.count() if (name := f"{stem}-{DRIVER}-{n}") not in taken)
+
+    async def _write(self, old: Slice | None, spec: Spec, name: str, owner: Owner) -> None:
+        metadata = old.metadata if old else SliceMeta(name=name)
+        metadata = msgspec.structs.replace(
+            metadata, labels=metadata.labels | MANAGED_BY, owner_references=(owner,)
+        )
+        body = shapes.manifest(metadata, spec)
+        self._writing.add(name)
+        try:
+            if old:
+                stored = await self._api.replace(f"{SLICES}/{name}", body, type=Slice)
+            else:
+                stored = await self._api.create(SLICES, body, type=Slice)
+        except ApiError as error:
+            if old and error.status == 404:
+                self._forget(old)
+            raise
+        finally:
+            self._writing.discard(name)
+        log.debug("wrote the slice %s with %d devices", name, len(spec.devices))
+        self._keep(stored)
+        self._sent.pop(stored.metadata.uid, None)
+        if len(spec.devices) != len(stored.spec.devices) or not all(
+            map(Entry.is_stored_as, spec.devices, stored.spec.devices)
+        ):
+            log.warning("the API server altered the slice %s as it stored it", name)
+            self._sent[stored.metadata.uid] = (spec, stored.spec)
+            self.altered = True
+
+    async def _delete(self, piece: Slice) -> None:
+        name = piece.metadata.name
+        self._writing.add(name)
+        try:
+            await self._api.delete(f"{SLICES}/{name}", uid=piece.metadata.uid)
+        finally:
+            self._writing.discard(name)
+        log.debug("deleted the slice %s", name)
+        self._forget(piece)
+
+
+async def _all(steps: Iterator[Coroutine[Any, Any, None]]) -> None:
+    """A few at a time. After a failure no more are begun, and those under way are awaited."""
+    errors: list[ApiError] = []
+
+    async def work() -> None:
+        while not errors and (step := next(steps, None)):
+            try:
+                await step
+            except ApiError as error:
+                errors.append(error)
+
+    await asyncio.gather(*(work() for _ in range(WRITES_AT_ONCE)))
+    if errors:
+        raise errors[0]

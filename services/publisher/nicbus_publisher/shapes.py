@@ -1,0 +1,117 @@
+"""ResourceSlices, as far as the publisher writes and compares them."""
+
+import msgspec
+
+from nicbus.kube.objects import DRIVER, Fields, Meta, Object
+from nicbus.kube.quantity import parse_quantity
+from nicbus.messages import Attribute, Version
+
+SLICES = "/apis/resource.k8s.io/v1/resourceslices"
+
+
+class Value(
+    msgspec.Struct,
+    frozen=True,
+    omit_defaults=True,
+    gc=False,
+    rename={"number": "int", "flag": "bool", "text": "string", "numbers": "ints"},
+):
+    number: int | None = None
+    flag: bool | None = None
+    text: str | None = None
+    version: str | None = None
+    numbers: tuple[int, ...] | None = None
+
+    def plain(self) -> Attribute:
+        if self.version is not None:
+            return Version(version=self.version)
+        scalars = (part for part in (self.number, self.flag, self.text) if part is not None)
+        return next(scalars, list(self.numbers or ()))
+
+
+class Range(Fields, kw_only=True):
+    min: str
+
+
+class Policy(Fields, kw_only=True):
+    default: str | None = None
+    valid_values: tuple[str, ...] = ()
+    valid_range: Range | None = None
+
+
+class Capacity(Fields, kw_only=True):
+    value: str
+    request_policy: Policy | None = None
+
+    def __post_init__(self) -> None:
+        self.value = str(parse_quantity(self.value))  # The server respells it.
+
+
+class Taint(Fields, kw_only=True):
+    key: str
+    value: str = ""
+    effect: str
+    time_added: str | None = None
+
+
+class Entry(Fields, kw_only=True):
+    """A device in a slice."""
+
+    name: str
+    attributes: dict[str, Value] = {}
+    capacity: dict[str, Capacity] = {}
+    taints: tuple[Taint, ...] = ()
+    allow_multiple_allocations: bool = False
+
+    def is_stored_as(self, stored: "Entry") -> bool:
+        """Equal, but for the time that the server adds to a taint."""
+        if self.taints and stored.taints:
+            timeless = (msgspec.structs.replace(t, time_added=None) for t in stored.taints)
+            stored = msgspec.structs.replace(stored, taints=tuple(timeless))
+        return self == stored
+
+
+class PoolRef(Fields, kw_only=True):
+    name: str
+    generation: int
+    resource_slice_count: int
+
+
+class Spec(Fields, kw_only=True):
+    driver: str
+    node_name: str = ""
+    pool: PoolRef
+    devices: tuple[Entry, ...] = ()
+
+
+class Owner(Fields, kw_only=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class SliceMeta(Meta, kw_only=True):
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Slice(Object, kw_only=True):
+    metadata: SliceMeta
+    spec: Spec
+
+    def is_newer_than(self, other: "Slice") -> bool:
+        own, theirs = self.metadata.resource_version, other.metadata.resource_version
+        return (len(own), own) > (len(theirs), theirs)
+
+
+def make_spec(node: str, generation: int, count: int, devices: tuple[Entry, ...]) -> Spec:
+    pool = PoolRef(name=node, generation=generation, resource_slice_count=count)
+    return Spec(driver=DRIVER, node_name=node, pool=pool, devices=devices)
+
+
+def manifest(metadata: SliceMeta, spec: Spec) -> dict[str, object]:
+    kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"}
+    return {**kind, "metadata": metadata, "spec": spec}
