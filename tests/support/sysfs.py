@@ -1,4 +1,4 @@
-"""A sysfs tree for hardware that the lab does not have. Its links are real ones of the same name."""
+"""A sysfs tree for hardware that the lab does not have. Real links stand in for its own."""
 
 import os
 import shutil

@@ -26,11 +26,11 @@ K = TypeVar("K")
 # By device name; None for one that is gone. A device that was read and is as before is here too.
 Changes = dict[str, Found | None]
 
-BATCH = 32  # Of links and of functions in a step: the most that a lookup waits behind.
+_BATCH = 32  # Of links and of functions in a step: the most that a lookup waits behind.
 
 
 def _take(waiting: dict[K, None], most: int) -> list[K]:
-    taken = list(itertools.islice(waiting, max(most, 0)))
+    taken = list(itertools.islice(waiting, most))
     for key in taken:
         del waiting[key]
     return taken
@@ -87,15 +87,16 @@ class Host:
         self.events.drain(self._stale)
         self._stale.everything = False
 
-    def step(self, lifelines: Lifelines, wanted: tuple[str, ...], most: int = BATCH) -> Changes:
-        """Read the devices with the wanted names, and up to `most` others that are waiting."""
+    def step(self, lifelines: Lifelines, wanted: tuple[str, ...], *, urgent: bool) -> Changes:
+        """Read the wanted devices, a batch of those with events and, unless urgent, of a rescan."""
         stale = self._stale
         self.events.drain(stale)
         if lifelines != self._uplinks.lifelines:
             self._uplinks.lifelines, stale.routes = lifelines, True
-        functions, indexes = _take(stale.functions, most), _take(stale.links, most)
-        functions += _take(self._due.functions, most - len(functions))
-        indexes += _take(self._due.links, most - len(indexes))
+        functions, indexes = _take(stale.functions, _BATCH), _take(stale.links, _BATCH)
+        if not urgent:
+            functions += _take(self._due.functions, _BATCH - len(functions))
+            indexes += _take(self._due.links, _BATCH - len(indexes))
         for name in wanted:
             functions += filter(None, [names.function_in(name)])
             indexes += self._links_behind(name)

@@ -13,7 +13,7 @@ from nicbus.settings import Settings
 from nicbus.tasks import wait_until_set
 from nicbus_netagent.discovery import node
 from nicbus_netagent.discovery.describe import share_selector
-from nicbus_netagent.discovery.host import BATCH, Changes, Host
+from nicbus_netagent.discovery.host import Changes, Host
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -106,7 +106,7 @@ class Discovery:
     async def lookup(self, name: str) -> Device | None:
         """The device as it is on the host now, whether it is held or not, its health undamped."""
         host = await self._ready()
-        found = (await self._step(host, name, most=0))[name]
+        found = (await self._step(host, name, urgent=True))[name]
         self._wake.set()  # The step took the events that would have woken `run`.
         return found.device if found else None
 
@@ -150,11 +150,11 @@ class Discovery:
     def _read(self, work: Callable[[], T]) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._reader, work)
 
-    async def _step(self, host: Host, *wanted: str, most: int = BATCH) -> Changes:
+    async def _step(self, host: Host, *wanted: str, urgent: bool = False) -> Changes:
         loop = asyncio.get_running_loop()
 
         def work() -> Changes:
-            changes = host.step(self._lifelines, wanted, most)
+            changes = host.step(self._lifelines, wanted, urgent=urgent)
             # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
             loop.call_soon_threadsafe(self._apply, changes)
             return changes
