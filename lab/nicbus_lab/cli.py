@@ -139,11 +139,14 @@ def execute(args: argparse.Namespace) -> int:
         raise LabError(f"--node is {args.node!r}: use one of {', '.join(sorted(pids))}")
     argv = command_of(args) or [os.environ.get("SHELL", "sh")]
     command = enter_command(pids[args.node], argv, "--pid")
-    # Whatever is run here, nicbus included, finds this cluster and no cloud.
+    # Whatever is run here finds this cluster. nicbus probes no cloud, and offers the veths.
     env = cache.environment() | {
         "KUBECONFIG": str(folder / "kubeconfig"),
         "KUBECACHEDIR": str(folder / "cache"),
+        "HELM_CACHE_HOME": str(folder / "cache"),
+        "NICBUS_KUBECONFIG": str(folder / "kubeconfig"),
         "NICBUS_CLOUD_PROVIDER_HINT": "NONE",
+        "NICBUS_FILTER": "",
     }
     own = {name: value for name, value in os.environ.items() if name.startswith("NICBUS_")}
     os.execvpe(command[0], command, env | own)
