@@ -125,8 +125,8 @@ class Allocator:
             if not (lock.owner and is_leftover(lock, owner)):
                 return lock
             if await self._locks.is_current(lock.owner):
-                # The claim has moved there, and it is this node that is late.
-                return lock
+                message = f"claim {owner.claim} is now allocated to node {lock.owner.node}"
+                raise Refused(Code.INVALID, f"{message}, which holds its address {address}")
             await self._reclaim(lock)
         log.info("took address %s", address)
         return None
