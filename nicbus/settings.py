@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     bus_dir: Annotated[Path, "folder of the bus's credentials"] = Path("/run/nicbus/bus")
     bus_port: Annotated[int, "the bus's port on loopback"] = 9178
     sysfs_root: Annotated[Path, "where sysfs is mounted"] = Path("/sys")
+    host_usr_dir: Annotated[Path, "where the host's /usr is seen, to find bin/test"] = Path("/usr")
 
     def __post_init__(self) -> None:
         for gate in self.feature_gates.keys() - FEATURE_GATES:
