@@ -1,0 +1,174 @@
+"""Has netagent attach and detach. The work runs in the background, and NRI's calls wait on it."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+
+from nicbus import context
+from nicbus.bus import subjects
+from nicbus.messages import Attach, Code, Detach, Refused, Sandbox
+from nicbus.reasons import Reason
+from nicbus.service import Service
+from nicbus.tasks import spawn, wait_until_set
+from nicbus_plugin.claims import ATTEMPT_S, QUIET_S, Claims, Progress
+from nicbus_plugin.inventory import Devices
+from nicbus_plugin.needs import Need, grants
+from nicbus_plugin.pods import Pods
+from nicbus_plugin.sandboxes import Box, Sandboxes
+from nicbus_plugin.status import Statuses
+
+log = logging.getLogger(__name__)
+
+DETACH_PATIENCE_S = 10.0
+# An attach that was tried and undone has disturbed the link, so it is repeated least often.
+_MAX_PAUSE_S: dict[str, float] = {Code.UNREACHABLE: 0.5, Code.UNAVAILABLE: 1.0}
+_MAX_PAUSE_AFTER_FAILURE_S = 15.0
+
+
+def is_passing(refusal: Refused) -> bool:
+    """Whether a short wait may end it."""
+    return refusal.code in (Code.PENDING, Code.UNREACHABLE, Code.UNAVAILABLE)
+
+
+class Attacher:
+    def __init__(
+        self,
+        service: Service,
+        pods: Pods,
+        devices: Devices,
+        claims: Claims,
+        sandboxes: Sandboxes,
+        statuses: Statuses,
+    ) -> None:
+        self._bus, self._failures = service.bus, service.failures
+        self._pods, self._devices, self._claims = pods, devices, claims
+        self._sandboxes, self._statuses = sandboxes, statuses
+
+    def start(self, box: Box) -> None:
+        """Keep trying until the sandbox has its devices or is gone."""
+        if box.task and not box.task.done():
+            box.hurry.set()
+            return
+        box.trouble = None
+        # netagent says "pending" just before a request's deadline, and a caller must hear that.
+        first_s = min(ATTEMPT_S, 0.8 * context.remaining_s())
+        with context.within(math.inf), context.about(pod=box.sandbox.pod):
+            box.task = spawn(self._keep_trying(box, first_s), "attaching")
+
+    def tell(self, box: Box, refusal: Refused) -> None:
+        rdma = refusal.reason == Reason.RDMA_ATTACH_FAILED
+        reason = Reason.RDMA_ATTACH_FAILED if rdma else Reason.ATTACH_FAILED
+        self._failures.on_pod(reason, box.sandbox.pod, refusal.message)
+        known = self._pods.known(box.sandbox.pod.uid)
+        for need in known.to_attach() if known else ():
+            # The status of a claim that serves another pod is that pod's.
+            if not self._sandboxes.holder(need.claim.uid):
+                self._statuses.report_failure(need.claim, need.to_attach, reason, refusal.message)
+
+    async def _keep_trying(self, box: Box, timeout_s: float) -> None:
+        progress: dict[str, Progress] = defaultdict(Progress)
+        adopted: set[str] = set()
+        told, pause_s, quiet_until = "", 0.03, time.monotonic() + QUIET_S
+        while not self._pods.has_ended(box.sandbox.pod.uid):
+            box.hurry.clear()
+            try:
+                await self._attach(box, progress, adopted, timeout_s)
+            except Refused as refusal:
+                box.trouble = trouble = refusal
+            else:
+                box.trouble = None
+                return
+            finally:
+                box.attempted.set()
+            timeout_s = ATTEMPT_S
+            if trouble.code == Code.PENDING:
+                await asyncio.sleep(0.01)
+                continue
+            overdue = not is_passing(trouble) or time.monotonic() >= quiet_until
+            if box.accepted and overdue and trouble.message != told:
+                told = trouble.message
+                self.tell(box, trouble)
+            limit_s = _MAX_PAUSE_S.get(trouble.code, _MAX_PAUSE_AFTER_FAILURE_S)
+            pause_s = min(max(pause_s * 1.5, 0 if is_passing(trouble) else 1), limit_s)
+            await wait_until_set(box.hurry, pause_s)
+        box.trouble = Refused(Code.INVALID, "the pod has ended or was deleted")
+        box.attempted.set()
+
+    async def _attach(
+        self, box: Box, progress: dict[str, Progress], adopted: set[str], timeout_s: float
+    ) -> None:
+        needs = await self._pods.needs(box.sandbox.pod)
+        if box.has(needs):
+            return
+        # A claim that was allocated anew with no unprepare between has the wrong devices ready.
+        prepared = self._claims.prepared
+        stale = [n for n in needs if prepared.get(n.claim.uid, n.to_attach) != n.to_attach]
+        await self._prepare(box, stale, progress, adopted)
+        request = Attach(sandbox=box.sandbox, claims=tuple(need.claim for need in needs))
+        try:
+            answer = await self._bus.request(subjects.ATTACH, request, timeout_s)
+        except Refused as refusal:
+            if refusal.code != Code.NOT_PREPARED:
+                raise
+            unprepared = [need for need in needs if need.claim.uid in refusal.subjects]
+            await self._prepare(box, unprepared, progress, adopted)
+            answer = await self._bus.request(subjects.ATTACH, request, timeout_s)
+        progress.clear()
+        missed = [a for a in answer.attachments if a.claim.uid not in {*box.attachments, *adopted}]
+        self._sandboxes.gain(box, answer.attachments)
+        prepared.update((one.claim.uid, grants(one.devices)) for one in answer.attachments)
+        if box.started and missed:
+            names = ", ".join(device.device for one in missed for device in one.devices)
+            self._failures.on_pod(
+                Reason.ATTACHED_LATE,
+                box.sandbox.pod,
+                f"the pod's containers started without {names} while nicbus was away. It is "
+                "attached now; restart the pod if it needs RDMA or VFIO device files, or looks "
+                "for interfaces only at its start. To prevent this, list the claim under each "
+                "container's resources.claims",
+            )
+
+    async def _prepare(
+        self, box: Box, needs: list[Need], progress: dict[str, Progress], adopted: set[str]
+    ) -> None:
+        """For claims that the kubelet holds to be prepared, as after a switch from DraNet."""
+        for need in needs:
+            uid = need.claim.uid
+            box.trouble = box.trouble or Refused(Code.PENDING, f"claim {need.claim} is not ready")
+            with context.about(claim=need.claim), context.within(30):
+                if box.found and uid not in progress and not await self._is_on_host(need):
+                    adopted.add(uid)
+                running_in = box.sandbox if box.found else None
+                await self._claims.try_prepare(need.claim, progress[uid], running_in)
+
+    async def _is_on_host(self, need: Need) -> bool:
+        devices = [await self._devices.get(grant.device) for grant in need.to_attach]
+        return any(device and device.if_name for device in devices)
+
+    def detach(self, sandbox: Sandbox, *, had_devices: bool) -> None:
+        """The runtime need not wait for this: netagent's pin keeps the namespace alive."""
+        with context.within(math.inf):
+            spawn(self._detach(sandbox, had_devices), "detaching")
+
+    async def _detach(self, sandbox: Sandbox, had_devices: bool) -> None:
+        give_up_at = time.monotonic() + DETACH_PATIENCE_S
+        while True:
+            try:
+                answer = await self._bus.request(
+                    subjects.DETACH, Detach(sandbox=sandbox), ATTEMPT_S
+                )
+                break
+            except Refused as refusal:
+                if refusal.code != Code.UNREACHABLE:
+                    return  # netagent goes on with it, and reports a failure itself.
+                if time.monotonic() > give_up_at:
+                    if had_devices:
+                        message = f"{refusal.message}: the pod's devices return once it is back"
+                        self._failures.on_pod(Reason.DETACH_FAILED, sandbox.pod, message)
+                    return
+            await asyncio.sleep(0.25)
+        for one in answer.attachments if had_devices else ():
+            if not self._sandboxes.holder(one.claim.uid):
+                self._statuses.report(one.claim, one.devices, leaving=True)

@@ -1,0 +1,106 @@
+"""CDI specs. Prepare hands out their ids, and a spec exists only while its claim is attached."""
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from nicbus.files import replace_file
+from nicbus.kube.objects import DRIVER
+from nicbus.messages import Attachment, DeviceNode, DeviceStatus
+from nicbus.settings import Settings
+from nicbus_plugin.needs import Grant, grants
+from nicbus_plugin.objects import checked
+
+log = logging.getLogger(__name__)
+
+KIND = f"{DRIVER}/nic"
+HOOK = "/usr/bin/test"
+_PREFIX = f"{DRIVER}-nic-"
+
+
+def _names(claim_uid: str, granted: Iterable[Grant]) -> dict[Grant, str]:
+    # No device names: the kubelet keeps its ids if a claim is allocated anew while it is prepared.
+    by_request = itertools.groupby(sorted(granted), lambda grant: grant.request.partition("/")[0])
+    return {
+        grant: f"{claim_uid}-{request}-{number}"
+        for request, group in by_request
+        for number, grant in enumerate(group)
+    }
+
+
+def ids(claim_uid: str, granted: Iterable[Grant]) -> dict[Grant, str]:
+    return {grant: f"{KIND}={name}" for grant, name in _names(claim_uid, granted).items()}
+
+
+def environment(devices: Iterable[DeviceStatus]) -> dict[str, str]:
+    """A variable that several devices set lists their values with commas."""
+    values: dict[str, dict[str, None]] = {}
+    for device in devices:
+        for name, value in device.env.items():
+            values.setdefault(name, {})[value] = None
+    return {name: ",".join(found) for name, found in values.items()}
+
+
+def _node(node: DeviceNode) -> dict[str, object]:
+    numbers = {"major": node.major, "minor": node.minor, "fileMode": node.mode}
+    return {"path": node.path, "type": "c", "permissions": "rw", **numbers}
+
+
+def spec(attachment: Attachment, env: dict[str, str], *, hook: bool) -> dict[str, Any]:
+    names = _names(attachment.claim.uid, grants(attachment.devices))
+    # A device's edits must not be empty.
+    variables = ["NICBUS_ATTACHED=true", *(f"{name}={value}" for name, value in env.items())]
+    devices = [
+        {
+            "name": names[grants([device])[0]],
+            "containerEdits": {"env": variables, "deviceNodes": list(map(_node, device.nodes))},
+        }
+        for device in attachment.devices
+    ]
+    whole: dict[str, Any] = {"cdiVersion": "0.6.0", "kind": KIND, "devices": devices}
+    if hook and attachment.sandbox:
+        # The spec then admits this one sandbox, whether or not nicbus is running.
+        args = ["test", "/proc/self/ns/net", "-ef", attachment.sandbox.netns]
+        whole["containerEdits"] = {
+            "hooks": [{"hookName": "createContainer", "path": HOOK, "args": args}]
+        }
+    return whole
+
+
+class Specs:
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.cdi_dir
+        self._hook = os.path.lexists(settings.host_usr_dir / "bin" / "test")
+        if not self._hook:
+            log.warning("the host has no %s, so CDI specs go without their hook", HOOK)
+        # The runtime can watch the folder only once it exists. `write` reports a failure.
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, attachments: Sequence[Attachment]) -> None:
+        """Those of one pod. A file that is right is left alone: each write costs a reload."""
+        env = environment(device for one in attachments for device in one.devices)
+        for attachment in attachments:
+            path = self._folder / f"{_PREFIX}{checked(attachment.claim.uid)}.json"
+            content = msgspec.json.encode(spec(attachment, env, hook=self._hook))
+            if not path.exists() or path.read_bytes() != content:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                replace_file(path, content)
+
+    def remove(self, claim_uid: str) -> None:
+        try:
+            (self._folder / f"{_PREFIX}{checked(claim_uid)}.json").unlink(missing_ok=True)
+        except OSError as error:
+            log.warning("can't remove a CDI spec: %s", error)
+
+    def keep_only(self, claim_uids: Collection[str]) -> None:
+        for path in self._folder.glob(f"{_PREFIX}*.json"):
+            if path.stem.removeprefix(_PREFIX) not in claim_uids:
+                log.info("removing the stale CDI spec %s", path)
+                with contextlib.suppress(OSError):
+                    path.unlink()

@@ -1,0 +1,214 @@
+"""Prepare and unprepare. The kubelet is slow to retry, so both wait out whatever may pass."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from nicbus import context
+from nicbus.bus import subjects
+from nicbus.kube.errors import ApiError
+from nicbus.messages import Allocation, Code, Hold, Prepare, Ref, Refused, Sandbox, Unprepare
+from nicbus.reasons import Reason
+from nicbus.service import Service
+from nicbus.tasks import KeyedLocks
+from nicbus_plugin.needs import Grant, grants
+from nicbus_plugin.objects import Claim
+from nicbus_plugin.pods import Pods
+from nicbus_plugin.resolve import Resolver, user_configs
+from nicbus_plugin.sandboxes import Sandboxes
+from nicbus_plugin.status import Statuses
+
+log = logging.getLogger(__name__)
+
+ATTEMPT_S = 2.0  # A dead netagent may show only as a timeout.
+QUIET_S = 3.0  # What passes within this time is not worth an Event.
+RELEASE_S = 5.0
+
+
+@dataclass(slots=True)
+class Progress:
+    """What one caller's attempts at a claim have found so far."""
+
+    claim: Claim | None = None
+    allocations: tuple[Allocation, ...] | None = None
+    in_use: list[str] = field(default_factory=list)
+    pause_s: float = 0.02
+
+    def next_pause_s(self, refusal: Refused) -> float:
+        if refusal.code == Code.PENDING:
+            return 0.01
+        # Asking a provider or searching a pool again costs more than asking netagent.
+        limit_s = 2.0 if refusal.code != Code.UNREACHABLE and self.allocations is None else 0.5
+        self.pause_s = min(self.pause_s * 1.5, limit_s)
+        return self.pause_s
+
+
+class Claims:
+    def __init__(
+        self,
+        service: Service,
+        pods: Pods,
+        resolver: Resolver,
+        sandboxes: Sandboxes,
+        statuses: Statuses,
+    ) -> None:
+        self.locks = KeyedLocks()
+        self.prepared: dict[str, tuple[Grant, ...]] = {}  # As far as this process has heard.
+        self.nri_trouble = "not connected yet"
+        self._bus, self._failures = service.bus, service.failures
+        self._pods, self._resolver = pods, resolver
+        self._sandboxes, self._statuses = sandboxes, statuses
+        self._unreleased: dict[str, str] = {}
+
+    async def prepare(self, ref: Ref) -> Claim:
+        """Keep trying until the context's deadline."""
+        progress, told = Progress(), set[str]()
+        quiet_until = time.monotonic() + QUIET_S
+        trouble: Refused | None = None
+        while True:
+            try:
+                return await self.try_prepare(ref, progress)
+            except Refused as refusal:
+                pause_s = progress.next_pause_s(refusal)
+                # An attempt that the deadline cut short says less than the one before it.
+                if trouble is None or context.remaining_s() > ATTEMPT_S or _is_news(refusal):
+                    trouble = refusal
+            final = trouble.code == Code.INVALID or context.remaining_s() <= pause_s
+            overdue = time.monotonic() >= quiet_until and trouble.code != Code.PENDING
+            if (final or overdue) and trouble.message not in told:
+                told.add(trouble.message)
+                self._tell(ref, progress.claim, trouble.message)
+            if final:
+                raise trouble
+            await asyncio.sleep(pause_s)
+
+    async def try_prepare(
+        self, ref: Ref, progress: Progress, running_in: Sandbox | None = None
+    ) -> Claim:
+        """One attempt. Raises only Refused."""
+        try:
+            async with self.locks.hold(ref.uid):
+                claim = progress.claim = progress.claim or await self._read(ref)
+                if claim.to_attach():
+                    await self._prepare(ref, claim, progress, running_in)
+                return claim
+        except ApiError as error:
+            raise Refused(
+                Code.UNREACHABLE if error.transient else Code.FAILED, str(error)
+            ) from None
+
+    async def _read(self, ref: Ref) -> Claim:
+        claim = await self._pods.claim(ref)
+        if claim is None or claim.metadata.uid != ref.uid:
+            fate = "deleted" if claim is None else "replaced by another of the same name"
+            raise Refused(Code.INVALID, f"claim {ref} was {fate}: delete its pod")
+        if claim.status.allocation is None:
+            raise Refused(Code.INVALID, f"claim {ref} is not allocated")
+        return claim
+
+    async def _prepare(
+        self, ref: Ref, claim: Claim, progress: Progress, running_in: Sandbox | None
+    ) -> None:
+        if self.nri_trouble:
+            user_configs(claim)  # A bad config need not wait to be refused.
+        self._require_nri()
+        granted = grants(claim.to_attach())
+        if self.prepared.get(ref.uid, granted) != granted:
+            log.info("the claim was allocated anew while it was prepared")
+            await self.drop(ref, only_if_idle=True)
+        if progress.allocations is None:
+            progress.allocations = await self._resolver.allocations(
+                claim, avoid=progress.in_use, may_be_away=running_in is not None
+            )
+        while True:
+            request = Prepare(claim=ref, devices=progress.allocations, running_in=running_in)
+            try:
+                await self._bus.request(subjects.PREPARE, request, ATTEMPT_S)
+                break
+            except Refused as refusal:
+                if not await self._take_other_addresses(claim, progress, refusal):
+                    raise
+        self.prepared[ref.uid] = granted
+        self._require_nri()
+
+    def _require_nri(self) -> None:
+        """Without NRI the runtime would start the pod and tell nicbus nothing."""
+        if self.nri_trouble:
+            message = f"nicbus is not connected to the container runtime: {self.nri_trouble}"
+            raise Refused(Code.UNREACHABLE, message)
+
+    async def _take_other_addresses(
+        self, claim: Claim, progress: Progress, refusal: Refused
+    ) -> bool:
+        before = progress.allocations or ()
+        new = [address for address in refusal.subjects if address not in progress.in_use]
+        pooled = any(one.config.ipam and one.config.ipam.ranges for one in before)
+        if refusal.code != Code.ADDRESS_IN_USE or not new or not pooled:
+            return False
+        log.warning("%s", refusal.message)
+        progress.in_use += new
+        progress.allocations = None  # The old addresses are given up even if no others are found.
+        try:
+            progress.allocations = await self._resolver.allocations(
+                claim, avoid=progress.in_use, may_be_away=False
+            )
+        except Refused as second:
+            raise Refused(second.code, f"{refusal.message}, and {second.message}") from None
+        return progress.allocations != before
+
+    def _tell(self, ref: Ref, claim: Claim | None, message: str) -> None:
+        self._failures.on_claim(Reason.CLAIM_PREPARE_FAILED, ref, message)
+        if claim and not self._sandboxes.holder(ref.uid):
+            granted = grants(claim.to_attach())
+            self._statuses.report_failure(ref, granted, Reason.CLAIM_PREPARE_FAILED, message)
+
+    async def unprepare(self, ref: Ref) -> None:
+        # The kubelet has ended all of the claim's pods, though the runtime may not have said so.
+        self._sandboxes.drop_users_of(ref.uid)
+        self._pods.forget_claim(ref.uid)
+        self._statuses.forget(ref.uid)
+        progress = Progress()
+        while True:
+            try:
+                async with self.locks.hold(ref.uid):
+                    await self.drop(ref, only_if_idle=False)
+                return
+            except Refused as refusal:
+                pause_s = progress.next_pause_s(refusal)
+                if refusal.code == Code.INVALID or context.remaining_s() <= pause_s:
+                    raise
+            await asyncio.sleep(pause_s)
+
+    async def drop(self, ref: Ref, *, only_if_idle: bool) -> None:
+        """Call under the claim's lock."""
+        request = Unprepare(claim=ref, only_if_idle=only_if_idle)
+        answer = await self._bus.request(subjects.UNPREPARE, request, ATTEMPT_S)
+        self.prepared.pop(ref.uid, None)
+        self._sandboxes.lose(ref.uid)
+        await self.release(ref, answer.holds)
+
+    async def release(self, ref: Ref, holds: Iterable[Hold]) -> None:
+        """Call under the claim's lock. What fails stays in the journal for another try."""
+        faults = []
+        with context.within(min(RELEASE_S, context.remaining_s())):
+            for hold in holds:
+                try:
+                    await self._resolver.release(ref, hold)
+                except (Refused, ApiError) as error:
+                    faults.append(f"{hold.kind} {hold.data.get('address', hold.key)}: {error}")
+        before = self._unreleased.pop(ref.uid, "")
+        if faults:
+            message = f"nicbus will try again to release {'; '.join(faults)}"
+            self._unreleased[ref.uid] = message
+            if message != before:
+                self._failures.on_claim(Reason.RELEASE_FAILED, ref, message)
+
+    @property
+    def has_unreleased(self) -> bool:
+        return bool(self._unreleased)
+
+
+def _is_news(refusal: Refused) -> bool:
+    return refusal.code not in (Code.UNREACHABLE, Code.PENDING)

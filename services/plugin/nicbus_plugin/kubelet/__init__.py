@@ -1,0 +1,1 @@
+"""The kubelet's side: registration, claims and health over gRPC."""

@@ -1,0 +1,110 @@
+"""The DRAPlugin service: one answer for each claim of a batch."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import grpc
+
+from nicbus import context
+from nicbus.messages import Ref, Refused
+from nicbus_plugin import cdi, metrics
+from nicbus_plugin.claims import Claims
+from nicbus_plugin.needs import grants
+from nicbus_plugin.objects import checked
+from nicbus_plugin.pb import dra_pb2 as dra
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", dra.NodePrepareResourceResponse, dra.NodeUnprepareResourceResponse)
+Caller = grpc.aio.ServicerContext[Any, Any]
+
+VERSIONS = ("v1", "v1beta1")
+KUBELET_TIMEOUT_S = 45.0
+MARGIN_S = 2.0
+
+
+def _budget_s(caller: Caller) -> float:
+    """The kubelet shows the driver's error only if it comes in time."""
+    left_s = caller.time_remaining() or KUBELET_TIMEOUT_S
+    return left_s - min(MARGIN_S, left_s / 4)
+
+
+async def _answer(claim: dra.Claim, work: Callable[[Ref], Awaitable[R]], kind: type[R]) -> R:
+    try:
+        ref = Ref(namespace=claim.namespace, name=claim.name, uid=checked(claim.uid))
+        with context.about(claim=ref):
+            return await work(ref)
+    except Refused as refusal:
+        return kind(error=refusal.message.encode(errors="replace").decode())
+    except Exception as error:
+        log.exception("the work on claim %s/%s failed", claim.namespace, claim.name)
+        return kind(error=f"nicbus's plugin failed with {error!r}: see its log")
+
+
+class DraPlugin:
+    def __init__(self, claims: Claims) -> None:
+        self._claims = claims
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "NodePrepareResources": grpc.unary_unary_rpc_method_handler(
+                self._prepare_all,
+                dra.NodePrepareResourcesRequest.FromString,
+                dra.NodePrepareResourcesResponse.SerializeToString,
+            ),
+            "NodeUnprepareResources": grpc.unary_unary_rpc_method_handler(
+                self._unprepare_all,
+                dra.NodeUnprepareResourcesRequest.FromString,
+                dra.NodeUnprepareResourcesResponse.SerializeToString,
+            ),
+        }
+        services = (f"k8s.io.kubelet.pkg.apis.dra.{version}.DRAPlugin" for version in VERSIONS)
+        return [grpc.method_handlers_generic_handler(name, methods) for name in services]
+
+    async def _prepare_all(
+        self, request: dra.NodePrepareResourcesRequest, caller: Caller
+    ) -> dra.NodePrepareResourcesResponse:
+        with metrics.kubelet_call("PrepareResourceClaims") as call:
+            with context.request(_budget_s(caller)):
+                kind = dra.NodePrepareResourceResponse
+                work = (_answer(claim, self._prepare, kind) for claim in request.claims)
+                answers = await asyncio.gather(*work)
+            call.status = "failed" if any(answer.error for answer in answers) else "success"
+        uids = (claim.uid for claim in request.claims)
+        return dra.NodePrepareResourcesResponse(claims=dict(zip(uids, answers, strict=True)))
+
+    async def _unprepare_all(
+        self, request: dra.NodeUnprepareResourcesRequest, caller: Caller
+    ) -> dra.NodeUnprepareResourcesResponse:
+        with metrics.kubelet_call("UnprepareResourceClaims") as call:
+            with context.request(_budget_s(caller)):
+                kind = dra.NodeUnprepareResourceResponse
+                work = (_answer(claim, self._unprepare, kind) for claim in request.claims)
+                answers = await asyncio.gather(*work)
+            call.status = "failed" if any(answer.error for answer in answers) else "success"
+        uids = (claim.uid for claim in request.claims)
+        return dra.NodeUnprepareResourcesResponse(claims=dict(zip(uids, answers, strict=True)))
+
+    async def _prepare(self, ref: Ref) -> dra.NodePrepareResourceResponse:
+        claim = await self._claims.prepare(ref)
+        log.debug("prepared")
+        ids = cdi.ids(ref.uid, grants(claim.to_attach()))
+        return dra.NodePrepareResourceResponse(
+            devices=[
+                dra.Device(
+                    request_names=[grant.request.partition("/")[0]],
+                    pool_name=grant.pool,
+                    device_name=grant.device,
+                    cdi_device_ids=[ids[grant]] if grant in ids else [],
+                    share_id=grant.share_id or None,
+                )
+                for grant in grants(claim.results())
+            ]
+        )
+
+    async def _unprepare(self, ref: Ref) -> dra.NodeUnprepareResourceResponse:
+        await self._claims.unprepare(ref)
+        log.debug("unprepared")
+        return dra.NodeUnprepareResourceResponse()

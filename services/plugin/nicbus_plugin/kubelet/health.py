@@ -1,0 +1,95 @@
+"""The DRAResourceHealth service.
+
+It tells only of claimed devices: the kubelet shows no others, and saves each report to disk.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from nicbus.tasks import wait_until_set
+from nicbus_plugin.inventory import Devices
+from nicbus_plugin.pb import health_pb2 as health
+from nicbus_plugin.pods import Pods
+
+VERSIONS = ("v1", "v1alpha1")
+RESEND_S = 10.0  # The kubelet doubts a report after 30 s.
+GAP_S = 0.1
+
+_Report = dict[tuple[str, str], tuple["health.HealthStatus.ValueType", str]]
+
+
+class Health:
+    def __init__(self, pods: Pods, devices: Devices) -> None:
+        self._pods, self._devices = pods, devices
+        self._listeners: set[asyncio.Event] = set()
+        pods.on_needs.append(lambda _: self._changed())
+        devices.on_change.append(self._changed)
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        method: grpc.RpcMethodHandler[Any, Any] = grpc.unary_stream_rpc_method_handler(
+            self._stream,
+            health.NodeWatchResourcesRequest.FromString,
+            health.NodeWatchResourcesResponse.SerializeToString,
+        )
+        return [
+            grpc.method_handlers_generic_handler(
+                f"{version}.DRAResourceHealth", {"NodeWatchResources": method}
+            )
+            for version in VERSIONS
+        ]
+
+    def _changed(self) -> None:
+        for listener in self._listeners:
+            listener.set()
+
+    def _judge(self, name: str) -> tuple["health.HealthStatus.ValueType", str]:
+        if self._devices.by_name is None:
+            return health.UNKNOWN, "nicbus's netagent has not answered yet"
+        if (device := self._devices.by_name.get(name)) is None:
+            return health.UNHEALTHY, f"device {name} is missing from the node"
+        if device.unhealthy:
+            return health.UNHEALTHY, device.unhealthy.message
+        return health.HEALTHY, ""
+
+    def _report(self) -> _Report:
+        granted = (g for need in self._pods.live_needs() for g in need.to_attach + need.to_watch)
+        return {(grant.pool, grant.device): self._judge(grant.device) for grant in granted}
+
+    async def _stream(
+        self, _request: health.NodeWatchResourcesRequest, _caller: object
+    ) -> AsyncIterator[health.NodeWatchResourcesResponse]:
+        changed = asyncio.Event()
+        self._listeners.add(changed)
+        sent: _Report = {}
+        resend_at = 0.0
+        try:
+            while True:
+                changed.clear()
+                report = self._report()
+                # A device that is only gone from the report is not worth one.
+                if not report.items() <= sent.items() or time.monotonic() >= resend_at:
+                    if report or sent:
+                        yield _response(report)
+                    sent, resend_at = report, time.monotonic() + RESEND_S
+                await asyncio.sleep(GAP_S)
+                await wait_until_set(changed, resend_at - time.monotonic())
+        finally:
+            self._listeners.discard(changed)
+
+
+def _response(report: _Report) -> health.NodeWatchResourcesResponse:
+    return health.NodeWatchResourcesResponse(
+        devices=[
+            health.DeviceHealth(
+                device=health.DeviceIdentifier(pool_name=pool, device_name=name),
+                health=status,
+                message=message,
+                last_updated_time=int(time.time()),
+            )
+            for (pool, name), (status, message) in report.items()
+        ]
+    )

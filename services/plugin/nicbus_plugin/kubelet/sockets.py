@@ -1,0 +1,137 @@
+"""The two sockets that the kubelet dials, and the registration that leads it to them."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import grpc
+
+from nicbus.kube.objects import DRIVER
+from nicbus.service import Fatal, Service
+from nicbus_plugin.kubelet import dra, health
+from nicbus_plugin.pb import registration_pb2 as registration
+
+log = logging.getLogger(__name__)
+
+CONTROL_FILE_VARIABLE = "REGISTER_CONTROL_FILE"
+MAX_PATH_BYTES = 107
+LOOK_S = 5.0
+
+
+def is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except BlockingIOError:
+            return True  # Its queue is full.
+        except OSError:
+            return False
+    return True
+
+
+@contextlib.asynccontextmanager
+async def _serving(path: Path, handlers: Sequence[grpc.GenericRpcHandler]) -> AsyncIterator[None]:
+    server = grpc.aio.server(handlers=handlers)
+    try:
+        path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        server.add_insecure_port(f"unix:{path}")
+    except (OSError, RuntimeError) as error:
+        raise Fatal(f"can't serve {path}: {error}; check --kubelet-root-dir") from None
+    await server.start()
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+        await server.stop(None)
+
+
+def _exists(control_file: Path) -> bool:
+    try:
+        return control_file.name in os.listdir(control_file.parent)
+    except OSError as error:
+        raise Fatal(
+            f"{CONTROL_FILE_VARIABLE} is {control_file}, but its folder can't be read: "
+            f"{error.strerror}"
+        ) from None
+
+
+class Sockets:
+    def __init__(self, service: Service, handlers: Sequence[grpc.GenericRpcHandler]) -> None:
+        self._service, self._handlers = service, handlers
+        root = service.settings.kubelet_root_dir.absolute()
+        self.endpoint = root / "plugins" / DRIVER / "dra.sock"
+        self._registry = root / "plugins_registry" / f"{DRIVER}-reg.sock"
+        if len(bytes(self._registry)) > MAX_PATH_BYTES:
+            raise Fatal(
+                f"--kubelet-root-dir is too long: {self._registry} is over the "
+                f"{MAX_PATH_BYTES} bytes that a socket's path may have"
+            )
+        given = os.environ.get(CONTROL_FILE_VARIABLE)
+        self._control_file = Path(given) if given else None
+        if self._control_file:
+            _exists(self._control_file)
+        service.check("kubelet", False, "not registered yet")
+
+    async def run(self) -> NoReturn:
+        self._registry.unlink(
+            missing_ok=True
+        )  # A killed plugin's, which the kubelet keeps dialling.
+        while True:
+            # The kubelet dials the service socket as it registers the plugin.
+            async with _serving(self.endpoint, self._handlers):
+                await self._wait_for_control_file()
+                message = (
+                    f"the kubelet has not registered {self._registry}: "
+                    "check that it is running, and --kubelet-root-dir"
+                )
+                self._service.check("kubelet", False, message)
+                async with _serving(self._registry, [self._registration()]):
+                    while self.endpoint.exists() and self._registry.exists():  # noqa: ASYNC110
+                        await asyncio.sleep(LOOK_S)
+            log.warning("a socket for the kubelet was removed: serving both anew")
+
+    async def _wait_for_control_file(self) -> None:
+        while self._control_file and _exists(self._control_file):
+            message = f"registration is held until {self._control_file} is deleted"
+            self._service.check("kubelet", False, message)
+            await asyncio.sleep(0.1)
+
+    def _registration(self) -> grpc.GenericRpcHandler:
+        methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            "GetInfo": grpc.unary_unary_rpc_method_handler(
+                self._get_info,
+                registration.InfoRequest.FromString,
+                registration.PluginInfo.SerializeToString,
+            ),
+            "NotifyRegistrationStatus": grpc.unary_unary_rpc_method_handler(
+                self._notify,
+                registration.RegistrationStatus.FromString,
+                registration.RegistrationStatusResponse.SerializeToString,
+            ),
+        }
+        return grpc.method_handlers_generic_handler("pluginregistration.Registration", methods)
+
+    async def _get_info(self, _request: object, _caller: object) -> registration.PluginInfo:
+        return registration.PluginInfo(
+            type="DRAPlugin",
+            name=DRIVER,
+            endpoint=str(self.endpoint),
+            supported_versions=[
+                *(f"{version}.DRAPlugin" for version in dra.VERSIONS),
+                *(f"{version}.DRAResourceHealth" for version in health.VERSIONS),
+            ],
+        )
+
+    async def _notify(
+        self, status: registration.RegistrationStatus, _caller: object
+    ) -> registration.RegistrationStatusResponse:
+        ok = status.plugin_registered
+        self._service.check("kubelet", ok, "" if ok else f"the kubelet refused: {status.error}")
+        return registration.RegistrationStatusResponse()

@@ -1,0 +1,110 @@
+"""`nicbus plugin`: joins the parts that face the kubelet and the runtime."""
+
+import asyncio
+from pathlib import Path
+
+from nicbus import dranet
+from nicbus.bus import subjects
+from nicbus.kube.client import Api, connect
+from nicbus.kube.objects import DRIVER
+from nicbus.providers import Providers
+from nicbus.reasons import Reason
+from nicbus.service import Job, Service, run_service
+from nicbus_plugin.attacher import Attacher
+from nicbus_plugin.claims import Claims
+from nicbus_plugin.inventory import Devices
+from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.kubelet.dra import DraPlugin
+from nicbus_plugin.kubelet.health import Health
+from nicbus_plugin.kubelet.sockets import Sockets, is_served
+from nicbus_plugin.nri.hooks import Hooks
+from nicbus_plugin.nri.link import Link
+from nicbus_plugin.pods import Pods
+from nicbus_plugin.reconcile import Reconciler
+from nicbus_plugin.resolve import Resolver
+from nicbus_plugin.sandboxes import Sandboxes
+from nicbus_plugin.status import Statuses
+
+
+def main(argv: list[str]) -> int:
+    return run_service("plugin", argv, serve)
+
+
+async def serve(service: Service) -> None:
+    api = await connect(service.settings)
+    try:
+        await service.run(jobs(service, api))
+    finally:
+        await api.close()
+
+
+def jobs(service: Service, api: Api) -> dict[str, Job]:
+    settings = service.settings
+    pods, devices = Pods(service, api), Devices(service)
+    statuses = Statuses(api, pods.is_staying)
+    sandboxes = Sandboxes(settings, pods, statuses)
+    providers = _providers(service)
+    resolver = Resolver(service.bus, devices, providers, Allocator(api, settings.node_name))
+    claims = Claims(service, pods, resolver, sandboxes, statuses)
+    attacher = Attacher(service, pods, devices, claims, sandboxes, statuses)
+    reconciler = Reconciler(service, api, pods, claims, sandboxes, attacher, statuses)
+
+    pods.on_claim.append(statuses.seen)
+    devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
+    devices.on_return.append(reconciler.soon)
+    service.bus.follow(subjects.ATTACHMENT, sandboxes.follow)
+
+    def nri_changed(ok: bool, message: str) -> None:
+        claims.nri_trouble = "" if ok else message
+        service.check("nri", ok, message)
+
+    nri_changed(False, "not connected yet")
+    link = Link(settings.nri_socket, Hooks(pods, sandboxes, attacher, reconciler.soon), nri_changed)
+    sockets = Sockets(service, [*DraPlugin(claims).handlers(), *Health(pods, devices).handlers()])
+
+    alone = asyncio.Event()
+
+    async def serve_kubelet() -> None:
+        await _wait_for_other_drivers(service, sockets.endpoint)
+        alone.set()
+        await sockets.run()
+
+    async def serve_runtime() -> None:
+        await alone.wait()
+        await link.run()
+
+    return {
+        "pods": pods.watch.run,
+        "inventory": devices.run,
+        "providers": providers.run,
+        "sandboxes": reconciler.run_sandboxes,
+        "claims": reconciler.run_claims,
+        "kubelet": serve_kubelet,
+        "nri": serve_runtime,
+    }
+
+
+def _providers(service: Service) -> Providers:
+    def changed() -> None:
+        check = providers.status()
+        service.check(check.name, check.ok, check.message, required=check.required)
+
+    def failed(message: str) -> None:
+        service.failures.on_node(Reason.PROVIDER_FAILED, message)
+
+    providers = Providers(service.settings, changed, failed)
+    return providers
+
+
+async def _wait_for_other_drivers(service: Service, endpoint: Path) -> None:
+    """Two drivers would take each other's socket, and both would move each pod's devices."""
+    while True:
+        if dranet.is_live(service.settings):
+            sign = f"DraNet is running on this node (it holds {service.settings.db_path})"
+        elif is_served(endpoint):
+            sign = f"another {DRIVER} driver, such as DraNet, is serving {endpoint}"
+        else:
+            service.check("dranet", True)
+            return
+        service.check("dranet", False, f"{sign}: nicbus takes over once it has stopped")
+        await asyncio.sleep(0.25)

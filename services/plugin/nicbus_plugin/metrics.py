@@ -1,0 +1,56 @@
+"""DraNet's four plugin metrics, under its names and labels."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client import Counter, Histogram
+
+from nicbus.metrics import DRANET_BUCKETS
+
+_DRA_REQUESTS = Counter(
+    "dranet_driver_dra_plugin_requests_total", "Calls from the kubelet.", ["method", "status"]
+)
+_DRA_LATENCY = Histogram(
+    "dranet_driver_dra_plugin_requests_latency_seconds",
+    "Time taken to answer the kubelet.",
+    ["method"],
+    buckets=DRANET_BUCKETS,
+)
+_NRI_REQUESTS = Counter(
+    "dranet_driver_nri_plugin_requests_total",
+    "Calls from the runtime; noop is for a pod that needs nothing.",
+    ["method", "status"],
+)
+_NRI_LATENCY = Histogram(
+    "dranet_driver_nri_plugin_requests_latency_seconds",
+    "Time taken to answer the runtime.",
+    ["method", "status"],
+    buckets=DRANET_BUCKETS,
+)
+
+
+@dataclass(slots=True)
+class Call:
+    status: str = "failed"
+
+
+@contextlib.contextmanager
+def kubelet_call(method: str) -> Iterator[Call]:
+    call, started = Call(), time.monotonic()
+    try:
+        yield call
+    finally:
+        _DRA_REQUESTS.labels(method, call.status).inc()
+        _DRA_LATENCY.labels(method).observe(time.monotonic() - started)
+
+
+@contextlib.contextmanager
+def runtime_call(method: str) -> Iterator[Call]:
+    call, started = Call(), time.monotonic()
+    try:
+        yield call
+    finally:
+        _NRI_REQUESTS.labels(method, call.status).inc()
+        _NRI_LATENCY.labels(method, call.status).observe(time.monotonic() - started)

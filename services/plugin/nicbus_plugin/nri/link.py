@@ -1,0 +1,62 @@
+"""Stays connected to the runtime's NRI socket."""
+
+import asyncio
+import select
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from nicbus_plugin.nri.framing import Decoder, ProtocolError
+from nicbus_plugin.nri.session import Hooks, Session, registration
+
+# The runtime takes plugins one at a time, and gives each up to 5 s.
+HANDSHAKE_S = 15.0
+
+
+class Link:
+    """`report` is told whether events are flowing, and from which runtime or why not."""
+
+    def __init__(self, path: Path, hooks: Hooks, report: Callable[[bool, str], None]) -> None:
+        self._path, self._hooks, self._report = path, hooks, report
+
+    async def run(self) -> NoReturn:
+        pause_s = 0.02
+        while True:
+            session = Session(self._hooks)
+            try:
+                await self._converse(session)
+                trouble = f"{session.runtime} closed the NRI connection"
+            except (FileNotFoundError, ConnectionRefusedError):
+                trouble = (
+                    f"nothing listens on {self._path}: "
+                    "check that the container runtime is running and has NRI turned on"
+                )
+            except TimeoutError:
+                trouble = f"{session.runtime} did not finish the NRI handshake on {self._path}"
+            except (OSError, ProtocolError) as error:
+                trouble = f"the NRI connection on {self._path} failed: {error}"
+            self._report(False, trouble)
+            pause_s = 0.02 if session.synchronized else min(pause_s * 1.5, 0.5)
+            await asyncio.sleep(pause_s)
+
+    async def _converse(self, session: Session) -> None:
+        reader, writer = await asyncio.open_unix_connection(self._path)
+        try:
+            hung_up = select.poll()
+            hung_up.register(writer.get_extra_info("socket").fileno(), select.POLLRDHUP)
+            decoder = Decoder()
+            writer.write(registration())
+            async with asyncio.timeout(HANDSHAKE_S) as handshake:
+                while data := await reader.read(2**16):
+                    for message in decoder.feed(data):
+                        # A plugin that was frozen wakes to calls that the runtime has given up.
+                        if writer.is_closing() or hung_up.poll(0):
+                            return
+                        answer = await session.receive(message)
+                        if not writer.is_closing():
+                            writer.write(answer)
+                    if session.synchronized and handshake.when() is not None:
+                        handshake.reschedule(None)
+                        self._report(True, session.runtime)
+        finally:
+            writer.close()

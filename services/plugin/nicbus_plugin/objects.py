@@ -1,0 +1,152 @@
+"""The fields of pods and claims that the plugin reads, and the API paths to them."""
+
+from collections.abc import Awaitable
+from typing import TypeVar
+
+import msgspec
+
+from nicbus.kube.errors import ApiError
+from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_subdomain
+from nicbus.messages import Code, Ref, Refused
+
+T = TypeVar("T")
+
+
+class PodClaim(Fields, kw_only=True):
+    name: str = ""
+    resource_claim_name: str = ""
+
+
+class PodSpec(Fields, kw_only=True):
+    resource_claims: tuple[PodClaim, ...] = ()
+
+
+class PodStatus(Fields, kw_only=True):
+    phase: str = ""
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: PodClaim | None = None
+
+
+class Pod(Object, kw_only=True):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def claim_names(self) -> tuple[str, ...]:
+        """A template's claim has no name until the pod's status gives it one."""
+        extended = filter(None, [self.status.extended_resource_claim_status])
+        entries = (*self.spec.resource_claims, *self.status.resource_claim_statuses, *extended)
+        return tuple(sorted({entry.resource_claim_name for entry in entries} - {""}))
+
+
+class Result(Fields, kw_only=True):
+    request: str
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    share_id: str = msgspec.field(default="", name="shareID")
+    consumed_capacity: dict[str, str | int] = msgspec.field(default_factory=dict)
+
+
+class Opaque(Fields, kw_only=True):
+    driver: str
+    parameters: msgspec.Raw = msgspec.Raw()
+
+
+class ConfigEntry(Fields, kw_only=True):
+    source: str
+    requests: tuple[str, ...] = ()
+    opaque: Opaque | None = None
+
+
+class AllocatedDevices(Fields, kw_only=True):
+    results: tuple[Result, ...] = ()
+    config: tuple[ConfigEntry, ...] = ()
+
+
+class ClaimAllocation(Fields, kw_only=True):
+    devices: AllocatedDevices = msgspec.field(default_factory=AllocatedDevices)
+
+
+class Consumer(Fields, kw_only=True):
+    resource: str
+    name: str
+    uid: str
+
+
+class StatusCondition(Fields, kw_only=True):
+    type: str
+    status: str
+    reason: str
+    message: str
+    last_transition_time: str
+
+
+class NetworkData(Fields, kw_only=True):
+    interface_name: str = ""
+    hardware_address: str = ""
+    ips: tuple[str, ...] = ()
+
+
+class StatusEntry(Fields, kw_only=True):
+    driver: str
+    pool: str
+    device: str
+    share_id: str = msgspec.field(default="", name="shareID")
+    conditions: tuple[StatusCondition, ...] | None = None
+    network_data: NetworkData | None = None
+
+
+class ClaimStatus(Fields, kw_only=True):
+    allocation: ClaimAllocation | None = None
+    reserved_for: tuple[Consumer, ...] = ()
+    devices: tuple[StatusEntry, ...] = ()
+
+
+class Claim(Object, kw_only=True):
+    status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
+
+    def results(self) -> list[Result]:
+        """This driver's, those for admin access included."""
+        found = self.status.allocation.devices.results if self.status.allocation else ()
+        return [result for result in found if result.driver == DRIVER]
+
+    def to_attach(self) -> list[Result]:
+        return [result for result in self.results() if not result.admin_access]
+
+    def is_reserved_for(self, pod_uid: str) -> bool:
+        return any(consumer.uid == pod_uid for consumer in self.status.reserved_for)
+
+
+def ref_of(item: Object) -> Ref:
+    return Ref(namespace=item.metadata.namespace, name=item.metadata.name, uid=item.metadata.uid)
+
+
+def checked(name: str) -> str:
+    """A name or uid that is safe in an API path and as a file's name."""
+    if not is_dns_subdomain(name):
+        raise Refused(Code.INVALID, f"{name[:64]!r} is not a Kubernetes name or uid")
+    return name
+
+
+def pod_path(pod: Ref) -> str:
+    return f"/api/v1/namespaces/{checked(pod.namespace)}/pods/{checked(pod.name)}"
+
+
+def claim_path(namespace: str, name: str) -> str:
+    return (
+        f"/apis/resource.k8s.io/v1/namespaces/{checked(namespace)}/resourceclaims/{checked(name)}"
+    )
+
+
+async def unless_gone(getting: Awaitable[T]) -> T | None:
+    try:
+        return await getting
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise

@@ -1,0 +1,156 @@
+"""From a claim's allocation to what netagent prepares: configs, profiles and IPAM addresses."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from nicbus import context
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.config import check, parse, select
+from nicbus.config.faults import ConfigError
+from nicbus.config.merge import merge
+from nicbus.config.model import Config
+from nicbus.kube.objects import DRIVER
+from nicbus.kube.quantity import parse_quantity
+from nicbus.messages import (
+    Allocation,
+    ClaimState,
+    Code,
+    Device,
+    Hold,
+    Holds,
+    ListClaims,
+    Ref,
+    Refused,
+)
+from nicbus.providers import Providers
+from nicbus_plugin.inventory import Devices
+from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
+from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.needs import grants
+from nicbus_plugin.objects import Claim, Result, ref_of
+
+
+def user_configs(claim: Claim) -> dict[str, Config]:
+    """By request. Raises Refused with the faults of all of them."""
+    allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
+    try:
+        entries = [
+            select.Entry(
+                "FromClass" if entry.source == "FromClass" else "FromClaim",
+                entry.requests,
+                parse.decode(bytes(entry.opaque.parameters)),
+            )
+            for entry in allocated
+            if entry.opaque and entry.opaque.driver == DRIVER
+        ]
+    except ConfigError as error:
+        raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {error}") from None
+    configs: dict[str, Config] = {}
+    faults: dict[str, str] = {}
+    for request in dict.fromkeys(result.request for result in claim.to_attach()):
+        try:
+            configs[request] = select.for_request(entries, request).config
+        except ConfigError as error:
+            faults.setdefault(str(error), f"the config for request {request} is invalid: {error}")
+    if faults:
+        raise Refused(Code.INVALID, ". Also, ".join(faults.values()))
+    return configs
+
+
+def _bandwidth_bps(result: Result) -> int:
+    capacity = result.consumed_capacity
+    return parse_quantity(capacity.get("bandwidth", capacity.get(f"{DRIVER}/bandwidth", 0)))
+
+
+def _takes_holds(config: Config) -> bool:
+    return bool(config.profile or (config.ipam and config.ipam.ranges))
+
+
+class Resolver:
+    """Call it under the claim's lock. Its methods raise Refused and ApiError."""
+
+    def __init__(self, bus: Bus, devices: Devices, providers: Providers, ipam: Allocator) -> None:
+        self._bus, self._devices, self._providers, self._ipam = bus, devices, providers, ipam
+
+    async def allocations(
+        self, claim: Claim, *, avoid: Collection[str], may_be_away: bool
+    ) -> tuple[Allocation, ...]:
+        """`avoid` has addresses found in use. `may_be_away` lets a device be in a pod already."""
+        ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim)
+        devices = [await self._device(result.device, may_be_away) for result in results]
+        layers = [
+            merge(await self._providers.config_for(device), configs[result.request])
+            for result, device in zip(results, devices, strict=True)
+        ]
+        state = await self.journalled(ref) if any(map(_takes_holds, layers)) else None
+        settled = state and state.phase in ("prepared", "attached") and not avoid
+        if state and settled and grants(state.allocations) == grants(results):
+            return state.allocations  # So that a repeat asks no provider again.
+        held = state.holds if state else ()
+        return tuple(
+            [
+                await self._allocation(ref, result, device, config, held, avoid)
+                for result, device, config in zip(results, devices, layers, strict=True)
+            ]
+        )
+
+    async def journalled(self, claim: Ref) -> ClaimState | None:
+        found = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), 2)
+        return next(iter(found.claims), None)
+
+    async def release(self, claim: Ref, hold: Hold) -> None:
+        if hold.kind == ADDRESS:
+            await self._ipam.release(claim, hold)
+        else:
+            await self._providers.release_profile(claim, hold)
+        await self._bus.request(subjects.FORGET, Holds(claim=claim, holds=(hold,)), 2)
+
+    async def _device(self, name: str, may_be_away: bool) -> Device:
+        if device := await self._devices.get(name):
+            return device
+        if may_be_away:
+            return Device(name=name)
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"device {name} is missing from the node. The pod starts once it is back; "
+            "to be given another, delete the pod and its claim",
+        )
+
+    async def _allocation(
+        self,
+        claim: Ref,
+        result: Result,
+        device: Device,
+        config: Config,
+        held: tuple[Hold, ...],
+        avoid: Collection[str],
+    ) -> Allocation:
+        async def intend(*holds: Hold) -> None:
+            await self._bus.request(subjects.INTEND, Holds(claim=claim, holds=holds), 2)
+
+        with context.about(device=device.name):
+            if config.profile:
+                answer = await self._providers.allocate_profile(claim, device, config, intend)
+                config = merge(answer, config)
+            try:
+                config = check.finish(config)
+            except ConfigError as error:
+                message = f"the config for device {device.name} is invalid: {error}"
+                raise Refused(Code.INVALID, message) from None
+            if config.ipam and config.ipam.ranges:
+                slot = "/".join(filter(None, [result.request, result.device, result.share_id]))
+                taken = await self._ipam.allocate(
+                    claim, slot, config.ipam, held, intend, avoid=avoid
+                )
+                link = replace(config.interface, addresses=(*config.interface.addresses, *taken))
+                config = replace(config, interface=link)
+        return Allocation(
+            request=result.request,
+            pool=result.pool,
+            device=result.device,
+            share_id=result.share_id,
+            config=config,
+            bandwidth_bps=_bandwidth_bps(result),
+        )

@@ -1,0 +1,163 @@
+"""Writes each claim's `status.devices`: in the background, only the latest, and only a change."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from nicbus import context
+from nicbus.kube.client import Api, Ignored
+from nicbus.kube.errors import ApiError, Backoff
+from nicbus.kube.objects import DRIVER, timestamp
+from nicbus.messages import Condition, DeviceStatus, Ref
+from nicbus.tasks import spawn, wait_until_set
+from nicbus_plugin.needs import Grant
+from nicbus_plugin.objects import Claim, NetworkData, StatusCondition, StatusEntry, claim_path
+
+log = logging.getLogger(__name__)
+
+MAX_IPS, MAX_CONDITIONS, MAX_MESSAGE_CHARS = 16, 8, 1024
+# A pod that ends takes its claim's allocation, and so this status, with it.
+LEAVING_S = 3.0
+
+Entries = tuple[StatusEntry, ...]
+
+
+def _key(entry: StatusEntry | DeviceStatus) -> tuple[str, str, str]:
+    return entry.pool, entry.device, entry.share_id
+
+
+def _condition(new: Condition, old: Iterable[StatusCondition]) -> StatusCondition:
+    status = str(new.ok)
+    same = (c.last_transition_time for c in old if (c.type, c.status) == (new.type, status))
+    return StatusCondition(
+        type=new.type,
+        status=status,
+        reason=new.reason,
+        message=new.message[:MAX_MESSAGE_CHARS].encode(errors="replace").decode(),
+        last_transition_time=next(same, timestamp(time.time())),
+    )
+
+
+def _network_data(device: DeviceStatus) -> NetworkData | None:
+    if not (device.interface_name or device.hardware_address or device.ips):
+        return None
+    ips = dict.fromkeys(str(ipaddress.ip_interface(ip)) for ip in device.ips)
+    return NetworkData(
+        interface_name=device.interface_name,
+        hardware_address=device.hardware_address,
+        ips=tuple(ips)[:MAX_IPS],
+    )
+
+
+def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
+    """A condition whose status stays keeps its time, so equal states give equal entries."""
+    old = {_key(entry): entry.conditions or () for entry in before}
+    return tuple(
+        StatusEntry(
+            driver=DRIVER,
+            pool=device.pool,
+            device=device.device,
+            share_id=device.share_id,
+            conditions=tuple(
+                _condition(condition, old.get(_key(device), ()))
+                for condition in device.conditions[:MAX_CONDITIONS]
+            ),
+            network_data=_network_data(device),
+        )
+        for device in sorted(devices, key=_key)
+    )
+
+
+def _ours(claim: Claim) -> Entries:
+    return tuple(sorted((e for e in claim.status.devices if e.driver == DRIVER), key=_key))
+
+
+@dataclass(slots=True)
+class _State:
+    stored: Entries | None = None  # What the API server has, if that is known.
+    wanted: Sequence[DeviceStatus] | None = None
+    leaving: bool = False
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+    task: asyncio.Task[None] | None = None
+
+
+class Statuses:
+    def __init__(self, api: Api, is_staying: Callable[[str], bool]) -> None:
+        self._api, self._is_staying = api, is_staying
+        self._states: dict[str, _State] = {}
+        self._writing = asyncio.Semaphore(8)
+
+    def seen(self, claim: Claim) -> None:
+        state, stored = self._states.setdefault(claim.metadata.uid, _State()), _ours(claim)
+        # A read may be older than our last write, but an empty status may mean a new allocation.
+        if state.stored is None or not stored:
+            state.stored = stored
+
+    def report(self, claim: Ref, devices: Sequence[DeviceStatus], *, leaving: bool = False) -> None:
+        """With `leaving`, nothing is written if the claim's pod turns out to be ending."""
+        state = self._states.setdefault(claim.uid, _State())
+        state.wanted, state.leaving = devices, leaving
+        state.news.set()
+        if state.task is None or state.task.done():
+            state.task = spawn(self._keep_trying(claim, state), "writing a claim's status")
+
+    def report_failure(
+        self, claim: Ref, granted: Iterable[Grant], reason: str, message: str
+    ) -> None:
+        not_ready = (Condition(type="Ready", ok=False, reason=reason, message=message),)
+        self.report(claim, [DeviceStatus(**g._asdict(), conditions=not_ready) for g in granted])
+
+    def forget(self, claim_uid: str) -> None:
+        if (state := self._states.pop(claim_uid, None)) and state.task:
+            state.task.cancel()
+
+    def keep_only(self, claim_uids: Collection[str]) -> None:
+        for uid in [uid for uid in self._states if uid not in claim_uids]:
+            self.forget(uid)
+
+    async def _keep_trying(self, claim: Ref, state: _State) -> None:
+        backoff = Backoff()
+        while (wanted := state.wanted) is not None:
+            state.news.clear()
+            if state.leaving and await wait_until_set(state.news, LEAVING_S):
+                continue
+            try:
+                if not state.leaving or self._is_staying(claim.uid):
+                    async with self._writing:
+                        with context.within(10), context.about(claim=claim):
+                            await self._write(claim, state, wanted)
+            except ApiError as error:
+                state.stored = None
+                if error.transient or error.status == 403:
+                    log.debug("the status of claim %s waits: %s", claim, error)
+                    await asyncio.sleep(backoff.next_s(error))
+                    continue
+                await self._complain(claim, error)
+            if not state.news.is_set():
+                state.wanted = None
+
+    async def _write(self, claim: Ref, state: _State, wanted: Sequence[DeviceStatus]) -> None:
+        path = claim_path(claim.namespace, claim.name)
+        if state.stored is None:
+            state.stored = _ours(await self._api.get(path, type=Claim))
+        if (new := entries(wanted, state.stored)) == state.stored:
+            return
+        body = {
+            "apiVersion": "resource.k8s.io/v1",
+            "kind": "ResourceClaim",
+            "metadata": {"name": claim.name, "uid": claim.uid},
+            "status": {"devices": new},
+        }
+        await self._api.apply(f"{path}/status", body, manager=DRIVER, type=Ignored)
+        state.stored = new
+
+    async def _complain(self, claim: Ref, error: ApiError) -> None:
+        """A claim that is gone or deallocated refuses a status, and that is no fault."""
+        with context.within(10), contextlib.suppress(ApiError):
+            now = await self._api.get(claim_path(claim.namespace, claim.name), type=Claim)
+            if now.metadata.uid == claim.uid and now.results():
+                log.warning("the status of claim %s was refused: %s", claim, error)
