@@ -93,7 +93,7 @@ class Api:
     """
 
     def __init__(self, configuration: "Configuration", kubeconfig: str) -> None:
-        self.host: str = configuration.host
+        self.host = str(configuration.host)
         self._kubeconfig = kubeconfig
         self._rest = library.rest_client(configuration)
         self._token: str = configuration.api_key.get("BearerToken", "").strip()
@@ -106,7 +106,7 @@ class Api:
         await self.close()
 
     async def close(self) -> None:
-        await self._rest.close()  # type: ignore[no-untyped-call]
+        await self._rest.close()
 
     async def get(self, path: str, *, type: type[T], query: Query | None = None) -> T:  # noqa: A002
         return decode(await self._call("GET", path, query), type)
@@ -201,8 +201,8 @@ class Api:
             headers = {"Accept": JSON, "Content-Type": form, "User-Agent": f"nicbus/{__version__}"}
             if token:
                 headers["Authorization"] = token
-            response: aiohttp.ClientResponse = await self._rest.request(  # type: ignore[no-untyped-call]
-                method, self.host + path, query, headers, data, _preload_content=False
+            response: aiohttp.ClientResponse = await self._rest.request(
+                method, self.host + path, dict(query or {}), headers, data, _preload_content=False
             )
             REQUESTS.labels(method, response.status).inc()
             log.debug("%s %s: %d", method, path, response.status)

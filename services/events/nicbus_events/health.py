@@ -48,7 +48,7 @@ async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:
 
 
 class Episodes:
-    """Tells of a cause once, when it has lasted for the grace, and again only after it has ended."""
+    """Tells of a cause once, when it has lasted for the grace, and again only if it comes back."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock

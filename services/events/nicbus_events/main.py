@@ -1,6 +1,5 @@
 """`nicbus events`: failures become Events, and the node's metrics and health are served."""
 
-import contextlib
 import functools
 
 from nicbus.kube.client import connect
@@ -18,9 +17,9 @@ async def serve(service: Service) -> None:
             "intake": Intake(service.bus, writer).run,
             "writer": writer.run,
             "health": functools.partial(report_unready_node, service, writer),
+            "port": Port(service).run,
         }
-        with contextlib.closing(await Port(service).open()):
-            await service.run(jobs)
+        await service.run(jobs)
 
 
 def main(argv: list[str]) -> int:

@@ -1,17 +1,17 @@
 """--bind-address: /metrics and /healthz."""
 
 import asyncio
-import logging
+import contextlib
+import errno
 import os
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NoReturn
 
 from aiohttp import web
 
 from nicbus.service import Fatal, Service
+from nicbus.settings import Settings
 from nicbus_events import health, scrape
-
-log = logging.getLogger(__name__)
 
 Page = tuple[int, str]
 
@@ -24,28 +24,48 @@ def parse_address(address: str) -> tuple[str | None, int]:
     return host.removeprefix("[").removesuffix("]") or None, int(port)
 
 
+def _dranet_is_live(settings: Settings) -> bool:
+    from nicbus import dranet  # Few starts need it.
+
+    return dranet.is_live(settings)
+
+
 class Port:
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._address = parse_address(service.settings.bind_address)
+        self._waited = False
         self._pages: dict[str, Callable[[], Coroutine[Any, Any, Page]]] = {
             "/healthz": self._healthz,
             "/metrics": self._metrics,
         }
         self._making: dict[str, asyncio.Task[Page]] = {}
 
-    async def open(self) -> asyncio.AbstractServer:
-        address = self._service.settings.bind_address
-        host, port = parse_address(address)
+    async def run(self) -> NoReturn:
+        with contextlib.closing(await self._open()):
+            while True:
+                await asyncio.Event().wait()
+
+    async def _open(self) -> asyncio.AbstractServer:
+        settings = self._service.settings
         server = web.Server(self._answer, access_log=None)
-        try:
-            return await asyncio.get_running_loop().create_server(server, host, port)
-        except (OSError, UnicodeError) as error:
-            number = getattr(error, "errno", None) or 0
-            cause = os.strerror(number).lower() if number > 0 else error
-            raise Fatal(
-                f"--bind-address {address} can't be bound: {cause}. Choose another, or stop what "
-                "holds the port (DraNet uses 9177 too)"
-            ) from None
+        while True:
+            try:
+                opened = await asyncio.get_running_loop().create_server(server, *self._address)
+            except (OSError, UnicodeError) as error:
+                number = getattr(error, "errno", None) or 0
+                cause = os.strerror(number).lower() if number > 0 else error
+                fault = f"--bind-address {settings.bind_address} can't be bound: {cause}"
+                if number != errno.EADDRINUSE or not _dranet_is_live(settings):
+                    raise Fatal(f"{fault}. Choose another, or stop what holds it") from None
+                # DraNet has the same default port, and nicbus waits for DraNet to go.
+                self._service.check("dranet", False, f"DraNet is still running, and {fault}")
+                await asyncio.sleep(1)
+                self._waited = True
+            else:
+                if self._waited:
+                    self._service.check("dranet", True)
+                return opened
 
     async def _healthz(self) -> Page:
         causes = await health.find_causes(self._service, health.PROBE_TIMEOUT_S)

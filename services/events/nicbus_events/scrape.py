@@ -18,7 +18,7 @@ _UP = "nicbus_service_up"
 
 
 def merge(texts: Mapping[str, str | None]) -> str:
-    """Each family once. All but DraNet's, which dashboards match exactly, gain a `service` label."""
+    """Each family once. All but DraNet's, which dashboards rely on, gain a `service` label."""
     comments: dict[str, dict[str, str]] = {}
     samples: dict[str, dict[str, str]] = {}
     for service, text in texts.items():

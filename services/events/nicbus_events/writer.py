@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+import msgspec
 from prometheus_client import Counter
 
 from nicbus import context
@@ -32,7 +33,7 @@ _API_VERSIONS = {"Pod": "v1", "Node": "v1", "ResourceClaim": "resource.k8s.io/v1
 
 
 class _Annotated(Fields, kw_only=True):
-    annotations: dict[str, str] = {}
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class _Stored(Fields, kw_only=True):

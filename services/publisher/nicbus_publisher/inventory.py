@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from nicbus.bus import subjects
-from nicbus.messages import Device, Empty, Inventory, Refused
+from nicbus.messages import AskInventory, Device, Inventory, Refused
 from nicbus.service import Service
 from nicbus.tasks import wait_until_set
 
@@ -38,7 +38,9 @@ class Follower:
             epoch, pause_s = self._epoch, min(pause_s * 1.5, 1.0)
             answered = False
             with contextlib.suppress(Refused):
-                inventory = await self._service.bus.request(subjects.GET_INVENTORY, Empty(), 2)
+                inventory = await self._service.bus.request(
+                    subjects.GET_INVENTORY, AskInventory(), 2
+                )
                 answered = True
                 # An answer must not displace what a newer netagent has published meanwhile.
                 if self._epoch in (epoch, inventory.epoch):

@@ -194,8 +194,8 @@ class Publisher:
         shared = [o.device for o in self._offers if o.entry and o.device.use == "share"]
         if shared and not self._prober.features.sharing:
             fault = (
-                f"The cluster drops allowMultipleAllocations, so each of {_some(shared)} serves one "
-                "claim at a time. Turn on the feature gate DRAConsumableCapacity"
+                f"The cluster drops allowMultipleAllocations, so each of {_some(shared)} serves "
+                "one claim at a time. Turn on the feature gate DRAConsumableCapacity"
             )
         self._warn("sharing", Reason.SHARING_UNAVAILABLE, fault)
         fault = ""

@@ -58,8 +58,8 @@ class Entry(Fields, kw_only=True):
     """A device in a slice."""
 
     name: str
-    attributes: dict[str, Value] = {}
-    capacity: dict[str, Capacity] = {}
+    attributes: dict[str, Value] = msgspec.field(default_factory=dict)
+    capacity: dict[str, Capacity] = msgspec.field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     allow_multiple_allocations: bool = False
 
@@ -93,8 +93,8 @@ class Owner(Fields, kw_only=True):
 
 
 class SliceMeta(Meta, kw_only=True):
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
     owner_references: tuple[Owner, ...] = ()
 
 
