@@ -171,7 +171,7 @@ class Providers:
     def _choose(self, source: Source) -> None:
         log.info("the cloud provider is %s", source.name)
         self._source = source
-        self._news.faults.clear()
+        self._news.all_mended()
         source.set_devices(self._devices)
         self._source_chosen.set()
         self._news.changed()

@@ -49,7 +49,7 @@ class BadStatus(ProviderError):
 
 
 class Identity(NamedTuple):
-    """All that an answer may depend on. A device whose identity is unchanged is not new."""
+    """All that an answer may depend on."""
 
     name: str
     if_name: str
@@ -58,6 +58,11 @@ class Identity(NamedTuple):
     driver: str
     rdma_device: str
     ipv6_gateway: str
+
+    @property
+    def hardware(self) -> tuple[str, str, str]:
+        """While this stays the same, an earlier answer serves until there is a new one."""
+        return self.name, self.mac, self.pci_address
 
     @classmethod
     def of(cls, d: Device) -> "Identity":

@@ -54,6 +54,10 @@ class Cloud(abc.ABC):
     def config(self, device: Identity) -> Config:
         return Config()
 
+    def may_describe(self, device: Identity) -> bool:
+        """False if no metadata could add anything to the device, which then need not wait."""
+        return True
+
     def covers(self, device: Identity) -> bool:
         """False if the metadata lists NICs and the last fetch did not list this one."""
         return True

@@ -49,13 +49,16 @@ class Described(Source):
         return self._webhook.roles is not None and not self._webhook.roles.cloud
 
     def set_devices(self, devices: Set[Identity]) -> None:
+        earlier: dict[object, _Entry] = {}
         for device in self._entries.keys() - devices:
-            if timer := self._entries.pop(device).timer:
-                timer.cancel()
+            entry = earlier[device.hardware] = self._entries.pop(device)
+            if entry.timer:
+                entry.timer.cancel()
             self._news.mended(("answer", device))
             self._news.mended(("attributes", device))
         for device in devices - self._entries.keys():
-            entry = self._entries[device] = _Entry()
+            last = earlier.get(device.hardware, _Entry())
+            entry = self._entries[device] = _Entry(last.attributes, last.config)
             self._due.put_nowait((False, next(self._turns), device, entry))
 
     def attributes_for(self, device: Identity) -> dict[str, Attribute] | None:
@@ -108,7 +111,7 @@ class Described(Source):
             except ProviderError as error:
                 if retry.failed(error):
                     effect = "devices that it has not described are not offered"
-                    self._news.fault("webhook", f"{self._webhook}: {error}; {effect}")
+                    self._news.fault("webhook", type(error), f"{self._webhook}: {error}; {effect}")
                 await asyncio.sleep(retry.delay_s)
         self._in_doubt.clear()
         self._news.mended("webhook")
@@ -162,7 +165,8 @@ class Described(Source):
         is_known = self.attributes_for(device) is not None
         if entry.retry.failed(error):
             effect = "its last answer stays in use" if is_known else "the device is not offered"
-            self._news.fault(("answer", device), f"{who} failed: {error}; {effect}")
+            text = f"{who} failed: {error}; {effect}"
+            self._news.fault(("answer", device), type(error), text)
         if is_known and isinstance(error, BadAnswer):
             return self._refresh_s
         return entry.retry.delay_s

@@ -34,12 +34,15 @@ class Metadata(Source):
         self._wanted = asyncio.Event()
 
     def set_devices(self, devices: Set[Identity]) -> None:
+        settled = {gone.hardware for gone in self._devices - devices if gone not in self._new}
         for device in self._devices - devices:
             self._new.pop(device, None)
             self._attributes.pop(device, None)
         now, is_first = time.monotonic(), not self._devices
         if not (is_first and self._fetched_at and now - self._fetched_at < MIN_GAP_S):
             for device in devices - self._devices:
+                if device.hardware in settled or not self._cloud.may_describe(device):
+                    continue
                 is_nic = device.pci_address and len(device.mac) == ETHERNET_MAC_LENGTH
                 self._expect(device, now + (LISTING_LAG_S if is_nic and not is_first else 0))
         self._devices = set(devices)
@@ -54,6 +57,8 @@ class Metadata(Source):
         return self._cloud.covers(device) or (device in self._devices and device not in self._new)
 
     def attributes_for(self, device: Identity) -> dict[str, Attribute] | None:
+        if not self._cloud.may_describe(device):
+            return {}
         if not self._knows(device):
             return None
         if device not in self._attributes:
@@ -61,7 +66,8 @@ class Metadata(Source):
             given = {name: v for name, v in self._cloud.attributes(device).items() if v != ""}
             self._attributes[device] = admit(given, faults)
             for fault in faults:
-                self._news.fields((self.name, fault.field), f"provider {self.name}", [fault])
+                if (subject := (self.name, fault.field)) not in self._news.faults:
+                    self._news.fields(subject, f"provider {self.name}", [fault])
         return self._attributes[device]
 
     async def config_for(self, device: Identity) -> Config:
@@ -89,14 +95,14 @@ class Metadata(Source):
                 return
             except ProviderError as error:
                 if retry.failed(error):
-                    self._news.fault("cloud", self._explain(error))
+                    self._news.fault("cloud", type(error), self._explain(error))
                 await asyncio.sleep(retry.delay_s)
 
     def _explain(self, error: ProviderError) -> str:
         effect = (
             "its last answer stays in use"
             if self._fetched_at
-            else "no device is offered until it answers (--cloud-provider-hint=NONE does without)"
+            else "its devices are not offered until it answers, or --cloud-provider-hint is NONE"
         )
         return f"provider {self.name} at {self._cloud.http.address.shown}: {error}; {effect}"
 

@@ -20,6 +20,7 @@ class News:
         self._on_change, self._on_fault = on_change, on_fault
         self._next = asyncio.Event()
         self.faults: dict[Hashable, str] = {}
+        self._reported: dict[Hashable, set[Hashable]] = {}
 
     def changed(self) -> None:
         self._next.set()
@@ -29,16 +30,26 @@ class News:
     async def next_change(self) -> None:
         await self._next.wait()
 
-    def fault(self, subject: Hashable, text: str) -> None:
-        """A subject is reported again only after it has been well, however the words change."""
-        is_new = subject not in self.faults
-        self.faults[subject] = text
-        if is_new:
-            if len(self.faults) <= MAX_REPORTED:
+    def fault(self, subject: Hashable, kind: Hashable, text: str) -> None:
+        """Each kind is reported once until the subject is mended, however the words change.
+
+        A subject that is text is a whole provider, whose faults are never crowded out.
+        """
+        reported = self._reported.setdefault(subject, set())
+        if kind not in reported and len(reported) < MAX_REPORTED:
+            reported.add(kind)
+            if isinstance(subject, str) or len(self._reported) <= MAX_REPORTED:
                 self._on_fault(text)
+        if self.faults.get(subject) != text:
+            self.faults[subject] = text
             self.changed()
 
+    def all_mended(self) -> None:
+        self.faults.clear()
+        self._reported.clear()
+
     def mended(self, subject: Hashable) -> None:
+        self._reported.pop(subject, None)
         if self.faults.pop(subject, None):
             self.changed()
 
@@ -49,7 +60,8 @@ class News:
             return
         more = f"; and {len(faults) - MAX_LISTED} more" if len(faults) > MAX_LISTED else ""
         listed = "; ".join(map(str, faults[:MAX_LISTED]))
-        self.fault(subject, f"{who} gave values that nicbus leaves out: {listed}{more}")
+        kind = tuple(fault.field for fault in faults)
+        self.fault(subject, kind, f"{who} gave values that nicbus leaves out: {listed}{more}")
 
 
 class Retry:

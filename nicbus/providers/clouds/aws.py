@@ -55,8 +55,11 @@ class Aws(Cloud):
             except (OSError, ValueError, msgspec.DecodeError) as error:
                 faults.append(Fault("--aws-device-groups-file", path, str(error)))
 
+    def may_describe(self, device: Identity) -> bool:
+        return device.driver == "efa"
+
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
-        if not (self._has_neuron and device.driver == "efa"):
+        if not (self._has_neuron and self.may_describe(device)):
             return {}
         groups = {1: device.pci_address}
         if (table := self._table) is not None:
