@@ -8,8 +8,8 @@ import msgspec
 from nicbus.messages import Attribute, Device, Unhealthy
 from nicbus.settings import Settings
 from nicbus_netagent.discovery import attributes, hardware, offers
-from nicbus_netagent.discovery.hardware import RdmaDevices
 from nicbus_netagent.discovery.pci import Function
+from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table, parent_of
 from nicbus_netagent.discovery.uplinks import Uplinks
 
@@ -39,10 +39,15 @@ def share_selector(expression: str) -> Selector:
 
 class Describer:
     def __init__(
-        self, settings: Settings, shares: Selector, table: Table, uplinks: Uplinks
+        self,
+        settings: Settings,
+        shares: Selector,
+        table: Table,
+        uplinks: Uplinks,
+        rdma: RdmaDevices,
     ) -> None:
         self._settings, self._shares, self._table, self._uplinks = settings, shares, table, uplinks
-        self.rdma = RdmaDevices(settings.sysfs_root)
+        self._rdma = rdma
         self.veto = ""  # Why nothing at all may be offered.
 
     def link(self, name: str, seen: Seen, function: Function | None, speed_mbps: int) -> Found:
@@ -75,9 +80,9 @@ class Describer:
     def function(self, name: str, function: Function) -> Found:
         """One whose first link is not on the host, or is ignored, or that has none."""
         rdma_device = next(iter(function.rdma_devices), "")
-        is_roce = bool(rdma_device) and self.rdma.is_ethernet(rdma_device)
+        is_roce = bool(rdma_device) and self._rdma.is_ethernet(rdma_device)
         why_not = self.veto or offers.against_function(function, self._settings, is_roce=is_roce)
-        if not why_not and self.rdma.exclusive:
+        if not why_not and self._rdma.exclusive:
             # Moving an RDMA device destroys its IPoIB links.
             for index in self._uplinks.needed.keys() & self._table.on_function[function.address]:
                 why_not = f"the node needs its link {self._table.name_of(index)}"
@@ -121,14 +126,14 @@ class Describer:
         """RoCE also runs over a VLAN or a macvlan, but that must not take its parent's device."""
         below = self._table.links.get(parent_of(seen.link))
         is_stacked = seen.link.kind in _STACKED_KINDS
-        own = self.rdma.of_link(seen.link, seen.hardware)
+        own = self._rdma.of_link(seen.link, seen.hardware)
         if not below or not (is_stacked or seen.link.kind == "ipoib"):
             return own
         inherited = self._rdma_of(below)
         if own[0] and own[0] != inherited[0]:
             return own
-        return ("", 0) if self.rdma.exclusive else inherited
+        return ("", 0) if self._rdma.exclusive else inherited
 
     def _port_fault(self, rdma_device: str, port: int = 0) -> Unhealthy | None:
-        message = rdma_device and self.rdma.port_fault(rdma_device, port)
+        message = rdma_device and self._rdma.port_fault(rdma_device, port)
         return Unhealthy(reason="RDMAPortDown", message=message) if message else None

@@ -38,7 +38,8 @@ class Stale:
     def __init__(self) -> None:
         self.links: dict[int, None] = {}
         self.functions: dict[str, None] = {}
-        self.defaults = self.routes = self.rdma = False
+        self.rdma: set[str] = set()
+        self.defaults = self.routes = False
         self.everything = False  # Events were lost.
 
 
@@ -67,7 +68,7 @@ class Events:
                 except OSError as error:
                     if error.errno != errno.ENOBUFS:
                         raise
-                    stale.everything = stale.defaults = stale.rdma = True
+                    stale.everything = stale.defaults = True
 
     def _take_route_events(self, stale: Stale) -> None:
         for kind, payload in self._route.events():
@@ -86,7 +87,8 @@ class Events:
                 return
             is_rdma = b"\0SUBSYSTEM=infiniband\0" in event
             if is_rdma or b"\0SUBSYSTEM=pci\0" in event:
-                stale.rdma |= is_rdma
                 path = event.partition(b"\0")[0].decode(errors="replace")
+                if is_rdma:
+                    stale.rdma.add(path.rpartition("/")[2])
                 if address := pci.deepest_address(path):
                     stale.functions[address] = None

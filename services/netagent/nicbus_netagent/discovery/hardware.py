@@ -6,11 +6,8 @@ from pathlib import Path
 import msgspec
 
 from nicbus_netagent.discovery import pci
-from nicbus_netagent.kernel import rdma
-from nicbus_netagent.kernel.links import ARPHRD_INFINIBAND, Link
+from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.sysfs import entries, number, read, target
-
-_DEFAULT_GIDS = 4  # The first entries of a port's table belong to its own link, or to its bond.
 
 
 class Hardware(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,57 +73,3 @@ def _port(sysfs_root: Path, address: str, link: Link) -> tuple[str, bool]:
 def speed_mbps(sysfs_root: Path, if_name: str) -> int:
     speed = number(f"{sysfs_root}/class/net/{if_name}/speed")
     return speed if 0 < speed < 2**31 else 0
-
-
-class RdmaDevices:
-    """The host's RDMA devices, by the links that they name. Software ones have no other tie."""
-
-    def __init__(self, sysfs_root: Path) -> None:
-        self._folder = f"{sysfs_root}/class/infiniband"
-        self._by_link: dict[str, tuple[str, int]] = {}
-        self._by_guid: dict[str, str] = {}
-        self.exclusive = False
-
-    def scan(self) -> set[str]:
-        """Read them again. Returns the names of the links for which the answer is new."""
-        before, self._by_link, self._by_guid = self._by_link, {}, {}
-        names = entries(self._folder)
-        # Asking a kernel that has no RDMA device would make it load the RDMA modules.
-        self.exclusive = bool(names) and rdma.is_exclusive()
-        for name in names:
-            path = f"{self._folder}/{name}"
-            self._by_guid[read(f"{path}/node_guid").replace(":", "")] = name
-            if parent := read(f"{path}/parent"):
-                self._by_link.setdefault(parent, (name, 1))
-                continue
-            for port in self._ports(name):
-                for entry in range(_DEFAULT_GIDS):
-                    if if_name := read(f"{path}/ports/{port}/gid_attrs/ndevs/{entry}"):
-                        self._by_link.setdefault(if_name, (name, port))
-        return {if_name for if_name, _ in before.items() ^ self._by_link.items()}
-
-    def of_link(self, link: Link, hardware: Hardware) -> tuple[str, int]:
-        """The device and its port, or an empty name."""
-        named = self._by_link.get(link.name, ("", 0))
-        if hardware.rdma_devices:
-            own = named[0] in hardware.rdma_devices
-            return named if own else (hardware.rdma_devices[0], hardware.rdma_port)
-        if link.type == ARPHRD_INFINIBAND and link.mac:
-            return self._by_guid.get(link.mac.replace(":", "")[-16:], ""), 0
-        return ("", 0) if hardware.representor else named
-
-    def is_ethernet(self, name: str) -> bool:
-        layers = (read(f"{self._folder}/{name}/ports/{n}/link_layer") for n in self._ports(name))
-        return set(layers) == {"Ethernet"}
-
-    def port_fault(self, name: str, port: int = 0) -> str:
-        ports = self._ports(name)
-        states = {}
-        for each in [port] if port in ports else ports:
-            state = read(f"{self._folder}/{name}/ports/{each}/state").partition(":")[0]
-            if state.isdecimal():
-                states[each] = int(state)
-        return rdma.describe_ports(name, states) if states else ""
-
-    def _ports(self, name: str) -> list[int]:
-        return [int(port) for port in entries(f"{self._folder}/{name}/ports")]

@@ -13,6 +13,7 @@ from nicbus_netagent.discovery.describe import Describer, Found, Selector
 from nicbus_netagent.discovery.events import Events, Stale
 from nicbus_netagent.discovery.node import Lifelines
 from nicbus_netagent.discovery.ports import PortNames
+from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table
 from nicbus_netagent.discovery.uplinks import Uplinks
 from nicbus_netagent.kernel import bpf, links
@@ -26,7 +27,8 @@ K = TypeVar("K")
 # By device name; None for one that is gone. A device that was read and is as before is here too.
 Changes = dict[str, Found | None]
 
-_BATCH = 32  # Of links and of functions in a step: the most that a lookup waits behind.
+# How many links and functions one step reads: the most that a lookup waits behind.
+_BATCH, _RESCAN_BATCH = 32, 8
 
 
 def _take(waiting: dict[K, None], most: int) -> list[K]:
@@ -47,7 +49,8 @@ class Host:
         self._due = Stale()  # By a rescan, which gives way to events.
         self._functions: dict[str, pci.Function] = {}
         self._uplinks = Uplinks(ns.route, self.table, settings.uplinks)
-        self._describer = Describer(settings, shares, self.table, self._uplinks)
+        self._rdma = RdmaDevices(ns, settings.sysfs_root)
+        self._describer = Describer(settings, shares, self.table, self._uplinks, self._rdma)
         self._ports = PortNames(held)
         self._found: dict[str, Found] = {}
         self._names: dict[int, str] = {}  # By link index.
@@ -80,7 +83,8 @@ class Host:
         """Let the steps that follow read everything again."""
         self._due.functions |= dict.fromkeys([*pci.addresses(self._sysfs), *self._functions])
         self._due.links |= dict.fromkeys([*indexes, *self.table.links])
-        self._stale.defaults = self._stale.rdma = True
+        self._stale.rdma.update(self._rdma.names())
+        self._stale.defaults = True
 
     def begin_rescan(self) -> None:
         """Call before `list_links`: events that are lost after it need another rescan."""
@@ -95,8 +99,8 @@ class Host:
             self._uplinks.lifelines, stale.routes = lifelines, True
         functions, indexes = _take(stale.functions, _BATCH), _take(stale.links, _BATCH)
         if not urgent:
-            functions += _take(self._due.functions, _BATCH - len(functions))
-            indexes += _take(self._due.links, _BATCH - len(indexes))
+            functions += _take(self._due.functions, _RESCAN_BATCH)
+            indexes += _take(self._due.links, _RESCAN_BATCH)
         for name in wanted:
             functions += filter(None, [names.function_in(name)])
             indexes += self._links_behind(name)
@@ -172,8 +176,9 @@ class Host:
 
     def _follow_rename(self, before: Seen | None, seen: Seen | None) -> None:
         """RDMA devices and VFs know a link by its name."""
-        if before and self._describer.rdma.of_link(before.link, before.hardware)[0]:
-            self._stale.rdma = True
+        for each in filter(None, (before, seen)):
+            if rdma_device := self._rdma.of_link(each.link, each.hardware)[0]:
+                self._stale.rdma.add(rdma_device)
         state = seen or before
         if state and (function := self._functions.get(state.hardware.pci_address)) and function.vfs:
             vfs = (vf for vf in self._functions.values() if vf.pf_address == function.address)
@@ -201,8 +206,8 @@ class Host:
             self._stale.functions[vf.pf_address] = None
 
     def _read_rdma(self) -> None:
-        self._stale.rdma = False
-        for if_name in self._describer.rdma.scan():
+        stale, self._stale.rdma = self._stale.rdma, set()
+        for if_name in self._rdma.scan(stale):
             for index in self.table.named[if_name]:
                 self._changed_links.update([index], self.table.children[index])
 

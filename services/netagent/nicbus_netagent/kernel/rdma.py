@@ -4,7 +4,7 @@ import contextlib
 import errno
 import ipaddress
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from pyroute2.netlink import nlmsg
@@ -72,6 +72,10 @@ def _index(rdma: Netlink, name: str) -> int:
     return integer(_find(rdma, name)[_INDEX])
 
 
+def _ports(rdma: Netlink, index: int) -> list[dict[int, bytes]]:
+    return [netlink.attributes(payload) for payload in rdma.dump(_PORT_GET, _request(index=index))]
+
+
 @contextlib.contextmanager
 def _unless_absent() -> Iterator[None]:
     try:
@@ -101,7 +105,8 @@ def exists(ns: Namespace, name: str) -> bool:
 
 def move(name: str, source: Namespace, target: Namespace) -> None:
     """Only in exclusive mode. Raises KernelError."""
-    with _open(source) as rdma:
+    # The kernel looks for the device in the calling thread's namespace, not in the socket's.
+    with source.entered(), _open(source) as rdma:
         rdma.request(_SET, _request(index=_index(rdma, name), netns_fd=target.fd))
 
 
@@ -109,11 +114,23 @@ def port_fault(ns: Namespace, name: str, if_index: int = 0) -> str:
     """Why the port of this link, or else every port, is not active. Empty when one is."""
     ports = []
     with _unless_absent(), _open(ns) as rdma:
-        answers = rdma.dump(_PORT_GET, _request(index=_index(rdma, name)))
-        ports = [netlink.attributes(payload) for payload in answers]
+        ports = _ports(rdma, _index(rdma, name))
     own = [port for port in ports if if_index and integer(port.get(_NDEV_INDEX)) == if_index]
     states = {integer(port.get(_PORT)): integer(port.get(_PORT_STATE)) for port in own or ports}
     return describe_ports(name, states)
+
+
+def without_link(ns: Namespace, names: Collection[str]) -> set[str]:
+    """Those of the devices that have no link in `ns`. sysfs names a link wherever it is."""
+    found = set()
+    with _unless_absent(), _open(ns) as rdma:
+        for device in map(netlink.attributes, rdma.dump(_GET, b"")):
+            if (name := text(device.get(_NAME))) in names:
+                with contextlib.suppress(KernelError):  # It has just gone.
+                    ports = _ports(rdma, integer(device[_INDEX]))
+                    if not any(_NDEV_INDEX in port for port in ports):
+                        found.add(name)
+    return found
 
 
 def describe_ports(name: str, states: dict[int, int]) -> str:
