@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 ATTEMPT_S = 2.0  # A dead netagent may show only as a timeout.
 QUIET_S = 3.0  # What passes within this time is not worth an Event.
 RELEASE_S = 5.0
+_COSTLY = (Code.ADDRESS_IN_USE, Code.FAILED)
 
 
 @dataclass(slots=True)
@@ -39,9 +40,10 @@ class Progress:
     def next_pause_s(self, refusal: Refused) -> float:
         if refusal.code == Code.PENDING:
             return 0.01
-        # Asking a provider or searching a pool again costs more than asking netagent.
-        limit_s = 2.0 if refusal.code != Code.UNREACHABLE and self.allocations is None else 0.5
-        self.pause_s = min(self.pause_s * 1.5, limit_s)
+        resolving = refusal.code == Code.UNAVAILABLE and self.allocations is None
+        if (resolving and not refusal.subjects) or refusal.code in _COSTLY:
+            return 2.0  # The next try asks a provider, searches a pool or probes the network.
+        self.pause_s = min(self.pause_s * 1.5, 0.5)
         return self.pause_s
 
 

@@ -9,7 +9,7 @@ from nicbus.kube.client import Api, connect
 from nicbus.kube.objects import DRIVER
 from nicbus.providers import Providers
 from nicbus.reasons import Reason
-from nicbus.service import Job, Service, run_service
+from nicbus.service import Fatal, Job, Service, run_service
 from nicbus_plugin.attacher import Attacher
 from nicbus_plugin.claims import Claims
 from nicbus_plugin.inventory import Devices
@@ -92,7 +92,11 @@ def _providers(service: Service) -> Providers:
     def failed(message: str) -> None:
         service.failures.on_node(Reason.PROVIDER_FAILED, message)
 
-    providers = Providers(service.settings, changed, failed)
+    try:
+        providers = Providers(service.settings, changed, failed)
+    except ValueError as error:
+        raise Fatal(str(error)) from None
+    changed()
     return providers
 
 

@@ -116,6 +116,7 @@ class Resolver:
             Code.UNAVAILABLE,
             f"device {name} is missing from the node. The pod starts once it is back; "
             "to be given another, delete the pod and its claim",
+            subjects=(name,),
         )
 
     async def _allocation(
