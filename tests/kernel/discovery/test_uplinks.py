@@ -148,7 +148,8 @@ async def test_addresses_that_are_learnt_later_protect_their_links(host, discove
     assert (await found.lookup("a0")).why_not == "it has the node's address 192.0.2.10"
     await found.until(lambda: found.offered() == {"c0"})
     found.protect([], [])
-    await found.until(lambda: found.offered() == NICS)
+    await found.settle()
+    assert found.offered() == NICS
 
 
 async def test_nothing_is_offered_while_the_routes_can_not_be_read(host, discover, monkeypatch):

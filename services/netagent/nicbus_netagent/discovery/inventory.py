@@ -128,6 +128,11 @@ class Discovery:
         self._lifelines = self._own_lifelines.plus(addresses, peers)
         self._wake.set()
 
+    async def settle(self) -> None:
+        """Return once `devices` reflects the last `protect`."""
+        await self._step(await self._ready(), urgent=True)
+        self._wake.set()
+
     def node_identity(self) -> tuple[frozenset[str], frozenset[str]]:
         """The node's own IP addresses, with no prefix lengths, and its MACs in lower case."""
         ips, macs = self._host.identity if self._host else (frozenset(), frozenset())
