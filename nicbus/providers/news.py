@@ -20,7 +20,7 @@ class News:
         self._on_change, self._on_fault = on_change, on_fault
         self._next = asyncio.Event()
         self.faults: dict[Hashable, str] = {}
-        self._reported: dict[Hashable, set[Hashable]] = {}
+        self._reported: dict[Hashable, set[object]] = {}
 
     def changed(self) -> None:
         self._next.set()
@@ -30,7 +30,7 @@ class News:
     async def next_change(self) -> None:
         await self._next.wait()
 
-    def fault(self, subject: Hashable, kind: Hashable, text: str) -> None:
+    def fault(self, subject: Hashable, kind: object, text: str) -> None:
         """Each kind is reported once until the subject is mended, however the words change.
 
         A subject that is text is a whole provider, whose faults are never crowded out.

@@ -7,8 +7,8 @@ import pytest
 from nicbus.providers import clouds, metadata, news
 from nicbus.providers.cloud import Cloud
 from nicbus.settings import Settings
+from tests.support.provider_servers import endpoints
 from tests.support.providers import Running
-from tests.support.standins import endpoints
 
 
 @pytest.fixture(autouse=True)

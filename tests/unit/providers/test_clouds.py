@@ -6,8 +6,8 @@ import json
 import pytest
 
 from nicbus.config.model import Config, Route, Rule
+from tests.support.provider_servers import Alibaba, Aws, Azure, Gce, Oke, Reply
 from tests.support.providers import nic, until
-from tests.support.standins import Alibaba, Aws, Azure, Gce, Oke, Reply
 
 ONE, TWO = nic(1), nic(2)
 GCE_MACHINE = {

@@ -11,8 +11,18 @@ import pytest
 from nicbus import flags
 from nicbus.config.model import Config
 from nicbus.providers import detect
+from tests.support.provider_servers import (
+    Alibaba,
+    Aws,
+    Azure,
+    Gce,
+    Oke,
+    Reply,
+    StandIn,
+    Webhook,
+    endpoints,
+)
 from tests.support.providers import Running, nic
-from tests.support.standins import Alibaba, Aws, Azure, Gce, Oke, Reply, StandIn, Webhook, endpoints
 
 ONE = nic(driver="efa")
 MACHINE_TYPE = "gce.dra.net/machineType"

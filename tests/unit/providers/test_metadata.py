@@ -8,8 +8,8 @@ from nicbus import context
 from nicbus.config.model import Config
 from nicbus.messages import Code, Refused
 from nicbus.providers import cloud, metadata
+from tests.support.provider_servers import Azure, Gce, Reply, StandIn
 from tests.support.providers import nic, until
-from tests.support.standins import Azure, Gce, Reply, StandIn
 
 ONE, TWO = nic(1), nic(2)
 NETWORK = "gce.dra.net/networkName"

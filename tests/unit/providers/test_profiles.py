@@ -6,8 +6,8 @@ import pytest
 from nicbus import context
 from nicbus.config.model import Config, Interface
 from nicbus.messages import Code, Hold, Ref, Refused
+from tests.support.provider_servers import Gce, Reply, Webhook
 from tests.support.providers import nic
-from tests.support.standins import Gce, Reply, Webhook
 
 ONE = nic()
 CLAIM = Ref(namespace="default", name="blue", uid="11111111-2222-3333-4444-555555555555")

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from nicbus.config.model import Config, Interface
 from nicbus.messages import Code, Refused, Version
 from nicbus.providers import described, news
+from tests.support.provider_servers import Reply, Webhook
 from tests.support.providers import nic, until
-from tests.support.standins import Reply, Webhook
 
 ONE, TWO = nic(1), nic(2)
 RAIL = {"example.com/rail": 3}
