@@ -5,6 +5,7 @@ import pytest
 from nicbus.messages import Unhealthy
 from nicbus.settings import DEFAULT_FILTER
 
+LOST = Unhealthy(reason="NoCarrier", message="net1 has no carrier")
 UP = {"up", "unknown"}
 HOME = "link set data0 up", "address add 192.0.2.10/24 dev data0"
 
@@ -118,16 +119,45 @@ async def test_the_veths_of_pods_raise_no_alarm(nic, discover):
     assert found.health == []
 
 
-async def test_a_held_device_has_the_health_that_is_observed(found):
+async def test_a_device_that_comes_back_well_is_reported_so(host, nic, found):
+    nic.set_carrier(False)
+    await found.until(lambda: found.health)
+    host.remove_nic("data0")
+    await found.until(lambda: not found.offered())
+    host.add_nic("data0")
+    await found.until(lambda: found.health == [("data0", "NoCarrier"), ("data0", None)])
+
+
+async def test_a_link_gets_time_to_negotiate_in_its_pod(host, nic, discover):
+    host.add_nic("data1")
+    found = await discover(link_ready_timeout=3600)
+    host.add_netns("pod")
+    for name in ("data0", "data1"):
+        found.hold(found[name])
+        host.ip(f"link set {name} netns pod")
+        assert await found.lookup(name) is None
+    found.observe("data0", LOST)
+    found.observe("data1", None)
+    found.observe("data1", LOST)
+    await found.until(lambda: found.health)
+    assert found.health == [("data1", "NoCarrier")]
+
+
+async def test_a_held_device_has_the_health_that_is_observed(host, found):
     failed = Unhealthy(reason="RestoreFailed", message="its MTU was refused")
     found.observe("data0", failed)
     assert found["data0"].unhealthy is None
 
     found.hold(found["data0"])
-    found.observe("data0", Unhealthy(reason="NoCarrier", message="net1 has no carrier"))
+    pod = host.add_netns("pod")
+    host.ip("link set data0 netns pod")
+    assert await found.lookup("data0") is None
+    found.observe("data0", None)
+    found.observe("data0", LOST)
     await found.until(lambda: found["data0"].unhealthy)
     found.observe("data0", failed)
     assert found["data0"].unhealthy == failed
+    pod.ip("link set data0 netns 1")
     found.release("data0")
     await found.until(lambda: not found["data0"].unhealthy)
     assert [reason for _, reason in found.health] == ["NoCarrier", "RestoreFailed", None]

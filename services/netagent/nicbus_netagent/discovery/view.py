@@ -46,6 +46,8 @@ class View:
         self._held_marks: dict[tuple[object, int | str], str] = {}
         self._strays: set[str] = set()  # Held devices that are on the host under another name.
         self._settling: dict[str, tuple[Device, asyncio.TimerHandle]] = {}  # Just released.
+        self._unobserved: set[str] = set()  # Held, and not yet observed in a pod.
+        self._told: dict[str, Unhealthy] = {}  # What on_health last said, where that was a fault.
         self._shown: dict[str, Device] = {}
         self._sorted: tuple[Device, ...] | None = None
         self._is_live = False
@@ -78,6 +80,8 @@ class View:
                 was = before[name]
                 self._judge(name, found, is_new=not was or was.is_down or name in self._settling)
                 self._show(name)
+            elif self._is_home(name):
+                self._unobserved.add(name)
         self._show_strays()
 
     def hold(self, device: Device) -> None:
@@ -87,6 +91,7 @@ class View:
         self.held[device.name] = device
         self._held_marks |= dict.fromkeys(_marks(device), device.name)
         if not earlier:
+            self._unobserved.add(device.name)
             self._damper.report(device.name, None)
         self._show(device.name)
 
@@ -95,13 +100,27 @@ class View:
         if not (device := self.held.pop(name, None)):
             return False
         self._unmark(device)
+        self._unobserved.discard(name)
         grace_s = self._settings.link_ready_timeout
         timer = asyncio.get_running_loop().call_later(grace_s, self._settled, name)
         self._settling[name] = device, timer
         return True
 
     def observe(self, name: str, fault: Unhealthy | None) -> None:
-        if name in self.held:
+        if name not in self.held:
+            return
+        # A link is set up as it enters its pod, so at first it gets time to negotiate.
+        self._report(name, fault, is_new=name in self._unobserved and bool(self.held[name].if_name))
+        if not self._is_home(name):
+            self._unobserved.discard(name)
+
+    def _is_home(self, name: str) -> bool:
+        return name in self.on_host and bool(self.on_host[name].device.if_name)
+
+    def _report(self, name: str, fault: Unhealthy | None, *, is_new: bool) -> None:
+        if is_new:
+            self._damper.report(name, fault, patience_s=self._settings.link_ready_timeout)
+        else:
             self._damper.report(name, fault)
 
     def _unmark(self, device: Device) -> None:
@@ -116,11 +135,8 @@ class View:
                 self._stop_settling(name)
         if not found or found.is_down:
             self._damper.forget(name)
-        elif is_new:
-            patience_s = self._settings.link_ready_timeout
-            self._damper.report(name, found.device.unhealthy, patience_s=patience_s)
         else:
-            self._damper.report(name, found.device.unhealthy)
+            self._report(name, found.device.unhealthy, is_new=is_new)
 
     def _stop_settling(self, name: str) -> None:
         if entry := self._settling.pop(name, None):
@@ -162,8 +178,11 @@ class View:
         else:
             del self._shown[name]
         self._on_change()
-        told = before.unhealthy if before and self._is_offered(before) else None
-        if device and self._is_offered(device) and device.unhealthy != told:
+        if device and self._is_offered(device) and device.unhealthy != self._told.get(name):
+            if device.unhealthy:
+                self._told[name] = device.unhealthy
+            else:
+                del self._told[name]
             self._on_health(name, device.unhealthy)
 
     def _is_offered(self, device: Device) -> bool:

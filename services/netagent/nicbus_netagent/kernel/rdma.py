@@ -155,10 +155,14 @@ def delete_soft(ns: Namespace, name: str) -> None:
         rdma.request(_DELLINK, _request(index=_index(rdma, name)))
 
 
-def soft_kind(ns: Namespace, name: str) -> str:
-    """rxe or siw for a software device; empty for hardware, or where there is no such device."""
+def soft_kind(ns: Namespace, name: str, if_index: int = 0) -> str:
+    """rxe or siw for a software device, on this very link if one is given. Otherwise empty."""
     with _unless_absent(), _open(ns) as rdma:
-        kind = _SOFT_KINDS.get(text(_find(rdma, name).get(_PROTOCOL)), "")
+        found = _find(rdma, name)
+        on_links = [integer(port.get(_NDEV_INDEX)) for port in _ports(rdma, integer(found[_INDEX]))]
+        if if_index and if_index not in on_links:
+            return ""
+        kind = _SOFT_KINDS.get(text(found.get(_PROTOCOL)), "")
         with _sysfs_of(ns) as sysfs:
             device = sysfs / "class/infiniband" / name
             # Before Linux 5.10 a software device had its link's hardware as `device`.
