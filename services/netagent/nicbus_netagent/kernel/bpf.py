@@ -116,7 +116,7 @@ def detach_all(ns: Namespace, if_index: int) -> None:
     with ns.entered():
         for hook in _TCX_HOOKS + _NETKIT_HOOKS * (link.kind == "netkit"):
             _empty_hook(if_index, hook)
-    _detach_xdp(ns.route, if_index)
+    detach_xdp(ns.route, if_index)
 
 
 def _delete_filters(route: Netlink, if_index: int) -> None:
@@ -145,7 +145,7 @@ def _detach_link(bpf_link: int) -> None:
         call(_LINK_DETACH, u32(fd))
 
 
-def _detach_xdp(route: Netlink, if_index: int) -> None:
+def detach_xdp(route: Netlink, if_index: int) -> None:
     header = links.HEADER.pack(0, 0, if_index, 0, 0)
     link = netlink.attributes(route.request(RTM_GETLINK, header)[0], len(header))
     xdp = netlink.attributes(link.get(_IFLA_XDP, b""))
