@@ -62,7 +62,7 @@ class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Goal(msgspec.Struct, frozen=True):
-    """One line of the config: some of `features` must be on, or all of them off."""
+    """One line of the config, and the kernel's features that it stands for."""
 
     name: str
     features: tuple[str, ...]
@@ -70,7 +70,6 @@ class Goal(msgspec.Struct, frozen=True):
 
 
 class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    features: dict[str, bool] = {}
     goals: tuple[Goal, ...] = ()
     private_flags: dict[str, bool] = {}
 
@@ -91,8 +90,8 @@ def resolve(wanted: Ethtool, state: State) -> Changes:
         goal = Goal(name, _expand(name, wanted, state), on)
         if remedy := _why_not(goal, state):
             faults.append(Fault(child("ethtool.features", name), on, remedy))
-        elif goal.features:
-            goals.append(goal)
+        elif changeable := tuple(each for each in goal.features if each in state.requested):
+            goals.append(Goal(name, changeable, on))
     for name, on in wanted.private_flags.items():
         if name not in state.private_flags:
             known = ", ".join(state.private_flags) or "none"
@@ -100,8 +99,7 @@ def resolve(wanted: Ethtool, state: State) -> Changes:
             faults.append(Fault(child("ethtool.privateFlags", name), on, f"unknown flag, {remedy}"))
     if faults:
         raise ConfigError(faults)
-    features = {name: g.on for g in goals for name in g.features if name in state.requested}
-    return Changes(features=features, goals=tuple(goals), private_flags=wanted.private_flags)
+    return Changes(goals=tuple(goals), private_flags=wanted.private_flags)
 
 
 def apply(ns: Namespace, index: int, changes: Changes) -> None:
@@ -109,12 +107,12 @@ def apply(ns: Namespace, index: int, changes: Changes) -> None:
     if not changes.goals and not changes.private_flags:
         return
     with _open(ns, index) as link:
-        if changes.features:
+        if features := {name: goal.on for goal in changes.goals for name in goal.features}:
             with _naming("ethtool.features"):
-                link.set_bits(_FEATURES, _REQUESTED, changes.features)
+                link.set_bits(_FEATURES, _REQUESTED, features)
         link.set_flags(changes.private_flags)
         active, _ = link.features()
-    if missed := [g for g in changes.goals if any(active[name] for name in g.features) != g.on]:
+    if missed := [g for g in changes.goals if any(active[name] != g.on for name in g.features)]:
         lines = ", ".join(_line("ethtool.features", goal.name, goal.on) for goal in missed)
         cause = "the kernel kept the other value; it may depend on another feature"
         raise KernelError(errno.EINVAL, f"{lines}: {cause}")
@@ -198,7 +196,7 @@ def _open(ns: Namespace, index: int) -> Iterator["_Link"]:
 
 
 class _Link:
-    # The kernel's features by bit, asked for once: an answer with names is 50 times as long.
+    # The kernel's features by bit, asked for once: an answer with names is far longer.
     _names: tuple[tuple[int, str], ...] = ()
 
     def __init__(self, generic: netlink.Netlink, index: int) -> None:

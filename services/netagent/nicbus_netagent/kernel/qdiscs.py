@@ -29,6 +29,7 @@ from nicbus_netagent.kernel.netlink import NESTED, KernelError, Netlink, attribu
 _HEADER = struct.Struct("=4xiIII")
 _ROOT, _INGRESS, _CLSACT_HOOKS = 0xFFFFFFFF, 0xFFFFFFF1, (0xFFFFFFF2, 0xFFFFFFF3)
 _KIND, _OPTIONS, _SIZE_TABLE, _CHAIN, _INGRESS_BLOCK, _EGRESS_BLOCK = 1, 2, 8, 11, 13, 14
+_SHARED_BLOCK = -1  # In place of a link's index.
 _TBF_PARAMETERS, _TBF_RATE64, _TBF_BURST = 1, 4, 6
 _TBF = struct.Struct("=xB6xI12xI8x")  # The link layer, the rate and the queue's limit.
 _ETHERNET, _U32_MAX = 1, 2**32 - 1
@@ -46,6 +47,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     parent: int
     handle: int
     info: int = 0  # A filter's priority and protocol.
+    shared: bool = False  # A filter of a shared block, whose number is in `parent`.
     options: bytes = b""  # Without counters, and ready to be sent.
     extras: bytes = b""  # Its chain, shared blocks or size table.
     program: tc_options.Program | None = None
@@ -71,19 +73,35 @@ def read(route: Netlink, link: Link) -> State:
     filters = [
         found
         for item in tree
-        for parent in _filter_parents(item)
+        for parent in (_CLSACT_HOOKS if item.kind == "clsact" else (item.handle,))
         for found in _filters(route, link.index, parent)
     ]
-    return State(items=(*tree, *filters))
+    return State(items=(*tree, *dict.fromkeys(filters)))
+
+
+def hold_programs(state: State) -> contextlib.ExitStack:
+    """Keep the filters' eBPF programs loaded until the result is closed, for `restore` to use."""
+    stack = contextlib.ExitStack()
+    for program in {item.program for item in state.items if item.program}:
+        with contextlib.suppress(OSError):  # `restore` will have a note about it.
+            stack.callback(os.close, program.open())
+    return stack
 
 
 def restore(route: Netlink, link: Link, state: State) -> list[str]:
     """Add what is missing. Returns a note for each thing that the kernel would not take back."""
     if not state.items:
         return []
+    # Filters are compared last: a qdisc that joins a shared block finds the block's still there.
+    tree = [item for item in state.items if item.what != "filter"]
+    filters = [item for item in state.items if item.what == "filter"]
+    return _add_missing(route, link, tree) + _add_missing(route, link, filters)
+
+
+def _add_missing(route: Netlink, link: Link, items: list[Item]) -> list[str]:
     present = {item.place for item in read(route, link).items}
     notes = []
-    for item in state.items:
+    for item in items:
         if item.place in present:
             continue
         try:
@@ -91,8 +109,7 @@ def restore(route: Netlink, link: Link, state: State) -> list[str]:
         except OSError as error:
             if error.errno == errno.ENODEV and item.what != "filter":
                 raise
-            if error.errno != errno.EEXIST:  # A shared block has kept its filters.
-                notes.append(f"{item} was not put back: {error.strerror}")
+            notes.append(f"{item} was not put back: {error.strerror}")
     return notes
 
 
@@ -118,7 +135,7 @@ def _show(handle: int) -> str:
 
 
 def _parse(what: Literal["qdisc", "class", "filter"], payload: bytes) -> Item:
-    _, handle, parent, info = _HEADER.unpack_from(payload)
+    index, handle, parent, info = _HEADER.unpack_from(payload)
     found = netlink.attributes(payload, _HEADER.size)
     extras = (_SIZE_TABLE, _CHAIN, _INGRESS_BLOCK, _EGRESS_BLOCK)
     return Item(
@@ -127,6 +144,7 @@ def _parse(what: Literal["qdisc", "class", "filter"], payload: bytes) -> Item:
         parent=parent,
         handle=handle,
         info=0 if what == "qdisc" else info,
+        shared=index == _SHARED_BLOCK,
         options=found.get(_OPTIONS, b""),
         extras=b"".join(attribute(number, found[number]) for number in extras if number in found),
     )
@@ -153,7 +171,9 @@ def _tree(route: Netlink, index: int, parent: int) -> Iterator[Item]:
     classes = [_parse("class", payload) for payload in dumped]
     classes = [item for item in classes if item.handle >> 16 == qdisc.handle >> 16]
     if qdisc.kind in _WITH_ADDED_CLASSES:
-        yield from (msgspec.structs.replace(item, info=0) for item in _parents_first(classes))
+        for item in _parents_first(classes):
+            if item.handle != qdisc.handle:  # hfsc makes its root class.
+                yield msgspec.structs.replace(item, info=0)
     for item in sorted(classes, key=lambda item: item.handle):
         if item.info:  # The handle of its own qdisc.
             yield from _tree(route, index, item.handle)
@@ -168,13 +188,6 @@ def _parents_first(classes: list[Item]) -> list[Item]:
     return sorted(classes, key=lambda item: (depth(item.handle), item.handle))
 
 
-def _filter_parents(item: Item) -> tuple[int, ...]:
-    if item.kind == "clsact":
-        return _CLSACT_HOOKS
-    # hfsc's root class has the handle of its qdisc.
-    return (item.handle,) if item.what == "qdisc" or item.handle & 0xFFFF else ()
-
-
 def _filters(route: Netlink, index: int, parent: int) -> list[Item]:
     dumped = route.dump(RTM_GETTFILTER, _HEADER.pack(index, 0, parent, 0))
     found = []
@@ -182,7 +195,7 @@ def _filters(route: Netlink, index: int, parent: int) -> list[Item]:
     items = [item for payload in dumped if (item := _parse("filter", payload)).handle]
     for item in sorted(items, key=lambda item: tc_options.filter_order(item.kind, item.handle)):
         if ready := tc_options.of_filter(item.kind, item.handle, item.options):
-            found.append(msgspec.structs.replace(item, parent=parent, **ready._asdict()))
+            found.append(msgspec.structs.replace(item, **ready._asdict()))
     return found
 
 
@@ -198,7 +211,8 @@ def _add(route: Netlink, index: int, item: Item) -> None:
             descriptor = item.program.open()
             stack.callback(os.close, descriptor)
             options += attribute(tc_options.BPF_FD, u32(descriptor))
-        request = _HEADER.pack(index, item.handle, item.parent, item.info) + item.extras
+        owner = _SHARED_BLOCK if item.shared else index
+        request = _HEADER.pack(owner, item.handle, item.parent, item.info) + item.extras
         request += attribute(_KIND, item.kind.encode() + b"\0")
         if options:
             request += attribute(_OPTIONS | NESTED, options)

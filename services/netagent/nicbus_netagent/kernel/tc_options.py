@@ -13,6 +13,7 @@ from nicbus_netagent.kernel.netlink import NESTED, KernelError, attribute, integ
 # linux/pkt_sched.h, linux/pkt_cls.h and linux/tc_act/.
 BPF_FD, _BPF_NAME, _BPF_ID, _PROGRAM_BY_ID = 6, 7, 11, 13
 _HTB_INIT, _HTB_VERSION = 2, 3
+_CODEL_TIMES = {"codel": (1, 3, 5), "fq_codel": (1, 3, 7)}
 _U32_HASH, _U32_DIVISOR, _U32_FIRST_OWN_TABLE, _U32_NODE = 2, 4, 0x800 << 20, 0xFFF
 _SKIP_FLAGS = 0b11  # skip_hw and skip_sw. The others report where the filter runs.
 _ACTION_KIND, _ACTION_OPTIONS, _ACTION_KEPT = 1, 2, (1, 2, 6, 7, 8)
@@ -23,15 +24,16 @@ class _Classifier(NamedTuple):
     actions: int
     flags: int = 0
     reports: tuple[int, ...] = ()
+    police: int = 0  # The older way to give a filter this one action.
 
 
 _CLASSIFIERS = {
-    "basic": _Classifier(3, reports=(5,)),
-    "bpf": _Classifier(1, 9, (10, _BPF_ID)),
+    "basic": _Classifier(3, reports=(5,), police=4),
+    "bpf": _Classifier(1, 9, (10, _BPF_ID), police=2),
     "flower": _Classifier(3, 22, (86,)),
-    "fw": _Classifier(4),
+    "fw": _Classifier(4, police=2),
     "matchall": _Classifier(2, 3, (4,)),
-    "u32": _Classifier(7, 11, (9,)),
+    "u32": _Classifier(7, 11, (9,), police=6),
 }
 
 # Of each action: the attributes of its parameters and of its times of use.
@@ -65,13 +67,18 @@ class Filter(NamedTuple):
 
 
 def of_qdisc(kind: str, options: bytes) -> bytes:
-    if kind != "htb":
+    if kind != "htb" and kind not in _CODEL_TIMES:
         return options
-    # It reports its version in another form than it takes, and ends with a counter.
-    return b"".join(
-        attribute(sent, u32(_HTB_VERSION) + value[4:16] + u32(0) if number == _HTB_INIT else value)
-        for number, sent, value in _walk(options)
-    )
+    ready = b""
+    for number, sent, value in _walk(options):
+        if (kind, number) == ("htb", _HTB_INIT):
+            # It reports its version in another form than it takes, and ends with a counter.
+            value = u32(_HTB_VERSION) + value[4:16] + u32(0)
+        elif number in _CODEL_TIMES.get(kind, ()):
+            # Rounded down on the way in and out, so each pod would cost it a microsecond.
+            value = u32(integer(value) + 1)
+        ready += attribute(sent, value)
+    return ready
 
 
 def filter_order(kind: str, handle: int) -> tuple[bool, int]:
@@ -95,6 +102,8 @@ def of_filter(kind: str, handle: int, options: bytes) -> Filter | None:
     for number, sent, value in _walk(options):
         if number == classifier.actions:
             value = b"".join(attribute(n, _action(action)) for _, n, action in _walk(value))
+        elif number == classifier.police:
+            value = _action_options("police", value)
         elif number == classifier.flags:
             value = u32(integer(value) & _SKIP_FLAGS)
         if number not in dropped:
