@@ -77,6 +77,10 @@ class Attacher:
                 await self._attach(box, progress, adopted, timeout_s)
             except Refused as refusal:
                 box.trouble = trouble = refusal
+            except Exception as error:  # A fault of ours must not let a container through.
+                log.exception("attaching failed")
+                message = f"nicbus's plugin failed with {error!r}: see its log"
+                box.trouble = trouble = Refused(Code.FAILED, message)
             else:
                 box.trouble = None
                 return
@@ -156,10 +160,8 @@ class Attacher:
         give_up_at = time.monotonic() + DETACH_PATIENCE_S
         while True:
             try:
-                answer = await self._bus.request(
-                    subjects.DETACH, Detach(sandbox=sandbox), ATTEMPT_S
-                )
-                break
+                await self._bus.request(subjects.DETACH, Detach(sandbox=sandbox), ATTEMPT_S)
+                return
             except Refused as refusal:
                 if refusal.code != Code.UNREACHABLE:
                     return  # netagent goes on with it, and reports a failure itself.
@@ -169,6 +171,3 @@ class Attacher:
                         self._failures.on_pod(Reason.DETACH_FAILED, sandbox.pod, message)
                     return
             await asyncio.sleep(0.25)
-        for one in answer.attachments if had_devices else ():
-            if not self._sandboxes.holder(one.claim.uid):
-                self._statuses.report(one.claim, one.devices, leaving=True)

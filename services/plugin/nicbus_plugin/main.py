@@ -52,7 +52,7 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     pods.on_claim.append(statuses.seen)
     devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
     devices.on_return.append(reconciler.soon)
-    service.bus.follow(subjects.ATTACHMENT, sandboxes.follow)
+    service.bus.follow(subjects.ATTACHMENT, reconciler.hear)
 
     def nri_changed(ok: bool, message: str) -> None:
         claims.nri_trouble = "" if ok else message

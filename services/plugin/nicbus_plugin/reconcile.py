@@ -46,6 +46,17 @@ class Reconciler:
     def soon(self) -> None:
         self._sandboxes_due.set()
 
+    def hear(self, attachment: Attachment) -> None:
+        """netagent's news of a claim. Only ATTACH and SYNC say that a sandbox is complete."""
+        box, now = self._sandboxes.holder(attachment.claim.uid), attachment.sandbox
+        if box and now and now.id == box.sandbox.id:
+            self._sandboxes.gain(box, [attachment])
+        elif box:
+            self._sandboxes.lose(attachment.claim.uid)
+            self.soon()  # If the sandbox is alive after all, it must get its devices again.
+        if now is None:
+            self._statuses.report(attachment.claim, attachment.devices, leaving=True)
+
     async def run_sandboxes(self) -> NoReturn:
         while True:
             self._sandboxes_due.clear()

@@ -118,18 +118,6 @@ class Sandboxes:
         for attachment in new.values():
             self._statuses.report(attachment.claim, attachment.devices)
 
-    def follow(self, attachment: Attachment) -> None:
-        """Take netagent's news of a claim. Only ATTACH and SYNC say that a pod is complete."""
-        uid = attachment.claim.uid
-        box = self.holder(uid)
-        if attachment.sandbox is None:
-            self.lose(uid)
-            self._statuses.report(attachment.claim, attachment.devices, leaving=True)
-        elif box and box.sandbox.id == attachment.sandbox.id:
-            self.gain(box, [attachment])
-        else:
-            self.lose(uid)
-
     def remove_stale_specs(self) -> None:
         self._specs.keep_only({uid for box in self for uid in box.attachments})
 

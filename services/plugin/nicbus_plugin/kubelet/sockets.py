@@ -77,7 +77,7 @@ class Sockets:
         self._control_file = Path(given) if given else None
         if self._control_file:
             _exists(self._control_file)
-        service.check("kubelet", False, "not registered yet")
+        self._unregistered()
 
     async def run(self) -> NoReturn:
         self._registry.unlink(
@@ -87,15 +87,18 @@ class Sockets:
             # The kubelet dials the service socket as it registers the plugin.
             async with _serving(self.endpoint, self._handlers):
                 await self._wait_for_control_file()
-                message = (
-                    f"the kubelet has not registered {self._registry}: "
-                    "check that it is running, and --kubelet-root-dir"
-                )
-                self._service.check("kubelet", False, message)
+                self._unregistered()
                 async with _serving(self._registry, [self._registration()]):
                     while self.endpoint.exists() and self._registry.exists():  # noqa: ASYNC110
                         await asyncio.sleep(LOOK_S)
             log.warning("a socket for the kubelet was removed: serving both anew")
+
+    def _unregistered(self) -> None:
+        message = (
+            f"the kubelet has not registered {self._registry} yet. If this lasts, check that it "
+            "is running and that --kubelet-root-dir is its --root-dir"
+        )
+        self._service.check("kubelet", False, message)
 
     async def _wait_for_control_file(self) -> None:
         while self._control_file and _exists(self._control_file):
