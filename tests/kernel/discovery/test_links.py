@@ -1,9 +1,13 @@
 """Links, their attributes and their names, followed as they change."""
 
+import errno
+
 import pytest
 
 from nicbus.settings import Settings
 from nicbus_netagent.discovery import Discovery, events
+from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.netlink import KernelError
 from tests.support import bpf
 
 IS_DATA0 = 'attributes["dra.net/ifName"].StringValue == "data0"'
@@ -104,6 +108,15 @@ async def test_a_burst_that_overflows_the_socket_is_caught_up(host, discover, mo
     host.ip(*(f"link add a{n} type veth peer name b{n}" for n in range(150)))
     await found.until(lambda: len(found.offered()) == 300)
     assert len(found.inventories) < 50
+
+
+async def test_a_start_survives_links_that_never_hold_still(host, discover, monkeypatch):
+    def interrupted(_):
+        raise KernelError(errno.EAGAIN, "the tables kept changing")
+
+    host.add_nic("data0")
+    monkeypatch.setattr(links, "dump", interrupted)
+    assert (await discover()).offered() == {"data0"}
 
 
 async def test_h09_a_tc_filter_is_reported_by_name(host, discover):

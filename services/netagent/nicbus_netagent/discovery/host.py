@@ -3,6 +3,7 @@
 import errno
 import itertools
 import logging
+import socket
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -76,8 +77,15 @@ class Host:
 
     def list_links(self) -> list[int]:
         """The slow part of a rescan. Any thread may call it."""
-        with self._ns.netlink() as route:
-            return [link.index for link in links.dump(route)]
+        try:
+            with self._ns.netlink() as route:
+                return [link.index for link in links.dump(route)]
+        except KernelError as error:
+            if error.errno != errno.EAGAIN:
+                raise
+        # Links come and go too fast for a consistent dump. libc's will do: events tell the rest.
+        with self._ns.entered():
+            return [index for index, _ in socket.if_nameindex()]
 
     def rescan(self, indexes: list[int]) -> None:
         """Let the steps that follow read everything again."""

@@ -95,7 +95,13 @@ def _hops(route: Netlink, attrs: dict[int, bytes]) -> Iterator[tuple[int, str]]:
 
 
 def _nexthop(route: Netlink, nexthop_id: int) -> Iterator[tuple[int, str]]:
-    answer = route.request(_GET_NEXTHOP, _NEXTHOP_HEADER + attribute(_NHA_ID, u32(nexthop_id)))[0]
+    request = _NEXTHOP_HEADER + attribute(_NHA_ID, u32(nexthop_id))
+    try:
+        answer = route.request(_GET_NEXTHOP, request)[0]
+    except KernelError as error:
+        if error.errno != errno.ENOENT:  # It has just gone, and its event is on the way.
+            raise
+        return
     attrs = netlink.attributes(answer, len(_NEXTHOP_HEADER))
     if _NHA_OIF in attrs:
         yield integer(attrs[_NHA_OIF]), address_text(attrs.get(_NHA_GATEWAY))
