@@ -11,7 +11,7 @@ import nats.errors
 
 from nicbus import context, metrics
 from nicbus.bus import access
-from nicbus.bus.client import Bus
+from nicbus.bus.client import Bus, cancellable
 from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM, REQUEST_ID_HEADER
 from nicbus.messages import Failure, Ref, Refused
 from nicbus.reasons import Reason
@@ -91,7 +91,8 @@ class Failures:
 
     async def _call(self, subject: str, body: object, headers: dict[str, str] | None) -> None:
         data = msgspec.json.encode(body)
-        answer = await self._bus.client.request(subject, data, timeout=3, headers=headers)
+        with cancellable():
+            answer = await self._bus.client.request(subject, data, timeout=3, headers=headers)
         if error := msgspec.json.decode(answer.data, type=_Answer).error:
             raise nats.errors.Error(f"{subject}: {error.get('description')}")
 

@@ -48,6 +48,7 @@ class Service:
         self.bus.serve(subjects.status(name), self._tell_status)
         self.bus.serve(subjects.metrics(name), self._tell_metrics)
         self.bus.on_connect(self._changed.set)
+        self.bus.on_trouble = self._changed.set
 
     def check(self, name: str, ok: bool, message: str = "", *, required: bool = True) -> None:
         """Record how one of the things that the service needs stands. A change is logged."""

@@ -4,6 +4,8 @@ Whoever commands netagent is root on the node, so only the plugin may. Making a 
 consumer can route messages to any subject, so only the plugin and netagent may do that.
 """
 
+import functools
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,17 @@ _SUBSCRIBE = {
 }
 
 
+@functools.cache
+def inboxes(subject: str) -> tuple[str, ...]:
+    """The inbox prefixes of those who may ask on `subject`: an answer must go to no other.
+
+    The tap sees the plugin's inboxes. If it could name one as its question's reply subject,
+    netagent's status would be taken for a successful prepare or attach.
+    """
+    askers = (user for user in USERS if any(fnmatchcase(subject, p) for p in _PUBLISH[user]))
+    return tuple(f"{INBOX}.{user}." for user in askers)
+
+
 def _permissions(user: str) -> dict[str, Any]:
     if user == "tap":
         return {"publish": _PUBLISH[user], "subscribe": _SUBSCRIBE[user]}
@@ -63,7 +76,7 @@ def server_config(folder: Path, port: int, passwords: dict[str, str]) -> dict[st
         "max_connections": 64,
         # A reader that falls this far behind, such as a stalled tap, is dropped.
         "max_pending": 4 * MAX_PAYLOAD_BYTES,
-        "write_deadline": "10s",
+        "write_deadline": "2s",
         "tls": {
             "cert_file": str(folder / "server.crt"),
             "key_file": str(folder / "server.key"),

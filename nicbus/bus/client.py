@@ -7,7 +7,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -17,7 +17,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from nicbus import context, metrics
-from nicbus.bus import credentials
+from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
 from nicbus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.tasks import spawn
@@ -28,7 +28,23 @@ Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 
 CONNECT_ERRORS = (OSError, TimeoutError, msgspec.DecodeError, nats.errors.Error)
+# The library stops reading, yet stays connected, after a subject or header that is not UTF-8.
+# Only unanswered pings reveal that, or a frozen server.
+PING_INTERVAL_S = 5
 _REQUEST_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+
+
+@contextlib.contextmanager
+def cancellable() -> Iterator[None]:
+    """Around a call to the library, which swallows a cancellation that comes while it writes."""
+    task = asyncio.current_task()
+    assert task
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
@@ -49,6 +65,8 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
             inbox_prefix=f"{INBOX}.{user}",
             allow_reconnect=False,
             connect_timeout=10,
+            ping_interval=PING_INTERVAL_S,
+            max_outstanding_pings=2,
             **{"error_cb": complain, **options},
         )
     except BaseException:
@@ -83,6 +101,7 @@ class Bus:
         self._bus_dir = bus_dir
         self._client: Client | None = None
         self._receivers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
+        self.on_trouble: Callable[[], object] = tuple  # Called when `trouble` gets a new text.
         self._greeters: list[Callable[[], object]] = []
 
     @property
@@ -120,7 +139,10 @@ class Bus:
         """Lost while the bus is away; followers ask afresh when they reconnect."""
         headers = {REQUEST_ID_HEADER: context.current().request_id or context.new_id()}
         try:
-            await self.client.publish(feed.subject, msgspec.json.encode(message), headers=headers)
+            with cancellable():
+                await self.client.publish(
+                    feed.subject, msgspec.json.encode(message), headers=headers
+                )
         except (Refused, nats.errors.Error) as error:
             log.log(
                 logging.ERROR if isinstance(error, nats.errors.MaxPayloadError) else logging.DEBUG,
@@ -151,7 +173,8 @@ class Bus:
         }
         body = msgspec.json.encode(message)
         try:
-            answer = await self.client.request(call.subject, body, timeout_s, headers=headers)
+            with cancellable():
+                answer = await self.client.request(call.subject, body, timeout_s, headers=headers)
             reply = _reply_decoder(call.result).decode(answer.data)
         except nats.errors.MaxPayloadError:
             raise Refused(Code.INVALID, f"{len(body)} bytes is too much for the bus") from None
@@ -189,8 +212,12 @@ class Bus:
             timeout_s = float((message.headers or {})[DEADLINE_HEADER]) - time.time()
         except (KeyError, ValueError):
             timeout_s = math.nan
-        if not math.isfinite(timeout_s) or not message.reply.startswith(INBOX + "."):
-            _drop(message, "malformed", f"it needs a {DEADLINE_HEADER} header and an inbox")
+        if not math.isfinite(timeout_s) or not message.reply.startswith(
+            access.inboxes(call.subject)
+        ):
+            _drop(
+                message, "malformed", f"it needs a {DEADLINE_HEADER} header and its sender's inbox"
+            )
             return
         with context.request(timeout_s, _request_id(message)):
             if timeout_s <= 0:
@@ -219,13 +246,15 @@ class Bus:
         pause_s = 0.02
         while True:
             try:
-                await self._session()
+                with cancellable():
+                    await self._session()
                 trouble, pause_s = "the connection was closed", 0.02
             except CONNECT_ERRORS as error:
                 trouble = str(error) or type(error).__name__
             if trouble != self.trouble:
                 log.warning("the bus is away: %s", trouble)
-            self.trouble = trouble
+                self.trouble = trouble
+                self.on_trouble()
             await asyncio.sleep(pause_s)
             pause_s = min(pause_s * 1.5, 0.5)
 
@@ -235,11 +264,13 @@ class Bus:
         async def closed() -> None:
             lost.set()
 
-        client = await connect(self._bus_dir, self.user, closed_cb=closed)
+        with cancellable():
+            client = await connect(self._bus_dir, self.user, closed_cb=closed)
         try:
-            for subject, receiver in self._receivers.items():
-                await client.subscribe(subject, cb=receiver)
-            await client.flush()
+            with cancellable():
+                for subject, receiver in self._receivers.items():
+                    await client.subscribe(subject, cb=receiver)
+                await client.flush()
             self._client, self.trouble = client, ""
             self.connected.set()
             log.info("connected to the bus")

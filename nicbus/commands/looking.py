@@ -14,6 +14,7 @@ from nicbus import flags
 from nicbus.bus import credentials
 from nicbus.bus.client import Bus
 from nicbus.settings import Settings
+from nicbus.tasks import wait_until_set
 
 USER = "tap"
 TIMEOUT_S = 3.0
@@ -57,16 +58,15 @@ def explain(bus_dir: Path, trouble: str) -> str:
 async def visit(bus_dir: Path) -> AsyncIterator[Bus]:
     """The bus after one try at connecting. If that failed, `trouble` says why."""
     bus = Bus(bus_dir, USER)
-    untried = bus.trouble
+    tried = asyncio.Event()
+    bus.trouble, bus.on_trouble = "", tried.set
+    bus.on_connect(tried.set)
     session = asyncio.create_task(bus.run())
     try:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(TIMEOUT_S):
-                while bus.trouble == untried:  # noqa: ASYNC110 (no event marks a failed try)
-                    await asyncio.sleep(0.005)
+        await wait_until_set(tried, TIMEOUT_S)
         if not bus.connected.is_set():
             session.cancel()
-            bus.trouble = explain(bus_dir, "" if bus.trouble == untried else bus.trouble)
+            bus.trouble = explain(bus_dir, bus.trouble)
         yield bus
     finally:
         session.cancel()

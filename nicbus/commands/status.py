@@ -20,7 +20,7 @@ STALE_AFTER_S = 25.0  # Two heartbeats were missed.
 State = Literal["ok", "warning", "failing", "down"]
 
 # What is left unknown when a service can't speak for it.
-_SPEAKS_FOR = {"plugin": ("kubelet", "nri", "api")}
+_SPEAKS_FOR = {"plugin": ("kubelet", "nri", "api-server")}
 
 
 class Part(msgspec.Struct):
