@@ -12,6 +12,7 @@ from nicbus_lab.driver import Driver
 from nicbus_lab.errors import LabError
 from nicbus_lab.lab import check_machine
 from nicbus_lab.narrator import Narrator
+from nicbus_lab.network import UPLINK
 from nicbus_lab.signals import interruptible
 from nicbus_lab.workloads import DRIVER, Pod
 
@@ -35,7 +36,9 @@ class Demo:
         self.restore()
 
     def show_node(self) -> None:
-        self.tell.command("node", "ip -brief address", self.node.run("ip", "-4", "-br", "address"))
+        links = [name for name in self.node.links() if name in (UPLINK, *NICS)]
+        shown = (" ".join([name, *self.node.addresses(name)]) for name in links)
+        self.tell.fact(f"The node has: {', '.join(shown)}")
 
     def publish(self) -> None:
         self.tell.chapter("The node gets three NICs, and nicbus publishes them")
@@ -66,7 +69,7 @@ class Demo:
         self.show_node()
 
     def run_in(self, pod: Pod, command: str) -> None:
-        self.tell.command(pod.name, command, pod.exec(*command.split()))
+        self.tell.command(pod.name, command, pod.exec(*command.split()).split("\n\n")[0])
 
     def ping(self) -> None:
         self.tell.chapter("They ping each other over those NICs")
@@ -114,7 +117,7 @@ def perform(tell: Narrator) -> None:
         except LabError:
             # The log goes with the lab.
             if driver := cluster.nodes[0].driver:
-                tell.command("node", "nicbus up", driver["up"].output()[-4000:])
+                tell.command("node", "nicbus up", driver["up"].output()[-6000:])
             raise
         tell.chapter("The cluster is removed")
 

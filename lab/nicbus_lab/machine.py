@@ -109,6 +109,10 @@ class Machine(Shell):
             self.path(netns_path) if netns_path else self._proc("ns/net"), "net"
         )
 
+    def _command(self, argv: Sequence[Arg], groups: list[str]) -> list[str]:
+        joining = ["sh", "-ec", JOIN_CGROUPS, "sh", *groups, "--"] if groups else []
+        return [*joining, *enter_command(self.pid, words(argv))]
+
     def _start(self, argv: list[str], env: Env, stdin: int, output: int) -> subprocess.Popen[bytes]:
         # Not nsenter's --pid: it would fork, and stand between us and the process.
         with syscalls.entered(self._proc("ns/pid"), "pid"):
@@ -124,7 +128,8 @@ class Machine(Shell):
     def attempt(
         self, *argv: Arg, stdin: str = "", env: Env = None, timeout_s: float = 120
     ) -> Result:
-        command = enter_command(self.pid, words(argv))
+        # Joining takes time. Only with cgroup v2, the one hierarchy, does `runc exec` need it.
+        command = self._command(argv, self._groups if len(self._groups) == 1 else [])
         with self._start(command, env, subprocess.PIPE, subprocess.PIPE) as popen:
             try:
                 output = popen.communicate(stdin.encode(), timeout_s)
@@ -139,9 +144,7 @@ class Machine(Shell):
     def spawn(self, *argv: Arg, name: str = "", env: Env = None) -> Child:
         name = name or os.path.basename(str(argv[0]))
         log = self.folder / "logs" / f"{name}.{next(self._log_numbers)}.log"
-        command = enter_command(self.pid, words(argv))
-        if self._groups:
-            command = ["sh", "-ec", JOIN_CGROUPS, "sh", *self._groups, "--", *command]
+        command = self._command(argv, self._groups)
         with log.open("ab") as file:
             child = Child(name, self._start(command, env, subprocess.DEVNULL, file.fileno()), log)
         self.processes.append(child)

@@ -102,6 +102,11 @@ class Node(Server):
             ],
         }
 
+    def power_on(self) -> None:
+        super().power_on()
+        # Or the CNI plugin would at the first pod, and so change a sysctl of every link.
+        self.write("/proc/sys/net/ipv4/ip_forward", "1")
+
     @property
     def boot_id(self) -> str:
         return self.path("/proc/sys/kernel/random/boot_id").read_text().strip()

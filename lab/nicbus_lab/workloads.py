@@ -147,7 +147,7 @@ def tasks(node: Node) -> list[Task]:
                 path.parent.name,
                 notes["io.kubernetes.cri.sandbox-uid"],
                 notes.get("io.kubernetes.cri.container-name", ""),
-                paths.get("network", "").rpartition("/")[2],
+                paths.get("network", "").partition("/run/netns/")[2],
             )
         )
     return found
