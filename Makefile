@@ -1,11 +1,14 @@
 # `demo`, `test` and `quick` need root. Every target sets up what it needs.
 PYTHON ?= python3
 WORKERS ?= 4
+IMAGE ?= nicbus:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' nicbus/__init__.py)
+PLATFORMS ?= linux/amd64,linux/arm64
+BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(IMAGE) .
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: help demo test quick lint format venv constraints
+.PHONY: help demo test quick lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -39,6 +42,16 @@ constraints: ## pin the newest versions that pyproject.toml allows
 	build/pins/bin/pip freeze --exclude-editable >build/pins/frozen
 	{ echo '# Written by `make constraints`.'; cat build/pins/frozen; } >constraints.txt
 	rm -rf build/pins
+
+image: ## build the image for this machine; IMAGE names it, BASE is its base
+	docker build $(BUILD)
+
+push: ## build the image for PLATFORMS and push it as IMAGE
+	@case '$(IMAGE)' in */*) ;; *) echo "say where: make push IMAGE=REGISTRY/nicbus:TAG" >&2; exit 1; esac
+	docker buildx build --platform $(PLATFORMS) --push $(BUILD)
+
+install-yaml: $(READY) ## render k8s/install.yaml from the chart
+	$(BIN)/python -m nicbus_lab.image_chart
 
 # $(call need,DEBIAN-PACKAGE,CHECK) installs the package if the check fails.
 need = { $(2); } >/dev/null 2>&1 || { \

@@ -1,0 +1,389 @@
+# Rendered from k8s/nicbus by `make install-yaml`: edit the chart, not this file.
+---
+# Source: nicbus/templates/serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nicbus
+  namespace: kube-system
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+automountServiceAccountToken: false
+---
+# Source: nicbus/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nicbus
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+rules:
+  # publisher: the slices, and the Node that owns them.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # events
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # plugin: which of this node's pods have claims, and what those claims ask for.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # From Kubernetes 1.36, writing a device's status needs this too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [dra.net]
+    verbs: ["associated-node:patch"]
+  # publisher: the API server's addresses, whose link must stay with the node.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  # plugin: IPAM.
+  - apiGroups: [networking.k8s.io]
+    resources: [ipaddresses]
+    verbs: [get, list, create, delete]
+---
+# Source: nicbus/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nicbus
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nicbus
+subjects:
+  - kind: ServiceAccount
+    name: nicbus
+    namespace: kube-system
+---
+# Source: nicbus/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nicbus
+  namespace: kube-system
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  selector:
+    matchLabels:
+      app: "nicbus"
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app: nicbus
+        app.kubernetes.io/instance: nicbus
+        app.kubernetes.io/name: nicbus
+        app.kubernetes.io/version: 0.1.0
+        k8s-app: dranet
+        tier: node
+      annotations:
+        kubectl.kubernetes.io/default-container: netagent
+    spec:
+      hostNetwork: true
+      serviceAccountName: nicbus
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      tolerations:
+      - effect: NoSchedule
+        operator: Exists
+      initContainers:
+        - name: bus-init
+          image: "nicbus:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command:
+            - sh
+            - -ec
+            - "[ -e /run/nicbus/done ] || nicbus bus-init --bus-port=9178; touch /run/nicbus/done"
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: bus, mountPath: /run/nicbus }
+        - name: nats
+          restartPolicy: Always
+          image: "nicbus:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [nats-server, --config, /run/nicbus/bus/server/nats.conf]
+          resources:
+            requests:
+              cpu: 10m
+              memory: 24Mi
+          livenessProbe:
+            exec:
+              command: [bash, -c, "read -rt 8 </dev/tcp/127.0.0.1/9178"]
+            initialDelaySeconds: 60
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 2
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: bus, subPath: bus/server, mountPath: /run/nicbus/bus/server }
+      containers:
+        - name: netagent
+          image: "nicbus:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [nicbus, netagent]
+          args:
+            - --v=4
+            - --hostname-override=$(NODE_NAME)
+            - --bind-address=:9177
+            - "--kubelet-root-dir=/var/lib/kubelet"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --host-usr-dir=/host/usr
+          env:
+            - name: NODE_IP
+              valueFrom: { fieldRef: { fieldPath: status.hostIP } }
+            - name: NODE_IPS
+              valueFrom: { fieldRef: { fieldPath: status.hostIPs } }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+          resources:
+            requests:
+              cpu: 40m
+              memory: 48Mi
+          livenessProbe:
+            exec:
+              command: [sh, -c, 'test -n "$(find /run/nicbus/status/netagent.json -mmin -1)"']
+            initialDelaySeconds: 60
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 2
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - { name: state, mountPath: /var/lib/nicbus }
+            - { name: pins, mountPath: /run/nicbus/pins, mountPropagation: Bidirectional }
+            - { name: netns, mountPath: /run/netns, mountPropagation: HostToContainer }
+            - { name: bpf-programs, mountPath: /sys/fs/bpf, mountPropagation: HostToContainer }
+            - { name: dranet-run, mountPath: /run/dranet, readOnly: true }
+            - { name: status, mountPath: /run/nicbus/status }
+            - { name: bus, subPath: bus/netagent, mountPath: /run/nicbus/bus/netagent, readOnly: true }
+            - { name: bus, subPath: bus/tap, mountPath: /run/nicbus/bus/tap, readOnly: true }
+        - name: plugin
+          image: "nicbus:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [nicbus, plugin]
+          args:
+            - --v=4
+            - --hostname-override=$(NODE_NAME)
+            - --bind-address=:9177
+            - "--kubelet-root-dir=/var/lib/kubelet"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --host-usr-dir=/host/usr
+          env:
+            - name: NODE_IP
+              valueFrom: { fieldRef: { fieldPath: status.hostIP } }
+            - name: NODE_IPS
+              valueFrom: { fieldRef: { fieldPath: status.hostIPs } }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+          resources:
+            requests:
+              cpu: 30m
+              memory: 56Mi
+          livenessProbe:
+            exec:
+              command: [sh, -c, 'test -n "$(find /run/nicbus/status/plugin.json -mmin -1)"']
+            initialDelaySeconds: 60
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 2
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            runAsNonRoot: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: device-plugin, mountPath: "/var/lib/kubelet/plugins/dra.net" }
+            - { name: plugin-registry, mountPath: "/var/lib/kubelet/plugins_registry" }
+            - { name: nri-plugin, mountPath: "/var/run/nri", readOnly: true }
+            - { name: cdi, mountPath: "/var/run/cdi" }
+            - { name: host-usr, mountPath: /host/usr, readOnly: true }
+            - { name: pods, mountPath: /run/nicbus/pods }
+            - { name: dranet-run, mountPath: /run/dranet, readOnly: true }
+            - { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
+            - { name: status, mountPath: /run/nicbus/status }
+            - { name: bus, subPath: bus/plugin, mountPath: /run/nicbus/bus/plugin, readOnly: true }
+            - { name: bus, subPath: bus/tap, mountPath: /run/nicbus/bus/tap, readOnly: true }
+        - name: publisher
+          image: "nicbus:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [nicbus, publisher]
+          args:
+            - --v=4
+            - --hostname-override=$(NODE_NAME)
+            - --bind-address=:9177
+            - "--kubelet-root-dir=/var/lib/kubelet"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --host-usr-dir=/host/usr
+          env:
+            - name: NODE_IP
+              valueFrom: { fieldRef: { fieldPath: status.hostIP } }
+            - name: NODE_IPS
+              valueFrom: { fieldRef: { fieldPath: status.hostIPs } }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          livenessProbe:
+            exec:
+              command: [sh, -c, 'test -n "$(find /run/nicbus/status/publisher.json -mmin -1)"']
+            initialDelaySeconds: 60
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 2
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
+            - { name: status, mountPath: /run/nicbus/status }
+            - { name: bus, subPath: bus/publisher, mountPath: /run/nicbus/bus/publisher, readOnly: true }
+        - name: events
+          image: "nicbus:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [nicbus, events]
+          args:
+            - --v=4
+            - --hostname-override=$(NODE_NAME)
+            - --bind-address=:9177
+            - "--kubelet-root-dir=/var/lib/kubelet"
+            - "--nri-socket=/var/run/nri/nri.sock"
+            - "--cdi-dir=/var/run/cdi"
+            - --host-usr-dir=/host/usr
+          env:
+            - name: NODE_IP
+              valueFrom: { fieldRef: { fieldPath: status.hostIP } }
+            - name: NODE_IPS
+              valueFrom: { fieldRef: { fieldPath: status.hostIPs } }
+            - name: NODE_NAME
+              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
+          resources:
+            requests:
+              cpu: 10m
+              memory: 40Mi
+          livenessProbe:
+            exec:
+              command: [sh, -c, 'test -n "$(find /run/nicbus/status/events.json -mmin -1)"']
+            initialDelaySeconds: 60
+            periodSeconds: 30
+            timeoutSeconds: 10
+            failureThreshold: 2
+          ports:
+            - { name: metrics, containerPort: 9177 }
+          readinessProbe:
+            httpGet: { path: "/healthz", port: metrics }
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 2
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
+            - { name: status, mountPath: /run/nicbus/status }
+            - { name: bus, subPath: bus/events, mountPath: /run/nicbus/bus/events, readOnly: true }
+      volumes:
+        - { name: bus, emptyDir: { medium: Memory } }
+        - { name: status, emptyDir: { medium: Memory } }
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: { path: token }
+              - configMap:
+                  name: kube-root-ca.crt
+                  items: [{ key: ca.crt, path: ca.crt }]
+        - { name: bpf-programs, hostPath: { path: /sys/fs/bpf } }
+        - { name: host-usr, hostPath: { path: /usr } }
+        - { name: cdi, hostPath: { path: "/var/run/cdi", type: DirectoryOrCreate } }
+        - { name: device-plugin, hostPath: { path: "/var/lib/kubelet/plugins/dra.net", type: DirectoryOrCreate } }
+        - { name: dranet-run, hostPath: { path: "/var/run/dranet", type: DirectoryOrCreate } }
+        - { name: netns, hostPath: { path: "/var/run/netns", type: DirectoryOrCreate } }
+        - { name: nri-plugin, hostPath: { path: "/var/run/nri", type: DirectoryOrCreate } }
+        - { name: pins, hostPath: { path: "/run/nicbus/pins", type: DirectoryOrCreate } }
+        - { name: plugin-registry, hostPath: { path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate } }
+        - { name: pods, hostPath: { path: "/run/nicbus/pods", type: DirectoryOrCreate } }
+        - { name: state, hostPath: { path: "/var/lib/nicbus", type: DirectoryOrCreate } }

@@ -1,0 +1,123 @@
+{{- define "nicbus.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "nicbus.fullname" -}}
+{{- $name := include "nicbus.name" . }}
+{{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "nicbus.labels" -}}
+app: {{ include "nicbus.name" . | quote }}
+app.kubernetes.io/name: {{ include "nicbus.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- /* Monitors and scripts written for DraNet select by these two. */}}
+k8s-app: {{ .Values.nameOverride | default "dranet" | quote }}
+tier: node
+{{- end }}
+
+{{- define "nicbus.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* One value of `args` as a flag's text. Helm reads every number as a float. */}}
+{{- define "nicbus.flagValue" -}}
+{{- if kindIs "slice" . }}{{ join "," . }}
+{{- else if kindIs "map" . }}
+{{- $pairs := list }}
+{{- range $key, $value := . }}{{ $pairs = append $pairs (printf "%s=%v" $key $value) }}{{ end }}
+{{- join "," $pairs }}
+{{- else if kindIs "float64" . }}{{ int64 . }}
+{{- else }}{{ . }}
+{{- end }}
+{{- end }}
+
+{{/* Every command takes every flag, so all containers get the same. */}}
+{{- define "nicbus.flags" -}}
+args:
+  - --v={{ .Values.logVerbosity }}
+  - --hostname-override=$(NODE_NAME)
+  - --bind-address=:{{ .Values.metricsPort | default 9177 }}
+  - {{ print "--kubelet-root-dir=" .Values.kubeletRootDir | quote }}
+  - {{ print "--nri-socket=" .Values.nriSocket | quote }}
+  - {{ print "--cdi-dir=" .Values.cdiDir | quote }}
+  - --host-usr-dir=/host/usr
+  {{- range $key, $value := .Values.args }}
+  {{- /* As in DraNet's chart, an empty filter means the default one. */}}
+  {{- if or (ne $key "filter") $value }}
+  {{- $flag := regexReplaceAll "([a-z])([A-Z])" (replace "IBI" "IbI" $key) "${1}-${2}" | lower }}
+  - {{ printf "--%s=%s" $flag (include "nicbus.flagValue" $value) | quote }}
+  {{- end }}
+  {{- end }}
+  {{- range .Values.extraArgs }}
+  - {{ quote . }}
+  {{- end }}
+env:
+  {{- range $name, $field := dict "NODE_NAME" "spec.nodeName" "NODE_IP" "status.hostIP" "NODE_IPS" "status.hostIPs" }}
+  - name: {{ $name }}
+    valueFrom: { fieldRef: { fieldPath: {{ $field }} } }
+  {{- end }}
+  {{- with .Values.extraEnv }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{/* Takes the user id. */}}
+{{- define "nicbus.confined" -}}
+securityContext:
+  runAsUser: {{ . }}
+  runAsGroup: {{ . }}
+  runAsNonRoot: {{ ne . 0 }}
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: { drop: [ALL] }
+  seccompProfile: { type: RuntimeDefault }
+{{- end }}
+
+{{/* Takes the chart's context and a service's name. */}}
+{{- define "nicbus.service" -}}
+{{- $ := index . 0 }}
+{{- $name := index . 1 -}}
+name: {{ $name }}
+{{ include "nicbus.image" $ }}
+command: [nicbus, {{ $name }}]
+{{ include "nicbus.flags" $ }}
+resources:
+  {{- mergeOverwrite (get $.Values.containerResources $name | default dict | deepCopy) $.Values.resources | toYaml | nindent 2 }}
+{{- /* A service rewrites its status file every 10 s, whether or not the node can work. */}}
+livenessProbe:
+  exec:
+    command: [sh, -c, 'test -n "$(find /run/nicbus/status/{{ $name }}.json -mmin -1)"']
+  initialDelaySeconds: 60
+  periodSeconds: 30
+  timeoutSeconds: 10
+  failureThreshold: 2
+{{- end }}
+
+{{/* Takes the chart's context, then the bus users whose passwords the container may see. */}}
+{{- define "nicbus.serviceMounts" -}}
+- { name: status, mountPath: /run/nicbus/status }
+{{- range rest . }}
+- { name: bus, subPath: bus/{{ . }}, mountPath: /run/nicbus/bus/{{ . }}, readOnly: true }
+{{- end }}
+{{- with (first .).Values.extraVolumeMounts }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "nicbus.tokenMount" -}}
+- { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
+{{- end }}
+
+{{- define "nicbus.kernelMounts" -}}
+- { name: state, mountPath: /var/lib/nicbus }
+{{- /* A pin must outlive the container that made it. */}}
+- { name: pins, mountPath: /run/nicbus/pins, mountPropagation: Bidirectional }
+- { name: netns, mountPath: /run/netns, mountPropagation: HostToContainer }
+- { name: bpf-programs, mountPath: /sys/fs/bpf, mountPropagation: HostToContainer }
+- { name: dranet-run, mountPath: /run/dranet, readOnly: true }
+{{- end }}

@@ -1,0 +1,12 @@
+{{- if .Values.deviceClass.create -}}
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: {{ quote .Values.deviceClass.name }}
+  labels:
+    {{- include "nicbus.labels" . | nindent 4 }}
+spec:
+  selectors:
+    - cel:
+        expression: device.driver == "dra.net"
+{{- end }}

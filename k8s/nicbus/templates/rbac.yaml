@@ -1,0 +1,59 @@
+{{- if .Values.rbac.create -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "nicbus.fullname" . }}
+  labels:
+    {{- include "nicbus.labels" . | nindent 4 }}
+rules:
+  # publisher: the slices, and the Node that owns them.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # events
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # plugin: which of this node's pods have claims, and what those claims ask for.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  # From Kubernetes 1.36, writing a device's status needs this too.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver]
+    resourceNames: [dra.net]
+    verbs: ["associated-node:patch"]
+  # publisher: the API server's addresses, whose link must stay with the node.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
+  # plugin: IPAM.
+  - apiGroups: [networking.k8s.io]
+    resources: [ipaddresses]
+    verbs: [get, list, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "nicbus.fullname" . }}
+  labels:
+    {{- include "nicbus.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ include "nicbus.fullname" . }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "nicbus.fullname" . }}
+    namespace: {{ .Release.Namespace }}
+{{- end }}

@@ -1,0 +1,93 @@
+# A values file written for DraNet's chart works here, once its `image` is changed.
+
+nameOverride: ""
+fullnameOverride: ""
+
+image:
+  # No image is published: push your own with `make push IMAGE=...`.
+  repository: nicbus
+  tag: "" # Empty means the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+rbac:
+  create: true
+serviceAccount:
+  annotations: {}
+
+# A class that matches every device of the dra.net driver.
+deviceClass:
+  create: false
+  name: dra.net
+
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - operator: Exists
+    effect: NoSchedule
+priorityClassName: system-node-critical
+# How many nodes a rolling update takes at a time.
+maxUnavailable: 1
+
+logVerbosity: 4
+metricsPort: null # 9177
+metricsPath: /healthz # The readiness probe's path.
+busPort: 9178 # On the node's loopback.
+
+# Places on the node.
+kubeletRootDir: /var/lib/kubelet
+nriSocket: /var/run/nri/nri.sock
+cdiDir: /var/run/cdi
+stateDir: /var/lib/nicbus
+
+# Flags for every service. One that is left out keeps its default: see `nicbus up --help`.
+args: {}
+#  filter: 'attributes["dra.net/virtual"].BoolValue == false'
+#  dbPath: /var/run/dranet/dranet.db
+#  inventoryMinPollInterval: 2s
+#  inventoryMaxPollInterval: 1m
+#  inventoryPollBurst: 5
+#  moveIBInterfaces: true
+#  cloudProviderHint: NONE
+#  profileProvider: cloud
+#  webhookURL: http://127.0.0.1:8080
+#  featureGates: DRAListTypeAttributes=true
+#  logFormat: json
+#  logEvents: true
+#  uplinks: [bond0]
+#  apiServerAddresses: [192.0.2.1]
+#  share: 'attributes["dra.net/ifName"].StringValue == "eth1"'
+#  shareMaxInterfaces: 256
+#  publishVFIO: false
+#  linkReadyTimeout: 10s
+#  healthRecoveryTime: 10s
+#  reconcileInterval: 1m
+#  metadataEndpoints: {GCE: "http://127.0.0.1:8081"}
+#  awsDeviceGroupsFile: /etc/nicbus/groups.json
+# More words for every service's command line, and more variables, such as NICBUS_*.
+extraArgs: []
+extraEnv: []
+
+# The mounts go to each of the four services.
+extraVolumes: []
+extraVolumeMounts: []
+
+# `resources` is laid over each of the four services' own.
+resources: {}
+containerResources:
+  nats:
+    requests: { cpu: 10m, memory: 24Mi }
+  netagent:
+    requests: { cpu: 40m, memory: 48Mi }
+  plugin:
+    requests: { cpu: 30m, memory: 56Mi }
+  publisher:
+    requests: { cpu: 10m, memory: 40Mi }
+  events:
+    requests: { cpu: 10m, memory: 40Mi }
+
+# The step before `helm uninstall`: in place of the driver, each node runs `nicbus cleanup`,
+# which takes every device back from its pod. A node's pod is ready once that is done.
+cleanup: false

@@ -1,0 +1,26 @@
+"""Rendering the Helm chart. Run from a checkout's top, it rewrites k8s/install.yaml."""
+
+from pathlib import Path
+
+from nicbus_lab import programs
+from nicbus_lab.apt import output_of
+
+CHART = Path("k8s/nicbus")
+INSTALL_YAML = Path("k8s/install.yaml")
+HEADING = "# Rendered from k8s/nicbus by `make install-yaml`: edit the chart, not this file.\n"
+
+
+def render(chart: Path, *options: str) -> str:
+    helm = programs.require([programs.HELM]) / "helm"
+    where = ("--namespace=kube-system", "--kube-version=1.34.0")
+    return output_of(helm, "template", "nicbus", chart, *where, *options)
+
+
+def install_yaml(checkout: Path) -> str:
+    # Helm's versions differ in the blank lines that they leave.
+    lines = render(checkout / CHART).splitlines()
+    return HEADING + "".join(f"{line}\n" for line in lines if line.strip())
+
+
+if __name__ == "__main__":
+    INSTALL_YAML.write_text(install_yaml(Path.cwd()))

@@ -1,0 +1,129 @@
+"""The chart, as rendered. test_node_pod.py installs it."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from nicbus import __version__, flags
+from nicbus.settings import DEFAULT_FILTER, Settings
+from nicbus_lab import image_chart
+from nicbus_lab.errors import LabError
+
+# The chart's mounts decide these; busPort goes to bus-init alone; the rest have no use in a pod.
+NOT_VALUES = {"state_dir", "run_dir", "bus_dir", "bus_port", "sysfs_root", "kubeconfig"}
+
+
+@pytest.fixture
+def chart(pytestconfig):
+    return pytestconfig.rootpath / image_chart.CHART
+
+
+@pytest.fixture
+def render(chart, tmp_path):
+    def render(**values):
+        (tmp_path / "values.json").write_text(json.dumps(values))
+        text = image_chart.render(chart, f"--values={tmp_path}/values.json")
+        return {found["kind"]: found for found in yaml.safe_load_all(text)}
+
+    return render
+
+
+def pod_of(objects):
+    return objects["DaemonSet"]["spec"]["template"]
+
+
+def containers(objects):
+    spec = pod_of(objects)["spec"]
+    return {entry["name"]: entry for entry in spec["initContainers"] + spec["containers"]}
+
+
+def test_install_yaml_is_what_the_chart_renders(pytestconfig):
+    top = pytestconfig.rootpath
+    written = (top / image_chart.INSTALL_YAML).read_text()
+    assert written == image_chart.install_yaml(top), "run `make install-yaml`"
+
+
+def test_the_default_image_is_this_version(render):
+    assert {entry["image"] for entry in containers(render()).values()} == {f"nicbus:{__version__}"}
+
+
+def test_every_flag_has_a_value_and_every_documented_value_reaches_its_flag(chart, render):
+    examples = re.findall(r"^#  (\w+: .*)", (chart / "values.yaml").read_text(), re.M)
+    args = yaml.safe_load("\n".join(examples))
+    words = containers(render(args=args))["plugin"]["args"]
+
+    given = {word[2:].partition("=")[0].replace("-", "_") for word in words}
+    assert given == set(Settings.__struct_fields__) - NOT_VALUES
+    settings = flags.read(words, {})
+    assert (settings.filter, settings.uplinks) == (args["filter"], ("bond0",))
+    assert settings.metadata_endpoints == args["metadataEndpoints"]
+
+
+def test_values_written_for_dranet_keep_their_meaning(render):
+    objects = render(
+        fullnameOverride="dranet",
+        image={"repository": "registry.example/nicbus", "tag": "7", "pullPolicy": "Always"},
+        imagePullSecrets=[{"name": "pull"}],
+        podLabels={"team": "net"},
+        podAnnotations={"note": "x"},
+        nodeSelector={"rdma": "true"},
+        tolerations=[],
+        serviceAccount={"annotations": {"role": "r"}},
+        rbac={"create": False},
+        logVerbosity=0,
+        metricsPort=9999,
+        kubeletRootDir="/data/kubelet",
+        resources={"requests": {"cpu": "100m"}, "limits": {}},
+        args={"filter": "", "dbPath": "", "moveIBInterfaces": False, "inventoryPollBurst": 10**6},
+        extraVolumes=[{"name": "hook", "hostPath": {"path": "/run/hook"}}],
+        extraVolumeMounts=[{"name": "hook", "mountPath": "/run/hook"}],
+    )
+    assert set(objects) == {"DaemonSet", "ServiceAccount"}
+    assert objects["ServiceAccount"]["metadata"]["annotations"] == {"role": "r"}
+    pod, plugin = pod_of(objects), containers(objects)["plugin"]
+    assert pod["metadata"]["labels"].items() >= {"team": "net", "k8s-app": "dranet"}.items()
+    assert (pod["spec"]["serviceAccountName"], pod["spec"]["nodeSelector"]) == (
+        "dranet",
+        {"rdma": "true"},
+    )
+    assert "tolerations" not in pod["spec"]
+    assert plugin["image"] == "registry.example/nicbus:7"
+    assert plugin["resources"]["requests"]["cpu"] == "100m"
+    mounts = {mount["mountPath"] for mount in plugin["volumeMounts"]}
+    assert mounts >= {"/run/hook", "/data/kubelet/plugins_registry"}
+
+    got = flags.read(plugin["args"], {})
+    assert (got.filter, got.db_path, got.move_ib_interfaces) == (DEFAULT_FILTER, "", False)
+    assert (got.v, got.bind_address, got.inventory_poll_burst) == (0, ":9999", 10**6)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"logVerbosty": 1},
+        {"args": {"filtre": "true"}},
+        {"args": {"dbPath": "/var/run/dranet/../x"}},
+        {"args": {"profileProvider": "webhook"}},
+        {"args": {"linkReadyTimeout": "10"}},
+        {"metricsPort": 70000},
+    ],
+)
+def test_a_bad_value_is_refused(render, values):
+    with pytest.raises(LabError):
+        render(**values)
+
+
+def test_only_netagent_is_privileged_and_it_has_no_token(render):
+    objects = render()
+    assert pod_of(objects)["spec"]["automountServiceAccountToken"] is False
+    for name, container in containers(objects).items():
+        context = container["securityContext"]
+        mounts = {mount["name"] for mount in container["volumeMounts"]}
+        assert ("token" in mounts) == (name in ("plugin", "publisher", "events"))
+        assert context.get("privileged", False) == (name == "netagent")
+        assert (context["runAsUser"] == 0) == (name in ("netagent", "plugin"))
+        assert context["readOnlyRootFilesystem"]
+        assert name == "netagent" or context["capabilities"] == {"drop": ["ALL"]}
+        assert container["resources"]["requests"].keys() == {"cpu", "memory"}

@@ -1,0 +1,33 @@
+"""The image that `make image` builds."""
+
+import pytest
+
+from nicbus import __version__
+from nicbus_lab import image_inputs
+
+pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
+
+UNCOMPILED = """
+import importlib.util, os, pathlib, sys
+sources = pathlib.Path(sys.prefix).glob("lib/*/site-packages/**/*.py")
+print([str(s) for s in sources if not os.path.exists(importlib.util.cache_from_source(s))])
+"""
+
+
+def test_it_has_the_bus_the_pci_names_and_bytecode_but_no_compiler(engine, image):
+    def run(entrypoint, *args):
+        options = ("--rm", "--network=none", "--read-only", "--user=65532")
+        return engine.docker("run", *options, f"--entrypoint={entrypoint}", image, *args).strip()
+
+    assert run("nicbus", "version") == f"nicbus {__version__}"
+    assert run("python", "-c", UNCOMPILED) == "[]"
+    look = "which nats-server cc gcc g++ clang as ld; ls /usr/share/misc/pci.ids"
+    assert run("sh", "-c", look).split() == ["/usr/sbin/nats-server", "/usr/share/misc/pci.ids"]
+
+
+@pytest.mark.parametrize("machine", ["aarch64", "x86_64"])
+def test_every_pinned_package_has_a_wheel_for_both_architectures(pytestconfig, machine):
+    wheels = [
+        wheel.name for wheel in image_inputs.wheelhouse(pytestconfig.rootpath, machine).iterdir()
+    ]
+    assert any(name.startswith("grpcio") and machine in name for name in wheels)

@@ -1,0 +1,224 @@
+"""The image and the chart on the lab's cluster, with the pod's own RBAC and nothing more."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from nicbus_lab import image_chart
+from nicbus_lab.cluster import Cluster
+from tests.support import wait_for
+
+pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
+
+SYSTEM = "kube-system"
+SERVICES = ("netagent", "plugin", "publisher", "events")
+
+
+class Release:
+    """What an operator types, as docs/install.md gives it."""
+
+    def __init__(self, cluster, chart, image):
+        self.cluster, self.chart, self.node = cluster, chart, cluster.nodes[0]
+        self.values = cluster.folder / "values.json"
+        repository, tag = image.split(":")
+        values = {
+            "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
+            "deviceClass": {"create": True},
+            "args": {"filter": "true", "cloudProviderHint": "NONE"},
+        }
+        self.values.write_text(json.dumps(values))
+
+    def helm(self, *args):
+        return self.cluster.control_plane.run("helm", "-n", SYSTEM, *args)
+
+    def kubectl(self, *args):
+        return self.cluster.kubectl("-n", SYSTEM, *args)
+
+    def upgrade(self, *options):
+        self.helm("upgrade", "--install", "nicbus", self.chart, "-f", self.values, *options)
+        self.wait_rolled_out()
+
+    def wait_rolled_out(self):
+        try:
+            self.kubectl("rollout", "status", "daemonset/nicbus", "--timeout=110s")
+        finally:
+            print(self.kubectl("describe", "pod", "-l", "k8s-app=dranet")[-1500:], self.logs())
+
+    def pods(self):
+        return self.cluster.api.list("Pod", SYSTEM, labels="k8s-app=dranet")
+
+    @property
+    def pod(self):
+        (found,) = self.pods()
+        return self.cluster.find_pod(found["metadata"]["name"], SYSTEM)
+
+    def is_ready(self):
+        return {c["type"]: c["status"] for c in self.pod.status()["conditions"]}["Ready"] == "True"
+
+    def restarts(self):
+        status = self.pod.status()
+        return sum(
+            c["restartCount"] for c in status["containerStatuses"] + status["initContainerStatuses"]
+        )
+
+    def logs(self):
+        command = ("logs", "-l", "k8s-app=dranet", "--all-containers", "--tail=60")
+        return self.cluster.control_plane.attempt("kubectl", "-n", SYSTEM, *command).stdout
+
+    def exec_command(self, *args):
+        return ("kubectl", "-n", SYSTEM, "exec", "daemonset/nicbus", "--", "nicbus", *args)
+
+    def nicbus(self, *args):
+        return self.cluster.control_plane.attempt(*self.exec_command(*args))
+
+
+@pytest.fixture(scope="module")
+def own_cluster(engine, image):
+    with Cluster(sync_frequency_s=3) as cluster:
+        engine.docker("save", f"--output={cluster.folder}/image.tar", image)
+        cluster.nodes[0].import_image(cluster.folder / "image.tar")
+        cluster.api.delete("DeviceClass", "dra.net")  # The chart brings its own.
+        yield cluster
+
+
+@pytest.fixture
+def release(own_cluster, checkout, image, show_logs):
+    show_logs(own_cluster)
+    release = Release(own_cluster, checkout / image_chart.CHART, image)
+    if not release.pods():
+        release.upgrade()
+    yield release
+    print(release.logs())
+
+
+def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
+    cluster = release.cluster
+    release.node.add_nic("data0")
+    cluster.switch.add_address("192.0.2.1/24")
+    cluster.wait_published("data0")
+    tap = cluster.control_plane.spawn(*release.exec_command("tap", "--claim=first"))
+    tap.wait_output("listening")
+
+    pool = {"ranges": [{"subnet": "192.0.2.0/24", "gateway": "192.0.2.1"}]}
+    claim = cluster.claim("data0", {"interface": {"name": "net1"}, "ipam": pool}, name="first")
+    pod = cluster.start_pod(claim)
+    assert pod.can_ping("192.0.2.1")
+    (address,) = wait_for(lambda: claim.devices()[0]["networkData"]["ips"])
+    tap.wait_output(f"ok: net1 {address}")
+
+    status = release.nicbus("status")
+    assert status.returncode == 0, status.stdout
+    assert re.search(
+        rf"default/first +attached +default/{pod.name} .* net1 +{address}", status.stdout
+    )
+    assert re.search("^uplink .* no .*default route", release.nicbus("devices").stdout, re.M)
+
+    pod.delete()
+    wait_for(lambda: not cluster.api.find("IPAddress", address.partition("/")[0]))
+    assert "data0" in release.node.links()
+    assert "forbidden" not in release.kubectl("logs", release.pod.name, "--all-containers").lower()
+    assert release.restarts() == 0
+
+
+def test_each_container_sees_only_its_own_secrets(release):
+    for name in SERVICES:
+        find = "ls /run/nicbus/bus; ls /run/secrets/*/serviceaccount 2>/dev/null | grep token; true"
+        seen = set(release.pod.exec("sh", "-c", find, container=name).split())
+        assert seen - {"tap"} == ({name} if name == "netagent" else {name, "token"})
+        assert ("tap" in seen) == (name in ("netagent", "plugin"))
+
+
+def test_a_liveness_probe_fails_only_while_its_program_is_frozen(release):
+    pod = release.pod
+    spec = pod.get()["spec"]
+    probes = {
+        container["name"]: container["livenessProbe"]["exec"]["command"]
+        for container in spec["initContainers"][1:] + spec["containers"]
+    }
+    for name, probe in probes.items():
+        pod.exec(*probe, container=name)
+
+    runc = ("runc", "--root=/run/containerd/runc/k8s.io", "kill")
+    for name in ("publisher", "nats"):
+        release.node.run(*runc, pod.task(name).id, "STOP")
+        try:
+            if name == "publisher":  # In place of a minute's wait.
+                pod.exec(
+                    "touch", "-d", "-61 sec", "/run/nicbus/status/publisher.json", container=name
+                )
+            assert pod.attempt(*probes[name], container=name).returncode
+        finally:
+            release.node.run(*runc, pod.task(name).id, "CONT")
+    wait_for(lambda: release.nicbus("status").returncode == 0)
+
+
+def test_an_upgrade_and_a_rollback_under_a_running_ping_lose_no_packet(release):
+    cluster = release.cluster
+    release.node.add_nic("data1", "198.51.100.7/24")
+    cluster.switch.add_address("198.51.100.1/24")
+    before = release.node.dump("data1")
+    pod = cluster.start_pod(cluster.claim("data1"))
+    assert pod.can_ping("198.51.100.1")
+    ping = cluster.switch.spawn("busybox", "ping", "-i", "0.02", "198.51.100.7")
+    ping.wait_output("seq=1 ")
+
+    pods = {release.pod.uid}
+    release.upgrade("--set", "logVerbosity=2")
+    pods.add(release.pod.uid)
+    release.helm("rollback", "nicbus")
+    release.wait_rolled_out()
+    assert len(pods | {release.pod.uid}) == 3
+
+    assert ping.running
+    ping.signal(signal.SIGINT)
+    output = ping.wait_output("packets transmitted")
+    sent = int(re.search(r"(\d+) packets transmitted", output)[1])
+    # The last may be in flight.
+    assert set(map(int, re.findall(r"seq=(\d+)", output))) >= set(range(sent - 1))
+    pod.delete()
+    assert release.node.dump("data1") == before
+
+
+def test_with_nri_off_the_pod_is_unready_and_says_why_once(release):
+    node, restarts = release.node, release.restarts()
+    config = node.folder / "containerd.toml"
+    with_nri = config.read_text()
+    config.write_text(with_nri.replace("disable = false", "disable = true"))
+    try:
+        node.restart("containerd")
+        wait_for(lambda: not release.is_ready())
+        events = release.cluster.api.events
+        wait_for(lambda: [e for e in events("Node", node.name) if "NRI" in e["message"]])
+        assert sum("NRI" in e["message"] for e in events("Node", node.name)) == 1
+        assert re.search("nri +failing .*NRI", release.nicbus("status").stdout)
+        assert "nri is not ok" in release.pod.logs("plugin")
+    finally:
+        config.write_text(with_nri)
+        node.restart("containerd")
+    wait_for(release.is_ready)
+    assert release.restarts() == restarts
+
+
+def test_draining_and_removal_give_every_nic_back_as_it_was(release):
+    cluster, node = release.cluster, release.node
+    node.add_nic("data2", "203.0.113.2/25")
+    node.add_nic("data3", "203.0.113.130/25")
+    before = {name: node.dump(name) for name in ("data2", "data3")}
+    config = {"interface": {"name": "net1", "mtu": 9000}}
+
+    cluster.start_pod(cluster.claim("data2", config))
+    release.kubectl("drain", node.name, "--ignore-daemonsets", "--force")
+    assert node.dump("data2") == before["data2"]
+    release.kubectl("uncordon", node.name)
+
+    forgotten = cluster.start_pod(cluster.claim("data3", config))
+    assert release.nicbus("cleanup").returncode == 1
+    assert "net1" in forgotten.net.links()
+    release.upgrade("--set", "cleanup=true")
+    assert node.dump("data3") == before["data3"]
+
+    release.helm("uninstall", "nicbus")
+    wait_for(lambda: not release.pods() and not cluster.slices(), timeout_s=90)
+    assert "/run/nicbus" not in node.read("/proc/self/mounts")
