@@ -17,6 +17,13 @@ OTHERS = tuple(name for name in subjects.SERVICES if name != "events")
 PROBE_TIMEOUT_S = 0.8  # The kubelet gives a probe one second.
 LOOK_EVERY_S, LOOK_TIMEOUT_S = 5.0, 2.0
 GRACE_S = 10.0
+# Checks that can't pass while another fails, and so are no cause of their own.
+CONSEQUENCES = {
+    "dranet": ("kubelet", "nri", "slices"),
+    "api-server": ("node", "slices"),
+    "node": ("slices",),
+    "netagent": ("slices",),
+}
 
 
 def explain(statuses: Mapping[str, Status | None]) -> dict[str, str]:
@@ -31,7 +38,8 @@ def explain(statuses: Mapping[str, Status | None]) -> dict[str, str]:
             if check.required and not check.ok:
                 detail = check.message or "it is not ok"
                 causes.setdefault(check.name, f"{name}'s check {check.name} fails: {detail}")
-    return causes
+    following = {name for cause in causes for name in CONSEQUENCES.get(cause, ())}
+    return {cause: text for cause, text in causes.items() if cause not in following}
 
 
 async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:

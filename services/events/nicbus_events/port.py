@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import socket
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
@@ -22,6 +23,14 @@ def parse_address(address: str) -> tuple[str | None, int]:
     if not (colon and port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
         raise Fatal(f"--bind-address is {address!r}: write it like :9177 or 127.0.0.1:9177")
     return host.removeprefix("[").removesuffix("]") or None, int(port)
+
+
+def _listen(host: str | None, port: int) -> socket.socket:
+    """One socket for both families: given two, uvloop is silent when only one of them binds."""
+    if host in (None, "::") and socket.has_dualstack_ipv6():
+        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
+    family = socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
+    return socket.create_server((host or "", port), family=family)
 
 
 def _dranet_is_live(settings: Settings) -> bool:
@@ -51,8 +60,8 @@ class Port:
         server = web.Server(self._answer, access_log=None)
         while True:
             try:
-                opened = await asyncio.get_running_loop().create_server(server, *self._address)
-            except (OSError, UnicodeError) as error:
+                listener = _listen(*self._address)
+            except (OSError, TypeError) as error:
                 number = getattr(error, "errno", None) or 0
                 cause = os.strerror(number).lower() if number > 0 else error
                 fault = f"--bind-address {settings.bind_address} can't be bound: {cause}"
@@ -65,7 +74,7 @@ class Port:
             else:
                 if self._waited:
                     self._service.check("dranet", True)
-                return opened
+                return await asyncio.get_running_loop().create_server(server, sock=listener)
 
     async def _healthz(self) -> Page:
         causes = await health.find_causes(self._service, health.PROBE_TIMEOUT_S)

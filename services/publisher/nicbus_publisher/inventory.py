@@ -1,7 +1,6 @@
 """The latest inventory. While netagent or the bus is away, the last one stands."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -15,36 +14,54 @@ ASK_EVERY_S = 60.0
 
 
 class Follower:
+    """The question tells netagent which addresses the node lives by. Until a netagent has
+    answered it, what it publishes may offer their links, and is not taken.
+    """
+
     def __init__(self, service: Service, on_change: Callable[[tuple[Device, ...]], object]) -> None:
         self._service, self._on_change = service, on_change
+        self._question: AskInventory | None = None
         self._epoch, self._serial = "", -1
+        self._early: Inventory | None = None  # The last from a netagent that has not answered.
         self._ask = asyncio.Event()
-        service.bus.follow(subjects.INVENTORY, self.take)
+        service.bus.follow(subjects.INVENTORY, self._published)
         service.bus.on_connect(self._ask.set)
-        service.check("netagent", False, "no inventory has come yet")
 
-    def take(self, inventory: Inventory) -> None:
-        if inventory.epoch == self._epoch and inventory.serial <= self._serial:
-            return
-        self._epoch, self._serial = inventory.epoch, inventory.serial
-        self._service.check("netagent", True)
-        self._on_change(inventory.devices)
+    def ask_with(self, question: AskInventory) -> None:
+        if not self._epoch:
+            self._service.check("netagent", False, "no inventory has come yet")
+        self._question = question
+        self._ask.set()
+
+    def _published(self, inventory: Inventory) -> None:
+        if inventory.epoch == self._epoch:
+            self._take(inventory)
+        else:
+            self._early = inventory
+            self._ask.set()
+
+    def _take(self, inventory: Inventory) -> None:
+        if inventory.epoch != self._epoch or inventory.serial > self._serial:
+            self._epoch, self._serial = inventory.epoch, inventory.serial
+            self._service.check("netagent", True)
+            self._on_change(inventory.devices)
+
+    async def _ask_once(self, question: AskInventory) -> bool:
+        try:
+            self._take(await self._service.bus.request(subjects.GET_INVENTORY, question, 2))
+        except Refused:
+            return False
+        early, self._early = self._early, None
+        if early and early.epoch == self._epoch:  # It may have overtaken the answer.
+            self._take(early)
+        return True
 
     async def run(self) -> NoReturn:
         pause_s = 0.02
         while True:
             await self._service.bus.connected.wait()
             self._ask.clear()
-            epoch, pause_s = self._epoch, min(pause_s * 1.5, 1.0)
-            answered = False
-            with contextlib.suppress(Refused):
-                inventory = await self._service.bus.request(
-                    subjects.GET_INVENTORY, AskInventory(), 2
-                )
-                answered = True
-                # An answer must not displace what a newer netagent has published meanwhile.
-                if self._epoch in (epoch, inventory.epoch):
-                    self.take(inventory)
-                del inventory
-            if await wait_until_set(self._ask, ASK_EVERY_S if answered else pause_s):
+            settled = self._question is None or await self._ask_once(self._question)
+            pause_s = min(pause_s * 1.5, 1.0)
+            if await wait_until_set(self._ask, ASK_EVERY_S if settled else pause_s):
                 pause_s = 0.02

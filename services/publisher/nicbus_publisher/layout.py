@@ -45,7 +45,8 @@ def plan(
         pairs: list[tuple[Slice | None, list[str]]] = list(zip(newest, groups, strict=True))
     else:
         names = sorted(entries)
-        groups = [names[at : at + SLICE_SIZE] for at in range(0, len(names), SLICE_SIZE)]
+        starts = range(0, len(names), SLICE_SIZE)
+        groups = [_in_order(names[at : at + SLICE_SIZE], entries) for at in starts]
         if not _is_partly_written(groups, newest):
             generation = max(generation, past_generation) + 1
         pairs = _pair(groups, newest + older)
@@ -59,6 +60,23 @@ def plan(
         [write for write in writes if write.old is None or write.old.spec != write.spec],
         [s for s in slices if s.metadata.uid not in kept],
     )
+
+
+def _in_order(names: list[str], entries: Mapping[str, Entry]) -> list[str]:
+    """By name, but links that offer bandwidth first, fastest foremost, and other shared ones last.
+
+    The scheduler of Kubernetes 1.34 also checks a request against the capacity of the slice's first
+    device, whichever it has chosen. Behind one with no bandwidth, no bandwidth could be claimed.
+    A slice for each shared link is no way out: a request's nth device is checked at index n.
+    """
+
+    def rank(name: str) -> tuple[int, str]:
+        entry = entries[name]
+        if bandwidth := entry.capacity.get("bandwidth"):
+            return -int(bandwidth.value), name
+        return int(entry.allow_multiple_allocations), name
+
+    return sorted(names, key=rank)
 
 
 def _names(piece: Slice) -> list[str]:
@@ -88,9 +106,9 @@ def _in_place(entries: Mapping[str, Entry], slices: list[Slice]) -> list[list[st
         sorted(range(count), key=lambda i: (is_unchanged(i), len(groups[i]))) if new else ()
     ):
         if taken := new[: SLICE_SIZE - len(groups[index])]:
-            groups[index] = sorted(groups[index] + taken)
+            groups[index] = groups[index] + taken
             del new[: len(taken)]
-    return groups if all(groups) else None
+    return [_in_order(group, entries) for group in groups] if all(groups) else None
 
 
 def _is_partly_written(groups: list[list[str]], newest: list[Slice]) -> bool:

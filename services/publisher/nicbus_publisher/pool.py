@@ -11,9 +11,10 @@ import msgspec
 
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER, Object
+from nicbus.kube.objects import DRIVER
 from nicbus.kube.watch import Watch
 from nicbus_publisher import layout, shapes
+from nicbus_publisher.home import Home
 from nicbus_publisher.shapes import SLICES, Entry, Owner, Slice, SliceMeta, Spec
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,8 @@ _REMEMBERED_DELETIONS = 1024
 class Pool:
     """The watch lags behind the answers to writes, so the view takes the newer of the two."""
 
-    def __init__(self, api: Api, node: str, on_change: Callable[[], object]) -> None:
+    def __init__(self, api: Api, node: str, home: Home, on_change: Callable[[], object]) -> None:
+        self._home = home
         self._api, self._node, self._on_change = api, node, on_change
         self.watch = Watch(
             api,
@@ -45,7 +47,6 @@ class Pool:
         # By uid, where the server altered a write. Sending it again would only loop.
         self._sent: dict[str, tuple[Spec, Spec]] = {}
         self._generation = 0
-        self._owner: Owner | None = None
 
     def entries(self) -> dict[str, Entry]:
         return {entry.name: entry for s in self.slices.values() for entry in s.spec.devices}
@@ -61,7 +62,8 @@ class Pool:
             self.slices = {u: s for u, s in self.watch.items.items() if u not in self._deleted}
             self.lists += 1
             self._sent.clear()
-            self._owner = None
+            if self.lists > 1:
+                self._home.forget_uid()
         self._on_change()
 
     def _seen(self, before: Slice | None, after: Slice | None) -> None:
@@ -70,7 +72,7 @@ class Pool:
             return
         if piece.metadata.name not in self._writing and self.watch.current.is_set():
             self.disturbed = True
-            self._owner = None  # Slices also go when their Node is deleted and made anew.
+            self._home.forget_uid()  # Slices also go when their Node is deleted and made anew.
         self._on_change()
 
     def _keep(self, piece: Slice) -> bool:
@@ -108,27 +110,13 @@ class Pool:
     async def carry_out(self, plan: layout.Plan) -> None:
         """Deletions come last: the new generation already hides those slices."""
         if plan.writes:
-            owner, names = await self._find_owner(), self._free_names()
+            uid, names = await self._home.uid(), self._free_names()
+            owner = Owner(api_version="v1", kind="Node", name=self._node, uid=uid, controller=True)
             await _all(
                 self._write(old, spec, old.metadata.name if old else next(names), owner)
                 for old, spec in plan.writes
             )
         await _all(self._delete(piece) for piece in plan.deletes)
-
-    async def _find_owner(self) -> Owner:
-        if self._owner is None:
-            try:
-                node = await self._api.get(f"/api/v1/nodes/{self._node}", type=Object)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                remedy = "set --hostname-override to the name that the kubelet registers"
-                raise ApiError(0, f"there is no Node {self._node}: {remedy}") from None
-            uid = node.metadata.uid
-            self._owner = Owner(
-                api_version="v1", kind="Node", name=self._node, uid=uid, controller=True
-            )
-        return self._owner
 
     def _free_names(self) -> Iterator[str]:
         """Fixed names, so that a create whose answer was lost can't leave a second slice."""

@@ -1,6 +1,7 @@
 """Keeps the node's ResourceSlices equal to what is on offer."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from nicbus.reasons import Reason
 from nicbus.service import Job, Service
 from nicbus.tasks import wait_until_set
 from nicbus_publisher.features import RECHECK_S, Prober
+from nicbus_publisher.home import Home
 from nicbus_publisher.inventory import Follower
 from nicbus_publisher.offers import Offer, Offers, Provided
 from nicbus_publisher.pool import Pool
@@ -50,8 +52,9 @@ class Publisher:
         settings = service.settings
         self._service, self._provide, self._on_devices = service, provide, on_devices
         self._due = asyncio.Event()
-        self.follower = Follower(service, self._take)
-        self._pool = Pool(api, settings.node_name, self._due.set)
+        self._follower = Follower(service, self.take)
+        self._home = Home(service, api)
+        self._pool = Pool(api, settings.node_name, self._home, self._due.set)
         lists = settings.feature_gates.get("DRAListTypeAttributes", False)
         self._prober = Prober(api, settings.node_name, lists=lists)
         self._maker = Offers(keep, settings.share_max_interfaces)
@@ -69,12 +72,17 @@ class Publisher:
             PUBLISHED.labels(feature)
 
     def jobs(self) -> dict[str, Job]:
-        return {"inventory": self.follower.run, "watch": self._pool.watch.run, "slices": self._run}
+        return {
+            "node": functools.partial(self._home.follow, self._follower.ask_with),
+            "inventory": self._follower.run,
+            "watch": self._pool.watch.run,
+            "slices": self._run,
+        }
 
     def refresh(self) -> None:
         self._due.set()
 
-    def _take(self, devices: tuple[Device, ...]) -> None:
+    def take(self, devices: tuple[Device, ...]) -> None:
         self._devices = devices
         self._on_devices(devices)
         self._due.set()

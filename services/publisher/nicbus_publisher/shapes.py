@@ -65,7 +65,7 @@ class Entry(Fields, kw_only=True):
 
     def is_stored_as(self, stored: "Entry") -> bool:
         """Equal, but for the time that the server adds to a taint."""
-        if self.taints and stored.taints:
+        if self.taints and self.taints != stored.taints:
             timeless = (msgspec.structs.replace(t, time_added=None) for t in stored.taints)
             stored = msgspec.structs.replace(stored, taints=tuple(timeless))
         return self == stored
