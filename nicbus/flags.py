@@ -8,7 +8,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -57,6 +57,15 @@ def _choice(text: str, choices: Sequence[str]) -> str:
     raise ValueError("use one of " + ", ".join(filter(None, choices)))
 
 
+_READERS: dict[type, Callable[[str], object]] = {
+    str: str,
+    bool: _boolean,
+    int: _count,
+    float: _duration_s,
+    Path: _path,
+}
+
+
 def _convert(text: str, kind: Any) -> object:
     text = text.strip()
     origin, args = get_origin(kind), get_args(kind)
@@ -70,7 +79,7 @@ def _convert(text: str, kind: Any) -> object:
             raise ValueError("use NAME=VALUE, with commas between pairs")
         pairs = (item.split("=", 1) for item in items)
         return {key.strip(): _convert(value, args[1]) for key, value in pairs}
-    return {str: str, bool: _boolean, int: _count, float: _duration_s, Path: _path}[kind](text)
+    return _READERS[kind](text)
 
 
 def _spelling(name: str) -> str:

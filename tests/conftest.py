@@ -1,4 +1,5 @@
 pytest_plugins = [
+    "tests.support.agent",
     "tests.support.bus",
     "tests.support.clusters",
     "tests.support.guests",

@@ -24,6 +24,9 @@ IFLA_MAX_MTU, IFLA_PROP_LIST, IFLA_ALT_IFNAME, IFLA_PERM_ADDRESS = 51, 52, 53, 5
 IFLA_PARENT_DEV_NAME, IFLA_GRO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE = 56, 58, 63
 IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 64, 67
 _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
+_XDP, _XDP_FD, _XDP_ATTACHED, _XDP_FLAGS = 43, 1, 2, 3
+_XDP_MODE_FLAGS = {1: 0x4, 2: 0x2, 3: 0x8}  # In the driver, generic, in hardware.
+_NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
 _SKIP_STATS = attribute(IFLA_EXT_MASK, u32(1 << 3))
 
 # The numbers of a link that can be set, by the name that they have in Link and in the config.
@@ -71,6 +74,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     gro_max_size: int = 0
     gso_ipv4_max_size: int = 0
     gro_ipv4_max_size: int = 0
+    xdp_mode: int = 0  # How an XDP program is attached; 0 for none.
     kind_data: bytes = b""  # IFLA_INFO_DATA, as the kernel sent it.
 
     @property
@@ -107,8 +111,9 @@ def parse(payload: bytes) -> Link:
         qdisc=text(get(IFLA_QDISC)),
         min_mtu=integer(get(IFLA_MIN_MTU)),
         max_mtu=integer(get(IFLA_MAX_MTU)),
+        xdp_mode=integer(netlink.attributes(get(_XDP, b"")).get(_XDP_ATTACHED)),
         kind_data=info.get(_INFO_DATA, b""),
-        **{name: integer(get(number)) for name, number in SIZES.items()},  # type: ignore[arg-type]
+        **{name: integer(get(number)) for name, number in SIZES.items()},
     )
 
 
@@ -197,3 +202,18 @@ def create(
 
 def delete(route: Netlink, index: int) -> None:
     route.request(RTM_DELLINK, _header(index))
+
+
+def set_alt_names(route: Netlink, link: Link, wanted: tuple[str, ...]) -> None:
+    surplus = [(_DELETE_PROPERTY, name) for name in link.alt_names if name not in wanted]
+    missing = [(_NEW_PROPERTY, name) for name in wanted if name not in link.alt_names]
+    for kind, name in surplus + missing:
+        names = attribute(IFLA_ALT_IFNAME, name.encode() + b"\0")
+        route.request(kind, _header(link.index) + attribute(IFLA_PROP_LIST | netlink.NESTED, names))
+
+
+def remove_xdp(route: Netlink, link: Link) -> None:
+    for mode, flags in _XDP_MODE_FLAGS.items():
+        if link.xdp_mode == mode or link.xdp_mode not in _XDP_MODE_FLAGS:
+            xdp = attribute(_XDP_FD, u32(2**32 - 1)) + attribute(_XDP_FLAGS, u32(flags))
+            route.request(RTM_SETLINK, _header(link.index) + attribute(_XDP | netlink.NESTED, xdp))

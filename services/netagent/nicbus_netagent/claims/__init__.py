@@ -1,0 +1,1 @@
+"""A claim's life, from prepare to release: ordering, journalling and reporting."""

@@ -1,0 +1,71 @@
+"""Taking into the journal the devices that a running pod has already."""
+
+import asyncio
+import logging
+
+from msgspec.structs import replace
+
+from nicbus import dranet
+from nicbus.messages import Code, Prepare, Refused, Sandbox
+from nicbus_netagent.claims import survey, tending
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.attaching import open_sandbox
+from nicbus_netagent.device import takeover
+from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import ClaimRecord, DeviceRecord
+
+log = logging.getLogger(__name__)
+
+
+async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sandbox) -> bool:
+    """False where the pod has none of the claim's devices, which are then attached as usual."""
+    taken = {device.name for _, device in agent.ledger.present() if device.mode != "child"}
+    if any(allocation.device in taken for allocation in request.devices):
+        return False
+    on_host = [await agent.discovery.lookup(allocation.device) for allocation in request.devices]
+
+    def look(pod: Namespace) -> list[DeviceRecord | None]:
+        moved = _left_by_dranet(agent.settings.db_path, sandbox)
+        with step("look for devices in the running pod"), Namespace() as host:
+            return [
+                takeover.recognise(host, pod, one, device, moved.get(one.device), agent.settings)
+                for one, device in zip(request.devices, on_host, strict=True)
+            ]
+
+    try:
+        with open_sandbox(sandbox) as pod:
+            found = await asyncio.to_thread(look, pod)
+            if not any(found):
+                return False
+            # A pod that has only some keeps those until the attach that follows moves them all.
+            rest = [one for one, device in zip(request.devices, found, strict=True) if not device]
+            others = await survey.survey(agent, record, rest, healthy=False) if rest else ()
+            record = replace(
+                record,
+                boot_id=agent.ledger.boot_id,
+                devices=(*filter(None, found), *others),
+                prepared=True,
+                released=False,
+                sandbox=sandbox,
+                netns_inode=pod.inode,
+                attached=not rest,
+            )
+            agent.ledger.save(record)
+            agent.update_holds()
+            with step("pin the pod's network namespace"):
+                agent.pins.pin(sandbox.id, pod)
+    except StepFailed as failure:
+        raise Refused(Code.UNAVAILABLE, str(failure)) from None
+    if record.attached:
+        tending.start(agent, record.claim.uid)
+    log.info("took over %s in pod %s", ", ".join(one.name for one in found if one), sandbox.pod)
+    return True
+
+
+def _left_by_dranet(db_path: str, sandbox: Sandbox) -> dict[str, dranet.Moved]:
+    try:
+        return dranet.read_devices(db_path, sandbox.pod.uid) if db_path else {}
+    except ValueError as error:
+        log.warning("%s; the pod's devices are found by their names instead", error)
+        return {}

@@ -1,0 +1,89 @@
+"""A claim's record, as the plugin and `nicbus status` are told of it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
+
+Health = Mapping[str, Unhealthy]
+
+
+def attachment(record: ClaimRecord, unhealthy: Health) -> Attachment:
+    devices = tuple(
+        _device(record, device, unhealthy.get(device.name)) for device in record.devices
+    )
+    return Attachment(record.claim, record.sandbox if record.attached else None, devices)
+
+
+def claim_state(record: ClaimRecord, unhealthy: Health) -> ClaimState:
+    return ClaimState(
+        claim=record.claim,
+        phase=_phase(record),
+        allocations=tuple(device.allocation for device in record.devices),
+        holds=record.holds,
+        sandbox=record.sandbox,
+        devices=attachment(record, unhealthy).devices,
+    )
+
+
+def _phase(
+    record: ClaimRecord,
+) -> Literal["intended", "prepared", "attached", "releasing", "released"]:
+    if record.released:
+        return "releasing" if record.devices else "released"
+    if record.attached:
+        return "attached"
+    return "prepared" if record.prepared else "intended"
+
+
+def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) -> DeviceStatus:
+    allocation = device.allocation
+    place = device.place if record.attached and device.place else Place()
+    if record.attached:
+        conditions = tuple(_conditions(device, fault))
+    elif fault:
+        conditions = (Condition("Ready", False, fault.reason, fault.message),)
+    else:
+        conditions = (Condition("Ready", False, "NotAttached", "the device is in no pod"),)
+    return DeviceStatus(
+        request=allocation.request,
+        pool=allocation.pool,
+        device=allocation.device,
+        share_id=allocation.share_id,
+        interface_name=place.name,
+        hardware_address=place.mac,
+        ips=place.ips,
+        conditions=conditions,
+        nodes=place.nodes,
+        env=_environment(record, device),
+    )
+
+
+def _conditions(device: DeviceRecord, fault: Unhealthy | None) -> Iterator[Condition]:
+    if fault:
+        yield Condition("Ready", False, fault.reason, fault.message)
+    else:
+        reasons = {"rdma": "RDMAOnlyDeviceReady", "vfio": "VFIODeviceReady"}
+        yield Condition("Ready", True, reasons.get(device.mode, "NetworkDeviceReady"))
+    if device.lease_lost:
+        yield Condition("NetworkReady", False, "DHCPLeaseLost", device.lease_lost)
+    elif device.mode in ("move", "child"):
+        yield Condition("NetworkReady", True, "NetworkReady")
+    if device.snapshot.rdma and device.snapshot.rdma.exclusive:
+        yield Condition("RDMALinkReady", True, "RDMALinkReady")
+
+
+def _environment(record: ClaimRecord, device: DeviceRecord) -> dict[str, str]:
+    """A request's PCI addresses, under the kind of name that DPDK's launch scripts look for."""
+    if device.mode != "vfio":
+        return {}
+    request = device.allocation.request
+    addresses = [
+        other.device.pci_address
+        for other in record.devices
+        if other.mode == "vfio" and other.allocation.request == request
+    ]
+    name = re.sub(r"\W", "_", request.partition("/")[0]).upper()
+    return {f"PCIDEVICE_DRA_NET_{name}": ",".join(addresses)}

@@ -1,0 +1,158 @@
+"""Finding a claim's devices on the host, recording them, and checking that they can serve it."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from nicbus.config.faults import Fault
+from nicbus.messages import Allocation, Code, Device, Refused
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.device import fit, snapshot
+from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, Snapshot
+
+
+def refuse_with(refusals: Sequence[Refused]) -> None:
+    """Raise all at once, under the code that the caller must act on."""
+    if refusals:
+        codes = [refusal.code for refusal in refusals]
+        code = next((c for c in (Code.INVALID, Code.ADDRESS_IN_USE) if c in codes), codes[0])
+        subjects = tuple(subject for refusal in refusals for subject in refusal.subjects)
+        raise Refused(code, "; ".join(map(str, refusals)), subjects=subjects)
+
+
+async def survey(
+    agent: Agent, record: ClaimRecord, allocations: Sequence[Allocation], *, healthy: bool
+) -> tuple[DeviceRecord, ...]:
+    """Changes nothing. `record` holds what was known of the devices before, perhaps last boot."""
+    found, refusals = [], []
+    for allocation in allocations:
+        device = await agent.discovery.lookup(allocation.device)
+        if why := _unavailable(agent, record, allocation, device, healthy=healthy):
+            refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
+        elif device:
+            found.append((allocation, device))
+    away = [device.snapshot for _, device in agent.ledger.present() if device.away]
+    try:
+        examined = await asyncio.to_thread(_examine, record.claim.uid, found, away)
+    except StepFailed as failure:
+        raise Refused(Code.UNAVAILABLE, str(failure)) from None
+    for device, faults in examined:
+        refusals += _node_clashes(agent, device)
+        if faults:
+            text = "; ".join(map(str, faults))
+            refusals.append(Refused(Code.INVALID, f"device {device.name}: {text}"))
+        if why := _not_the_same(device, _earlier(record, device.allocation)) or _parent_down(
+            device
+        ):
+            refusals.append(Refused(Code.UNAVAILABLE, f"device {device.name} {why}"))
+    refuse_with(refusals)
+    return tuple(_carry_over(agent, record, device) for device, _ in examined)
+
+
+def _examine(
+    claim_uid: str, found: Sequence[tuple[Allocation, Device]], away: Sequence[Snapshot]
+) -> list[tuple[DeviceRecord, list[Fault]]]:
+    examined = []
+    with Namespace() as host:
+        for allocation, device in found:
+            mode = fit.mode_of(allocation, device)
+            with step(f"read device {device.name}"):
+                taken = snapshot.take(host, device, mode, away)
+                pf = links.get(host.route, device.pf_name) if device.pf_name else None
+            mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
+            record = DeviceRecord(allocation, mode, device, taken, mac)
+            examined.append((record, list(fit.faults(record, pf))))
+    return examined
+
+
+def _earlier(record: ClaimRecord, allocation: Allocation) -> DeviceRecord | None:
+    for device in record.devices:
+        if (device.name, device.allocation.share_id) == (allocation.device, allocation.share_id):
+            return device
+    return None
+
+
+def _unavailable(
+    agent: Agent,
+    record: ClaimRecord,
+    allocation: Allocation,
+    device: Device | None,
+    *,
+    healthy: bool,
+) -> str:
+    as_child = device is not None and fit.mode_of(allocation, device) == "child"
+    for other, held in agent.ledger.present():
+        shared = as_child and held.mode == "child"
+        if held.name == allocation.device and other.claim.uid != record.claim.uid and not shared:
+            state = "is being restored after" if other.released else "is still held by"
+            return f"{state} claim {other.claim}; the pod starts once it is free"
+    earlier = _earlier(record, allocation)
+    linkless = device is not None and not device.if_index
+    if device is None or (linkless and (as_child or (earlier and earlier.snapshot.link))):
+        return (
+            f"is not on node {agent.settings.node_name}: the pod starts once it is back. "
+            "If it has gone for good, delete the pod and its claim, to be allocated another"
+        )
+    if device.use == "none":
+        return f"can't be given to a pod: {device.why_not}"
+    if healthy and device.unhealthy:
+        return f"is unhealthy: {device.unhealthy.message}. The pod starts once it has recovered"
+    return ""
+
+
+def _identity(device: DeviceRecord) -> tuple[str, ...]:
+    """What holds across a reboot, as names and indexes do not. A VF gets a new MAC at each."""
+    link, facts = device.snapshot.link, device.device
+    is_vf = facts.vf_index is not None or bool(facts.attributes.get("dra.net/isSriovVf"))
+    mac = link.permanent_mac if link and not is_vf else ""
+    return (link.kind if link else "", facts.pci_id, mac)
+
+
+def _not_the_same(device: DeviceRecord, earlier: DeviceRecord | None) -> str:
+    if earlier is None:
+        return ""
+    now, then = _identity(device), _identity(earlier)
+    if now[0] == then[0] and all(a == b for a, b in zip(now, then, strict=True) if a and b):
+        return ""
+    return (
+        f"is not the device that this claim had: that was {' '.join(filter(None, then))}, and "
+        f"this is {' '.join(filter(None, now))}. Put that one back, or delete the pod and its claim"
+    )
+
+
+def _parent_down(device: DeviceRecord) -> str:
+    if device.mode == "child" and not device.link.up:
+        return f"is down on the node, so a child of it would be too: set {device.link.name} up"
+    return ""
+
+
+def _node_clashes(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
+    """A claim may not take an address or a MAC by which the node is known."""
+    config = device.allocation.config
+    asked = {cidr.partition("/")[0]: "interface.addresses" for cidr in config.interface.addresses}
+    if config.interface.hardware_addr:
+        asked[config.interface.hardware_addr] = "interface.hardwareAddr"
+    for value, field in asked.items():
+        owner = agent.discovery.owner_of(value)
+        if owner is None or (owner == device.device.if_name and device.mode != "child"):
+            continue
+        message = f"device {device.name}: {field} has {value}, which is the node's own, on {owner}"
+        if config.ipam and config.ipam.ranges and field == "interface.addresses":
+            yield Refused(Code.ADDRESS_IN_USE, message, subjects=(value,))
+        else:
+            yield Refused(Code.INVALID, f"{message}: use another")
+
+
+def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> DeviceRecord:
+    earlier = _earlier(record, device.allocation)
+    if earlier and earlier.lease and earlier.mac == device.mac and not earlier.lease_lost:
+        # After a reboot the node may be on another network, so the server is asked again.
+        is_good = record.boot_id == agent.ledger.boot_id and earlier.lease.expires_at > time.time()
+        if is_good and device.allocation.config.interface.dhcp:
+            return replace(device, lease=earlier.lease)
+    return device

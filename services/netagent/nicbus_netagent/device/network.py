@@ -1,0 +1,60 @@
+"""Applying a plan to a link that is up in its pod."""
+
+import contextlib
+import logging
+import socket
+
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import step
+from nicbus_netagent.kernel import addresses, routes
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
+from nicbus_netagent.records import DeviceRecord, Place
+
+log = logging.getLogger(__name__)
+
+
+def apply(route: Netlink, record: DeviceRecord, place: Place, plan: Plan) -> None:
+    _add_addresses_and_routes(route, place.index, plan)
+    for rule in plan.rules:
+        with step(f"add the rule {rule}"):
+            rule.give(route, record.link.name, place.name)
+    for neighbour in plan.neighbours:
+        with step(f"add the neighbour {neighbour}"):
+            neighbour.give(route, place.index)
+
+
+def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:
+    for address in addresses.in_adding_order(plan.addresses):
+        with step(f"add the address {address}"):
+            address.give(route, index)
+
+    def give(one: routes.Route) -> None:
+        one.give(route, index, first=one is plan.default_route)
+
+    # Either kind may need a route of the other to reach its gateway, so they go in together.
+    required = [*plan.routes, *filter(None, [plan.default_route])]
+    failed = routes.add_in_any_order([*required, *plan.inherited_routes], give)
+    with step("add the route"):
+        routes.raise_failures({one: error for one, error in failed.items() if one in required})
+    for one, error in failed.items():
+        log.warning("the pod does not inherit the route %s: %s", one, error)
+
+
+def change_lease(route: Netlink, index: int, old: Plan, new: Plan) -> None:
+    """Make the link's IPv4 side follow a lease that changed, ended or came back."""
+    kept = {str(address) for address in new.addresses}
+    kept_routes = {one.key for one in (*new.routes, *filter(None, [new.default_route]))}
+    for one in (*old.routes, *filter(None, [old.default_route])):
+        if one.key not in kept_routes:
+            one.relinked(lambda _: index).remove(route)
+    for address in old.addresses:
+        if str(address) not in kept:
+            with contextlib.suppress(KernelError):  # The workload may have removed it.
+                address.remove(route, index)
+    if new.addresses:
+        # Losing its last IPv4 address cost the link all of its IPv4 routes.
+        ipv4 = new._replace(
+            routes=[one for one in new.routes if one.family == socket.AF_INET],
+            inherited_routes=[one for one in new.inherited_routes if one.family == socket.AF_INET],
+        )
+        _add_addresses_and_routes(route, index, ipv4)

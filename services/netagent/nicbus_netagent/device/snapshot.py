@@ -1,0 +1,66 @@
+"""Recording a device as it is."""
+
+import errno
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from nicbus.messages import Device
+from nicbus_netagent.device import rdma_steps, vf_steps
+from nicbus_netagent.kernel import (
+    addresses,
+    ethtool,
+    links,
+    neighbours,
+    nexthops,
+    qdiscs,
+    routes,
+    rules,
+    sysctls,
+)
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import Mode, Snapshot
+
+
+def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:
+    """`away` holds the snapshots of links that are in pods."""
+    own_routes = routes.read(ns.route, link.index)
+    tables = {(one.family, one.table) for one in own_routes if one.table not in routes.BUILT_IN}
+    own_rules = (
+        [one for one in rules.read(ns.route) if (one.family, one.table) in tables] if tables else []
+    )
+    # A multipath route left with the first of its links. Whichever returns last must bring it back.
+    shared = [
+        route for other in away for route in other.routes if routes.has_hop(route, link.index)
+    ]
+    with ns.entered():
+        settings = sysctls.read(link.name)
+    return Snapshot(
+        taken_at=time.time(),
+        link=link,
+        addresses=tuple(one.payload for one in addresses.read(ns.route, link.index)),
+        nexthops=tuple(nexthops.read(ns.route, link.index)),
+        routes=tuple(dict.fromkeys([*(one.payload for one in own_routes), *shared])),
+        rules=tuple(one.payload for one in own_rules),
+        neighbours=tuple(one.payload for one in neighbours.read(ns.route, link.index)),
+        sysctls=settings,
+        offloads=ethtool.read(ns, link.index),
+        queues=qdiscs.read(ns.route, link),
+    )
+
+
+def take(host: Namespace, device: Device, mode: Mode, away: Sequence[Snapshot]) -> Snapshot:
+    link = links.get(host.route, device.if_index) if device.if_index else None
+    if device.if_index and link is None:
+        raise OSError(errno.ENODEV, f"its link {device.if_name} has just gone")
+    if link is None or mode == "child":
+        snapshot = Snapshot(taken_at=time.time(), link=link)
+    else:
+        snapshot = of_link(host, link, away)
+    return replace(
+        snapshot,
+        vf=vf_steps.record(host, device) if mode != "child" else None,
+        rdma=rdma_steps.record(host, device) if mode != "vfio" else None,
+    )

@@ -1,0 +1,181 @@
+"""Recognising a device that is in a pod already, and working out how it was on the host.
+
+DraNet leaves such devices, and so does a journal that was lost. DraNet's state file gives the
+link's own name, and its MAC, MTU and addresses as they were published. Without it the link comes
+home under its device's name, with what it inherited.
+"""
+
+import base64
+import contextlib
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from nicbus.dranet import Moved
+from nicbus.messages import Allocation, Attribute, Device
+from nicbus.settings import Settings
+from nicbus_netagent.device import rdma_steps, snapshot, vf_steps
+from nicbus_netagent.kernel import links, rdma
+from nicbus_netagent.kernel.addresses import Address
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.neighbours import Neighbour
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.kernel.routes import Route
+from nicbus_netagent.records import DeviceRecord, Place, RdmaSnapshot, Snapshot
+
+
+def _host_name(device: str) -> str:
+    """The link name that a device's name was made from; empty for a PCI function."""
+    if device.startswith("net-"):
+        with contextlib.suppress(ValueError):
+            encoded = device.removeprefix("net-").upper()
+            return base64.b32decode(encoded + "=" * (-len(encoded) % 8)).decode()
+    return "" if device.startswith("pci-") else device
+
+
+def _find_link(
+    in_pod: Sequence[Link], allocation: Allocation, on_host: Device | None, moved: Moved | None
+) -> Link | None:
+    if on_host and on_host.pci_address:
+        for link in in_pod:
+            if link.bus_address == on_host.pci_address:
+                return link
+    name = moved.pod_name if moved else allocation.config.interface.name
+    name = name or _host_name(allocation.device)
+    # With no record to go by, eth0 is far more likely the pod's own than a NIC of that name.
+    if not moved and name == "eth0":
+        return None
+    return next((link for link in in_pod if link.name == name), None)
+
+
+def recognise(
+    host: Namespace,
+    pod: Namespace,
+    allocation: Allocation,
+    on_host: Device | None,
+    moved: Moved | None,
+    settings: Settings,
+) -> DeviceRecord | None:
+    """None where the pod does not have the device."""
+    in_pod = links.dump(pod.route)
+    if on_host and on_host.if_index:
+        return _child(host, pod, in_pod, allocation, on_host, settings)
+    link = _find_link(in_pod, allocation, on_host, moved)
+    rdma_name = (moved and moved.rdma_device) or (on_host.rdma_device if on_host else "")
+    if link is None and not (rdma_name and rdma.exists(pod, rdma_name)):
+        return None
+    device = _as_published(allocation, link, on_host, moved, rdma_name)
+    now = snapshot.of_link(pod, link) if link else Snapshot(time.time())
+    saved = _as_on_host(now, device, allocation) if link else now
+    place = Place(nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ())
+    if rdma_name:
+        soft_kind = rdma.soft_kind(pod, rdma_name)
+        saved = replace(saved, rdma=RdmaSnapshot(rdma_name, rdma.is_exclusive(), soft_kind))
+    if link:
+        place = _place(link, now, place)
+        saved = replace(saved, vf=vf_steps.record(host, device))
+    mode = "move" if link else "rdma"
+    return DeviceRecord(allocation, mode, device, saved, place.mac, away=True, place=place)
+
+
+def _place(link: Link, now: Snapshot, place: Place) -> Place:
+    ips = tuple(str(one) for one in map(Address, now.addresses) if one.is_global)
+    return replace(place, name=link.name, index=link.index, mac=link.mac, ips=ips)
+
+
+def _child(
+    host: Namespace,
+    pod: Namespace,
+    in_pod: Sequence[Link],
+    allocation: Allocation,
+    parent: Device,
+    settings: Settings,
+) -> DeviceRecord | None:
+    for link in in_pod:
+        is_child = link.kind in ("macvlan", "ipvlan") and link.parent_is_elsewhere
+        named = allocation.config.interface.name in (None, link.name)
+        if is_child and link.parent == parent.if_index and named:
+            saved = replace(
+                snapshot.take(host, parent, "child", ()), rdma=rdma_steps.record(host, parent)
+            )
+            nodes = rdma.char_devices(settings.sysfs_root, parent.rdma_device) if saved.rdma else ()
+            place = _place(link, snapshot.of_link(pod, link), Place(nodes=nodes))
+            return DeviceRecord(
+                allocation, "child", parent, saved, link.mac, away=True, place=place
+            )
+    return None
+
+
+def _as_published(
+    allocation: Allocation,
+    link: Link | None,
+    on_host: Device | None,
+    moved: Moved | None,
+    rdma_name: str,
+) -> Device:
+    device = replace(
+        on_host or Device(allocation.device),
+        rdma_device=rdma_name,
+        use="move",
+        why_not="",
+        unhealthy=None,
+    )
+    attributes: dict[str, Attribute] = {"dra.net/rdma": bool(rdma_name), **device.attributes}
+    if link:
+        name = (moved and moved.host_name) or _host_name(allocation.device) or f"dev{link.index}"
+        changed_mac = allocation.config.interface.hardware_addr and link.permanent_mac
+        attributes |= {
+            "dra.net/ifName": name,
+            "dra.net/mac": changed_mac or link.mac,
+            "dra.net/mtu": link.mtu,
+            "dra.net/type": link.kind or "device",
+        }
+    # A provider's attributes are in DraNet's copy too, but the publisher adds those afresh.
+    own = ("dra.net/", "resource.kubernetes.io/")
+    attributes |= {
+        k: v for k, v in (moved.attributes if moved else {}).items() if k.startswith(own)
+    }
+    return replace(
+        device,
+        attributes=attributes,
+        if_name=str(attributes.get("dra.net/ifName", "")) if link else "",
+        if_index=link.index if link else 0,
+        mac=str(attributes.get("dra.net/mac", "")),
+    )
+
+
+def _as_on_host(now: Snapshot, device: Device, allocation: Allocation) -> Snapshot:
+    """What the pod has, less what its config gave it."""
+    assert now.link is not None
+    config, published = allocation.config, device.attributes
+    mtu = published.get("dra.net/mtu")
+    was_down = published.get("dra.net/state") == "down"
+    link = replace(
+        now.link,
+        name=device.if_name,
+        mac=device.mac,
+        mtu=mtu if isinstance(mtu, int) else now.link.mtu,
+        flags=now.link.flags & ~links.IFF_UP | links.IFF_UP * (not was_down),
+        master=0,
+        slave_kind="",
+    )
+    inherited = not (config.interface.addresses or config.interface.dhcp)
+    if inherited:
+        addresses = [one for one in map(Address, now.addresses) if one.is_global]
+    else:
+        texts = ",".join(str(published.get(f"dra.net/{key}", "")) for key in ("ipv4", "ipv6"))
+        addresses = [Address.from_cidr(cidr) for cidr in texts.split(",") if cidr]
+    given = {route.destination for route in config.routes}
+    routes = [one for one in map(Route, now.routes) if one.destination not in given]
+    told = {neighbour.destination for neighbour in config.neighbors}
+    return Snapshot(
+        taken_at=now.taken_at,
+        link=link,
+        addresses=tuple(address.payload for address in addresses),
+        routes=tuple(one.payload for one in routes)
+        if inherited and not was_down and not config.interface.vrf
+        else (),
+        neighbours=tuple(one for one in now.neighbours if str(Neighbour(one)) not in told),
+        guessed=True,
+    )

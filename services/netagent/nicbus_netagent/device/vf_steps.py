@@ -1,0 +1,72 @@
+"""The SR-IOV side of a device: settings held by its PF, and binding it to vfio-pci."""
+
+import errno
+import logging
+from pathlib import Path
+
+from nicbus.messages import Device, DeviceNode
+from nicbus_netagent.device.steps import step
+from nicbus_netagent.kernel import links, vf, vfio
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord, VfSnapshot
+
+log = logging.getLogger(__name__)
+
+
+def record(host: Namespace, device: Device) -> VfSnapshot | None:
+    """None where no PF here answers for it, as in a virtual machine."""
+    pf = links.get(host.route, device.pf_name) if device.pf_name else None
+    if pf is None or device.vf_index is None or pf.type != links.ARPHRD_ETHER:
+        return None
+    try:
+        return VfSnapshot(pf.index, device.vf_index, vf.read(host.route, pf.index, device.vf_index))
+    except KernelError as error:
+        log.info("%s has no settings for VF %d: %s", pf.name, device.vf_index, error)
+        return None
+
+
+def apply(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
+    """Called while the VF is still on the host."""
+    config, saved = record.allocation.config, record.snapshot.vf
+    if saved and (config.vf or config.interface.hardware_addr):
+        with step("apply the VF's settings"):
+            mac = config.interface.hardware_addr
+            vf.apply(host.route, saved.pf_index, saved.vf_index, config.vf, mac)
+    if record.mode == "vfio" and record.device.driver != "vfio-pci":
+        with step("bind it to vfio-pci"):
+            vfio.bind(sysfs, record.device.pci_address)
+
+
+def vfio_nodes(record: DeviceRecord, sysfs: Path) -> tuple[DeviceNode, ...]:
+    with step("find its vfio nodes"):
+        return vfio.nodes(sysfs, record.device.pci_address)
+
+
+def set_mac(route: Netlink, index: int, mac: str, *, is_vf: bool) -> None:
+    """Set the MAC of a link that is down."""
+    try:
+        links.change(route, index, mac=mac)
+    except KernelError as error:
+        if not is_vf or error.errno != errno.EADDRNOTAVAIL:
+            raise
+        # Some VF drivers hear of what their PF allows only when the link is reset.
+        links.set_up(route, index, True)
+        links.set_up(route, index, False)
+        links.change(route, index, mac=mac)
+
+
+def restore(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
+    """The PF's side comes first, so that the VF's own driver starts with the old MAC."""
+    if (saved := record.snapshot.vf) and has_function(record, sysfs):
+        vf.restore(host.route, saved.pf_index, saved.vf_index, saved.state)
+
+
+def restore_driver(record: DeviceRecord, sysfs: Path) -> None:
+    if record.mode == "vfio" and record.device.driver != "vfio-pci" and has_function(record, sysfs):
+        vfio.restore_driver(sysfs, record.device.pci_address, record.device.driver)
+
+
+def has_function(record: DeviceRecord, sysfs: Path) -> bool:
+    address = record.device.pci_address
+    return bool(address) and (sysfs / "bus/pci/devices" / address).exists()

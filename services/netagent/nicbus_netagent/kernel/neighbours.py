@@ -1,0 +1,45 @@
+"""A link's permanent and proxy neighbours. Taking a link down flushes both."""
+
+import ipaddress
+import struct
+
+from pyroute2.netlink.rtnl import RTM_GETNEIGH, RTM_NEWNEIGH
+from pyroute2.netlink.rtnl.ndmsg import ndmsg
+
+from nicbus_netagent.kernel import entries, links, netlink
+from nicbus_netagent.kernel.netlink import Netlink, attribute, u32
+
+_HEADER = struct.Struct("=BxxxiHBB")
+_DST, _MAC, _CACHE_INFO, _PROBES, _IFINDEX = 1, 2, 3, 4, 8
+_PERMANENT, _PROXY, _OFFLOADED = 0x80, 0x08, 0x20
+
+
+class Neighbour:
+    def __init__(self, payload: bytes) -> None:
+        self.payload = entries.edit(payload, _HEADER.size, {_CACHE_INFO: None, _PROBES: None})
+        self.is_proxy = bool(_HEADER.unpack_from(payload)[3] & _PROXY)
+
+    def __str__(self) -> str:
+        return str(ipaddress.ip_address(netlink.attributes(self.payload, _HEADER.size)[_DST]))
+
+    @classmethod
+    def make(cls, address: str, mac: str) -> "Neighbour":
+        family = entries.family_of(address)
+        payload = netlink.encode(ndmsg, [("NDA_DST", address)], family=family, state=_PERMANENT)
+        return cls(payload + attribute(_MAC, links.mac_bytes(mac)))  # InfiniBand's has 20 bytes.
+
+    def give(self, route: Netlink, index: int) -> None:
+        family, _, state, flags, kind = _HEADER.unpack_from(self.payload)
+        header = _HEADER.pack(family, index, state, flags & ~_OFFLOADED, kind)
+        route.request(RTM_NEWNEIGH, header + self.payload[_HEADER.size :], netlink.REPLACE)
+
+
+def read(route: Netlink, index: int) -> list[Neighbour]:
+    found = []
+    for flags in (0, _PROXY):
+        request = _HEADER.pack(0, 0, 0, flags, 0) + attribute(_IFINDEX, u32(index))
+        for answer in route.dump(RTM_GETNEIGH, request):
+            family, _, state, _, _ = _HEADER.unpack_from(answer)
+            if family in entries.FAMILIES and (flags or state & _PERMANENT):
+                found.append(Neighbour(answer))
+    return found

@@ -1,0 +1,219 @@
+"""The routes through a link, in every table."""
+
+import errno
+import ipaddress
+import os
+import socket
+import struct
+from collections.abc import Callable, Iterator, Sequence
+
+from pyroute2.netlink import NLM_F_CREATE
+from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
+from pyroute2.netlink.rtnl.rtmsg import rtmsg
+
+from nicbus_netagent.kernel import entries, links, netlink
+from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
+
+MAIN, LOCAL = 254, 255
+BUILT_IN = (253, MAIN, LOCAL)  # Every namespace has rules for these.
+SCOPE_LINK = 253
+PROTO_KERNEL, PROTO_BOOT, PROTO_DHCP = 2, 3, 16
+
+_HEADER = struct.Struct("=BBBBBBBBI")
+_HOP = struct.Struct("=HBBi")
+_DST, _OIF, _GATEWAY, _METRIC, _SOURCE, _MULTIPATH, _CACHE_INFO, _TABLE = 1, 4, 5, 6, 7, 9, 12, 15
+_VIA, _ENCAP_TYPE, _ENCAP, _EXPIRES, _NEXTHOP_ID = 18, 21, 22, 23, 30
+_PATH = (_OIF, _GATEWAY, _MULTIPATH, _VIA, _ENCAP_TYPE, _ENCAP)
+_ONLINK = 0x4  # The one flag that is a setting; the rest report state, and are refused.
+_UNICAST = 1
+_IPV6_USUAL_METRIC = 1024
+
+
+class Route:
+    def __init__(self, payload: bytes) -> None:
+        *fields, flags = _HEADER.unpack_from(payload)
+        self.payload = _HEADER.pack(*fields, flags & _ONLINK) + payload[_HEADER.size :]
+        self.family, self._length, _, _, table, self.protocol, self.scope, kind = fields
+        self.is_unicast = bool(kind == _UNICAST)
+        self._attrs = netlink.attributes(payload, _HEADER.size)
+        self.table: int = integer(self._attrs.get(_TABLE)) or table
+        self.metric = integer(self._attrs.get(_METRIC))
+
+    def __str__(self) -> str:
+        via = f" via {ipaddress.ip_address(gateway)}" if (gateway := self.gateway) else ""
+        return self.destination + via + (f" in table {self.table}" if self.table != MAIN else "")
+
+    @classmethod
+    def make(
+        cls,
+        destination: str,
+        *,
+        gateway: str | None = None,
+        source: str | None = None,
+        scope: int = 0,
+        table: int = MAIN,
+        metric: int | None = None,
+        protocol: int = PROTO_BOOT,
+    ) -> "Route":
+        network = ipaddress.ip_network(destination, strict=False)
+        attrs = [
+            ("RTA_DST", str(network.network_address)),
+            ("RTA_GATEWAY", gateway),
+            ("RTA_PREFSRC", source),
+            ("RTA_TABLE", table),
+            ("RTA_PRIORITY", metric),
+        ]
+        header = {"dst_len": network.prefixlen, "proto": protocol, "scope": scope, "type": _UNICAST}
+        return cls(netlink.encode(rtmsg, attrs, family=entries.family_of(destination), **header))
+
+    @property
+    def destination(self) -> str:
+        zero = bytes(4 if self.family == socket.AF_INET else 16)
+        return f"{ipaddress.ip_address(self._attrs.get(_DST, zero))}/{self._length}"
+
+    @property
+    def is_default(self) -> bool:
+        return not self._length
+
+    @property
+    def gateway(self) -> bytes | None:
+        return self._attrs.get(_GATEWAY)
+
+    @property
+    def is_direct(self) -> bool:
+        return not self._attrs.keys() & {_GATEWAY, _VIA, _MULTIPATH}
+
+    @property
+    def source(self) -> entries.IP | None:
+        return ipaddress.ip_address(self._attrs[_SOURCE]) if _SOURCE in self._attrs else None
+
+    @property
+    def is_the_kernels(self) -> bool:
+        """The kernel makes it, by itself, whenever the link is up or has the address."""
+        if self.destination in ("fe80::/64", "ff00::/8"):
+            return self.protocol == PROTO_KERNEL or self.table == LOCAL
+        return self.protocol == PROTO_KERNEL and (self.table == LOCAL or not self.is_unicast)
+
+    @property
+    def is_link_local(self) -> bool:
+        return self.destination.startswith("fe80:")
+
+    def _edit(self, changes: dict[int, bytes | None]) -> "Route":
+        return Route(entries.edit(self.payload, _HEADER.size, changes))
+
+    def _hops(self) -> Iterator[tuple[int, bytes]]:
+        data, offset = self._attrs.get(_MULTIPATH, b""), 0
+        while offset < len(data):
+            size, _, _, index = _HOP.unpack_from(data, offset)
+            yield index, data[offset : offset + size]
+            offset += (size + 3) & ~3
+
+    def relinked(self, new_index: Callable[[int], int]) -> "Route":
+        """With each link's index mapped anew. A hop whose link maps to 0 is left out."""
+        if _MULTIPATH not in self._attrs:
+            return self._edit({_OIF: u32(new_index(integer(self._attrs.get(_OIF))))})
+        hops = b""
+        for index, hop in self._hops():
+            if mapped := new_index(index):
+                size, flags, weight, _ = _HOP.unpack_from(hop)
+                hops += _HOP.pack(size, flags & _ONLINK, weight, mapped) + hop[_HOP.size :]
+        return self._edit({_MULTIPATH: hops})
+
+    def for_pod(self, *, keep_source: bool, table: int, metric: int) -> "Route":
+        """Without what only the host has, its nexthop objects, and without an end."""
+        changes = {_NEXTHOP_ID: None, _CACHE_INFO: None, _TABLE: u32(table), _METRIC: u32(metric)}
+        return self._edit(changes if keep_source else {**changes, _SOURCE: None})
+
+    def give(self, route: Netlink, index: int, *, first: bool = False) -> None:
+        """Add it to a pod's link, behind any route that the pod has to the same place."""
+        own = self.relinked(lambda _: index)
+        if self.family == socket.AF_INET:
+            flags = NLM_F_CREATE if first else netlink.APPEND
+            entries.add_once(route, RTM_NEWROUTE, own.payload, flags)
+            return
+        # IPv6 would share the traffic between two routes of one metric.
+        metric = self.metric or _IPV6_USUAL_METRIC
+        while not entries.add_once(route, RTM_NEWROUTE, own.payload, netlink.ADD):
+            metric += 1
+            own = own._edit({_METRIC: u32(metric)})
+
+    def put_back(self, route: Netlink, age_s: float) -> None:
+        changes: dict[int, bytes | None] = {_CACHE_INFO: None}
+        ticks = struct.unpack_from("=i", self._attrs.get(_CACHE_INFO, bytes(12)), 8)[0]
+        if ticks:
+            if (left_s := int(ticks / os.sysconf("SC_CLK_TCK") - age_s)) <= 0:
+                return
+            changes[_EXPIRES] = u32(left_s)
+        if _NEXTHOP_ID in self._attrs:
+            changes.update(dict.fromkeys(_PATH))
+        # Another link that came home first may have put back its part of an IPv4 multipath route.
+        whole = self.family == socket.AF_INET and _MULTIPATH in self._attrs
+        flags = netlink.REPLACE if whole else netlink.APPEND
+        entries.add_once(route, RTM_NEWROUTE, self._edit(changes).payload, flags)
+
+    def remove(self, route: Netlink) -> None:
+        try:
+            route.request(RTM_DELROUTE, self._edit({_CACHE_INFO: None}).payload)
+        except KernelError as error:
+            if error.errno != errno.ESRCH:
+                raise
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        attrs = sorted((n, v) for n, v in self._attrs.items() if n != _CACHE_INFO)
+        return (self.payload[: _HEADER.size], *attrs)
+
+
+def read(route: Netlink, index: int) -> list[Route]:
+    request = bytes(_HEADER.size - 1) + attribute(_OIF, u32(index))
+    return [Route(answer) for answer in entries.dump_each_family(route, RTM_GETROUTE, request)]
+
+
+def has_hop(payload: bytes, index: int) -> bool:
+    """Whether it is a multipath route with a hop through this link."""
+    return u32(index) in payload and any(index == hop for hop, _ in Route(payload)._hops())
+
+
+def add_in_any_order(
+    wanted: Sequence[Route], add: Callable[[Route], None]
+) -> dict[Route, KernelError]:
+    """Returns those that failed. One may need another to reach its gateway, so it goes round."""
+    waiting = sorted(wanted, key=lambda one: (not one.is_direct, -one.scope))
+    while True:
+        failed = {}
+        for one in waiting:
+            try:
+                add(one)
+            except KernelError as error:
+                failed[one] = error
+        if len(failed) in (0, len(waiting)):
+            return failed
+        waiting = list(failed)
+
+
+def raise_failures(failed: dict[Route, KernelError]) -> None:
+    if failed:
+        raise KernelError(errno.EINVAL, "; ".join(f"{one}: {why}" for one, why in failed.items()))
+
+
+def restore(route: Netlink, was_index: int, index: int, saved: list[Route], age_s: float) -> None:
+    def on_host(one: Route) -> Route:
+        def new_index(old: int) -> int:
+            if old == was_index:
+                return index
+            # A departing link takes only its own hops from an IPv6 route, but all of an IPv4 one.
+            other = links.get(route, old) if one.family == socket.AF_INET else None
+            return old if other and other.up else 0
+
+        return one.relinked(new_index)
+
+    wanted = [on_host(one) for one in saved if not one.is_the_kernels]
+    present = {one.key: one for one in read(route, index) if not one.is_the_kernels}
+    prefixes = {(one.destination, one.table, one.metric) for one in wanted}
+    for one in present.values():
+        # An address brings back its prefix's route even where that had been deleted.
+        made_anew = (one.destination, one.table, one.metric) not in prefixes
+        if one.protocol == PROTO_KERNEL and made_anew:
+            one.remove(route)
+    missing = [one for one in wanted if one.key not in present]
+    raise_failures(add_in_any_order(missing, lambda one: one.put_back(route, age_s)))

@@ -1,0 +1,56 @@
+"""Policy rules. They belong to the namespace, so the host keeps its own when a link leaves."""
+
+import ipaddress
+import socket
+import struct
+
+from pyroute2.netlink.rtnl import RTM_GETRULE, RTM_NEWRULE
+from pyroute2.netlink.rtnl.fibmsg import fibmsg
+
+from nicbus_netagent.kernel import entries, netlink
+from nicbus_netagent.kernel.netlink import Netlink, integer, text, u32
+
+_HEADER = struct.Struct("=BBBBBxxBI")
+_IIF_NAME, _PRIORITY, _TABLE, _OIF_NAME = 3, 6, 15, 17
+_TO_TABLE, _INVERT = 1, 0x2
+
+
+class Rule:
+    def __init__(self, payload: bytes) -> None:
+        *fields, flags = _HEADER.unpack_from(payload)
+        self.payload = _HEADER.pack(*fields, flags & _INVERT) + payload[_HEADER.size :]
+        self.family = fields[0]
+        self._attrs = netlink.attributes(payload, _HEADER.size)
+        self.table: int = integer(self._attrs.get(_TABLE)) or fields[4]
+        self.priority = integer(self._attrs.get(_PRIORITY))
+
+    def __str__(self) -> str:
+        return f"of priority {self.priority} for table {self.table}"
+
+    @classmethod
+    def make(cls, priority: int, source: str | None, destination: str | None, table: int) -> "Rule":
+        attrs: list[tuple[str, object]] = [("FRA_PRIORITY", priority), ("FRA_TABLE", table)]
+        header = {"family": int(socket.AF_INET), "action": _TO_TABLE}
+        for side, cidr in (("src", source), ("dst", destination)):
+            if cidr:
+                network = ipaddress.ip_network(cidr, strict=False)
+                header |= {"family": entries.family_of(cidr), f"{side}_len": network.prefixlen}
+                if network.prefixlen:
+                    attrs.append((f"FRA_{side.upper()}", str(network.network_address)))
+        return cls(netlink.encode(fibmsg, attrs, **header))
+
+    def give(self, route: Netlink, host_name: str, pod_name: str) -> None:
+        """Add it to a pod, where the link that it may name has another name."""
+        changes: dict[int, bytes | None] = {
+            number: pod_name.encode() + b"\0"
+            for number in (_IIF_NAME, _OIF_NAME)
+            if text(self._attrs.get(number)) == host_name
+        }
+        changes[_PRIORITY] = u32(self.priority)  # The kernel leaves out a 0, and would pick one.
+        message = entries.edit(self.payload, _HEADER.size, changes)
+        entries.add_once(route, RTM_NEWRULE, message, netlink.ADD)
+
+
+def read(route: Netlink) -> list[Rule]:
+    answers = entries.dump_each_family(route, RTM_GETRULE, bytes(_HEADER.size - 1))
+    return [Rule(answer) for answer in answers]

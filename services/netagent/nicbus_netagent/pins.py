@@ -1,0 +1,69 @@
+"""Keeps a pod's network namespace alive until its devices are home.
+
+The kernel destroys virtual links with their namespace, and hands physical ones back under the
+pod's name. A pin is a bind mount of the namespace, so it outlives netagent too.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from nicbus_netagent.kernel.netns import Namespace, checked, libc
+from nicbus_netagent.records import ClaimRecord
+
+_MS_BIND, _MNT_DETACH = 0x1000, 0x2
+
+
+def netns_inode(path: str | Path) -> int:
+    """0 where the path is missing, or is the plain file that an unmounted namespace leaves."""
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return 0
+    return found.st_ino if found.st_dev == os.stat("/proc/self/ns/net").st_dev else 0
+
+
+def is_alive(record: ClaimRecord) -> bool:
+    """Whether the runtime still keeps the namespace of the claim's sandbox."""
+    return record.sandbox is not None and netns_inode(record.sandbox.netns) == record.netns_inode
+
+
+class Pins:
+    def __init__(self, run_dir: Path) -> None:
+        self._folder = run_dir / "pins"
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _path(self, sandbox_id: str) -> Path:
+        return self._folder / hashlib.sha256(sandbox_id.encode()).hexdigest()[:32]
+
+    def pin(self, sandbox_id: str, pod: Namespace) -> None:
+        path = self._path(sandbox_id)
+        if netns_inode(path) == pod.inode:
+            return
+        self._remove(path)
+        path.touch()
+        source = f"/proc/self/fd/{pod.fd}".encode()
+        checked(libc.mount(source, bytes(path), None, _MS_BIND, None), path)
+
+    def unpin(self, sandbox_id: str) -> None:
+        self._remove(self._path(sandbox_id))
+
+    def keep_only(self, sandbox_ids: Iterable[str]) -> None:
+        for path in set(self._folder.iterdir()) - set(map(self._path, sandbox_ids)):
+            self._remove(path)
+
+    @staticmethod
+    def _remove(path: Path) -> None:
+        while netns_inode(path):
+            checked(libc.umount2(bytes(path), _MNT_DETACH), path)
+        path.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def opened(self, record: ClaimRecord) -> Iterator[Namespace | None]:
+        """The namespace of the claim's sandbox; None where it has none, or that is no more."""
+        paths = (self._path(record.sandbox.id), record.sandbox.netns) if record.sandbox else ()
+        path = next((path for path in paths if netns_inode(path) == record.netns_inode), None)
+        with Namespace(path) if path else contextlib.nullcontext() as pod:
+            yield pod

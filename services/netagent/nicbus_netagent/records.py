@@ -1,0 +1,113 @@
+"""What the journal holds.
+
+Every later release must read these. Add fields with defaults and keep the journal's version;
+any other change needs a new version and a migration.
+"""
+
+from collections.abc import Collection
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from nicbus.messages import Allocation, Device, DeviceNode, Hold, Ref, Sandbox
+from nicbus_netagent.kernel import ethtool, qdiscs, vf
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.wire.dhcp import Lease
+
+# move: the link goes to the pod. child: the pod gets a macvlan or ipvlan of it. rdma: there is no
+# link, only an RDMA device. vfio: the function goes to a driver in the pod's own process.
+Mode = Literal["move", "child", "rdma", "vfio"]
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class RdmaSnapshot(Record, frozen=True):
+    name: str
+    exclusive: bool = False  # The kernel's RDMA namespace mode.
+    soft_kind: str = ""  # rxe or siw, which live only as long as their link stays put.
+    was_active: bool = False
+
+
+class VfSnapshot(Record, frozen=True):
+    pf_index: int
+    vf_index: int
+    state: vf.State
+
+
+class Snapshot(Record, frozen=True):
+    """A device as it was on the host. Of a child's parent, which is left alone, only the link."""
+
+    taken_at: float
+    link: Link | None = None
+    # The kernel's own messages.
+    addresses: tuple[bytes, ...] = ()
+    nexthops: tuple[bytes, ...] = ()
+    routes: tuple[bytes, ...] = ()
+    rules: tuple[bytes, ...] = ()
+    neighbours: tuple[bytes, ...] = ()
+    sysctls: dict[str, str] = {}
+    offloads: ethtool.State | None = None
+    queues: qdiscs.State | None = None
+    vf: VfSnapshot | None = None
+    rdma: RdmaSnapshot | None = None
+    guessed: bool = False  # Worked out from the link in its pod, as it was never seen on the host.
+
+
+class Place(Record, frozen=True):
+    """Where a device is in its pod. The index is chosen and journalled before the link goes: a
+    workload can change a link's name and MAC, but not its index."""
+
+    name: str = ""
+    index: int = 0
+    mac: str = ""
+    ips: tuple[str, ...] = ()
+    nodes: tuple[DeviceNode, ...] = ()
+
+
+class DeviceRecord(Record, frozen=True):
+    allocation: Allocation
+    mode: Mode
+    device: Device
+    snapshot: Snapshot
+    mac: str = ""  # The MAC that it is to have in the pod.
+    lease: Lease | None = None
+    lease_lost: str = ""  # Why, while it is lost.
+    away: bool = False  # The kernel may differ from the snapshot.
+    place: Place | None = None
+
+    @property
+    def name(self) -> str:
+        return self.allocation.device
+
+    @property
+    def link(self) -> Link:
+        """For the modes that can't be without one."""
+        assert self.snapshot.link is not None
+        return self.snapshot.link
+
+
+class ClaimRecord(Record, frozen=True):
+    claim: Ref
+    boot_id: str = ""  # The boot in which its devices were recorded.
+    devices: tuple[DeviceRecord, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    prepared: bool = False
+    released: bool = False  # Unprepared. It stays for its holds, or for a device still away.
+    sandbox: Sandbox | None = None  # Set, and pinned, from before the first move to the last.
+    netns_inode: int = 0
+    attached: bool = False  # Every device is whole in the sandbox.
+
+    @property
+    def half_done(self) -> bool:
+        """Something was begun that only a restore can end."""
+        return not self.attached and (self.sandbox is not None or any(d.away for d in self.devices))
+
+    def with_devices(self, positions: Collection[int], **changes: object) -> "ClaimRecord":
+        devices = tuple(
+            replace(device, **changes) if position in positions else device
+            for position, device in enumerate(self.devices)
+        )
+        return replace(self, devices=devices)
