@@ -18,6 +18,7 @@ from prometheus_client import Counter
 from nicbus import __version__, context
 from nicbus.kube import library
 from nicbus.kube.errors import ApiError, refusal
+from nicbus.kube.objects import is_dns_subdomain
 from nicbus.service import Fatal
 from nicbus.settings import Settings
 
@@ -67,6 +68,11 @@ async def connect(settings: Settings) -> "Api":
         raise Fatal(
             f"no --kubeconfig was given, and there is no pod's service account to use: {cause}"
         ) from None
+
+
+def check_node_name(settings: Settings) -> None:
+    if not is_dns_subdomain(settings.node_name):
+        raise Fatal(f"{settings.node_name!r} can't be a Node's name: set --hostname-override")
 
 
 def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
@@ -139,6 +145,19 @@ class Api:
             return False
         return True
 
+    async def exchange(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        *,
+        accept: str = JSON,
+        form: str = JSON,
+    ) -> bytes:
+        """Raw bytes both ways, as for protobuf. The REST client encodes a JSON body anew."""
+        data = msgspec.json.decode(body) if body and "json" in form else body
+        return await self._call(method, path, None, data, form, accept)
+
     @contextlib.asynccontextmanager
     async def stream(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[bytes]]:
         """The lines of a watch. They end when the server ends it or falls silent."""
@@ -171,15 +190,21 @@ class Api:
                 yield line
 
     async def _call(
-        self, method: str, path: str, query: Query | None, body: object = None, form: str = JSON
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: object = None,
+        form: str = JSON,
+        accept: str = JSON,
     ) -> bytes:
         deadline = time.monotonic() + min(TIMEOUT_S, context.remaining_s())
-        data = msgspec.to_builtins(body)
+        data = body if isinstance(body, bytes) else msgspec.to_builtins(body)
         while (left_s := deadline - time.monotonic()) > 0:
             try:
                 async with (
                     asyncio.timeout(left_s),
-                    await self._open(method, path, query, data, form) as response,
+                    await self._open(method, path, query, data, form, accept) as response,
                 ):
                     return await response.read()
             except _NO_ANSWER as error:
@@ -192,13 +217,17 @@ class Api:
         raise ApiError(0, "no time was left to ask the API server")
 
     async def _open(
-        self, method: str, path: str, query: Query | None, data: Any, form: str
+        self, method: str, path: str, query: Query | None, data: Any, form: str, accept: str = JSON
     ) -> aiohttp.ClientResponse:
         if self._token and time.monotonic() - self._token_read_at > TOKEN_LIFE_S:
             await self._read_token()
         while True:
             token = self._token
-            headers = {"Accept": JSON, "Content-Type": form, "User-Agent": f"nicbus/{__version__}"}
+            headers = {
+                "Accept": accept,
+                "Content-Type": form,
+                "User-Agent": f"nicbus/{__version__}",
+            }
             if token:
                 headers["Authorization"] = token
             response: aiohttp.ClientResponse = await self._rest.request(

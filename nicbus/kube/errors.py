@@ -35,7 +35,11 @@ def refusal(status: int, body: bytes, retry_after: str = "") -> ApiError:
     try:
         said = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeError):
-        said = _Status(message=body.decode(errors="replace").strip())
+        # Plain text, or a Status in protobuf, whose strings are the readable part.
+        text = body[: 4 * MAX_MESSAGE_CHARS].decode(errors="ignore")
+        said = _Status(
+            message=" ".join("".join(c if c.isprintable() else " " for c in text).split())
+        )
     status = status or said.code
     return ApiError(
         status,

@@ -2,7 +2,9 @@
 
 import json
 import re
+import threading
 from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
@@ -234,6 +236,42 @@ def test_a_filter_error_withholds_the_device_and_says_so(rig):
     rig.driver.start("publisher", flags=['--filter=attributes["dra.net/mtu"].intValue > 0'])
     assert rig.driver["publisher"].wait() == 1
     assert "undefined field 'intValue'" in rig.driver["publisher"].output()
+
+
+class Webhook(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer({"cloudProvider": True})
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        described = self.path == "/GetDeviceAttributes"
+        self.answer({"example.com/firmware": {"version": "1.2.3"}} if described else {})
+
+    def answer(self, body):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+
+def test_a_published_device_outlives_a_restart_while_its_provider_is_away_but_a_new_one_waits(rig):
+    with rig.host.entered():
+        server = rig.stack.enter_context(HTTPServer(("127.0.0.1", 8080), Webhook))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    rig.driver.flags += ["--cloud-provider-hint=webhook", "--webhook-url=http://127.0.0.1:8080"]
+    rig.start(devices(1))
+    slices = rig.wait_pool(devices(1))
+    attributes = rig.cluster.published()["nic000"]["attributes"]
+    assert attributes["example.com/firmware"] == {"version": "1.2.3"}
+
+    rig.driver.kill("publisher")
+    server.shutdown()
+    server.server_close()
+    rig.netagent.offer(devices(2))
+    rig.driver.start("publisher")
+    wait_for(lambda: rig.check("slices").ok)
+    assert "not known yet" in rig.verdicts()["nic001"].why_not
+    assert "webhook" in rig.wait_event("ProviderFailed")["message"]
+    assert rig.cluster.slices() == slices
 
 
 def test_a_refused_write_is_an_event_and_moves_no_timestamp(rig):

@@ -13,7 +13,7 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 
 from nicbus.bus import access
-from nicbus.bus.client import Bus
+from nicbus.bus.client import Bus, cancellable
 from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM
 from nicbus.failures import MAX_MESSAGE_CHARS
 from nicbus.kube.objects import is_dns_label, is_dns_subdomain
@@ -59,7 +59,7 @@ def read(subject: str, data: bytes, now: float) -> Failure:
 
 async def _acknowledge(client: Client, subject: str) -> None:
     # On the connection that delivered it: after a restart of the bus the number may be another's.
-    with contextlib.suppress(nats.errors.Error):
+    with cancellable(), contextlib.suppress(nats.errors.Error):
         await client.publish(subject, b"")
 
 
@@ -82,20 +82,24 @@ class Intake:
 
     async def _pull_from(self, client: Client) -> None:
         inbox = client.new_inbox()
-        subscription = await client.subscribe(inbox, cb=functools.partial(self._receive, client))
+        with cancellable():
+            subscription = await client.subscribe(
+                inbox, cb=functools.partial(self._receive, client)
+            )
         try:
             pause_s = 0.05
             while client.is_connected:
                 self._pull_is_over.clear()
                 self._owed, self._refused = BATCH, False
-                await client.publish(access.PULL_FAILURES, _PULL, reply=inbox)
+                with cancellable():
+                    await client.publish(access.PULL_FAILURES, _PULL, reply=inbox)
                 await wait_until_set(self._pull_is_over, PULL_S + 5)
                 # The plugin and netagent make the consumer, so it may not be there yet.
                 pause_s = min(2 * pause_s, 1.0) if self._refused else 0.05
                 if self._refused:
                     await asyncio.sleep(pause_s)
         finally:
-            with contextlib.suppress(nats.errors.Error):
+            with cancellable(), contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()
 
     async def _receive(self, client: Client, message: Msg) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 
-from nicbus.kube.client import connect
+from nicbus.kube.client import check_node_name, connect
 from nicbus.service import Job, Service, run_service
 from nicbus_events.health import report_unready_node
 from nicbus_events.intake import Intake
@@ -11,6 +11,7 @@ from nicbus_events.writer import Writer
 
 
 async def serve(service: Service) -> None:
+    check_node_name(service.settings)
     async with await connect(service.settings) as api:
         writer = Writer(service, api)
         jobs: dict[str, Job] = {

@@ -72,6 +72,8 @@ class Writer:
             except ApiError as error:
                 if error.transient:
                     self._service.check("events", False, error.message, required=False)
+                    if error.status >= 500:  # Perhaps this Event alone: let others pass.
+                        series.rest(time.monotonic())
                     await asyncio.sleep(backoff.next_s(error))
                 else:
                     await self._refused(series, error)

@@ -1,8 +1,7 @@
 """`nicbus publisher`: the inventory, with providers' attributes, becomes ResourceSlices."""
 
 from nicbus import cel
-from nicbus.kube.client import connect
-from nicbus.kube.objects import is_dns_subdomain
+from nicbus.kube.client import check_node_name, connect
 from nicbus.providers import Providers
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Service, run_service
@@ -18,8 +17,7 @@ def _compile_filter(expression: str) -> cel.Predicate | None:
 
 async def serve(service: Service) -> None:
     settings = service.settings
-    if not is_dns_subdomain(settings.node_name):
-        raise Fatal(f"{settings.node_name!r} can't be a Node's name: set --hostname-override")
+    check_node_name(settings)
     keep = _compile_filter(settings.filter)
 
     def provider_changed() -> None:

@@ -146,7 +146,8 @@ class Pool:
         finally:
             self._writing.discard(name)
         log.debug("wrote the slice %s with %d devices", name, len(spec.devices))
-        self._keep(stored)
+        if self.slices.get(stored.metadata.uid) != stored:  # Else the watch's copy came first.
+            self._keep(stored)
         self._sent.pop(stored.metadata.uid, None)
         if len(spec.devices) != len(stored.spec.devices) or not all(
             map(Entry.is_stored_as, spec.devices, stored.spec.devices)

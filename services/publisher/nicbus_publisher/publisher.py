@@ -17,7 +17,7 @@ from nicbus.messages import Device, Verdict
 from nicbus.reasons import Reason
 from nicbus.service import Job, Service
 from nicbus.tasks import wait_until_set
-from nicbus_publisher.features import RECHECK_S, Prober
+from nicbus_publisher.features import Prober
 from nicbus_publisher.home import Home
 from nicbus_publisher.inventory import Follower
 from nicbus_publisher.offers import Offer, Offers, Provided
@@ -31,11 +31,13 @@ PUBLISHED = Gauge(
     "dranet_driver_published_devices_total", "Devices in the node's slices.", ["feature"]
 )
 LAST_PUBLISHED = Gauge(
-    "dranet_driver_last_published_time_seconds", "When the API server last accepted the slices."
+    "dranet_driver_last_published_time_seconds", "When the stored slices were last right."
 )
 
 # The rest after a write. It doubles while changes keep coming, so a burst takes few writes.
 FIRST_REST_S, LONGEST_REST_S = 0.02, 0.25
+# DraNet's timestamp moves with each scan, and alerts on its age count on that.
+CONFIRM_EVERY_S = 60.0
 # Past this many disturbances in a row, somebody is fighting over the slices: slow down.
 QUICK_REPAIRS, FIGHT_REST_S = 5, 2.0
 
@@ -63,7 +65,6 @@ class Publisher:
         self._offers: list[Offer] = []
         self._lists = 0
         self._repairs, self._repaired_at = 0, 0.0
-        self._accepted = False
         self._faults: dict[str, str] = {}
         service.devices = self._verdicts
         service.check("api-server", False, self._pool.watch.trouble)
@@ -133,7 +134,7 @@ class Publisher:
                     rest_s = min(2 * rest_s, LONGEST_REST_S)
                     continue
             rest_s = FIRST_REST_S
-            await wait_until_set(self._due, RECHECK_S + 1)
+            await wait_until_set(self._due, CONFIRM_EVERY_S)
 
     async def _publish(self) -> bool:
         """One pass. True if it wrote or waited, so that another is due."""
@@ -145,9 +146,7 @@ class Publisher:
         if work and (disturbed or pool.has_strangers) and await self._give_way(disturbed):
             return True
         await pool.carry_out(plan)
-        if work or not self._accepted:
-            self._accepted = True
-            LAST_PUBLISHED.set_to_current_time()
+        LAST_PUBLISHED.set_to_current_time()
         PUBLISHED.labels("total").set(len(wanted))
         offered = (offer.device for offer in self._offers if offer.entry)
         PUBLISHED.labels("rdma").set(

@@ -52,6 +52,7 @@ class Script:
 
     async def answer(self, request):
         self.requests.append(request)
+        self.body = await request.read()
         if not self.answers:
             self.ended.set()
         elif (answer := self.answers.pop(0)) is not None:
@@ -109,6 +110,15 @@ async def test_a_call_ends_with_its_callers_deadline_and_is_not_begun_after_it(s
         with pytest.raises(ApiError, match="no time was left"):
             await script.api.get("/a", type=Object)
     assert raised.value.status == 0
+
+
+async def test_bytes_are_exchanged_untouched_and_a_binary_refusal_is_readable(script):
+    form = "application/vnd.kubernetes.protobuf"
+    script.answers = [web.Response(body=b"\xff"), web.Response(status=422, body=b"\0\x12bad\xff")]
+    assert await script.api.exchange("PUT", "/a", b"\0\xfe", accept=form, form=form) == b"\xff"
+    assert (script.body, script.requests[0].headers["Accept"]) == (b"\0\xfe", form)
+    with pytest.raises(ApiError, match=r"answered 422: bad$"):
+        await script.api.exchange("GET", "/a", accept=form)
 
 
 async def test_an_unreadable_answer_is_an_api_error(script):

@@ -1,8 +1,11 @@
 """The publisher's pure parts: limits, offers and the pool's layout."""
 
+import asyncio
 import itertools
 import random
+from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from nicbus import cel
@@ -10,6 +13,7 @@ from nicbus.messages import Device, Version
 from nicbus_publisher import layout, limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.offers import Offers
+from nicbus_publisher.pool import Pool
 from nicbus_publisher.shapes import Entry, Slice, SliceMeta, Value
 from tests.support.stand_ins import device
 
@@ -86,6 +90,19 @@ def test_the_fastest_shared_link_leads_its_slice_and_one_of_unknown_speed_ends_i
     for before in ([], carry_out(layout.plan("n", {"b": wanted["b"]}, []), [])):
         (write,) = layout.plan("n", wanted, before).writes
         assert [entry.name for entry in write.spec.devices] == ["d", "c", "b", "a"]
+
+
+async def test_a_slice_that_the_server_alters_is_not_sent_again():
+    async def create(_, body, **__):
+        spec = msgspec.structs.replace(body["spec"], devices=(Entry(name="d1"),))
+        return Slice(metadata=msgspec.structs.replace(body["metadata"], uid="1"), spec=spec)
+
+    home = SimpleNamespace(uid=lambda: asyncio.sleep(0, "node-uid"))
+    pool = Pool(SimpleNamespace(create=create), "n", home, lambda: None)
+    await pool.carry_out(pool.plan(entries([1])))
+    assert pool.altered
+    assert pool.plan(entries([1])) == ([], [])
+    assert len(pool.plan(entries([1], mtu=9000)).writes) == 1
 
 
 def test_surplus_attributes_go_in_the_documented_order():
