@@ -68,7 +68,8 @@ class Api:
         self, method: str, path: str, body: object = None, content_type: str = "application/json"
     ) -> str:
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
-        payload = None if body is None else json.dumps(body)
+        # As kubectl sends it: the server keeps the bytes of a claim's opaque parameters.
+        payload = None if body is None else json.dumps(body, sort_keys=True, separators=(",", ":"))
         with self._lock:
             reused = self._connection.sock is not None
             try:

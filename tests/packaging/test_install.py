@@ -1,11 +1,13 @@
 """nicbus as pip installs it, with nothing of the checkout or of the dev extra at hand."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from nicbus_lab import cache
 from tests.support import Driver
 from tests.support.demo import assert_tells_its_story_and_leaves_nothing
 
@@ -36,12 +38,21 @@ def git_url(folder):
     return f"git+file://{repository}"
 
 
+@pytest.fixture
+def venv(tmp_path):
+    folder = tmp_path / "venv"
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    yield folder
+    bytecode = Path(cache.environment()["PYTHONPYCACHEPREFIX"], *folder.parts[1:])
+    shutil.rmtree(bytecode, ignore_errors=True)
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_an_install_runs_up_and_the_demo_outside_the_checkout(source, tmp_path, cluster, node):
-    venv = tmp_path / "venv"
+def test_an_install_runs_up_and_the_demo_outside_the_checkout(
+    source, venv, tmp_path, cluster, node
+):
     python, nicbus = venv / "bin/python", venv / "bin/nicbus"
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = (sys.executable, "-m", "pip", "--python", python)
     run(*pip, "install", "--no-compile", "-c", CHECKOUT / "constraints.txt", source(tmp_path))
     where = run(python, "-c", "import nicbus; print(nicbus.__file__)", cwd=tmp_path)
