@@ -1,5 +1,6 @@
 """DraNet's record of each device that it prepared for a pod."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from nicbus.config.model import Config
 from nicbus.config.parse import examine
 from nicbus.dranet import bolt
-from nicbus.messages import Attribute
+from nicbus.messages import Attribute, Device
 
 
 class Moved(msgspec.Struct, frozen=True, kw_only=True):
@@ -68,6 +69,15 @@ def read_devices(db_path: str | Path, pod_uid: str) -> dict[str, Moved]:
             cause = f"the record of {name!r} in pod {pod_uid} can't be read ({error})"
             raise ValueError(f"DraNet's state file {db_path} is damaged: {cause}") from None
     return devices
+
+
+def as_recorded(device: Device, db_path: str | Path, pod_uid: str) -> Device:
+    """A device that DraNet moved, with the name and MAC by which its providers know it."""
+    with contextlib.suppress(ValueError):  # netagent reports a damaged file.
+        if not device.if_name and (moved := read_devices(db_path, pod_uid).get(device.name)):
+            mac = str(moved.attributes.get("dra.net/mac", ""))
+            return replace(device, if_name=moved.host_name, mac=mac)
+    return device
 
 
 def _read_records(db_path: str | Path, pod_uid: str) -> dict[bytes, bytes]:

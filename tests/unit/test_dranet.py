@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from nicbus.config.model import Neighbor, Route, Rule
-from nicbus.dranet import is_live, read_devices
+from nicbus.dranet import as_recorded, is_live, read_devices
+from nicbus.messages import Device
 from nicbus.settings import Settings
 from tests.support.dranet import bolt_file, record, state_file
 
@@ -50,6 +51,19 @@ def test_a_record_gives_the_claim_both_names_and_the_config(path):
     assert moved.config.neighbors == (
         Neighbor(destination="192.0.2.9", hardware_addr="02:00:00:00:00:09"),
     )
+
+
+def test_a_moved_device_gets_its_host_name_and_mac_from_its_record(path):
+    stored = record("blue", "eth1", CONFIG, attributes={"dra.net/mac": "02:00:00:00:00:01"})
+    path.write_bytes(state_file({"pod-a": {"pci-0": stored}}))
+    away = Device("pci-0")
+
+    assert as_recorded(away, path, "pod-a") == Device(
+        "pci-0", if_name="eth1", mac="02:00:00:00:00:01"
+    )
+    assert as_recorded(away, path, "pod-b") == away
+    path.write_bytes(b"damaged")
+    assert as_recorded(away, path, "pod-a") == away
 
 
 def test_what_a_user_could_not_write_does_not_cost_the_record(path):

@@ -5,12 +5,12 @@ import logging
 
 from msgspec.structs import replace
 
-from nicbus import dranet
-from nicbus.messages import Code, Prepare, Refused, Sandbox
+from nicbus.dranet import Moved, read_devices
+from nicbus.messages import Allocation, Code, Device, Prepare, Refused, Sandbox
 from nicbus_netagent.claims import survey, tending
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.attaching import open_sandbox
-from nicbus_netagent.device import takeover
+from nicbus_netagent.device import guess, takeover
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
@@ -25,11 +25,18 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
         return False
     on_host = [await agent.discovery.lookup(allocation.device) for allocation in request.devices]
 
+    def recognise(
+        host: Namespace, pod: Namespace, one: Allocation, device: Device | None, moved: Moved | None
+    ) -> DeviceRecord | None:
+        found = takeover.recognise(host, pod, one, device, moved, agent.settings)
+        client_id = f"{record.claim.uid}/{one.share_id or one.device}"
+        return found and replace(found, lease=guess.lease(found, moved, client_id))
+
     def look(pod: Namespace) -> list[DeviceRecord | None]:
         moved = _left_by_dranet(agent.settings.db_path, sandbox)
         with step("look for devices in the running pod"), Namespace() as host:
             return [
-                takeover.recognise(host, pod, one, device, moved.get(one.device), agent.settings)
+                recognise(host, pod, one, device, moved.get(one.device))
                 for one, device in zip(request.devices, on_host, strict=True)
             ]
 
@@ -63,9 +70,9 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
     return True
 
 
-def _left_by_dranet(db_path: str, sandbox: Sandbox) -> dict[str, dranet.Moved]:
+def _left_by_dranet(db_path: str, sandbox: Sandbox) -> dict[str, Moved]:
     try:
-        return dranet.read_devices(db_path, sandbox.pod.uid) if db_path else {}
+        return read_devices(db_path, sandbox.pod.uid) if db_path else {}
     except ValueError as error:
         log.warning("%s; the pod's devices are found by their names instead", error)
         return {}

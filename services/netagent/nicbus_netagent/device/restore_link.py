@@ -77,7 +77,17 @@ def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: St
         nexthops.restore(route, index, list(snapshot.nexthops))
     with steps("put back its routes"):
         saved = list(map(routes.Route, snapshot.routes))
-        routes.restore(route, record.link.index, index, saved, age_s)
+        if snapshot.guessed:
+            _try_routes(route, index, saved)
+        else:
+            routes.restore(route, record.link.index, index, saved, age_s)
     for neighbour in map(Neighbour, snapshot.neighbours):
         with steps(f"put back its neighbour {neighbour}"):
             neighbour.give(route, index)
+
+
+def _try_routes(route: Netlink, index: int, guessed: list[routes.Route]) -> None:
+    """A wrong guess must not keep the device from the next pod."""
+    wanted = [one.relinked(lambda _: index) for one in guessed]
+    for one, error in routes.add_in_any_order(wanted, lambda one: one.put_back(route, 0)).items():
+        log.warning("the route %s, which the link may have had, is left out: %s", one, error)

@@ -1,4 +1,4 @@
-"""Recognising a device that is in a pod already, and working out how it was on the host.
+"""Recognising a device that is in a pod already.
 
 DraNet leaves such devices, and so does a journal that was lost. DraNet's state file gives the
 link's own name, and its MAC, MTU and addresses as they were published. Without it the link comes
@@ -15,13 +15,11 @@ from msgspec.structs import replace
 from nicbus.dranet import Moved
 from nicbus.messages import Allocation, Attribute, Device
 from nicbus.settings import Settings
-from nicbus_netagent.device import rdma_steps, snapshot, vf_steps
+from nicbus_netagent.device import guess, rdma_steps, snapshot, vf_steps
 from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.records import DeviceRecord, Place, RdmaSnapshot, Snapshot
 
 
@@ -41,12 +39,17 @@ def _find_link(
         for link in in_pod:
             if link.bus_address == on_host.pci_address:
                 return link
-    name = moved.pod_name if moved else allocation.config.interface.name
-    name = name or _host_name(allocation.device)
-    # With no record to go by, eth0 is far more likely the pod's own than a NIC of that name.
-    if not moved and name == "eth0":
-        return None
-    return next((link for link in in_pod if link.name == name), None)
+    wanted = (moved.config if moved else allocation.config).interface
+    name = (moved and moved.pod_name) or wanted.name or _host_name(allocation.device)
+    mac = wanted.hardware_addr or (moved and moved.attributes.get("dra.net/mac"))
+    # A workload may have changed the name or the MAC, or stacked a link with that MAC on it.
+    with_mac = [
+        link for link in in_pod if link.mac == mac and (not link.parent or link.parent_is_elsewhere)
+    ]
+    if with_mac:
+        return next((link for link in with_mac if link.name == name), with_mac[0])
+    # By its name alone, eth0 is far more likely the pod's own than a NIC of that name.
+    return next((link for link in in_pod if link.name == name != "eth0"), None)
 
 
 def recognise(
@@ -67,7 +70,7 @@ def recognise(
         return None
     device = _as_published(allocation, link, on_host, moved, rdma_name)
     now = snapshot.of_link(pod, link) if link else Snapshot(time.time())
-    saved = _as_on_host(now, device, allocation) if link else now
+    saved = guess.as_on_host(now, device, allocation.config, moved) if link else now
     place = Place(nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ())
     if rdma_name:
         soft_kind = rdma.soft_kind(pod, rdma_name)
@@ -142,40 +145,4 @@ def _as_published(
         if_name=str(attributes.get("dra.net/ifName", "")) if link else "",
         if_index=link.index if link else 0,
         mac=str(attributes.get("dra.net/mac", "")),
-    )
-
-
-def _as_on_host(now: Snapshot, device: Device, allocation: Allocation) -> Snapshot:
-    """What the pod has, less what its config gave it."""
-    assert now.link is not None
-    config, published = allocation.config, device.attributes
-    mtu = published.get("dra.net/mtu")
-    was_down = published.get("dra.net/state") == "down"
-    link = replace(
-        now.link,
-        name=device.if_name,
-        mac=device.mac,
-        mtu=mtu if isinstance(mtu, int) else now.link.mtu,
-        flags=now.link.flags & ~links.IFF_UP | links.IFF_UP * (not was_down),
-        master=0,
-        slave_kind="",
-    )
-    inherited = not (config.interface.addresses or config.interface.dhcp)
-    if inherited:
-        addresses = [one for one in map(Address, now.addresses) if one.is_global]
-    else:
-        texts = ",".join(str(published.get(f"dra.net/{key}", "")) for key in ("ipv4", "ipv6"))
-        addresses = [Address.from_cidr(cidr) for cidr in texts.split(",") if cidr]
-    given = {route.destination for route in config.routes}
-    routes = [one for one in map(Route, now.routes) if one.destination not in given]
-    told = {neighbour.destination for neighbour in config.neighbors}
-    return Snapshot(
-        taken_at=now.taken_at,
-        link=link,
-        addresses=tuple(address.payload for address in addresses),
-        routes=tuple(one.payload for one in routes)
-        if inherited and not was_down and not config.interface.vrf
-        else (),
-        neighbours=tuple(one for one in now.neighbours if str(Neighbour(one)) not in told),
-        guessed=True,
     )
