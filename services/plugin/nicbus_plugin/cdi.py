@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 KIND = f"{DRIVER}/nic"
 HOOK = "/usr/bin/test"
+MARK = "NICBUS_ATTACHED=true"  # A device's edits must not be empty.
 _PREFIX = f"{DRIVER}-nic-"
 
 
@@ -53,8 +54,7 @@ def _node(node: DeviceNode) -> dict[str, object]:
 
 def spec(attachment: Attachment, env: dict[str, str], *, hook: bool) -> dict[str, Any]:
     names = _names(attachment.claim.uid, grants(attachment.devices))
-    # A device's edits must not be empty.
-    variables = ["NICBUS_ATTACHED=true", *(f"{name}={value}" for name, value in env.items())]
+    variables = [MARK, *(f"{name}={value}" for name, value in env.items())]
     devices = [
         {
             "name": names[grants([device])[0]],

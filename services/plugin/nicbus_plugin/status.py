@@ -1,7 +1,6 @@
 """Writes each claim's `status.devices`: in the background, only the latest, and only a change."""
 
 import asyncio
-import contextlib
 import ipaddress
 import logging
 import time
@@ -14,6 +13,7 @@ from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER, timestamp
 from nicbus.messages import Condition, DeviceStatus, Ref
 from nicbus.tasks import spawn, wait_until_set
+from nicbus_plugin import status_protobuf
 from nicbus_plugin.needs import Grant
 from nicbus_plugin.objects import Claim, NetworkData, StatusCondition, StatusEntry, claim_path
 
@@ -81,6 +81,7 @@ class _State:
     stored: Entries | None = None  # What the API server has, if that is known.
     wanted: Sequence[DeviceStatus] | None = None
     leaving: bool = False
+    refuses_json: bool = False
     news: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
 
@@ -132,11 +133,13 @@ class Statuses:
                             await self._write(claim, state, wanted)
             except ApiError as error:
                 state.stored = None
-                if error.transient or error.status == 403:
-                    log.debug("the status of claim %s waits: %s", claim, error)
+                if error.transient or error.status in (403, 409):
+                    level = logging.WARNING if error.status == 403 else logging.DEBUG
+                    log.log(level, "the status of claim %s waits: %s", claim, error)
                     await asyncio.sleep(backoff.next_s(error))
                     continue
-                await self._complain(claim, error)
+                if error.status != 404:
+                    log.warning("the status of claim %s was refused: %s", claim, error)
             if not state.news.is_set():
                 state.wanted = None
 
@@ -146,18 +149,23 @@ class Statuses:
             state.stored = _ours(await self._api.get(path, type=Claim))
         if (new := entries(wanted, state.stored)) == state.stored:
             return
+        if not state.refuses_json:
+            state.refuses_json = not await self._apply(claim, path, new)
+        if state.refuses_json:
+            await status_protobuf.replace(self._api, path, claim.uid, new)
+        state.stored = new
+
+    async def _apply(self, claim: Ref, path: str, new: Entries) -> bool:
         body = {
             "apiVersion": "resource.k8s.io/v1",
             "kind": "ResourceClaim",
             "metadata": {"name": claim.name, "uid": claim.uid},
             "status": {"devices": new},
         }
-        await self._api.apply(f"{path}/status", body, manager=DRIVER, type=Ignored)
-        state.stored = new
-
-    async def _complain(self, claim: Ref, error: ApiError) -> None:
-        """A claim that is gone or deallocated refuses a status, and that is no fault."""
-        with context.within(10), contextlib.suppress(ApiError):
-            now = await self._api.get(claim_path(claim.namespace, claim.name), type=Claim)
-            if now.metadata.uid == claim.uid and now.results():
-                log.warning("the status of claim %s was refused: %s", claim, error)
+        try:
+            await self._api.apply(f"{path}/status", body, manager=DRIVER, type=Ignored)
+        except ApiError as error:
+            if error.status not in (409, 422):
+                raise
+            return False
+        return True

@@ -26,6 +26,11 @@ def _can_have_claims(pod: nri.PodSandbox) -> bool:
     return bool(pod.uid) and pod.annotations.get("kubernetes.io/config.source", "api") == "api"
 
 
+def _has_run(container: nri.Container) -> bool:
+    """One that was given an older sandbox's CDI spec was stopped by that spec's hook."""
+    return container.state == nri.CONTAINER_RUNNING or cdi.MARK not in container.env
+
+
 def _adjustment(box: Box) -> nri.CreateContainerResponse:
     devices = [device for one in box.attachments.values() for device in one.devices]
     answer = nri.CreateContainerResponse()
@@ -55,7 +60,7 @@ class Hooks:
         # A dead sandbox has no path, or on some runtimes a path and no process.
         ordered = sorted(filter(_can_have_claims, pods), key=lambda pod: pod.pid != 0)
         alive = {one.pod.uid: one for one in map(_sandbox, ordered) if one.netns}
-        started = {container.pod_sandbox_id for container in containers}
+        started = {container.pod_sandbox_id for container in containers if _has_run(container)}
         for box in self._sandboxes:
             if box.sandbox.pod.uid not in alive:
                 self._sandboxes.drop(box)
