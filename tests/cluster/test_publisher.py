@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import yaml
 
 from nicbus.bus.subjects import status
 from nicbus.messages import AskStatus, Device, Refused, Unhealthy
+from nicbus_lab.kube_config import API_ADDRESS
 from tests.support import Driver, wait_for
 from tests.support.stand_ins import Netagent, StandIn, device, devices
 
@@ -274,7 +274,7 @@ def test_a_published_device_outlives_a_restart_while_its_provider_is_away_but_a_
     assert rig.cluster.slices() == slices
 
 
-def test_a_refused_write_is_an_event_and_moves_no_timestamp(rig):
+def test_a_service_accounts_refused_write_is_an_event_and_moves_no_timestamp(rig):
     account = {"kind": "ServiceAccount", "name": "default", "namespace": rig.api.namespace}
     rules = [
         {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]},
@@ -289,10 +289,11 @@ def test_a_refused_write_is_an_event_and_moves_no_timestamp(rig):
     role = {"kind": "ClusterRole", "name": "reader"}
     rig.api.create({"kind": "ClusterRoleBinding", "subjects": [account], "roleRef": role} | named)
     answer = rig.api.request("POST", rig.api.path("ServiceAccount", "default/token"), {"spec": {}})
-    config = yaml.safe_load(rig.cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"token": json.loads(answer)["status"]["token"]}
-    rig.host.write("/run/reader", json.dumps(config))
-    rig.driver.start("publisher", flags=["--kubeconfig=/run/reader"])
+    secrets = "/run/secrets/kubernetes.io/serviceaccount"
+    rig.host.write(f"{secrets}/token", json.loads(answer)["status"]["token"])
+    rig.host.write(f"{secrets}/ca.crt", (rig.cluster.control_plane.folder / "api.crt").read_text())
+    in_a_pod = {"KUBERNETES_SERVICE_HOST": API_ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
+    rig.driver.start("publisher", flags=["--kubeconfig="], env=in_a_pod)
     rig.start(devices(1))
 
     assert "cannot create" in rig.wait_event("ResourceSlicePublishFailed")["message"]
