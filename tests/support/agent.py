@@ -74,10 +74,13 @@ class Agent:
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
 
-    def ask(self, call, message, timeout_s=5):
-        """One request."""
+    def begin(self, call, message, timeout_s=5):
+        """One request, as a future."""
         work = self._bus.request(call, message, timeout_s)
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def ask(self, call, message, timeout_s=5):
+        return self.begin(call, message, timeout_s).result()
 
     def call(self, call, message, timeout_s=120):
         """Ask until the work is done, as the plugin does. Raises Refused."""
@@ -92,7 +95,7 @@ class Agent:
     def wait_ready(self):
         def answers():
             try:
-                return self.ask(subjects.LIST, m.ListClaims(), 2) is not None
+                return self.ask(subjects.LIST, m.ListClaims(), 0.3) is not None
             except m.Refused:
                 return False
 

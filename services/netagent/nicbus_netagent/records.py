@@ -65,6 +65,7 @@ class Place(Record, frozen=True):
     mac: str = ""
     ips: tuple[str, ...] = ()
     nodes: tuple[DeviceNode, ...] = ()
+    lost: bool = False  # A child that has gone from the pod, as it does when its parent goes.
 
 
 class DeviceRecord(Record, frozen=True):

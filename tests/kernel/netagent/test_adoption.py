@@ -105,6 +105,19 @@ def test_a_route_that_the_host_refuses_does_not_keep_the_device_away(host, agent
     assert agent.start_pod("data0").status.interface_name == "data0"
 
 
+def test_a_second_default_route_comes_home_behind_the_uplinks(host, agent, leave):
+    [default] = host.ip_json("route show default")
+    host.ip("route del default", f"route add default via {default['gateway']} metric 100")
+    host.add_nic("data0", "192.0.2.10/24")
+    second = {"destination": "0.0.0.0/0", "gateway": "192.0.2.1", "table": 254}
+    pod = leave("data0", {"interface": {"addresses": ["192.0.2.10/24"]}, "routes": [second]})
+
+    adopt(agent, pod, "data0")
+    agent.end_pod(pod)
+
+    assert [route["dev"] for route in host.ip_json("route show default")] == ["uplink", "data0"]
+
+
 def test_a_link_that_the_workload_renamed_is_found_by_its_mac(host, agent, leave):
     mac = host.add_nic("data0").mac
     pod = leave("data0", {"interface": {"name": "net1"}})

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
+from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
 
 Health = Mapping[str, Unhealthy]
@@ -42,7 +43,7 @@ def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) 
     allocation = device.allocation
     place = device.place if record.attached and device.place else Place()
     if record.attached:
-        conditions = tuple(_conditions(device, fault))
+        conditions = tuple(_conditions(device, MISSING if place.lost else fault))
     elif fault:
         conditions = (Condition("Ready", False, fault.reason, fault.message),)
     else:

@@ -31,11 +31,11 @@ async def survey(
     """Changes nothing. `record` holds what was known of the devices before, perhaps last boot."""
     found, refusals = [], []
     for allocation in allocations:
-        device = await agent.discovery.lookup(allocation.device)
-        if why := _unavailable(agent, record, allocation, device, healthy=healthy):
+        seen = await agent.discovery.lookup(allocation.device)
+        if why := _unavailable(agent, record, allocation, seen, healthy=healthy):
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
-        elif device:
-            found.append((allocation, device))
+        elif seen:
+            found.append((allocation, seen))
     away = [device.snapshot for _, device in agent.ledger.present() if device.away]
     try:
         examined = await asyncio.to_thread(_examine, record.claim.uid, found, away)

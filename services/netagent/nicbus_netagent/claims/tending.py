@@ -5,6 +5,8 @@ import contextlib
 import logging
 import math
 
+from msgspec.structs import replace
+
 from nicbus import context
 from nicbus.messages import Unhealthy
 from nicbus.reasons import Reason
@@ -29,9 +31,7 @@ def start(agent: Agent, uid: str) -> None:
     if uid in agent.tending:
         return
     record = agent.ledger[uid]
-    work = [_announce(agent, record)]
-    if any(device.mode in ("move", "rdma") for device in record.devices):
-        work.append(_watch(agent, record))
+    work = [_announce(agent, record), _watch(agent, record)]
     work += (leases.keep(agent, uid, at) for at, one in enumerate(record.devices) if one.lease)
     with context.about(claim=record.claim), context.within(math.inf):
         agent.tending[uid] = [spawn(one, f"tending {record.claim}") for one in work]
@@ -57,11 +57,9 @@ async def _announce(agent: Agent, record: ClaimRecord) -> None:
 
 
 async def _watch(agent: Agent, record: ClaimRecord) -> None:
-    devices = [device for device in record.devices if device.mode in ("move", "rdma")]
-
-    def look() -> dict[str, Unhealthy | None]:
+    def look() -> list[Unhealthy | None]:
         with agent.pins.opened(record) as pod:
-            return {device.name: health.fault(pod, device) for device in devices} if pod else {}
+            return [health.fault(pod, device) for device in record.devices] if pod else []
 
     def drain() -> None:
         with contextlib.suppress(OSError):  # Events were lost, but only their coming matters.
@@ -74,21 +72,35 @@ async def _watch(agent: Agent, record: ClaimRecord) -> None:
             return
         monitor = pod.netlink(groups=_RTMGRP_LINK)
     changed, loop = asyncio.Event(), asyncio.get_running_loop()
-    poll_s = _RDMA_POLL_S if any(device.snapshot.rdma for device in devices) else 3600
+    polled = any(device.snapshot.rdma and device.mode != "child" for device in record.devices)
     loop.add_reader(monitor.fileno(), drain)
     try:
         while True:
             changed.clear()
             try:
-                for name, fault in (await asyncio.to_thread(look)).items():
-                    agent.discovery.observe(name, fault)
+                for position, fault in enumerate(await asyncio.to_thread(look)):
+                    await _note(agent, record.claim.uid, position, fault)
             except OSError as error:
                 log.warning("can't read the health of the pod's devices: %s", error)
             await asyncio.sleep(_LEAST_GAP_S)
-            await wait_until_set(changed, poll_s)
+            await wait_until_set(changed, _RDMA_POLL_S if polled else 3600)
     finally:
         loop.remove_reader(monitor.fileno())
         monitor.close()
+
+
+async def _note(agent: Agent, uid: str, position: int, fault: Unhealthy | None) -> None:
+    device = agent.ledger[uid].devices[position]
+    if device.mode != "child":
+        agent.discovery.observe(device.name, fault)
+    elif fault and device.place and not device.place.lost:
+        async with agent.claim_locks.hold(uid):
+            record = agent.ledger[uid].with_devices(
+                [position], place=replace(device.place, lost=True)
+            )
+            agent.tell_plugin(agent.ledger.save_if_possible(record))
+        message = f"device {device.name} is unhealthy: {fault.message}. Recreate the pod"
+        agent.warn(Reason.UNHEALTHY, record, message)
 
 
 def health_changed(agent: Agent, name: str, fault: Unhealthy | None) -> None:

@@ -7,11 +7,15 @@ from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
 
+MISSING = Unhealthy("DeviceMissing", "its interface has gone from the pod")
+
 
 def fault(pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
+    if record.mode == "child":  # Discovery judges its parent, on the host.
+        return None if find_in_pod(pod, record) else MISSING
     if record.mode == "move":
         if (link := find_in_pod(pod, record)) is None:
-            return Unhealthy("DeviceMissing", "its interface has gone from the pod")
+            return MISSING
         if not link.up:
             return None  # The workload's own choice.
         if not link.carrier:

@@ -120,6 +120,8 @@ def _leased_default(lease: Lease, table: int, config: Config) -> Route | None:
 def _inherited_routes(
     record: DeviceRecord, own: list[Address], vrf_table: int | None
 ) -> Iterator[Route]:
+    if record.allocation.config.interface.addressing == "Unnumbered":
+        return
     ips = {address.ip for address in own}
     on_host = [Route(payload) for payload in record.snapshot.routes]
     # On the host a VRF's port has its routes in the VRF's table; the pod has no such VRF.

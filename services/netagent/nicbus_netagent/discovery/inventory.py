@@ -133,14 +133,6 @@ class Discovery:
         await self._step(await self._ready(), urgent=True)
         self._wake.set()
 
-    async def settle(self) -> None:
-        """Return once `devices` reflects all that has been said and seen so far."""
-        host = await self._ready()
-        await self._step(host)
-        while host.has_work:
-            await self._step(host)
-        self._wake.set()
-
     def node_identity(self) -> tuple[frozenset[str], frozenset[str]]:
         """The node's own IP addresses, with no prefix lengths, and its MACs in lower case."""
         ips, macs = self._host.identity if self._host else (frozenset(), frozenset())

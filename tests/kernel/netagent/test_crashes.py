@@ -1,0 +1,89 @@
+"""netagent is killed before each of its writes in turn: to the journal, a pin or the kernel."""
+
+import itertools
+
+import pytest
+
+from nicbus import messages as m
+from nicbus.bus import subjects
+from tests.support import wait_for
+from tests.support.agent import allocation
+from tests.support.hurt import HURT, ORDERS
+from tests.support.nics import settled_dump
+
+CONFIG = {
+    "interface": {"name": "net1", "mtu": 1400, "hardwareAddr": "02:00:00:00:00:42"},
+    "routes": [{"destination": "203.0.113.0/24", "gateway": "192.0.2.1"}],
+}
+
+
+@pytest.fixture
+def agent(host, start_agent):
+    """With a NIC that has one setting of each kind, since each write costs a restart."""
+    host.add_nic("data0", "192.0.2.10/24", "2001:db8:1::10/64", mtu=9000)
+    host.write("/proc/sys/net/ipv6/conf/data0/dad_transmits", "0")
+    host.ip(
+        "route add 198.51.100.0/24 via 192.0.2.1 table 120",
+        "rule add from 192.0.2.10 table 120",
+        "neighbour add 192.0.2.50 lladdr 02:00:00:00:00:50 dev data0 nud permanent",
+    )
+    host.run("tc", "qdisc", "add", "dev", "data0", "root", "handle", "1:", "pfifo")
+    return start_agent(host, command=HURT)
+
+
+def dies_at(agent, write, call, message):
+    """Whether the work had that many writes. If so, netagent is started again."""
+    agent.machine.write(ORDERS, f"die {write}")
+    answer = agent.begin(call, message, 30)
+    wait_for(lambda: answer.done() or not agent.driver.is_running("netagent"), "an end")
+    if answer.done():
+        agent.machine.run("rm", ORDERS)
+        answer.result()
+        return False
+    answer.cancel()
+    agent.restart()
+    return True
+
+
+def pod_picture(sandbox):
+    picture = settled_dump(sandbox.net, "net1")
+    assert "192.0.2.10" in str(picture)
+    return picture
+
+
+def test_a_kill_at_any_step_of_attach_leaves_the_nic_as_it_was_and_attach_then_works(host, agent):
+    before = settled_dump(host)
+    sandbox = agent.sandbox()
+    claim = agent.prepare(allocation("data0", CONFIG))
+    agent.attach(sandbox, claim)
+    whole = pod_picture(sandbox)
+
+    for write in itertools.count(1):
+        agent.detach(sandbox)
+        if not dies_at(agent, write, subjects.ATTACH, m.Attach(sandbox.message, (claim,))):
+            break
+        wait_for(lambda: not agent.claims()[0].sandbox and not agent.pins(), "the rollback")
+        assert settled_dump(host) == before, f"killed before write {write}"
+        agent.attach(sandbox, claim)
+        assert pod_picture(sandbox) == whole, f"killed before write {write}"
+    assert write > 12
+    assert agent.failures == []
+
+
+def test_a_kill_at_any_step_of_restore_leaves_the_nic_whole_in_the_pod_or_as_it_was(host, agent):
+    before = settled_dump(host)
+    sandbox = agent.sandbox()
+    claim = agent.prepare(allocation("data0", CONFIG))
+
+    for write in itertools.count(1):
+        agent.attach(sandbox, claim)
+        whole = pod_picture(sandbox)
+        if not dies_at(agent, write, subjects.DETACH, m.Detach(sandbox.message)):
+            break
+        if agent.claims()[0].phase == "attached":
+            assert pod_picture(sandbox) == whole, f"killed before write {write}"
+            agent.detach(sandbox)
+        wait_for(lambda: not agent.claims()[0].sandbox and not agent.pins(), "the restore")
+        assert settled_dump(host) == before, f"killed before write {write}"
+    assert write > 12
+    assert agent.failures == []

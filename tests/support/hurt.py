@@ -1,0 +1,80 @@
+"""Runs `nicbus` with netagent's writes to the kernel made fatal or slow.
+
+`Driver(machine, command=HURT)` reads its orders from ORDERS on the machine, at each write:
+    die 7       SIGKILL itself just before its 7th write since the file last changed
+    slow 0.5    take this long over each move of a link
+    slow 2 fail likewise, and then fail to add an address, once
+"""
+
+import errno
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+HURT = (sys.executable, "-P", __file__)
+ORDERS = "/run/hurt"
+
+_NEW_ADDRESS = 20
+
+
+def _orders():
+    try:
+        return Path(ORDERS).read_text().split(), os.stat(ORDERS).st_mtime_ns
+    except FileNotFoundError:
+        return [], 0
+
+
+def _hurt_netagent():
+    from nicbus_netagent import journal, pins
+    from nicbus_netagent.kernel import links, netlink, sysctls
+
+    writes = {}
+
+    def before_write():
+        orders, version = _orders()
+        if orders[:1] == ["die"]:
+            writes[version] = writes.get(version, 0) + 1
+            if writes[version] == int(orders[1]):
+                os.unlink(ORDERS)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def precede(owner, name, action):
+        original = getattr(owner, name)
+
+        def wrapped(*args, **kwargs):
+            action(*args)
+            return original(*args, **kwargs)
+
+        setattr(owner, name, wrapped)
+
+    def before_request(socket, kind, *_):
+        is_route = socket._socket.proto == 0
+        if is_route and kind % 4 != 2:  # Every fourth RTM_* is a read.
+            before_write()
+        if is_route and kind == _NEW_ADDRESS and "fail" in _orders()[0]:
+            os.unlink(ORDERS)
+            raise netlink.KernelError(errno.EIO, "the card has stopped answering")
+
+    def before_move(*_):
+        if (orders := _orders()[0])[:1] == ["slow"]:
+            time.sleep(float(orders[1]))
+
+    precede(netlink.Netlink, "request", before_request)
+    precede(links, "move", before_move)
+    for owner, name in [
+        (journal.Journal, "_write"),
+        (sysctls, "write_global"),
+        (pins.Pins, "pin"),
+        (pins.Pins, "unpin"),
+    ]:
+        precede(owner, name, lambda *_: before_write())
+
+
+if __name__ == "__main__":
+    from nicbus.cli import main
+
+    if sys.argv[1] == "netagent":
+        _hurt_netagent()
+    raise SystemExit(main())
