@@ -99,9 +99,10 @@ def test_an_ebpf_filter_comes_back_while_its_program_is_held_and_else_is_named(h
     before, link = tc.picture(host, "data0"), links.get(route, "data0")
     state = qdiscs.read(route, link)
 
-    with qdiscs.hold_programs(state):
-        visit_a_pod(host)
-        assert qdiscs.restore(route, link, state) == []
+    qdiscs.hold_programs("data0", state)
+    visit_a_pod(host)
+    assert qdiscs.restore(route, link, state) == []
+    qdiscs.release_programs("data0")
     assert tc.picture(host, "data0") == before
 
     def lose_it():

@@ -90,6 +90,22 @@ def test_a_lease_is_taken_renewed_and_released_under_the_pods_mac_and_the_host_i
     wait_for(lambda: host.dump("data0") == before)
 
 
+def test_a_release_waits_for_a_switch_port_that_does_not_forward_yet(host, port):
+    host.switch.dnsmasq(RANGE)
+    lease, plug = acquire(port), host.nics["data0"].port
+    host.switch.ip(f"link set {plug} type bridge_slave state 1")
+
+    async def story():
+        releasing = asyncio.create_task(dhcp.release(port, lease))
+        await asyncio.sleep(0.2)
+        host.switch.ip(f"link set {plug} type bridge_slave state 3")
+        await releasing
+
+    uvloop.run(story())
+
+    wait_for(lambda: not host.switch.leases(), timeout_s=10)
+
+
 def test_f21_classless_routes_replace_the_router_and_the_static_routes(host, port):
     host.switch.dnsmasq(
         RANGE,

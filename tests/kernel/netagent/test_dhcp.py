@@ -18,6 +18,13 @@ def switch(host):
     return host.switch
 
 
+def picture(host):
+    """A link gets its default qdisc when it first comes up, and keeps it."""
+    found = settled_dump(host)
+    del found["qdiscs"], found["link"]["qdisc"]
+    return found
+
+
 def acks(server):
     return server.output().count("DHCPACK(")
 
@@ -51,15 +58,14 @@ def test_the_lease_is_taken_at_prepare_with_the_pods_mac_and_the_host_is_left_al
     switch.add_address("2001:db8:1::1/64")
     switch.dnsmasq(RANGE, *["--enable-ra", "--dhcp-range=2001:db8:1::,ra-only"] * (not up))
     host.add_nic("data0", up=up)
-    before, mac = settled_dump(host), "02:00:00:00:00:19"
+    before, mac = picture(host), "02:00:00:00:00:19"
 
     claim = agent.prepare(allocation("data0", {"interface": {"dhcp": True, "hardwareAddr": mac}}))
 
     ((address, holder),) = wait_for(switch.leases).items()
     assert holder == mac
     wait_for(lambda: host.links()["data0"]["promiscuity"] == 0)
-    # A link gets its default qdisc when it first comes up, and keeps it.
-    assert host.dump("data0") | {"qdiscs": before["qdiscs"]} == before
+    assert picture(host) == before
 
     pod = agent.sandbox()
     assert agent.attach(pod, claim)[0].devices[0].ips == (f"{address}/24",)
@@ -68,7 +74,7 @@ def test_the_lease_is_taken_at_prepare_with_the_pods_mac_and_the_host_is_left_al
     agent.detach(pod)
     agent.unprepare(claim)
     wait_for(lambda: not switch.leases(), timeout_s=10)
-    assert settled_dump(host) | {"qdiscs": before["qdiscs"]} == before
+    assert picture(host) == before
 
 
 def test_f19_a_lease_is_renewed_from_the_pod_and_again_after_a_restart(host, switch, agent):

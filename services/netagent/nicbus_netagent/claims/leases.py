@@ -14,8 +14,9 @@ from nicbus_netagent import pins
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import network, plan
 from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
 from nicbus_netagent.wire import dhcp
+from nicbus_netagent.wire.announce import announce
 from nicbus_netagent.wire.port import Port
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> N
         assert device.place is not None
         old, new = _plan(before.devices[position]), _plan(device)
         try:
-            await asyncio.to_thread(_apply, agent, record, device.place.index, old, new)
+            await asyncio.to_thread(_apply, agent, record, device.place, old, new)
         except StepFailed as failure:
             message = f"device {device.name} has a new DHCP lease, but nicbus {failure}"
             agent.warn(Reason.LEASE_LOST, record, message)
@@ -72,7 +73,7 @@ async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> N
             agent.tell_plugin(record)
 
 
-def _apply(agent: Agent, record: ClaimRecord, index: int, old: plan.Plan, new: plan.Plan) -> None:
+def _apply(agent: Agent, record: ClaimRecord, place: Place, old: plan.Plan, new: plan.Plan) -> None:
     def content(one: plan.Plan) -> list[bytes]:
         entries = (*one.addresses, *one.routes, *filter(None, [one.default_route]))
         return [entry.payload for entry in entries]
@@ -81,4 +82,5 @@ def _apply(agent: Agent, record: ClaimRecord, index: int, old: plan.Plan, new: p
     if content(old) != content(new):
         with step("change the pod's address"), agent.pins.opened(record) as pod:
             if pod:
-                network.change_lease(pod.route, index, old, new)
+                network.change_lease(pod.route, place.index, old, new)
+                announce(Port(pod, place.index, place.mac), list(map(str, new.addresses)))

@@ -13,6 +13,7 @@ from nicbus import context
 from nicbus.messages import Code, Refused
 from nicbus_netagent.claims import homing
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.device import vf_steps
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import links, sysctls
 from nicbus_netagent.kernel.netns import Namespace
@@ -30,13 +31,8 @@ async def on_the_wire(
 ) -> list[T | Refused]:
     """Do `work` for these devices of a claim, all at once. Hold the claim's lock."""
     record = agent.ledger[uid]
-    asleep = [
-        at
-        for at in positions
-        if record.devices[at].mode == "move" and not record.devices[at].link.up
-    ]
-    if asleep:
-        agent.ledger.save(record.with_devices(asleep, away=True))
+    if changed := [at for at in positions if _needs_waking(record.devices[at])]:
+        agent.ledger.save(record.with_devices(changed, away=True))
 
     async def one(device: DeviceRecord) -> T | Refused:
         try:
@@ -56,17 +52,26 @@ async def on_the_wire(
 
 @contextlib.asynccontextmanager
 async def open_port(device: DeviceRecord, carrier_timeout_s: float) -> AsyncIterator[Port]:
-    """A link that was down is left up: the caller restores it."""
+    """The caller restores a link that had to be changed."""
     with Namespace() as host:
-        if device.mode == "move" and not device.link.up:
+        if _needs_waking(device):
             await asyncio.to_thread(_wake, host, device, carrier_timeout_s)
         yield Port(host, device.link.index, device.mac)
 
 
+def _needs_waking(device: DeviceRecord) -> bool:
+    return device.mode == "move" and (not device.link.up or vf_steps.has_settings(device))
+
+
 def _wake(host: Namespace, device: DeviceRecord, timeout_s: float) -> None:
     name, index = device.link.name, device.link.index
-    sysctls.write(name, "ipv6/conf/accept_ra", 0)
-    sysctls.write(name, "ipv6/conf/addr_gen_mode", 1)  # No link-local address.
+    sysctls.write(name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, and no router.
+    if vf_steps.has_settings(device):
+        # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
+        links.set_up(host.route, index, False)
+        vf_steps.apply_settings(host, device)
+        if mac := device.allocation.config.interface.hardware_addr:
+            vf_steps.set_mac(host.route, index, mac, is_vf=True)
     links.set_up(host.route, index, True)
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:

@@ -107,6 +107,8 @@ def _make_child(host: Namespace, pod: Namespace, record: DeviceRecord, place: Pl
 def _put_in(host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path) -> None:
     assert record.place is not None
     place = record.place
+    if record.snapshot.queues:
+        qdiscs.hold_programs(record.name, record.snapshot.queues)
     vf_steps.apply(host, record, sysfs)
     if record.mode == "child":
         _make_child(host, pod, record, place)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nicbus_netagent.device import rdma_steps, restore_link, vf_steps
 from nicbus_netagent.device.steps import StepFailed, Steps, step
-from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel import links, qdiscs
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
@@ -31,6 +31,8 @@ def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs:
         with steps("take its RDMA device from the pod", rdma=True):
             rdma_steps.take_from_pod(host, pod, record)
     with steps("put back its VF settings"):
+        if record.snapshot.vf and pod and (link := find_in_pod(pod, record)):
+            vf_steps.silence(pod, link, record)
         vf_steps.restore(host, record, sysfs)
     with steps("give it back to its driver"):
         vf_steps.restore_driver(record, sysfs)
@@ -41,6 +43,7 @@ def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs:
             else:
                 log.warning("%s no longer exists, so there is nothing to restore", record.link.name)
     steps.raise_failures()
+    qdiscs.release_programs(record.name)
 
 
 def is_same(link: Link, saved: Link) -> bool:

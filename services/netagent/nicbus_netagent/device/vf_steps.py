@@ -1,5 +1,6 @@
 """The SR-IOV side of a device: settings held by its PF, and binding it to vfio-pci."""
 
+import contextlib
 import errno
 import logging
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from nicbus.messages import Device, DeviceNode
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.kernel import links, vf, vfio
+from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, VfSnapshot
@@ -26,14 +28,26 @@ def record(host: Namespace, device: Device) -> VfSnapshot | None:
         return None
 
 
-def apply(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
-    """Called while the VF is still on the host."""
+def has_settings(record: DeviceRecord) -> bool:
+    config = record.allocation.config
+    return bool(record.snapshot.vf and (config.vf or config.interface.hardware_addr))
+
+
+def apply_settings(host: Namespace, record: DeviceRecord) -> None:
     config, saved = record.allocation.config, record.snapshot.vf
-    if saved and (config.vf or config.interface.hardware_addr):
+    if saved and has_settings(record):
         with step("apply the VF's settings"):
             mac = config.interface.hardware_addr
             vf.apply(host.route, saved.pf_index, saved.vf_index, config.vf, mac)
-    if record.mode == "vfio" and record.device.driver != "vfio-pci":
+
+
+def apply(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
+    """Called while the VF is still on the host."""
+    if record.mode == "move" and has_settings(record):
+        with step("set it down"):  # The node must not appear on the pod's VLAN.
+            links.set_up(host.route, record.link.index, False)
+    apply_settings(host, record)
+    if record.mode == "vfio" and record.device.driver != vfio.DRIVER:
         with step("bind it to vfio-pci"):
             vfio.bind(sysfs, record.device.pci_address)
 
@@ -56,15 +70,32 @@ def set_mac(route: Netlink, index: int, mac: str, *, is_vf: bool) -> None:
         links.change(route, index, mac=mac)
 
 
+def silence(pod: Namespace, link: Link, record: DeviceRecord) -> None:
+    """Before the PF's settings go back, so that the pod is never on the node's VLAN."""
+    if link.mac != record.link.mac and not record.allocation.config.interface.hardware_addr:
+        # Undone the way the workload did it, if that works: a MAC set through the PF is locked.
+        with contextlib.suppress(KernelError):
+            links.change(pod.route, link.index, mac=record.link.mac)
+    links.set_up(pod.route, link.index, False)
+
+
 def restore(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
     """The PF's side comes first, so that the VF's own driver starts with the old MAC."""
+    address = record.device.pci_address
+    if _was_rebound(record, sysfs) and vfio.driver_of(sysfs, address) == vfio.DRIVER:
+        vfio.restore_driver(sysfs, address, "")  # The pod lets go of it before it leaves its VLAN.
     if (saved := record.snapshot.vf) and has_function(record, sysfs):
         vf.restore(host.route, saved.pf_index, saved.vf_index, saved.state)
 
 
 def restore_driver(record: DeviceRecord, sysfs: Path) -> None:
-    if record.mode == "vfio" and record.device.driver != "vfio-pci" and has_function(record, sysfs):
+    if _was_rebound(record, sysfs):
         vfio.restore_driver(sysfs, record.device.pci_address, record.device.driver)
+
+
+def _was_rebound(record: DeviceRecord, sysfs: Path) -> bool:
+    by_us = record.mode == "vfio" and record.device.driver != vfio.DRIVER
+    return by_us and has_function(record, sysfs)
 
 
 def has_function(record: DeviceRecord, sysfs: Path) -> bool:

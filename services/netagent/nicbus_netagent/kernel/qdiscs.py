@@ -40,6 +40,8 @@ _WITH_ADDED_CLASSES = ("htb", "hfsc", "drr", "qfq")
 _BURST_S, _QUEUE_S = 0.01, 0.025
 _MIN_QUEUE_BYTES = 2**17  # Two GSO packets, which the bucket cuts up.
 
+_held: dict[str, list[int]] = {}  # Descriptors of eBPF programs, by device.
+
 
 class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     what: Literal["qdisc", "class", "filter"]
@@ -79,13 +81,16 @@ def read(route: Netlink, link: Link) -> State:
     return State(items=(*tree, *dict.fromkeys(filters)))
 
 
-def hold_programs(state: State) -> contextlib.ExitStack:
-    """Keep the filters' eBPF programs loaded until the result is closed, for `restore` to use."""
-    stack = contextlib.ExitStack()
+def hold_programs(device: str, state: State) -> None:
+    """Keep the filters' eBPF programs loaded for `restore`, though the filters are destroyed."""
     for program in {item.program for item in state.items if item.program}:
         with contextlib.suppress(OSError):  # `restore` will have a note about it.
-            stack.callback(os.close, program.open())
-    return stack
+            _held.setdefault(device, []).append(program.open())
+
+
+def release_programs(device: str) -> None:
+    for descriptor in _held.pop(device, ()):
+        os.close(descriptor)
 
 
 def restore(route: Netlink, link: Link, state: State) -> list[str]:

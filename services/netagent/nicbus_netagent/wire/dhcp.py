@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Interface
 from typing import NoReturn
 
 from nicbus.messages import Code, Refused
@@ -16,6 +16,7 @@ from nicbus_netagent.kernel.links import mac_bytes
 from nicbus_netagent.wire import dhcp_codec, filters, frames
 from nicbus_netagent.wire.dhcp_codec import CLIENT_PORT, SERVER_PORT, Kind, Lease, Malformed, Option
 from nicbus_netagent.wire.port import Channel, Port, listen, speak
+from nicbus_netagent.wire.probe import find_owners
 
 __all__ = ["Lease", "LeaseRefused", "acquire", "keep", "release", "renew"]
 
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 _FIRST_RESEND_S, _LAST_RESEND_S = 0.5, 4.0
 _REQUEST_S = 8.0  # After this an offer is given up for another.
 _ATTEMPT_S = 10.0
+_PATH_WAIT_S = 2.0
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 1.0, 60.0
 _LONGEST_SLEEP_S = 600.0  # The wall clock may be set meanwhile.
 
@@ -62,7 +64,7 @@ async def renew(port: Port, lease: Lease, *, rebind: bool, timeout_s: float) -> 
 
 async def release(port: Port, lease: Lease) -> None:
     """Servers do not answer this. One that misses it frees the address when the lease ends."""
-    await port.wait_for_carrier()
+    await _wait_for_path(port, lease)
     server = IPv4Address(lease.server)
     message = dhcp_codec.encode(
         Kind.RELEASE,
@@ -94,6 +96,16 @@ async def keep(
             await on_lost(str(loss))
             lease = await _start_over(open_port, lease)
         await on_lease(lease)
+
+
+async def _wait_for_path(port: Port, lease: Lease) -> None:
+    """The link has just come home, and its switch port may not forward yet."""
+    link = await port.wait_for_carrier()
+    on_link = IPv4Address(lease.server) in IPv4Interface(lease.address).network
+    if link.carrier and (next_hop := lease.server if on_link else lease.router):
+        deadline = time.monotonic() + _PATH_WAIT_S
+        while not await find_owners(port, [next_hop]) and time.monotonic() < deadline:
+            log.debug("%s does not answer yet", next_hop)
 
 
 async def _sleep_until(moment: float) -> None:
