@@ -93,9 +93,12 @@ class Agent:
                     raise
 
     def wait_ready(self):
+        # A deadline is a time of day, and the guest's clock is set only to the second.
+        timeout_s = 3 if hasattr(self.machine, "copy_out") else 0.3
+
         def answers():
             try:
-                return self.ask(subjects.LIST, m.ListClaims(), 0.3) is not None
+                return self.ask(subjects.LIST, m.ListClaims(), timeout_s) is not None
             except m.Refused:
                 return False
 
