@@ -1,10 +1,11 @@
 """The RDMA side of a device: what is recorded, what the pod gets, and the way back."""
 
+import errno
 from pathlib import Path
 
 from nicbus.messages import Device, DeviceNode
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.kernel import rdma
+from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, RdmaSnapshot
 
@@ -15,18 +16,19 @@ def record(host: Namespace, device: Device) -> RdmaSnapshot | None:
     return RdmaSnapshot(
         name=name,
         exclusive=rdma.is_exclusive(),
-        soft_kind=rdma.soft_kind(host, name),
+        # A VLAN has its parent's device, which stays as it is when the VLAN moves.
+        soft_kind=rdma.soft_kind(host, name, device.if_index) if device.if_index else "",
         was_active=not rdma.port_fault(host, name, device.if_index),
     )
 
 
-def before_link_leaves(ns: Namespace, record: DeviceRecord) -> None:
+def before_link_leaves(host: Namespace, record: DeviceRecord) -> None:
     """The kernel deletes a software device when its link moves, but too late to reuse the name."""
     saved = record.snapshot.rdma
     if saved and saved.soft_kind:
         with step(f"remove RDMA device {saved.name} from its link", rdma=True):
-            if rdma.exists(ns, saved.name):
-                rdma.delete_soft(ns, saved.name)
+            if rdma.soft_kind(host, saved.name, record.link.index):
+                rdma.delete_soft(host, saved.name)
 
 
 def attach(
@@ -50,14 +52,24 @@ def take_from_pod(host: Namespace, pod: Namespace, record: DeviceRecord) -> None
     if (saved := record.snapshot.rdma) is None or record.mode == "child":
         return
     with step(f"take RDMA device {saved.name} from the pod", rdma=True):
-        if saved.exclusive and rdma.exists(pod, saved.name):
-            rdma.move(saved.name, pod, host)
+        if not saved.soft_kind:
+            if saved.exclusive and rdma.exists(pod, saved.name):
+                rdma.move(saved.name, pod, host)
+        elif record.place and rdma.soft_kind(pod, saved.name, record.place.index):
+            rdma.delete_soft(pod, saved.name)
+        elif saved.exclusive and rdma.without_link(host, [saved.name]):
+            rdma.delete_soft(host, saved.name)  # It was made for the pod, and never got there.
 
 
 def after_link_returns(host: Namespace, record: DeviceRecord) -> None:
     saved = record.snapshot.rdma
-    if saved and saved.soft_kind and not rdma.exists(host, saved.name):
-        rdma.add_soft(host, saved.name, saved.soft_kind, record.link.name)
+    if not saved or not saved.soft_kind or not (link := links.get(host.route, record.link.name)):
+        return
+    if rdma.soft_kind(host, saved.name, link.index):
+        return
+    if rdma.exists(host, saved.name):
+        raise OSError(errno.EEXIST, f"another RDMA device has its name, {saved.name}: remove that")
+    rdma.add_soft(host, saved.name, saved.soft_kind, link.name)
 
 
 def port_fault(pod: Namespace, record: DeviceRecord, *, with_gids: bool = False) -> str:

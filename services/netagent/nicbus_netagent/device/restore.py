@@ -88,7 +88,6 @@ def _move_home(host: Namespace, pod: Namespace, link: Link, record: DeviceRecord
         links.set_up(pod.route, link.index, False)  # It waits in the pin, off the wire.
         raise StepFailed(f"another link on the node has its name, {saved.name}: rename that one")
     links.set_alt_names(pod.route, link, tuple(set(link.alt_names) & set(saved.alt_names)))
-    rdma_steps.before_link_leaves(host, record)
     index = saved.index + _SPARE_INDEX_OFFSET * bool(links.get(host.route, saved.index))
     links.move(pod.route, link.index, host.fd, name=saved.name, new_index=index)
     return index
