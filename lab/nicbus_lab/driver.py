@@ -16,7 +16,7 @@ PARTS = ("nats", "netagent", "plugin", "publisher", "events")
 BUS_CONFIG = "/run/nicbus/bus/server/nats.conf"
 HTTP_PORT = 9177
 WIPE = """
-findmnt --list --noheadings --output TARGET | grep '^/run/nicbus' | sort -r | xargs -r umount -l
+findmnt -lno TARGET | grep '^/run/nicbus' | sort -r | xargs -r busybox umount -l
 rm -rf /run/nicbus /var/lib/nicbus /run/cdi/* /var/lib/kubelet/plugins_registry/*
 """
 

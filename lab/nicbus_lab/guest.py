@@ -148,7 +148,7 @@ class Guest(Shell):
         # No exec: the shell stays, as process 1, to reap orphans.
         (self.shared / ".start").write_text(
             f"export HOME=/root LANG=C.UTF-8 {shlex.join(env)}\n"
-            "mount --make-rshared /; modprobe -a igb igbvf\n"
+            "busybox mount --make-rshared /; modprobe -a igb igbvf\n"
             f"cd {shlex.quote(os.getcwd())}; {shlex.join(agent)}; exit\n"
         )
 

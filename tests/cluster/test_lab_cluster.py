@@ -1,4 +1,4 @@
-"""The lab's cluster, without nicbus."""
+"""The lab's cluster, and how the fixtures reuse it."""
 
 import subprocess
 import uuid
@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from nicbus_lab.lab import folder_of
-from tests.support import NICBUS, wait_for
+from tests.support import NICBUS, tidy, wait_for
 from tests.support.leftovers import Leftovers
 
 
@@ -33,6 +33,27 @@ def test_a_bare_host_reaches_a_control_plane_that_has_no_kubelet(control_plane):
     host = control_plane.add_host()
     assert "dra.net" in host.run("kubectl", "get", "deviceclasses")
     assert control_plane.api.list("Node") == []
+
+
+def test_tidying_undoes_a_test_that_ended_with_everything_broken(cluster, node, driver):
+    baseline = tidy.Baseline(cluster)
+    node.add_nic("data0")
+    cluster.start_pod(cluster.claim("data0", class_config={}, template=True))
+    cluster.add_node()
+    node.ip("link add stray type bridge", "rule add priority 5 table 9")
+    driver.kill("netagent")
+    driver.freeze("plugin")
+    node.stop("kubelet")
+
+    baseline.restore()
+
+    assert cluster.nodes == [node]
+    assert set(node.links()) == {"lo", "uplink"}
+    assert [process.name for process in node.processes] == ["containerd", "kubelet"]
+    assert not node.path("/run/nicbus").exists()
+    assert [entry["metadata"]["name"] for entry in cluster.api.list("DeviceClass")] == ["dra.net"]
+    assert cluster.slices() == []
+    wait_for(lambda: cluster.api.list("ResourceClaim"), until=lambda claims: not claims)
 
 
 def lab(*args):
