@@ -237,6 +237,21 @@ def test_a_claim_posted_with_spaces_in_its_config_gets_its_status_too(cluster, n
     }
 
 
+def test_a_pool_address_that_another_host_has_is_named_and_waited_for(cluster, node, driver):
+    node.add_nic("data0")
+    node.switch.add_address("192.0.2.77/24")
+    only = {"subnet": "192.0.2.0/24", "rangeStart": "192.0.2.77", "rangeEnd": "192.0.2.77"}
+    claim = cluster.claim("data0", {"ipam": {"ranges": [only]}})
+    pod = cluster.pod(claim)
+
+    claim.wait_event("ClaimPrepareFailed", node.switch.links()["br0"]["address"])
+    node.switch.ip("address del 192.0.2.77/24 dev br0")
+
+    assert "192.0.2.77/24" in pod.wait_running().net.addresses("data0")
+    pod.delete()
+    assert cluster.api.find("IPAddress", "192.0.2.77") is None
+
+
 def test_a_bad_config_is_refused_with_all_its_faults(cluster, node, driver):
     node.add_nic("data0")
     before = node.dump("data0")
@@ -288,7 +303,8 @@ def test_admin_access_never_touches_the_device(cluster, node, driver):
 def test_f34_a_lost_link_shows_in_the_pods_status_until_it_is_back(cluster, node):
     Driver(node, "--health-recovery-time=1s").start()
     nic = node.add_nic("data0")
-    claim = cluster.claim("data0")
+    # Kubelet 1.34 shows health only where the pod's name for a claim is the claim's own.
+    claim = cluster.claim("data0", name="claim0")
     pod = cluster.start_pod(claim)
 
     def health():

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 ATTEMPT_S = 2.0  # A dead netagent may show only as a timeout.
 QUIET_S = 3.0  # What passes within this time is not worth an Event.
+QUIET_CONFLICTS = 3
 RELEASE_S = 5.0
 _COSTLY = (Code.ADDRESS_IN_USE, Code.FAILED)
 
@@ -35,6 +36,7 @@ class Progress:
     claim: Claim | None = None
     allocations: tuple[Allocation, ...] | None = None
     in_use: list[str] = field(default_factory=list)
+    conflicts: list[str] = field(default_factory=list)
     pause_s: float = 0.02
 
     def next_pause_s(self, refusal: Refused) -> float:
@@ -122,7 +124,7 @@ class Claims:
             await self.drop(ref, only_if_idle=True)
         if progress.allocations is None:
             progress.allocations = await self._resolver.allocations(
-                claim, avoid=progress.in_use, may_be_away=running_in is not None
+                claim, avoid=progress.in_use, running_in=running_in
             )
         while True:
             request = Prepare(claim=ref, devices=progress.allocations, running_in=running_in)
@@ -151,13 +153,19 @@ class Claims:
             return False
         log.warning("%s", refusal.message)
         progress.in_use += new
+        progress.conflicts.append(refusal.message)
         progress.allocations = None  # The old addresses are given up even if no others are found.
         try:
             progress.allocations = await self._resolver.allocations(
-                claim, avoid=progress.in_use, may_be_away=False
+                claim, avoid=progress.in_use, running_in=None
             )
         except Refused as second:
-            raise Refused(second.code, f"{refusal.message}, and {second.message}") from None
+            # Start afresh at the next attempt: an owner may have left by then.
+            progress.in_use, progress.conflicts = [], []
+            raise Refused(second.code, f"{refusal.message}. Also, {second.message}") from None
+        if len(progress.conflicts) > QUIET_CONFLICTS:
+            message = f"{progress.conflicts[0]}. So were the pool's next addresses that were tried"
+            raise Refused(Code.ADDRESS_IN_USE, message)
         return progress.allocations != before
 
     def _tell(self, ref: Ref, claim: Claim | None, message: str) -> None:

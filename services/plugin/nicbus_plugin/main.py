@@ -44,7 +44,7 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     statuses = Statuses(api, pods.is_staying)
     sandboxes = Sandboxes(settings, pods, statuses)
     providers = _providers(service)
-    resolver = Resolver(service.bus, devices, providers, Allocator(api, settings.node_name))
+    resolver = Resolver(service, devices, providers, Allocator(api, settings.node_name))
     claims = Claims(service, pods, resolver, sandboxes, statuses)
     attacher = Attacher(service, pods, devices, claims, sandboxes, statuses)
     reconciler = Reconciler(service, api, pods, claims, sandboxes, attacher, statuses)

@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from nicbus import context
+from nicbus import context, dranet
 from nicbus.bus import subjects
-from nicbus.bus.client import Bus
 from nicbus.config import check, parse, select
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
@@ -23,8 +22,10 @@ from nicbus.messages import (
     ListClaims,
     Ref,
     Refused,
+    Sandbox,
 )
 from nicbus.providers import Providers
+from nicbus.service import Service
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
@@ -71,15 +72,18 @@ def _takes_holds(config: Config) -> bool:
 class Resolver:
     """Call it under the claim's lock. Its methods raise Refused and ApiError."""
 
-    def __init__(self, bus: Bus, devices: Devices, providers: Providers, ipam: Allocator) -> None:
-        self._bus, self._devices, self._providers, self._ipam = bus, devices, providers, ipam
+    def __init__(
+        self, service: Service, devices: Devices, providers: Providers, ipam: Allocator
+    ) -> None:
+        self._bus, self._settings = service.bus, service.settings
+        self._devices, self._providers, self._ipam = devices, providers, ipam
 
     async def allocations(
-        self, claim: Claim, *, avoid: Collection[str], may_be_away: bool
+        self, claim: Claim, *, avoid: Collection[str], running_in: Sandbox | None
     ) -> tuple[Allocation, ...]:
-        """`avoid` has addresses found in use. `may_be_away` lets a device be in a pod already."""
+        """`avoid` has addresses found in use. DraNet may have left devices in `running_in`."""
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim)
-        devices = [await self._device(result.device, may_be_away) for result in results]
+        devices = [await self._device(result.device, running_in) for result in results]
         layers = [
             merge(await self._providers.config_for(device), configs[result.request])
             for result, device in zip(results, devices, strict=True)
@@ -107,11 +111,13 @@ class Resolver:
             await self._providers.release_profile(claim, hold)
         await self._bus.request(subjects.FORGET, Holds(claim=claim, holds=(hold,)), 2)
 
-    async def _device(self, name: str, may_be_away: bool) -> Device:
-        if device := await self._devices.get(name):
+    async def _device(self, name: str, running_in: Sandbox | None) -> Device:
+        device = await self._devices.get(name)
+        if running_in:
+            device = device or Device(name=name)
+            return dranet.as_recorded(device, self._settings.db_path, running_in.pod.uid)
+        if device:
             return device
-        if may_be_away:
-            return Device(name=name)
         raise Refused(
             Code.UNAVAILABLE,
             f"device {name} is missing from the node. The pod starts once it is back; "
