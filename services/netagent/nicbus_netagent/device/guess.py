@@ -5,20 +5,27 @@ config and the workload's own changes in it.
 """
 
 import ipaddress
+import logging
 import time
 
 from msgspec.structs import replace
+from pyroute2.netlink.rtnl import RTM_GETROUTE
 
 from nicbus.config.model import Config
 from nicbus.dranet import Moved
 from nicbus.messages import Device
-from nicbus_netagent.kernel import links, routes
+from nicbus_netagent.kernel import entries, links, routes
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.neighbours import Neighbour
+from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.records import DeviceRecord, Snapshot
 from nicbus_netagent.wire.dhcp import Lease
 
+log = logging.getLogger(__name__)
+
+_LAST_METRIC = 2**32 - 1
+_NO_FILTER = bytes(11)  # An rtmsg, less its family.
 _TEN_YEARS_S = 10 * 365 * 86400
 
 
@@ -95,6 +102,22 @@ def _present_routes(now: Snapshot, config: Config) -> list[Route]:
     if not _inherits_addresses(config) or config.interface.vrf:
         return []
     return [one for one in map(Route, now.routes) if one.protocol != routes.PROTO_KERNEL]
+
+
+def restore_routes(route: Netlink, index: int, guessed: list[Route]) -> None:
+    """A wrong guess must neither keep the device from the next pod nor take the node's traffic.
+
+    DraNet records no metrics, so a route goes behind any that another link has to the same place.
+    """
+    own = {one.key for one in routes.read(route, index)}
+    every = map(Route, entries.dump_each_family(route, RTM_GETROUTE, _NO_FILTER))
+    taken = {(one.destination, one.table) for one in every if one.key not in own}
+    wanted = [one.relinked(lambda _: index) for one in guessed]
+    for at, one in enumerate(wanted):
+        if (one.destination, one.table) in taken:
+            wanted[at] = one.for_pod(keep_source=True, table=one.table, metric=_LAST_METRIC)
+    for one, error in routes.add_in_any_order(wanted, lambda one: one.put_back(route, 0)).items():
+        log.warning("the route %s, which the link may have had, is left out: %s", one, error)
 
 
 def lease(device: DeviceRecord, moved: Moved | None, client_id: str) -> Lease | None:

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from nicbus_netagent.device import rdma_steps, vf_steps
+from nicbus_netagent.device import guess, rdma_steps, vf_steps
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.kernel import addresses, ethtool, links, nexthops, qdiscs, routes, sysctls
 from nicbus_netagent.kernel.links import Link
@@ -78,16 +78,9 @@ def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: St
     with steps("put back its routes"):
         saved = list(map(routes.Route, snapshot.routes))
         if snapshot.guessed:
-            _try_routes(route, index, saved)
+            guess.restore_routes(route, index, saved)
         else:
             routes.restore(route, record.link.index, index, saved, age_s)
     for neighbour in map(Neighbour, snapshot.neighbours):
         with steps(f"put back its neighbour {neighbour}"):
             neighbour.give(route, index)
-
-
-def _try_routes(route: Netlink, index: int, guessed: list[routes.Route]) -> None:
-    """A wrong guess must not keep the device from the next pod."""
-    wanted = [one.relinked(lambda _: index) for one in guessed]
-    for one, error in routes.add_in_any_order(wanted, lambda one: one.put_back(route, 0)).items():
-        log.warning("the route %s, which the link may have had, is left out: %s", one, error)
