@@ -75,8 +75,8 @@ async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> N
 
 def _apply(agent: Agent, record: ClaimRecord, place: Place, old: plan.Plan, new: plan.Plan) -> None:
     def content(one: plan.Plan) -> list[bytes]:
-        entries = (*one.addresses, *one.routes, *filter(None, [one.default_route]))
-        return [entry.payload for entry in entries]
+        routes = (*one.routes, *filter(None, [one.default_route]))
+        return [address.payload for address in one.addresses] + [route.payload for route in routes]
 
     # A plain renewal touches nothing, so that the workload's own changes stay.
     if content(old) != content(new):
