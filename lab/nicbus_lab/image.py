@@ -11,13 +11,14 @@ from nicbus_lab import cache, programs
 from nicbus_lab.apt import output_of
 
 IMAGE = "nicbus.test/busybox:1"
+TAGS = [IMAGE, "busybox:1"]  # The second lets k8s/examples/ run unchanged.
 IDLE = ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]
 GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
 
 def archive() -> Path:
     """The image as `docker save` would write it, built at first use."""
-    path = cache.root() / "busybox.tar"
+    path = cache.root() / "busybox-image.tar"
     if not path.exists():
         busybox = programs.require([programs.BUSYBOX]) / "busybox"
         with cache.locked("image"):
@@ -39,7 +40,7 @@ def _build(busybox: Path) -> bytes:
         "config": {"Env": ["PATH=/bin"], "Cmd": IDLE},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": TAGS, "Layers": ["layer.tar"]}]
     return _tar(
         {
             "manifest.json": json.dumps(manifest).encode(),

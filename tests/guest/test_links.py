@@ -1,0 +1,295 @@
+"""Kinds of link that only the guest's kernel has, and the examples that need them.
+
+netagent starts slowly under emulation, so these tests share one.
+"""
+
+import pytest
+
+from nicbus import messages as m
+from nicbus_lab.guest import RESET
+from nicbus_lab.guest_qemu import PF_ADDRESSES
+from tests.support import wait_for
+from tests.support.agent import Agent, allocation
+from tests.support.examples import config_of
+from tests.support.nics import settled_dump
+
+SHARE = '--share=attributes["dra.net/ifName"].StringValue.startsWith("shared")'
+VF = "pci-0000-41-10-0"
+GATEWAY = "192.0.2.1"
+
+
+@pytest.fixture(scope="module")
+def running(booted_guest):
+    booted_guest.write("/proc/sys/net/ipv6/conf/default/dad_transmits", "0")
+    agent = Agent(booted_guest, SHARE)
+    yield agent
+    agent.close()
+    booted_guest.write("/proc/sys/net/ipv6/conf/default/dad_transmits", "1")
+    booted_guest.reset()
+
+
+@pytest.fixture
+def agent(running, show_logs):
+    show_logs(running.machine)
+    running.failures.clear()
+    yield running
+    for state in running.claims():
+        running.unprepare(state.claim)
+    running.machine.sh(RESET, *PF_ADDRESSES)
+
+
+@pytest.fixture
+def guest(agent):
+    return agent.machine
+
+
+def net1(*addresses, **more):
+    return {"interface": {"name": "net1", "addresses": list(addresses), **more}}
+
+
+def add_wire(guest, link):
+    """A NIC, and the gateway at the other end of its cable."""
+    guest.sh(f"""
+        ip netns add far
+        ip link add {link} up type veth peer name port netns far
+        ip -netns far address add {GATEWAY}/24 dev port
+        ip -netns far link set port up
+    """)
+    return link
+
+
+def start_pod(agent, *allocations):
+    claim, pod = agent.prepare(*allocations), agent.sandbox()
+    pod.claim, pod.status = claim, agent.attach(pod, claim)[0].devices[0]
+    return pod
+
+
+def start_example(agent, config, device, **fields):
+    return start_pod(agent, m.Allocation("nic", "node1", device, config=config, **fields))
+
+
+def device(agent, name, until=bool):
+    return wait_for(lambda: agent.devices()[name], f"device {name}", until=until)
+
+
+def routes(pod, table):
+    found = pod.net.ip_json(f"route show table {table} type unicast")
+    return {(route["dst"], route.get("gateway")) for route in found}
+
+
+def test_h20_two_pods_talk_through_the_vrfs_of_a_router_pod(agent, guest):
+    guest.ip("link add a type veth peer name ra", "link add b type veth peer name rb")
+    guest.ip(*(f"link set {name} up" for name in ("a", "ra", "b", "rb")))
+    before = {name: settled_dump(guest, name) for name in ("a", "ra")}
+
+    def side(name, address, gateway=None, **more):
+        interface = {"addresses": [f"{address}/24"], "vrf": {"name": "blue"}, **more}
+        way = [{"destination": "0.0.0.0/0", "gateway": gateway}] if gateway else []
+        return allocation(name, {"interface": interface, "routes": way}, request=name)
+
+    router = start_pod(
+        agent,
+        side("ra", "192.0.2.1", forwarding=True),
+        side("rb", "198.51.100.1", forwarding=True),
+    )
+    a = start_pod(agent, side("a", "192.0.2.2", "192.0.2.1"))
+    b = start_pod(agent, side("b", "198.51.100.2", "198.51.100.1"))
+
+    assert a.net.can_ping("198.51.100.2", "-I", "blue")
+    assert routes(a, 1541) == {("default", "192.0.2.1"), ("192.0.2.0/24", None)}
+    assert routes(a, "main") == set()
+    assert a.net.sh("cat /proc/sys/net/ipv4/*p_l3mdev_accept").split() == ["1", "1"]
+    for pod in (a, b, router):
+        agent.end_pod(pod)
+    assert {name: settled_dump(guest, name) for name in before} == before
+
+
+def test_the_vrf_example_keeps_its_routes_in_table_100(agent, guest):
+    pod = start_example(agent, config_of("vrf"), add_wire(guest, "data0"))
+
+    assert pod.net.links()["net1"]["master"] == "blue"
+    assert routes(pod, 100) == {("default", GATEWAY), ("192.0.2.0/24", None)}
+    assert pod.net.can_ping(GATEWAY, "-I", "blue")
+    assert not pod.net.can_ping(GATEWAY, timeout_s=1)
+
+
+def test_a_dummy_takes_what_it_inherits_into_a_vrf_and_returns_to_the_hosts_own(agent, guest):
+    guest.ip(
+        "link add red up type vrf table 7",
+        "link add data0 master red up type dummy",
+        "address add 192.0.2.10/24 dev data0",
+        "address add 2001:db8:1::10/64 dev data0",
+        f"route add 198.51.100.0/24 via {GATEWAY} vrf red",
+    )
+    before = settled_dump(guest)
+    own = {("192.0.2.0/24", None), ("198.51.100.0/24", GATEWAY)}
+
+    for said, table in ({"vrf": {"name": "blue", "table": 100}}, 100), ({}, "main"):
+        pod = agent.start_pod("data0", {"interface": said})
+        assert pod.net.addresses("data0") == ["192.0.2.10/24", "2001:db8:1::10/64"]
+        assert routes(pod, table) == own
+        agent.end_pod(pod)
+        assert settled_dump(guest) == before
+
+
+def test_a_vrfs_name_or_table_that_is_taken_is_refused_and_nothing_is_lost(agent, guest):
+    guest.ip("link add data0 up type dummy", "address add 192.0.2.10/24 dev data0")
+    before, pod = settled_dump(guest), agent.sandbox()
+    pod.net.ip("link add eth0 type dummy", "link add blue type vrf table 100")
+    clashes = {
+        "eth0 is not a VRF": {"name": "eth0"},
+        "blue is a VRF with table 100": {"name": "blue", "table": 101},
+        "blue already has table 100": {"name": "green", "table": 100},
+    }
+    for words, vrf in clashes.items():
+        claim = agent.prepare(allocation("data0", net1(vrf=vrf)))
+        with pytest.raises(m.Refused, match=words):
+            agent.attach(pod, claim)
+        agent.unprepare(claim)
+    assert set(pod.net.links()) == {"lo", "eth0", "blue"}
+    assert settled_dump(guest) == before
+
+    # A link with no name of its own asked for leaves the VRF's to the VRF.
+    other = agent.start_pod("data0", {"interface": {"vrf": {"name": "data0"}}})
+    assert other.net.links()["net1"]["master"] == "data0"
+
+
+@pytest.mark.parametrize("mode", ["l2", "l3", "l3s"])
+def test_ipvlan_children_have_their_parents_mac_and_reach_each_other(agent, guest, mode):
+    add_wire(guest, "shared0")
+
+    def child(number):
+        addresses = f"192.0.2.{number}/24", f"2001:db8:1::{number}/64"
+        config = net1(*addresses, ipvlan={"mode": mode})
+        return agent.start_pod("shared0", config, share_id=str(number))
+
+    a, b = child(21), child(22)
+
+    link = a.net.links()["net1"]
+    assert link["linkinfo"]["info_data"]["mode"] == mode
+    assert link["address"] == a.status.hardware_address == guest.links()["shared0"]["address"]
+    assert a.net.can_ping("192.0.2.22")
+    assert a.net.can_ping("2001:db8:1::22")
+    agent.detach(b)
+    assert (set(a.net.links()), set(b.net.links())) == ({"lo", "net1"}, {"lo"})
+    assert agent.failures == []
+
+
+def test_a_child_that_would_change_or_displace_its_siblings_is_refused(agent, guest):
+    """The kernel keeps the kind, and ipvlan's mode and flag, on the parent."""
+    first = start_example(agent, config_of("ipvlan"), add_wire(guest, "shared0"), share_id="a")
+    assert first.net.can_ping(GATEWAY)
+    before = first.net.links()["net1"]["linkinfo"]
+    assert before["info_data"] == {"mode": "l2", "bridge": True}
+
+    for said in ({"ipvlan": {"mode": "l3"}}, {"ipvlan": {"flag": "private"}}, {}):
+        with pytest.raises(m.Refused, match=r"claim default/claim.* has .*IPVLAN .* on shared0"):
+            agent.start_pod("shared0", net1(**said), share_id="b")
+    assert first.net.links()["net1"]["linkinfo"] == before
+
+    agent.end_pod(first)
+    second = agent.start_pod("shared0", net1(), share_id="c")
+    assert second.net.links()["net1"]["linkinfo"]["info_kind"] == "macvlan"
+
+    agent.end_pod(second)
+    guest.ip("link add not-ours link shared0 netns far type ipvlan")
+    with pytest.raises(m.Refused, match="it has children of the other kind"):
+        agent.start_pod("shared0", net1(), share_id="d")
+
+
+def test_f15_f16_a_bond_and_a_vlan_on_it_serve_pods_and_stay_intact(agent, guest):
+    far = guest.add_netns("far")
+    far.ip("link add bond type bond mode 802.3ad lacp_rate fast miimon 100")
+    guest.ip("link add shared-bond type bond mode 802.3ad lacp_rate fast miimon 100")
+    for port in ("port1", "port2"):
+        guest.ip(f"link add {port} master shared-bond type veth peer name {port} netns far")
+        far.ip(f"link set {port} master bond")
+    far.ip(
+        "link set bond up",
+        f"address add {GATEWAY}/24 dev bond",
+        "link add tagged link bond up type vlan id 7",
+        "address add 198.51.100.1/24 dev tagged",
+    )
+    guest.ip("link set shared-bond up", "link add shared-vlan link shared-bond up type vlan id 7")
+    for name in ("shared-bond", "shared-vlan"):
+        device(agent, name, lambda found: found.attributes["dra.net/state"] == "up")
+    uses = {name: found.use for name, found in agent.devices().items()}
+    assert [uses[name] for name in ("shared-bond", "shared-vlan")] == ["share", "share"]
+    assert [uses[name] for name in ("port1", "port2")] == ["none", "none"]
+    before = [settled_dump(guest, name) for name in ("shared-vlan", "shared-bond")]
+
+    plain = agent.start_pod("shared-bond", net1("192.0.2.2/24"), share_id="a")
+    tagged = agent.start_pod("shared-vlan", net1("198.51.100.2/24", type="IPVLAN"), share_id="b")
+
+    assert plain.net.can_ping(GATEWAY, timeout_s=30)
+    assert tagged.net.can_ping("198.51.100.1", timeout_s=30)
+    far.ip("link set port1 down")
+    assert plain.net.can_ping(GATEWAY, timeout_s=30)
+    for pod in (plain, tagged):
+        agent.end_pod(pod)
+    after = [settled_dump(guest, name) for name in ("shared-vlan", "shared-bond")]
+    for picture in (before[1], after[1]):
+        del picture["link"]["linkinfo"]["info_data"]["ad_info"]  # LACP's own state.
+    assert after == before
+    assert {guest.links()[port]["master"] for port in ("port1", "port2")} == {"shared-bond"}
+
+
+def test_f29_a_long_hardware_address_is_published_moved_and_restored_whole(agent, guest):
+    """QEMU has no InfiniBand. An IPv6 tunnel is not Ethernet either, and has 16 bytes."""
+    guest.ip(
+        "link add ib7 up type ip6tnl mode any local 2001:db8::7 remote 2001:db8::8",
+        "address add 192.0.2.7/24 dev ib7",
+    )
+    mac = "20:01:0d:b8" + ":00" * 11 + ":07"
+    before = settled_dump(guest, "ib7")
+    assert device(agent, "ib7").attributes["dra.net/mac"] == mac
+
+    refusals = {
+        "have 16 bytes": {"hardwareAddr": "02:00:00:00:00:29"},
+        "needs an Ethernet parent": {"type": "Macvlan"},
+    }
+    for words, said in refusals.items():
+        with pytest.raises(m.Refused, match=words):
+            agent.prepare(allocation("ib7", {"interface": said}))
+    pod = agent.start_pod("ib7")
+
+    assert (pod.status.hardware_address, pod.status.ips) == (mac, ("192.0.2.7/24",))
+    assert "ib7" not in guest.links()
+    agent.end_pod(pod)
+    assert settled_dump(guest, "ib7") == before
+    guest.sh("ip link delete ib7; rmmod ip6_tunnel")  # Its fallback link can't be deleted.
+
+
+def test_the_rdma_example_starts_with_an_active_port_and_its_files(agent, guest):
+    add_wire(guest, "data0")
+    guest.sh("modprobe -a rdma_rxe rdma_ucm; rdma link add rxe0 type rxe netdev data0")
+    device(agent, "data0", lambda found: found.rdma_device)
+
+    pod = start_example(agent, config_of("rdma"), "data0")
+
+    shown = pod.net.run("ibv_devinfo", "--verbose")
+    assert "PORT_ACTIVE" in shown
+    assert "::ffff:192.0.2.16" in shown
+    names = {node.path.removeprefix("/dev/infiniband/") for node in pod.status.nodes}
+    assert {"rdma_cm", "uverbs0"} <= names
+
+
+def test_the_vf_examples_set_a_vlan_and_a_rate_and_bind_to_vfio(agent, guest):
+    guest.sh("""
+        modprobe vfio-pci; ip link set eth0 up; echo 1 >/sys/class/net/eth0/device/sriov_numvfs
+    """)
+    attributes = device(agent, VF, lambda found: found.if_name).attributes
+    assert (attributes["dra.net/isSriovVf"], attributes["dra.net/vfIndex"]) == (True, 0)
+
+    pod = start_example(agent, config_of("sriov-vf"), VF)
+    [vf] = guest.links()["eth0"]["vfinfo_list"]
+    assert (vf["vlan_list"], vf["rate"]["max_tx"]) == ([{"vlan": 310}], 500)
+    assert (vf["spoofchk"], vf["trust"]) == (True, False)
+    assert pod.net.addresses("net1") == ["192.0.2.19/24"]
+    agent.end_pod(pod)
+
+    pod = start_example(agent, config_of("vfio"), VF)
+    assert pod.status.env == {"PCIDEVICE_DRA_NET_NIC": "0000:41:10.0"}
+    assert "/dev/vfio/vfio" in {node.path for node in pod.status.nodes}
+    agent.end_pod(pod)
+    device(agent, VF, lambda found: found.driver == "igbvf")
