@@ -43,6 +43,7 @@ async def survey(
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
     for device, faults in examined:
         refusals += _node_clashes(agent, device)
+        refusals += _sibling_clashes(agent, record, device, [other for other, _ in examined])
         if faults:
             text = "; ".join(map(str, faults))
             refusals.append(Refused(Code.INVALID, f"device {device.name}: {text}"))
@@ -146,6 +147,25 @@ def _node_clashes(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
             yield Refused(Code.ADDRESS_IN_USE, message, subjects=(value,))
         else:
             yield Refused(Code.INVALID, f"{message}: use another")
+
+
+def _sibling_clashes(
+    agent: Agent, record: ClaimRecord, device: DeviceRecord, own: Sequence[DeviceRecord]
+) -> Iterator[Refused]:
+    """The kernel would refuse the other kind, and give another ipvlan mode to every sibling."""
+    if device.mode != "child":
+        return
+    others = [pair for pair in agent.ledger.present() if pair[0].claim.uid != record.claim.uid]
+    wanted = fit.family_of(device)
+    for holder, other in (*((record, one) for one in own), *others):
+        if (other.name, other.mode) == (device.name, "child") and fit.family_of(other) != wanted:
+            yield Refused(
+                Code.INVALID if holder is record else Code.UNAVAILABLE,
+                f"device {device.name}: the config asks for {wanted}, but claim {holder.claim} has "
+                f"{fit.family_of(other)} on {device.link.name}, and a parent's children must be "
+                "alike: ask for the same, or select another parent",
+            )
+            return
 
 
 def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> DeviceRecord:

@@ -29,6 +29,10 @@ _SIZE_FIELDS = {
 _MACVLAN_MODES = {"private": 1, "vepa": 2, "bridge": 4}
 _IPVLAN_MODES = {"l2": 0, "l3": 1, "l3s": 2}
 _IPVLAN_FLAGS = {"bridge": 0, "private": 1, "vepa": 2}
+_OTHER_KIND = (
+    "it has children of the other kind, perhaps a CNI plugin's, and a parent carries macvlan or "
+    "ipvlan, not both: change interface.type, or select another parent"
+)
 
 
 def choose_places(records: Sequence[DeviceRecord], in_pod: Sequence[Link]) -> list[Place]:
@@ -42,6 +46,7 @@ def choose_places(records: Sequence[DeviceRecord], in_pod: Sequence[Link]) -> li
                 "this pod has that name: choose another, such as net1",
             )
         names.update([asked] if asked else [])
+    names.update(joined.name for one in records if (joined := one.allocation.config.interface.vrf))
     indexes = {link.index for link in in_pod}
     places = []
     for record in records:
@@ -92,16 +97,13 @@ def _make_child(host: Namespace, pod: Namespace, record: DeviceRecord, place: Pl
         mode = (interface.macvlan and interface.macvlan.mode) or "bridge"
         kind, mac, data = "macvlan", record.mac, {"IFLA_MACVLAN_MODE": _MACVLAN_MODES[mode]}
     with step(f"make a {kind} on {record.link.name}"):
-        links.create(
-            host.route,
-            place.name,
-            kind,
-            data,
-            index=place.index,
-            parent=record.link.index,
-            netns_fd=pod.fd,
-            mac=mac,
-        )
+        where = {"index": place.index, "parent": record.link.index, "netns_fd": pod.fd}
+        try:
+            links.create(host.route, place.name, kind, data, mac=mac, **where)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            raise OSError(error.errno, _OTHER_KIND) from None
 
 
 def _put_in(host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from nicbus.config.faults import ConfigError, Fault
-from nicbus.config.model import Config
+from nicbus.config.model import Config, Ipvlan
 from nicbus.messages import Allocation, Device
 from nicbus_netagent.kernel import ethtool, links
 from nicbus_netagent.kernel.links import Link
@@ -38,6 +38,15 @@ def mac_for(claim_uid: str, allocation: Allocation, mode: Mode, link: Link | Non
         digest = hashlib.sha256(seed.encode()).digest()
         return bytes([digest[0] & 0xFC | 0x02, *digest[1:6]]).hex(":")
     return link.mac if link else ""
+
+
+def family_of(child: DeviceRecord) -> str:
+    """What all of a parent's children must agree on, since the kernel keeps it on the parent."""
+    interface = child.allocation.config.interface
+    if interface.type != "IPVLAN":
+        return "Macvlan"
+    said = interface.ipvlan or Ipvlan()
+    return f"IPVLAN (mode {said.mode or 'l2'}, flag {said.flag or 'bridge'})"
 
 
 def faults(record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
