@@ -8,7 +8,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: help demo test quick lint format venv constraints image push install-yaml
+.PHONY: help demo test quick soak bench lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -23,6 +23,12 @@ test: $(READY) ## run every test; ARGS go to pytest
 
 quick: $(READY) ## run the tests that need no cluster and no guest
 	$(PYTEST) tests/unit tests/kernel $(ARGS)
+
+bench: $(READY) ## time nicbus on the lab's cluster; PEER names a DraNet binary to compare
+	$(BIN)/python -m bench $(if $(PEER),--peer $(PEER)) $(ARGS)
+
+soak: $(READY) ## churn pods under random faults; ARGS=--help lists its options
+	$(BIN)/python -m nicbus_lab.soak $(ARGS)
 
 lint: $(READY) ## check style, types and layers
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""`make bench`: nicbus, and optionally another dra.net driver, on the lab's real cluster."""

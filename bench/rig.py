@@ -1,0 +1,110 @@
+"""One node, on which the drivers take turns."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import meters
+from nicbus_lab import workloads
+from nicbus_lab.cluster import Cluster
+from nicbus_lab.driver import PARTS, Driver
+from nicbus_lab.process import Child
+from nicbus_lab.wait import wait_for
+from nicbus_lab.workloads import Pod
+
+NICBUS, PEER = "nicbus", "peer"
+
+
+@dataclass
+class Running:
+    pids: list[int]
+    started_at: float  # On the clock of time.perf_counter.
+
+
+class Rig:
+    def __init__(self, cluster: Cluster, peer: Path | None) -> None:
+        self.cluster, self.node, self._peer = cluster, cluster.nodes[0], peer
+        self.drivers = [NICBUS, PEER] if peer else [NICBUS]
+        self.nri = meters.NriTimer(self.node)
+        self.slices = meters.SliceWatch(cluster)
+        self._serials = itertools.count()
+
+    @contextlib.contextmanager
+    def nics(self, count: int) -> Iterator[list[str]]:
+        """Fresh ones each time, since not every driver returns them as they were."""
+        names = [f"data{number}" for number in range(count)]
+        self.node.add_nics(names)
+        # A link has no carrier, and then no link-local address, for its first moments.
+        wait_for(lambda: "tentative" not in self.node.run("ip", "address"), timeout_s=300)
+        yield names
+        # Links that go together go far more quickly.
+        self.node.ip(*(f"link set {name} group 7" for name in names), "link delete group 7")
+        self.node.nics.clear()
+
+    @contextlib.contextmanager
+    def driver(self, name: str, devices: Sequence[str], *flags: str) -> Iterator[Running]:
+        """Yields once it is registered and has published the devices."""
+        self.cluster.api.delete("ResourceSlice")
+        self.slices.forget()
+        lab_driver = Driver(self.node, "--v=4", *flags)
+        started_at = time.perf_counter()
+        if name == NICBUS:
+            lab_driver.start(wait=False)
+            processes = [lab_driver[part] for part in PARTS]
+        else:
+            processes = [self._start_peer()]
+        try:
+            self.slices.when(devices)
+            wait_for(lambda: lab_driver.http_get("/healthz")[0] == 200, f"{name} to be ready")
+            wait_for(lambda: "Synchronize" in self.nri.take(), f"{name} to join NRI")
+            yield Running([one.pid for one in processes if isinstance(one, Child)], started_at)
+            self.delete_pods()
+        finally:
+            for process in processes:
+                process.kill()
+            lab_driver.wipe()
+            self.node.run("rm", "-rf", "/run/dranet", "/var/lib/kubelet/plugins/dra.net")
+
+    def _start_peer(self) -> Child:
+        assert self._peer
+        return self.node.spawn(
+            self._peer,
+            "--cloud-provider-hint=NONE",
+            "--filter=",
+            "--v=4",
+            f"--kubeconfig={self.cluster.kubeconfig}",
+            f"--hostname-override={self.node.name}",
+        )
+
+    def pod(self, links: Sequence[str]) -> Pod:
+        """A pod with a claim of its own, which names each link and gives it an address."""
+        serial = next(self._serials)
+        requests, configs = [], []
+        for number, link in enumerate(links):
+            address = f"198.51.100.{(serial * len(links) + number) % 254 + 1}/32"
+            config = {"interface": {"name": f"net{number + 1}", "addresses": [address]}}
+            requests.append(workloads.request(link, f"nic{number}"))
+            configs.append(workloads.opaque(config, f"nic{number}"))
+        claims = [self.cluster.claim_devices(requests, configs)] if links else []
+        return self.cluster.pod(*claims)
+
+    def wait_started(self, pods: Sequence[Pod]) -> None:
+        """By the runtime's own files: a pod's status is up to a second behind."""
+        folder, uids = self.node.path(workloads.TASKS), {pod.uid for pod in pods}
+
+        def started() -> bool:
+            if sum(1 for _ in folder.glob("*/init.pid")) < 2 * len(uids):
+                return False
+            return uids <= {task.pod_uid for task in workloads.tasks(self.node) if task.container}
+
+        wait_for(started, f"{len(uids)} pods to start", timeout_s=600)
+
+    def delete_pods(self) -> None:
+        api = self.cluster.api
+        api.request("DELETE", api.path("Pod"), {"gracePeriodSeconds": 1})
+        wait_for(lambda: not api.list("Pod"), "the pods to go", timeout_s=600)
+        api.delete("ResourceClaim")
+        wait_for(lambda: not api.list("ResourceClaim"), "the claims to go", timeout_s=600)
