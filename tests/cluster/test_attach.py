@@ -1,6 +1,7 @@
 """A pod gets its NIC, and the host gets it back."""
 
 import json
+import re
 import sys
 
 from tests.support import Driver, device_class, opaque, request, wait_for
@@ -51,6 +52,8 @@ def test_h01_h13_h14_a_pod_gets_its_nic_and_the_next_pod_gets_it_after(cluster, 
     assert node.dump("data0") == before
     assert not list(node.path("/run/cdi").iterdir())
     wait_for(lambda: not list(node.path("/run/nicbus/pods").glob("*/*")))
+    writes = r'nicbus_api_requests_total{service="plugin".*method="(?:PATCH|PUT)"} (\d+)'
+    assert re.findall(writes, driver.http_get("/metrics")[1]) == ["2"], "one for each pod"
     assert not [event for event in pod.events() if event["type"] == "Warning"]
 
     kubelet = node.path("/var/lib/kubelet")

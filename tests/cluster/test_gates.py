@@ -133,6 +133,29 @@ def test_with_the_plugin_down_only_an_unlisted_claim_starts_bare_and_is_told(clu
     assert not listed.events("NetworkDeviceAttachedLate")
 
 
+def test_a_slow_link_holds_containers_back_and_one_that_slips_by_is_told(cluster, node):
+    driver = Driver(node, "--link-ready-timeout=2m").start()
+    nic = node.add_nic("data0")
+    # The pod network's IPAM waits for this lock, which is between prepare and NRI's hook.
+    lock = "/run/cni/networks/lab/lock"
+    node.sh(f"mkdir -p $(dirname {lock})")
+    pause = node.spawn("flock", "--no-fork", lock, "sh", "-c", "echo held; exec sleep infinity")
+    pause.wait_output("held")
+    pod = cluster.pod(cluster.claim("data0", NET1), listed=False)
+    wait_for(lambda: list(node.path("/run/netns").iterdir()), "the sandbox to be begun")
+    nic.set_carrier(False)
+    pause.kill()
+
+    pod.wait_event("Failed", "network devices are not attached yet")
+    assert not pod.has_started()
+
+    driver.kill("plugin")
+    pod.wait_running()
+    nic.set_carrier(True)
+    driver.start("plugin")
+    pod.wait_event("NetworkDeviceAttachedLate", "may have started without data0")
+
+
 def test_h15_a_pod_deleted_while_the_driver_is_down_is_cleared_after(cluster, node, driver):
     node.add_nic("data0", "192.0.2.10/24")
     before = node.dump("data0")

@@ -5,14 +5,15 @@ import logging
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from nicbus import context
 from nicbus.bus import subjects
-from nicbus.messages import Attach, Code, Detach, Refused, Sandbox
+from nicbus.messages import Attach, Attachment, Code, Detach, Refused, Sandbox
 from nicbus.reasons import Reason
 from nicbus.service import Service
 from nicbus.tasks import spawn, wait_until_set
-from nicbus_plugin.claims import ATTEMPT_S, QUIET_S, Claims, Progress
+from nicbus_plugin.claims import ATTEMPT_S, QUIET_S, Claims, Progress, explain
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.needs import Need, grants
 from nicbus_plugin.pods import Pods
@@ -52,29 +53,42 @@ class Attacher:
             box.hurry.set()
             return
         box.trouble = None
-        # netagent says "pending" just before a request's deadline, and a caller must hear that.
-        first_s = min(ATTEMPT_S, 0.8 * context.remaining_s())
+        # netagent says "pending" just before a request's deadline. On a busy node that answer can
+        # be lost, so the runtime's wait has room for several.
+        brief_s = min(ATTEMPT_S, max(context.remaining_s() / 3, 0.1))
         with context.within(math.inf), context.about(pod=box.sandbox.pod):
-            box.task = spawn(self._keep_trying(box, first_s), "attaching")
+            box.task = spawn(self._keep_trying(box, brief_s), "attaching")
 
     def tell(self, box: Box, refusal: Refused) -> None:
         rdma = refusal.reason == Reason.RDMA_ATTACH_FAILED
         reason = Reason.RDMA_ATTACH_FAILED if rdma else Reason.ATTACH_FAILED
-        self._failures.on_pod(reason, box.sandbox.pod, refusal.message)
+        self._failures.on_pod(reason, box.sandbox.pod, explain(refusal))
         known = self._pods.known(box.sandbox.pod.uid)
         for need in known.to_attach() if known else ():
             # The status of a claim that serves another pod is that pod's.
             if not self._sandboxes.holder(need.claim.uid):
                 self._statuses.report_failure(need.claim, need.to_attach, reason, refusal.message)
 
-    async def _keep_trying(self, box: Box, timeout_s: float) -> None:
+    def tell_late(self, box: Box, attachments: Iterable[Attachment], verb: str) -> None:
+        self._sandboxes.set_racing(box, False)
+        names = ", ".join(device.device for one in attachments for device in one.devices)
+        self._failures.on_pod(
+            Reason.ATTACHED_LATE,
+            box.sandbox.pod,
+            f"the pod's containers {verb} without {names} while nicbus was away. It is attached "
+            "now; restart the pod if it needs RDMA or VFIO device files, or looks for interfaces "
+            "only at its start. To prevent this, list the claim under each container's "
+            "resources.claims",
+        )
+
+    async def _keep_trying(self, box: Box, brief_s: float) -> None:
         progress: dict[str, Progress] = defaultdict(Progress)
         adopted: set[str] = set()
         told, pause_s, quiet_until = "", 0.03, time.monotonic() + QUIET_S
         while not self._pods.has_ended(box.sandbox.pod.uid):
             box.hurry.clear()
             try:
-                await self._attach(box, progress, adopted, timeout_s)
+                await self._attach(box, progress, adopted, ATTEMPT_S if box.accepted else brief_s)
             except Refused as refusal:
                 box.trouble = trouble = refusal
             except Exception as error:  # A fault of ours must not let a container through.
@@ -86,7 +100,6 @@ class Attacher:
                 return
             finally:
                 box.attempted.set()
-            timeout_s = ATTEMPT_S
             if trouble.code == Code.PENDING:
                 await asyncio.sleep(0.01)
                 continue
@@ -124,15 +137,7 @@ class Attacher:
         self._sandboxes.gain(box, answer.attachments)
         prepared.update((one.claim.uid, grants(one.devices)) for one in answer.attachments)
         if box.started and missed:
-            names = ", ".join(device.device for one in missed for device in one.devices)
-            self._failures.on_pod(
-                Reason.ATTACHED_LATE,
-                box.sandbox.pod,
-                f"the pod's containers started without {names} while nicbus was away. It is "
-                "attached now; restart the pod if it needs RDMA or VFIO device files, or looks "
-                "for interfaces only at its start. To prevent this, list the claim under each "
-                "container's resources.claims",
-            )
+            self.tell_late(box, missed, "started")
 
     async def _prepare(
         self, box: Box, needs: list[Need], progress: dict[str, Progress], adopted: set[str]

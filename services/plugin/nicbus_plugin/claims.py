@@ -83,7 +83,7 @@ class Claims:
             overdue = time.monotonic() >= quiet_until and trouble.code != Code.PENDING
             if (final or overdue) and trouble.message not in told:
                 told.add(trouble.message)
-                self._tell(ref, progress.claim, trouble.message)
+                self._tell(ref, progress.claim, explain(trouble))
             if final:
                 raise trouble
             await asyncio.sleep(pause_s)
@@ -218,6 +218,13 @@ class Claims:
     @property
     def has_unreleased(self) -> bool:
         return bool(self._unreleased)
+
+
+def explain(refusal: Refused) -> str:
+    """For an Event. Other refusals carry their own remedy."""
+    if refusal.code not in (Code.UNREACHABLE, Code.PENDING):
+        return refusal.message
+    return f"{refusal.message}. The pod waits; if this lasts, run `nicbus status` on the node"
 
 
 def _is_news(refusal: Refused) -> bool:

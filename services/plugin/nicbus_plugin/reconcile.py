@@ -112,6 +112,8 @@ class Reconciler:
             self._sandboxes.gain(box, attachments)
         except Refused as refusal:
             log.warning("%s", refusal)
+        if box.racing and box.started and box.attachments:
+            self._attacher.tell_late(box, attachments, "may have started")
         known = self._pods.known(box.sandbox.pod.uid)
         if self._pods.has_ended(box.sandbox.pod.uid):
             if not attachments and not known:

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 class _Saved(Message, frozen=True):
     sandbox: Sandbox
     attachments: tuple[Attachment, ...] = ()
+    racing: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -32,6 +33,7 @@ class Box:
     accepted: bool = True  # False while RunPodSandbox may still refuse it.
     found: bool = False  # It was made while nicbus was not listening.
     started: bool = False  # The runtime has created containers in it.
+    racing: bool = False  # Were NRI lost now, a container could start ahead of the attach.
 
     # The attacher's work on it.
     task: asyncio.Task[None] | None = None
@@ -51,7 +53,9 @@ class Sandboxes:
         self._specs = Specs(settings)
         self._shelf = Shelf(settings.run_dir / "pods" / "sandboxes", _Saved)
         self._by_pod = {
-            saved.sandbox.pod.uid: Box(saved.sandbox, {a.claim.uid: a for a in saved.attachments})
+            saved.sandbox.pod.uid: Box(
+                saved.sandbox, {a.claim.uid: a for a in saved.attachments}, racing=saved.racing
+            )
             for saved in self._shelf.load()
         }
 
@@ -80,7 +84,9 @@ class Sandboxes:
             box.task.cancel()
         if self._by_pod.get(box.sandbox.pod.uid) is box:
             del self._by_pod[box.sandbox.pod.uid]
-            self.clear(box)
+            self.set_racing(box, False)
+            for uid in list(box.attachments):
+                self._take_away(box, uid)
         box.trouble = box.trouble or Refused(Code.FAILED, "the pod is ending")
         box.attempted.set()
 
@@ -92,9 +98,10 @@ class Sandboxes:
                 self.drop(box)
         self._specs.remove(claim_uid)
 
-    def clear(self, box: Box) -> None:
-        for uid in list(box.attachments):
-            self._take_away(box, uid)
+    def set_racing(self, box: Box, racing: bool) -> None:
+        if box.racing != racing:
+            box.racing = racing
+            self._save(box)
 
     def lose(self, claim_uid: str) -> None:
         """The claim's devices are in no pod."""
@@ -114,6 +121,7 @@ class Sandboxes:
             raise Refused(Code.FAILED, message) from None
         if whole != box.attachments:
             box.attachments = whole
+            box.racing &= box.accepted  # Until then the runtime is waiting.
             self._save(box)
         for attachment in new.values():
             self._statuses.report(attachment.claim, attachment.devices)
@@ -127,5 +135,7 @@ class Sandboxes:
         self._save(box)
 
     def _save(self, box: Box) -> None:
-        saved = _Saved(sandbox=box.sandbox, attachments=tuple(box.attachments.values()))
-        self._shelf.put(box.sandbox.pod.uid, saved if box.attachments else None)
+        saved = _Saved(
+            sandbox=box.sandbox, attachments=tuple(box.attachments.values()), racing=box.racing
+        )
+        self._shelf.put(box.sandbox.pod.uid, saved if box.attachments or box.racing else None)

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 MAX_IPS, MAX_CONDITIONS, MAX_MESSAGE_CHARS = 16, 8, 1024
 # A pod that ends takes its claim's allocation, and so this status, with it.
 LEAVING_S = 3.0
+AFTER_REPLY_S = 0.02  # The runtime, which is waiting, gets its answer first.
 
 Entries = tuple[StatusEntry, ...]
 
@@ -122,6 +123,7 @@ class Statuses:
 
     async def _keep_trying(self, claim: Ref, state: _State) -> None:
         backoff = Backoff()
+        await asyncio.sleep(AFTER_REPLY_S)
         while (wanted := state.wanted) is not None:
             state.news.clear()
             if state.leaving and await wait_until_set(state.news, LEAVING_S):

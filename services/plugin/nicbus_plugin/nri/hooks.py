@@ -67,6 +67,8 @@ class Hooks:
         for sandbox in alive.values():
             box = self._sandboxes.find(sandbox) or self._sandboxes.add(Box(sandbox, found=True))
             box.started = sandbox.id in started
+            if self._refused.pop(sandbox.pod.uid, None):  # The refusal came too late.
+                self._sandboxes.set_racing(box, True)
         self._reconcile()
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
@@ -92,6 +94,8 @@ class Hooks:
             with context.about(pod=sandbox.pod):
                 if not box.has(await self._pods.needs(sandbox.pod)):
                     await self._hold_container(box)
+            if not box.started:
+                self._sandboxes.set_racing(box, False)
             box.started = True
             call.status = "success" if box.attachments else "noop"
             return _adjustment(box)
@@ -100,6 +104,7 @@ class Hooks:
         box = self._sandboxes.add(Box(sandbox, accepted=False))
         try:
             if needs := await self._pods.needs(sandbox.pod):
+                self._sandboxes.set_racing(box, True)
                 trouble = await self._wait(box, self._refused.pop(sandbox.pod.uid, ""))
                 if trouble and trouble.code != Code.PENDING:
                     raise trouble
@@ -121,15 +126,24 @@ class Hooks:
         """Every pod on the node waits too, so trouble that was met before is not waited out."""
         box.attempted.clear()
         self._attacher.start(box)
+        pending = None  # Once netagent has said that it is at work, a lost answer is no news.
         while await wait_until_set(box.attempted, context.remaining_s()):
             box.attempted.clear()
             if (trouble := box.trouble) is None:
                 return None
-            if trouble.code != Code.PENDING and (
-                trouble.code == last_code or not is_passing(trouble)
-            ):
+            if trouble.code == Code.PENDING:
+                pending = trouble
+            elif trouble.code == Code.UNREACHABLE and pending:
+                continue
+            elif trouble.code == last_code or not is_passing(trouble):
                 return trouble
-        return box.trouble or Refused(Code.UNREACHABLE, "nicbus's netagent is not answering")
+            else:
+                pending = None
+        return (
+            pending
+            or box.trouble
+            or Refused(Code.UNREACHABLE, "nicbus's netagent is not answering")
+        )
 
     def _end(self, sandbox: Sandbox, *, stop: bool) -> bool:
         box, known = self._sandboxes.find(sandbox), self._pods.known(sandbox.pod.uid)
