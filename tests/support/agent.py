@@ -93,8 +93,8 @@ class Agent:
                     raise
 
     def wait_ready(self):
-        # A deadline is a time of day, and the guest's clock is set only to the second.
-        timeout_s = 3 if hasattr(self.machine, "copy_out") else 0.3
+        # Under emulation netagent is slow to start and to answer.
+        timeout_s, limit_s = (3, 240) if hasattr(self.machine, "copy_out") else (0.3, 120)
 
         def answers():
             try:
@@ -102,7 +102,7 @@ class Agent:
             except m.Refused:
                 return False
 
-        wait_for(answers, "netagent to answer", timeout_s=120)
+        wait_for(answers, "netagent to answer", timeout_s=limit_s)
 
     def restart(self):
         self.driver.restart("netagent")
