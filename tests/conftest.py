@@ -6,4 +6,5 @@ pytest_plugins = [
     "tests.support.hosts",
     "tests.support.logs",
     "tests.support.order",
+    "tests.support.stage",
 ]

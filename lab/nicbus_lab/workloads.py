@@ -153,6 +153,11 @@ def tasks(node: Node) -> list[Task]:
     return found
 
 
+def kill_task(node: Node, task_id: str) -> None:
+    """Kill a sandbox or a container behind the kubelet's back."""
+    node.run("runc", "--root=/run/containerd/runc/k8s.io", "kill", task_id, "KILL")
+
+
 class Pod(Handle):
     @property
     def node(self) -> Node:

@@ -4,6 +4,7 @@
     die 7       SIGKILL itself just before its 7th write since the file last changed
     slow 0.5    take this long over each move of a link
     slow 2 fail likewise, and then fail to add an address, once
+    hold        hold up each move of a link until the orders change, and note it in HELD
 """
 
 import errno
@@ -15,6 +16,7 @@ from pathlib import Path
 
 HURT = (sys.executable, "-P", __file__)
 ORDERS = "/run/hurt"
+HELD = "/run/hurt-held"
 
 _NEW_ADDRESS = 20
 
@@ -24,6 +26,16 @@ def _orders():
         return Path(ORDERS).read_text().split(), os.stat(ORDERS).st_mtime_ns
     except FileNotFoundError:
         return [], 0
+
+
+def _before_move(*_):
+    if (orders := _orders()[0])[:1] == ["slow"]:
+        time.sleep(float(orders[1]))
+    if orders == ["hold"]:
+        with open(HELD, "a") as file:
+            file.write("a move\n")
+        while _orders()[0] == ["hold"]:
+            time.sleep(0.05)
 
 
 def _hurt_netagent():
@@ -57,12 +69,8 @@ def _hurt_netagent():
             os.unlink(ORDERS)
             raise netlink.KernelError(errno.EIO, "the card has stopped answering")
 
-    def before_move(*_):
-        if (orders := _orders()[0])[:1] == ["slow"]:
-            time.sleep(float(orders[1]))
-
     precede(netlink.Netlink, "request", before_request)
-    precede(links, "move", before_move)
+    precede(links, "move", _before_move)
     for owner, name in [
         (journal.Journal, "_write"),
         (sysctls, "write_global"),

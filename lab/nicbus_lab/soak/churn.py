@@ -1,0 +1,207 @@
+"""One slot's pods, one after another. Each slot has a NIC of its own and uses the shared one."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nicbus_lab.api import ApiError, Object
+from nicbus_lab.soak import audit
+from nicbus_lab.soak.scene import POOL, SHARED, Broken, Scene, host_address, insist, nic_name
+from nicbus_lab.witness import Start
+from nicbus_lab.workloads import Claim, Pod
+
+T = TypeVar("T")
+
+WHOLE, CHILD = "net1", "net2"
+KINDS = {
+    "whole NIC": ((WHOLE,), 45),
+    "child": ((CHILD,), 32),
+    "whole NIC and child": ((WHOLE, CHILD), 18),
+    "no claim": ((), 5),
+}
+STARTED, BARE = "pods started", "bare starts within the exception"
+# A container that the runtime let through may take this long to run its first command.
+START_LAG_S = 5.0
+
+
+@dataclass(frozen=True)
+class Round:
+    """All that chance decides about one pod, drawn first so that timing can't shift the draws."""
+
+    kind: str
+    listed: bool
+    reuse: bool  # Take the claims of the slot's last pod.
+    inherit: bool
+    meddle: bool
+    abandon_after_s: float | None  # Delete it whether or not it has started.
+    hold_s: float
+    force: bool
+    hurry: bool  # Create the next pod without waiting for this one's end.
+
+    @classmethod
+    def draw(cls, dice: random.Random) -> "Round":
+        return cls(
+            kind=dice.choices(list(KINDS), [weight for _, weight in KINDS.values()])[0],
+            listed=dice.random() < 0.5,
+            reuse=dice.random() < 0.25,
+            inherit=dice.random() < 0.5,
+            meddle=dice.random() < 0.2,
+            abandon_after_s=dice.uniform(0, 3) if dice.random() < 0.06 else None,
+            hold_s=dice.uniform(0, 4),
+            force=dice.random() < 0.25,
+            hurry=dice.random() < 0.3,
+        )
+
+
+@dataclass(frozen=True)
+class Held:
+    claim: Claim
+    address: str  # What the interface's address must be, or start with if it ends in a dot.
+
+
+def _missing(wanted: dict[str, str], found: dict[str, str]) -> list[str]:
+    def fits(address: str, want: str) -> bool:
+        return address.startswith(want) if want.endswith(".") else address == want
+
+    return [link for link, want in wanted.items() if not fits(found.get(link, ""), want)]
+
+
+def _create(make: Callable[[], T], find: Callable[[], T]) -> T:
+    def once() -> T:
+        try:
+            return make()
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            return find()  # The API server died between an earlier try and its answer.
+
+    return insist(once, "the API server to take an object")
+
+
+class Slot:
+    def __init__(self, scene: Scene, number: int) -> None:
+        self._scene, self._cluster, self._number = scene, scene.cluster, number
+        self._dice = random.Random(f"{scene.plan.seed}/slot{number}")
+        self._held: dict[str, Held] = {}
+        self._made: list[tuple[Pod, Round, dict[str, str]]] = []
+
+    def run(self) -> None:
+        scene = self._scene
+        scene.over.wait(self._dice.uniform(0, scene.plan.slots / 4))
+        try:
+            while not scene.over.is_set():
+                self._play(f"s{self._number}-{len(self._made)}", Round.draw(self._dice))
+        finally:
+            self._drop_claims()
+
+    def judge(self) -> None:
+        """Every start of every container, once no more can come."""
+        for pod, round_, wanted in self._made:
+            for start in self._scene.witness.starts(pod.name):
+                self._scene.count("container starts")
+                if self._is_excused(pod, round_, wanted, start):
+                    self._scene.count(BARE)
+
+    def _play(self, name: str, round_: Round) -> None:
+        scene, reused = self._scene, round_.reuse and bool(self._held)
+        if not reused:
+            self._drop_claims()
+            self._held = {link: self._claim(name, link, round_) for link in KINDS[round_.kind][0]}
+        wanted = {link: held.address for link, held in self._held.items()}
+        claims = [held.claim for held in self._held.values()]
+        then = f"ip link set {WHOLE} mtu 1300 txqueuelen 7 promisc on" if round_.meddle else "true"
+        pod = _create(
+            lambda: scene.witness.pod(*claims, name=name, listed=round_.listed, then=then),
+            lambda: self._cluster.find_pod(name),
+        )
+        self._made.append((pod, round_, wanted))
+        try:
+            if round_.abandon_after_s is None:
+                self._see_it_run(pod, round_, wanted, reused)
+            else:
+                time.sleep(round_.abandon_after_s)
+                scene.count("pods deleted while starting")
+        except Broken as broken:
+            events = [f"{one['reason']}: {one.get('message')}" for one in insist(pod.events, "")]
+            scene.fail(f"{broken}. Its last Events: {events[-4:]}")
+        self._end(pod, round_)
+
+    def _claim(self, pod_name: str, link: str, round_: Round) -> Held:
+        name, device, address = f"{pod_name}-{link}", nic_name(self._number), ""
+        config: Object = {"interface": {"name": link}}
+        if link == CHILD:
+            # Small, so that addresses are used again and again.
+            last = f"{POOL}{self._scene.plan.slots * 2}"
+            config["ipam"] = {"ranges": [{"subnet": f"{POOL}0/24", "rangeEnd": last}]}
+            device, address = SHARED, POOL
+        elif round_.inherit:
+            address = host_address(self._number)
+        else:
+            address = f"203.0.113.{self._number + 1}"
+            mac = f"02:00:00:50:00:{self._number:02x}"
+            config["interface"] |= {
+                "addresses": [f"{address}/24"],
+                "mtu": 1400,
+                "hardwareAddr": mac,
+            }
+        claim = _create(
+            lambda: self._cluster.claim(device, config, name=name),
+            lambda: self._cluster.find_claim(name),
+        )
+        return Held(claim, address)
+
+    def _drop_claims(self) -> None:
+        while self._held:
+            claim = self._held.popitem()[1].claim
+            insist(lambda: claim.delete(wait=False), f"{claim} to be deleted")  # noqa: B023
+
+    def _see_it_run(self, pod: Pod, round_: Round, wanted: dict[str, str], reused: bool) -> None:
+        scene = self._scene
+        insist(lambda: scene.witness.starts(pod.name)[0], f"{pod} to start")
+        links = tuple(sorted(wanted))
+        scene.count(STARTED, next(f"with {k}" for k, (has, _) in KINDS.items() if has == links))
+        if wanted:
+            scene.count("claims listed" if round_.listed else "claims not listed")
+        if reused:
+            scene.count("claims reused")
+        time.sleep(round_.hold_s)
+
+        def has_devices() -> None:
+            if missing := _missing(wanted, audit.addresses_of(scene.node, pod.uid, wanted)):
+                raise LookupError(f"it lacks {missing}")
+
+        insist(has_devices, f"{pod} to run with its devices")
+        if any(self._is_excused(pod, round_, wanted, s) for s in scene.witness.starts(pod.name)):
+            insist(lambda: pod.events("NetworkDeviceAttachedLate")[0], f"{pod} to be told", 90)
+            scene.count("pods told of a late attach")
+
+    def _is_excused(self, pod: Pod, round_: Round, wanted: dict[str, str], start: Start) -> bool:
+        """True for a bare start within the one exception. Any other breaks the promise."""
+        if not (missing := _missing(wanted, start.addresses)):
+            return False
+        away = any(a <= start.at <= b + START_LAG_S for a, b in self._scene.plugin_away)
+        if round_.listed or not away:
+            how = "lists its claims" if round_.listed else "met a running plugin"
+            self._scene.fail(f"{pod} {how}, yet started without {missing}: {start}")
+        return away and not round_.listed
+
+    def _end(self, pod: Pod, round_: Round) -> None:
+        insist(lambda: pod.delete(wait=False, force=round_.force), f"{pod} to be deleted")
+        self._scene.count("forced deletions" if round_.force else "graceful deletions")
+        if round_.hurry:
+            return
+
+        def is_gone() -> None:
+            if self._cluster.api.find("Pod", pod.name):
+                raise LookupError("it is still there")
+
+        try:
+            insist(is_gone, f"{pod} to go")
+            if WHOLE in self._held:
+                nic = nic_name(self._number)
+                insist(lambda: audit.check_nic(self._scene, nic), f"{nic} to return from {pod}")
+                self._scene.count("NICs compared on return")
+        except Broken as broken:
+            self._scene.fail(str(broken))

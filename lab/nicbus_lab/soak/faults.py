@@ -1,0 +1,112 @@
+"""The faults. They are dealt from a shuffled deck, so that even a short run meets many kinds."""
+
+import contextlib
+import math
+import random
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nicbus_lab import witness, workloads
+from nicbus_lab.driver import PARTS
+from nicbus_lab.soak import audit
+from nicbus_lab.soak.churn import STARTED
+from nicbus_lab.soak.scene import PATIENCE_S, Scene, insist
+from nicbus_lab.wait import wait_for
+
+API = "kube-apiserver"
+# The last pods meet no fault, so that a leak has time to grow in processes that are left alone.
+CALM_SHARE = 0.15
+
+
+class Fault(NamedTuple):
+    verb: str
+    target: str
+    delay_s: float = 0
+    lasts_s: float = 0
+    pick: float = 0
+
+
+DECK = [
+    *[Fault(verb, part) for verb in ("kill", "freeze") for part in PARTS] * 2,
+    *[Fault("kill", part) for part in ("netagent", "plugin")] * 2,
+    *[Fault("kill", "sandbox")] * 6,
+    *[Fault("restart", "containerd"), Fault("restart", "kubelet")] * 2,
+    Fault("freeze", API),
+    Fault("restart", API),
+]
+
+
+def deal(seed: int, count: int) -> list[Fault]:
+    dice, dealt = random.Random(f"{seed}/faults"), list[Fault]()
+    while len(dealt) < count:
+        for card in dice.sample(DECK, len(DECK)):
+            # A freeze may be shorter or longer than the runtime's limit of 2 s.
+            lasts_s = dice.uniform(0.5, 5) if card.verb == "freeze" else dice.uniform(0, 2)
+            dealt.append(Fault(card.verb, card.target, dice.random(), lasts_s, dice.random()))
+    return dealt[:count]
+
+
+class Faults:
+    """Call `run` from several threads, and faults overlap. They keep pace with the pods."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._node, self._driver = scene, scene.node, scene.driver
+        self._next = enumerate(deal(scene.plan.seed, scene.plan.faults))
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def run(self) -> None:
+        scene, plan = self._scene, self._scene.plan
+        for number, fault in self._next:
+            due = number * plan.pods * (1 - CALM_SHARE) / plan.faults
+            while scene.counts[STARTED] <= due and not scene.over.wait(0.1):
+                pass
+            if scene.over.wait(fault.delay_s):
+                return
+            with self._locks[fault.target], self._watching_the_plugin(fault):
+                name = f"{fault.verb} {fault.target}"
+                scene.say(f"fault {number + 1}, after {scene.counts[STARTED]} pods: {name}")
+                self._inflict(fault)
+                scene.count_fault(name)
+
+    def _inflict(self, fault: Fault) -> None:
+        target = fault.target
+        server = self._scene.cluster.control_plane if target == API else self._node
+        if target == "sandbox":
+            insist(lambda: self._kill_a_sandbox(fault.pick), "a sandbox to kill")
+        elif fault.verb == "freeze":
+            process = self._driver[target] if target in PARTS else server.daemons[target]
+            process.freeze()
+            time.sleep(fault.lasts_s)
+            process.thaw()
+        elif fault.verb == "kill":
+            self._driver.kill(target)
+            time.sleep(fault.lasts_s)
+            self._driver.start(target, wait=False)
+        else:
+            server.stop(target)
+            time.sleep(fault.lasts_s)
+            server.start(target)
+
+    def _kill_a_sandbox(self, pick: float) -> None:
+        boxes = sorted(task.id for task in workloads.tasks(self._node) if not task.container)
+        workloads.kill_task(self._node, boxes[int(pick * len(boxes))])
+
+    @contextlib.contextmanager
+    def _watching_the_plugin(self, fault: Fault) -> Iterator[None]:
+        if fault.target not in ("plugin", "containerd"):
+            yield
+            return
+        away = [witness.now(), math.inf]
+        self._scene.plugin_away.append(away)
+        started_after = time.time() if fault.verb == "kill" else 0
+        yield
+        time.sleep(0.5)  # For a plugin that was frozen to find that the runtime has hung up.
+        wait_for(
+            lambda: audit.plugin_is_ok(self._node, "nri", started_after),
+            "the plugin to reach the runtime again",
+            timeout_s=PATIENCE_S,
+        )
+        away[1] = witness.now()

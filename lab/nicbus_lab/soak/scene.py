@@ -1,0 +1,107 @@
+"""The node under test, and the tally that every part of the soak writes to."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from nicbus_lab.cluster import Cluster
+from nicbus_lab.driver import Driver
+from nicbus_lab.wait import NOT_YET
+from nicbus_lab.witness import Witness
+
+T = TypeVar("T")
+
+SHARED = "shared0"
+POOL = "198.51.100."
+MAX_SLOTS = 60
+FLAGS = (
+    f'--share=attributes["dra.net/ifName"].StringValue == "{SHARED}"',
+    "--reconcile-interval=10s",
+)
+# The kubelet may let 90 s pass before it retries, and one fault may follow another.
+PATIENCE_S = 240.0
+
+
+class Broken(Exception):
+    """A promise was not kept."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    seed: int = 1
+    pods: int = 1000
+    faults: int = 200
+    slots: int = 40  # Pods in flight.
+    minutes: float = 30
+
+
+def nic_name(slot: int) -> str:
+    return f"data{slot}"
+
+
+def host_address(slot: int) -> str:
+    return f"192.0.2.{4 * slot + 1}"
+
+
+def insist(probe: Callable[[], T], what: str, timeout_s: float = PATIENCE_S) -> T:
+    """Call `probe` until it raises nothing. Slower than `wait_for`, since many wait at once."""
+    deadline, pause_s = time.monotonic() + timeout_s, 0.2
+    while True:
+        try:
+            return probe()
+        except NOT_YET as error:
+            if time.monotonic() > deadline:
+                raise Broken(f"waited {timeout_s:g} s for {what}: {error}") from None
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.5, 1.5)
+
+
+class Scene:
+    def __init__(self, cluster: Cluster, plan: Plan, say: Callable[[str], None]) -> None:
+        self.cluster, self.plan, self._say = cluster, plan, say
+        self.node = cluster.nodes[0]
+        self._add_nics()
+        self.pictures = {name: self.node.dump(name) for name in self.node.nics}
+        self.witness = Witness(cluster, self.node)
+        self.driver = Driver(self.node, *FLAGS).start()
+        self.over = threading.Event()
+        self.counts: Counter[str] = Counter()
+        self.faults: Counter[str] = Counter()
+        self.broken: list[str] = []
+        # From and until when the runtime may not have had the plugin's ear.
+        self.plugin_away: list[list[float]] = []
+        self._lock = threading.Lock()
+
+    def _add_nics(self) -> None:
+        self.node.add_nic(SHARED)
+        for slot in range(self.plan.slots):
+            name, address, table = nic_name(slot), host_address(slot), 100 + slot
+            self.node.add_nic(
+                name, f"{address}/30", f"2001:db8:{slot + 1}::10/64", mtu=9000, bridge=None
+            )
+            self.node.ip(
+                f"link set {name} alias slot{slot} txqueuelen 2000",
+                f"route add 198.51.100.0/24 via 192.0.2.{4 * slot + 2} dev {name} table {table}",
+                f"rule add from {address} table {table} priority {1000 + slot}",
+            )
+            self.node.write(f"/proc/sys/net/ipv4/conf/{name}/arp_ignore", "1")
+
+    def say(self, message: str) -> None:
+        with self._lock:
+            self._say(f"{time.strftime('%H:%M:%S')} {message}")
+
+    def count(self, *names: str) -> None:
+        with self._lock:
+            self.counts.update(names)
+
+    def count_fault(self, name: str) -> None:
+        with self._lock:
+            self.faults[name] += 1
+
+    def fail(self, message: str) -> None:
+        if message not in self.broken:
+            self.broken.append(message)
+            self.say(f"BROKEN: {message}")
