@@ -15,7 +15,9 @@ x-image: &image
     NICBUS_KUBECONFIG: /opt/lab/run/compose/kubeconfig
     NICBUS_LAB_DIR: /opt/lab
     NICBUS_HOSTNAME_OVERRIDE: node1
-    NICBUS_FILTER: "" # The default drops veths, which are the only NICs here.
+    # The default drops veths, which the NICs here are, and would keep this machine's PCI devices.
+    NICBUS_FILTER: attributes["dra.net/ifName"].StringValue.matches("^(data|shared)")
+    NICBUS_SHARE: attributes["dra.net/ifName"].StringValue == "shared0"
     NICBUS_CLOUD_PROVIDER_HINT: NONE
     NICBUS_LOG_EVENTS: "true"
     NICBUS_V: "4"

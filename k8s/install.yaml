@@ -48,12 +48,12 @@ rules:
     verbs: [get, list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch]
+    verbs: [patch, update]
   # From Kubernetes 1.36, writing a device's status needs this too.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/driver]
     resourceNames: [dra.net]
-    verbs: ["associated-node:patch"]
+    verbs: ["associated-node:patch", "associated-node:update"]
   # publisher: the API server's addresses, whose link must stay with the node.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -139,7 +139,7 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 40Mi
+              memory: 48Mi
           securityContext:
             runAsUser: 65532
             runAsGroup: 65532
@@ -201,7 +201,7 @@ spec:
           resources:
             requests:
               cpu: 40m
-              memory: 48Mi
+              memory: 56Mi
           livenessProbe:
             exec:
               command: [sh, -c, 'test -n "$(find /run/nicbus/status/netagent.json -mmin -1)"']
@@ -245,7 +245,7 @@ spec:
           resources:
             requests:
               cpu: 30m
-              memory: 56Mi
+              memory: 64Mi
           livenessProbe:
             exec:
               command: [sh, -c, 'test -n "$(find /run/nicbus/status/plugin.json -mmin -1)"']
@@ -296,7 +296,7 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 40Mi
+              memory: 56Mi
           livenessProbe:
             exec:
               command: [sh, -c, 'test -n "$(find /run/nicbus/status/publisher.json -mmin -1)"']
@@ -339,7 +339,7 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 40Mi
+              memory: 48Mi
           livenessProbe:
             exec:
               command: [sh, -c, 'test -n "$(find /run/nicbus/status/events.json -mmin -1)"']

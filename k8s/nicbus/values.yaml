@@ -80,13 +80,13 @@ containerResources:
   nats:
     requests: { cpu: 10m, memory: 24Mi }
   netagent:
-    requests: { cpu: 40m, memory: 48Mi }
+    requests: { cpu: 40m, memory: 56Mi }
   plugin:
-    requests: { cpu: 30m, memory: 56Mi }
+    requests: { cpu: 30m, memory: 64Mi }
   publisher:
-    requests: { cpu: 10m, memory: 40Mi }
+    requests: { cpu: 10m, memory: 56Mi }
   events:
-    requests: { cpu: 10m, memory: 40Mi }
+    requests: { cpu: 10m, memory: 48Mi }
 
 # The step before `helm uninstall`: in place of the driver, each node runs `nicbus cleanup`,
 # which takes every device back from its pod. A node's pod is ready once that is done.

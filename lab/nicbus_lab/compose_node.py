@@ -18,7 +18,7 @@ from nicbus_lab.node import Node
 from nicbus_lab.syscalls import MS_REC, MS_SHARED, mount
 
 LAB_NAME = "compose"
-NICS = ("data0", "data1", "data2", "data3")
+NICS = ("data0", "data1", "data2", "data3", "shared0")
 SWITCH_ADDRESS = "192.0.2.1/24"
 DHCP_RANGE = "192.0.2.100,192.0.2.199"
 READY = Path("/run/ready")

@@ -57,6 +57,8 @@ class Engine:
             "DOCKER_BUILDKIT": "0",
             "COMPOSE_BAKE": "false",
         }
+        # Layers are many small files: on a slow disk, writing and deleting them takes minutes.
+        self.host.sh("mkdir -p /var/lib/docker && mount -t tmpfs tmpfs /var/lib/docker")
         config = self.host.folder / "daemon.json"
         config.write_text("{}")
         daemon = self.host.spawn(

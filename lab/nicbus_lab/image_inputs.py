@@ -17,7 +17,9 @@ GLIBC_MINOR = 41
 
 # What the Dockerfile would install, and what it adds for compose's node.
 PACKAGES = ("ca-certificates", "nats-server", "pci.ids", "python3", "python3-venv")
-LAB_PACKAGES = ("dnsmasq-base", "ethtool", "iproute2")
+LAB_PACKAGES = ("dnsmasq-base", "ethtool", "iproute2", "mount")
+# dpkg syncs many small files, which takes minutes on a busy disk.
+IN_MEMORY = 'mount -t tmpfs tmpfs /dev/shm; TMPDIR=/dev/shm exec "$@"'
 
 
 def _cached(kind: str, *inputs: object) -> Path:
@@ -37,7 +39,7 @@ def base_archive() -> Path:
             path.parent.mkdir(exist_ok=True)
             draft = path.with_suffix(".new.tar")
             output_of(
-                *("unshare", "--mount", tool / "usr/bin/mmdebstrap"),
+                *("unshare", "--mount", "sh", "-ec", IN_MEMORY, "sh", tool / "usr/bin/mmdebstrap"),
                 *("--mode=root", "--variant=apt", f"--keyring={apt.KEYRING}"),
                 f"--include={','.join((*PACKAGES, *LAB_PACKAGES))}",
                 "--dpkgopt=force-unsafe-io",

@@ -9,6 +9,7 @@ import pytest
 from nicbus import messages as m
 from nicbus.bus import access, client, credentials, subjects
 from nicbus.commands import bus_init
+from tests.support import Driver
 from tests.support.bus_peers import ATTACH, PREPARE, Raw, Services, deadline, eventually
 
 OUTSIDERS = ["tap", "publisher", "events"]
@@ -138,6 +139,15 @@ async def test_a_server_with_another_certificate_gets_neither_a_password_nor_obe
     loopback_bus.restart()
     await services.connected()
     await assert_nothing_else_was_commanded(services)
+
+
+def test_netagent_itself_refuses_a_server_that_took_the_port_first(host):
+    host.run("nicbus", "bus-init")
+    host.run("nicbus", "bus-init", "--bus-dir=/run/impostor")
+    impostor = host.spawn("nats-server", "--config=/run/impostor/server/nats.conf", "--trace")
+    impostor.wait_output("Server is ready")
+    Driver(host).start("netagent")["netagent"].wait_output("CERTIFICATE_VERIFY_FAILED")
+    assert "CONNECT" not in impostor.wait_output("TLS handshake error")
 
 
 @pytest.mark.parametrize(

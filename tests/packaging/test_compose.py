@@ -44,12 +44,13 @@ def test_a_claim_goes_through_the_stack_and_nothing_is_left(
     compose("up", "--wait")
     tap = host.spawn(*command, "exec", "-T", "node", "nicbus", "tap", "--exclude=status", env=ENV)
     tap.wait_output("listening")
-    on_node("kubectl", "apply", "-f", "lab/pod.yaml")
-    on_node("kubectl", "wait", "--for=condition=Ready", "pod/demo", "--timeout=100s")
-    on_node("kubectl", "exec", "demo", "--", "ping", "-c1", "192.0.2.1")
+    on_node("kubectl", "apply", "-f", "k8s/examples/dhcp.yaml")
+    on_node("kubectl", "wait", "--for=condition=Ready", "pod/dhcp", "--timeout=100s")
+    on_node("kubectl", "exec", "dhcp", "--", "ping", "-c1", "192.0.2.1")
     assert re.search(
         r"<- nicbus.pod.attach .* ok: net1 192.0.2.1\d\d/24", tap.wait_output("ok: net1")
     )
+    assert re.search("^shared0 .* yes .* shared$", on_node("nicbus", "devices"), re.M)
     assert host.links() == links
 
     with (checkout / "services/netagent/nicbus_netagent/__init__.py").open("a") as source:
@@ -57,7 +58,7 @@ def test_a_claim_goes_through_the_stack_and_nothing_is_left(
     compose("restart", "netagent")
     wait_for(lambda: "an edit" in compose("logs", "netagent"))
     wait_for(lambda: "attached" in on_node("nicbus", "status"))
-    on_node("kubectl", "delete", "pod/demo")
+    on_node("kubectl", "delete", "pod/dhcp")
     assert on_node("ip", "-brief", "link").count("data") == 4
 
     compose("down", "--volumes")

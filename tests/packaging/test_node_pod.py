@@ -8,7 +8,7 @@ import pytest
 
 from nicbus_lab import image_chart
 from nicbus_lab.cluster import Cluster
-from tests.support import wait_for
+from tests.support import CommandFailed, wait_for
 
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
@@ -43,8 +43,9 @@ class Release:
     def wait_rolled_out(self):
         try:
             self.kubectl("rollout", "status", "daemonset/nicbus", "--timeout=110s")
-        finally:
-            print(self.kubectl("describe", "pod", "-l", "k8s-app=dranet")[-1500:], self.logs())
+        except CommandFailed:
+            print(self.kubectl("describe", "pod", "-l", "k8s-app=dranet"), self.logs())
+            raise
 
     def pods(self):
         return self.cluster.api.list("Pod", SYSTEM, labels="k8s-app=dranet")
@@ -79,6 +80,7 @@ def own_cluster(engine, image):
     with Cluster(sync_frequency_s=3) as cluster:
         engine.docker("save", f"--output={cluster.folder}/image.tar", image)
         cluster.nodes[0].import_image(cluster.folder / "image.tar")
+        (cluster.folder / "image.tar").unlink()
         cluster.api.delete("DeviceClass", "dra.net")  # The chart brings its own.
         yield cluster
 
@@ -120,6 +122,8 @@ def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
     assert "data0" in release.node.links()
     assert "forbidden" not in release.kubectl("logs", release.pod.name, "--all-containers").lower()
     assert release.restarts() == 0
+    for name in ("nats", *SERVICES):  # The figures in docs/install.md.
+        print(name, release.pod.exec("grep", "^Pss:", "/proc/1/smaps_rollup", container=name))
 
 
 def test_each_container_sees_only_its_own_secrets(release):
@@ -217,6 +221,7 @@ def test_draining_and_removal_give_every_nic_back_as_it_was(release):
     assert release.nicbus("cleanup").returncode == 1
     assert "net1" in forgotten.net.links()
     release.upgrade("--set", "cleanup=true")
+    assert "data3: restored" in release.kubectl("logs", "-l", "app=nicbus")
     assert node.dump("data3") == before["data3"]
 
     release.helm("uninstall", "nicbus")

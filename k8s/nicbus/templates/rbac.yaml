@@ -26,12 +26,12 @@ rules:
     verbs: [get, list]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/status]
-    verbs: [patch]
+    verbs: [patch, update]
   # From Kubernetes 1.36, writing a device's status needs this too.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims/driver]
     resourceNames: [dra.net]
-    verbs: ["associated-node:patch"]
+    verbs: ["associated-node:patch", "associated-node:update"]
   # publisher: the API server's addresses, whose link must stay with the node.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
