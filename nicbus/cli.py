@@ -5,6 +5,7 @@ import os
 import sys
 
 from nicbus import __version__
+from nicbus.imports import without_ca_bundle
 
 # Each module has `main(argv: list[str]) -> int`.
 COMMANDS = {
@@ -41,7 +42,9 @@ def main() -> int:
         print(f"nicbus: there is no command {command!r}\n\n{usage()}", file=sys.stderr)
         return 2
     try:
-        return int(importlib.import_module(COMMANDS[command][0]).main(argv))
+        with without_ca_bundle():
+            module = importlib.import_module(COMMANDS[command][0])
+        return int(module.main(argv))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -6,10 +6,10 @@ the few modules in use are imported directly. The modules themselves run unchang
 """
 
 import importlib
-import importlib.util
-import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from nicbus.imports import defer
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration
@@ -20,33 +20,9 @@ _ROOT = "kubernetes_asyncio"
 _HOMES = {"Configuration": "configuration", "ApiClient": "api_client"}
 
 
-def _defer(name: str) -> None:
-    if name in sys.modules:
-        return
-    spec = importlib.util.find_spec(name)
-    if spec is None or (loader := spec.loader) is None:
-        raise ModuleNotFoundError(f"{name} is not installed", name=name)
-    package = importlib.util.module_from_spec(spec)
-
-    def find(attribute: str) -> Any:
-        if attribute in _HOMES and name == f"{_ROOT}.client":
-            return getattr(_load(f"client.{_HOMES[attribute]}"), attribute)
-        if attribute.startswith("__") and attribute != "__version__":
-            raise AttributeError(attribute)
-        del vars(package)["__getattr__"]
-        loader.exec_module(package)
-        return getattr(package, attribute)
-
-    vars(package)["__getattr__"] = find
-    sys.modules[name] = package
-    parent, _, child = name.rpartition(".")
-    if parent:
-        setattr(sys.modules[parent], child, package)
-
-
 def _load(module: str) -> ModuleType:
     for package in ("", ".client", ".client.models", ".config"):
-        _defer(_ROOT + package)
+        defer(_ROOT + package, _HOMES if package == ".client" else None)
     importlib.import_module(f"{_ROOT}.client.rest")  # Others import it as a name of the package.
     return importlib.import_module(f"{_ROOT}.{module}")
 

@@ -1,0 +1,66 @@
+"""Importing only the part of a library that is used. Each process pays for its imports again."""
+
+import contextlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+@contextlib.contextmanager
+def without(name: str) -> Iterator[None]:
+    """Imports made inside find this optional dependency missing, unless it is loaded already."""
+    if name in sys.modules:
+        yield
+        return
+    sys.modules[name] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+
+
+@contextlib.contextmanager
+def without_ca_bundle() -> Iterator[None]:
+    """aiohttp parses the system's CA bundle twice as it is imported, for default TLS contexts that
+    nicbus does not use. That is a quarter of a service's start."""
+    name = "SSL_CERT_FILE"
+    before, os.environ[name] = os.environ.get(name), os.devnull
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
+
+
+def defer(name: str, homes: Mapping[str, str] | None = None) -> None:
+    """Put off a package's `__init__` until somebody asks for a name that only it defines.
+
+    Its modules can be imported meanwhile, and run unchanged. `homes` gives, for names that they
+    import from the package itself, the module that defines each.
+    """
+    if name in sys.modules:
+        return
+    spec = importlib.util.find_spec(name)
+    if spec is None or (loader := spec.loader) is None:
+        raise ModuleNotFoundError(f"{name} is not installed", name=name)
+    package = importlib.util.module_from_spec(spec)
+
+    def find(attribute: str) -> Any:
+        if homes and attribute in homes:
+            return getattr(importlib.import_module(f"{name}.{homes[attribute]}"), attribute)
+        if attribute.startswith("__") and attribute != "__version__":
+            raise AttributeError(attribute)
+        del vars(package)["__getattr__"]
+        loader.exec_module(package)
+        return getattr(package, attribute)
+
+    vars(package)["__getattr__"] = find
+    sys.modules[name] = package
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, package)
