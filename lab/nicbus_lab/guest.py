@@ -8,6 +8,7 @@ import shlex
 import signal
 import socket
 import sys
+import time
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -135,6 +136,8 @@ class Guest(Shell):
             raise LabError(f"the guest did not boot:\n{self.console.output()[-3000:]}")
         self._channel = Channel(reader, writer)
         in_background(self._channel.serve)
+        # Deadlines on the bus are wall-clock times, and the emulated clock gives whole seconds.
+        self.ask(job="set_clock", now=time.time()).take_last()
         with self._outside.entered():
             for number in (HTTP_PORT, Settings().bus_port):
                 self.forward(number, number)

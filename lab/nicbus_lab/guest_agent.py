@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -49,7 +50,12 @@ def kill(request: Request, reply: Reply) -> None:
     reply(None)
 
 
-JOBS = {"run": run, "spawn": spawn, "kill": kill}
+def set_clock(request: Request, reply: Reply) -> None:
+    time.clock_settime(time.CLOCK_REALTIME, request["now"])
+    reply(None)
+
+
+JOBS = {"run": run, "spawn": spawn, "kill": kill, "set_clock": set_clock}
 
 
 def work(request: Request, sock: socket.socket) -> None:

@@ -7,7 +7,8 @@ from nicbus_lab.guest_image import Image
 
 # In the private /run of the machine that QEMU runs on.
 AGENT_SOCKET = "/run/agent.sock"
-KERNEL_ARGS = "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off"
+# On a busy host the kernel's check of its timer fails, and it panics.
+KERNEL_ARGS = "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off no_timer_check"
 PF_ADDRESSES = ("0000:41:00.0", "0000:81:00.0")
 
 
