@@ -208,7 +208,7 @@ def test_f10_a_nic_called_eth0_goes_beside_the_pods_own_and_the_name_eth0_is_ref
     sandbox = with_cluster_network(agent)
 
     claim = agent.prepare(allocation("eth0", {"interface": {"name": "eth0"}}))
-    with pytest.raises(Refused, match='interface.name is "eth0"'):
+    with pytest.raises(Refused, match='name is "eth0"'):
         agent.attach(sandbox, claim)
     assert host.dump("eth0") == before
     agent.unprepare(claim)

@@ -87,6 +87,17 @@ def test_a_multipath_route_is_whole_again_once_both_of_its_links_are_home(host, 
     assert hops() == before
 
 
+def test_another_links_route_that_has_the_nics_address_as_its_source_comes_back(host, agent):
+    host.add_nic("data0", "192.0.2.10/24")
+    host.add_nic("data1", "198.51.100.10/24")
+    host.ip("route add 203.0.113.0/24 via 198.51.100.1 src 192.0.2.10")
+    before = host.ip_json("route")
+    pod = agent.start_pod("data0")
+    assert "203.0.113" not in pod.net.run("ip", "route")
+    agent.end_pod(pod)
+    assert host.ip_json("route") == before
+
+
 def test_a_change_made_on_the_host_between_two_pods_is_kept(host, agent):
     host.add_nic("data0", "192.0.2.10/24")
     agent.end_pod(agent.start_pod("data0"))

@@ -127,6 +127,8 @@ def _inherited_routes(
     # On the host a VRF's port has its routes in the VRF's table; the pod has no such VRF.
     in_host_vrf = bool(on_host) and record.link.slave_kind == "vrf"
     for route in on_host:
+        if record.link.index not in route.links:
+            continue
         if route.is_the_kernels or not route.is_unicast or route.is_link_local:
             continue
         table = vrf_table or (routes.MAIN if in_host_vrf else route.table)

@@ -35,14 +35,21 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
     shared = [
         route for other in away for route in other.routes if routes.has_hop(route, link.index)
     ]
+    own_addresses = addresses.read(ns.route, link.index)
+    sources = {one.ip.packed for one in own_addresses if one.ip.version == 4}
+    sourced = [
+        one.payload
+        for one in routes.read_by_source(ns.route, sources)
+        if link.index not in one.links
+    ]
     with ns.entered():
         settings = sysctls.read(link.name)
     return Snapshot(
         taken_at=time.time(),
         link=link,
-        addresses=tuple(one.payload for one in addresses.read(ns.route, link.index)),
+        addresses=tuple(one.payload for one in own_addresses),
         nexthops=tuple(nexthops.read(ns.route, link.index)),
-        routes=tuple(dict.fromkeys([*(one.payload for one in own_routes), *shared])),
+        routes=tuple(dict.fromkeys([*(one.payload for one in own_routes), *shared, *sourced])),
         rules=tuple(one.payload for one in own_rules),
         neighbours=tuple(one.payload for one in neighbours.read(ns.route, link.index)),
         sysctls=settings,

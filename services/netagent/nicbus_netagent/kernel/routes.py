@@ -5,7 +5,7 @@ import ipaddress
 import os
 import socket
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from pyroute2.netlink import NLM_F_CREATE
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
@@ -108,6 +108,10 @@ class Route:
             yield index, data[offset : offset + size]
             offset += (size + 3) & ~3
 
+    @property
+    def links(self) -> set[int]:
+        return {integer(self._attrs.get(_OIF)), *(index for index, _ in self._hops())} - {0}
+
     def relinked(self, new_index: Callable[[int], int]) -> "Route":
         """With each link's index mapped anew. A hop whose link maps to 0 is left out."""
         if _MULTIPATH not in self._attrs:
@@ -169,6 +173,15 @@ def read(route: Netlink, index: int) -> list[Route]:
     return [Route(answer) for answer in entries.dump_each_family(route, RTM_GETROUTE, request)]
 
 
+def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:
+    """The IPv4 routes, through any link, that the kernel deletes along with these addresses."""
+    marks = [attribute(_SOURCE, source) for source in sources]
+    request = bytes([socket.AF_INET]) + bytes(_HEADER.size - 1)
+    answers = route.dump(RTM_GETROUTE, request) if marks else []
+    found = (Route(answer) for answer in answers if any(mark in answer for mark in marks))
+    return [one for one in found if one.source and one.source.packed in sources]
+
+
 def has_hop(payload: bytes, index: int) -> bool:
     """Whether it is a multipath route with a hop through this link."""
     return u32(index) in payload and any(index == hop for hop, _ in Route(payload)._hops())
@@ -207,7 +220,7 @@ def restore(route: Netlink, was_index: int, index: int, saved: list[Route], age_
 
         return one.relinked(new_index)
 
-    wanted = [on_host(one) for one in saved if not one.is_the_kernels]
+    wanted = [there for one in saved if not one.is_the_kernels and (there := on_host(one)).links]
     present = {one.key: one for one in read(route, index) if not one.is_the_kernels}
     prefixes = {(one.destination, one.table, one.metric) for one in wanted}
     for one in present.values():
