@@ -108,3 +108,25 @@ def test_a_parents_fault_is_told_to_its_childrens_pods(host, agent, harm):
     assert agent.wait_failure("NetworkDeviceUnhealthy", harm).object == pod.pod
     wait_for(lambda: agent.attachments, "a change of condition")
     assert not agent.attachments[-1].devices[0].conditions[0].ok
+
+
+def test_a_cni_plugins_child_keeps_its_address_and_is_never_taken_for_ours(host, agent):
+    host.add_nic("data0")
+    pod, mac = agent.sandbox(), "02:00:00:00:00:77"
+    host.ip(f"link add cni0 link data0 address {mac} netns {pod.net.name} type macvlan")
+    pod.net.ip("link set cni0 up", "address add 2001:db8:1::5/64 dev cni0 nodad")
+    with pytest.raises(Refused, match=f"2001:db8:1::5 is in use by {mac}"):
+        agent.prepare(allocation("data0", addressed("2001:db8:1::5/64"), share_id="a"))
+
+    wanted = [allocation("data0", share_id=share) for share in "bc"]
+    claim = agent.prepare(*wanted, running_in=pod.message)
+    attached = agent.attach(pod, claim)
+    assert set(pod.net.links()) == {"lo", "cni0", "data0", "net1"}
+
+    agent.driver.kill("netagent")
+    host.sh("rm /var/lib/nicbus/journal.db*")
+    agent.restart()
+    agent.prepare(*wanted, claim=claim, running_in=pod.message)
+    assert agent.attach(pod, claim) == attached
+    agent.detach(pod)
+    assert set(pod.net.links()) == {"lo", "cni0"}

@@ -28,7 +28,7 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
     def recognise(
         host: Namespace, pod: Namespace, one: Allocation, device: Device | None, moved: Moved | None
     ) -> DeviceRecord | None:
-        found = takeover.recognise(host, pod, one, device, moved, agent.settings)
+        found = takeover.recognise(host, pod, one, device, moved, agent.settings, record.claim.uid)
         client_id = f"{record.claim.uid}/{one.share_id or one.device}"
         return found and replace(found, lease=guess.lease(found, moved, client_id))
 

@@ -13,7 +13,7 @@ from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.device import health
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
-from nicbus_netagent.wire import dhcp, probe
+from nicbus_netagent.wire import dhcp, probe, strangers
 from nicbus_netagent.wire.port import Port
 
 log = logging.getLogger(__name__)
@@ -118,6 +118,8 @@ async def _ask_the_wire(agent: Agent, uid: str, positions: list[int]) -> None:
             return await dhcp.acquire(port, client_id, DHCP_TIMEOUT_S)
         addresses = _addresses_to_probe(device)
         owners = _siblings_with(agent, uid, device, addresses)
+        ours = {other.mac for _, other in agent.ledger.present()}
+        owners |= await asyncio.to_thread(strangers.find_owners, port, addresses, ours)
         if owners := owners or await probe.find_owners(port, addresses):
             taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
             message = f"{taken} on its network: use another address, or free that one"

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from nicbus.dranet import Moved
 from nicbus.messages import Allocation, Attribute, Device
 from nicbus.settings import Settings
-from nicbus_netagent.device import guess, rdma_steps, snapshot, vf_steps
+from nicbus_netagent.device import fit, guess, rdma_steps, snapshot, vf_steps
 from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.links import Link
@@ -59,11 +59,13 @@ def recognise(
     on_host: Device | None,
     moved: Moved | None,
     settings: Settings,
+    claim_uid: str,
 ) -> DeviceRecord | None:
     """None where the pod does not have the device."""
     in_pod = links.dump(pod.route)
     if on_host and on_host.if_index:
-        return _child(host, pod, in_pod, allocation, on_host, settings)
+        ours = [link for link in in_pod if _could_be_child(link, claim_uid, allocation)]
+        return _child(host, pod, ours, allocation, on_host, settings)
     link = _find_link(in_pod, allocation, on_host, moved)
     rdma_name = (moved and moved.rdma_device) or (on_host.rdma_device if on_host else "")
     if link is None and not (rdma_name and rdma.exists(pod, rdma_name)):
@@ -87,6 +89,14 @@ def _place(link: Link, now: Snapshot, place: Place) -> Place:
     return replace(place, name=link.name, index=link.index, mac=link.mac, ips=ips)
 
 
+def _could_be_child(link: Link, claim_uid: str, allocation: Allocation) -> bool:
+    """A CNI plugin, or another claim, may have given the pod a child of the same parent."""
+    interface = allocation.config.interface
+    if interface.type == "IPVLAN":
+        return link.kind == "ipvlan" and interface.name in (None, link.name)
+    return link.kind == "macvlan" and link.mac == fit.mac_for(claim_uid, allocation, "child", None)
+
+
 def _child(
     host: Namespace,
     pod: Namespace,
@@ -96,9 +106,7 @@ def _child(
     settings: Settings,
 ) -> DeviceRecord | None:
     for link in in_pod:
-        is_child = link.kind in ("macvlan", "ipvlan") and link.parent_is_elsewhere
-        named = allocation.config.interface.name in (None, link.name)
-        if is_child and link.parent == parent.if_index and named:
+        if link.parent_is_elsewhere and link.parent == parent.if_index:
             saved = replace(
                 snapshot.take(host, parent, "child", ()), rdma=rdma_steps.record(host, parent)
             )

@@ -1,6 +1,7 @@
 """A link's permanent and proxy neighbours. Taking a link down flushes both."""
 
 import ipaddress
+import socket
 import struct
 
 from pyroute2.netlink.rtnl import RTM_GETNEIGH, RTM_NEWNEIGH
@@ -43,3 +44,10 @@ def read(route: Netlink, index: int) -> list[Neighbour]:
             if family in entries.FAMILIES and (flags or state & _PERMANENT):
                 found.append(Neighbour(answer))
     return found
+
+
+def secondary_macs(route: Netlink, index: int) -> set[str]:
+    """The unicast MACs that the link takes besides its own. Each macvlan child adds one."""
+    answers = route.dump(RTM_GETNEIGH, _HEADER.pack(socket.AF_BRIDGE, index, 0, 0, 0))
+    macs = (netlink.attributes(answer, _HEADER.size).get(_MAC) for answer in answers)
+    return {mac.hex(":") for mac in macs if mac and not mac[0] & 1}
