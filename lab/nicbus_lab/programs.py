@@ -60,7 +60,7 @@ NODE = (
     Package(("containerd", "containerd-shim-runc-v2", "ctr"), (1, 7), debian="containerd"),
     Package(("runc",), (1, 1), debian="runc", conda=("runc",)),
     Package(
-        ("ptp", "host-local", "loopback"),
+        ("ptp", "host-local", "loopback", "macvlan"),
         conda=("cni-plugins",),
         search="/opt/cni/bin:/usr/lib/cni:/usr/libexec/cni",
     ),
