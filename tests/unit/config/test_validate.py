@@ -255,7 +255,7 @@ def test_the_command_prints_the_published_schema(validate):
     assert validate(flags=["--schema"])[1] == (DOCS / "config.schema.json").read_text().splitlines()
 
 
-@pytest.mark.parametrize("page", ["config.md", "ipam.md"])
+@pytest.mark.parametrize("page", ["config.md", "ipam.md", "sharing.md", "from-multus.md"])
 def test_the_examples_in_the_docs_are_valid(validate, page):
     examples = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / page).read_text())
     code, lines = validate("---\n".join(examples), flags=["--strict"])
