@@ -43,7 +43,6 @@ services:
       args:
         BASE: ${NICBUS_BASE:-debian:trixie-slim}
         WITH_LAB: ${NICBUS_WITH_LAB-yes}
-    pull_policy: build
     entrypoint: [python, -m, nicbus_lab.compose_node, run]
     hostname: node1
     privileged: true

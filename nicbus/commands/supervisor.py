@@ -45,7 +45,10 @@ class Child:
         self._has_worked = False
         self._unfinished_line = b""
         # One pipe for all of its lives: it never reaches its end, and no last words are lost.
-        self.output, self._output_end = os.pipe() if relay else (None, None)
+        self.output: int | None = None
+        self._output_end: int | None = None
+        if relay:
+            self.output, self._output_end = os.pipe()
 
     def start(self) -> None:
         parent, prctl = os.getpid(), ctypes.CDLL(None).prctl
