@@ -120,9 +120,10 @@ class Attacher:
         if box.has(needs):
             return
         # A claim that was allocated anew with no unprepare between has the wrong devices ready.
-        prepared = self._claims.prepared
-        stale = [n for n in needs if prepared.get(n.claim.uid, n.to_attach) != n.to_attach]
+        stale = [need for need in needs if await self._claims.has_other_devices(need)]
         await self._prepare(box, stale, progress, adopted)
+        for need in needs:
+            self._claims.require_no_unprepare(need.claim)
         request = Attach(sandbox=box.sandbox, claims=tuple(need.claim for need in needs))
         try:
             answer = await self._bus.request(subjects.ATTACH, request, timeout_s)
@@ -135,7 +136,8 @@ class Attacher:
         progress.clear()
         missed = [a for a in answer.attachments if a.claim.uid not in {*box.attachments, *adopted}]
         self._sandboxes.gain(box, answer.attachments)
-        prepared.update((one.claim.uid, grants(one.devices)) for one in answer.attachments)
+        for one in answer.attachments:
+            self._claims.prepared[one.claim.uid] = grants(one.devices)
         if box.started and missed:
             self.tell_late(box, missed, "started")
 

@@ -13,7 +13,7 @@ from nicbus.messages import Allocation, Code, Hold, Prepare, Ref, Refused, Sandb
 from nicbus.reasons import Reason
 from nicbus.service import Service
 from nicbus.tasks import KeyedLocks
-from nicbus_plugin.needs import Grant, grants
+from nicbus_plugin.needs import Grant, Need, grants
 from nicbus_plugin.objects import Claim
 from nicbus_plugin.pods import Pods
 from nicbus_plugin.resolve import Resolver, user_configs
@@ -65,6 +65,7 @@ class Claims:
         self._pods, self._resolver = pods, resolver
         self._sandboxes, self._statuses = sandboxes, statuses
         self._unreleased: dict[str, str] = {}
+        self._unpreparing: list[str] = []
 
     async def prepare(self, ref: Ref) -> Claim:
         """Keep trying until the context's deadline."""
@@ -102,6 +103,15 @@ class Claims:
             raise Refused(
                 Code.UNREACHABLE if error.transient else Code.FAILED, str(error)
             ) from None
+
+    async def has_other_devices(self, need: Need) -> bool:
+        """Whether netagent has the claim ready with devices other than the pod's."""
+        uid = need.claim.uid
+        if uid not in self.prepared:  # As after a restart.
+            state = await self._resolver.journalled(need.claim)
+            if state and state.phase in ("prepared", "attached"):
+                self.prepared.setdefault(uid, grants(state.allocations))
+        return self.prepared.get(uid, need.to_attach) != need.to_attach
 
     async def _read(self, ref: Ref) -> Claim:
         claim = await self._pods.claim(ref)
@@ -179,6 +189,19 @@ class Claims:
         self._sandboxes.drop_users_of(ref.uid)
         self._pods.forget_claim(ref.uid)
         self._statuses.forget(ref.uid)
+        self._unpreparing.append(ref.uid)
+        try:
+            await self._keep_dropping(ref)
+        finally:
+            self._unpreparing.remove(ref.uid)
+
+    def require_no_unprepare(self, ref: Ref) -> None:
+        """The kubelet lets a new pod in on a claim while its unprepare is still on the way."""
+        if ref.uid in self._unpreparing:
+            message = f"claim {ref} is being unprepared after its last pod; this pod starts next"
+            raise Refused(Code.UNAVAILABLE, message)
+
+    async def _keep_dropping(self, ref: Ref) -> None:
         progress = Progress()
         while True:
             try:

@@ -72,6 +72,10 @@ class Pods:
             if not entry.ended:
                 yield from entry.known.needs
 
+    def is_pod_staying(self, pod_uid: str) -> bool:
+        entry = self._entries.get(pod_uid)
+        return bool(entry and not (entry.deleting or entry.ended))
+
     def is_staying(self, claim_uid: str) -> bool:
         """Whether a pod that is not on its way out has the claim."""
         staying = (e for e in self._entries.values() if not (e.deleting or e.ended))

@@ -91,8 +91,10 @@ class Sandboxes:
         box.attempted.set()
 
     def drop_users_of(self, claim_uid: str) -> None:
+        """A pod that is staying and still waits for the claim may be its next user."""
         for box in self:
-            known = self._pods.known(box.sandbox.pod.uid)
+            uid = box.sandbox.pod.uid
+            known = None if self._pods.is_pod_staying(uid) else self._pods.known(uid)
             wants = known and any(need.claim.uid == claim_uid for need in known.needs)
             if wants or claim_uid in box.attachments:
                 self.drop(box)

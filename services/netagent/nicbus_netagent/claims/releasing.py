@@ -25,8 +25,12 @@ async def unprepare(agent: Agent, request: Unprepare, job: Job) -> Unprepared:
             job.start_only_if_wanted()
             if (record := agent.ledger.get(uid)) is None:
                 return Unprepared()
-            if request.only_if_idle and pins.is_alive(record):
-                raise Refused(Code.UNAVAILABLE, "the claim's sandbox is still alive")
+            if request.only_if_idle and record.sandbox and pins.is_alive(record):
+                raise Refused(
+                    Code.UNAVAILABLE,
+                    f"claim {record.claim} is in use by pod {record.sandbox.pod}, whose sandbox is "
+                    "still alive. Its next pod starts when that one has ended",
+                )
             record = replace(record, released=True, prepared=False, attached=False)
             if record.half_done:
                 agent.ledger.save_if_possible(record)
