@@ -13,7 +13,15 @@ from nicbus.messages import Claims, Code, ListClaims, Message, Refused
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Service, run_service
 from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import attaching, preparing, reconciling, releasing, status, tending
+from nicbus_netagent.claims import (
+    attaching,
+    idle,
+    preparing,
+    reconciling,
+    releasing,
+    status,
+    tending,
+)
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.jobs import Job, joinable
 from nicbus_netagent.claims.ledger import Ledger
@@ -94,6 +102,7 @@ class Netagent:
         async with asyncio.TaskGroup() as group:
             group.create_task(agent.discovery.run(), name="discovery")
             group.create_task(self.feed.run(), name="inventory")
+            group.create_task(idle.watch(agent), name="idle devices")
             group.create_task(reconciling.keep_mending(agent), name="mending")
         raise AssertionError("netagent's jobs do not return")
 

@@ -150,6 +150,16 @@ def test_f34_a_lost_carrier_in_the_pod_is_a_condition_and_an_event_until_it_retu
     wait_for(lambda: ready().ok, "the device to recover")
 
 
+def test_a_claimed_device_that_goes_while_it_waits_on_the_host_is_reported(host, start_agent):
+    agent = start_agent(host, "--link-ready-timeout=0")
+    agent.prepare(allocation("data0"))
+    host.remove_nic("data0")
+    agent.wait_failure("NetworkDeviceUnhealthy", "has gone from the node")
+    assert agent.devices()["data0"].unhealthy.reason == "DeviceMissing"
+    (told,) = wait_for(lambda: agent.attachments, "a change of condition")
+    assert told.devices[0].conditions[0].reason == "DeviceMissing"
+
+
 def test_attach_waits_for_carrier_for_a_bounded_time_and_then_says_so(host, start_agent):
     agent = start_agent(host, "--link-ready-timeout=1500ms")
     nic, sandbox = host.add_nic("data1"), agent.sandbox()

@@ -111,8 +111,9 @@ def health_changed(agent: Agent, name: str, fault: Unhealthy | None) -> None:
         agent.unhealthy.pop(name, None)
     users = {r.claim.uid: r for r, device in agent.ledger.present() if device.name == name}
     attached = [record for record in users.values() if record.attached]
-    for record in attached:
-        agent.tell_plugin(record)
+    for record in users.values():
+        if record.attached or record.prepared:
+            agent.tell_plugin(record)
     with context.about(device=name):
         if fault is None:
             log.info("the device is healthy again")

@@ -1,0 +1,37 @@
+"""The health of devices that are claimed but at home, as while their pod waits for a sandbox.
+
+Discovery leaves a claimed device alone, since it can't tell a fault from netagent's own work.
+"""
+
+import asyncio
+import time
+from typing import NoReturn
+
+from nicbus.messages import Unhealthy
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.records import ClaimRecord
+
+_PERIOD_S = 2.0
+_MISSING = Unhealthy("DeviceMissing", "it has gone from the node")
+
+
+async def watch(agent: Agent) -> NoReturn:
+    home_since: dict[str, float] = {}
+    while True:
+        await asyncio.sleep(_PERIOD_S)
+        now = time.monotonic()
+        idle = [record for record in agent.ledger if record.prepared and not record.sandbox]
+        home_since = {one.claim.uid: home_since.get(one.claim.uid, now) for one in idle}
+        for record in idle:
+            # A link that has just come home needs time to negotiate.
+            if now - home_since[record.claim.uid] >= agent.settings.link_ready_timeout:
+                await _look(agent, record)
+
+
+async def _look(agent: Agent, record: ClaimRecord) -> None:
+    uid = record.claim.uid
+    for device in record.devices:
+        if device.mode != "child" and not device.away:
+            found = await agent.discovery.lookup(device.name)
+            if agent.ledger.get(uid) is record and uid not in agent.claim_locks:
+                agent.discovery.observe(device.name, found.unhealthy if found else _MISSING)
