@@ -29,6 +29,8 @@ def test_children_reach_each_other_inherit_nothing_and_leave_the_parent_alone(ho
     assert a.net.ip_json("-d link show data0")[0]["linkinfo"]["info_data"]["mode"] == "bridge"
     assert [route["dst"] for route in a.net.ip_json("route")] == ["192.0.2.0/24"]
     assert a.net.can_ping("192.0.2.22")
+    # A kernel before 6.15 would have refused an index that the host has.
+    assert a.net.links()["data0"]["ifindex"] not in [n["ifindex"] for n in host.links().values()]
 
     agent.detach(b)
     assert list(b.net.links()) == ["lo"]

@@ -19,7 +19,6 @@ from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.device import attach as device_attach
 from nicbus_netagent.device import health
 from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import ClaimRecord, Place, Snapshot
 
@@ -136,6 +135,10 @@ async def _move_in(
 ) -> dict[str, str]:
     """Returns what each device that is not ready yet still lacks."""
 
+    def choose() -> list[Place]:
+        with step("read the pod's interfaces"), Namespace() as host:
+            return device_attach.choose_places(host, pod, [d for r in records for d in r.devices])
+
     def move() -> tuple[list[ClaimRecord], dict[str, str]]:
         devices = [device for record in records for device in record.devices]
         with step("pin the pod's network namespace"):
@@ -147,9 +150,7 @@ async def _move_in(
 
     begun = False
     try:
-        with step("read the pod's interfaces"):
-            in_pod = await asyncio.to_thread(links.dump, pod.route)
-        places = device_attach.choose_places([d for r in records for d in r.devices], in_pod)
+        places = await asyncio.to_thread(choose)
         begun = True
         records = [
             agent.ledger.save(replace(record, sandbox=sandbox, netns_inode=pod.inode))

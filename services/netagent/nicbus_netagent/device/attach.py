@@ -3,7 +3,7 @@
 import errno
 import itertools
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ _SIZE_FIELDS = {
     "gso_ipv4_max_size": "gsoIPv4MaxSize",
     "gro_ipv4_max_size": "groIPv4MaxSize",
 }
+_FIRST_CHILD_INDEX = 1000  # Past those of the NICs, which come and go on the host.
 _MACVLAN_MODES = {"private": 1, "vepa": 2, "bridge": 4}
 _IPVLAN_MODES = {"l2": 0, "l3": 1, "l3s": 2}
 _IPVLAN_FLAGS = {"bridge": 0, "private": 1, "vepa": 2}
@@ -35,8 +36,9 @@ _OTHER_KIND = (
 )
 
 
-def choose_places(records: Sequence[DeviceRecord], in_pod: Sequence[Link]) -> list[Place]:
+def choose_places(host: Namespace, pod: Namespace, records: Sequence[DeviceRecord]) -> list[Place]:
     """A free name and index for each link. A clash is found here, before anything moves."""
+    in_pod = links.dump(pod.route)
     names = {name for link in in_pod for name in (link.name, *link.alt_names)}
     for record in records:
         if (asked := record.allocation.config.interface.name) in names:
@@ -57,11 +59,18 @@ def choose_places(records: Sequence[DeviceRecord], in_pod: Sequence[Link]) -> li
         name = record.allocation.config.interface.name or next(
             name for name in spare_names if name not in names
         )
-        index = next(index for index in itertools.count(record.link.index) if index not in indexes)
+        index = next(index for index in _indexes_for(host, record) if index not in indexes)
         names.add(name)
         indexes.add(index)
         places.append(Place(name, index))
     return places
+
+
+def _indexes_for(host: Namespace, record: DeviceRecord) -> Iterator[int]:
+    if record.mode == "move":
+        return itertools.count(record.link.index)
+    # Before Linux 6.15 a link can't be made in a pod under an index that the host has in use.
+    return (one for one in itertools.count(_FIRST_CHILD_INDEX) if not links.get(host.route, one))
 
 
 def attach(
