@@ -33,6 +33,7 @@ def test_what_a_workload_changed_is_undone(host, agent):
         "address add 203.0.113.9/24 dev mine",
     )
     pod.net.run("ethtool", "-K", "mine", "tso", "on", "rx", "off")
+    pod.net.run("sh", "-c", r"ip link property add dev mine altname $(printf 'caf\351')")
     agent.end_pod(pod)
     assert settled_dump(host) == before
 

@@ -5,7 +5,6 @@ DHCP and the probes for an address's owner happen here.
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -73,8 +72,4 @@ def _wake(host: Namespace, device: DeviceRecord, timeout_s: float) -> None:
         if mac := device.allocation.config.interface.hardware_addr:
             vf_steps.set_mac(host.route, index, mac, is_vf=True)
     links.set_up(host.route, index, True)
-    deadline = time.monotonic() + timeout_s
-    while time.monotonic() < deadline:
-        if (link := links.get(host.route, index)) is None or link.flags & links.IFF_RUNNING:
-            return
-        time.sleep(0.02)
+    links.wait_until_running(host.route, index, timeout_s)

@@ -134,6 +134,7 @@ def _inherited_routes(
         table = vrf_table or (routes.MAIN if in_host_vrf else route.table)
         metric = route.metric
         if route.is_default and table == routes.MAIN and route.family == socket.AF_INET6:
-            metric = max(metric, SECOND_DEFAULT_METRIC)
+            # Not the advertised route's metric: the kernel would then drop the advertisement.
+            metric = max(metric, SECOND_DEFAULT_METRIC + 1)
         mine = route.relinked(lambda index: index if index == record.link.index else 0)
         yield mine.for_pod(keep_source=route.source in ips, table=table, metric=metric)

@@ -46,10 +46,11 @@ def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs:
     qdiscs.release_programs(record.name)
 
 
-def is_same(link: Link, saved: Link) -> bool:
-    """By what neither a move nor a workload can change."""
-    fixed = (link.kind, link.type, link.bus_address, link.permanent_mac)
-    return fixed == (saved.kind, saved.type, saved.bus_address, saved.permanent_mac)
+def _is_like(link: Link, saved: Link) -> bool:
+    """By what no move and no workload can change. A VF's permanent MAC can, in a VM too."""
+    if (link.kind, link.type, link.bus_address) != (saved.kind, saved.type, saved.bus_address):
+        return False
+    return bool(saved.bus_address) or link.permanent_mac == saved.permanent_mac
 
 
 def find_in_pod(pod: Namespace, record: DeviceRecord) -> Link | None:
@@ -59,13 +60,7 @@ def find_in_pod(pod: Namespace, record: DeviceRecord) -> Link | None:
         return None
     if record.mode == "child":
         return link if link.kind in ("macvlan", "ipvlan") else None
-    return link if _is_it(link, record) else None
-
-
-def _is_it(link: Link, record: DeviceRecord) -> bool:
-    if record.device.vf_index is not None and link.bus_address:
-        return link.bus_address == record.link.bus_address  # A VF's permanent MAC is its PF's say.
-    return is_same(link, record.link)
+    return link if _is_like(link, record.link) else None
 
 
 def _bring_to_host(
@@ -77,7 +72,11 @@ def _bring_to_host(
     deadline = time.monotonic() + _HARDWARE_WAIT_S
     while (link := _find_on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
         if time.monotonic() > deadline:
-            raise OSError(errno.ENODEV, f"function {record.device.pci_address} has no link here")
+            raise OSError(
+                errno.ENODEV,
+                f"function {record.device.pci_address} has no link here: bind it to its driver, "
+                "or end the process that keeps its link in another namespace",
+            )
         time.sleep(0.02)
     return link
 
@@ -98,8 +97,12 @@ def _find_on_host(host: Namespace, record: DeviceRecord) -> Link | None:
     for index in (saved.index, saved.index + _SPARE_INDEX_OFFSET):
         link = links.get(host.route, index)
         # A virtual link has no mark of its own, and its index alone may have gone to another.
-        if link and _is_it(link, record) and (link.name == saved.name or link.mac == saved.mac):
+        if link and _is_like(link, saved) and (link.name == saved.name or link.mac == saved.mac):
             return link
     if not (saved.bus_address or saved.permanent_mac):
         return None
-    return next((link for link in links.dump(host.route) if _is_it(link, record)), None)
+    # One function can have a link for each of its ports.
+    alike = [link for link in links.dump(host.route) if _is_like(link, saved)]
+    if len(alike) > 1 or record.device.vf_index is None:
+        alike = [link for link in alike if link.permanent_mac == saved.permanent_mac]
+    return alike[0] if len(alike) == 1 else None

@@ -1,7 +1,10 @@
 """Making a link that is on the host match its snapshot. Only what differs is written."""
 
 import logging
+import socket
 import time
+
+from msgspec.structs import replace
 
 from nicbus_netagent.device import guess, rdma_steps, vf_steps
 from nicbus_netagent.device.steps import Steps
@@ -10,13 +13,15 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.records import DeviceRecord, Snapshot
 
 log = logging.getLogger(__name__)
 
 # debug, notrailers, noarp, promisc, allmulti, multicast, portsel, automedia and dynamic.
 _SETTABLE_FLAGS = 0xF3A4
 _IPV6_MTU = "ipv6/conf/mtu"
+_CARRIER_WAIT_S = 8.0
+_GUID_CHARACTERS = len("00:11:22:33:44:55:66:77")
 
 
 def make_as_it_was(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> None:
@@ -26,14 +31,16 @@ def make_as_it_was(host: Namespace, link: Link, record: DeviceRecord, steps: Ste
     if link.name != saved.name:
         links.change(route, link.index, name=saved.name)  # The sysctls are found by name.
     _restore_attributes(route, link, record, steps)
-    if snapshot.offloads:
-        with steps("put back its ethtool settings"):
-            ethtool.restore(host, link.index, snapshot.offloads)
     with steps("put back its sysctls"):
         sysctls.restore(saved.name, snapshot.sysctls)
+    if snapshot.offloads:
+        with steps("put back its ethtool settings"):  # Only now, as forwarding turns LRO off.
+            ethtool.restore(host, link.index, snapshot.offloads)
     if saved.up:
         with steps("set it up"):
             links.set_up(route, link.index, True)
+            if saved.carrier and _needs_carrier(snapshot, saved.mtu):
+                links.wait_until_running(route, link.index, _CARRIER_WAIT_S)
     link = links.get(route, link.index) or link  # Asking also makes the kernel act on the carrier.
     if _IPV6_MTU in snapshot.sysctls:
         with steps("put back its IPv6 MTU"):  # Coming up has just reset it.
@@ -47,8 +54,22 @@ def make_as_it_was(host: Namespace, link: Link, record: DeviceRecord, steps: Ste
         rdma_steps.after_link_returns(host, record)
 
 
+def _needs_carrier(snapshot: Snapshot, mtu: int) -> bool:
+    """Nexthops and IPv6 sources need one, and its coming resets the IPv6 MTU."""
+    saved = map(routes.Route, snapshot.routes)
+    return (
+        bool(snapshot.nexthops)
+        or snapshot.sysctls.get(_IPV6_MTU, str(mtu)) != str(mtu)
+        or any(one.family == socket.AF_INET6 and one.source for one in saved)
+    )
+
+
 def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps: Steps) -> None:
     saved = record.link
+    if saved.type == links.ARPHRD_INFINIBAND:
+        # All but the GUID is the driver's and the subnet manager's, and a change is refused.
+        mac = link.mac[:-_GUID_CHARACTERS] + saved.mac[-_GUID_CHARACTERS:]
+        saved = replace(saved, mac=mac, broadcast=link.broadcast)
     if link.xdp_mode and not saved.xdp_mode:
         with steps("remove the pod's XDP program"):
             links.remove_xdp(route, link)
@@ -68,19 +89,43 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
         links.set_alt_names(route, link, saved.alt_names)
 
 
+def _own_addresses(snapshot: Snapshot) -> list[addresses.Address]:
+    """Those that the kernel will not make again."""
+    makes_link_local = snapshot.sysctls.get("ipv6/conf/addr_gen_mode") != "1"
+    return [
+        one
+        for one in map(addresses.Address, snapshot.addresses)
+        if not one.is_the_kernels or (one.ip.is_link_local and not makes_link_local)
+    ]
+
+
+def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
+    """Those that the kernel will not learn again. A copy of an advertised one would count as
+    static: it would share the node's default route, and make the kernel drop advertisements."""
+    accepts, forwards = (
+        snapshot.sysctls.get(f"ipv6/conf/{k}") for k in ("accept_ra", "forwarding")
+    )
+    learns = accepts == "2" or (accepts, forwards) == ("1", "0")
+    saved = map(routes.Route, snapshot.routes)
+    return [one for one in saved if not (learns and one.protocol == routes.PROTO_RA)]
+
+
 def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> None:
     snapshot = record.snapshot
     age_s = max(time.time() - snapshot.taken_at, 0)
+    own = _own_addresses(snapshot)
     with steps("put back its addresses"):
-        addresses.restore(route, index, list(map(addresses.Address, snapshot.addresses)), age_s)
-    with steps("put back its nexthops"):
-        nexthops.restore(route, index, list(snapshot.nexthops))
+        addresses.restore(route, index, own, age_s)
     with steps("put back its routes"):
-        saved = list(map(routes.Route, snapshot.routes))
         if snapshot.guessed:
-            guess.restore_routes(route, index, saved)
+            guess.restore_routes(route, index, list(map(routes.Route, snapshot.routes)))
         else:
-            routes.restore(route, record.link.index, index, saved, age_s)
+            wanted = routes.for_host(route, record.link.index, index, _own_routes(snapshot))
+            if snapshot.nexthops:
+                with steps("put back its nexthops"):  # Their gateways may need the direct routes.
+                    routes.restore(route, index, [r for r in wanted if r.is_direct], (), age_s)
+                    nexthops.restore(route, index, list(snapshot.nexthops))
+            routes.restore(route, index, wanted, {one.prefix for one in own}, age_s)
     for neighbour in map(Neighbour, snapshot.neighbours):
         with steps(f"put back its neighbour {neighbour}"):
             neighbour.give(route, index)

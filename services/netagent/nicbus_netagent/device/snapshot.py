@@ -31,11 +31,15 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
     own_rules = (
         [one for one in rules.read(ns.route) if (one.family, one.table) in tables] if tables else []
     )
-    # A multipath route left with the first of its links. Whichever returns last must bring it back.
-    shared = [
-        route for other in away for route in other.routes if routes.has_hop(route, link.index)
-    ]
     own_addresses = addresses.read(ns.route, link.index)
+    ips = {one.ip.packed for one in own_addresses}
+    # A route that needs two links left with the first. Whichever returns last must bring it back.
+    shared = [
+        route
+        for other in away
+        for route in other.routes
+        if not other.guessed and routes.needs_link(route, link.index, ips)
+    ]
     sources = {one.ip.packed for one in own_addresses if one.ip.version == 4}
     sourced = [
         one.payload

@@ -12,7 +12,7 @@ from nicbus_netagent.kernel.netlink import Netlink, integer, u32
 
 _HEADER = struct.Struct("=BBBBI")
 _ADDRESS, _LOCAL, _LABEL, _LIFETIMES, _FLAGS, _PROTO = 1, 2, 3, 6, 8, 11
-_TEMPORARY, _NODAD, _NOPREFIXROUTE = 0x1, 0x2, 0x200
+_TEMPORARY, _NODAD, _TENTATIVE, _NOPREFIXROUTE = 0x1, 0x2, 0x40, 0x200
 _SETTABLE_FLAGS = _NODAD | 0x10 | 0x100 | _NOPREFIXROUTE | 0x400  # home, mngtmpaddr, autojoin
 _PROTO_KERNEL_LINK_LOCAL = 3
 _FOREVER = 2**32 - 1
@@ -74,9 +74,10 @@ class Address:
             return
         changes: dict[int, bytes | None] = {_LIFETIMES: struct.pack("=IIII", *left, 0, 0)}
         flags = self._flags & _SETTABLE_FLAGS
-        if self.family == socket.AF_INET6:
+        if self.family == socket.AF_INET6 and not self._flags & _TENTATIVE:
             # A route can't name a source that is still in DAD: skip DAD, then drop the mark.
-            route.request(RTM_NEWADDR, self._message(index, flags | _NODAD, changes), netlink.ADD)
+            unchecked = self._message(index, flags | _NODAD, changes)
+            entries.add_once(route, RTM_NEWADDR, unchecked, netlink.ADD)  # A router may be first.
         route.request(RTM_NEWADDR, self._message(index, flags, changes), netlink.REPLACE)
 
     def remove(self, route: Netlink, index: int) -> None:
@@ -90,6 +91,7 @@ class Address:
 
 
 def read(route: Netlink, index: int) -> list[Address]:
+    """With an index of 0, every link's."""
     request = _HEADER.pack(0, 0, 0, 0, index)[1:]
     return [Address(answer) for answer in entries.dump_each_family(route, RTM_GETADDR, request)]
 
@@ -104,7 +106,7 @@ def restore(route: Netlink, index: int, saved: list[Address], age_s: float) -> N
     present = read(route, index)
     for address in in_adding_order(saved):
         twin = next((other for other in present if other.same_as(address)), None)
-        if address.is_the_kernels or (twin and twin.has_flags_of(address)):
+        if twin and twin.has_flags_of(address):
             continue
         if twin:
             twin.remove(route, index)

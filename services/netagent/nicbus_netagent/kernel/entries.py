@@ -13,6 +13,7 @@ from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, walk
 
 IP = ipaddress.IPv4Address | ipaddress.IPv6Address
 FAMILIES = (socket.AF_INET, socket.AF_INET6)
+GATEWAY_OUT_OF_REACH = (errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 def family_of(address: str) -> int:

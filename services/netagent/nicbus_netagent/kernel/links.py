@@ -2,6 +2,7 @@
 
 import errno
 import struct
+import time
 
 import msgspec
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
@@ -143,6 +144,15 @@ def get(route: Netlink, which: int | str) -> Link | None:
         return None
 
 
+def wait_until_running(route: Netlink, index: int, timeout_s: float) -> None:
+    """Hardware takes seconds to find its carrier. Blocks, and gives up in silence."""
+    deadline = time.monotonic() + timeout_s
+    while time.monotonic() < deadline:
+        if (link := get(route, index)) is None or link.flags & IFF_RUNNING:
+            return
+        time.sleep(0.02)
+
+
 def set_flags(route: Netlink, index: int, flags: int, mask: int) -> None:
     route.request(RTM_SETLINK, _header(index, flags, mask))
 
@@ -205,10 +215,17 @@ def delete(route: Netlink, index: int) -> None:
 
 
 def set_alt_names(route: Netlink, link: Link, wanted: tuple[str, ...]) -> None:
-    surplus = [(_DELETE_PROPERTY, name) for name in link.alt_names if name not in wanted]
-    missing = [(_NEW_PROPERTY, name) for name in wanted if name not in link.alt_names]
+    if set(link.alt_names) == set(wanted):
+        return
+    # As bytes, since one that a workload added need not be UTF-8.
+    answer = route.request(RTM_GETLINK, _header(link.index) + _SKIP_STATS)[0]
+    present = netlink.walk(netlink.attributes(answer, HEADER.size).get(IFLA_PROP_LIST, b""))
+    surplus = [(_DELETE_PROPERTY, name) for _, name in present if text(name) not in wanted]
+    missing = [
+        (_NEW_PROPERTY, f"{name}\0".encode()) for name in wanted if name not in link.alt_names
+    ]
     for kind, name in surplus + missing:
-        names = attribute(IFLA_ALT_IFNAME, name.encode() + b"\0")
+        names = attribute(IFLA_ALT_IFNAME, name)
         route.request(kind, _header(link.index) + attribute(IFLA_PROP_LIST | netlink.NESTED, names))
 
 

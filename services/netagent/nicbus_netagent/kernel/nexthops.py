@@ -1,14 +1,18 @@
 """Nexthop objects (`ip nexthop`). The kernel deletes a link's when the link goes down."""
 
 import errno
+import logging
 import struct
 
 from nicbus_netagent.kernel import entries, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
 
+log = logging.getLogger(__name__)
+
 _NEW, _GET = 104, 106
 _HEADER = struct.Struct("=BBBxI")
-_ID, _GROUP, _OIF, _ONLY_GROUPS, _OP_FLAGS = 1, 2, 5, 9, 14
+_ID, _GROUP, _OIF, _ENCAP, _ONLY_GROUPS, _RESILIENT, _OP_FLAGS = 1, 2, 5, 8, 9, 12, 14
+_RESILIENT_PAD, _RESILIENT_UNBALANCED_TIME = 0, 4
 _MEMBER_BYTES = 8
 _ONLINK = 0x4
 
@@ -41,13 +45,40 @@ def read(route: Netlink, index: int) -> list[bytes]:
     return own + [group for group in groups if ids & _members(group).keys()]
 
 
+def read_all(route: Netlink) -> dict[int, bytes]:
+    """By id."""
+    return {integer(_get(payload, _ID)): payload for payload in _dump(route, b"")}
+
+
 def restore(route: Netlink, index: int, saved: list[bytes]) -> None:
     for payload in saved:
-        family, _, protocol, flags = _HEADER.unpack_from(payload)
+        own_id = integer(_get(payload, _ID))
         changes: dict[int, bytes | None] = {_OIF: u32(index)}
         if members := _members(payload):
-            alive = {integer(_get(other, _ID)) for other in _dump(route, b"")}
-            kept = b"".join(member for one, member in members.items() if one in alive)
-            changes = {_GROUP: kept, _OP_FLAGS: None}
-        body = _HEADER.pack(family, 0, protocol, flags & _ONLINK) + payload[_HEADER.size :]
-        route.request(_NEW, entries.edit(body, _HEADER.size, changes), netlink.REPLACE)
+            alive = read_all(route)
+            # A link that left before this one, and is home again, is not in the saved group.
+            now = _members(alive.get(own_id, b""))
+            members = {one: member for one, member in now.items() if one not in members} | members
+            if not (kept := b"".join(member for one, member in members.items() if one in alive)):
+                continue
+            changes = {_GROUP: kept}
+        try:
+            route.request(_NEW, _as_request(payload, changes), netlink.REPLACE)
+        except KernelError as error:
+            if error.errno not in entries.GATEWAY_OUT_OF_REACH:
+                raise
+            log.warning("nexthop %d is left out, as what it needs has gone: %s", own_id, error)
+
+
+def _as_request(payload: bytes, changes: dict[int, bytes | None]) -> bytes:
+    """The kernel is strict here: nests must be marked, and what only reports state left out."""
+    family, _, protocol, flags = _HEADER.unpack_from(payload)
+    state = dict.fromkeys((_RESILIENT_PAD, _RESILIENT_UNBALANCED_TIME))
+    changes = {
+        **changes,
+        **dict.fromkeys((_OP_FLAGS, _ENCAP, _RESILIENT)),
+        _ENCAP | netlink.NESTED: _get(payload, _ENCAP) or None,
+        _RESILIENT | netlink.NESTED: entries.edit(_get(payload, _RESILIENT), 0, state) or None,
+    }
+    body = _HEADER.pack(family, 0, protocol, flags & _ONLINK) + payload[_HEADER.size :]
+    return entries.edit(body, _HEADER.size, changes)

@@ -2,6 +2,7 @@
 
 import errno
 import ipaddress
+import logging
 import os
 import socket
 import struct
@@ -11,13 +12,15 @@ from pyroute2.netlink import NLM_F_CREATE
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
-from nicbus_netagent.kernel import entries, links, netlink
+from nicbus_netagent.kernel import addresses, entries, links, netlink, nexthops
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
+
+log = logging.getLogger(__name__)
 
 MAIN, LOCAL = 254, 255
 BUILT_IN = (253, MAIN, LOCAL)  # Every namespace has rules for these.
 SCOPE_LINK = 253
-PROTO_KERNEL, PROTO_BOOT, PROTO_DHCP = 2, 3, 16
+PROTO_KERNEL, PROTO_BOOT, PROTO_RA, PROTO_DHCP = 2, 3, 9, 16
 
 _HEADER = struct.Struct("=BBBBBBBBI")
 _HOP = struct.Struct("=HBBi")
@@ -26,7 +29,7 @@ _VIA, _ENCAP_TYPE, _ENCAP, _EXPIRES, _NEXTHOP_ID = 18, 21, 22, 23, 30
 _PATH = (_OIF, _GATEWAY, _MULTIPATH, _VIA, _ENCAP_TYPE, _ENCAP)
 _ONLINK = 0x4  # The one flag that is a setting; the rest report state, and are refused.
 _UNICAST = 1
-_IPV6_USUAL_METRIC = 1024
+_IPV6_KERNEL_METRIC, _IPV6_USUAL_METRIC = 256, 1024
 
 
 class Route:
@@ -38,6 +41,8 @@ class Route:
         self._attrs = netlink.attributes(payload, _HEADER.size)
         self.table: int = integer(self._attrs.get(_TABLE)) or table
         self.metric = integer(self._attrs.get(_METRIC))
+        self.nexthop_id = integer(self._attrs.get(_NEXTHOP_ID))
+        self.is_multipath = _MULTIPATH in self._attrs
 
     def __str__(self) -> str:
         via = f" via {ipaddress.ip_address(gateway)}" if (gateway := self.gateway) else ""
@@ -81,7 +86,7 @@ class Route:
 
     @property
     def is_direct(self) -> bool:
-        return not self._attrs.keys() & {_GATEWAY, _VIA, _MULTIPATH}
+        return not self._attrs.keys() & {_GATEWAY, _VIA, _MULTIPATH, _NEXTHOP_ID}
 
     @property
     def source(self) -> entries.IP | None:
@@ -91,7 +96,9 @@ class Route:
     def is_the_kernels(self) -> bool:
         """The kernel makes it, by itself, whenever the link is up or has the address."""
         if self.destination in ("fe80::/64", "ff00::/8"):
-            return self.protocol == PROTO_KERNEL or self.table == LOCAL
+            # NetworkManager adds its own, under the kernel's protocol but with another metric.
+            usual = self.protocol == PROTO_KERNEL and self.metric == _IPV6_KERNEL_METRIC
+            return usual or self.table == LOCAL
         return self.protocol == PROTO_KERNEL and (self.table == LOCAL or not self.is_unicast)
 
     @property
@@ -114,7 +121,7 @@ class Route:
 
     def relinked(self, new_index: Callable[[int], int]) -> "Route":
         """With each link's index mapped anew. A hop whose link maps to 0 is left out."""
-        if _MULTIPATH not in self._attrs:
+        if not self.is_multipath:
             return self._edit({_OIF: u32(new_index(integer(self._attrs.get(_OIF))))})
         hops = b""
         for index, hop in self._hops():
@@ -148,10 +155,10 @@ class Route:
             if (left_s := int(ticks / os.sysconf("SC_CLK_TCK") - age_s)) <= 0:
                 return
             changes[_EXPIRES] = u32(left_s)
-        if _NEXTHOP_ID in self._attrs:
+        if self.nexthop_id:
             changes.update(dict.fromkeys(_PATH))
         # Another link that came home first may have put back its part of an IPv4 multipath route.
-        whole = self.family == socket.AF_INET and _MULTIPATH in self._attrs
+        whole = self.family == socket.AF_INET and self.is_multipath and not self.nexthop_id
         flags = netlink.REPLACE if whole else netlink.APPEND
         entries.add_once(route, RTM_NEWROUTE, self._edit(changes).payload, flags)
 
@@ -182,9 +189,11 @@ def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:
     return [one for one in found if one.source and one.source.packed in sources]
 
 
-def has_hop(payload: bytes, index: int) -> bool:
-    """Whether it is a multipath route with a hop through this link."""
-    return u32(index) in payload and any(index == hop for hop, _ in Route(payload)._hops())
+def needs_link(payload: bytes, index: int, sources: Collection[bytes]) -> bool:
+    """Whether the route goes through this link, or has one of its addresses as its source."""
+    if any(attribute(_SOURCE, source) in payload for source in sources):
+        return True
+    return u32(index) in payload and index in Route(payload).links
 
 
 def add_in_any_order(
@@ -209,24 +218,56 @@ def raise_failures(failed: dict[Route, KernelError]) -> None:
         raise KernelError(errno.EINVAL, "; ".join(f"{one}: {why}" for one, why in failed.items()))
 
 
-def restore(route: Netlink, was_index: int, index: int, saved: list[Route], age_s: float) -> None:
-    def on_host(one: Route) -> Route:
+def for_host(route: Netlink, was_index: int, index: int, saved: Sequence[Route]) -> list[Route]:
+    """Those of a link's saved routes that have a link to go through, under today's indexes."""
+
+    def relinked(one: Route) -> Route:
         def new_index(old: int) -> int:
             if old == was_index:
                 return index
             # A departing link takes only its own hops from an IPv6 route, but all of an IPv4 one.
-            other = links.get(route, old) if one.family == socket.AF_INET else None
+            if not old or (one.family == socket.AF_INET6 and one.is_multipath):
+                return 0
+            other = links.get(route, old)
             return old if other and other.up else 0
 
-        return one.relinked(new_index)
+        return one if one.nexthop_id else one.relinked(new_index)
 
-    wanted = [there for one in saved if not one.is_the_kernels and (there := on_host(one)).links]
+    found = (relinked(one) for one in saved if not one.is_the_kernels)
+    return [one for one in found if one.links or one.nexthop_id]
+
+
+def restore(
+    route: Netlink, index: int, wanted: Sequence[Route], prefixes: Collection[str], age_s: float
+) -> None:
+    """`prefixes` are those of the addresses that were put back."""
     present = {one.key: one for one in read(route, index) if not one.is_the_kernels}
-    prefixes = {(one.destination, one.table, one.metric) for one in wanted}
-    for one in present.values():
-        # An address brings back its prefix's route even where that had been deleted.
-        made_anew = (one.destination, one.table, one.metric) not in prefixes
-        if one.protocol == PROTO_KERNEL and made_anew:
-            one.remove(route)
     missing = [one for one in wanted if one.key not in present]
-    raise_failures(add_in_any_order(missing, lambda one: one.put_back(route, age_s)))
+    failed = add_in_any_order(missing, lambda one: one.put_back(route, age_s))
+    # An address brings back its prefix's route even where that had been deleted or changed. It
+    # goes only now, as the other routes may have reached their gateways by it.
+    keys = {one.key for one in wanted}
+    for key, one in present.items():
+        if one.protocol == PROTO_KERNEL and one.destination in prefixes and key not in keys:
+            one.remove(route)
+            for changed in missing:  # IPv6 took this for a duplicate of that one.
+                if changed.destination == one.destination and changed not in failed:
+                    changed.put_back(route, age_s)
+    for one in _groundless(route, failed):
+        log.warning("the route %s is left out, as what it needs has gone: %s", one, failed.pop(one))
+    raise_failures(failed)
+
+
+def _groundless(route: Netlink, failed: dict[Route, KernelError]) -> list[Route]:
+    """Those that no retry would mend: a lease has run out, say, or the node has changed."""
+    if not failed:
+        return []
+    sources = {None, *(address.ip for address in addresses.read(route, 0))}
+    ids = {0, *nexthops.read_all(route)}
+    return [
+        one
+        for one, error in failed.items()
+        if error.errno in entries.GATEWAY_OUT_OF_REACH
+        or one.source not in sources
+        or one.nexthop_id not in ids
+    ]

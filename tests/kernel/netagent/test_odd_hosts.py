@@ -1,0 +1,102 @@
+"""NICs as network managers, routers and slow hardware leave them, and hosts that change."""
+
+import pytest
+
+from nicbus.bus import subjects
+from nicbus.messages import Detach
+from tests.support import wait_for
+from tests.support.nics import add_rich_nic, settled_dump
+
+
+def failed_restores(agent):
+    return [one.message for one in agent.failures if one.reason == "NetworkDeviceDetachFailed"]
+
+
+def test_a_managed_nic_whose_carrier_is_slow_comes_back_at_the_first_try(host, agent):
+    add_rich_nic(host)
+    host.write("/proc/sys/net/ipv6/conf/data0/addr_gen_mode", "1")
+    host.write("/proc/sys/net/ipv4/nexthop_compat_mode", "0")
+    host.ip(
+        "address add fe80::10/64 dev data0 noprefixroute",
+        "route add fe80::/64 dev data0 proto kernel metric 1024",
+        "nexthop add id 8 via 192.0.2.8 dev data0",
+        "nexthop add id 9 group 7/8 type resilient buckets 8",
+        "route add 203.0.113.192/26 nhid 9",
+        "route delete 192.0.2.0/24 dev data0",
+        "route change 203.0.113.2 dev data0 proto kernel scope link src 203.0.113.1 initcwnd 30",
+        "route change 2001:db8:1::/64 dev data0 proto kernel metric 256 mtu 1400",
+    )
+
+    def picture():
+        return settled_dump(host), host.run("ip", "route"), host.ip_json("nexthop show dev data0")
+
+    before = picture()
+    pod = agent.start_pod("data0")
+    host.nics["data0"].set_carrier(False)
+    agent.begin(subjects.DETACH, Detach(pod.message))
+    wait_for(lambda: "UP" in host.links().get("data0", {}).get("flags", ()), "the link to be up")
+    host.nics["data0"].set_carrier(True)
+    agent.end_pod(pod)
+    assert failed_restores(agent) == []
+    assert picture() == before
+
+
+def test_routes_whose_address_went_meanwhile_do_not_keep_the_nic_from_the_next_pod(host, agent):
+    host.add_nic("data0", "203.0.113.10/25")
+    host.add_nic("data1", "198.51.100.10/24")
+    host.ip("route add 203.0.113.128/26 via 203.0.113.1")
+    before = settled_dump(host)
+    host.ip(
+        "address add 192.0.2.10/24 dev data0 valid_lft 10 preferred_lft 10",
+        "address add 198.51.100.11/24 dev data1 valid_lft 10 preferred_lft 10",
+        "route add default via 192.0.2.1 src 192.0.2.10 proto dhcp table 100",
+        "route add 203.0.113.192/26 via 203.0.113.1 src 198.51.100.11",
+    )
+    pod = agent.start_pod("data0")
+    assert "192.0.2.10/24" in pod.status.ips
+    wait_for(lambda: len(host.addresses("data1")) == 1, "the leases to run out")
+    agent.end_pod(pod)
+    assert (agent.claims(), failed_restores(agent)) == ((), [])
+    assert settled_dump(host) == before
+
+
+@pytest.mark.parametrize("first_away", ["data0", "data1"])
+def test_what_two_nics_share_is_whole_again_once_both_are_home(host, agent, first_away):
+    host.add_nic("data0", "192.0.2.10/24")
+    host.add_nic("data1", "198.51.100.10/24")
+    host.ip(
+        "route add 203.0.113.0/25 via 198.51.100.1 src 192.0.2.10",
+        "nexthop add id 1 via 192.0.2.1 dev data0",
+        "nexthop add id 2 via 198.51.100.1 dev data1",
+        "nexthop add id 3 group 1,5/2",
+        "route add 203.0.113.128/25 nhid 3",
+    )
+
+    def picture():
+        return sorted(host.run("ip", "route").splitlines())
+
+    before = picture()
+    order = sorted(["data0", "data1"], key=lambda name: name != first_away)
+    for pod in [agent.start_pod(name) for name in order]:
+        agent.end_pod(pod)
+    assert failed_restores(agent) == []
+    assert picture() == before
+
+
+def test_the_pod_and_then_the_node_go_on_hearing_the_links_router(host, agent):
+    """The kernel drops an advertisement whose default route it finds there as a static one."""
+    host.add_nic("data0")
+    host.write("/proc/sys/net/ipv6/conf/default/accept_ra", "2")
+    host.write("/proc/sys/net/ipv6/conf/data0/accept_ra", "2")
+    host.switch.write("/proc/sys/net/ipv6/conf/br0/disable_ipv6", "0")
+    host.switch.add_address("2001:db8:1::1/64")
+    host.switch.dnsmasq(
+        "--dhcp-range=2001:db8:1::,ra-only", "--ra-param=br0,4", "--dhcp-range=192.0.2.0,static"
+    )
+    wait_for(lambda: host.run("ip", "-6", "route", "show", "default", "dev", "data0"), "a router")
+    pod = agent.start_pod("data0", {"interface": {"addresses": ["192.0.2.10/24"]}})
+    wait_for(lambda: "2001:db8:1:" in str(pod.net.addresses("data0")), "an advertised address")
+    agent.end_pod(pod)
+    host.ip("address flush dev data0 scope global")
+    wait_for(lambda: "2001:db8:1:" in str(host.addresses("data0")), "an advertised address")
+    assert failed_restores(agent) == []
