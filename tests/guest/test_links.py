@@ -17,6 +17,8 @@ SHARE = '--share=attributes["dra.net/ifName"].StringValue.startsWith("shared")'
 VF = "pci-0000-41-10-0"
 GATEWAY = "192.0.2.1"
 
+pytestmark = pytest.mark.timeout(900)  # The first test may pay for the boot.
+
 
 @pytest.fixture(scope="module")
 def running(booted_guest):
@@ -78,9 +80,9 @@ def routes(pod, table):
 
 
 def test_h20_two_pods_talk_through_the_vrfs_of_a_router_pod(agent, guest):
-    guest.ip("link add a type veth peer name ra", "link add b type veth peer name rb")
-    guest.ip(*(f"link set {name} up" for name in ("a", "ra", "b", "rb")))
-    before = {name: settled_dump(guest, name) for name in ("a", "ra")}
+    guest.ip(*(f"link add to-{end} type veth peer name of-{end}" for end in "ab"))
+    guest.ip(*(f"link set {name} up" for name in ("of-a", "to-a", "of-b", "to-b")))
+    before = {name: settled_dump(guest, name) for name in ("of-a", "to-a")}
 
     def side(name, address, gateway=None, **more):
         interface = {"addresses": [f"{address}/24"], "vrf": {"name": "blue"}, **more}
@@ -89,11 +91,11 @@ def test_h20_two_pods_talk_through_the_vrfs_of_a_router_pod(agent, guest):
 
     router = start_pod(
         agent,
-        side("ra", "192.0.2.1", forwarding=True),
-        side("rb", "198.51.100.1", forwarding=True),
+        side("to-a", "192.0.2.1", forwarding=True),
+        side("to-b", "198.51.100.1", forwarding=True),
     )
-    a = start_pod(agent, side("a", "192.0.2.2", "192.0.2.1"))
-    b = start_pod(agent, side("b", "198.51.100.2", "198.51.100.1"))
+    a = start_pod(agent, side("of-a", "192.0.2.2", "192.0.2.1"))
+    b = start_pod(agent, side("of-b", "198.51.100.2", "198.51.100.1"))
 
     assert a.net.can_ping("198.51.100.2", "-I", "blue")
     assert routes(a, 1541) == {("default", "192.0.2.1"), ("192.0.2.0/24", None)}

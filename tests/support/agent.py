@@ -85,9 +85,10 @@ class Agent:
     def call(self, call, message, timeout_s=120):
         """Ask until the work is done, as the plugin does. Raises Refused."""
         deadline = time.monotonic() + timeout_s
+        attempt_s = 60 if hasattr(self.machine, "copy_out") else 5  # The guest can stall.
         while True:
             try:
-                return self.ask(call, message)
+                return self.ask(call, message, attempt_s)
             except m.Refused as refusal:
                 if refusal.code != m.Code.PENDING or time.monotonic() > deadline:
                     raise
