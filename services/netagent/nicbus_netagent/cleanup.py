@@ -38,7 +38,8 @@ def _clean(record: ClaimRecord, ledger: Ledger, pinned: pins.Pins, settings: Set
         else:
             print(f"{name}: restored{source} (claim {record.claim})")
     for device in record.devices:
-        if device.lease and not device.away and device.link.up and record.boot_id == ledger.boot_id:
+        is_home = not device.away and record.boot_id == ledger.boot_id
+        if device.lease and is_home and not wiring.needs_waking(device):  # Nothing would undo that.
             asyncio.run(_release_lease(device))
     for hold in record.holds:
         what = hold.data.get("address", hold.key)

@@ -48,6 +48,7 @@ class Snapshot(Record, frozen=True):
     routes: tuple[bytes, ...] = ()
     rules: tuple[bytes, ...] = ()
     neighbours: tuple[bytes, ...] = ()
+    other_links: dict[int, str] = {}  # The names of the others in its routes: indexes don't last.
     sysctls: dict[str, str] = {}
     offloads: ethtool.State | None = None
     queues: qdiscs.State | None = None

@@ -100,3 +100,33 @@ def test_the_pod_and_then_the_node_go_on_hearing_the_links_router(host, agent):
     host.ip("address flush dev data0 scope global")
     wait_for(lambda: "2001:db8:1:" in str(host.addresses("data0")), "an advertised address")
     assert failed_restores(agent) == []
+
+
+def test_links_that_took_the_indexes_of_nics_are_never_mistaken_for_them(host, agent):
+    """A CNI plugin's veth keeps the low index that it got in its pod, if the host has that free."""
+    host.switch.add_address("192.0.2.1/24")
+    host.switch.dnsmasq("--dhcp-range=192.0.2.100,192.0.2.104,2m")
+    host.add_nic("data0", "192.0.2.10/24")
+    host.add_nic("data1", "198.51.100.10/24")
+    host.ip("route add 203.0.113.0/24 nexthop via 192.0.2.1 nexthop via 198.51.100.1")
+    before, was = sorted(host.run("ip", "route").splitlines()), host.links()
+    leased, other = (
+        agent.start_pod("data0", {"interface": {"dhcp": True}}),
+        agent.start_pod("data1"),
+    )
+    for n in (0, 1):
+        host.ip(f"link add cni{n} index {was[f'data{n}']['ifindex']} up type bridge")
+
+    agent.detach(leased)
+    again = agent.sandbox(leased.pod)
+    assert (
+        agent.attach(again, leased.claim)[0].devices[0].hardware_address == host.nics["data0"].mac
+    )
+    agent.detach(again)
+    agent.end_pod(other)
+    agent.unprepare(leased.claim)
+
+    assert failed_restores(agent) == []
+    assert sorted(host.run("ip", "route").splitlines()) == before
+    assert {"cni0", "cni1"} <= host.links().keys()
+    wait_for(lambda: not host.switch.leases(), "the lease to be released")

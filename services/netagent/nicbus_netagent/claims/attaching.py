@@ -19,8 +19,9 @@ from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.device import attach as device_attach
 from nicbus_netagent.device import health
 from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import ClaimRecord, Place, Snapshot
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +101,15 @@ def _refuse_unprepared(uids: Sequence[str]) -> None:
         raise Refused(Code.NOT_PREPARED, "the pod's claims are not prepared", subjects=tuple(uids))
 
 
-def _is_fresh(snapshot: Snapshot) -> bool:
-    return not snapshot.guessed and 0 <= time.time() - snapshot.taken_at < SNAPSHOT_LIFE_S
+def _is_fresh(device: DeviceRecord) -> bool:
+    saved = device.snapshot
+    if saved.guessed or not 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S:
+        return False
+    if saved.link is None:
+        return True
+    with Namespace() as host:  # It may have come home from an earlier sandbox under another index.
+        link = links.get(host.route, saved.link.index)
+    return link is not None and link.name == saved.link.name
 
 
 async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[ClaimRecord]:
@@ -112,7 +120,7 @@ async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[C
         if _is_in(agent.ledger[uid], sandbox):
             continue
         record = await homing.insist_on_home(agent, uid)
-        if not all(_is_fresh(device.snapshot) for device in record.devices):
+        if not await asyncio.to_thread(all, map(_is_fresh, record.devices)):
             allocations = [device.allocation for device in record.devices]
             # A link that has only just come home may have no carrier yet.
             devices = await survey.survey(agent, record, allocations, healthy=False)

@@ -5,6 +5,7 @@ DHCP and the probes for an address's owner happen here.
 
 import asyncio
 import contextlib
+import errno
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from nicbus.messages import Code, Refused
 from nicbus_netagent.claims import homing
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import vf_steps
+from nicbus_netagent.device.restore import find_on_host
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import links, sysctls
 from nicbus_netagent.kernel.netns import Namespace
@@ -30,7 +32,7 @@ async def on_the_wire(
 ) -> list[T | Refused]:
     """Do `work` for these devices of a claim, all at once. Hold the claim's lock."""
     record = agent.ledger[uid]
-    if changed := [at for at in positions if _needs_waking(record.devices[at])]:
+    if changed := [at for at in positions if needs_waking(record.devices[at])]:
         agent.ledger.save(record.with_devices(changed, away=True))
 
     async def one(device: DeviceRecord) -> T | Refused:
@@ -53,17 +55,19 @@ async def on_the_wire(
 async def open_port(device: DeviceRecord, carrier_timeout_s: float) -> AsyncIterator[Port]:
     """The caller restores a link that had to be changed."""
     with Namespace() as host:
-        if _needs_waking(device):
-            await asyncio.to_thread(_wake, host, device, carrier_timeout_s)
-        yield Port(host, device.link.index, device.mac)
+        if (link := await asyncio.to_thread(find_on_host, host, device)) is None:
+            raise OSError(errno.ENODEV, f"{device.link.name} has gone")
+        if needs_waking(device):
+            await asyncio.to_thread(_wake, host, link, device, carrier_timeout_s)
+        yield Port(host, link.index, device.mac)
 
 
-def _needs_waking(device: DeviceRecord) -> bool:
+def needs_waking(device: DeviceRecord) -> bool:
     return device.mode == "move" and (not device.link.up or vf_steps.has_settings(device))
 
 
-def _wake(host: Namespace, device: DeviceRecord, timeout_s: float) -> None:
-    name, index = device.link.name, device.link.index
+def _wake(host: Namespace, link: links.Link, device: DeviceRecord, timeout_s: float) -> None:
+    name, index = link.name, link.index
     sysctls.write(name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, and no router.
     if vf_steps.has_settings(device):
         # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.

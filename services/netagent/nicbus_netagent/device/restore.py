@@ -70,7 +70,7 @@ def _bring_to_host(
         return links.get(host.route, _move_home(host, pod, link, record))
     # With its namespace gone or its driver rebound, hardware turns up by itself, but not at once.
     deadline = time.monotonic() + _HARDWARE_WAIT_S
-    while (link := _find_on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
+    while (link := find_on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
         if time.monotonic() > deadline:
             raise OSError(
                 errno.ENODEV,
@@ -92,7 +92,8 @@ def _move_home(host: Namespace, pod: Namespace, link: Link, record: DeviceRecord
     return index
 
 
-def _find_on_host(host: Namespace, record: DeviceRecord) -> Link | None:
+def find_on_host(host: Namespace, record: DeviceRecord) -> Link | None:
+    """Once it has been away, its old index may be another link's, such as a CNI plugin's veth."""
     saved = record.link
     for index in (saved.index, saved.index + _SPARE_INDEX_OFFSET):
         link = links.get(host.route, index)

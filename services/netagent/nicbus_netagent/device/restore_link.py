@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nicbus_netagent.device import guess, rdma_steps, vf_steps
 from nicbus_netagent.device.steps import Steps
-from nicbus_netagent.kernel import addresses, ethtool, links, nexthops, qdiscs, routes, sysctls
+from nicbus_netagent.kernel import addresses, bpf, ethtool, links, nexthops, qdiscs, routes, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import Netlink
@@ -72,7 +72,7 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
         saved = replace(saved, mac=mac, broadcast=link.broadcast)
     if link.xdp_mode and not saved.xdp_mode:
         with steps("remove the pod's XDP program"):
-            links.remove_xdp(route, link)
+            bpf.detach_xdp(route, link.index)
     if link.mac != saved.mac:
         with steps(f"set its MAC back to {saved.mac}"):
             vf_steps.set_mac(route, link.index, saved.mac, is_vf=bool(record.snapshot.vf))
@@ -110,6 +110,12 @@ def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
     return [one for one in saved if not (learns and one.protocol == routes.PROTO_RA)]
 
 
+def _indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
+    """Of the other links in its routes, those that are here and up, by the index that they had."""
+    found = {was: links.get(route, name) for was, name in snapshot.other_links.items()}
+    return {was: link.index for was, link in found.items() if link and link.up}
+
+
 def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> None:
     snapshot = record.snapshot
     age_s = max(time.time() - snapshot.taken_at, 0)
@@ -120,7 +126,8 @@ def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: St
         if snapshot.guessed:
             guess.restore_routes(route, index, list(map(routes.Route, snapshot.routes)))
         else:
-            wanted = routes.for_host(route, record.link.index, index, _own_routes(snapshot))
+            now = {**_indexes_now(route, snapshot), record.link.index: index}
+            wanted = routes.for_host(_own_routes(snapshot), index, now)
             if snapshot.nexthops:
                 with steps("put back its nexthops"):  # Their gateways may need the direct routes.
                     routes.restore(route, index, [r for r in wanted if r.is_direct], (), age_s)

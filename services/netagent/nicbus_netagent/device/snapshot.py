@@ -2,6 +2,7 @@
 
 import errno
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -32,20 +33,13 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
         [one for one in rules.read(ns.route) if (one.family, one.table) in tables] if tables else []
     )
     own_addresses = addresses.read(ns.route, link.index)
-    ips = {one.ip.packed for one in own_addresses}
-    # A route that needs two links left with the first. Whichever returns last must bring it back.
-    shared = [
-        route
-        for other in away
-        for route in other.routes
-        if not other.guessed and routes.needs_link(route, link.index, ips)
-    ]
+    shared, other_links = _shared_routes(link, {one.ip.packed for one in own_addresses}, away)
     sources = {one.ip.packed for one in own_addresses if one.ip.version == 4}
-    sourced = [
-        one.payload
-        for one in routes.read_by_source(ns.route, sources)
-        if link.index not in one.links
-    ]
+    sourced = [r for r in routes.read_by_source(ns.route, sources) if link.index not in r.links]
+    here = [*own_routes, *sourced]
+    for index in {index for one in here for index in one.links} - {link.index}:
+        if other := links.get(ns.route, index):
+            other_links[index] = other.name
     with ns.entered():
         settings = sysctls.read(link.name)
     return Snapshot(
@@ -53,13 +47,35 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
         link=link,
         addresses=tuple(one.payload for one in own_addresses),
         nexthops=tuple(nexthops.read(ns.route, link.index)),
-        routes=tuple(dict.fromkeys([*(one.payload for one in own_routes), *shared, *sourced])),
+        routes=tuple(dict.fromkeys([*(one.payload for one in here), *shared])),
+        other_links=other_links,
         rules=tuple(one.payload for one in own_rules),
         neighbours=tuple(one.payload for one in neighbours.read(ns.route, link.index)),
         sysctls=settings,
         offloads=ethtool.read(ns, link.index),
         queues=qdiscs.read(ns.route, link),
     )
+
+
+def _shared_routes(
+    link: Link, ips: set[bytes], away: Sequence[Snapshot]
+) -> tuple[list[bytes], dict[int, str]]:
+    """A route that needs two links left with the first, and whichever returns last must bring it
+    back. Returns such routes, and the names of their links."""
+    shared: list[bytes] = []
+    names: dict[int, str] = {}
+    for other in away:
+        if other.link is None or other.guessed:
+            continue
+        known = {**other.other_links, other.link.index: other.link.name}
+        # This link may have been away too since then, and have another index now.
+        now = {was: link.index if name == link.name else was for was, name in known.items()}
+        for one in map(routes.Route, other.routes):
+            has_hop = any(known.get(index) == link.name for index in one.links)
+            if has_hop or (one.source and one.source.packed in ips):
+                names |= {index: known[index] for index in one.links & known.keys()}
+                shared.append(one.relinked(defaultdict(int, now).__getitem__).payload)
+    return shared, names
 
 
 def take(host: Namespace, device: Device, mode: Mode, away: Sequence[Snapshot]) -> Snapshot:

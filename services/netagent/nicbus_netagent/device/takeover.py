@@ -20,7 +20,7 @@ from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Place, RdmaSnapshot, Snapshot
+from nicbus_netagent.records import DeviceRecord, Mode, Place, RdmaSnapshot, Snapshot
 
 
 def _host_name(device: str) -> str:
@@ -36,9 +36,9 @@ def _find_link(
     in_pod: Sequence[Link], allocation: Allocation, on_host: Device | None, moved: Moved | None
 ) -> Link | None:
     if on_host and on_host.pci_address:
-        for link in in_pod:
-            if link.bus_address == on_host.pci_address:
-                return link
+        ports = [link for link in in_pod if link.bus_address == on_host.pci_address]
+        if len(ports) == 1:
+            return ports[0]
     wanted = (moved.config if moved else allocation.config).interface
     name = (moved and moved.pod_name) or wanted.name or _host_name(allocation.device)
     mac = wanted.hardware_addr or (moved and moved.attributes.get("dra.net/mac"))
@@ -80,7 +80,7 @@ def recognise(
     if link:
         place = _place(link, now, place)
         saved = replace(saved, vf=vf_steps.record(host, device))
-    mode = "move" if link else "rdma"
+    mode: Mode = "move" if link else "rdma"
     return DeviceRecord(allocation, mode, device, saved, place.mac, away=True, place=place)
 
 

@@ -84,7 +84,9 @@ def restore(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
     address = record.device.pci_address
     if _was_rebound(record, sysfs) and vfio.driver_of(sysfs, address) == vfio.DRIVER:
         vfio.restore_driver(sysfs, address, "")  # The pod lets go of it before it leaves its VLAN.
-    if (saved := record.snapshot.vf) and has_function(record, sysfs):
+    saved = record.snapshot.vf
+    # A PF whose driver was reloaded has another index, and VFs that it made afresh.
+    if saved and has_function(record, sysfs) and links.get(host.route, saved.pf_index):
         vf.restore(host.route, saved.pf_index, saved.vf_index, saved.state)
 
 

@@ -25,8 +25,7 @@ IFLA_MAX_MTU, IFLA_PROP_LIST, IFLA_ALT_IFNAME, IFLA_PERM_ADDRESS = 51, 52, 53, 5
 IFLA_PARENT_DEV_NAME, IFLA_GRO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE = 56, 58, 63
 IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 64, 67
 _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
-_XDP, _XDP_FD, _XDP_ATTACHED, _XDP_FLAGS = 43, 1, 2, 3
-_XDP_MODE_FLAGS = {1: 0x4, 2: 0x2, 3: 0x8}  # In the driver, generic, in hardware.
+_XDP, _XDP_ATTACHED = 43, 2
 _NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
 _SKIP_STATS = attribute(IFLA_EXT_MASK, u32(1 << 3))
 
@@ -227,10 +226,3 @@ def set_alt_names(route: Netlink, link: Link, wanted: tuple[str, ...]) -> None:
     for kind, name in surplus + missing:
         names = attribute(IFLA_ALT_IFNAME, name)
         route.request(kind, _header(link.index) + attribute(IFLA_PROP_LIST | netlink.NESTED, names))
-
-
-def remove_xdp(route: Netlink, link: Link) -> None:
-    for mode, flags in _XDP_MODE_FLAGS.items():
-        if link.xdp_mode == mode or link.xdp_mode not in _XDP_MODE_FLAGS:
-            xdp = attribute(_XDP_FD, u32(2**32 - 1)) + attribute(_XDP_FLAGS, u32(flags))
-            route.request(RTM_SETLINK, _header(link.index) + attribute(_XDP | netlink.NESTED, xdp))

@@ -6,13 +6,13 @@ import logging
 import os
 import socket
 import struct
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from pyroute2.netlink import NLM_F_CREATE
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
 from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
-from nicbus_netagent.kernel import addresses, entries, links, netlink, nexthops
+from nicbus_netagent.kernel import addresses, entries, netlink, nexthops
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
 
 log = logging.getLogger(__name__)
@@ -189,13 +189,6 @@ def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:
     return [one for one in found if one.source and one.source.packed in sources]
 
 
-def needs_link(payload: bytes, index: int, sources: Collection[bytes]) -> bool:
-    """Whether the route goes through this link, or has one of its addresses as its source."""
-    if any(attribute(_SOURCE, source) in payload for source in sources):
-        return True
-    return u32(index) in payload and index in Route(payload).links
-
-
 def add_in_any_order(
     wanted: Sequence[Route], add: Callable[[Route], None]
 ) -> dict[Route, KernelError]:
@@ -218,18 +211,15 @@ def raise_failures(failed: dict[Route, KernelError]) -> None:
         raise KernelError(errno.EINVAL, "; ".join(f"{one}: {why}" for one, why in failed.items()))
 
 
-def for_host(route: Netlink, was_index: int, index: int, saved: Sequence[Route]) -> list[Route]:
-    """Those of a link's saved routes that have a link to go through, under today's indexes."""
+def for_host(saved: Sequence[Route], index: int, now: Mapping[int, int]) -> list[Route]:
+    """Those of a link's saved routes that have a link to go through. `now` maps old indexes."""
 
     def relinked(one: Route) -> Route:
+        # A departing link takes only its own hops from an IPv6 route, but all of an IPv4 one.
+        own_hops_only = one.family == socket.AF_INET6 and one.is_multipath
+
         def new_index(old: int) -> int:
-            if old == was_index:
-                return index
-            # A departing link takes only its own hops from an IPv6 route, but all of an IPv4 one.
-            if not old or (one.family == socket.AF_INET6 and one.is_multipath):
-                return 0
-            other = links.get(route, old)
-            return old if other and other.up else 0
+            return 0 if own_hops_only and now.get(old) != index else now.get(old, 0)
 
         return one if one.nexthop_id else one.relinked(new_index)
 
