@@ -5,6 +5,7 @@ import re
 import sys
 
 from tests.support import Driver, device_class, opaque, request, wait_for
+from tests.support.gpu import GPU_DRIVER
 
 
 def interface(name, address=None, **more):
@@ -140,34 +141,6 @@ def test_f14_a_catch_all_claim_cannot_take_the_uplink_or_its_port(cluster, node,
         node.ip("link del wan0")
 
 
-GPU_DRIVER = """
-import grpc, sys
-from concurrent.futures import ThreadPoolExecutor
-from nicbus_plugin.pb import dra_pb2 as dra, registration_pb2 as reg
-
-def answer(kind):
-    def each(data, _):
-        claims = dra.NodePrepareResourcesRequest.FromString(data).claims
-        return kind(claims={claim.uid: {} for claim in claims}).SerializeToString()
-    return each
-
-info = reg.PluginInfo(type="DRAPlugin", name=sys.argv[1], supported_versions=["v1.DRAPlugin"])
-methods = {
-    "GetInfo": lambda *_: info.SerializeToString(),
-    "NotifyRegistrationStatus": lambda *_: print("registered", flush=True) or b"",
-    "NodePrepareResources": answer(dra.NodePrepareResourcesResponse),
-    "NodeUnprepareResources": answer(dra.NodeUnprepareResourcesResponse),
-}
-methods = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in methods.items()}
-services = ["pluginregistration.Registration", "k8s.io.kubelet.pkg.apis.dra.v1.DRAPlugin"]
-handlers = [grpc.method_handlers_generic_handler(name, methods) for name in services]
-server = grpc.server(ThreadPoolExecutor(2), handlers)
-server.add_insecure_port("unix:/var/lib/kubelet/plugins_registry/gpu.sock")
-server.start()
-server.wait_for_termination()
-"""
-
-
 def test_f32_another_drivers_device_and_config_are_left_to_it(cluster, node, driver):
     gpu = "gpu.example.com"
     node.spawn(sys.executable, "-c", GPU_DRIVER, gpu).wait_output("registered")
@@ -211,6 +184,15 @@ def test_a_failed_attach_restores_every_nic_and_the_pod_does_not_start(cluster, 
     [entry] = wait_for(claim.devices)
     assert conditions(entry) == {"Ready": ("False", "NetworkDeviceAttachFailed")}
     assert not pod.has_started()
+    metrics = driver.http_get("/metrics")[1]
+    for series in (
+        'rollbacks_total{service="netagent"}',
+        'failures_total{service="plugin",reason="NetworkDeviceAttachFailed"}',
+        'bus_round_trip_seconds_count{service="plugin",outcome="ok",subject="nicbus.claim.prepare"}',
+    ):
+        assert re.search(f"^nicbus_{series} [1-9]", metrics, re.M)
+    request_id = re.search(r"AttachFailed.* (request_id=\w+)", driver["plugin"].output())[1]
+    assert re.search(f"pod=.* claim=.* device=data1 {request_id}", driver["netagent"].output())
 
 
 def test_a_claim_posted_with_spaces_in_its_config_gets_its_status_too(cluster, node):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.test_attach import GPU_DRIVER
 from tests.support import NICBUS, Driver, device_class, examples, wait_for
+from tests.support.gpu import GPU_DRIVER
 from tests.support.provider_servers import Reply, Webhook
 
 GPU = "gpu.example.com"
