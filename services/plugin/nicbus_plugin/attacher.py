@@ -69,7 +69,13 @@ class Attacher:
             if not self._sandboxes.holder(need.claim.uid):
                 self._statuses.report_failure(need.claim, need.to_attach, reason, refusal.message)
 
+    def may_have_run(self, box: Box) -> bool:
+        """The runtime tells a returning plugin nothing of containers that have already exited."""
+        pod = self._pods.watch.items.get(box.sandbox.pod.uid)
+        return box.started or (box.unwatched and not (pod and pod.lists_its_claims()))
+
     def tell_late(self, box: Box, attachments: Iterable[Attachment], verb: str) -> None:
+        box.unwatched = False
         self._sandboxes.set_racing(box, False)
         names = ", ".join(device.device for one in attachments for device in one.devices)
         self._failures.on_pod(
@@ -124,6 +130,9 @@ class Attacher:
         await self._prepare(box, stale, progress, adopted)
         for need in needs:
             self._claims.require_no_unprepare(need.claim)
+        ready = self._claims.prepared.keys() - adopted - box.attachments.keys()
+        if self.may_have_run(box) and any(need.claim.uid in ready for need in needs):
+            self._sandboxes.set_racing(box, True)  # So that a restart does not lose the Event.
         request = Attach(sandbox=box.sandbox, claims=tuple(need.claim for need in needs))
         try:
             answer = await self._bus.request(subjects.ATTACH, request, timeout_s)
@@ -138,8 +147,8 @@ class Attacher:
         self._sandboxes.gain(box, answer.attachments)
         for one in answer.attachments:
             self._claims.prepared[one.claim.uid] = grants(one.devices)
-        if box.started and missed:
-            self.tell_late(box, missed, "started")
+        if missed and self.may_have_run(box):
+            self.tell_late(box, missed, "started" if box.started else "may have started")
 
     async def _prepare(
         self, box: Box, needs: list[Need], progress: dict[str, Progress], adopted: set[str]

@@ -17,7 +17,20 @@ class PodClaim(Fields, kw_only=True):
     resource_claim_name: str = ""
 
 
+class Resources(Fields, kw_only=True):
+    claims: tuple[PodClaim, ...] = ()
+
+
+class Container(Fields, kw_only=True):
+    resources: Resources | None = None
+
+    def listed(self) -> set[str]:
+        return {claim.name for claim in self.resources.claims} if self.resources else set()
+
+
 class PodSpec(Fields, kw_only=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
 
 
@@ -34,6 +47,12 @@ class Pod(Object, kw_only=True):
     @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    def lists_its_claims(self) -> bool:
+        """Whether CDI holds back every one of its containers."""
+        names = {claim.name for claim in self.spec.resource_claims}
+        containers = (*self.spec.init_containers, *self.spec.containers)
+        return all(names <= container.listed() for container in containers)
 
     def claim_names(self) -> tuple[str, ...]:
         """A template's claim has no name until the pod's status gives it one."""

@@ -112,7 +112,7 @@ class Reconciler:
             self._sandboxes.gain(box, attachments)
         except Refused as refusal:
             log.warning("%s", refusal)
-        if box.racing and box.started and box.attachments:
+        if box.racing and box.attachments and self._attacher.may_have_run(box):
             self._attacher.tell_late(box, attachments, "may have started")
         known = self._pods.known(box.sandbox.pod.uid)
         if self._pods.has_ended(box.sandbox.pod.uid):

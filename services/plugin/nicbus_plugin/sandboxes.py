@@ -34,6 +34,7 @@ class Box:
     found: bool = False  # It was made while nicbus was not listening.
     started: bool = False  # The runtime has created containers in it.
     racing: bool = False  # Were NRI lost now, a container could start ahead of the attach.
+    unwatched: bool = False  # Containers may have come and gone while nicbus was not listening.
 
     # The attacher's work on it.
     task: asyncio.Task[None] | None = None

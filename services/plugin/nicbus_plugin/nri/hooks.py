@@ -69,6 +69,7 @@ class Hooks:
             box.started = sandbox.id in started
             if self._refused.pop(sandbox.pod.uid, None):  # The refusal came too late.
                 self._sandboxes.set_racing(box, True)
+            box.unwatched = box.racing or (box.found and not box.attachments)
         self._reconcile()
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
