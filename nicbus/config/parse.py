@@ -66,6 +66,8 @@ def examine(
     """As much of a layer as can be read, and its faults. Unreadable required text is left empty."""
     reader = _Reader(lenient=ignore_unknown)
     config = reader.section(Config, {} if value is None else value, "")
+    if ignore_unknown and config.interface.vrf:
+        config = msgspec.structs.replace(config, rules=())  # As DraNet takes a provider's answer.
     further = list(check.conflicts(config))
     if not ignore_unknown:
         further += _missing_gateways(config, earlier)

@@ -141,6 +141,9 @@ class Resolver:
             if config.profile:
                 answer = await self._providers.allocate_profile(claim, device, config, intend)
                 config = merge(answer, config)
+            if config.interface.vrf:
+                # The user's own clash is refused earlier. One with a provider they can't mend.
+                config = replace(config, rules=())
             try:
                 config = check.finish(config)
             except ConfigError as error:
