@@ -4,6 +4,7 @@ import json
 import sys
 
 from tests.support import NICBUS, Driver, wait_for
+from tests.support.sysfs import Sysfs
 
 NET1 = {"interface": {"name": "net1", "addresses": ["192.0.2.5/24"]}}
 # Its log says what each run of the container saw first.
@@ -40,6 +41,16 @@ def test_registration_is_held_while_the_control_file_exists(cluster, node):
     done = node.attempt(*NICBUS, "plugin", *flags, f"--kubeconfig={cluster.kubeconfig}", env=env)
     assert done.returncode == 1
     assert "REGISTER_CONTROL_FILE is /run/nowhere/hold, but its folder can't be read" in done.stderr
+
+
+def test_a_deleted_socket_is_served_again_and_the_kubelet_finds_it(cluster, node, driver):
+    node.add_nic("data0")
+    node.run("rm", "-r", "/var/lib/kubelet/plugins/dra.net")
+
+    driver["plugin"].wait_output("serving both anew")
+
+    assert "net1" in cluster.start_pod(cluster.claim("data0", NET1)).net.links()
+    assert check(node, "kubelet")["ok"]
 
 
 def test_it_waits_while_another_driver_serves_the_kubelet(node):
@@ -131,6 +142,37 @@ def test_with_the_plugin_down_only_an_unlisted_claim_starts_bare_and_is_told(clu
     assert "net1" in unlisted.net.links()
     assert "net1" in wait_for(listed.wait_running().logs)
     assert not listed.events("NetworkDeviceAttachedLate")
+
+
+def test_device_files_come_through_nri_and_with_the_plugin_down_through_cdi(
+    cluster, node, tmp_path
+):
+    sysfs = Sysfs(tmp_path)
+    for number in (1, 2):
+        sysfs.add_function(f"0000:0{number}:00.0", pci_class=0x020700)
+        sysfs.add_rdma(f"0000:0{number}:00.0", f"made_{number}")
+        verbs = f"class/infiniband_verbs/uverbs{number}"
+        sysfs.write(verbs, ibdev=f"made_{number}", dev=f"231:{192 + number}")
+    driver = Driver(node, f"--sysfs-root={tmp_path}").start()
+    cluster.wait_published("pci-0000-01-00-0", "pci-0000-02-00-0")
+
+    def start(number, listed):
+        expression = f'device.attributes["dra.net"].?rdmaDevice.orValue("") == "made_{number}"'
+        claim = cluster.claim(None, selectors=[{"cel": {"expression": expression}}])
+        return cluster.pod(claim, listed=listed)
+
+    def files(pod):
+        return pod.exec("sh", "-c", "cd /dev/infiniband && stat -c '%n %F %t:%T %a' *").strip()
+
+    listed, unlisted = start(1, listed=True), start(2, listed=False)
+    assert files(listed.wait_running()) == "uverbs1 character special file e7:c1 666"
+    assert files(unlisted.wait_running()) == "uverbs2 character special file e7:c2 666"
+
+    driver.kill("plugin")
+    first_run = end(listed, "main")
+
+    wait_for(lambda: listed.task("main").id != first_run)
+    assert wait_for(lambda: files(listed)) == "uverbs1 character special file e7:c1 666"
 
 
 def test_a_slow_link_holds_containers_back_and_one_that_slips_by_is_told(cluster, node):
