@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import grpc
@@ -43,6 +43,20 @@ async def _answer(claim: dra.Claim, work: Callable[[Ref], Awaitable[R]], kind: t
         return kind(error=f"nicbus's plugin failed with {error!r}: see its log")
 
 
+async def _answer_all(
+    method: str,
+    claims: Sequence[dra.Claim],
+    caller: Caller,
+    work: Callable[[Ref], Awaitable[R]],
+    kind: type[R],
+) -> dict[str, R]:
+    with metrics.kubelet_call(method) as call:
+        with context.request(_budget_s(caller)):
+            answers = await asyncio.gather(*(_answer(claim, work, kind) for claim in claims))
+        call.status = "failed" if any(answer.error for answer in answers) else "success"
+    return {claim.uid: answer for claim, answer in zip(claims, answers, strict=True)}
+
+
 class DraPlugin:
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
@@ -66,26 +80,16 @@ class DraPlugin:
     async def _prepare_all(
         self, request: dra.NodePrepareResourcesRequest, caller: Caller
     ) -> dra.NodePrepareResourcesResponse:
-        with metrics.kubelet_call("PrepareResourceClaims") as call:
-            with context.request(_budget_s(caller)):
-                kind = dra.NodePrepareResourceResponse
-                work = (_answer(claim, self._prepare, kind) for claim in request.claims)
-                answers = await asyncio.gather(*work)
-            call.status = "failed" if any(answer.error for answer in answers) else "success"
-        uids = (claim.uid for claim in request.claims)
-        return dra.NodePrepareResourcesResponse(claims=dict(zip(uids, answers, strict=True)))
+        method, kind = "PrepareResourceClaims", dra.NodePrepareResourceResponse
+        answers = await _answer_all(method, request.claims, caller, self._prepare, kind)
+        return dra.NodePrepareResourcesResponse(claims=answers)
 
     async def _unprepare_all(
         self, request: dra.NodeUnprepareResourcesRequest, caller: Caller
     ) -> dra.NodeUnprepareResourcesResponse:
-        with metrics.kubelet_call("UnprepareResourceClaims") as call:
-            with context.request(_budget_s(caller)):
-                kind = dra.NodeUnprepareResourceResponse
-                work = (_answer(claim, self._unprepare, kind) for claim in request.claims)
-                answers = await asyncio.gather(*work)
-            call.status = "failed" if any(answer.error for answer in answers) else "success"
-        uids = (claim.uid for claim in request.claims)
-        return dra.NodeUnprepareResourcesResponse(claims=dict(zip(uids, answers, strict=True)))
+        method, kind = "UnprepareResourceClaims", dra.NodeUnprepareResourceResponse
+        answers = await _answer_all(method, request.claims, caller, self._unprepare, kind)
+        return dra.NodeUnprepareResourcesResponse(claims=answers)
 
     async def _prepare(self, ref: Ref) -> dra.NodePrepareResourceResponse:
         claim = await self._claims.prepare(ref)

@@ -80,9 +80,8 @@ class Sockets:
         self._unregistered()
 
     async def run(self) -> NoReturn:
-        self._registry.unlink(
-            missing_ok=True
-        )  # A killed plugin's, which the kubelet keeps dialling.
+        # A killed plugin's, which the kubelet keeps dialling.
+        self._registry.unlink(missing_ok=True)
         while True:
             # The kubelet dials the service socket as it registers the plugin.
             async with _serving(self.endpoint, self._handlers):
