@@ -14,11 +14,11 @@ COMMANDS = {
     "devices": ("nicbus.commands.devices", "show every link, and why one is not published"),
     "tap": ("nicbus.commands.tap", "follow the traffic on the bus"),
     "validate": ("nicbus.commands.validate", "check the dra.net configs in manifests"),
-    "cleanup": ("nicbus_netagent.cleanup", "restore every device in the journal"),
-    "plugin": ("nicbus_plugin.main", "service: face the kubelet and the runtime"),
-    "netagent": ("nicbus_netagent.main", "service: do the kernel work"),
-    "publisher": ("nicbus_publisher.main", "service: write ResourceSlices"),
-    "events": ("nicbus_events.main", "service: write Events, serve metrics and health"),
+    "cleanup": ("nicbus_netagent.cleanup", "restore every journalled device, even from a live pod"),
+    "plugin": ("nicbus_plugin.main", "the service that faces the kubelet and the runtime"),
+    "netagent": ("nicbus_netagent.main", "the service that does the kernel work"),
+    "publisher": ("nicbus_publisher.main", "the service that writes ResourceSlices"),
+    "events": ("nicbus_events.main", "the service that writes Events and serves metrics"),
     "bus-init": ("nicbus.commands.bus_init", "make the bus's certificate, passwords and config"),
     "demo": ("nicbus_lab.demo", "show nicbus at work on a throwaway cluster"),
     "lab": ("nicbus_lab.cli", "start, enter or stop the throwaway cluster"),
@@ -27,7 +27,7 @@ COMMANDS = {
 
 def usage() -> str:
     rows = (f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
-    return "\n".join(["usage: nicbus COMMAND [--help]", "", *rows])
+    return "\n".join(["usage: nicbus COMMAND [--help], or nicbus --version", "", *rows])
 
 
 def main() -> int:

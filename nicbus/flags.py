@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from nicbus.cli import COMMANDS
 from nicbus.settings import Settings
 
 # Accepted and ignored, since a DraNet manifest may pass them. True marks those with no value.
@@ -141,7 +142,8 @@ def describe() -> list[tuple[str, str, str]]:
 def parse(command: str, argv: Sequence[str]) -> Settings:
     """The command's settings. Exits after --help, or after saying what is wrong."""
     if {"-h", "-help", "--help"} & set(argv):
-        print(f"usage: nicbus {command} [FLAG...]\n\n--some-name is also NICBUS_SOME_NAME.\n")
+        print(f"usage: nicbus {command} [FLAG...]\n\n{command}: {COMMANDS[command][1]}.\n")
+        print("Every command takes every flag. --some-name is also NICBUS_SOME_NAME.\n")
         for flag, default, meaning in describe():
             print(f"  {flag}{'=' + default if default else ''}\n        {meaning}")
         raise SystemExit(0)

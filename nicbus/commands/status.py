@@ -109,7 +109,9 @@ def _part_rows(part: Part) -> Iterator[tuple[str, ...]]:
 def _claim_rows(claim: ClaimState) -> Iterator[tuple[str, ...]]:
     head = (str(claim.claim), claim.phase, str(claim.sandbox.pod) if claim.sandbox else "-")
     for device in claim.devices:
-        faults = (c.message or c.reason for c in device.conditions if not c.ok)
+        # The phase already says that a device is not attached, which is no fault.
+        failing = (c for c in device.conditions if not c.ok and c.reason != "NotAttached")
+        faults = (c.message or c.reason for c in failing)
         where = (device.device, device.interface_name or "-", ",".join(device.ips) or "-")
         yield *head, *where, "; ".join(faults)
     if not claim.devices:

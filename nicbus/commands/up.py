@@ -32,6 +32,8 @@ def _relay_nats(line: str) -> None:
     """Put the server's log in the services' format. Its banner is for --v=4."""
     match = _NATS_LINE.fullmatch(line)
     level, text = match.groups() if match else ("WRN", line)
+    if text.startswith("Plaintext passwords"):
+        level = "INF"  # They are random and made for this run, so hashing them would gain nothing.
     log.log(_NATS_LEVELS.get(level, logging.ERROR), "nats-server: %s", text)
 
 

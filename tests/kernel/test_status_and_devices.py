@@ -49,8 +49,13 @@ def nicbus(loopback_bus):
 
 
 async def test_status_shows_each_part_then_the_claims(services, nicbus):
+    away = m.Condition("Ready", False, "NotAttached", "the device is in no pod")
+    waiting = m.DeviceStatus(request="nic", pool="node1", device="pci-2", conditions=(away,))
+    prepared = m.ClaimState(claim=CLAIM, phase="prepared", devices=(waiting,))
+    services["netagent"].claims = lambda: [ATTACHED, prepared]
     done = await nicbus("status")
     assert done.returncode == 0
+    assert re.search("prepared +- +pci-2 +- +- *$", done.stdout, re.M), "waiting is no fault"
     assert re.findall(r"^ *(\S+) +ok\b", done.stdout, re.M) == [
         *("bus", "plugin", "nri", "netagent", "publisher", "events")
     ]
