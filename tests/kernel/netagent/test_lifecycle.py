@@ -26,7 +26,9 @@ def test_a_failed_attach_restores_every_device_of_the_pod(host, agent, before):
     claims = agent.prepare(allocation("data0", NET1)), agent.prepare(allocation("data1", astray))
     sandbox = agent.sandbox()
 
-    with pytest.raises(Refused, match=r"device data1: can't add the route.*via 203.0.113.1"):
+    with pytest.raises(
+        Refused, match=r"device data1: can't add the route.*203.0.113.1.*use a gateway"
+    ):
         agent.attach(sandbox, *claims)
     assert (settled_dump(host), settled_dump(host, "data1")) == (before, other)
     assert list(sandbox.net.links()) == ["lo"]
