@@ -76,10 +76,12 @@ def add_roce_pair(agent, mode):
         ip link add roce0 type veth peer name roce1
         for n in 0 1; do ip link set roce$n up; rdma link add rxe$n type rxe netdev roce$n; done
     """)
-    return [
-        published(agent, name, lambda found: found.rdma_device and not found.unhealthy)
-        for name in ("roce0", "roce1")
-    ]
+
+    def is_settled(found):
+        is_up = found.attributes["dra.net/state"] == "up"
+        return is_up and found.rdma_device and not found.unhealthy
+
+    return [published(agent, name, is_settled) for name in ("roce0", "roce1")]
 
 
 def net1(address):
