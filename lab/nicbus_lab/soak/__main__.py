@@ -43,6 +43,8 @@ def main() -> int:
     except (LabError, Broken) as error:
         print(f"soak: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     say("\n".join(outcome.lines()))
     return int(bool(outcome.scene.broken))
 

@@ -65,7 +65,9 @@ class Faults:
                 pass
             if scene.over.wait(fault.delay_s):
                 return
-            with self._locks[fault.target], self._watching_the_plugin(fault):
+            # A kubelet that starts with no runtime exits, so those two take turns.
+            lock = self._locks["containerd" if fault.target == "kubelet" else fault.target]
+            with lock, self._watching_the_plugin(fault):
                 name = f"{fault.verb} {fault.target}"
                 scene.say(f"fault {number + 1}, after {scene.counts[STARTED]} pods: {name}")
                 self._inflict(fault)
