@@ -20,7 +20,7 @@ from nicbus import context, metrics
 from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
 from nicbus.messages import Code, Message, Problem, Refused, Reply
-from nicbus.tasks import spawn
+from nicbus.tasks import spawn, wait_until_set
 
 log = logging.getLogger(__name__)
 
@@ -276,7 +276,9 @@ class Bus:
             log.info("connected to the bus")
             for greet in self._greeters:
                 greet()
-            await lost.wait()
+            # The library calls nothing back if the connection breaks while it has unsent data.
+            while client.is_connected and not await wait_until_set(lost, PING_INTERVAL_S):
+                pass
         finally:
             self.connected.clear()
             self._client = None
