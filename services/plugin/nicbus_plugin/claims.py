@@ -194,6 +194,11 @@ class Claims:
             await self._keep_dropping(ref)
         finally:
             self._unpreparing.remove(ref.uid)
+        # After a success the kubelet forgets the claim even for a pod that joined meanwhile, whose
+        # containers then never start. After a failure it looks at the claim's pods again.
+        for pod in self._pods.newcomers(ref.uid):
+            self._pods.note_turn(pod.uid)
+            raise Refused(Code.UNAVAILABLE, f"pod {pod} has joined claim {ref}: ask again")
 
     def require_no_unprepare(self, ref: Ref) -> None:
         """The kubelet lets a new pod in on a claim while its unprepare is still on the way."""

@@ -33,6 +33,7 @@ class _Entry:
     read_ahead: dict[str, Claim] = field(default_factory=dict)
     deleting: bool = False
     ended: bool = False
+    had_its_turn: bool = False  # It has had its devices, or has held up an unprepare.
     since: float = field(default_factory=time.monotonic)
 
 
@@ -71,6 +72,19 @@ class Pods:
         for entry in self._entries.values():
             if not entry.ended:
                 yield from entry.known.needs
+
+    def note_turn(self, pod_uid: str) -> None:
+        if entry := self._entries.get(pod_uid):
+            entry.had_its_turn = True
+
+    def newcomers(self, claim_uid: str) -> Iterator[Ref]:
+        """Pods that are about to start with the claim, and have not had their turn."""
+        for uid, entry in self._entries.items():
+            pod = self.watch.items.get(uid)
+            coming = pod and pod.status.phase == "Pending" and self.is_pod_staying(uid)
+            wants = any(need.claim.uid == claim_uid for need in entry.known.to_attach())
+            if coming and wants and not entry.had_its_turn:
+                yield entry.known.pod
 
     def is_pod_staying(self, pod_uid: str) -> bool:
         entry = self._entries.get(pod_uid)
