@@ -48,7 +48,7 @@ async def _announce(agent: Agent, record: ClaimRecord) -> None:
                     announce(Port(pod, place.index, place.mac), ips)
 
     # The first waits only for the runtime's answer to be on its way.
-    for pause_s in (0.005, _ANNOUNCE_AGAIN_S):
+    for pause_s in (0.02, _ANNOUNCE_AGAIN_S):
         await asyncio.sleep(pause_s)
         try:
             await asyncio.to_thread(tell)
