@@ -13,10 +13,10 @@ from nicbus_lab.errors import LabError
 
 # Each scenario, and how many times each driver goes through it.
 SCENARIOS = {
-    "nics": (pods.whole_nics, 3),
-    "children": (pods.children, 3),
-    "no-claim": (pods.no_claim, 3),
-    "appearing": (devices.appearing, 3),
+    "nics": (pods.whole_nics, 2),
+    "children": (pods.children, 2),
+    "no-claim": (pods.no_claim, 2),
+    "appearing": (devices.appearing, 2),
     "turnover": (pods.turnover, 2),
     "burst": (pods.burst, 2),
     "idle": (devices.idle, 1),
