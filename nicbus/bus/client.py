@@ -76,6 +76,12 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
     return client
 
 
+async def wait_until_lost(client: Client, closed: asyncio.Event) -> None:
+    """The library calls nothing back if the connection breaks while it has unsent data."""
+    while client.is_connected and not await wait_until_set(closed, PING_INTERVAL_S):
+        pass
+
+
 @functools.cache
 def _reply_decoder(result: Any) -> msgspec.json.Decoder[Reply[Any]]:
     return msgspec.json.Decoder(Reply[result])
@@ -276,9 +282,7 @@ class Bus:
             log.info("connected to the bus")
             for greet in self._greeters:
                 greet()
-            # The library calls nothing back if the connection breaks while it has unsent data.
-            while client.is_connected and not await wait_until_set(lost, PING_INTERVAL_S):
-                pass
+            await wait_until_lost(client, lost)
         finally:
             self.connected.clear()
             self._client = None

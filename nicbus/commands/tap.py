@@ -19,7 +19,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from nicbus.bus import subjects
-from nicbus.bus.client import CONNECT_ERRORS, connect
+from nicbus.bus.client import CONNECT_ERRORS, connect, wait_until_lost
 from nicbus.commands import looking, traffic_lines
 from nicbus.commands.traffic import Filter, Record, Traffic
 from nicbus.messages import AskStatus, Refused
@@ -127,7 +127,7 @@ class Tap:
                 await client.subscribe(subject, cb=self._receive)
             await client.flush()
             _say("listening")
-            await lost.wait()
+            await wait_until_lost(client, lost)
         finally:
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(client.close(), 1)

@@ -199,6 +199,23 @@ async def test_a_subject_that_is_not_text_does_not_deafen_netagent_for_good(
         await assert_nothing_else_was_commanded(services)
 
 
+async def test_a_bus_that_dies_while_netagent_has_unsent_data_is_found_again(
+    loopback_bus, monkeypatch
+):
+    monkeypatch.setattr(client, "PING_INTERVAL_S", 0.5)
+    async with Services(loopback_bus.dir).running() as services:
+        bus, connections = services["netagent"].bus, []
+        bus.on_connect(lambda: connections.append(1))
+        doomed = bus.client
+        loopback_bus.restart()
+        while doomed.is_connected:
+            await doomed.publish(subjects.INVENTORY.subject, b"{}")
+            await asyncio.sleep(0)
+        await eventually(lambda: connections)
+        await services.connected()
+        assert await services.ask(subjects.SYNC, m.Sync()) == m.Attachments()
+
+
 async def test_a_reader_that_stalls_is_cut_off_and_the_others_go_on(loopback_bus, services):
     large = m.Sync(sandbox_ids=("x" * 2**20,))
     async with Raw.open(loopback_bus.dir, "tap") as raw:
