@@ -185,6 +185,11 @@ class Claims:
             self._statuses.report_failure(ref, granted, Reason.CLAIM_PREPARE_FAILED, message)
 
     async def unprepare(self, ref: Ref) -> None:
+        # The kubelet may unprepare for an earlier pod of a claim while a later one has it.
+        holder = self._sandboxes.holder(ref.uid)
+        if holder and self._pods.is_pod_staying(holder.sandbox.pod.uid):
+            async with self.locks.hold(ref.uid):
+                await self.drop(ref, only_if_idle=True)
         # The kubelet has ended all of the claim's pods, though the runtime may not have said so.
         self._sandboxes.drop_users_of(ref.uid)
         self._pods.forget_claim(ref.uid)
