@@ -36,6 +36,11 @@ class Actor:
         what = f"start {count} of {self.pod}"
         return wait_for(self.starts, what, until=lambda got: len(got) >= count, timeout_s=120)
 
+    def hurry_once_attached(self):
+        """An edit of a pod spares it the 10 to 15 s that the kubelet waits after a refusal."""
+        wait_for(self.pod.node.path(f"/run/cdi/dra.net-nic-{self.claim.uid}.json").exists)
+        self.pod.api.patch("Pod", self.pod.name, {"metadata": {"labels": {"hurried": "yes"}}})
+
     def wait_whole(self):
         node = self.pod.cluster.nodes[0]
         wait_for(lambda: audit.addresses_of(node, self.pod.uid, self.wanted) == self.wanted)
