@@ -1,5 +1,6 @@
 """Pods that end badly or mistreat their NICs, and NICs that fail."""
 
+import re
 import time
 
 import grpc
@@ -157,10 +158,8 @@ def test_a_claim_allocated_anew_gives_its_next_pod_the_new_nic_after_a_restart_t
     stage.end(second)
 
 
-def test_a_stray_unprepare_does_not_take_the_nic_from_a_running_pod(stage, node, driver):
-    """The kubelet sends one now and then, for a claim's earlier pod that was deleted by force."""
-    actor = stage.actor()
-    actor.pod.wait_running()
+def stray_unprepare(node, actor):
+    """The kubelet sends them for a claim's earlier pod, whose first try failed. Gives the error."""
     claim = dra.Claim(namespace=actor.claim.namespace, name=actor.claim.name, uid=actor.claim.uid)
     socket = node.path("/var/lib/kubelet/plugins/dra.net/dra.sock")
 
@@ -170,10 +169,29 @@ def test_a_stray_unprepare_does_not_take_the_nic_from_a_running_pod(stage, node,
         )
         answer = call(dra.NodeUnprepareResourcesRequest(claims=[claim]).SerializeToString(), 45)
 
-    error = dra.NodeUnprepareResourcesResponse.FromString(answer).claims[claim.uid].error
-    assert f"in use by pod {actor.pod.namespace}/{actor.pod.name}" in error
+    return dra.NodeUnprepareResourcesResponse.FromString(answer).claims[claim.uid].error
+
+
+def test_stray_unprepares_are_refused_while_a_pod_starts_and_while_it_runs(stage, node, driver):
+    with stage.sandboxes_held():
+        actor = stage.actor()
+        stage.wait_sandboxes(1)
+        for _ in range(2):
+            assert f"{actor.pod.name} has joined claim" in stray_unprepare(node, actor)
+
+    actor.assert_never_bare()
+    assert f"in use by pod {actor.pod.namespace}/{actor.pod.name}" in stray_unprepare(node, actor)
     assert "net1" in actor.pod.net.links()
     stage.end(actor)
+
+
+def test_a_pod_that_completes_at_once_is_not_taken_for_its_claims_next(stage, cluster, driver):
+    nic = stage.add_nic()
+    cluster.pod(cluster.claim(nic), command="true", restartPolicy="Never").wait_phase("Succeeded")
+    stage.wait_home(nic)
+    metrics = driver.http_get("/metrics")[1]
+    counts = re.findall(r'"UnprepareResourceClaims",status="(\w+)"} ([1-9])', metrics)
+    assert counts == [("success", "1")]
 
 
 def test_a_pod_that_joins_a_claim_while_it_is_being_unprepared_starts(stage, node):

@@ -174,7 +174,9 @@ class Slot:
 
         insist(has_devices, f"{pod} to run with its devices")
         if any(self._is_excused(pod, round_, wanted, s) for s in scene.witness.starts(pod.name)):
-            insist(lambda: pod.events("NetworkDeviceAttachedLate")[0], f"{pod} to get its Event", 90)
+            insist(
+                lambda: pod.events("NetworkDeviceAttachedLate")[0], f"{pod} to get its Event", 90
+            )
             scene.count("pods told of a late attach")
 
     def _is_excused(self, pod: Pod, round_: Round, wanted: dict[str, str], start: Start) -> bool:

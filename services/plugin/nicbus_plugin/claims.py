@@ -190,6 +190,7 @@ class Claims:
         if holder and self._pods.is_pod_staying(holder.sandbox.pod.uid):
             async with self.locks.hold(ref.uid):
                 await self.drop(ref, only_if_idle=True)
+        self._require_no_newcomer(ref)
         # The kubelet has ended all of the claim's pods, though the runtime may not have said so.
         self._sandboxes.drop_users_of(ref.uid)
         self._pods.forget_claim(ref.uid)
@@ -199,10 +200,12 @@ class Claims:
             await self._keep_dropping(ref)
         finally:
             self._unpreparing.remove(ref.uid)
-        # After a success the kubelet forgets the claim even for a pod that joined meanwhile, whose
+        self._require_no_newcomer(ref)
+
+    def _require_no_newcomer(self, ref: Ref) -> None:
+        # After a success the kubelet forgets the claim even for a pod that has joined it, whose
         # containers then never start. After a failure it looks at the claim's pods again.
-        for pod in self._pods.newcomers(ref.uid):
-            self._pods.note_turn(pod.uid)
+        if pod := self._pods.newcomer(ref.uid):
             raise Refused(Code.UNAVAILABLE, f"pod {pod} has joined claim {ref}: ask again")
 
     def require_no_unprepare(self, ref: Ref) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 ASK_S = 0.6
 # The kubelet may still start a pod that was deleted by force, so it is remembered for a while.
 REMEMBER_S = 120.0
+# A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
+AWAIT_S = 60.0
 
 
 @dataclass(slots=True)
@@ -33,7 +36,7 @@ class _Entry:
     read_ahead: dict[str, Claim] = field(default_factory=dict)
     deleting: bool = False
     ended: bool = False
-    had_its_turn: bool = False  # It has had its devices, or has held up an unprepare.
+    awaited_until: float = math.inf  # Past once the runtime has created a container for it.
     since: float = field(default_factory=time.monotonic)
 
 
@@ -73,18 +76,21 @@ class Pods:
             if not entry.ended:
                 yield from entry.known.needs
 
-    def note_turn(self, pod_uid: str) -> None:
+    def note_container(self, pod_uid: str) -> None:
         if entry := self._entries.get(pod_uid):
-            entry.had_its_turn = True
+            entry.awaited_until = 0
 
-    def newcomers(self, claim_uid: str) -> Iterator[Ref]:
-        """Pods that are about to start with the claim, and have not had their turn."""
+    def newcomer(self, claim_uid: str) -> Ref | None:
+        """A pod that is about to start with the claim. Each is awaited for a bounded time."""
+        now = time.monotonic()
         for uid, entry in self._entries.items():
             pod = self.watch.items.get(uid)
             coming = pod and pod.status.phase == "Pending" and self.is_pod_staying(uid)
             wants = any(need.claim.uid == claim_uid for need in entry.known.to_attach())
-            if coming and wants and not entry.had_its_turn:
-                yield entry.known.pod
+            if coming and wants and now < entry.awaited_until:
+                entry.awaited_until = min(entry.awaited_until, now + AWAIT_S)
+                return entry.known.pod
+        return None
 
     def is_pod_staying(self, pod_uid: str) -> bool:
         entry = self._entries.get(pod_uid)

@@ -122,8 +122,6 @@ class Sandboxes:
         except OSError as error:
             message = f"nicbus can't write the claim's CDI spec: {error}; check --cdi-dir"
             raise Refused(Code.FAILED, message) from None
-        if whole:
-            self._pods.note_turn(box.sandbox.pod.uid)
         if whole != box.attachments:
             box.attachments = whole
             box.racing &= box.accepted  # Until then the runtime is waiting.

@@ -67,6 +67,8 @@ class Hooks:
         for sandbox in alive.values():
             box = self._sandboxes.find(sandbox) or self._sandboxes.add(Box(sandbox, found=True))
             box.started = sandbox.id in started
+            if box.started:
+                self._pods.note_container(sandbox.pod.uid)
             if self._refused.pop(sandbox.pod.uid, None):  # The refusal came too late.
                 self._sandboxes.set_racing(box, True)
             box.unwatched = box.racing or (box.found and not box.attachments)
@@ -98,6 +100,7 @@ class Hooks:
             if not box.started:
                 self._sandboxes.set_racing(box, False)
             box.started = True
+            self._pods.note_container(pod.uid)
             call.status = "success" if box.attachments else "noop"
             return _adjustment(box)
 
