@@ -24,6 +24,7 @@ KINDS = {
 STARTED, BARE = "pods started", "bare starts within the exception"
 # A container that the runtime let through may take this long to run its first command.
 START_LAG_S = 5.0
+FORGOTTEN, FORGOTTEN_AFTER_S = "pods not started, as the kubelet forgot their reused claim", 60.0
 
 
 @dataclass(frozen=True)
@@ -157,9 +158,25 @@ class Slot:
             claim = self._held.popitem()[1].claim
             insist(lambda: claim.delete(wait=False), f"{claim} to be deleted")  # noqa: B023
 
+    def _see_it_start(self, pod: Pod, reused: bool) -> bool:
+        """False where the kubelet has forgotten the claim: see docs/reliability.md."""
+        give_up_at = time.monotonic() + FORGOTTEN_AFTER_S
+
+        def has_started() -> bool:
+            if self._scene.witness.starts(pod.name):
+                return True
+            late = reused and time.monotonic() > give_up_at
+            if late and any("unable to get claim info" in e["message"] for e in pod.events()):
+                return False
+            raise LookupError("it has not")
+
+        return insist(has_started, f"{pod} to start")
+
     def _see_it_run(self, pod: Pod, round_: Round, wanted: dict[str, str], reused: bool) -> None:
         scene = self._scene
-        insist(lambda: scene.witness.starts(pod.name)[0], f"{pod} to start")
+        if not self._see_it_start(pod, reused):
+            scene.count(FORGOTTEN)
+            return
         links = tuple(sorted(wanted))
         scene.count(STARTED, next(f"with {k}" for k, (has, _) in KINDS.items() if has == links))
         if wanted:

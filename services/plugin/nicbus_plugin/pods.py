@@ -85,7 +85,9 @@ class Pods:
         now = time.monotonic()
         for uid, entry in self._entries.items():
             pod = self.watch.items.get(uid)
-            coming = pod and pod.status.phase == "Pending" and self.is_pod_staying(uid)
+            # With the API server away since the plugin started, the index is all that is known.
+            pending = pod.status.phase == "Pending" if pod else not self.watch.current.is_set()
+            coming = pending and self.is_pod_staying(uid)
             wants = any(need.claim.uid == claim_uid for need in entry.known.to_attach())
             if coming and wants and now < entry.awaited_until:
                 entry.awaited_until = min(entry.awaited_until, now + AWAIT_S)
