@@ -17,8 +17,6 @@ SHARE = '--share=attributes["dra.net/ifName"].StringValue.startsWith("shared")'
 VF = "pci-0000-41-10-0"
 GATEWAY = "192.0.2.1"
 
-pytestmark = pytest.mark.timeout(900)  # The first test may pay for the boot.
-
 
 @pytest.fixture(scope="module")
 def running(booted_guest):

@@ -35,6 +35,8 @@ class Sandbox:
 class Agent:
     def __init__(self, machine, *flags, **driver_options):
         self.machine = machine
+        if earlier := getattr(machine, "driver", None):
+            earlier.kill()  # A fixture whose set-up failed has left it running.
         self.driver = Driver(machine, "--v=4", *flags, **driver_options).start("nats", "netagent")
         self.attachments, self.inventories, self.failures = [], [], []
         self._names = itertools.count(1)

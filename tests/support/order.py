@@ -23,5 +23,6 @@ def pytest_collection_modifyitems(config, items):
     for item in ours:
         if _folder(item) == "guest":
             item.add_marker(pytest.mark.xdist_group("guest"))  # so that it boots once
+            item.add_marker(pytest.mark.timeout(900))  # any one may pay for the boot
         elif _shares_a_fixture_with_its_module(item) and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"{_folder(item)}-{item.path.stem}"))
