@@ -130,7 +130,8 @@ class View:
     def _judge(self, name: str, found: Found | None, *, is_new: bool) -> None:
         if name in self._settling:
             held = self._settling[name][0]
-            is_back = found and _with_health(found.device, held.unhealthy) == held
+            # A link's state can still read as up for a moment after its carrier has gone.
+            is_back = found and found.device == _with_health(held, None)
             if is_back or not found or _lasting(found.device) != _lasting(held):
                 self._stop_settling(name)
         if not found or found.is_down:
