@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+import time
 from pathlib import Path
 
 from bench import devices, pods
@@ -41,7 +42,7 @@ def main() -> int:
             for name in options.only:
                 scenario, rounds = SCENARIOS[name]
                 for turn in range(options.rounds or rounds):
-                    print(f"{name}, round {turn + 1}", file=sys.stderr)
+                    print(f"{time.strftime('%X')} {name}, round {turn + 1}", file=sys.stderr)
                     for who in rig.drivers[:: -1 if turn % 2 else 1]:
                         scenario(rig, table, who)
     except LabError as error:

@@ -36,7 +36,7 @@ class Rig:
     def nics(self, count: int) -> Iterator[list[str]]:
         """Fresh ones each time, since not every driver returns them as they were."""
         names = [f"data{number}" for number in range(count)]
-        self.node.add_nics(names)
+        self.node.add_nics(names, bridge=None)  # A bridge has room for 1,023.
         # A link has no carrier, and then no link-local address, for its first moments.
         wait_for(lambda: "tentative" not in self.node.run("ip", "address"), timeout_s=300)
         yield names

@@ -170,9 +170,9 @@ class Host(Machine):
         self.nics[name] = nic
         return nic
 
-    def add_nics(self, names: Sequence[str]) -> list[Nic]:
+    def add_nics(self, names: Sequence[str], bridge: str | None = DATA_BRIDGE) -> list[Nic]:
         """Many plain NICs at once."""
-        nics = [self._nic(name, "", 1500, (), True, DATA_BRIDGE) for name in names]
+        nics = [self._nic(name, "", 1500, (), True, bridge) for name in names]
         self._plug(nics)
         self.nics |= {nic.name: nic for nic in nics}
         return nics
