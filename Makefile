@@ -8,7 +8,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: help demo test quick soak bench lint format venv constraints image push install-yaml
+.PHONY: help demo test quick soak bench bench-fleet lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -29,6 +29,9 @@ bench: $(READY) ## time nicbus on the lab's cluster; PEER names a DraNet binary 
 
 soak: $(READY) ## churn pods under random faults; ARGS=--help lists its options
 	$(BIN)/python -m nicbus_lab.soak $(ARGS)
+
+bench-fleet: $(READY) ## simulate 200 publishers against a real API server
+	$(BIN)/python -m bench.scale_out $(ARGS)
 
 lint: $(READY) ## check style, types and layers
 	$(BIN)/ruff check .
