@@ -12,6 +12,8 @@ from nicbus_lab.wait import wait_for
 BOTH = (50, 99)
 PODS_A_ROUND = 12
 BURST = 110
+# Or the node's end of each pod's own veth would be published, and count as the driver's writes.
+NOT_PODS_VETHS = '--filter=!attributes["dra.net/ifName"].StringValue.startsWith("veth")'
 
 
 def time_pod(rig: Rig, links: Sequence[str]) -> tuple[float, float]:
@@ -69,7 +71,7 @@ def no_claim(rig: Rig, table: Table, who: str) -> None:
 def turnover(rig: Rig, table: Table, who: str) -> None:
     measure = Measure("Pod deleted until the next runs on its NIC", "s", "1.0x peer")
     turns = 4
-    with rig.nics(1) as names, rig.driver(who, names):
+    with rig.nics(1) as names, rig.driver(who, names, NOT_PODS_VETHS):
         pod = rig.pod(names).wait_running()
         before = meters.api_writes(rig.cluster)
         for _ in range(turns):

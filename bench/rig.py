@@ -55,7 +55,7 @@ class Rig:
             lab_driver.start(wait=False)
             processes = [lab_driver[part] for part in PARTS]
         else:
-            processes = [self._start_peer()]
+            processes = [self._start_peer(flags)]
         try:
             self.slices.when(devices)
             wait_for(lambda: lab_driver.http_get("/healthz")[0] == 200, f"{name} to be ready")
@@ -68,7 +68,7 @@ class Rig:
             lab_driver.wipe()
             self.node.run("rm", "-rf", "/run/dranet", "/var/lib/kubelet/plugins/dra.net")
 
-    def _start_peer(self) -> Child:
+    def _start_peer(self, flags: Sequence[str]) -> Child:
         assert self._peer
         return self.node.spawn(
             self._peer,
@@ -77,6 +77,7 @@ class Rig:
             "--v=4",
             f"--kubeconfig={self.cluster.kubeconfig}",
             f"--hostname-override={self.node.name}",
+            *flags,
         )
 
     def pod(self, links: Sequence[str]) -> Pod:
