@@ -5,10 +5,20 @@ from pathlib import Path
 
 
 def replace_file(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Its folder is made if need be."""
     # Beside its target, since a rename can't cross file systems, and under an extension that
     # those who watch the folder pass over.
-    draft = path.with_name(f".{path.name}.tmp")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-        os.fchmod(file.fileno(), mode)
-        file.write(content)
-    draft.replace(path)
+    folder, name = os.path.split(path)
+    draft, flags = os.path.join(folder, f".{name}.tmp"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    try:
+        fd = os.open(draft, flags, mode)
+    except FileNotFoundError:
+        os.makedirs(folder, exist_ok=True)
+        fd = os.open(draft, flags, mode)
+    try:
+        os.fchmod(fd, mode)
+        while content:
+            content = content[os.write(fd, content) :]
+    finally:
+        os.close(fd)
+    os.replace(draft, path)

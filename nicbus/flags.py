@@ -3,7 +3,6 @@
 Every command takes every flag, so that one list of arguments serves all of a pod's containers.
 """
 
-import difflib
 import functools
 import os
 import re
@@ -95,6 +94,8 @@ def _given(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
         if not flag.startswith("-"):
             raise ValueError(f"{word!r} is not a flag; write a boolean as --name=false")
         if name not in _KINDS and name not in _KLOG_FLAGS:
+            import difflib  # Only for a mistake.
+
             near = difflib.get_close_matches(name, _KINDS, n=1)
             hint = f"did you mean {_spelling(near[0])}?" if near else "see --help"
             raise ValueError(f"there is no flag {flag}: {hint}")

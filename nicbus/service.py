@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import msgspec
 import uvloop
 
-from nicbus import __version__, flags, metrics
+from nicbus import __version__, flags, memory, metrics
 from nicbus import log as logs
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
@@ -86,7 +86,6 @@ class Service:
             while True:
                 self._changed.clear()
                 try:
-                    path.parent.mkdir(parents=True, exist_ok=True)
                     replace_file(path, msgspec.json.encode(self.status()))
                 except OSError as error:
                     log.debug("can't write the status file: %s", error)
@@ -100,7 +99,12 @@ class Service:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        own = {"bus": self.bus.run, "failures": self.failures.run, "status": self._keep_status_file}
+        own = {
+            "bus": self.bus.run,
+            "failures": self.failures.run,
+            "status": self._keep_status_file,
+            "memory": memory.keep_trimming,
+        }
         # What is loaded by now stays for good: spare the collector from walking it again and again.
         gc.freeze()
         async with asyncio.TaskGroup() as group:
@@ -125,6 +129,7 @@ def run_service(
     """A service's `main`. `serve` builds its parts and ends by awaiting `Service.run`."""
     settings = flags.parse(name, argv)
     logs.configure(name, settings.v, settings.log_format)
+    memory.use_one_heap()
 
     async def start() -> None:
         log.info("nicbus %s is starting on node %s", __version__, settings.node_name)

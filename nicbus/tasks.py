@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
@@ -58,3 +58,34 @@ class KeyedLocks:
         self._wanted[key] -= 1
         if not self._wanted[key]:
             del self._wanted[key], self._locks[key]
+
+
+class RightOfWay:
+    """Lets work that every pod on the node waits for go ahead of work that can wait."""
+
+    def __init__(self) -> None:
+        self._takers, self._clear = 0, asyncio.Event()
+        self._turnstile = asyncio.Lock()
+
+    @property
+    def is_contested(self) -> bool:
+        return bool(self._takers) or self._turnstile.locked()
+
+    @contextlib.contextmanager
+    def taken(self) -> Iterator[None]:
+        self._takers += 1
+        self._clear.clear()
+        try:
+            yield
+        finally:
+            self._takers -= 1
+            if not self._takers:
+                self._clear.set()
+
+    async def give(self, at_most_s: float) -> None:
+        """Waiters go on one for each turn of the loop, so that the next taker is heard between."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(at_most_s), self._turnstile:
+                await asyncio.sleep(0)
+                if self._takers:
+                    await self._clear.wait()

@@ -44,10 +44,6 @@ def parse(value: object, *, ignore_unknown: bool = False) -> Config:
     return config
 
 
-def parse_json(raw: bytes, *, ignore_unknown: bool = False) -> Config:
-    return parse(decode(raw), ignore_unknown=ignore_unknown)
-
-
 def decode(raw: bytes) -> object:
     """Decode JSON so that `parse` sees repeated keys."""
     if len(raw) > MAX_BYTES:

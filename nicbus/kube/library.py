@@ -23,6 +23,8 @@ _HOMES = {"Configuration": "configuration", "ApiClient": "api_client"}
 def _load(module: str) -> ModuleType:
     for package in ("", ".client", ".client.models", ".config"):
         defer(_ROOT + package, _HOMES if package == ".client" else None)
+    for package in ("urllib3", "dateutil", "dateutil.tz"):  # For basic auth and for models.
+        defer(package)
     importlib.import_module(f"{_ROOT}.client.rest")  # Others import it as a name of the package.
     return importlib.import_module(f"{_ROOT}.{module}")
 

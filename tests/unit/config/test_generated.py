@@ -14,7 +14,7 @@ from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config, Range
-from nicbus.config.parse import parse, parse_json
+from nicbus.config.parse import decode, parse
 from nicbus.config.pool import Pool
 from nicbus.config.schema import schema
 from tests.support.configs import valid_configs
@@ -48,7 +48,7 @@ def test_a_valid_config_fits_the_schema_and_survives_the_bus_and_a_second_readin
     config = finish(parse(written))
     encoded = msgspec.json.encode(config)
     assert msgspec.json.decode(encoded, type=Config) == config
-    assert finish(parse_json(encoded)) == config
+    assert finish(parse(decode(encoded))) == config
     assert merge(Config(), config, Config()) == config
     assert finish(merge(config, config)) == config
 
@@ -75,7 +75,7 @@ def test_a_damaged_config_is_refused_readably_or_is_still_sound(written, data):
     except ConfigError as error:
         config, lines = None, [str(fault) for fault in error.faults]
     assert all(line.isprintable() and len(line) < 500 for line in lines)
-    assert lines or finish(parse_json(msgspec.json.encode(config))) == config
+    assert lines or finish(parse(decode(msgspec.json.encode(config)))) == config
 
 
 @SEEDED

@@ -4,7 +4,7 @@ import pytest
 from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
-from nicbus.config.parse import parse, parse_json
+from nicbus.config.parse import decode, parse
 
 
 def plain(config):
@@ -14,7 +14,7 @@ def plain(config):
 
 def faults(value):
     with pytest.raises(ConfigError) as caught:
-        finish(parse_json(value) if isinstance(value, bytes) else parse(value))
+        finish(parse(decode(value) if isinstance(value, bytes) else value))
     return {fault.field: str(fault) for fault in caught.value.faults}
 
 
@@ -239,7 +239,7 @@ def test_zero_values_mean_what_they_do_in_go():
         ],
         "rules": [{"priority": 0, "table": 254}],
     }
-    assert parse(None) == parse_json(b"") == parse({"interface": None}) == Config()
+    assert parse(None) == parse(decode(b"")) == parse({"interface": None}) == Config()
 
 
 @pytest.mark.parametrize(
@@ -283,6 +283,6 @@ def test_a_long_or_unprintable_value_or_key_stays_on_one_short_line():
 
 def test_a_providers_answer_is_read_as_go_reads_it_but_its_values_are_checked():
     answer = b'{"Interface": {"MTU": 1500, "MTU": 9000, "new": 1}, "future": []}'
-    assert plain(parse_json(answer, ignore_unknown=True)) == {"interface": {"mtu": 9000}}
+    assert plain(parse(decode(answer), ignore_unknown=True)) == {"interface": {"mtu": 9000}}
     with pytest.raises(ConfigError, match=r"interface\.name"):
         parse({"interface": {"name": "../all"}}, ignore_unknown=True)
