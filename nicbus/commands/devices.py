@@ -79,7 +79,11 @@ def main(argv: list[str]) -> int:
         print(f"nicbus devices: {looking.safe(refusal.message)}", file=sys.stderr)
         return 1
     final = publisher.devices if publisher else ()
-    verdicts = final or (netagent.devices if netagent else ())
+    seen = netagent.devices if netagent else ()
+    # Only netagent knows of the links that serve pods' own networks.
+    known = {verdict.device.name for verdict in final}
+    others = [one for one in seen if one.device.use == "none" and one.device.name not in known]
+    verdicts = (*final, *others) if final else seen
     entries = [_entry(verdict, netagent, is_final=bool(final)) for verdict in verdicts]
     entries.sort(key=lambda entry: (entry["published"] is False, entry["link"] or entry["name"]))
     if options.json:

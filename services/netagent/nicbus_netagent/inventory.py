@@ -37,7 +37,8 @@ class InventoryFeed:
         return Inventory(self._epoch, self._serial, self._discovery.devices())
 
     def verdicts(self) -> list[Verdict]:
-        return [Verdict(device, False, device.why_not) for device in self._discovery.devices()]
+        devices = (*self._discovery.devices(), *self._discovery.pod_links())
+        return [Verdict(device, False, device.why_not) for device in devices]
 
     async def answer(self, ask: AskInventory) -> Inventory:
         if ask not in (AskInventory(), self._protected):

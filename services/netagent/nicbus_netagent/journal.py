@@ -1,10 +1,16 @@
-"""The journal: one SQLite file with a row for each claim, written before the kernel is."""
+"""The journal: one SQLite file with a row for each claim, written before the kernel is.
+
+A commit that has returned survives a crash of netagent. Only a power cut can lose one, and that
+undoes the work in the kernel too. So a commit waits for the disk only where it records a hold,
+which is outside the node; `flush` sees to the rest.
+"""
 
 import contextlib
 import fcntl
 import os
 import sqlite3
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,6 +45,8 @@ class Journal:
         self.path = folder / FILE_NAME
         self.records: dict[str, ClaimRecord] = {}
         self.damage: list[str] = []
+        self.on_write: Callable[[], object] = tuple
+        self._durable = False
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -78,7 +86,7 @@ class Journal:
             self._refuse_newer()
         self._db = sqlite3.connect(self.path, isolation_level=None)
         self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = FULL")
+        self._db.execute("PRAGMA synchronous = NORMAL")
         if not self._db.execute("PRAGMA user_version").fetchone()[0]:
             self._db.executescript(_SCHEMA)
         unreadable = []
@@ -105,18 +113,32 @@ class Journal:
                 "the newer release again, or empty the node with its `nicbus cleanup`"
             )
 
-    def _write(self, statement: str, *values: object) -> None:
+    def _write(self, statement: str, *values: object, durable: bool = False) -> None:
         try:
+            if durable != self._durable:
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
             self._db.execute(statement, values)
         except sqlite3.Error as error:
             raise JournalError(f"can't write the journal {self.path}: {error}") from None
+        self.on_write()
+
+    def flush(self) -> None:
+        """Wait until the disk has every commit. Any thread may call it."""
+        log = os.open(f"{self.path}-wal", os.O_RDONLY)
+        try:
+            os.fdatasync(log)
+        finally:
+            os.close(log)
 
     def save(self, record: ClaimRecord) -> None:
+        before = self.records.get(record.claim.uid)
         self._write(
             "INSERT INTO claims (uid, record) VALUES (?, ?)"
             " ON CONFLICT (uid) DO UPDATE SET record = excluded.record",
             record.claim.uid,
             msgspec.json.encode(record),
+            durable=any(hold not in (before.holds if before else ()) for hold in record.holds),
         )
         self.records[record.claim.uid] = record
 

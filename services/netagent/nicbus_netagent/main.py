@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import os
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,8 @@ Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 
 WORKER_THREADS = 12
+# The plugin refuses a sandbox if it has no word by its deadline, and on a busy node word is slow.
+ATTACH_SILENT_S = 0.3
 
 
 class Netagent:
@@ -62,7 +65,7 @@ class Netagent:
         self._serve_job(subjects.UNPREPARE, releasing.unprepare)
         self._serve_job(subjects.INTEND, releasing.intend)
         self._serve_job(subjects.FORGET, releasing.forget)
-        self._serve_job(subjects.ATTACH, attaching.attach)
+        self._serve_job(subjects.ATTACH, attaching.attach, ATTACH_SILENT_S)
         self._serve_job(subjects.DETACH, attaching.detach)
         self._serve_job(subjects.SYNC, reconciling.sync)
         self._serve(subjects.LIST, self._list)
@@ -77,9 +80,12 @@ class Netagent:
         self._service.bus.serve(call, once_ready)
 
     def _serve_job(
-        self, call: subjects.Call[Q, R], work: Callable[[Agent, Q, Job], Awaitable[R]]
+        self,
+        call: subjects.Call[Q, R],
+        work: Callable[[Agent, Q, Job], Awaitable[R]],
+        silent_s: float = math.inf,
     ) -> None:
-        self._serve(call, joinable(functools.partial(work, self.agent)))
+        self._serve(call, joinable(functools.partial(work, self.agent), silent_s))
 
     def _claims(self, uid: str) -> Claims:
         records = (record for record in self.agent.ledger if uid in ("", record.claim.uid))
@@ -104,6 +110,7 @@ class Netagent:
             group.create_task(self.feed.run(), name="inventory")
             group.create_task(idle.watch(agent), name="idle devices")
             group.create_task(reconciling.keep_mending(agent), name="mending")
+            group.create_task(agent.ledger.keep_flushing(), name="flushing")
         raise AssertionError("netagent's jobs do not return")
 
 

@@ -56,6 +56,11 @@ class Snapshot(Record, frozen=True):
     rdma: RdmaSnapshot | None = None
     guessed: bool = False  # Worked out from the link in its pod, as it was never seen on the host.
 
+    @property
+    def is_outline(self) -> bool:
+        """Enough to check a config against, and not to restore from."""
+        return not self.taken_at
+
 
 class Place(Record, frozen=True):
     """Where a device is in its pod. The index is chosen and journalled before the link goes: a

@@ -1,9 +1,12 @@
 """Claimed devices stay published, and health is judged on the host and in the pod."""
 
 import pytest
+from msgspec.structs import replace
 
 from nicbus.messages import Unhealthy
-from nicbus.settings import DEFAULT_FILTER
+from nicbus.settings import DEFAULT_FILTER, Settings
+from nicbus_netagent.discovery.describe import Found
+from nicbus_netagent.discovery.view import View
 
 LOST = Unhealthy(reason="NoCarrier", message="net1 has no carrier")
 UP = {"up", "unknown"}
@@ -47,6 +50,21 @@ async def test_a_pods_start_and_end_change_nothing(host, nic, found):
     await found.until(lambda: found.inventories)
     assert all(seen["data0"] == before[0] and len(seen) == 3 for seen in found.inventories)
     assert found.health == []
+
+
+async def test_a_reading_from_before_a_release_does_not_offer_the_link_by_its_pods_name(found):
+    device, view = found["data0"], View(Settings(), tuple, lambda *_: None)
+    as_net1 = Found(replace(device, name="net1", if_name="net1"))
+    view.go_live()
+    view.hold(device)
+    view.release("data0")
+
+    view.apply({"net1": as_net1})
+
+    assert view.devices() == (device,)
+    view.apply({"data0": None})  # It has kept that name after all.
+    assert view.devices() == (as_net1.device,)
+    view.close()
 
 
 async def test_after_a_release_the_hosts_state_takes_over(host, found):

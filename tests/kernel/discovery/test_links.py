@@ -161,7 +161,7 @@ async def test_a_selected_link_is_shared_and_never_moved(host, discover):
     found = await discover(share=f'{IS_DATA0} || attributes["dra.net/ipv4"].StringValue == ""')
     assert (found.offered("share"), found.offered()) == ({"data0"}, {"data1"})
     assert (found["data0"].speed_mbps, found["data1"].speed_mbps) == (10_000, 0)
-    assert nic.mac in found.node_identity()[1]
+    assert found.owner_of(nic.mac) == "data0"
     host.ip("link set data0 down")
     assert (await found.lookup("data0")).speed_mbps == 10_000
 

@@ -164,15 +164,12 @@ async def test_nothing_is_offered_while_the_routes_can_not_be_read(host, discove
     await found.until(lambda: found.offered() == {"c0"})
 
 
-async def test_the_nodes_identity_is_that_of_the_links_that_stay(host, discover):
+async def test_an_address_or_a_mac_leads_to_the_link_that_has_it(host, discover):
     found, links = await discover(), host.links()
-    ips, macs = found.node_identity()
-    assert {host.address, "127.0.0.1"} <= ips
-    assert "192.0.2.10" not in ips
-    assert macs == {links["uplink"]["address"]}
+    assert (found.owner_of(host.address), found.owner_of("127.0.0.1")) == ("uplink", "lo")
     assert found.owner_of("2001:DB8:A:0::10/64") == "a0"
     assert found.owner_of(links["b0"]["address"].upper()) == "b0"
     assert found.owner_of("192.0.2.99") is None
 
-    host.ip("route append default via 192.0.2.1")
-    await found.until(lambda: "192.0.2.10" in found.node_identity()[0])
+    host.ip("address add 192.0.2.99/24 dev b0")
+    await found.until(lambda: found.owner_of("192.0.2.99") == "b0")

@@ -35,8 +35,12 @@ def dies_at(agent, write, call, message):
     """Whether the work had that many writes. If so, netagent is started again."""
     agent.machine.write(ORDERS, f"die {write}")
     answer = agent.begin(call, message, 30)
-    wait_for(lambda: answer.done() or not agent.driver.is_running("netagent"), "an end")
-    if answer.done():
+    while True:
+        wait_for(lambda: answer.done() or not agent.driver.is_running("netagent"), "an end")  # noqa: B023
+        if not answer.done() or getattr(answer.exception(), "code", "") != m.Code.PENDING:
+            break
+        answer = agent.begin(call, message, 30)
+    if answer.done() and agent.driver.is_running("netagent"):
         agent.machine.run("rm", ORDERS)
         answer.result()
         return False
@@ -87,3 +91,29 @@ def test_a_kill_at_any_step_of_restore_leaves_the_nic_whole_in_the_pod_or_as_it_
         assert settled_dump(host) == before, f"killed before write {write}"
     assert write > 12
     assert agent.failures == []
+
+
+def test_a_kill_between_prepares_answer_and_its_whole_snapshot_costs_the_nic_nothing(host, agent):
+    before = settled_dump(host)
+    host.write(ORDERS, "die 2")
+    claim, sandbox = agent.prepare(allocation("data0", CONFIG)), agent.sandbox()
+    wait_for(lambda: not agent.driver.is_running("netagent"), "netagent to die")
+    agent.restart()
+
+    agent.attach(sandbox, claim)
+
+    pod_picture(sandbox)
+    agent.detach(sandbox)
+    assert settled_dump(host) == before
+
+
+def test_an_attach_that_is_held_up_says_so_long_before_its_deadline(host, agent):
+    claim, sandbox = agent.prepare(allocation("data0", CONFIG)), agent.sandbox()
+    host.write(ORDERS, "hold")
+
+    with pytest.raises(m.Refused) as refusal:
+        agent.ask(subjects.ATTACH, m.Attach(sandbox.message, (claim,)), timeout_s=3600)
+
+    assert refusal.value.code == m.Code.PENDING
+    host.write(ORDERS, "")
+    assert agent.attach(sandbox, claim)[0].devices[0].interface_name == "net1"

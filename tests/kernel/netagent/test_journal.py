@@ -6,9 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from nicbus import messages as m
 from nicbus.messages import Refused
+from nicbus_netagent.journal import Journal
+from nicbus_netagent.records import ClaimRecord
 from tests.support import Driver
 from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump
@@ -141,3 +144,17 @@ def test_a_full_disk_fails_prepare_untouched_and_does_not_keep_a_nic_from_home(h
 def test_a_second_netagent_is_refused(host, agent):
     result = Driver(host).cli("netagent")
     assert (result.returncode, "a running netagent holds" in result.stderr) == (1, True)
+
+
+def test_a_commit_waits_for_the_disk_where_it_records_a_new_hold(tmp_path):
+    record = ClaimRecord(m.Ref("default", "claim", "uid"))
+    held = replace(record, holds=(m.Hold("address", "nic#0"),))
+    with closing(Journal(tmp_path)) as journal:
+
+        def waits(one):
+            journal.save(one)
+            return journal._db.execute("PRAGMA synchronous").fetchone() == (2,)
+
+        steps = (record, held, replace(held, prepared=True), record, held)
+        assert list(map(waits, steps)) == [False, True, False, False, True]
+        journal.flush()

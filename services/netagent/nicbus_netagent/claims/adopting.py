@@ -23,7 +23,7 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
     taken = {device.name for _, device in agent.ledger.present() if device.mode != "child"}
     if any(allocation.device in taken for allocation in request.devices):
         return False
-    on_host = [await agent.discovery.lookup(allocation.device) for allocation in request.devices]
+    on_host = await agent.discovery.lookup_all([one.device for one in request.devices])
 
     def recognise(
         host: Namespace, pod: Namespace, one: Allocation, device: Device | None, moved: Moved | None

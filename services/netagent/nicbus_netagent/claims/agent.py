@@ -1,6 +1,8 @@
 """What the work on claims shares."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from nicbus.bus import subjects
@@ -9,12 +11,15 @@ from nicbus.failures import Failures
 from nicbus.messages import Attachment, Unhealthy
 from nicbus.reasons import Reason
 from nicbus.settings import Settings
-from nicbus.tasks import KeyedLocks, spawn
+from nicbus.tasks import KeyedLocks, RightOfWay, spawn
 from nicbus_netagent.claims import status
 from nicbus_netagent.claims.ledger import Ledger
+from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.pins import Pins
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.records import ClaimRecord, DeviceRecord
+
+_GIVE_WAY_S = 0.25
 
 
 @dataclass
@@ -31,11 +36,29 @@ class Agent:
     device_locks: KeyedLocks = field(default_factory=KeyedLocks)
     # By claim uid: the tasks that run for as long as it is attached.
     tending: dict[str, list[asyncio.Task[None]]] = field(default_factory=dict)
+    # By claim uid: plans made ahead of attach, and the devices that they were made from.
+    plans: dict[str, tuple[tuple[DeviceRecord, ...], list[Plan | None]]] = field(
+        default_factory=dict
+    )
     # By device name.
     unhealthy: dict[str, Unhealthy] = field(default_factory=dict)
     held: set[str] = field(default_factory=set)
+    readers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
     # Set when a restore has failed.
     retry: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def right_of_way(self) -> RightOfWay:
+        """Attach takes it."""
+        return self.discovery.right_of_way
+
+    @contextlib.asynccontextmanager
+    async def unhurried(self) -> AsyncIterator[None]:
+        """Around reading the kernel for a pod that is yet to come. When many come at once, an
+        attach would else queue behind them all for a thread, the GIL and the kernel's lock."""
+        async with self.readers:
+            await self.right_of_way.give(_GIVE_WAY_S)
+            yield
 
     def attachment(self, record: ClaimRecord) -> Attachment:
         return status.attachment(record, self.unhealthy)

@@ -17,7 +17,7 @@ from nicbus_netagent.claims import homing, survey, tending
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.device import attach as device_attach
-from nicbus_netagent.device import health
+from nicbus_netagent.device import health, plan
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
@@ -36,9 +36,9 @@ async def attach(agent: Agent, request: Attach, job: Job) -> Attachments:
     with context.about(pod=sandbox.pod, claim=",".join(map(str, request.claims))):
         async with agent.sandbox_locks.hold(sandbox.id), agent.claim_locks.hold(*uids):
             job.start_only_if_wanted()
-            with open_sandbox(sandbox) as pod:
+            with agent.right_of_way.taken(), open_sandbox(sandbox) as pod, Namespace() as host:
                 records = await _gather(agent, sandbox, uids)
-                lacks = await _move_in(agent, sandbox, pod, records) if records else {}
+                lacks = await _move_in(agent, sandbox, host, pod, records) if records else {}
         if lacks:
             await _wait_until_ready(agent, sandbox, [record.claim.uid for record in records])
         for uid in uids:
@@ -103,13 +103,15 @@ def _refuse_unprepared(uids: Sequence[str]) -> None:
 
 def _is_fresh(device: DeviceRecord) -> bool:
     saved = device.snapshot
-    if saved.guessed or not 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S:
+    return not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
+
+
+def _has_moved(host: Namespace, device: DeviceRecord) -> bool:
+    """It may have come home from an earlier sandbox under another index."""
+    if (saved := device.snapshot.link) is None:
         return False
-    if saved.link is None:
-        return True
-    with Namespace() as host:  # It may have come home from an earlier sandbox under another index.
-        link = links.get(host.route, saved.link.index)
-    return link is not None and link.name == saved.link.name
+    link = links.get(host.route, saved.index)
+    return link is None or link.name != saved.name
 
 
 async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[ClaimRecord]:
@@ -120,15 +122,41 @@ async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[C
         if _is_in(agent.ledger[uid], sandbox):
             continue
         record = await homing.insist_on_home(agent, uid)
-        if not await asyncio.to_thread(all, map(_is_fresh, record.devices)):
-            allocations = [device.allocation for device in record.devices]
-            # A link that has only just come home may have no carrier yet.
-            devices = await survey.survey(agent, record, allocations, healthy=False)
-            record = replace(record, devices=devices)
-        if any(d.allocation.config.interface.dhcp and not d.lease for d in record.devices):
-            _refuse_unprepared([uid])
-        records.append(record)
+        records.append(
+            record if all(map(_is_fresh, record.devices)) else await _anew(agent, record)
+        )
     return records
+
+
+async def _anew(agent: Agent, record: ClaimRecord) -> ClaimRecord:
+    return replace(record, devices=await survey.again(agent, record))
+
+
+async def _choose_places(
+    agent: Agent, host: Namespace, pod: Namespace, records: list[ClaimRecord]
+) -> tuple[list[ClaimRecord], list[Place]]:
+    """The records too, as one whose link is not where it was is taken again."""
+
+    def choose() -> list[Place] | None:
+        devices = [device for record in records for device in record.devices]
+        with step("read the pod's interfaces"):
+            if any(_has_moved(host, device) for device in devices):
+                return None
+            return device_attach.choose_places(host, pod, devices)
+
+    while (places := await asyncio.to_thread(choose)) is None:
+        records = [await _anew(agent, record) for record in records]
+    _refuse_unprepared([record.claim.uid for record in records if _lacks_a_lease(record)])
+    return records, places
+
+
+def _lacks_a_lease(record: ClaimRecord) -> bool:
+    return any(one.allocation.config.interface.dhcp and not one.lease for one in record.devices)
+
+
+def _plans(agent: Agent, record: ClaimRecord) -> list[plan.Plan | None]:
+    made_from, plans = agent.plans.pop(record.claim.uid, (None, []))
+    return plans if made_from is record.devices else plan.make_all(record.devices)
 
 
 def _placed(records: Sequence[ClaimRecord], places: Sequence[Place]) -> Iterator[ClaimRecord]:
@@ -139,26 +167,22 @@ def _placed(records: Sequence[ClaimRecord], places: Sequence[Place]) -> Iterator
 
 
 async def _move_in(
-    agent: Agent, sandbox: Sandbox, pod: Namespace, records: list[ClaimRecord]
+    agent: Agent, sandbox: Sandbox, host: Namespace, pod: Namespace, records: list[ClaimRecord]
 ) -> dict[str, str]:
     """Returns what each device that is not ready yet still lacks."""
-
-    def choose() -> list[Place]:
-        with step("read the pod's interfaces"), Namespace() as host:
-            return device_attach.choose_places(host, pod, [d for r in records for d in r.devices])
 
     def move() -> tuple[list[ClaimRecord], dict[str, str]]:
         devices = [device for record in records for device in record.devices]
         with step("pin the pod's network namespace"):
             agent.pins.pin(sandbox.id, pod)
-        with Namespace() as host:
-            places = device_attach.attach(host, pod, devices, agent.settings.sysfs_root)
+        places = device_attach.attach(host, pod, devices, plans, agent.settings.sysfs_root)
         moved = list(_placed(records, places))
         return moved, {name: why for one in moved for name, why in _lacking(pod, one).items()}
 
     begun = False
     try:
-        places = await asyncio.to_thread(choose)
+        records, places = await _choose_places(agent, host, pod, records)
+        plans = [one for record in records for one in _plans(agent, record)]
         begun = True
         records = [
             agent.ledger.save(replace(record, sandbox=sandbox, netns_inode=pod.inode))

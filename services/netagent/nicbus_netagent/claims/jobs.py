@@ -33,8 +33,13 @@ class Job:
             raise Refused(Code.PENDING, "the work was not started, as its caller had gone")
 
 
-def joinable(work: Callable[[Q, Job], Awaitable[R]]) -> Callable[[Q], Awaitable[R]]:
-    """A handler that answers PENDING in time. The same request again joins the running work."""
+def joinable(
+    work: Callable[[Q, Job], Awaitable[R]], silent_s: float
+) -> Callable[[Q], Awaitable[R]]:
+    """A handler that answers PENDING in time, and after `silent_s` at most.
+
+    The same request again joins the running work.
+    """
     jobs: dict[bytes, Job] = {}
 
     async def run(request: Q, job: Job) -> R:
@@ -62,7 +67,8 @@ def joinable(work: Callable[[Q, Job], Awaitable[R]]) -> Callable[[Q], Awaitable[
             job.task.add_done_callback(lambda _: finished(key, new))
         left_s = context.remaining_s()
         job.wanted_until = max(job.wanted_until, time.monotonic() + left_s)
-        await asyncio.wait([job.task], timeout=max(left_s - _REPLY_MARGIN_S, left_s / 2))
+        wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), silent_s)
+        await asyncio.wait([job.task], timeout=wait_s)
         if not job.task.done():
             raise Refused(Code.PENDING, "nicbus is still at work on the devices")
         forget(key, job)

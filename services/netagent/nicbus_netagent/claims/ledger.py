@@ -1,8 +1,10 @@
 """The journal's records as the running netagent sees them."""
 
+import asyncio
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NoReturn
 
 from msgspec.structs import replace
 
@@ -11,6 +13,8 @@ from nicbus_netagent.journal import Journal, JournalError
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
 
 log = logging.getLogger(__name__)
+
+_FLUSH_AFTER_S = 0.5  # One flush then serves all of a pod's start.
 
 
 def read_boot_id() -> str:
@@ -74,6 +78,18 @@ class Ledger:
         for uid in list(self._unsaved):
             self.save_if_possible(self._records[uid])
         return not self._unsaved
+
+    async def keep_flushing(self) -> NoReturn:
+        written = asyncio.Event()
+        self.journal.on_write = written.set
+        while True:
+            await written.wait()
+            await asyncio.sleep(_FLUSH_AFTER_S)
+            written.clear()
+            try:
+                await asyncio.to_thread(self.journal.flush)
+            except OSError as error:
+                log.error("can't flush the journal %s: %s", self.journal.path, error)
 
     def _write(self, record: ClaimRecord) -> None:
         if record.devices or record.holds or record.sandbox:

@@ -6,9 +6,9 @@ import logging
 from msgspec.structs import replace
 
 from nicbus import context
-from nicbus.messages import Code, Empty, Prepare, Refused
+from nicbus.messages import Allocation, Code, Empty, Prepare, Refused
 from nicbus_netagent import pins
-from nicbus_netagent.claims import adopting, homing, survey, wiring
+from nicbus_netagent.claims import adopting, homing, readying, survey, wiring
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.device import health
@@ -39,6 +39,7 @@ async def prepare(agent: Agent, request: Prepare, job: Job) -> Empty:
                 asking = await _record_devices(agent, record, request)
             if asking:
                 await _ask_the_wire(agent, uid, asking)
+            readying.start(agent, uid)
             log.info("prepared %s", ", ".join(one.device for one in request.devices))
     return Empty()
 
@@ -65,7 +66,9 @@ async def _check_attached(agent: Agent, record: ClaimRecord) -> None:
 
 async def _record_devices(agent: Agent, record: ClaimRecord, request: Prepare) -> list[int]:
     """Returns the positions of the devices that still need something from their wire."""
-    devices = await survey.survey(agent, record, request.devices, healthy=True)
+    outline = not any(map(_needs_whole_snapshot, request.devices))
+    async with agent.unhurried():
+        devices = await survey.survey(agent, record, request.devices, healthy=True, outline=outline)
     probed = record.prepared and tuple(one.allocation for one in record.devices) == request.devices
     asking = [
         position
@@ -78,6 +81,13 @@ async def _record_devices(agent: Agent, record: ClaimRecord, request: Prepare) -
     )
     agent.update_holds()
     return asking
+
+
+def _needs_whole_snapshot(allocation: Allocation) -> bool:
+    """To check ethtool settings against, or to restore a link that was woken to use its wire."""
+    config = allocation.config
+    has_ipv6 = any(":" in cidr for cidr in config.interface.addresses)
+    return bool(config.ethtool or config.interface.dhcp or config.ipam or has_ipv6)
 
 
 def _needs_lease(device: DeviceRecord) -> bool:

@@ -46,6 +46,7 @@ async def let_go(agent: Agent, record: ClaimRecord) -> ClaimRecord:
         agent.ledger.save_if_possible(record)
         await _release_leases(agent, record.claim.uid, leased)
         record = agent.ledger[record.claim.uid].with_devices(leased, lease=None)
+    agent.plans.pop(record.claim.uid, None)
     away = tuple(device for device in record.devices if device.away)
     record = agent.ledger.save_if_possible(replace(record, devices=away))
     agent.update_holds()

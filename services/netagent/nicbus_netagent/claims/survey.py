@@ -26,19 +26,24 @@ def refuse_with(refusals: Sequence[Refused]) -> None:
 
 
 async def survey(
-    agent: Agent, record: ClaimRecord, allocations: Sequence[Allocation], *, healthy: bool
+    agent: Agent,
+    record: ClaimRecord,
+    allocations: Sequence[Allocation],
+    *,
+    healthy: bool,
+    outline: bool = False,
 ) -> tuple[DeviceRecord, ...]:
     """Changes nothing. `record` holds what was known of the devices before, perhaps last boot."""
     found, refusals = [], []
-    for allocation in allocations:
-        seen = await agent.discovery.lookup(allocation.device)
+    devices = await agent.discovery.lookup_all([one.device for one in allocations])
+    for allocation, seen in zip(allocations, devices, strict=True):
         if why := _unavailable(agent, record, allocation, seen, healthy=healthy):
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
         elif seen:
             found.append((allocation, seen))
     away = [device.snapshot for _, device in agent.ledger.present() if device.away]
     try:
-        examined = await asyncio.to_thread(_examine, record.claim.uid, found, away)
+        examined = await asyncio.to_thread(_examine, record.claim.uid, found, away, outline)
     except StepFailed as failure:
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
     for device, faults in examined:
@@ -55,15 +60,24 @@ async def survey(
     return tuple(_carry_over(agent, record, device) for device, _ in examined)
 
 
+async def again(agent: Agent, record: ClaimRecord) -> tuple[DeviceRecord, ...]:
+    allocations = [device.allocation for device in record.devices]
+    # A link that has only just come home may have no carrier yet.
+    return await survey(agent, record, allocations, healthy=False)
+
+
 def _examine(
-    claim_uid: str, found: Sequence[tuple[Allocation, Device]], away: Sequence[Snapshot]
+    claim_uid: str,
+    found: Sequence[tuple[Allocation, Device]],
+    away: Sequence[Snapshot],
+    outline: bool,
 ) -> list[tuple[DeviceRecord, list[Fault]]]:
     examined = []
     with Namespace() as host:
         for allocation, device in found:
             mode = fit.mode_of(allocation, device)
             with step(f"read device {device.name}"):
-                taken = snapshot.take(host, device, mode, away)
+                taken = snapshot.take(host, device, mode, away, outline=outline)
                 pf = links.get(host.route, device.pf_name) if device.pf_name else None
             mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
             record = DeviceRecord(allocation, mode, device, taken, mac)

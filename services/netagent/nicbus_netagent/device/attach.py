@@ -74,7 +74,11 @@ def _indexes_for(host: Namespace, record: DeviceRecord) -> Iterator[int]:
 
 
 def attach(
-    host: Namespace, pod: Namespace, records: Sequence[DeviceRecord], sysfs: Path
+    host: Namespace,
+    pod: Namespace,
+    records: Sequence[DeviceRecord],
+    plans: Sequence[plan.Plan | None],
+    sysfs: Path,
 ) -> list[Place]:
     """Each record has its place. Returns the places as they were read back."""
     places, name = [], ""
@@ -83,10 +87,10 @@ def attach(
         for record in records:
             name = record.name
             _put_in(host, pod, record, sysfs)
-        for record in records:
+        for record, wanted in zip(records, plans, strict=True):
             name = record.name
             with context.about(device=name):
-                places.append(_set_up(host, pod, record, sysfs))
+                places.append(_set_up(host, pod, record, wanted, sysfs))
     except StepFailed as failure:
         raise StepFailed(f"device {name}: {failure}", rdma=failure.rdma) from None
     return places
@@ -131,13 +135,14 @@ def _put_in(host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path) 
             )
 
 
-def _set_up(host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path) -> Place:
+def _set_up(
+    host: Namespace, pod: Namespace, record: DeviceRecord, wanted: plan.Plan | None, sysfs: Path
+) -> Place:
     assert record.place is not None
     place = record.place
     if record.mode == "vfio":
         return replace(place, nodes=vf_steps.vfio_nodes(record, sysfs))
-    if record.mode != "rdma":
-        wanted = plan.make(record)
+    if wanted:
         _set_up_link(pod, record, place, wanted)
         network.apply(pod.route, record, place, wanted)
         with step("read the interface back"):

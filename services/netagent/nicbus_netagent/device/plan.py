@@ -5,7 +5,7 @@ The plan is a pure function of the journalled config, snapshot and lease.
 
 import ipaddress
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from nicbus.config.model import Config
@@ -29,6 +29,11 @@ class Plan(NamedTuple):
     default_route: Route | None  # Goes before the pod's own.
     rules: list[Rule]
     neighbours: list[Neighbour]
+
+
+def make_all(records: Iterable[DeviceRecord]) -> list[Plan | None]:
+    """None for a device that has no link in its pod."""
+    return [make(record) if record.mode in ("move", "child") else None for record in records]
 
 
 def make(record: DeviceRecord) -> Plan:

@@ -78,12 +78,16 @@ def _shared_routes(
     return shared, names
 
 
-def take(host: Namespace, device: Device, mode: Mode, away: Sequence[Snapshot]) -> Snapshot:
+def take(
+    host: Namespace, device: Device, mode: Mode, away: Sequence[Snapshot], *, outline: bool = False
+) -> Snapshot:
     link = links.get(host.route, device.if_index) if device.if_index else None
     if device.if_index and link is None:
         raise OSError(errno.ENODEV, f"its link {device.if_name} has just gone")
     if link is None or mode == "child":
         snapshot = Snapshot(taken_at=time.time(), link=link)
+    elif outline:
+        snapshot = Snapshot(taken_at=0, link=link)
     else:
         snapshot = of_link(host, link, away)
     return replace(

@@ -23,6 +23,7 @@ class Found(msgspec.Struct, frozen=True, gc=False):
 
     device: Device
     is_down: bool = False  # Administratively.
+    serves_pod: bool = False
 
 
 def share_selector(expression: str) -> Selector:
@@ -75,7 +76,7 @@ class Describer:
             speed_mbps=speed_mbps if use == "share" else 0,
             ipv6_gateway=self._uplinks.ipv6_gateways.get(link.index, ""),
         )
-        return Found(device, is_down=not link.up)
+        return Found(device, is_down=not link.up, serves_pod=seen.serves_pod)
 
     def function(self, name: str, function: Function) -> Found:
         """One whose first link is not on the host, or is ignored, or that has none."""

@@ -13,6 +13,7 @@ from nicbus_netagent.discovery import hardware, names, offers, pci, routing
 from nicbus_netagent.discovery.describe import Describer, Found, Selector
 from nicbus_netagent.discovery.events import Events, Stale
 from nicbus_netagent.discovery.node import Lifelines
+from nicbus_netagent.discovery.pod_links import PodLinks
 from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table
@@ -53,14 +54,12 @@ class Host:
         self._rdma = RdmaDevices(ns, settings.sysfs_root)
         self._describer = Describer(settings, shares, self.table, self._uplinks, self._rdma)
         self._ports = PortNames(held)
+        self._pod_links = PodLinks(ns.route)
         self._found: dict[str, Found] = {}
         self._names: dict[int, str] = {}  # By link index.
         # What this step must describe again.
         self._changed_links: set[int] = set()
         self._changed_functions: set[str] = set()
-        # The addresses and MACs of each link that stays on the host, and of them all.
-        self._staying: dict[int, tuple[list[str], list[str]]] = {}
-        self.identity: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
 
     @property
     def has_work(self) -> bool:
@@ -146,14 +145,23 @@ class Host:
             if error.errno != errno.ENODEV:
                 raise
             return None
-        filters, programs = self._programs(link)
+        serves_pod = self._serves_pod(link)
+        filters, programs = ([], []) if serves_pod else self._programs(link)
         return Seen(
             link=link,
             hardware=found,
             addresses=addresses,
             tc_filters=tuple(filters),
             tcx_programs=tuple(programs),
+            serves_pod=serves_pod,
         )
+
+    def _serves_pod(self, link: links.Link) -> bool:
+        before = self.table.links.get(link.index)
+        # It stays one while its pod is being taken apart.
+        if before and (before.link == link or (before.serves_pod and link.parent_is_elsewhere)):
+            return before.serves_pod
+        return link in self._pod_links
 
     def _programs(self, link: links.Link) -> tuple[list[str], list[str]]:
         filters: list[str] = []
@@ -269,7 +277,6 @@ class Host:
                 changes[name] = self._found[name] = self._describer.function(name, function)
             elif self._found.pop(name, None):
                 changes[name] = None
-        self._note_identity(indexes)
         return changes
 
     def _names_of(self, indexes: set[int]) -> list[str]:
@@ -290,17 +297,3 @@ class Host:
                 self._stale.links[index] = None
         speed_mbps = before[name].device.speed_mbps if name in before else 0
         return self._describer.link(name, seen, function, speed_mbps)
-
-    def _note_identity(self, indexes: set[int]) -> None:
-        changed = False
-        for index in indexes:
-            old, new = self._staying.pop(index, None), None
-            if index in self._names and self._found[self._names[index]].device.use != "move":
-                seen = self.table.links[index]
-                new = self._staying[index] = seen.ips, seen.macs
-            changed |= old != new
-        if changed:
-            self.identity = (
-                frozenset(ip for ips, _ in self._staying.values() for ip in ips),
-                frozenset(mac for _, macs in self._staying.values() for mac in macs),
-            )

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 
 from nicbus.messages import Device, Unhealthy
 from nicbus.settings import Settings
-from nicbus.tasks import wait_until_set
+from nicbus.tasks import RightOfWay, wait_until_set
 from nicbus_netagent.discovery import node
 from nicbus_netagent.discovery.describe import share_selector
 from nicbus_netagent.discovery.host import Changes, Host
@@ -22,9 +22,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_GATHER_S = 0.02  # Between looks at the events: one link's change is several of them.
-_QUIET_S = 0.1  # Between calls of on_change.
+_GATHER_S = 0.005  # Between looks at the events: one link's change is several of them.
+# Between calls of on_change, each of which has every device sent and read.
+_QUIET_S, _QUIET_EACH_S = 0.005, 0.00005
 _PORT_POLL_S = 2.0  # The kernel has no event for an RDMA port's state.
+_GIVE_WAY_S = 0.25
 _RETRY_S = 1.0
 
 
@@ -60,6 +62,7 @@ class Discovery:
         self._reader = ThreadPoolExecutor(1, "discovery")
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
+        self.right_of_way = RightOfWay()  # Events wait a little for whoever has taken it.
         self._wanted: set[str] = set()  # For the next step to read.
         self._polled: set[str] = set()
         self._rescans = _Allowance(
@@ -90,6 +93,7 @@ class Discovery:
         try:
             while True:
                 await self._wait(host)
+                await self.right_of_way.give(_GIVE_WAY_S)
                 try:
                     await self._catch_up(host)
                 except KernelError as error:
@@ -100,15 +104,22 @@ class Discovery:
             self._close(host)
 
     def devices(self) -> tuple[Device, ...]:
-        """Every link and function, offered or not, by name."""
+        """Every link and function, offered or not, by name, but for `pod_links`."""
         return self._view.devices()
+
+    def pod_links(self) -> list[Device]:
+        return self._view.pod_links()
 
     async def lookup(self, name: str) -> Device | None:
         """The device as it is on the host now, whether it is held or not, its health undamped."""
+        return (await self.lookup_all([name]))[0]
+
+    async def lookup_all(self, names: Sequence[str]) -> list[Device | None]:
         host = await self._ready()
-        found = (await self._step(host, name, urgent=True))[name]
-        self._wake.set()  # The step took the events that would have woken `run`.
-        return found.device if found else None
+        changes = await self._step(host, *names, urgent=True)
+        if host.has_work or host.needs_rescan or self._polled:
+            self._wake.set()  # The step took the events that would have woken `run`.
+        return [found.device if (found := changes[name]) else None for name in names]
 
     def hold(self, device: Device) -> None:
         """Keep exactly this in `devices` until `release`, whatever happens on the host."""
@@ -132,12 +143,6 @@ class Discovery:
         """Return once `devices` reflects the last `protect`."""
         await self._step(await self._ready(), urgent=True)
         self._wake.set()
-
-    def node_identity(self) -> tuple[frozenset[str], frozenset[str]]:
-        """The node's own IP addresses, with no prefix lengths, and its MACs in lower case."""
-        ips, macs = self._host.identity if self._host else (frozenset(), frozenset())
-        own = self._lifelines.addresses
-        return ips if own <= ips else ips | own, macs
 
     def owner_of(self, address_or_mac: str) -> str | None:
         """The name of a host link that has it."""
@@ -221,7 +226,8 @@ class Discovery:
 
     def _changed(self) -> None:
         if self._started.is_set() and not self._telling:
-            wait_s = max(self._told_at + _QUIET_S - time.monotonic(), 0)
+            quiet_s = _QUIET_S + _QUIET_EACH_S * len(self._told)
+            wait_s = max(self._told_at + quiet_s - time.monotonic(), 0)
             self._telling = asyncio.get_running_loop().call_later(wait_s, self._tell)
 
     def _tell(self) -> None:

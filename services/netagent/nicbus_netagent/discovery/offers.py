@@ -33,6 +33,8 @@ def against_any_use(seen: Seen, function: Function | None, settings: Settings) -
     link = seen.link
     if link.flags & IFF_LOOPBACK:
         return "it is the loopback link"
+    if seen.serves_pod:
+        return "it is the node's end of a pod's own network"
     if link.name in _RESERVED:
         return "it belongs to the node's container network"
     if "\N{REPLACEMENT CHARACTER}" in link.name:

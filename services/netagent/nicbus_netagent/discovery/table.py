@@ -17,6 +17,7 @@ class Seen(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     addresses: tuple[str, ...]  # With prefix lengths.
     tc_filters: tuple[str, ...]
     tcx_programs: tuple[str, ...]
+    serves_pod: bool = False  # It is the node's end of a pod's own network.
 
     @property
     def ips(self) -> list[str]:

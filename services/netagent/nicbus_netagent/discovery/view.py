@@ -57,6 +57,10 @@ class View:
             self._sorted = tuple(self._shown[name] for name in sorted(self._shown))
         return self._sorted
 
+    def pod_links(self) -> list[Device]:
+        """These are left out of `devices`, so that a pod's start or end is no news to anybody."""
+        return [found.device for found in self.on_host.values() if found.serves_pod]
+
     def go_live(self) -> None:
         """The first scan is complete. Until now a link could look free that the node needs."""
         self._is_live = True
@@ -99,7 +103,7 @@ class View:
         """The device stays as it was held until `apply` brings a fresh reading of it."""
         if not (device := self.held.pop(name, None)):
             return False
-        self._unmark(device)
+        # Its marks stay too: a reading from before its return may still show it by another name.
         self._unobserved.discard(name)
         grace_s = self._settings.link_ready_timeout
         timer = asyncio.get_running_loop().call_later(grace_s, self._settled, name)
@@ -134,18 +138,20 @@ class View:
             is_back = found and found.device == _with_health(held, None)
             if is_back or not found or _lasting(found.device) != _lasting(held):
                 self._stop_settling(name)
-        if not found or found.is_down:
+        if not found or found.is_down or found.serves_pod:
             self._damper.forget(name)
         else:
             self._report(name, found.device.unhealthy, is_new=is_new)
 
     def _stop_settling(self, name: str) -> None:
         if entry := self._settling.pop(name, None):
+            self._unmark(entry[0])
             entry[1].cancel()
 
     def _settled(self, name: str) -> None:
         self._stop_settling(name)
         self._show(name)
+        self._show_strays()
 
     def _show_strays(self) -> None:
         for name in list(self._strays):
@@ -161,7 +167,7 @@ class View:
             return self.held[name]
         if name in self._settling:
             return self._settling[name][0]
-        if not self._is_live or not (found := self.on_host.get(name)):
+        if not self._is_live or not (found := self.on_host.get(name)) or found.serves_pod:
             return None
         if self._held_marks and self._is_stray(found.device):
             self._strays.add(name)

@@ -23,7 +23,7 @@ IFLA_GROUP, IFLA_NET_NS_FD, IFLA_EXT_MASK, IFLA_LINK_NETNSID = 27, 28, 29, 37
 IFLA_GSO_MAX_SEGS, IFLA_GSO_MAX_SIZE, IFLA_NEW_IFINDEX, IFLA_MIN_MTU = 40, 41, 49, 50
 IFLA_MAX_MTU, IFLA_PROP_LIST, IFLA_ALT_IFNAME, IFLA_PERM_ADDRESS = 51, 52, 53, 54
 IFLA_PARENT_DEV_NAME, IFLA_GRO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE = 56, 58, 63
-IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 64, 67
+IFLA_TARGET_NETNSID, IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 46, 64, 67
 _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
 _XDP, _XDP_ATTACHED = 43, 2
 _NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
@@ -56,6 +56,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     master: int = 0
     parent: int = 0  # What it is built on, or a veth's peer.
     parent_is_elsewhere: bool = False  # In another namespace.
+    parent_netns_id: int = 0  # This namespace's number for that one.
     bus_address: str = ""  # Of its hardware, such as a PCI address. Readable inside a pod too.
     immovable: bool = False  # Only kernels from 6.15 say so.
     mac: str = ""
@@ -101,6 +102,7 @@ def parse(payload: bytes) -> Link:
         master=integer(get(IFLA_MASTER)),
         parent=integer(get(IFLA_LINK)),
         parent_is_elsewhere=get(IFLA_LINK_NETNSID) is not None,
+        parent_netns_id=integer(get(IFLA_LINK_NETNSID)),
         bus_address=text(get(IFLA_PARENT_DEV_NAME)),
         immovable=bool(integer(get(IFLA_NETNS_IMMUTABLE))),
         mac=get(IFLA_ADDRESS, b"").hex(":"),
@@ -129,12 +131,14 @@ def dump(route: Netlink) -> list[Link]:
     return [parse(payload) for payload in route.dump(RTM_GETLINK, _header(0) + _SKIP_STATS)]
 
 
-def get(route: Netlink, which: int | str) -> Link | None:
-    """The link with this index or name."""
+def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Link | None:
+    """The link with this index or name, here or in the namespace of that number."""
     if isinstance(which, int):
         request = _header(which)
     else:
         request = _header(0) + attribute(IFLA_IFNAME, which.encode() + b"\0")
+    if netns_id is not None:
+        request += attribute(IFLA_TARGET_NETNSID, u32(netns_id))
     try:
         return parse(route.request(RTM_GETLINK, request + _SKIP_STATS)[0])
     except KernelError as error:

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
-from nicbus_netagent.kernel.netlink import Netlink
+from nicbus_netagent.kernel.netlink import Netlink, attribute, attributes, integer, u32
 
 _CLONE_NEWNET = 0x40000000
+_GET_ID, _ID, _FD, _NO_ID = 90, 1, 3, 2**32 - 1  # RTM_GETNSID and linux/net_namespace.h
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,6 +57,12 @@ class Namespace:
             finally:
                 if libc.setns(home.fd, _CLONE_NEWNET) < 0:
                     os.abort()  # This thread would do the host's work inside a pod.
+
+    def id_in(self, route: Netlink) -> int | None:
+        """Its number in the socket's namespace, once a link there has led to it."""
+        answer = route.request(_GET_ID, bytes(4) + attribute(_FD, u32(self.fd)))[0]
+        number = integer(attributes(answer, 4)[_ID])
+        return None if number == _NO_ID else number
 
     def netlink(self, protocol: int = socket.NETLINK_ROUTE, groups: int = 0) -> Netlink:
         """A new socket, for the caller to close."""
