@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support import PARTS, Driver
+from nicbus_lab.workloads import tasks
+from tests.support import PARTS, Driver, wait_for
 from tests.support.hurt import HURT
 from tests.support.stage import LATE
 
@@ -99,6 +100,36 @@ def test_a_pod_is_told_of_a_bare_start_though_that_container_has_exited_since(st
     unlisted.pod.wait_event(LATE, unlisted.nic)
     assert "net1" in unlisted.pod.net.links()
     stage.end(unlisted)
+
+
+def test_pods_are_told_of_bare_starts_in_sandboxes_that_ended_with_the_plugin_down(stage, node):
+    driver = Driver(node, "--reconcile-interval=200ms").start()
+    whole = stage.actor(listed=False)
+    whole.wait_starts()
+    whole.kill_sandbox()
+    whole.wait_starts(2)
+    with stage.sandboxes_held():
+        recreated = stage.actor(listed=False)
+        job = stage.actor(listed=False, then="exit 1", restartPolicy="Never")
+        stage.wait_sandboxes(3)
+        driver.kill("plugin")
+    assert recreated.wait_starts() == job.wait_starts() == [False]
+    wait_for(lambda: job.pod.uid not in {one.pod_uid for one in tasks(node)})
+    wait_for(lambda: len(list(node.path("/run/netns").iterdir())) == 2)
+    with stage.sandboxes_held():  # So that the plugin finds no live sandbox to mend.
+        recreated.kill_sandbox()
+        wait_for(lambda: recreated.pod.uid not in {one.pod_uid for one in tasks(node)})
+
+        driver.start("plugin")
+
+        for actor in (recreated, job):
+            actor.pod.wait_event(LATE, f"may have run without {actor.nic}")
+    assert recreated.wait_starts(2) == [False, True]
+    driver.restart("plugin")
+    stage.wait_reconciled()
+    whole.assert_never_bare()
+    assert [event.get("count", 1) for event in recreated.pod.events(LATE)] == [1]
+    stage.end(whole, recreated, job)
 
 
 def test_f04_f05_claims_prepared_before_a_restart_and_its_sync_get_their_nics(stage, node):

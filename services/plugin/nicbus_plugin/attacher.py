@@ -26,6 +26,7 @@ DETACH_PATIENCE_S = 10.0
 # An attach that was tried and undone has disturbed the link, so it is repeated least often.
 _MAX_PAUSE_S: dict[str, float] = {Code.UNREACHABLE: 0.5, Code.UNAVAILABLE: 1.0}
 _MAX_PAUSE_AFTER_FAILURE_S = 15.0
+_LIST_THE_CLAIM = "To prevent this, list the claim under each container's resources.claims"
 
 
 def is_passing(refusal: Refused) -> bool:
@@ -47,15 +48,14 @@ class Attacher:
         self._pods, self._devices, self._claims = pods, devices, claims
         self._sandboxes, self._statuses = sandboxes, statuses
 
-    def start(self, box: Box) -> None:
+    def start(self, box: Box, *, was_silent: bool = False) -> None:
         """Keep trying until the sandbox has its devices or is gone."""
         if box.task and not box.task.done():
             box.hurry.set()
             return
         box.trouble = None
-        # netagent says "pending" just before a request's deadline. On a busy node that answer can
-        # be lost, so the runtime's wait has room for several.
-        brief_s = min(ATTEMPT_S, max(context.remaining_s() / 3, 0.1))
+        # All pods wait with the runtime, so a netagent that was silent before gets less time.
+        brief_s = min(ATTEMPT_S, max(context.remaining_s() / (3 if was_silent else 1), 0.1))
         with context.within(math.inf), context.about(pod=box.sandbox.pod):
             box.task = spawn(self._keep_trying(box, brief_s), "attaching")
 
@@ -83,9 +83,26 @@ class Attacher:
             box.sandbox.pod,
             f"the pod's containers {verb} without {names} while nicbus was away. It is attached "
             "now; restart the pod if it needs RDMA or VFIO device files, or looks for interfaces "
-            "only at its start. To prevent this, list the claim under each container's "
-            "resources.claims",
+            f"only at its start. {_LIST_THE_CLAIM}",
         )
+
+    async def tell_of_ended(self) -> None:
+        """Call while the pod watch is current. Raises Refused if a pod's claims can't be read."""
+        for sandbox in self._sandboxes.unheard.suspects():
+            pod = self._pods.watch.items.get(sandbox.pod.uid)
+            if (
+                pod
+                and not pod.lists_its_claims()
+                and (needs := await self._pods.needs(sandbox.pod))
+            ):
+                names = ", ".join(grant.device for need in needs for grant in need.to_attach)
+                self._failures.on_pod(
+                    Reason.ATTACHED_LATE,
+                    sandbox.pod,
+                    f"the pod's containers may have run without {names} while nicbus was away, in "
+                    "a sandbox that has ended since. If the pod failed, run it again. "
+                    + _LIST_THE_CLAIM,
+                )
 
     async def _keep_trying(self, box: Box, brief_s: float) -> None:
         progress: dict[str, Progress] = defaultdict(Progress)

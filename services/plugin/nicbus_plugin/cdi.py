@@ -89,7 +89,6 @@ class Specs:
             path = self._folder / f"{_PREFIX}{checked(attachment.claim.uid)}.json"
             content = msgspec.json.encode(spec(attachment, env, hook=self._hook))
             if not path.exists() or path.read_bytes() != content:
-                self._folder.mkdir(parents=True, exist_ok=True)
                 replace_file(path, content)
 
     def remove(self, claim_uid: str) -> None:

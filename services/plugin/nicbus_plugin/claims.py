@@ -104,6 +104,15 @@ class Claims:
                 Code.UNREACHABLE if error.transient else Code.FAILED, str(error)
             ) from None
 
+    def is_untouched(self, uid: str) -> bool:
+        return uid not in self.prepared and uid not in self.locks and uid not in self._unpreparing
+
+    def is_ready(self, claim: Claim) -> bool:
+        """Whether nothing has come between, since `try_prepare` gave this claim."""
+        uid = claim.metadata.uid
+        is_busy = uid in self.locks or uid in self._unpreparing or self.nri_trouble
+        return not is_busy and self.prepared.get(uid) == grants(claim.to_attach())
+
     async def has_other_devices(self, need: Need) -> bool:
         """Whether netagent has the claim ready with devices other than the pod's."""
         uid = need.claim.uid
@@ -130,7 +139,7 @@ class Claims:
         self._require_nri()
         granted = grants(claim.to_attach())
         if self.prepared.get(ref.uid, granted) != granted:
-            log.info("the claim was allocated anew while it was prepared")
+            log.debug("the claim was allocated anew while it was prepared")
             await self.drop(ref, only_if_idle=True)
         if progress.allocations is None:
             progress.allocations = await self._resolver.allocations(
@@ -205,7 +214,7 @@ class Claims:
     def _require_no_newcomer(self, ref: Ref) -> None:
         # After a success the kubelet forgets the claim even for a pod that has joined it, whose
         # containers then never start. After a failure it looks at the claim's pods again.
-        if pod := self._pods.newcomer(ref.uid):
+        if pod := self._pods.newcomer(ref):
             raise Refused(Code.UNAVAILABLE, f"pod {pod} has joined claim {ref}: ask again")
 
     def require_no_unprepare(self, ref: Ref) -> None:

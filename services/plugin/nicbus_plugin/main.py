@@ -10,8 +10,10 @@ from nicbus.kube.objects import DRIVER
 from nicbus.providers import Providers
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Job, Service, run_service
+from nicbus.tasks import RightOfWay
 from nicbus_plugin.attacher import Attacher
 from nicbus_plugin.claims import Claims
+from nicbus_plugin.head_start import HeadStart
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.kubelet.dra import DraPlugin
@@ -40,8 +42,10 @@ async def serve(service: Service) -> None:
 
 def jobs(service: Service, api: Api) -> dict[str, Job]:
     settings = service.settings
-    pods, devices = Pods(service, api), Devices(service)
-    statuses = Statuses(api, pods.is_staying)
+    # The runtime's calls take it: every pod on the node waits for them, and for 2 s at most.
+    right_of_way = RightOfWay()
+    pods, devices = Pods(service, api, right_of_way), Devices(service)
+    statuses = Statuses(api, pods.is_staying, right_of_way)
     sandboxes = Sandboxes(settings, pods, statuses)
     providers = _providers(service)
     resolver = Resolver(service, devices, providers, Allocator(api, settings.node_name))
@@ -59,8 +63,10 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
         service.check("nri", ok, message)
 
     nri_changed(False, "not connected yet")
-    link = Link(settings.nri_socket, Hooks(pods, sandboxes, attacher, reconciler.soon), nri_changed)
-    sockets = Sockets(service, [*DraPlugin(claims).handlers(), *Health(pods, devices).handlers()])
+    hooks = Hooks(pods, sandboxes, attacher, reconciler.soon, right_of_way)
+    link = Link(settings.nri_socket, hooks, nri_changed)
+    dra = DraPlugin(HeadStart(pods, claims, sandboxes, right_of_way).prepare, claims.unprepare)
+    sockets = Sockets(service, [*dra.handlers(), *Health(pods, devices).handlers()])
 
     alone = asyncio.Event()
 

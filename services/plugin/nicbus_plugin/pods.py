@@ -14,7 +14,7 @@ from nicbus.kube.errors import ApiError
 from nicbus.kube.watch import Watch
 from nicbus.messages import Code, Ref, Refused
 from nicbus.service import Service
-from nicbus.tasks import spawn
+from nicbus.tasks import RightOfWay, spawn
 from nicbus_plugin.needs import Need, PodNeeds, need_of
 from nicbus_plugin.objects import Claim, Pod, claim_path, pod_path, ref_of, unless_gone
 from nicbus_plugin.shelf import Shelf
@@ -22,6 +22,7 @@ from nicbus_plugin.shelf import Shelf
 log = logging.getLogger(__name__)
 
 ASK_S = 0.6
+GIVE_WAY_S = 3.0
 # The kubelet may still start a pod that was deleted by force, so it is remembered for a while.
 REMEMBER_S = 120.0
 # A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
@@ -39,18 +40,25 @@ class _Entry:
     awaited_until: float = math.inf  # Past once the runtime has created a container for it.
     since: float = field(default_factory=time.monotonic)
 
+    def may_want(self, claim: Ref) -> bool:
+        """Until the pod's claims have been read, which can lag on a busy node, a name will do."""
+        known = self.known
+        is_named = known.pod.namespace == claim.namespace and claim.name in (self.claim_names or ())
+        is_known = any(need.claim.uid == claim.uid for need in known.to_attach())
+        return is_known or (is_named and not known.complete)
+
 
 class Pods:
     """Only pods with claims have an entry. Those with this driver's are also kept on disk."""
 
-    def __init__(self, service: Service, api: Api) -> None:
+    def __init__(self, service: Service, api: Api, right_of_way: RightOfWay) -> None:
         self.on_needs: list[Callable[[Ref], object]] = []  # A pod's needs changed, or it ended.
         self.on_claim: list[Callable[[Claim], object]] = []
-        self._service, self._api = service, api
+        self._service, self._api, self._right_of_way = service, api, right_of_way
         self._shelf = Shelf(service.settings.run_dir / "pods" / "needs", PodNeeds)
         self._entries = {known.pod.uid: _Entry(known) for known in self._shelf.load()}
         self._worth_asking = True
-        self._reading = asyncio.Semaphore(16)
+        self._reading = asyncio.Semaphore(4)
         self.watch = Watch(
             api,
             "/api/v1/pods",
@@ -80,7 +88,7 @@ class Pods:
         if entry := self._entries.get(pod_uid):
             entry.awaited_until = 0
 
-    def newcomer(self, claim_uid: str) -> Ref | None:
+    def newcomer(self, claim: Ref) -> Ref | None:
         """A pod that is about to start with the claim. Each is awaited for a bounded time."""
         now = time.monotonic()
         for uid, entry in self._entries.items():
@@ -88,8 +96,7 @@ class Pods:
             # With the API server away since the plugin started, the index is all that is known.
             pending = pod.status.phase == "Pending" if pod else not self.watch.current.is_set()
             coming = pending and self.is_pod_staying(uid)
-            wants = any(need.claim.uid == claim_uid for need in entry.known.to_attach())
-            if coming and wants and now < entry.awaited_until:
+            if coming and entry.may_want(claim) and now < entry.awaited_until:
                 entry.awaited_until = min(entry.awaited_until, now + AWAIT_S)
                 return entry.known.pod
         return None
@@ -129,6 +136,8 @@ class Pods:
             for user in claim.status.reserved_for:
                 if user.resource == "pods":
                     entry = self._entry(Ref(namespace=ref.namespace, name=user.name, uid=user.uid))
+                    if user.uid in self.watch.items and not entry.ended:
+                        entry.read_ahead[claim.metadata.uid] = claim
                     self._learn(entry, entry.known.plus([need], complete=entry.known.complete))
         return claim
 
@@ -228,6 +237,7 @@ class Pods:
         # If this fails, the claims are read when they are needed.
         with context.request(), context.about(pod=entry.known.pod):
             async with self._reading:
+                await self._right_of_way.give(GIVE_WAY_S)
                 with contextlib.suppress(ApiError, Refused):
                     await self._read_claims(entry, last_word=False)
 
@@ -236,7 +246,9 @@ class Pods:
         pod, names = entry.known.pod, entry.claim_names
         if names is None:
             raise ApiError(0, self.watch.trouble or "the API server has not told of the pod")
-        found = await asyncio.gather(*(self._get_claim(pod.namespace, name) for name in names))
+        read = {claim.metadata.name: claim for claim in entry.read_ahead.values()}
+        unread = (self._get_claim(pod.namespace, name) for name in names if name not in read)
+        found = [*(read[name] for name in names if name in read), *await asyncio.gather(*unread)]
         usable = [c for c in found if c and (last_word or c.is_reserved_for(pod.uid))]
         for claim in usable:
             if claim.results() and claim.is_reserved_for(pod.uid) and not entry.ended:

@@ -124,6 +124,7 @@ class Reconciler:
     async def _sweep(self) -> bool:
         """False if something is left for another try."""
         self._pods.tidy()
+        self._sandboxes.unheard.tidy()
         try:
             journal = await self._bus.request(subjects.LIST, ListClaims())
         except Refused:
@@ -142,6 +143,10 @@ class Reconciler:
                 except (Refused, ApiError) as error:
                     log.debug("claim %s stays for now: %s", state.claim, error)
                     done = False
+        try:
+            await self._attacher.tell_of_ended()
+        except Refused:
+            done = False
         return done and not self._claims.has_unreleased
 
     async def _settle(self, state: ClaimState) -> None:

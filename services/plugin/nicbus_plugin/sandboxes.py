@@ -12,6 +12,7 @@ from nicbus_plugin.needs import Need
 from nicbus_plugin.pods import Pods
 from nicbus_plugin.shelf import Shelf
 from nicbus_plugin.status import Statuses
+from nicbus_plugin.unheard import Unheard
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ class Sandboxes:
 
     def __init__(self, settings: Settings, pods: Pods, statuses: Statuses) -> None:
         self._pods, self._statuses = pods, statuses
+        self.unheard = Unheard(settings, pods)
         self._specs = Specs(settings)
         self._shelf = Shelf(settings.run_dir / "pods" / "sandboxes", _Saved)
         self._by_pod = {
@@ -85,6 +87,10 @@ class Sandboxes:
             box.task.cancel()
         if self._by_pod.get(box.sandbox.pod.uid) is box:
             del self._by_pod[box.sandbox.pod.uid]
+            if box.unwatched and (box.racing or not box.attachments):
+                self.unheard.suspect(box.sandbox)
+            elif box.accepted and self._pods.known(box.sandbox.pod.uid):
+                self.unheard.account_for(box.sandbox)
             self.set_racing(box, False)
             for uid in list(box.attachments):
                 self._take_away(box, uid)
@@ -126,8 +132,9 @@ class Sandboxes:
             box.attachments = whole
             box.racing &= box.accepted  # Until then the runtime is waiting.
             self._save(box)
-        for attachment in new.values():
-            self._statuses.report(attachment.claim, attachment.devices)
+        if not self._pods.has_ended(box.sandbox.pod.uid):  # Else the claim may be another's.
+            for attachment in new.values():
+                self._statuses.report(attachment.claim, attachment.devices)
 
     def remove_stale_specs(self) -> None:
         self._specs.keep_only({uid for box in self for uid in box.attachments})

@@ -40,7 +40,6 @@ class Shelf(Generic[T]):
             if value is None:
                 path.unlink(missing_ok=True)
             else:
-                self._folder.mkdir(parents=True, exist_ok=True)
                 replace_file(path, msgspec.json.encode(value), 0o600)
         except OSError as error:
             log.warning("can't update %s: %s", path, error)

@@ -12,7 +12,7 @@ from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER, timestamp
 from nicbus.messages import Condition, DeviceStatus, Ref
-from nicbus.tasks import spawn, wait_until_set
+from nicbus.tasks import RightOfWay, spawn, wait_until_set
 from nicbus_plugin import status_protobuf
 from nicbus_plugin.needs import Grant
 from nicbus_plugin.objects import Claim, NetworkData, StatusCondition, StatusEntry, claim_path
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 MAX_IPS, MAX_CONDITIONS, MAX_MESSAGE_CHARS = 16, 8, 1024
 # A pod that ends takes its claim's allocation, and so this status, with it.
 LEAVING_S = 3.0
+GIVE_WAY_S = 3.0
 AFTER_REPLY_S = 0.02  # The runtime, which is waiting, gets its answer first.
 
 Entries = tuple[StatusEntry, ...]
@@ -88,10 +89,12 @@ class _State:
 
 
 class Statuses:
-    def __init__(self, api: Api, is_staying: Callable[[str], bool]) -> None:
-        self._api, self._is_staying = api, is_staying
+    def __init__(
+        self, api: Api, is_staying: Callable[[str], bool], right_of_way: RightOfWay
+    ) -> None:
+        self._api, self._is_staying, self._right_of_way = api, is_staying, right_of_way
         self._states: dict[str, _State] = {}
-        self._writing = asyncio.Semaphore(8)
+        self._writing = asyncio.Semaphore(4)
 
     def seen(self, claim: Claim) -> None:
         state, stored = self._states.setdefault(claim.metadata.uid, _State()), _ours(claim)
@@ -131,6 +134,7 @@ class Statuses:
             try:
                 if not state.leaving or self._is_staying(claim.uid):
                     async with self._writing:
+                        await self._right_of_way.give(GIVE_WAY_S)
                         with context.within(10), context.about(claim=claim):
                             await self._write(claim, state, wanted)
             except ApiError as error:

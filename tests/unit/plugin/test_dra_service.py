@@ -15,20 +15,19 @@ RESULTS = [
 ]
 
 
-class Claims:
-    async def prepare(self, ref):
-        assert context.remaining_s() < 29, "the answer must come before the kubelet gives up"
-        if ref.name == "refused":
-            raise Refused(Code.INVALID, "no")
-        if ref.name == "faulty":
-            raise KeyError("oops")
-        status = {"allocation": {"devices": {"results": RESULTS}}}
-        return msgspec.convert({"metadata": {}, "status": status}, Claim)
+async def prepare(ref):
+    assert context.remaining_s() < 29, "the answer must come before the kubelet gives up"
+    if ref.name == "refused":
+        raise Refused(Code.INVALID, "no")
+    if ref.name == "faulty":
+        raise KeyError("oops")
+    status = {"allocation": {"devices": {"results": RESULTS}}}
+    return msgspec.convert({"metadata": {}, "status": status}, Claim)
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta1"])
 async def test_a_batch_gets_one_answer_for_each_claim(version):
-    server = grpc.aio.server(handlers=DraPlugin(Claims()).handlers())
+    server = grpc.aio.server(handlers=DraPlugin(prepare, unprepare=None).handlers())
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     names = {"1": "good", "2": "refused", "3": "faulty", "../4": "good"}

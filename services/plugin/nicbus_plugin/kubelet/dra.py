@@ -10,9 +10,8 @@ import grpc
 from nicbus import context
 from nicbus.messages import Ref, Refused
 from nicbus_plugin import cdi, metrics
-from nicbus_plugin.claims import Claims
 from nicbus_plugin.needs import grants
-from nicbus_plugin.objects import checked
+from nicbus_plugin.objects import Claim, checked
 from nicbus_plugin.pb import dra_pb2 as dra
 
 log = logging.getLogger(__name__)
@@ -58,8 +57,12 @@ async def _answer_all(
 
 
 class DraPlugin:
-    def __init__(self, claims: Claims) -> None:
-        self._claims = claims
+    def __init__(
+        self,
+        prepare: Callable[[Ref], Awaitable[Claim]],
+        unprepare: Callable[[Ref], Awaitable[None]],
+    ) -> None:
+        self._prepare_claim, self._unprepare_claim = prepare, unprepare
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
@@ -92,7 +95,7 @@ class DraPlugin:
         return dra.NodeUnprepareResourcesResponse(claims=answers)
 
     async def _prepare(self, ref: Ref) -> dra.NodePrepareResourceResponse:
-        claim = await self._claims.prepare(ref)
+        claim = await self._prepare_claim(ref)
         log.debug("prepared")
         ids = cdi.ids(ref.uid, grants(claim.to_attach()))
         return dra.NodePrepareResourceResponse(
@@ -109,6 +112,6 @@ class DraPlugin:
         )
 
     async def _unprepare(self, ref: Ref) -> dra.NodeUnprepareResourceResponse:
-        await self._claims.unprepare(ref)
+        await self._unprepare_claim(ref)
         log.debug("unprepared")
         return dra.NodeUnprepareResourceResponse()

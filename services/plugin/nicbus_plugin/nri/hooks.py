@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from nicbus import context
 from nicbus.messages import Code, Ref, Refused, Sandbox
-from nicbus.tasks import wait_until_set
+from nicbus.tasks import RightOfWay, wait_until_set
 from nicbus_plugin import cdi, metrics
 from nicbus_plugin.attacher import Attacher, is_passing
 from nicbus_plugin.pb import nri_pb2 as nri
@@ -47,10 +47,15 @@ def _adjustment(box: Box) -> nri.CreateContainerResponse:
 
 class Hooks:
     def __init__(
-        self, pods: Pods, sandboxes: Sandboxes, attacher: Attacher, reconcile: Callable[[], object]
+        self,
+        pods: Pods,
+        sandboxes: Sandboxes,
+        attacher: Attacher,
+        reconcile: Callable[[], object],
+        right_of_way: RightOfWay,
     ) -> None:
         self._pods, self._sandboxes, self._attacher = pods, sandboxes, attacher
-        self._reconcile = reconcile
+        self._reconcile, self._right_of_way = reconcile, right_of_way
         self._refused: dict[str, str] = {}  # By pod uid: the code of its last refusal.
         pods.on_needs.append(self._needs_changed)
 
@@ -59,9 +64,11 @@ class Hooks:
     ) -> None:
         # A dead sandbox has no path, or on some runtimes a path and no process.
         ordered = sorted(filter(_can_have_claims, pods), key=lambda pod: pod.pid != 0)
-        alive = {one.pod.uid: one for one in map(_sandbox, ordered) if one.netns}
+        listed = list(map(_sandbox, ordered))
+        alive = {one.pod.uid: one for one in listed if one.netns}
         started = {container.pod_sandbox_id for container in containers if _has_run(container)}
         for box in self._sandboxes:
+            box.unwatched |= box.racing
             if box.sandbox.pod.uid not in alive:
                 self._sandboxes.drop(box)
         for sandbox in alive.values():
@@ -72,6 +79,8 @@ class Hooks:
             if self._refused.pop(sandbox.pod.uid, None):  # The refusal came too late.
                 self._sandboxes.set_racing(box, True)
             box.unwatched = box.racing or (box.found and not box.attachments)
+        dead = (one for one in listed if alive.get(one.pod.uid) is not one)
+        self._sandboxes.unheard.synchronize(alive.values(), dead)
         self._reconcile()
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
@@ -109,7 +118,8 @@ class Hooks:
         try:
             if needs := await self._pods.needs(sandbox.pod):
                 self._sandboxes.set_racing(box, True)
-                trouble = await self._wait(box, self._refused.pop(sandbox.pod.uid, ""))
+                with self._right_of_way.taken():
+                    trouble = await self._wait(box, self._refused.pop(sandbox.pod.uid, ""))
                 if trouble and trouble.code != Code.PENDING:
                     raise trouble
         except Refused as refusal:
@@ -129,7 +139,7 @@ class Hooks:
     async def _wait(self, box: Box, last_code: str) -> Refused | None:
         """Every pod on the node waits too, so trouble that was met before is not waited out."""
         box.attempted.clear()
-        self._attacher.start(box)
+        self._attacher.start(box, was_silent=last_code == Code.UNREACHABLE)
         pending = None  # Once netagent has said that it is at work, a lost answer is no news.
         while await wait_until_set(box.attempted, context.remaining_s()):
             box.attempted.clear()
