@@ -21,6 +21,7 @@ from nicbus_publisher.features import Prober
 from nicbus_publisher.home import Home
 from nicbus_publisher.inventory import Follower
 from nicbus_publisher.offers import Offer, Offers, Provided
+from nicbus_publisher.pace import FIRST_REST_S, Pace
 from nicbus_publisher.pool import Pool
 from nicbus_publisher.rival import Rival
 from nicbus_publisher.shapes import Entry
@@ -34,8 +35,6 @@ LAST_PUBLISHED = Gauge(
     "dranet_driver_last_published_time_seconds", "When the stored slices were last right."
 )
 
-# The rest after a write. It doubles while changes keep coming, so a burst takes few writes.
-FIRST_REST_S, LONGEST_REST_S = 0.02, 0.25
 # DraNet's timestamp moves with each scan, and alerts on its age count on that.
 CONFIRM_EVERY_S = 60.0
 # Past this many disturbances in a row, somebody is fighting over the slices: slow down.
@@ -60,7 +59,7 @@ class Publisher:
         lists = settings.feature_gates.get("DRAListTypeAttributes", False)
         self._prober = Prober(api, settings.node_name, lists=lists)
         self._maker = Offers(keep, settings.share_max_interfaces)
-        self._rival = Rival(service)
+        self._rival, self._pace = Rival(service), Pace()
         self._devices: tuple[Device, ...] | None = None
         self._offers: list[Offer] = []
         self._lists = 0
@@ -84,6 +83,7 @@ class Publisher:
         self._due.set()
 
     def take(self, devices: tuple[Device, ...]) -> None:
+        self._pace.note_change()
         self._devices = devices
         self._on_devices(devices)
         self._due.set()
@@ -113,7 +113,7 @@ class Publisher:
         return self._maker.make(self._devices or (), provide, self._prober.features)
 
     async def _run(self) -> NoReturn:
-        backoff, rest_s, failures = Backoff(), FIRST_REST_S, 0
+        backoff, failures = Backoff(), 0
         watch = self._pool.watch
         while True:
             self._due.clear()
@@ -130,10 +130,9 @@ class Publisher:
                 backoff.reset()
                 failures = 0
                 if wrote:
-                    await asyncio.sleep(rest_s)
-                    rest_s = min(2 * rest_s, LONGEST_REST_S)
+                    await self._pace.rest()
                     continue
-            rest_s = FIRST_REST_S
+            self._pace.reset()
             await wait_until_set(self._due, CONFIRM_EVERY_S)
 
     async def _publish(self) -> bool:
