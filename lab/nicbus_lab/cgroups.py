@@ -78,6 +78,14 @@ def mount_inside(found: list[Branch]) -> None:
                     (top / "cgroup.subtree_control").write_text(f"+{controller}")
 
 
+def thaw(group: Path) -> None:
+    """With cgroup v1 a frozen process outlives SIGKILL, and runc may have left one."""
+    for folder, _, files in os.walk(group):
+        if "freezer.state" in files:
+            with suppress(OSError):
+                Path(folder, "freezer.state").write_text("THAWED")
+
+
 def remove(group: Path, tries: int = 100) -> None:
     """Remove a group and those under it. The kernel refuses any that holds a process."""
     for attempt in range(tries):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nicbus_lab import cache, guest_image, image, programs
+from nicbus_lab import cache, containerd2, guest_image, image, programs
 from nicbus_lab.cluster import MAX_NODES, Cluster
 from nicbus_lab.errors import LabError
 from nicbus_lab.folder import remove_if_unheld
@@ -41,6 +41,7 @@ def parser() -> argparse.ArgumentParser:
 
     fetch = add("setup", setup, "fetch the programs; `up` does so when it must", named=False)
     fetch.add_argument("--guest", action="store_true", help="QEMU and the guest's kernel too")
+    fetch.add_argument("--containerd2", action="store_true", help="build containerd 2 too")
     start = add("up", up, "start a cluster, and return when its nodes are Ready")
     start.add_argument("--nodes", type=int, default=1, help="how many kubelets (default: 1)")
     start.add_argument("--nics", type=int, default=2, help="NICs data0... on each (default: 2)")
@@ -48,6 +49,7 @@ def parser() -> argparse.ArgumentParser:
     start.add_argument(
         "--sync-frequency", type=int, metavar="SECONDS", help="the kubelet's retry time"
     )
+    start.add_argument("--containerd2", action="store_true", help="run containerd 2, not 1.7")
     start.add_argument("--foreground", action="store_true", help="stay, until Ctrl-C or SIGTERM")
     enter = add("exec", execute, "run a command on a node, with kubectl, helm and ctr on PATH")
     enter.add_argument("--node", default="node1", help="node1, node2..., control-plane or switch")
@@ -63,6 +65,8 @@ def setup(args: argparse.Namespace) -> int:
     image.archive()
     if args.guest:
         guest_image.require(say)
+    if args.containerd2:
+        containerd2.require(say)
     say(f"the lab's programs are in {cache.bin_dir()}")
     return 0
 
@@ -84,6 +88,7 @@ def hold(args: argparse.Namespace) -> int:
         Cluster(
             args.name,
             args.nodes,
+            containerd2=args.containerd2,
             feature_gates=not args.no_feature_gates,
             sync_frequency_s=args.sync_frequency,
             progress=say,

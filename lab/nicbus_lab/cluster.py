@@ -6,6 +6,7 @@ from typing import Any
 
 from nicbus_lab import image, programs, workloads
 from nicbus_lab.api import Object, Objects
+from nicbus_lab.containerd2 import require as require_containerd2
 from nicbus_lab.kube_config import Options
 from nicbus_lab.lab import Lab, check_machine
 from nicbus_lab.network import Host
@@ -29,12 +30,14 @@ class Cluster(Lab):
         *,
         feature_gates: bool = True,
         sync_frequency_s: int | None = None,
+        containerd2: bool = False,
         progress: Progress = silent,
     ) -> None:
         check_machine()
         programs.require(programs.ALL if nodes else programs.CONTROL_PLANE, progress)
+        runtime = require_containerd2(progress) if containerd2 else None
         super().__init__(name, progress)
-        self.options = Options(feature_gates, sync_frequency_s)
+        self.options = Options(feature_gates, sync_frequency_s, runtime)
         self._serials = itertools.count(1)
         try:
             self._start(nodes, progress)
@@ -159,6 +162,7 @@ class Cluster(Lab):
         command: Sequence[str] | str | None = None,
         node: Node | None = None,
         container: Object | None = None,
+        annotations: Object | None = None,
         **spec: Any,
     ) -> Pod:
         """Create a busybox pod. `listed` says whether its container lists the claims.
@@ -169,7 +173,7 @@ class Cluster(Lab):
             spec["nodeSelector"] = {"kubernetes.io/hostname": node.name}
         manifest = {
             "kind": "Pod",
-            "metadata": {"name": name or f"pod{next(self._serials)}"},
+            "metadata": {"name": name or f"pod{next(self._serials)}", "annotations": annotations},
             "spec": workloads.pod_spec(claims, listed, command, container or {}) | spec,
         }
         return Pod(self, self.api.create(manifest))

@@ -109,6 +109,8 @@ def keep(spec: Spec, branches: list[cgroups.Branch]) -> None:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         os.kill(init, signal.SIGKILL)
+        for branch in branches:
+            cgroups.thaw(branch.path)
         os.waitpid(init, 0)
 
 

@@ -40,6 +40,8 @@ class Options:
     feature_gates: bool = True
     # How soon the kubelet retries a failed pod; None keeps its default of a minute.
     sync_frequency_s: int | None = None
+    # The path of containerd 2, for use in place of the lab's usual one.
+    containerd2: Path | None = None
 
     @property
     def gates_flag(self) -> str:
@@ -139,11 +141,12 @@ def write_node_files(folder: Path, pod_network: str, options: Options) -> None:
     cni = {"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "ptp", "ipam": ipam}]}
     (folder / "cni").mkdir(exist_ok=True)
     (folder / "cni/10-lab.conflist").write_text(json.dumps(cni))
-    (folder / "containerd.toml").write_text(_containerd(folder))
+    (folder / "containerd.toml").write_text(_containerd(folder, options))
     (folder / "kubelet.json").write_text(json.dumps(_kubelet(options), indent=2))
 
 
-def _containerd(folder: Path) -> str:
+def _containerd(folder: Path, options: Options) -> str:
+    validator = "default_validator = { enable = true }" if options.containerd2 else ""
     return f"""\
 version = 2
 [plugins."io.containerd.internal.v1.opt"]
@@ -160,6 +163,7 @@ conf_dir = {json.dumps(str(folder / "cni"))}
 [plugins."io.containerd.nri.v1.nri"]
 disable = false
 plugin_path = "/var/lib/nri/plugins"
+{validator}
 """
 
 

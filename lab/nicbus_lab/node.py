@@ -52,7 +52,8 @@ class Server(Host):
 
     def restart(self, *names: str) -> None:
         self.stop(*names)
-        self.start(*names)
+        for name in names:  # In turn: a kubelet that finds no runtime exits.
+            self.start(name)
 
 
 class ControlPlane(Server):
@@ -90,8 +91,9 @@ class Node(Server):
         self.pod_network = f"198.19.{(number - 10) * 4}.0/22"
         kube_config.write_node_files(self.folder, self.pod_network, options)
         self.daemons = {}
+        containerd = str(options.containerd2 or "containerd")
         self.commands = {
-            "containerd": ["containerd", f"--config={self.folder}/containerd.toml"],
+            "containerd": [containerd, f"--config={self.folder}/containerd.toml"],
             "kubelet": [
                 "kubelet",
                 options.gates_flag,

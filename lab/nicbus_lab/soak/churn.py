@@ -170,7 +170,7 @@ class Slot:
                 return False
             raise LookupError("it has not")
 
-        return insist(has_started, f"{pod} to start")
+        return self._scene.await_kubelet(has_started, f"{pod} to start")
 
     def _see_it_run(self, pod: Pod, round_: Round, wanted: dict[str, str], reused: bool) -> None:
         scene = self._scene
@@ -189,7 +189,7 @@ class Slot:
             if missing := _missing(wanted, audit.addresses_of(scene.node, pod.uid, wanted)):
                 raise LookupError(f"it lacks {missing}")
 
-        insist(has_devices, f"{pod} to run with its devices")
+        scene.await_kubelet(has_devices, f"{pod} to run with its devices")
         if any(self._is_excused(pod, round_, wanted, s) for s in scene.witness.starts(pod.name)):
             insist(
                 lambda: pod.events("NetworkDeviceAttachedLate")[0], f"{pod} to get its Event", 90
@@ -217,10 +217,12 @@ class Slot:
                 raise LookupError("it is still there")
 
         try:
-            insist(is_gone, f"{pod} to go")
+            self._scene.await_kubelet(is_gone, f"{pod} to go")
             if WHOLE in self._held:
                 nic = nic_name(self._number)
-                insist(lambda: audit.check_nic(self._scene, nic), f"{nic} to return from {pod}")
+                self._scene.await_kubelet(
+                    lambda: audit.check_nic(self._scene, nic), f"{nic} to return from {pod}"
+                )
                 self._scene.count("NICs compared on return")
         except Broken as broken:
             self._scene.fail(str(broken))

@@ -91,6 +91,8 @@ class Faults:
             server.stop(target)
             time.sleep(fault.lasts_s)
             server.start(target)
+            if target == "kubelet":
+                self._scene.kubelet_started_at = time.monotonic()
 
     def _kill_a_sandbox(self, pick: float) -> None:
         boxes = sorted(task.id for task in workloads.tasks(self._node) if not task.container)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import PARTS
-from nicbus_lab.soak import audit
+from nicbus_lab.soak import audit, upkeep
 from nicbus_lab.soak.churn import CHILD, STARTED, Slot
 from nicbus_lab.soak.faults import CALM_SHARE, Faults
 from nicbus_lab.soak.scene import Broken, Plan, Scene, insist
@@ -51,6 +51,8 @@ def soak(cluster: Cluster, plan: Plan, say: Callable[[str], None]) -> Outcome:
     slots, faults = [Slot(scene, number) for number in range(plan.slots)], Faults(scene)
     churning = [_start(scene, slot.run) for slot in slots]
     hurting = [_start(scene, faults.run) for _ in range(FAULTS_AT_ONCE)]
+    churned = threading.Event()
+    _start(scene, lambda: upkeep.keep_moving(scene, churned))
     try:
         _watch(scene, hurting, deadline=began + plan.minutes * 60)
     finally:
@@ -58,6 +60,7 @@ def soak(cluster: Cluster, plan: Plan, say: Callable[[str], None]) -> Outcome:
     scene.say("waiting for the last pods")
     for thread in (*hurting, *churning):
         thread.join()
+    churned.set()
     _check_the_end(scene, before)
     for slot in slots:
         slot.judge()

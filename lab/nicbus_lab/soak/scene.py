@@ -46,14 +46,22 @@ def host_address(slot: int) -> str:
     return f"192.0.2.{4 * slot + 1}"
 
 
-def insist(probe: Callable[[], T], what: str, timeout_s: float = PATIENCE_S) -> T:
-    """Call `probe` until it raises nothing. Slower than `wait_for`, since many wait at once."""
-    deadline, pause_s = time.monotonic() + timeout_s, 0.2
+def insist(
+    probe: Callable[[], T],
+    what: str,
+    timeout_s: float = PATIENCE_S,
+    anew_at: Callable[[], float] = float,
+) -> T:
+    """Call `probe` until it raises nothing. Slower than `wait_for`, since many wait at once.
+
+    The time counts from now, or from `anew_at()` if that is later.
+    """
+    began, pause_s = time.monotonic(), 0.2
     while True:
         try:
             return probe()
         except NOT_YET as error:
-            if time.monotonic() > deadline:
+            if time.monotonic() > max(began, anew_at()) + timeout_s:
                 raise Broken(f"waited {timeout_s:g} s for {what}: {error}") from None
         time.sleep(pause_s)
         pause_s = min(pause_s * 1.5, 1.5)
@@ -73,6 +81,7 @@ class Scene:
         self.broken: list[str] = []
         # From and until when the runtime may not have had the plugin's ear.
         self.plugin_away: list[list[float]] = []
+        self.kubelet_started_at = 0.0
         self._lock = threading.Lock()
 
     def _add_nics(self) -> None:
@@ -88,6 +97,10 @@ class Scene:
                 f"rule add from {address} table {table} priority {1000 + slot}",
             )
             self.node.write(f"/proc/sys/net/ipv4/conf/{name}/arp_ignore", "1")
+
+    def await_kubelet(self, probe: Callable[[], T], what: str) -> T:
+        """A kubelet that restarts begins its timers anew, its garbage collector's among them."""
+        return insist(probe, what, anew_at=lambda: self.kubelet_started_at)
 
     def say(self, message: str) -> None:
         with self._lock:
