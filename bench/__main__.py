@@ -14,14 +14,14 @@ from nicbus_lab.errors import LabError
 
 # Each scenario, and how many times each driver goes through it.
 SCENARIOS = {
-    "nics": (pods.whole_nics, 2),
+    "nics": (pods.whole_nics, 3),
     "children": (pods.children, 2),
     "no-claim": (pods.no_claim, 2),
-    "appearing": (devices.appearing, 2),
+    "appearing": (devices.appearing, 3),
     "turnover": (pods.turnover, 2),
-    "burst": (pods.burst, 2),
+    "burst": (pods.burst, 3),
     "idle": (devices.idle, 1),
-    "start": (devices.starting, 3),
+    "start": (devices.starting, 7),
     "growing": (devices.growing, 1),
     "churn": (devices.churn, 1),
 }

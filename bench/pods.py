@@ -12,7 +12,7 @@ from nicbus_lab.wait import wait_for
 BOTH = (50, 99)
 PODS_A_ROUND = 12
 BURST = 110
-# Or the node's end of each pod's own veth would be published, and count as the driver's writes.
+# Or the peer would publish the node's end of each pod's own veth, and that would count as writes.
 NOT_PODS_VETHS = '--filter=!attributes["dra.net/ifName"].StringValue.startsWith("veth")'
 
 
