@@ -63,7 +63,8 @@ class KeyedLocks:
 class RightOfWay:
     """Lets work that every pod on the node waits for go ahead of work that can wait."""
 
-    def __init__(self) -> None:
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s = patience_s
         self._takers, self._clear = 0, asyncio.Event()
         self._turnstile = asyncio.Lock()
 
@@ -82,10 +83,11 @@ class RightOfWay:
             if not self._takers:
                 self._clear.set()
 
-    async def give(self, at_most_s: float) -> None:
+    async def give(self, at_most_s: float | None = None) -> None:
         """Waiters go on one for each turn of the loop, so that the next taker is heard between."""
+        limit_s = self._patience_s if at_most_s is None else at_most_s
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(at_most_s), self._turnstile:
+            async with asyncio.timeout(limit_s), self._turnstile:
                 await asyncio.sleep(0)
                 if self._takers:
                     await self._clear.wait()

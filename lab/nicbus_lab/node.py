@@ -1,7 +1,7 @@
 """The machines that run Kubernetes: the control plane and the nodes."""
 
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 
 from nicbus_lab import image, kube_config
@@ -30,17 +30,20 @@ class Server(Host):
         return name in self.daemons and self.daemons[name].running
 
     def start(self, *names: str, wait: bool = True) -> None:
-        """Start those of the daemons that are not running."""
+        """Start those of the daemons that are not running, in turn: a kubelet that finds no
+        runtime exits."""
         for name in names:
             if not self.is_running(name):
                 self.daemons[name] = self.spawn(*self.commands[name], name=name, env=GO_ENV)
-        for name in names if wait else ():
-            self._wait(name, lambda name=name: self._is_ready(name))  # type: ignore[misc]
+            if wait:
+                self._wait(name)
 
-    def _wait(self, name: str, probe: Callable[[], bool]) -> None:
+    def _wait(self, name: str) -> None:
         daemon = self.daemons[name]
         what = f"{name} on {self.name}"
-        wait_for(lambda: not daemon.running or probe(), what, timeout_s=START_TIMEOUT_S)
+        wait_for(
+            lambda: not daemon.running or self._is_ready(name), what, timeout_s=START_TIMEOUT_S
+        )
         if not daemon.running:
             last = (daemon.output().strip() or "no output").splitlines()[-1]
             raise LabError(f"{what} exited with {daemon.poll()}: {last}")
@@ -52,8 +55,7 @@ class Server(Host):
 
     def restart(self, *names: str) -> None:
         self.stop(*names)
-        for name in names:  # In turn: a kubelet that finds no runtime exits.
-            self.start(name)
+        self.start(*names)
 
 
 class ControlPlane(Server):
@@ -130,6 +132,4 @@ class Node(Server):
     def reboot(self, hold: Collection[str] = ()) -> None:
         """Cut the power and boot. The daemons in `hold` wait for `start`; so does nicbus."""
         super().reboot()
-        for name in self.commands:
-            if name not in hold:
-                self.start(name, wait="containerd" not in hold)
+        self.start(*(n for n in self.commands if n not in hold), wait="containerd" not in hold)

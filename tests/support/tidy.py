@@ -41,8 +41,7 @@ class Baseline:
             for process in host.processes:
                 process.thaw()
             if hasattr(host, "daemons"):
-                for name in self.daemons.get(host, host.commands):  # The runtime comes first.
-                    host.start(name)
+                host.start(*self.daemons.get(host, host.commands))
 
     def _delete_pods(self):
         """The kubelet lets go of a pod only once a driver has unprepared its claims."""

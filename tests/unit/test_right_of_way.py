@@ -4,10 +4,10 @@ from nicbus.tasks import RightOfWay
 
 
 async def test_waiters_go_in_order_and_a_new_taker_stops_the_rest():
-    way, passed = RightOfWay(), []
+    way, passed = RightOfWay(3600), []
 
     async def wait(number):
-        await way.give(3600)
+        await way.give()
         passed.append(number)
 
     async def turns(count):
@@ -28,7 +28,7 @@ async def test_waiters_go_in_order_and_a_new_taker_stops_the_rest():
 
 
 async def test_nobody_gives_way_for_ever():
-    way = RightOfWay()
+    way = RightOfWay(3600)
     with way.taken():
         await asyncio.gather(way.give(0.01), way.give(0.01))
         assert way.is_contested

@@ -90,6 +90,15 @@ class DeviceRecord(Record, frozen=True):
         return self.allocation.device
 
     @property
+    def has_link(self) -> bool:
+        """In its pod."""
+        return self.mode in ("move", "child")
+
+    @property
+    def lacks_a_lease(self) -> bool:
+        return bool(self.allocation.config.interface.dhcp) and self.lease is None
+
+    @property
     def link(self) -> Link:
         """For the modes that can't be without one."""
         assert self.snapshot.link is not None

@@ -43,7 +43,7 @@ async def serve(service: Service) -> None:
 def jobs(service: Service, api: Api) -> dict[str, Job]:
     settings = service.settings
     # The runtime's calls take it: every pod on the node waits for them, and for 2 s at most.
-    right_of_way = RightOfWay()
+    right_of_way = RightOfWay(patience_s=3.0)
     pods, devices = Pods(service, api, right_of_way), Devices(service)
     statuses = Statuses(api, pods.is_staying, right_of_way)
     sandboxes = Sandboxes(settings, pods, statuses)

@@ -22,7 +22,6 @@ from nicbus_plugin.shelf import Shelf
 log = logging.getLogger(__name__)
 
 ASK_S = 0.6
-GIVE_WAY_S = 3.0
 # The kubelet may still start a pod that was deleted by force, so it is remembered for a while.
 REMEMBER_S = 120.0
 # A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
@@ -237,7 +236,7 @@ class Pods:
         # If this fails, the claims are read when they are needed.
         with context.request(), context.about(pod=entry.known.pod):
             async with self._reading:
-                await self._right_of_way.give(GIVE_WAY_S)
+                await self._right_of_way.give()
                 with contextlib.suppress(ApiError, Refused):
                     await self._read_claims(entry, last_word=False)
 

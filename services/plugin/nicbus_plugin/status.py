@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 MAX_IPS, MAX_CONDITIONS, MAX_MESSAGE_CHARS = 16, 8, 1024
 # A pod that ends takes its claim's allocation, and so this status, with it.
 LEAVING_S = 3.0
-GIVE_WAY_S = 3.0
 AFTER_REPLY_S = 0.02  # The runtime, which is waiting, gets its answer first.
 
 Entries = tuple[StatusEntry, ...]
@@ -134,7 +133,7 @@ class Statuses:
             try:
                 if not state.leaving or self._is_staying(claim.uid):
                     async with self._writing:
-                        await self._right_of_way.give(GIVE_WAY_S)
+                        await self._right_of_way.give()
                         with context.within(10), context.about(claim=claim):
                             await self._write(claim, state, wanted)
             except ApiError as error:

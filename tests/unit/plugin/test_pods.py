@@ -13,7 +13,7 @@ from nicbus_plugin.pods import Pods
 async def test_a_pod_counts_as_joining_a_claim_by_its_name_until_the_claim_is_read(tmp_path):
     answer = asyncio.get_running_loop().create_future()
     service = SimpleNamespace(settings=Settings(run_dir=tmp_path), check=lambda *_, **__: None)
-    pods = Pods(service, SimpleNamespace(get=lambda *_, **__: answer), RightOfWay())
+    pods = Pods(service, SimpleNamespace(get=lambda *_, **__: answer), RightOfWay(3600))
     spec = {"resourceClaims": [{"name": "nic", "resourceClaimName": "fast"}]}
     metadata = {"namespace": "team", "name": "next", "uid": "pod"}
     pod = msgspec.convert({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}, Pod)

@@ -19,8 +19,6 @@ from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.pins import Pins
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
 
-_GIVE_WAY_S = 0.25
-
 
 @dataclass
 class Agent:
@@ -57,7 +55,7 @@ class Agent:
         """Around reading the kernel for a pod that is yet to come. When many come at once, an
         attach would else queue behind them all for a thread, the GIL and the kernel's lock."""
         async with self.readers:
-            await self.right_of_way.give(_GIVE_WAY_S)
+            await self.right_of_way.give()
             yield
 
     def attachment(self, record: ClaimRecord) -> Attachment:

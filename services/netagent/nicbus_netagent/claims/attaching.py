@@ -122,14 +122,9 @@ async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[C
         if _is_in(agent.ledger[uid], sandbox):
             continue
         record = await homing.insist_on_home(agent, uid)
-        records.append(
-            record if all(map(_is_fresh, record.devices)) else await _anew(agent, record)
-        )
+        is_fresh = all(map(_is_fresh, record.devices))
+        records.append(record if is_fresh else await survey.again(agent, record))
     return records
-
-
-async def _anew(agent: Agent, record: ClaimRecord) -> ClaimRecord:
-    return replace(record, devices=await survey.again(agent, record))
 
 
 async def _choose_places(
@@ -145,13 +140,9 @@ async def _choose_places(
             return device_attach.choose_places(host, pod, devices)
 
     while (places := await asyncio.to_thread(choose)) is None:
-        records = [await _anew(agent, record) for record in records]
-    _refuse_unprepared([record.claim.uid for record in records if _lacks_a_lease(record)])
+        records = [await survey.again(agent, record) for record in records]
+    _refuse_unprepared([r.claim.uid for r in records if any(d.lacks_a_lease for d in r.devices)])
     return records, places
-
-
-def _lacks_a_lease(record: ClaimRecord) -> bool:
-    return any(one.allocation.config.interface.dhcp and not one.lease for one in record.devices)
 
 
 def _plans(agent: Agent, record: ClaimRecord) -> list[plan.Plan | None]:

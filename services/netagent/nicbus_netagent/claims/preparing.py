@@ -72,8 +72,8 @@ async def _record_devices(agent: Agent, record: ClaimRecord, request: Prepare) -
     probed = record.prepared and tuple(one.allocation for one in record.devices) == request.devices
     asking = [
         position
-        for position, device in enumerate(devices)
-        if _needs_lease(device) or (_addresses_to_probe(device) and not probed)
+        for position, one in enumerate(devices)
+        if one.lacks_a_lease or (one.has_link and not probed and _to_probe(one.allocation))
     ]
     boot_id = agent.ledger.boot_id
     agent.ledger.save(
@@ -86,22 +86,17 @@ async def _record_devices(agent: Agent, record: ClaimRecord, request: Prepare) -
 def _needs_whole_snapshot(allocation: Allocation) -> bool:
     """To check ethtool settings against, or to restore a link that was woken to use its wire."""
     config = allocation.config
-    has_ipv6 = any(":" in cidr for cidr in config.interface.addresses)
-    return bool(config.ethtool or config.interface.dhcp or config.ipam or has_ipv6)
+    return bool(config.ethtool or config.interface.dhcp or _to_probe(allocation))
 
 
-def _needs_lease(device: DeviceRecord) -> bool:
-    return bool(device.allocation.config.interface.dhcp) and device.lease is None
-
-
-def _addresses_to_probe(device: DeviceRecord) -> list[str]:
+def _to_probe(allocation: Allocation) -> list[str]:
     """IPAM's addresses, and IPv6 ones, whose DAD is skipped at attach.
 
     A fixed IPv4 address is probed only on request, as cloud networks answer for every address.
     """
-    config = device.allocation.config
+    config = allocation.config
     asked = config.ipam.conflict_detection if config.ipam else None
-    if asked is False or device.mode not in ("move", "child"):
+    if asked is False:
         return []
     every = asked or (config.ipam and config.ipam.ranges)
     return [cidr.partition("/")[0] for cidr in config.interface.addresses if every or ":" in cidr]
@@ -122,11 +117,11 @@ def _siblings_with(
 
 async def _ask_the_wire(agent: Agent, uid: str, positions: list[int]) -> None:
     async def ask(device: DeviceRecord, port: Port) -> dhcp.Lease | None:
-        if _needs_lease(device):
+        if device.lacks_a_lease:
             allocation = device.allocation
             client_id = f"{uid}/{allocation.share_id or allocation.device}"
             return await dhcp.acquire(port, client_id, DHCP_TIMEOUT_S)
-        addresses = _addresses_to_probe(device)
+        addresses = _to_probe(device.allocation)
         owners = _siblings_with(agent, uid, device, addresses)
         ours = {other.mac for _, other in agent.ledger.present()}
         owners |= await asyncio.to_thread(strangers.find_owners, port, addresses, ours)

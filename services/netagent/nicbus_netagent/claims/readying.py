@@ -5,8 +5,6 @@ import asyncio
 import logging
 import math
 
-from msgspec.structs import replace
-
 from nicbus import context
 from nicbus.messages import Refused
 from nicbus.tasks import spawn
@@ -16,7 +14,7 @@ from nicbus_netagent.device import plan
 
 log = logging.getLogger(__name__)
 
-_AFTER_REPLY_S, _GIVE_WAY_S = 0.02, 1.0
+_AFTER_REPLY_S = 0.02
 
 
 def start(agent: Agent, uid: str) -> None:
@@ -29,16 +27,14 @@ async def _get_ready(agent: Agent, uid: str) -> None:
     # Among many pods the snapshot would be stale by its attach.
     if agent.readers.locked():
         return
-    await agent.right_of_way.give(_GIVE_WAY_S)
+    await agent.right_of_way.give()
     async with agent.claim_locks.hold(uid):
         record = agent.ledger.get(uid)
         if not record or not record.prepared or record.attached or record.half_done:
             return
         if any(device.snapshot.is_outline for device in record.devices):
             try:
-                record = agent.ledger.save(
-                    replace(record, devices=await survey.again(agent, record))
-                )
+                record = agent.ledger.save(await survey.again(agent, record))
             except Refused as refusal:
                 log.debug("the snapshot is left to attach: %s", refusal)
                 return

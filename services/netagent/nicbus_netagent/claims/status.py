@@ -70,7 +70,7 @@ def _conditions(device: DeviceRecord, fault: Unhealthy | None) -> Iterator[Condi
         yield Condition("Ready", True, reasons.get(device.mode, "NetworkDeviceReady"))
     if device.lease_lost:
         yield Condition("NetworkReady", False, "DHCPLeaseLost", device.lease_lost)
-    elif device.mode in ("move", "child"):
+    elif device.has_link:
         yield Condition("NetworkReady", True, "NetworkReady")
     if device.snapshot.rdma and device.snapshot.rdma.exclusive:
         yield Condition("RDMALinkReady", True, "RDMALinkReady")

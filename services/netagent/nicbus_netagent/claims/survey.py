@@ -60,10 +60,10 @@ async def survey(
     return tuple(_carry_over(agent, record, device) for device, _ in examined)
 
 
-async def again(agent: Agent, record: ClaimRecord) -> tuple[DeviceRecord, ...]:
+async def again(agent: Agent, record: ClaimRecord) -> ClaimRecord:
     allocations = [device.allocation for device in record.devices]
     # A link that has only just come home may have no carrier yet.
-    return await survey(agent, record, allocations, healthy=False)
+    return replace(record, devices=await survey(agent, record, allocations, healthy=False))
 
 
 def _examine(

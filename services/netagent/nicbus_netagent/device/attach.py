@@ -52,7 +52,7 @@ def choose_places(host: Namespace, pod: Namespace, records: Sequence[DeviceRecor
     indexes = {link.index for link in in_pod}
     places = []
     for record in records:
-        if record.mode in ("rdma", "vfio"):
+        if not record.has_link:
             places.append(Place(mac=record.mac))
             continue
         spare_names = itertools.chain([record.link.name], (f"net{n}" for n in itertools.count(1)))

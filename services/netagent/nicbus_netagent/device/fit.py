@@ -56,7 +56,7 @@ def faults(record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
         yield Fault("vf", config.vf, f"leave it out, as this is {what}")
     elif config.vf and not record.snapshot.vf and config.vf != type(config.vf)(driver="vfio-pci"):
         yield Fault("vf", config.vf, "leave out all but driver: its PF offers no VF settings here")
-    if record.mode in ("rdma", "vfio"):
+    if not record.has_link:
         yield from _needing_a_link(config, record.mode)
         return
     yield from _link_faults(config, record.link, record.mode, pf)

@@ -29,7 +29,7 @@ def fault(pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
 def not_ready(pod: Namespace, record: DeviceRecord) -> str:
     """What the device had before the move and does not have again yet."""
     saved = record.snapshot
-    if record.mode in ("move", "child") and (record.link.up or record.lease):
+    if record.has_link and (record.link.up or record.lease):
         link = find_in_pod(pod, record)
         if link and link.up and not link.flags & links.IFF_RUNNING:
             return f"{link.name} has no carrier"

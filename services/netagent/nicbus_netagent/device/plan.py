@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
 def make_all(records: Iterable[DeviceRecord]) -> list[Plan | None]:
     """None for a device that has no link in its pod."""
-    return [make(record) if record.mode in ("move", "child") else None for record in records]
+    return [make(record) if record.has_link else None for record in records]
 
 
 def make(record: DeviceRecord) -> Plan:

@@ -62,7 +62,7 @@ class Discovery:
         self._reader = ThreadPoolExecutor(1, "discovery")
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
-        self.right_of_way = RightOfWay()  # Events wait a little for whoever has taken it.
+        self.right_of_way = RightOfWay(_GIVE_WAY_S)  # Events wait for whoever has taken it.
         self._wanted: set[str] = set()  # For the next step to read.
         self._polled: set[str] = set()
         self._rescans = _Allowance(
@@ -93,7 +93,7 @@ class Discovery:
         try:
             while True:
                 await self._wait(host)
-                await self.right_of_way.give(_GIVE_WAY_S)
+                await self.right_of_way.give()
                 try:
                     await self._catch_up(host)
                 except KernelError as error:
