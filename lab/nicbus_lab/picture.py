@@ -10,7 +10,8 @@ Json = dict[str, Any]
 
 SCRIPT = """
 for command in "address show dev $1" "-4 route show table all" "-6 route show table all" \
-    "-4 rule" "-6 rule" "neighbour show dev $1 nud permanent" "neighbour show proxy dev $1"; do
+    "-4 rule" "-6 rule" "neighbour show dev $1 nud permanent" "neighbour show proxy dev $1" \
+    "token get dev $1"; do
   ip -json -details $command; echo @@
 done
 ip -json -details link show dev "$1"; echo @@
@@ -50,7 +51,7 @@ def _is_settled(picture: Json) -> bool:
 
 def _parse(output: str, name: str) -> Json:
     *tables, ethtool, sysctls = output.split("@@\n")
-    address, routes4, routes6, rules4, rules6, neighbours, proxies, (link,), qdiscs = (
+    address, routes4, routes6, rules4, rules6, neighbours, proxies, token, (link,), qdiscs = (
         json.loads(table.strip() or "[]", object_hook=_steady) for table in tables
     )
     addresses = address[0]["addr_info"]
@@ -64,6 +65,7 @@ def _parse(output: str, name: str) -> Json:
         "routes": _sorted([route for route in routes4 + routes6 if _uses(route, name)]),
         "rules": {"ipv4": _sorted(rules4), "ipv6": _sorted(rules6)},
         "neighbours": _sorted(neighbours + proxies),
+        "token": token,
         "qdiscs": qdiscs,
         "ethtool": _pairs(ethtool),
         "sysctls": _pairs(sysctls),

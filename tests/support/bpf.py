@@ -5,18 +5,18 @@ import os
 import socket
 import struct
 
-from pyroute2.netlink.rtnl import RTM_NEWQDISC, RTM_NEWTFILTER, RTM_SETLINK
+from pyroute2.netlink.rtnl import RTM_NEWQDISC, RTM_NEWROUTE, RTM_NEWTFILTER, RTM_SETLINK
 
-from nicbus_netagent.kernel import links, netlink
+from nicbus_netagent.kernel import links, netlink, routes
 from nicbus_netagent.kernel.bpf import call
 from nicbus_netagent.kernel.netlink import Netlink, attribute, u32
 
-CLASSIFIER, XDP = 3, 6
+CLASSIFIER, XDP, ROUTE_XMIT = 3, 6, 12
 TCX_INGRESS, TCX_EGRESS, XDP_HOOK = 46, 47, 37
 TC_INGRESS, TC_EGRESS = 0xFFFFFFF2, 0xFFFFFFF3
 
 _LOAD, _PIN, _ATTACH, _LINK_CREATE = 5, 6, 8, 28
-_DROP = {CLASSIFIER: 2, XDP: 1}
+_DROP = {CLASSIFIER: 2, XDP: 1, ROUTE_XMIT: 2}
 _TC_HEADER = struct.Struct("=4xiIII")
 _ALL_PROTOCOLS = socket.htons(3)
 
@@ -52,6 +52,15 @@ def attach_xdp(if_name, *, generic):
     with Netlink() as route, load("early", XDP) as program:
         xdp = attribute(1, u32(program.fileno())) + attribute(3, u32(2 if generic else 4))
         route.request(RTM_SETLINK, header + attribute(43 | netlink.NESTED, xdp))
+
+
+def add_route(if_name, destination):
+    """One whose packets go through a program."""
+    plain = routes.Route.make(destination).relinked(lambda _: socket.if_nametoindex(if_name))
+    with Netlink() as route, load("encap", ROUTE_XMIT) as program:
+        named = attribute(1, u32(program.fileno())) + attribute(2, b"encap\0")
+        encap = attribute(21, struct.pack("=H", 6)) + attribute(22, attribute(3, named))
+        route.request(RTM_NEWROUTE, plain.payload + encap, netlink.ADD)
 
 
 def pin_link(if_name, name, hook, path):

@@ -50,6 +50,7 @@ class Snapshot(Record, frozen=True):
     neighbours: tuple[bytes, ...] = ()
     other_links: dict[int, str] = {}  # The names of the others in its routes: indexes don't last.
     sysctls: dict[str, str] = {}
+    ipv6_token: bytes = b""
     offloads: ethtool.State | None = None
     queues: qdiscs.State | None = None
     vf: VfSnapshot | None = None

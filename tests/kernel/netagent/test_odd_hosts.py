@@ -4,7 +4,7 @@ import pytest
 
 from nicbus.bus import subjects
 from nicbus.messages import Detach
-from tests.support import wait_for
+from tests.support import bpf, wait_for
 from tests.support.nics import add_rich_nic, settled_dump
 
 
@@ -56,6 +56,42 @@ def test_routes_whose_address_went_meanwhile_do_not_keep_the_nic_from_the_next_p
     assert "192.0.2.10/24" in pod.status.ips
     wait_for(lambda: len(host.addresses("data1")) == 1, "the leases to run out")
     agent.end_pod(pod)
+    assert (agent.claims(), failed_restores(agent)) == ((), [])
+    assert settled_dump(host) == before
+
+
+def test_an_ipv6_token_a_managed_neighbour_and_a_tunnels_route_come_back(host, agent):
+    host.switch.add_address("192.0.2.1/24")
+    host.add_nic("data0", "192.0.2.10/24")
+    host.write("/proc/sys/net/ipv6/conf/data0/accept_ra", "2")
+    host.ip(
+        "token set ::42 dev data0",
+        "neighbour add 192.0.2.1 dev data0 managed",
+        "route add 198.51.100.0/24 encap ip id 5 dst 192.0.2.9 dev data0",
+    )
+
+    def wait_until_resolved():
+        wait_for(lambda: "managed REACHABLE" in host.run("ip", "neighbour", "show", "192.0.2.1"))
+
+    wait_until_resolved()
+    before = settled_dump(host)
+    assert before["token"][0]["token"] == "::42"
+    agent.end_pod(agent.start_pod("data0"))
+    assert settled_dump(host) == before
+    wait_until_resolved()
+
+
+def test_what_the_kernel_will_never_take_back_does_not_keep_the_nic_from_the_next_pod(host, agent):
+    host.add_nic("data0", "192.0.2.10/24")
+    host.write("/proc/sys/net/ipv6/conf/data0/accept_ra", "0")
+    before = settled_dump(host)
+    host.write("/proc/sys/net/ipv6/conf/data0/accept_ra", "2")
+    host.ip("token set ::42 dev data0")
+    host.write("/proc/sys/net/ipv6/conf/data0/accept_ra", "0")
+    with host.entered():
+        bpf.add_route("data0", "198.51.100.0/24")
+    assert "encap bpf" in host.run("ip", "route")
+    agent.end_pod(agent.start_pod("data0"))
     assert (agent.claims(), failed_restores(agent)) == ((), [])
     assert settled_dump(host) == before
 

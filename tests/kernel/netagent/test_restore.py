@@ -26,6 +26,7 @@ def test_what_a_workload_changed_is_undone(host, agent):
         "link set net1 down",
         "link set net1 name mine address 02:00:00:00:00:26 mtu 1300 alias theirs txqueuelen 5",
         "link set mine promisc off allmulticast on arp off gso_max_size 9000 group 9",
+        "link set mine mode dormant",
         "link property add dev mine altname uplink",
         "link property del dev mine altname rail-zero",
         "link add br9 type bridge",

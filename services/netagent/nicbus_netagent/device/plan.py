@@ -64,7 +64,7 @@ def make(record: DeviceRecord) -> Plan:
         Rule.make(rule.priority or 0, rule.source, rule.destination, rule.table or routes.MAIN)
         for rule in config.rules
     ]
-    known = [one for one in map(Neighbour, snapshot.neighbours) if not one.is_proxy]
+    known = [one for one in map(Neighbour, snapshot.neighbours) if one.is_permanent]
     return Plan(
         addresses=own,
         routes=asked,

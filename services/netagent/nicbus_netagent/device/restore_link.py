@@ -1,5 +1,6 @@
 """Making a link that is on the host match its snapshot. Only what differs is written."""
 
+import errno
 import logging
 import socket
 import time
@@ -11,7 +12,7 @@ from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.kernel import addresses, bpf, ethtool, links, nexthops, qdiscs, routes, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.neighbours import Neighbour
-from nicbus_netagent.kernel.netlink import Netlink
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, Snapshot
 
@@ -33,6 +34,9 @@ def make_as_it_was(host: Namespace, link: Link, record: DeviceRecord, steps: Ste
     _restore_attributes(route, link, record, steps)
     with steps("put back its sysctls"):
         sysctls.restore(saved.name, snapshot.sysctls)
+    if snapshot.ipv6_token:
+        with steps("put back its IPv6 token"):  # Before the link is up, and hears a router.
+            _restore_token(route, link.index, record)
     if snapshot.offloads:
         with steps("put back its ethtool settings"):  # Only now, as forwarding turns LRO off.
             ethtool.restore(host, link.index, snapshot.offloads)
@@ -52,6 +56,16 @@ def make_as_it_was(host: Namespace, link: Link, record: DeviceRecord, steps: Ste
                 log.warning("%s: %s", saved.name, note)
     with steps("put back its RDMA device", rdma=True):
         rdma_steps.after_link_returns(host, record)
+
+
+def _restore_token(route: Netlink, index: int, record: DeviceRecord) -> None:
+    try:
+        links.set_ipv6_token(route, index, record.snapshot.ipv6_token)
+    except KernelError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        # The kernel takes one only for a link that asks for advertisements and accepts them.
+        log.warning("the IPv6 token of %s is left out: %s", record.link.name, error)
 
 
 def _needs_carrier(snapshot: Snapshot, mtu: int) -> bool:
@@ -76,7 +90,7 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
     if link.mac != saved.mac:
         with steps(f"set its MAC back to {saved.mac}"):
             vf_steps.set_mac(route, link.index, saved.mac, is_vf=bool(record.snapshot.vf))
-    for name in (*links.SIZES, "alias", "broadcast", "master"):
+    for name in (*links.SIZES, "alias", "broadcast", "master", "link_mode"):
         value = getattr(saved, name)
         if getattr(link, name) != value and (name != "master" or links.get(route, value or 1)):
             with steps(f"set its {name} back to {value}"):

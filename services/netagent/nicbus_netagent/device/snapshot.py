@@ -52,6 +52,7 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
         rules=tuple(one.payload for one in own_rules),
         neighbours=tuple(one.payload for one in neighbours.read(ns.route, link.index)),
         sysctls=settings,
+        ipv6_token=links.get_ipv6_token(ns.route, link.index),
         offloads=ethtool.read(ns, link.index),
         queues=qdiscs.read(ns.route, link),
     )

@@ -1,6 +1,7 @@
 """Links: reading them, changing them, making them and moving them."""
 
 import errno
+import socket
 import struct
 import time
 
@@ -24,6 +25,7 @@ IFLA_GSO_MAX_SEGS, IFLA_GSO_MAX_SIZE, IFLA_NEW_IFINDEX, IFLA_MIN_MTU = 40, 41, 4
 IFLA_MAX_MTU, IFLA_PROP_LIST, IFLA_ALT_IFNAME, IFLA_PERM_ADDRESS = 51, 52, 53, 54
 IFLA_PARENT_DEV_NAME, IFLA_GRO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE = 56, 58, 63
 IFLA_TARGET_NETNSID, IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 46, 64, 67
+IFLA_LINKMODE, IFLA_AF_SPEC, _INET6_TOKEN = 17, 26, 7
 _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
 _XDP, _XDP_ATTACHED = 43, 2
 _NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
@@ -51,6 +53,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     type: int = 0  # ARPHRD_*
     flags: int = 0  # IFF_*
     operstate: int = 0
+    link_mode: int = 0  # If not 0, the link waits for a program to say that it is running.
     kind: str = ""  # Empty for hardware.
     slave_kind: str = ""  # Its master's kind.
     master: int = 0
@@ -97,6 +100,7 @@ def parse(payload: bytes) -> Link:
         type=link_type,
         flags=flags,
         operstate=integer(get(IFLA_OPERSTATE)),
+        link_mode=integer(get(IFLA_LINKMODE)),
         kind=text(info.get(_INFO_KIND)),
         slave_kind=text(info.get(_INFO_SLAVE_KIND)),
         master=integer(get(IFLA_MASTER)),
@@ -167,7 +171,9 @@ def set_up(route: Netlink, index: int, up: bool) -> None:
 def _changes(values: dict[str, int | str]) -> bytes:
     encoded = b""
     for name, value in values.items():
-        if isinstance(value, int):
+        if name == "link_mode":
+            encoded += attribute(IFLA_LINKMODE, bytes([int(value)]))
+        elif isinstance(value, int):
             encoded += attribute(IFLA_MASTER if name == "master" else SIZES[name], u32(value))
         elif name == "name":
             encoded += attribute(IFLA_IFNAME, value.encode() + b"\0")
@@ -180,7 +186,7 @@ def _changes(values: dict[str, int | str]) -> bytes:
 
 
 def change(route: Netlink, index: int, **values: int | str) -> None:
-    """Set name, alias, mac, broadcast, master or any of SIZES."""
+    """Set name, alias, mac, broadcast, master, link_mode or any of SIZES."""
     route.request(RTM_SETLINK, _header(index) + _changes(values))
 
 
@@ -217,12 +223,28 @@ def delete(route: Netlink, index: int) -> None:
     route.request(RTM_DELLINK, _header(index))
 
 
+def _attributes(route: Netlink, index: int) -> dict[int, bytes]:
+    answer = route.request(RTM_GETLINK, _header(index) + _SKIP_STATS)[0]
+    return netlink.attributes(answer, HEADER.size)
+
+
+def get_ipv6_token(route: Netlink, index: int) -> bytes:
+    """What `ip token` sets. Empty for none."""
+    families = netlink.attributes(_attributes(route, index).get(IFLA_AF_SPEC, b""))
+    token = netlink.attributes(families.get(socket.AF_INET6, b"")).get(_INET6_TOKEN, b"")
+    return token if any(token) else b""
+
+
+def set_ipv6_token(route: Netlink, index: int, token: bytes) -> None:
+    families = attribute(socket.AF_INET6, attribute(_INET6_TOKEN, token))
+    route.request(RTM_SETLINK, _header(index) + attribute(IFLA_AF_SPEC, families))
+
+
 def set_alt_names(route: Netlink, link: Link, wanted: tuple[str, ...]) -> None:
     if set(link.alt_names) == set(wanted):
         return
     # As bytes, since one that a workload added need not be UTF-8.
-    answer = route.request(RTM_GETLINK, _header(link.index) + _SKIP_STATS)[0]
-    present = netlink.walk(netlink.attributes(answer, HEADER.size).get(IFLA_PROP_LIST, b""))
+    present = netlink.walk(_attributes(route, link.index).get(IFLA_PROP_LIST, b""))
     surplus = [(_DELETE_PROPERTY, name) for _, name in present if text(name) not in wanted]
     missing = [
         (_NEW_PROPERTY, f"{name}\0".encode()) for name in wanted if name not in link.alt_names

@@ -1,4 +1,4 @@
-"""A link's permanent and proxy neighbours. Taking a link down flushes both."""
+"""A link's permanent, managed and proxy neighbours. Taking a link down flushes them all."""
 
 import ipaddress
 import socket
@@ -8,17 +8,19 @@ from pyroute2.netlink.rtnl import RTM_GETNEIGH, RTM_NEWNEIGH
 from pyroute2.netlink.rtnl.ndmsg import ndmsg
 
 from nicbus_netagent.kernel import entries, links, netlink
-from nicbus_netagent.kernel.netlink import Netlink, attribute, u32
+from nicbus_netagent.kernel.netlink import Netlink, attribute, integer, u32
 
 _HEADER = struct.Struct("=BxxxiHBB")
-_DST, _MAC, _CACHE_INFO, _PROBES, _IFINDEX = 1, 2, 3, 4, 8
+_DST, _MAC, _CACHE_INFO, _PROBES, _IFINDEX, _MORE_FLAGS = 1, 2, 3, 4, 8, 15
 _PERMANENT, _PROXY, _OFFLOADED = 0x80, 0x08, 0x20
+_MANAGED = 0x1  # Of _MORE_FLAGS: the kernel keeps it resolved.
 
 
 class Neighbour:
     def __init__(self, payload: bytes) -> None:
-        self.payload = entries.edit(payload, _HEADER.size, {_CACHE_INFO: None, _PROBES: None})
-        self.is_proxy = bool(_HEADER.unpack_from(payload)[3] & _PROXY)
+        self.is_permanent = bool(_HEADER.unpack_from(payload)[2] & _PERMANENT)
+        learnt = (_CACHE_INFO, _PROBES) if self.is_permanent else (_CACHE_INFO, _PROBES, _MAC)
+        self.payload = entries.edit(payload, _HEADER.size, dict.fromkeys(learnt))
 
     def __str__(self) -> str:
         return str(ipaddress.ip_address(netlink.attributes(self.payload, _HEADER.size)[_DST]))
@@ -31,7 +33,7 @@ class Neighbour:
 
     def give(self, route: Netlink, index: int) -> None:
         family, _, state, flags, kind = _HEADER.unpack_from(self.payload)
-        header = _HEADER.pack(family, index, state, flags & ~_OFFLOADED, kind)
+        header = _HEADER.pack(family, index, state & _PERMANENT, flags & ~_OFFLOADED, kind)
         route.request(RTM_NEWNEIGH, header + self.payload[_HEADER.size :], netlink.REPLACE)
 
 
@@ -41,9 +43,13 @@ def read(route: Netlink, index: int) -> list[Neighbour]:
         request = _HEADER.pack(0, 0, 0, flags, 0) + attribute(_IFINDEX, u32(index))
         for answer in route.dump(RTM_GETNEIGH, request):
             family, _, state, _, _ = _HEADER.unpack_from(answer)
-            if family in entries.FAMILIES and (flags or state & _PERMANENT):
+            if family in entries.FAMILIES and (flags or state & _PERMANENT or _is_managed(answer)):
                 found.append(Neighbour(answer))
     return found
+
+
+def _is_managed(payload: bytes) -> bool:
+    return bool(integer(netlink.attributes(payload, _HEADER.size).get(_MORE_FLAGS)) & _MANAGED)
 
 
 def secondary_macs(route: Netlink, index: int) -> set[str]:

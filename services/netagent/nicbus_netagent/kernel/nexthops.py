@@ -65,7 +65,8 @@ def restore(route: Netlink, index: int, saved: list[bytes]) -> None:
         try:
             route.request(_NEW, _as_request(payload, changes), netlink.REPLACE)
         except KernelError as error:
-            if error.errno not in entries.GATEWAY_OUT_OF_REACH:
+            lacks_program = error.errno == errno.EINVAL and _get(payload, _ENCAP)
+            if error.errno not in entries.GATEWAY_OUT_OF_REACH and not lacks_program:
                 raise
             log.warning("nexthop %d is left out, as what it needs has gone: %s", own_id, error)
 

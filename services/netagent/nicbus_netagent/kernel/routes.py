@@ -105,6 +105,11 @@ class Route:
     def is_link_local(self) -> bool:
         return self.destination.startswith("fe80:")
 
+    @property
+    def has_encap(self) -> bool:
+        hops = (netlink.attributes(hop, _HOP.size) for _, hop in self._hops())
+        return any(_ENCAP in attrs for attrs in (self._attrs, *hops))
+
     def _edit(self, changes: dict[int, bytes | None]) -> "Route":
         return Route(entries.edit(self.payload, _HEADER.size, changes))
 
@@ -260,4 +265,5 @@ def _groundless(route: Netlink, failed: dict[Route, KernelError]) -> list[Route]
         if error.errno in entries.GATEWAY_OUT_OF_REACH
         or one.source not in sources
         or one.nexthop_id not in ids
+        or (one.has_encap and error.errno == errno.EINVAL)  # Of a BPF program only a name is told.
     ]
