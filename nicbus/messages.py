@@ -182,6 +182,7 @@ class Attachment(Message, frozen=True):
     claim: Ref
     sandbox: Sandbox | None = None
     devices: tuple[DeviceStatus, ...] = ()
+    adopted: bool = False  # They were found in the sandbox, as after DraNet or a lost journal.
 
 
 class Prepare(Message, frozen=True):

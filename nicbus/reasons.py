@@ -6,6 +6,7 @@ import enum
 class Reason(enum.StrEnum):
     # On a claim.
     CLAIM_PREPARE_FAILED = "ClaimPrepareFailed"
+    CLAIM_UNPREPARE_FAILED = "ClaimUnprepareFailed"
     RELEASE_FAILED = "ReleaseFailed"
 
     # On a pod, or on the claim when no pod is known.

@@ -286,7 +286,7 @@ def test_admin_access_never_touches_the_device(cluster, node, driver):
 
 
 def test_f34_a_lost_link_shows_in_the_pods_status_until_it_is_back(cluster, node):
-    Driver(node, "--health-recovery-time=1s").start()
+    driver = Driver(node, "--health-recovery-time=1s").start()
     nic = node.add_nic("data0")
     # Kubelet 1.34 shows health only where the pod's name for a claim is the claim's own.
     claim = cluster.claim("data0", name="claim0")
@@ -303,3 +303,8 @@ def test_f34_a_lost_link_shows_in_the_pods_status_until_it_is_back(cluster, node
     pod.wait_event("NetworkDeviceUnhealthy", "carrier")
     nic.set_carrier(True)
     wait_for(health, until=("Healthy", ("True", "NetworkDeviceReady")).__eq__)
+
+    driver.kill("netagent")
+    wait_for(lambda: health()[0] == "Unknown")
+    driver.start("netagent")
+    wait_for(lambda: health()[0] == "Healthy")

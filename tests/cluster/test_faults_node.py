@@ -1,9 +1,12 @@
 """Restarts of what nicbus depends on: containerd, the kubelet, the API server and the node."""
 
+import json
+import sys
 import time
 
+from nicbus_lab.kube_config import API_ADDRESS
 from nicbus_lab.soak.audit import plugin_is_ok
-from tests.support import Driver, wait_for
+from tests.support import Driver, relay, wait_for
 
 CONTROL_FILE = "/run/control/hold"
 
@@ -49,6 +52,31 @@ def test_after_a_kubelet_restart_the_slices_return_and_pods_come_and_go(
     kept.assert_never_bare()
     assert len(kept.starts()) == 1
     stage.end(kept, recreated, newer)
+
+
+def test_a_pod_that_slips_by_while_only_the_plugins_api_path_is_silent_is_mended(
+    stage, cluster, node
+):
+    path = node.spawn(sys.executable, "-P", relay.__file__, "6443", API_ADDRESS, "443")
+    path.wait_output("listening")
+    config = json.loads(cluster.kubeconfig.read_text())
+    relayed = {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True}
+    config["clusters"][0]["cluster"] = relayed
+    node.write("/run/relayed.kubeconfig", json.dumps(config))
+    driver = Driver(node, "--reconcile-interval=200ms")
+    driver.start("plugin", flags=["--kubeconfig=/run/relayed.kubeconfig"]).start()
+    first = stage.actor()
+    first.pod.wait_running()
+    path.freeze()
+
+    second = stage.cast(first.claim, first.nic, first.wanted, listed=False)
+    assert second.wait_starts() == [False]
+    first.pod.delete()
+    stage.wait_reconciled()
+    path.thaw()
+
+    second.assert_mended_and_told()
+    stage.end(second)
 
 
 def test_with_the_api_server_away_and_nicbus_restarted_prepared_and_plain_pods_start(

@@ -2,14 +2,16 @@
 
 import re
 import time
+from types import SimpleNamespace
 
 import grpc
 
 from nicbus_lab.soak.audit import plugin_is_ok
-from nicbus_lab.workloads import tasks
+from nicbus_lab.workloads import kill_task, tasks
 from nicbus_plugin.pb import dra_pb2 as dra
 from tests.support import Driver, wait_for
 from tests.support.hurt import HURT
+from tests.support.stage import LATE
 
 MEDDLE = (
     "ip link set net1 down; ip address flush dev net1; "
@@ -124,6 +126,24 @@ def test_a_nic_without_carrier_is_tainted_and_gets_no_pod_until_it_has_one(stage
     stage.end(actor)
 
 
+def test_after_a_corrupt_journal_running_pods_are_taken_over_and_their_nics_return(
+    stage, node, driver
+):
+    actor = stage.actor(listed=False)
+    actor.pod.wait_running()
+    driver.kill("netagent")
+    node.sh("cd /var/lib/nicbus; rm journal.db-*; echo not a database, by any means >journal.db")
+
+    driver.start("netagent")
+
+    wait_for(lambda: actor.pod.name in driver.cli("status").stdout)
+    actor.assert_never_bare()
+    actor.pod.delete()
+    wait_for(lambda: node.addresses(actor.nic) == [f"{stage.address_of(actor.nic)}/30"])
+    assert not actor.pod.events(LATE)
+    wait_for(stage.leftovers, until=lambda left: not left)
+
+
 def test_a_claim_allocated_anew_gives_its_next_pod_the_new_nic_after_a_restart_too(
     stage, cluster, node, driver
 ):
@@ -182,7 +202,23 @@ def test_stray_unprepares_are_refused_while_a_pod_starts_and_while_it_runs(stage
     actor.assert_never_bare()
     assert f"in use by pod {actor.pod.namespace}/{actor.pod.name}" in stray_unprepare(node, actor)
     assert "net1" in actor.pod.net.links()
+    actor.claim.wait_event("ClaimUnprepareFailed", "stays Terminating")
     stage.end(actor)
+
+
+def test_a_stray_unprepare_leaves_a_pod_its_nic_while_it_shuts_down(stage, cluster, node, driver):
+    claim = cluster.claim(nic := stage.add_nic())
+    pod = cluster.start_pod(claim, command="trap '' TERM; sleep 3600 & wait; wait")
+    net = pod.net
+    cluster.api.request("DELETE", cluster.api.path("Pod", pod.name), {"gracePeriodSeconds": 600})
+    cluster.start_pod()  # By then the plugin's watch has told of the deletion.
+
+    assert "in use by pod" in stray_unprepare(node, SimpleNamespace(claim=claim))
+
+    assert nic in net.links()
+    kill_task(node, pod.task("main").id)
+    pod.wait_gone()
+    stage.end()
 
 
 def test_a_pod_that_completes_at_once_is_not_taken_for_its_claims_next(stage, cluster, driver):

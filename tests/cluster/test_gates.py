@@ -169,10 +169,16 @@ def test_device_files_come_through_nri_and_with_the_plugin_down_through_cdi(
     assert files(unlisted.wait_running()) == "uverbs2 character special file e7:c2 666"
 
     driver.kill("plugin")
-    first_run = end(listed, "main")
+    first_runs = {pod: end(pod, "main") for pod in (listed, unlisted)}
 
-    wait_for(lambda: listed.task("main").id != first_run)
+    wait_for(lambda: all(pod.task("main").id != run for pod, run in first_runs.items()))
     assert wait_for(lambda: files(listed)) == "uverbs1 character special file e7:c1 666"
+
+    wait_for(lambda: unlisted.exec("ls", "/dev"))
+    driver.start("plugin")
+
+    unlisted.wait_event("NetworkDeviceAttachedLate", "main started without /dev/infiniband/uverbs2")
+    assert not listed.events("NetworkDeviceAttachedLate")
 
 
 def test_a_slow_link_holds_containers_back_and_one_that_slips_by_is_told(cluster, node):

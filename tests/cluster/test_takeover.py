@@ -39,6 +39,7 @@ class StagedDraNet:
         pool = {"name": self.node.name, "generation": 1, "resourceSliceCount": 1}
         spec = {"driver": "dra.net", "nodeName": self.node.name, "pool": pool, "devices": devices}
         kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"}
+        self.cluster.api.delete("ResourceSlice")
         self.cluster.api.create({**kind, "metadata": {"name": "by-dranet"}, "spec": spec})
 
     def start_pod(self, link, config=None):
@@ -147,6 +148,24 @@ def test_pods_keep_their_nics_through_a_switch_and_give_them_back(cluster, node,
         wait_home(node, link, before)
     assert cluster.start_pod(cluster.claim("data0")).can_ping(GATEWAY)
     assert dranet.db.read_bytes() == state
+
+
+def test_a_dranet_that_starts_after_nicbus_keeps_its_sockets_and_is_waited_for(
+    cluster, node, dranet, nics
+):
+    driver = Driver(node).start()
+
+    dranet.start()
+
+    assert driver["plugin"].wait() == 1
+    assert "DraNet has started on this node" in driver["plugin"].output()
+    driver.start("plugin", wait=False)
+    wait_for(lambda: "DraNet is running" in driver.cli("status").stdout)
+    pod = dranet.start_pod("data1", OWN)
+    dranet.process.stop()
+    wait_adopted(driver, pod)
+    pod.delete()
+    wait_home(node, "data1", nics["data1"])
 
 
 def test_a_damaged_state_file_costs_no_pod_its_nic(cluster, node, dranet, nics):

@@ -22,6 +22,11 @@ held.bind(("", 4791))
 print("bound")
 signal.pause()
 """
+REPLACE_IN_JOURNAL = """
+import sqlite3, sys
+with sqlite3.connect("/var/lib/nicbus/journal.db") as db:
+    db.execute("UPDATE claims SET record = replace(record, ?, ?)", sys.argv[1:])
+"""
 
 
 class PatientAgent(Agent):
@@ -228,6 +233,36 @@ def test_an_rdma_device_is_never_taken_for_that_of_another_link(agent, guest):
 
     agent.start_pod("roce1", net1("192.0.2.2"))
     assert agent.start_pod("net1").status.nodes == ()
+
+
+def test_attach_waits_for_a_port_that_was_active_though_the_link_is_recorded_anew(agent, guest):
+    add_roce_pair(agent, "shared")
+    claim = agent.prepare(allocation("roce0"))
+    guest.ip("link set roce0 down")  # Only the port then says that there is something to wait for.
+    guest.ip("link set roce1 down")
+    published(agent, "roce1", lambda found: found.attributes["dra.net/state"] == "down")
+
+    agent.attach(agent.sandbox(), claim)
+
+    agent.wait_failure("NetworkDeviceNotReady", "RDMA device rxe0")
+
+
+def test_another_card_in_the_slot_of_one_that_was_in_a_pod_is_offered(agent, guest):
+    pod = agent.start_pod(PF1)
+    slot = "/sys/bus/pci/devices/0000:81:00.0"
+    guest.write(f"{slot}/driver/unbind", "0000:81:00.0")
+    guest.write("/sys/bus/pci/drivers_probe", "0000:81:00.0")
+    agent.driver.stop("netagent")
+    # QEMU's card keeps its MAC, so the journal is made to remember another.
+    mac = guest.read("/sys/class/net/eth1/address").strip()
+    guest.run("python3", "-c", REPLACE_IN_JOURNAL, mac, "02:00:00:00:00:77")
+    agent.driver.start("netagent")
+    agent.wait_ready()
+
+    agent.end_pod(pod)
+
+    assert agent.claims() == ()
+    assert published(agent, PF1, lambda found: found.mac == mac).use == "move"
 
 
 def test_rdma_failures_have_their_own_reasons_and_lose_nothing(agent, guest):

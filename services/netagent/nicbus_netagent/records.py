@@ -116,6 +116,7 @@ class ClaimRecord(Record, frozen=True):
     sandbox: Sandbox | None = None  # Set, and pinned, from before the first move to the last.
     netns_inode: int = 0
     attached: bool = False  # Every device is whole in the sandbox.
+    adopted: bool = False  # They were found there.
 
     @property
     def half_done(self) -> bool:

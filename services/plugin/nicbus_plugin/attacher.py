@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from nicbus import context
 from nicbus.bus import subjects
@@ -14,7 +14,6 @@ from nicbus.reasons import Reason
 from nicbus.service import Service
 from nicbus.tasks import spawn, wait_until_set
 from nicbus_plugin.claims import ATTEMPT_S, QUIET_S, Claims, Progress, explain
-from nicbus_plugin.inventory import Devices
 from nicbus_plugin.needs import Need, grants
 from nicbus_plugin.pods import Pods
 from nicbus_plugin.sandboxes import Box, Sandboxes
@@ -39,13 +38,12 @@ class Attacher:
         self,
         service: Service,
         pods: Pods,
-        devices: Devices,
         claims: Claims,
         sandboxes: Sandboxes,
         statuses: Statuses,
     ) -> None:
         self._bus, self._failures = service.bus, service.failures
-        self._pods, self._devices, self._claims = pods, devices, claims
+        self._pods, self._claims = pods, claims
         self._sandboxes, self._statuses = sandboxes, statuses
 
     def start(self, box: Box, *, was_silent: bool = False) -> None:
@@ -77,7 +75,9 @@ class Attacher:
     def tell_late(self, box: Box, attachments: Iterable[Attachment], verb: str) -> None:
         box.unwatched = False
         self._sandboxes.set_racing(box, False)
-        names = ", ".join(device.device for one in attachments for device in one.devices)
+        late = (device for one in attachments if not one.adopted for device in one.devices)
+        if not (names := ", ".join(device.device for device in late)):
+            return
         self._failures.on_pod(
             Reason.ATTACHED_LATE,
             box.sandbox.pod,
@@ -85,6 +85,18 @@ class Attacher:
             "now; restart the pod if it needs RDMA or VFIO device files, or looks for interfaces "
             f"only at its start. {_LIST_THE_CLAIM}",
         )
+
+    def tell_of_missing_files(self, box: Box, container: str, paths: Collection[str]) -> None:
+        """`paths` are the device files of a container that is running."""
+        devices = (device for one in box.attachments.values() for device in one.devices)
+        lacked = {node.path for device in devices for node in device.nodes}.difference(paths)
+        if lacked:
+            self._failures.on_pod(
+                Reason.ATTACHED_LATE,
+                box.sandbox.pod,
+                f"container {container} started without {', '.join(sorted(lacked))} while nicbus "
+                f"was away, and can't be given files as it runs: restart it. {_LIST_THE_CLAIM}",
+            )
 
     async def tell_of_ended(self) -> None:
         """Call while the pod watch is current. Raises Refused if a pod's claims can't be read."""
@@ -106,12 +118,11 @@ class Attacher:
 
     async def _keep_trying(self, box: Box, brief_s: float) -> None:
         progress: dict[str, Progress] = defaultdict(Progress)
-        adopted: set[str] = set()
         told, pause_s, quiet_until = "", 0.03, time.monotonic() + QUIET_S
         while not self._pods.has_ended(box.sandbox.pod.uid):
             box.hurry.clear()
             try:
-                await self._attach(box, progress, adopted, ATTEMPT_S if box.accepted else brief_s)
+                await self._attach(box, progress, ATTEMPT_S if box.accepted else brief_s)
             except Refused as refusal:
                 box.trouble = trouble = refusal
             except Exception as error:  # A fault of ours must not let a container through.
@@ -136,18 +147,16 @@ class Attacher:
         box.trouble = Refused(Code.INVALID, "the pod has ended or was deleted")
         box.attempted.set()
 
-    async def _attach(
-        self, box: Box, progress: dict[str, Progress], adopted: set[str], timeout_s: float
-    ) -> None:
+    async def _attach(self, box: Box, progress: dict[str, Progress], timeout_s: float) -> None:
         needs = await self._pods.needs(box.sandbox.pod)
         if box.has(needs):
             return
         # A claim that was allocated anew with no unprepare between has the wrong devices ready.
         stale = [need for need in needs if await self._claims.has_other_devices(need)]
-        await self._prepare(box, stale, progress, adopted)
+        await self._prepare(box, stale, progress)
         for need in needs:
             self._claims.require_no_unprepare(need.claim)
-        ready = self._claims.prepared.keys() - adopted - box.attachments.keys()
+        ready = self._claims.prepared.keys() - box.attachments.keys()
         if self.may_have_run(box) and any(need.claim.uid in ready for need in needs):
             self._sandboxes.set_racing(box, True)  # So that a restart does not lose the Event.
         request = Attach(sandbox=box.sandbox, claims=tuple(need.claim for need in needs))
@@ -157,32 +166,24 @@ class Attacher:
             if refusal.code != Code.NOT_PREPARED:
                 raise
             unprepared = [need for need in needs if need.claim.uid in refusal.subjects]
-            await self._prepare(box, unprepared, progress, adopted)
+            await self._prepare(box, unprepared, progress)
             answer = await self._bus.request(subjects.ATTACH, request, timeout_s)
         progress.clear()
-        missed = [a for a in answer.attachments if a.claim.uid not in {*box.attachments, *adopted}]
+        missed = [a for a in answer.attachments if a.claim.uid not in box.attachments]
         self._sandboxes.gain(box, answer.attachments)
         for one in answer.attachments:
             self._claims.prepared[one.claim.uid] = grants(one.devices)
         if missed and self.may_have_run(box):
             self.tell_late(box, missed, "started" if box.started else "may have started")
 
-    async def _prepare(
-        self, box: Box, needs: list[Need], progress: dict[str, Progress], adopted: set[str]
-    ) -> None:
+    async def _prepare(self, box: Box, needs: list[Need], progress: dict[str, Progress]) -> None:
         """For claims that the kubelet holds to be prepared, as after a switch from DraNet."""
         for need in needs:
             uid = need.claim.uid
             box.trouble = box.trouble or Refused(Code.PENDING, f"claim {need.claim} is not ready")
             with context.about(claim=need.claim), context.within(30):
-                if box.found and uid not in progress and not await self._is_on_host(need):
-                    adopted.add(uid)
                 running_in = box.sandbox if box.found else None
                 await self._claims.try_prepare(need.claim, progress[uid], running_in)
-
-    async def _is_on_host(self, need: Need) -> bool:
-        devices = [await self._devices.get(grant.device) for grant in need.to_attach]
-        return any(device and device.if_name for device in devices)
 
     def detach(self, sandbox: Sandbox, *, had_devices: bool) -> None:
         """The runtime need not wait for this: netagent's pin keeps the namespace alive."""

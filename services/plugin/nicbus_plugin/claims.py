@@ -1,15 +1,25 @@
-"""Prepare and unprepare. The kubelet is slow to retry, so both wait out whatever may pass."""
+"""Preparing and dropping claims. The kubelet is slow to retry, so prepare waits out trouble."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from nicbus import context
 from nicbus.bus import subjects
 from nicbus.kube.errors import ApiError
-from nicbus.messages import Allocation, Code, Hold, Prepare, Ref, Refused, Sandbox, Unprepare
+from nicbus.messages import (
+    Allocation,
+    ClaimState,
+    Code,
+    Hold,
+    Prepare,
+    Ref,
+    Refused,
+    Sandbox,
+    Unprepare,
+)
 from nicbus.reasons import Reason
 from nicbus.service import Service
 from nicbus.tasks import KeyedLocks
@@ -65,7 +75,7 @@ class Claims:
         self._pods, self._resolver = pods, resolver
         self._sandboxes, self._statuses = sandboxes, statuses
         self._unreleased: dict[str, str] = {}
-        self._unpreparing: list[str] = []
+        self.unpreparing: list[str] = []  # Those that the kubelet's unprepare is at work on.
 
     async def prepare(self, ref: Ref) -> Claim:
         """Keep trying until the context's deadline."""
@@ -105,21 +115,32 @@ class Claims:
             ) from None
 
     def is_untouched(self, uid: str) -> bool:
-        return uid not in self.prepared and uid not in self.locks and uid not in self._unpreparing
+        return uid not in self.prepared and uid not in self.locks and uid not in self.unpreparing
 
     def is_ready(self, claim: Claim) -> bool:
         """Whether nothing has come between, since `try_prepare` gave this claim."""
         uid = claim.metadata.uid
-        is_busy = uid in self.locks or uid in self._unpreparing or self.nri_trouble
+        is_busy = uid in self.locks or uid in self.unpreparing or self.nri_trouble
         return not is_busy and self.prepared.get(uid) == grants(claim.to_attach())
+
+    def learn(self, journal: Sequence[ClaimState], wanted: Collection[str]) -> None:
+        """From netagent's whole list, and the claims that the node's pods name."""
+        for uid in self.prepared.keys() - {state.claim.uid for state in journal} - {*wanted}:
+            if uid not in self.locks:
+                del self.prepared[uid]
+        for state in journal:
+            if state.claim.uid not in self.locks:
+                self._note(state)
+
+    def _note(self, state: ClaimState) -> None:
+        if state.phase in ("prepared", "attached"):
+            self.prepared.setdefault(state.claim.uid, grants(state.allocations))
 
     async def has_other_devices(self, need: Need) -> bool:
         """Whether netagent has the claim ready with devices other than the pod's."""
         uid = need.claim.uid
-        if uid not in self.prepared:  # As after a restart.
-            state = await self._resolver.journalled(need.claim)
-            if state and state.phase in ("prepared", "attached"):
-                self.prepared.setdefault(uid, grants(state.allocations))
+        if uid not in self.prepared and (state := await self._resolver.journalled(need.claim)):
+            self._note(state)  # As after a restart.
         return self.prepared.get(uid, need.to_attach) != need.to_attach
 
     async def _read(self, ref: Ref) -> Claim:
@@ -193,48 +214,11 @@ class Claims:
             granted = grants(claim.to_attach())
             self._statuses.report_failure(ref, granted, Reason.CLAIM_PREPARE_FAILED, message)
 
-    async def unprepare(self, ref: Ref) -> None:
-        # The kubelet may unprepare for an earlier pod of a claim while a later one has it.
-        holder = self._sandboxes.holder(ref.uid)
-        if holder and self._pods.is_pod_staying(holder.sandbox.pod.uid):
-            async with self.locks.hold(ref.uid):
-                await self.drop(ref, only_if_idle=True)
-        self._require_no_newcomer(ref)
-        # The kubelet has ended all of the claim's pods, though the runtime may not have said so.
-        self._sandboxes.drop_users_of(ref.uid)
-        self._pods.forget_claim(ref.uid)
-        self._statuses.forget(ref.uid)
-        self._unpreparing.append(ref.uid)
-        try:
-            await self._keep_dropping(ref)
-        finally:
-            self._unpreparing.remove(ref.uid)
-        self._require_no_newcomer(ref)
-
-    def _require_no_newcomer(self, ref: Ref) -> None:
-        # After a success the kubelet forgets the claim even for a pod that has joined it, whose
-        # containers then never start. After a failure it looks at the claim's pods again.
-        if pod := self._pods.newcomer(ref):
-            raise Refused(Code.UNAVAILABLE, f"pod {pod} has joined claim {ref}: ask again")
-
     def require_no_unprepare(self, ref: Ref) -> None:
         """The kubelet lets a new pod in on a claim while its unprepare is still on the way."""
-        if ref.uid in self._unpreparing:
+        if ref.uid in self.unpreparing:
             message = f"claim {ref} is being unprepared after its last pod; this pod starts next"
             raise Refused(Code.UNAVAILABLE, message)
-
-    async def _keep_dropping(self, ref: Ref) -> None:
-        progress = Progress()
-        while True:
-            try:
-                async with self.locks.hold(ref.uid):
-                    await self.drop(ref, only_if_idle=False)
-                return
-            except Refused as refusal:
-                pause_s = progress.next_pause_s(refusal)
-                if refusal.code == Code.INVALID or context.remaining_s() <= pause_s:
-                    raise
-            await asyncio.sleep(pause_s)
 
     async def drop(self, ref: Ref, *, only_if_idle: bool) -> None:
         """Call under the claim's lock."""

@@ -1,12 +1,7 @@
 """`nicbus plugin`: joins the parts that face the kubelet and the runtime."""
 
-import asyncio
-from pathlib import Path
-
-from nicbus import dranet
 from nicbus.bus import subjects
 from nicbus.kube.client import Api, connect
-from nicbus.kube.objects import DRIVER
 from nicbus.providers import Providers
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Job, Service, run_service
@@ -18,14 +13,16 @@ from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.kubelet.dra import DraPlugin
 from nicbus_plugin.kubelet.health import Health
-from nicbus_plugin.kubelet.sockets import Sockets, is_served
+from nicbus_plugin.kubelet.sockets import Sockets
 from nicbus_plugin.nri.hooks import Hooks
 from nicbus_plugin.nri.link import Link
 from nicbus_plugin.pods import Pods
 from nicbus_plugin.reconcile import Reconciler
 from nicbus_plugin.resolve import Resolver
+from nicbus_plugin.rivals import Rivals
 from nicbus_plugin.sandboxes import Sandboxes
 from nicbus_plugin.status import Statuses
+from nicbus_plugin.unprepare import Unpreparer
 
 
 def main(argv: list[str]) -> int:
@@ -50,7 +47,7 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     providers = _providers(service)
     resolver = Resolver(service, devices, providers, Allocator(api, settings.node_name))
     claims = Claims(service, pods, resolver, sandboxes, statuses)
-    attacher = Attacher(service, pods, devices, claims, sandboxes, statuses)
+    attacher = Attacher(service, pods, claims, sandboxes, statuses)
     reconciler = Reconciler(service, api, pods, claims, sandboxes, attacher, statuses)
 
     pods.on_claim.append(statuses.seen)
@@ -65,28 +62,24 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     nri_changed(False, "not connected yet")
     hooks = Hooks(pods, sandboxes, attacher, reconciler.soon, right_of_way)
     link = Link(settings.nri_socket, hooks, nri_changed)
-    dra = DraPlugin(HeadStart(pods, claims, sandboxes, right_of_way).prepare, claims.unprepare)
-    sockets = Sockets(service, [*dra.handlers(), *Health(pods, devices).handlers()])
+    dra = DraPlugin(
+        HeadStart(pods, claims, sandboxes, right_of_way).prepare,
+        Unpreparer(service, pods, claims, sandboxes, statuses).unprepare,
+    )
+    health = Health(service.bus, pods, devices)
+    sockets = Sockets(service, [*dra.handlers(), *health.handlers()])
 
-    alone = asyncio.Event()
-
-    async def serve_kubelet() -> None:
-        await _wait_for_other_drivers(service, sockets.endpoint)
-        alone.set()
-        await sockets.run()
-
-    async def serve_runtime() -> None:
-        await alone.wait()
-        await link.run()
-
+    rivals = Rivals(service, sockets.endpoint)
     return {
         "pods": pods.watch.run,
         "inventory": devices.run,
         "providers": providers.run,
         "sandboxes": reconciler.run_sandboxes,
         "claims": reconciler.run_claims,
-        "kubelet": serve_kubelet,
-        "nri": serve_runtime,
+        "health": health.run,
+        "rivals": rivals.run,
+        "kubelet": rivals.once_alone(sockets.run),
+        "nri": rivals.once_alone(link.run),
     }
 
 
@@ -104,17 +97,3 @@ def _providers(service: Service) -> Providers:
         raise Fatal(str(error)) from None
     changed()
     return providers
-
-
-async def _wait_for_other_drivers(service: Service, endpoint: Path) -> None:
-    """Two drivers would take each other's socket, and both would move each pod's devices."""
-    while True:
-        if dranet.is_live(service.settings):
-            sign = f"DraNet is running on this node (it holds {service.settings.db_path})"
-        elif is_served(endpoint):
-            sign = f"another {DRIVER} driver, such as DraNet, is serving {endpoint}"
-        else:
-            service.check("dranet", True)
-            return
-        service.check("dranet", False, f"{sign}: nicbus takes over once it has stopped")
-        await asyncio.sleep(0.25)

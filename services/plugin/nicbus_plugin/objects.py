@@ -15,6 +15,7 @@ T = TypeVar("T")
 class PodClaim(Fields, kw_only=True):
     name: str = ""
     resource_claim_name: str = ""
+    request: str = ""  # In a container: it takes only this one of the claim's requests.
 
 
 class Resources(Fields, kw_only=True):
@@ -25,7 +26,8 @@ class Container(Fields, kw_only=True):
     resources: Resources | None = None
 
     def listed(self) -> set[str]:
-        return {claim.name for claim in self.resources.claims} if self.resources else set()
+        claims = self.resources.claims if self.resources else ()
+        return {claim.name for claim in claims if not claim.request}
 
 
 class PodSpec(Fields, kw_only=True):
@@ -49,7 +51,9 @@ class Pod(Object, kw_only=True):
         return self.status.phase in ("Succeeded", "Failed")
 
     def lists_its_claims(self) -> bool:
-        """Whether CDI holds back every one of its containers."""
+        """Whether CDI is sure to hold back every one of its containers."""
+        if self.status.extended_resource_claim_status:
+            return False
         names = {claim.name for claim in self.spec.resource_claims}
         containers = (*self.spec.init_containers, *self.spec.containers)
         return all(names <= container.listed() for container in containers)

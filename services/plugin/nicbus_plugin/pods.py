@@ -7,6 +7,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from nicbus import context
 from nicbus.kube.client import Api
@@ -103,6 +104,13 @@ class Pods:
     def is_pod_staying(self, pod_uid: str) -> bool:
         entry = self._entries.get(pod_uid)
         return bool(entry and not (entry.deleting or entry.ended))
+
+    def may_be_running(self, pod_uid: str) -> bool:
+        """It is staying, or its containers are within their time to shut down."""
+        pod = self.watch.items.get(pod_uid)
+        if pod and not pod.has_ended and (kill_at := pod.metadata.deletion_timestamp):
+            return time.time() < datetime.fromisoformat(kill_at).timestamp()
+        return self.is_pod_staying(pod_uid)
 
     def is_staying(self, claim_uid: str) -> bool:
         """Whether a pod that is not on its way out has the claim."""

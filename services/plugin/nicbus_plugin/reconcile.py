@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from typing import NoReturn
 
@@ -14,9 +15,8 @@ from nicbus.service import Service
 from nicbus.tasks import wait_until_set
 from nicbus_plugin.attacher import Attacher
 from nicbus_plugin.claims import Claims
-from nicbus_plugin.needs import grants
 from nicbus_plugin.objects import Claim, claim_path, unless_gone
-from nicbus_plugin.pods import Pods
+from nicbus_plugin.pods import REMEMBER_S, Pods
 from nicbus_plugin.sandboxes import Box, Sandboxes
 from nicbus_plugin.status import Statuses
 
@@ -108,6 +108,7 @@ class Reconciler:
             return
         for uid in box.attachments.keys() - {one.claim.uid for one in attachments}:
             self._sandboxes.lose(uid)
+            box.found = True  # The journal may have been lost.
         try:
             self._sandboxes.gain(box, attachments)
         except Refused as refusal:
@@ -116,7 +117,8 @@ class Reconciler:
             self._attacher.tell_late(box, attachments, "may have started")
         known = self._pods.known(box.sandbox.pod.uid)
         if self._pods.has_ended(box.sandbox.pod.uid):
-            if not attachments and not known:
+            # A watch that has fallen silent may be yet to tell of its pod.
+            if not attachments and not known and time.monotonic() - box.since > REMEMBER_S:
                 self._sandboxes.drop(box)
         elif known and not (known.complete and box.has(known.to_attach())):
             self._attacher.start(box)
@@ -131,11 +133,10 @@ class Reconciler:
             return False
         wanted = {need.claim.uid for need in self._pods.live_needs()}
         self._statuses.keep_only(wanted | {state.claim.uid for state in journal.claims})
+        self._claims.learn(journal.claims, wanted)
         done = True
         for state in journal.claims:
             uid = state.claim.uid
-            if state.phase in ("prepared", "attached") and uid not in self._claims.locks:
-                self._claims.prepared.setdefault(uid, grants(state.allocations))
             if state.phase == "released" or (state.phase != "releasing" and uid not in wanted):
                 try:
                     with context.about(claim=state.claim):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -32,10 +33,11 @@ class Box:
         default_factory=dict
     )  # By claim uid; replaced whole.
     accepted: bool = True  # False while RunPodSandbox may still refuse it.
-    found: bool = False  # It was made while nicbus was not listening.
+    found: bool = False  # It may have devices that netagent knows nothing of.
     started: bool = False  # The runtime has created containers in it.
     racing: bool = False  # Were NRI lost now, a container could start ahead of the attach.
     unwatched: bool = False  # Containers may have come and gone while nicbus was not listening.
+    since: float = field(default_factory=time.monotonic)
 
     # The attacher's work on it.
     task: asyncio.Task[None] | None = None

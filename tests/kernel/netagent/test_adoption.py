@@ -153,3 +153,24 @@ def test_the_lease_that_dranet_never_renews_is_renewed_and_released(host, agent,
     agent.end_pod(pod)
     wait_for(lambda: not host.switch.leases(), "the lease to be released")
     assert host.addresses("data0") == []
+
+
+def test_a_nic_that_has_gone_does_not_cost_its_pod_the_claims_others(host, agent, leave):
+    host.add_nic("data0", "192.0.2.10/24")
+    pod = leave("data0", {"interface": {"addresses": ["192.0.2.10/24"]}})
+    before = pod.net.links()["data0"]
+
+    both = allocation("data0"), allocation("data1")
+    claim = agent.prepare(*both, running_in=pod.message)
+
+    assert agent.attach(pod, claim)[0].adopted
+    agent.wait_failure("NetworkDeviceUnhealthy", "data1 is unhealthy")
+    assert pod.net.links()["data0"]["ifindex"] == before["ifindex"]
+    pod.net.delete()
+    agent.detach(pod)
+    assert host.addresses("data0") == ["192.0.2.10/24"]
+
+    host.add_nic("data1")
+    again = agent.sandbox(pod.pod)
+    assert not agent.attach(again, claim)[0].adopted
+    assert {"data0", "data1"} <= again.net.links().keys()

@@ -138,7 +138,27 @@ def test_a_full_disk_fails_prepare_untouched_and_does_not_keep_a_nic_from_home(h
     assert (settled_dump(host), host.dump("data1")) == before
 
     host.run("rm", "/var/lib/nicbus/filler")
-    assert "data0" in agent.start_pod("data0").net.links()
+    heir = agent.start_pod("data0")
+    assert "data0" in heir.net.links()
+    agent.driver.kill("netagent")
+    agent.restart()
+    assert [one.claim for one in agent.claims()] == [heir.claim]
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_netagent_starts_on_a_full_disk_and_brings_a_nic_home(host, start_agent, how):
+    host.sh("mkdir -p /var/lib/nicbus && mount -t tmpfs -o size=1m tmpfs /var/lib/nicbus")
+    host.add_nic("data0", "192.0.2.10/24")
+    before = settled_dump(host)
+    agent = start_agent(host)
+    pod = agent.start_pod("data0", NET1)
+    getattr(agent.driver, how)("netagent")
+    host.attempt("dd", "if=/dev/zero", "of=/var/lib/nicbus/filler", "bs=4k")
+
+    agent.restart()
+
+    agent.end_pod(pod)
+    assert settled_dump(host) == before
 
 
 def test_a_second_netagent_is_refused(host, agent):

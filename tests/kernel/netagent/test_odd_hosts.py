@@ -3,8 +3,9 @@
 import pytest
 
 from nicbus.bus import subjects
-from nicbus.messages import Detach
+from nicbus.messages import Detach, Refused
 from tests.support import bpf, wait_for
+from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump
 
 
@@ -166,3 +167,76 @@ def test_links_that_took_the_indexes_of_nics_are_never_mistaken_for_them(host, a
     assert sorted(host.run("ip", "route").splitlines()) == before
     assert {"cni0", "cni1"} <= host.links().keys()
     wait_for(lambda: not host.switch.leases(), "the lease to be released")
+
+
+def test_a_nexthop_id_and_a_destination_that_the_node_has_reused_stay_the_nodes(host, agent):
+    host.add_nic("data0", "192.0.2.10/24")
+    host.add_nic("data1", "198.51.100.10/24")
+    host.ip(
+        "nexthop add id 5 via 192.0.2.1 dev data0",
+        "route add 203.0.113.0/26 nhid 5",
+        "route add 203.0.113.64/26 nexthop via 192.0.2.1 nexthop via 192.0.2.2",
+    )
+    pod = agent.start_pod("data0")
+    host.ip(
+        "nexthop add id 5 via 198.51.100.1 dev data1",
+        "route add 203.0.113.128/26 nhid 5",
+        "route add 203.0.113.64/26 via 198.51.100.1",
+    )
+
+    agent.end_pod(pod)
+
+    assert failed_restores(agent) == []
+    for address in ("203.0.113.65", "203.0.113.129"):
+        assert host.ip_json(f"route get {address}")[0]["dev"] == "data1"
+    assert len(host.ip_json("route show 203.0.113.64/26")) == 2
+    assert not host.ip_json("route show 203.0.113.0/26")
+
+
+def make_it_the_uplink(host, agent):
+    host.ip("link set data0 up", "address replace 192.0.2.10/24 dev data0")
+    host.ip("route replace default via 192.0.2.1")
+    host.add_nic("witness")
+    wait_for(lambda: "witness" in agent.devices(), "netagent to hear of it")
+
+
+def test_a_link_that_becomes_the_uplink_just_after_prepare_is_not_moved(host, agent):
+    host.add_nic("data0", "192.0.2.10/24")
+    settled_dump(host)
+    claim = agent.prepare(
+        allocation("data0", {"ethtool": {"features": {"tx-checksum-ip-generic": False}}})
+    )
+    make_it_the_uplink(host, agent)
+
+    with pytest.raises(Refused, match="can't be given to a pod"):
+        agent.attach(agent.sandbox(), claim)
+
+    assert "data0" in host.links()
+
+
+def test_releasing_a_lease_leaves_alone_a_link_that_the_node_has_put_to_use(host, agent):
+    host.switch.add_address("192.0.2.1/24")
+    host.switch.dnsmasq("--dhcp-range=192.0.2.100,192.0.2.104,2m")
+    host.add_nic("data0", up=False)
+    claim = agent.prepare(allocation("data0", {"interface": {"dhcp": True}}))
+    make_it_the_uplink(host, agent)
+    before = settled_dump(host)
+
+    agent.unprepare(claim)
+
+    assert (settled_dump(host), agent.claims()) == (before, ())
+
+
+def test_a_nic_that_lost_its_carrier_in_its_pod_comes_home_unhealthy(host, agent):
+    nic = host.add_nic("data0")
+    pod = agent.start_pod("data0")
+    nic.set_carrier(False)
+    wait_for(lambda: agent.inventories[-1].devices[0].unhealthy)
+    agent.inventories.clear()
+
+    agent.end_pod(pod)
+
+    assert agent.devices()["data0"].unhealthy.reason == "NoCarrier"
+    assert all(one.devices[0].unhealthy for one in agent.inventories)
+    nic.set_carrier(True)
+    wait_for(lambda: not agent.devices()["data0"].unhealthy)

@@ -24,6 +24,7 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
     if any(allocation.device in taken for allocation in request.devices):
         return False
     on_host = await agent.discovery.lookup_all([one.device for one in request.devices])
+    wanted = list(zip(request.devices, on_host, strict=True))
 
     def recognise(
         host: Namespace, pod: Namespace, one: Allocation, device: Device | None, moved: Moved | None
@@ -36,8 +37,7 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
         moved = _left_by_dranet(agent.settings.db_path, sandbox)
         with step("look for devices in the running pod"), Namespace() as host:
             return [
-                recognise(host, pod, one, device, moved.get(one.device))
-                for one, device in zip(request.devices, on_host, strict=True)
+                recognise(host, pod, one, device, moved.get(one.device)) for one, device in wanted
             ]
 
     try:
@@ -45,9 +45,13 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
             found = await asyncio.to_thread(look, pod)
             if not any(found):
                 return False
-            # A pod that has only some keeps those until the attach that follows moves them all.
-            rest = [one for one, device in zip(request.devices, found, strict=True) if not device]
-            others = await survey.survey(agent, record, rest, healthy=False) if rest else ()
+            rest = [
+                (one, seen) for (one, seen), ours in zip(wanted, found, strict=True) if not ours
+            ]
+            others = await _to_be_had(agent, record, [one for one, _ in rest])
+            # With the rest at hand, the next attach moves them all. Else they count as lost.
+            is_final = not others
+            others = others or tuple(takeover.lost(one, seen) for one, seen in rest)
             record = replace(
                 record,
                 boot_id=agent.ledger.boot_id,
@@ -56,7 +60,8 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
                 released=False,
                 sandbox=sandbox,
                 netns_inode=pod.inode,
-                attached=not rest,
+                attached=is_final,
+                adopted=is_final,
             )
             agent.ledger.save(record)
             agent.update_holds()
@@ -68,6 +73,17 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
         tending.start(agent, record.claim.uid)
     log.info("took over %s in pod %s", ", ".join(one.name for one in found if one), sandbox.pod)
     return True
+
+
+async def _to_be_had(
+    agent: Agent, record: ClaimRecord, allocations: list[Allocation]
+) -> tuple[DeviceRecord, ...]:
+    """All or none."""
+    try:
+        return await survey.survey(agent, record, allocations, healthy=False) if allocations else ()
+    except Refused as refusal:
+        log.warning("the pod goes on without some of its devices: %s", refusal)
+        return ()
 
 
 def _left_by_dranet(db_path: str, sandbox: Sandbox) -> dict[str, Moved]:

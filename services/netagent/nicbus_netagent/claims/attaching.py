@@ -101,9 +101,11 @@ def _refuse_unprepared(uids: Sequence[str]) -> None:
         raise Refused(Code.NOT_PREPARED, "the pod's claims are not prepared", subjects=tuple(uids))
 
 
-def _is_fresh(device: DeviceRecord) -> bool:
+def _is_fresh(agent: Agent, device: DeviceRecord) -> bool:
     saved = device.snapshot
-    return not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
+    is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
+    # Even a moment after prepare it may have an address more, or have become the node's uplink.
+    return is_young and agent.discovery.last_seen(device.name) == device.device
 
 
 def _has_moved(host: Namespace, device: DeviceRecord) -> bool:
@@ -122,7 +124,7 @@ async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[C
         if _is_in(agent.ledger[uid], sandbox):
             continue
         record = await homing.insist_on_home(agent, uid)
-        is_fresh = all(map(_is_fresh, record.devices))
+        is_fresh = all(_is_fresh(agent, device) for device in record.devices)
         records.append(record if is_fresh else await survey.again(agent, record))
     return records
 

@@ -12,6 +12,7 @@ from nicbus.reasons import Reason
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device.restore import restore
 from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.discovery.health import is_reading
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.pins import Pins
 from nicbus_netagent.records import ClaimRecord
@@ -42,7 +43,9 @@ def restore_claim(
             failures[device.name] = StepFailed(repr(error))
         else:
             home.append(position)
-    record = replace(record.with_devices(home, away=False, place=None), attached=False)
+    record = replace(
+        record.with_devices(home, away=False, place=None), attached=False, adopted=False
+    )
     return record if failures else replace(record, sandbox=None, netns_inode=0), failures
 
 
@@ -98,5 +101,6 @@ def _report(agent: Agent, record: ClaimRecord, failures: dict[str, StepFailed]) 
             with context.about(device=device.name):
                 agent.warn(reason, record, message)
             agent.retry.set()
-        if device.mode != "child":
+        # Coming home mends no cable, and the next pod must not be sent to it meanwhile.
+        if device.mode != "child" and (fault or not is_reading(agent.unhealthy.get(device.name))):
             agent.discovery.observe(device.name, fault)

@@ -31,7 +31,9 @@ class Ledger:
             if record.boot_id != self.boot_id:
                 # A reboot undid everything. What the devices were stays, to know them again.
                 home = record.with_devices(range(len(record.devices)), away=False, place=None)
-                self._records[uid] = replace(home, prepared=False, attached=False, sandbox=None)
+                self._records[uid] = replace(
+                    home, prepared=False, attached=False, adopted=False, sandbox=None
+                )
 
     def __iter__(self) -> Iterator[ClaimRecord]:
         return iter(list(self._records.values()))
@@ -57,6 +59,9 @@ class Ledger:
     def save(self, record: ClaimRecord) -> ClaimRecord:
         """For a step away from home, which must not be taken unless it is on disk."""
         try:
+            # After a crash, an outdated row would have its device restored from under this claim.
+            for uid in self._unsaved - {record.claim.uid}:
+                self._write(self._records[uid])
             self._write(record)
         except JournalError as error:
             message = f"{error}: free some space on that disk, or mend it"

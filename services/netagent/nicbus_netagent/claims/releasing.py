@@ -2,12 +2,12 @@
 
 import logging
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from nicbus import context
 from nicbus.messages import Code, Empty, Holds, Refused, Unprepare, Unprepared
 from nicbus_netagent import pins
-from nicbus_netagent.claims import homing, wiring
+from nicbus_netagent.claims import homing, survey, wiring
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
@@ -30,6 +30,7 @@ async def unprepare(agent: Agent, request: Unprepare, job: Job) -> Unprepared:
                     Code.UNAVAILABLE,
                     f"claim {record.claim} is in use by pod {record.sandbox.pod}, whose sandbox is "
                     "still alive. Its next pod starts when that one has ended",
+                    subjects=(record.sandbox.id,),
                 )
             record = replace(record, released=True, prepared=False, attached=False)
             if record.half_done:
@@ -60,9 +61,20 @@ async def release_lease(device: DeviceRecord, port: Port) -> None:
     await dhcp.release(port, device.lease)
 
 
+async def _record_afresh(agent: Agent, uid: str, position: int) -> None:
+    """A link that is woken is restored afterwards, and the node may have put it to use by now."""
+    record = agent.ledger[uid]
+    if wiring.needs_waking(device := record.devices[position]):
+        (now,) = await survey.survey(agent, record, [device.allocation], healthy=False)
+        agent.ledger.save(record.with_devices([position], **asdict(now)))
+
+
 async def _release_leases(agent: Agent, uid: str, positions: list[int]) -> None:
     try:
-        refusals = await wiring.on_the_wire(agent, uid, positions, release_lease)
+        for position in positions:
+            await _record_afresh(agent, uid, position)
+        leased = [position for position in positions if agent.ledger[uid].devices[position].lease]
+        refusals = await wiring.on_the_wire(agent, uid, leased, release_lease)
     except Refused as refusal:
         refusals = [refusal]
     for why in filter(None, refusals):

@@ -15,7 +15,8 @@ def attachment(record: ClaimRecord, unhealthy: Health) -> Attachment:
     devices = tuple(
         _device(record, device, unhealthy.get(device.name)) for device in record.devices
     )
-    return Attachment(record.claim, record.sandbox if record.attached else None, devices)
+    sandbox = record.sandbox if record.attached else None
+    return Attachment(record.claim, sandbox, devices, adopted=record.adopted)
 
 
 def claim_state(record: ClaimRecord, unhealthy: Health) -> ClaimState:

@@ -129,7 +129,7 @@ def _identity(device: DeviceRecord) -> tuple[str, ...]:
 
 
 def _not_the_same(device: DeviceRecord, earlier: DeviceRecord | None) -> str:
-    if earlier is None:
+    if earlier is None or (earlier.has_link and not earlier.snapshot.link):  # It was never seen.
         return ""
     now, then = _identity(device), _identity(earlier)
     if now[0] == then[0] and all(a == b for a, b in zip(now, then, strict=True) if a and b):
@@ -184,6 +184,11 @@ def _sibling_clashes(
 
 def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> DeviceRecord:
     earlier = _earlier(record, device.allocation)
+    rdma, earlier_rdma = device.snapshot.rdma, earlier and earlier.snapshot.rdma
+    if rdma and earlier_rdma and earlier_rdma.was_active:
+        # Its link may have only just come home. Attach must still wait for the port.
+        saved = replace(device.snapshot, rdma=replace(rdma, was_active=True))
+        device = replace(device, snapshot=saved)
     if earlier and earlier.lease and earlier.mac == device.mac and not earlier.lease_lost:
         # After a reboot the node may be on another network, so the server is asked again.
         is_good = record.boot_id == agent.ledger.boot_id and earlier.lease.expires_at > time.time()

@@ -71,6 +71,8 @@ def _bring_to_host(
     # With its namespace gone or its driver rebound, hardware turns up by itself, but not at once.
     deadline = time.monotonic() + _HARDWARE_WAIT_S
     while (link := find_on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
+        if _is_replaced(host, record.link):
+            break
         if time.monotonic() > deadline:
             raise OSError(
                 errno.ENODEV,
@@ -79,6 +81,12 @@ def _bring_to_host(
             )
         time.sleep(0.02)
     return link
+
+
+def _is_replaced(host: Namespace, saved: Link) -> bool:
+    """Another card in its slot gets its name, which the card's other ports do not."""
+    link = links.get(host.route, saved.name)
+    return bool(link and saved.bus_address and link.bus_address == saved.bus_address)
 
 
 def _move_home(host: Namespace, pod: Namespace, link: Link, record: DeviceRecord) -> int:

@@ -144,8 +144,10 @@ def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: St
             wanted = routes.for_host(_own_routes(snapshot), index, now)
             if snapshot.nexthops:
                 with steps("put back its nexthops"):  # Their gateways may need the direct routes.
+                    taken = nexthops.taken_ids(route, index, snapshot.nexthops)
+                    wanted = [one for one in wanted if one.nexthop_id not in taken]
                     routes.restore(route, index, [r for r in wanted if r.is_direct], (), age_s)
-                    nexthops.restore(route, index, list(snapshot.nexthops))
+                    nexthops.restore(route, index, snapshot.nexthops, taken)
             routes.restore(route, index, wanted, {one.prefix for one in own}, age_s)
     for neighbour in map(Neighbour, snapshot.neighbours):
         with steps(f"put back its neighbour {neighbour}"):

@@ -84,6 +84,13 @@ def recognise(
     return DeviceRecord(allocation, mode, device, saved, place.mac, away=True, place=place)
 
 
+def lost(allocation: Allocation, on_host: Device | None) -> DeviceRecord:
+    """One that the pod should have and does not. With no place, it reads as gone from the pod."""
+    device = on_host or Device(allocation.device)
+    mode: Mode = "child" if fit.mode_of(allocation, device) == "child" else "move"
+    return DeviceRecord(allocation, mode, device, Snapshot(time.time(), guessed=True))
+
+
 def _place(link: Link, now: Snapshot, place: Place) -> Place:
     ips = tuple(str(one) for one in map(Address, now.addresses) if one.is_global)
     return replace(place, name=link.name, index=link.index, mac=link.mac, ips=ips)

@@ -8,7 +8,11 @@ from nicbus.messages import Unhealthy
 
 _BLIP_S = 0.5  # A lone loss shorter than this is not shown.
 _FLAPPING_LOSSES = 2
-_DAMPED = ("NoCarrier", "RDMAPortDown")  # Other faults are verdicts, not readings.
+
+
+def is_reading(fault: Unhealthy | None) -> bool:
+    """Only readings are damped. Other faults are verdicts."""
+    return fault is not None and fault.reason in ("NoCarrier", "RDMAPortDown")
 
 
 class _State:
@@ -40,13 +44,12 @@ class Damper:
         now = asyncio.get_running_loop().time()
         if fault is None:
             state.well_since = now
-            is_reading = state.shown is not None and state.shown.reason in _DAMPED
-            is_flapping = is_reading and state.losses >= _FLAPPING_LOSSES
+            is_flapping = is_reading(state.shown) and state.losses >= _FLAPPING_LOSSES
             self._show(name, self._recovery_s if is_flapping else 0)
             return
         if now - state.well_since >= self._recovery_s and before is None:
             state.losses = 0
-        if fault.reason not in _DAMPED:
+        if not is_reading(fault):
             self._show(name, 0)
         elif before is None:
             is_negotiating = patience_s > _BLIP_S

@@ -110,6 +110,11 @@ class Discovery:
     def pod_links(self) -> list[Device]:
         return self._view.pod_links()
 
+    def last_seen(self, name: str) -> Device | None:
+        """As `lookup`, but by the events that have been read so far."""
+        found = self._view.on_host.get(name)
+        return found.device if found else None
+
     async def lookup(self, name: str) -> Device | None:
         """The device as it is on the host now, whether it is held or not, its health undamped."""
         return (await self.lookup_all([name]))[0]

@@ -3,6 +3,7 @@
 import errno
 import logging
 import struct
+from collections.abc import Collection, Sequence
 
 from nicbus_netagent.kernel import entries, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
@@ -50,12 +51,26 @@ def read_all(route: Netlink) -> dict[int, bytes]:
     return {integer(_get(payload, _ID)): payload for payload in _dump(route, b"")}
 
 
-def restore(route: Netlink, index: int, saved: list[bytes]) -> None:
+def taken_ids(route: Netlink, index: int, saved: Sequence[bytes]) -> set[int]:
+    """Those that the node has since given to another link's nexthop, or to a group."""
+    alive = read_all(route)
+    return {
+        own_id
+        for payload in saved
+        if (now := alive.get(own_id := integer(_get(payload, _ID))))
+        and integer(_get(now, _OIF)) != (0 if _members(payload) else index)
+    }
+
+
+def restore(route: Netlink, index: int, saved: Sequence[bytes], taken: Collection[int]) -> None:
     for payload in saved:
-        own_id = integer(_get(payload, _ID))
+        if (own_id := integer(_get(payload, _ID))) in taken:
+            log.warning("nexthop %d is left out, with its routes: its id is another's now", own_id)
+            continue
         changes: dict[int, bytes | None] = {_OIF: u32(index)}
         if members := _members(payload):
             alive = read_all(route)
+            members = {one: member for one, member in members.items() if one not in taken}
             # A link that left before this one, and is home again, is not in the saved group.
             now = _members(alive.get(own_id, b""))
             members = {one: member for one, member in now.items() if one not in members} | members

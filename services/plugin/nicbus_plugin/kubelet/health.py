@@ -6,10 +6,13 @@ It tells only of claimed devices: the kubelet shows no others, and saves each re
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NoReturn
 
 import grpc
 
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.messages import ListClaims, Refused
 from nicbus.tasks import wait_until_set
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.pb import health_pb2 as health
@@ -23,11 +26,30 @@ _Report = dict[tuple[str, str], tuple["health.HealthStatus.ValueType", str]]
 
 
 class Health:
-    def __init__(self, pods: Pods, devices: Devices) -> None:
-        self._pods, self._devices = pods, devices
+    def __init__(self, bus: Bus, pods: Pods, devices: Devices) -> None:
+        self._bus, self._pods, self._devices = bus, pods, devices
+        self._silence = ""  # Why netagent's last word can't be trusted.
         self._listeners: set[asyncio.Event] = set()
         pods.on_needs.append(lambda _: self._changed())
         devices.on_change.append(self._changed)
+        devices.on_return.append(lambda: self._set_silence(""))
+
+    async def run(self) -> NoReturn:
+        """netagent speaks only of changes, so a dead one would leave every device healthy."""
+        while True:
+            await asyncio.sleep(RESEND_S)
+            if need := next(self._pods.live_needs(), None):
+                try:
+                    await self._bus.request(subjects.LIST, ListClaims(uid=need.claim.uid))
+                except Refused as refusal:
+                    self._set_silence(refusal.message)
+                else:
+                    self._set_silence("")
+
+    def _set_silence(self, why: str) -> None:
+        if why != self._silence:
+            self._silence = why
+            self._changed()
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         method: grpc.RpcMethodHandler[Any, Any] = grpc.unary_stream_rpc_method_handler(
@@ -47,8 +69,8 @@ class Health:
             listener.set()
 
     def _judge(self, name: str) -> tuple["health.HealthStatus.ValueType", str]:
-        if self._devices.by_name is None:
-            return health.UNKNOWN, "nicbus's netagent has not answered yet"
+        if self._silence or self._devices.by_name is None:
+            return health.UNKNOWN, self._silence or "nicbus's netagent has not answered yet"
         if (device := self._devices.by_name.get(name)) is None:
             return health.UNHEALTHY, f"device {name} is missing from the node"
         if device.unhealthy:

@@ -38,17 +38,22 @@ def is_served(path: Path) -> bool:
 @contextlib.asynccontextmanager
 async def _serving(path: Path, handlers: Sequence[grpc.GenericRpcHandler]) -> AsyncIterator[None]:
     server = grpc.aio.server(handlers=handlers)
+    # gRPC deletes the name that it bound when it stops, and by then `path` may be DraNet's socket.
+    draft = path.with_name(".nicbus")
     try:
         path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        server.add_insecure_port(f"unix:{path}")
+        server.add_insecure_port(f"unix:{draft}")
+        await server.start()
+        ours = draft.stat()
+        draft.replace(path)
     except (OSError, RuntimeError) as error:
         raise Fatal(f"can't serve {path}: {error}; check --kubelet-root-dir") from None
-    await server.start()
     try:
         yield
     finally:
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(path.stat(), ours):
+                path.unlink()
         await server.stop(None)
 
 

@@ -79,6 +79,12 @@ class Hooks:
             if self._refused.pop(sandbox.pod.uid, None):  # The refusal came too late.
                 self._sandboxes.set_racing(box, True)
             box.unwatched = box.racing or (box.found and not box.attachments)
+        boxes = {box.sandbox.id: box for box in self._sandboxes}
+        for container in containers:
+            if container.state == nri.CONTAINER_RUNNING and container.pod_sandbox_id in boxes:
+                paths = {device.path for device in container.linux.devices}
+                box = boxes[container.pod_sandbox_id]
+                self._attacher.tell_of_missing_files(box, container.name, paths)
         dead = (one for one in listed if alive.get(one.pod.uid) is not one)
         self._sandboxes.unheard.synchronize(alive.values(), dead)
         self._reconcile()

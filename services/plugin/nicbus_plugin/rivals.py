@@ -1,0 +1,43 @@
+"""Two drivers would take each other's socket, and both would move each pod's devices."""
+
+import asyncio
+from pathlib import Path
+from typing import NoReturn
+
+from nicbus import dranet
+from nicbus.kube.objects import DRIVER
+from nicbus.service import Fatal, Job, Service
+from nicbus_plugin.kubelet.sockets import is_served
+
+_WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.0
+
+
+class Rivals:
+    def __init__(self, service: Service, endpoint: Path) -> None:
+        self._service, self._settings, self._endpoint = service, service.settings, endpoint
+        self._alone = asyncio.Event()
+
+    def once_alone(self, job: Job) -> Job:
+        async def run() -> None:
+            await self._alone.wait()
+            await job()
+
+        return run
+
+    async def run(self) -> NoReturn:
+        while sign := self._sign():
+            self._service.check("dranet", False, f"{sign}: nicbus takes over once it has stopped")
+            await asyncio.sleep(_WAITING_LOOK_S)
+        self._service.check("dranet", True)
+        self._alone.set()
+        while True:
+            await asyncio.sleep(_SERVING_LOOK_S)
+            if dranet.is_live(self._settings):  # As when a node that has both is rebooted.
+                raise Fatal("DraNet has started on this node: the plugin restarts, to wait for it")
+
+    def _sign(self) -> str:
+        if dranet.is_live(self._settings):
+            return f"DraNet is running on this node (it holds {self._settings.db_path})"
+        if is_served(self._endpoint):
+            return f"another {DRIVER} driver, such as DraNet, is serving {self._endpoint}"
+        return ""
