@@ -67,10 +67,13 @@ class Driver:
         if part != "nats":
             return self.machine.spawn(*self.command, part, *argv, name=f"nicbus-{part}", env=env)
         if self.machine.attempt("test", "-e", BUS_CONFIG).returncode:
-            self.machine.run(*self.command, "bus-init", env=env)
+            self._make_bus_files(env)
         server = self.machine.spawn("nats-server", "-c", BUS_CONFIG, env=env)
         server.wait_output("Server is ready")
         return server
+
+    def _make_bus_files(self, env: Mapping[str, str]) -> None:
+        self.machine.run(*self.command, "bus-init", env=env)
 
     def is_running(self, part: str) -> bool:
         return part in self.processes and self.processes[part].running

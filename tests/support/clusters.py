@@ -7,9 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from nicbus_lab.cluster import Cluster
-from nicbus_lab.driver import Driver
 from nicbus_lab.errors import LabError
-from tests.support import tidy
+from tests.support import Driver, tidy
 
 SYNC_FREQUENCY_S = 3
 
