@@ -10,7 +10,7 @@ from nicbus_lab.programs import Package, Progress, silent
 VERSION = "v2.3.8"
 GO = Package(("go",), (1, 26), ("version",), conda=("go-nocgo",))
 _SOURCE = "github.com/containerd/containerd/v2/cmd/containerd"
-# It builds in half the time without the optimiser, and nothing is timed on it.
+# It builds sooner without the optimiser, and nothing is timed on it.
 _QUICKLY = ("-tags=no_devmapper,no_zfs,no_tracing", "-gcflags=all=-N -l", "-ldflags=-s -w")
 
 

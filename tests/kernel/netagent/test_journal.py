@@ -1,5 +1,6 @@
 """The journal across releases, damage and a full disk."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from nicbus import messages as m
 from nicbus.messages import Refused
+from nicbus_netagent.claims.ledger import Ledger
 from nicbus_netagent.journal import Journal
 from nicbus_netagent.records import ClaimRecord
 from tests.support import Driver
@@ -178,3 +180,22 @@ def test_a_commit_waits_for_the_disk_where_it_records_a_new_hold(tmp_path):
         steps = (record, held, replace(held, prepared=True), record, held)
         assert list(map(waits, steps)) == [False, True, False, False, True]
         journal.flush()
+
+
+async def test_other_commits_are_flushed_soon_after_though_an_earlier_flush_failed(
+    tmp_path, monkeypatch
+):
+    loop, flushed = asyncio.get_running_loop(), asyncio.Queue()
+
+    def fail(fd):
+        loop.call_soon_threadsafe(flushed.put_nowait, Path(f"/proc/self/fd/{fd}").readlink())
+        raise OSError("the disk is away")
+
+    monkeypatch.setattr("os.fdatasync", fail)
+    with closing(Journal(tmp_path)) as journal:
+        flushing = asyncio.create_task(Ledger(journal).keep_flushing())
+        await asyncio.sleep(0)
+        for uid in ("first", "second"):
+            journal.save(ClaimRecord(m.Ref("default", "claim", uid)))
+            assert await asyncio.wait_for(flushed.get(), 60) == tmp_path / "journal.db-wal"
+        flushing.cancel()
