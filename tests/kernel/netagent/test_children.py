@@ -1,6 +1,7 @@
 """Many pods on one NIC."""
 
 import pytest
+from msgspec.structs import replace
 
 from nicbus.messages import Code, Refused
 from tests.support import wait_for
@@ -122,13 +123,13 @@ def test_a_cni_plugins_child_keeps_its_address_and_is_never_taken_for_ours(host,
 
     wanted = [allocation("data0", share_id=share) for share in "bc"]
     claim = agent.prepare(*wanted, running_in=pod.message)
-    attached = agent.attach(pod, claim)
+    (attached,) = agent.attach(pod, claim)
     assert set(pod.net.links()) == {"lo", "cni0", "data0", "net1"}
 
     agent.driver.kill("netagent")
     host.sh("rm /var/lib/nicbus/journal.db*")
     agent.restart()
     agent.prepare(*wanted, claim=claim, running_in=pod.message)
-    assert agent.attach(pod, claim) == attached
+    assert agent.attach(pod, claim) == (replace(attached, adopted=True),)
     agent.detach(pod)
     assert set(pod.net.links()) == {"lo", "cni0"}
