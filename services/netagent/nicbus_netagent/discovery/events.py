@@ -1,6 +1,7 @@
 """The kernel's events. They only say what to read again, so their order and age do not matter."""
 
 import errno
+import select
 import socket
 import struct
 
@@ -54,6 +55,13 @@ class Events:
         self._uevents.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _ROOM_BYTES)
         self._uevents.bind((0, 1))
         self.fds = (self._route.fileno(), self._uevents.fileno())
+        self._poll = select.poll()
+        for fd in self.fds:
+            self._poll.register(fd, select.POLLIN)
+
+    @property
+    def are_waiting(self) -> bool:
+        return bool(self._poll.poll(0))
 
     def close(self) -> None:
         self._route.close()

@@ -67,6 +67,10 @@ class Host:
         return bool(stale.links or stale.functions or stale.rdma or self.is_rescanning)
 
     @property
+    def is_behind(self) -> bool:
+        return bool(self._stale.links or self._stale.functions or self.events.are_waiting)
+
+    @property
     def is_rescanning(self) -> bool:
         return bool(self._due.links or self._due.functions)
 

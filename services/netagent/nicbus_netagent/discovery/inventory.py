@@ -22,9 +22,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_GATHER_S = 0.005  # Between looks at the events: one link's change is several of them.
+# Between looks at the events: one link's change is several of them.
+_GATHER_S, _GATHER_IN_FLOOD_S = 0.005, 0.001
 # Between calls of on_change, each of which has every device sent and read.
 _QUIET_S, _QUIET_EACH_S = 0.005, 0.00005
+_FLOOD_S = 0.25  # How long a change waits for the end of a flood that it is part of.
 _PORT_POLL_S = 2.0  # The kernel has no event for an RDMA port's state.
 _GIVE_WAY_S = 0.25
 _RETRY_S = 1.0
@@ -71,6 +73,7 @@ class Discovery:
         self._scanned_at = self._polled_at = self._told_at = -math.inf
         self._told: tuple[Device, ...] = ()
         self._telling: asyncio.TimerHandle | None = None
+        self._untold_since, self._in_flood = math.inf, False
 
     async def start(self) -> None:
         """The first full scan."""
@@ -171,12 +174,15 @@ class Discovery:
         def work() -> Changes:
             changes = host.step(self._lifelines, wanted, urgent=urgent)
             # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
-            loop.call_soon_threadsafe(self._apply, changes)
+            loop.call_soon_threadsafe(self._apply, changes, bool(changes) and host.is_behind)
             return changes
 
         return await self._read(work)
 
-    def _apply(self, changes: Changes) -> None:
+    def _apply(self, changes: Changes, in_flood: bool) -> None:
+        self._in_flood = in_flood
+        if self._telling:
+            self._changed()
         for name, found in changes.items():
             device = found and not found.is_down and found.device
             # With a link, a port's loss shows as a loss of carrier, which does have an event.
@@ -207,7 +213,7 @@ class Discovery:
     async def _wait(self, host: Host) -> None:
         if host.has_work:
             return
-        await asyncio.sleep(_GATHER_S)
+        await asyncio.sleep(_GATHER_IN_FLOOD_S if self._in_flood else _GATHER_S)
         loop = asyncio.get_running_loop()
         for fd in host.events.fds:
             loop.add_reader(fd, self._wake.set)
@@ -230,13 +236,20 @@ class Discovery:
         await self._step(host, *wanted)
 
     def _changed(self) -> None:
-        if self._started.is_set() and not self._telling:
-            quiet_s = _QUIET_S + _QUIET_EACH_S * len(self._told)
-            wait_s = max(self._told_at + quiet_s - time.monotonic(), 0)
-            self._telling = asyncio.get_running_loop().call_later(wait_s, self._tell)
+        """A slice that is written in a flood is outdated at once, and holds up the next."""
+        if not self._started.is_set():
+            return
+        now = time.monotonic()
+        self._untold_since = min(self._untold_since, now)
+        due_at = self._told_at + _QUIET_S + _QUIET_EACH_S * len(self._told)
+        if self._in_flood:
+            due_at = max(due_at, self._untold_since + _FLOOD_S)
+        if self._telling:
+            self._telling.cancel()
+        self._telling = asyncio.get_running_loop().call_later(max(due_at - now, 0), self._tell)
 
     def _tell(self) -> None:
-        self._telling = None
+        self._telling, self._untold_since = None, math.inf
         if (devices := self.devices()) != self._told:
             self._told, self._told_at = devices, time.monotonic()
             self._on_change()
