@@ -2,6 +2,7 @@
 
 from nicbus.imports import without
 
-# nats-py would load it for websockets, which the bus does not use: 10 MiB in netagent.
-with without("aiohttp"):
+# nats-py would load the one for websockets, which the bus does not use: 10 MiB in netagent.
+# The other, 1 MiB in each service, is for telling the server its version, which nothing reads.
+with without("aiohttp"), without("importlib.metadata"):
     import nats  # noqa: F401
