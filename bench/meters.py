@@ -10,7 +10,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from nicbus_lab.cluster import Cluster
@@ -89,9 +88,8 @@ class NriTimer:
 class SliceWatch:
     """Notes when each device name is first seen in a ResourceSlice."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, token: str) -> None:
         self._seen: dict[str, float] = {}
-        token = yaml.safe_load(cluster.kubeconfig.read_text())["users"][0]["user"]["token"]
         trust = ssl.create_default_context(cafile=cluster.control_plane.folder / "api.crt")
         connection = http.client.HTTPSConnection(API_ADDRESS, context=trust)
         with cluster.control_plane.entered():
