@@ -96,7 +96,9 @@ class Discovery:
         try:
             while True:
                 await self._wait(host)
-                await self.right_of_way.give()
+                if self.right_of_way.is_contested:
+                    await self.right_of_way.give()
+                    await asyncio.sleep(_GATHER_S)  # The taker's answer is still on its way.
                 try:
                     await self._catch_up(host)
                 except KernelError as error:
