@@ -38,7 +38,9 @@ class Rig:
         token = yaml.safe_load(cluster.kubeconfig.read_text())["users"][0]["user"]["token"]
         self.slices = meters.SliceWatch(cluster, token)
         self.node.write(f"{_SECRETS}/token", token)
-        self.node.write(f"{_SECRETS}/ca.crt", (cluster.control_plane.folder / "api.crt").read_text())
+        self.node.write(
+            f"{_SECRETS}/ca.crt", (cluster.control_plane.folder / "api.crt").read_text()
+        )
         self._serials = itertools.count()
 
     @contextlib.contextmanager

@@ -1,11 +1,13 @@
 """Links, their attributes and their names, followed as they change."""
 
+import asyncio
 import errno
 
 import pytest
 
 from nicbus.settings import Settings
-from nicbus_netagent.discovery import Discovery, events
+from nicbus_netagent.discovery import Discovery, events, inventory
+from nicbus_netagent.discovery.host import Host
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netlink import KernelError
 from tests.support import bpf
@@ -108,6 +110,26 @@ async def test_a_burst_that_overflows_the_socket_is_caught_up(host, discover, mo
     host.ip(*(f"link add a{n} type veth peer name b{n}" for n in range(150)))
     await found.until(lambda: len(found.offered()) == 300)
     assert len(found.inventories) < 50
+
+
+@pytest.mark.parametrize(("flood_s", "ends"), [(3600, True), (0.01, False)])
+async def test_a_flood_is_told_of_at_its_end_or_once_it_has_lasted(
+    host, discover, monkeypatch, flood_s, ends
+):
+    monkeypatch.setattr(Discovery, "_wait", lambda *_: asyncio.Future())  # Only the test steps it.
+    found = await discover()
+    monkeypatch.setattr(inventory, "_FLOOD_S", flood_s)
+    monkeypatch.setattr(inventory, "_QUIET_S", -1)
+    monkeypatch.setattr(Host, "is_behind", True)
+    found.inventories.clear()
+    for name in ("first", "second"):
+        host.ip(f"link add {name} type veth peer name {name}-peer")
+        assert await found.lookup(name)
+    if ends:
+        assert found.inventories == []
+        monkeypatch.setattr(Host, "is_behind", False)
+        await found.settle()
+    await found.until(lambda: found.inventories and found.inventories[-1]["second"])
 
 
 async def test_a_start_survives_links_that_never_hold_still(host, discover, monkeypatch):
