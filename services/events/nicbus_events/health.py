@@ -15,7 +15,8 @@ from nicbus_events.writer import Writer
 OTHERS = tuple(name for name in subjects.SERVICES if name != "events")
 
 PROBE_TIMEOUT_S = 0.8  # The kubelet gives a probe one second.
-LOOK_EVERY_S, LOOK_TIMEOUT_S = 5.0, 2.0
+# Each look wakes all five processes, which is much of an idle node's CPU time.
+LOOK_EVERY_S, LOOK_AGAIN_S, LOOK_TIMEOUT_S = 10.0, 5.0, 2.0
 GRACE_S = 10.0
 # Checks that can't pass while another fails, and so are no cause of their own.
 CONSEQUENCES = {
@@ -82,7 +83,8 @@ async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
     """Straight to the writer: the bus may be what is away."""
     episodes = Episodes()
     while True:
-        for cause in episodes.newly_due(await find_causes(service, LOOK_TIMEOUT_S)):
+        causes = await find_causes(service, LOOK_TIMEOUT_S)
+        for cause in episodes.newly_due(causes):
             failure = Failure(
                 id=context.new_id(),
                 at=time.time(),
@@ -92,4 +94,4 @@ async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
                 message=f"nicbus is not ready on this node: {cause}",
             )
             await writer.take(failure)
-        await asyncio.sleep(LOOK_EVERY_S)
+        await asyncio.sleep(LOOK_AGAIN_S if causes else LOOK_EVERY_S)
