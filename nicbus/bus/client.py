@@ -12,15 +12,20 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
-import nats.errors
-from nats.aio.client import Client
-from nats.aio.msg import Msg
 
 from nicbus import context, metrics
 from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
+from nicbus.imports import without
 from nicbus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.tasks import spawn, wait_until_set
+
+# nats-py would load the one for websockets, which the bus does not use: 10 MiB in netagent.
+# The other, 1 MiB in each service, is for telling the server its version, which nothing reads.
+with without("aiohttp"), without("importlib.metadata"):
+    import nats.errors
+    from nats.aio.client import Client
+    from nats.aio.msg import Msg
 
 log = logging.getLogger(__name__)
 
