@@ -88,8 +88,9 @@ class NriTimer:
 class SliceWatch:
     """Notes when each device name is first seen in a ResourceSlice."""
 
-    def __init__(self, cluster: Cluster, token: str) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._seen: dict[str, float] = {}
+        token = cluster.control_plane.token
         trust = ssl.create_default_context(cafile=cluster.control_plane.folder / "api.crt")
         connection = http.client.HTTPSConnection(API_ADDRESS, context=trust)
         with cluster.control_plane.entered():

@@ -7,21 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from bench import meters
 from nicbus_lab import workloads
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import PARTS, Driver
-from nicbus_lab.kube_config import API_ADDRESS
 from nicbus_lab.process import Child
 from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import Pod
 
 NICBUS, PEER = "nicbus", "peer"
-# The drivers find the API server as they do in their pods, and so load no kubeconfig reader.
-_SECRETS = "/run/secrets/kubernetes.io/serviceaccount"
-_IN_POD = {"KUBERNETES_SERVICE_HOST": API_ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
 
 
 @dataclass
@@ -35,12 +29,10 @@ class Rig:
         self.cluster, self.node, self._peer = cluster, cluster.nodes[0], peer
         self.drivers = [NICBUS, PEER] if peer else [NICBUS]
         self.nri = meters.NriTimer(self.node)
-        token = yaml.safe_load(cluster.kubeconfig.read_text())["users"][0]["user"]["token"]
-        self.slices = meters.SliceWatch(cluster, token)
-        self.node.write(f"{_SECRETS}/token", token)
-        self.node.write(
-            f"{_SECRETS}/ca.crt", (cluster.control_plane.folder / "api.crt").read_text()
-        )
+        self.slices = meters.SliceWatch(cluster)
+        # The drivers find the API server as in their pods, and so load no kubeconfig reader.
+        plane = cluster.control_plane
+        self._in_pod = plane.give_service_account(self.node, plane.token)
         self._serials = itertools.count()
 
     @contextlib.contextmanager
@@ -60,7 +52,7 @@ class Rig:
         """Yields once it is registered and has published the devices."""
         self.cluster.api.delete("ResourceSlice")
         self.slices.forget()
-        lab_driver = Driver(self.node, "--v=4", "--kubeconfig=", *flags, env=_IN_POD)
+        lab_driver = Driver(self.node, "--v=4", "--kubeconfig=", *flags, env=self._in_pod)
         started_at = time.perf_counter()
         if name == NICBUS:
             lab_driver.start(wait=False)
@@ -88,7 +80,7 @@ class Rig:
             "--v=4",
             f"--hostname-override={self.node.name}",
             *flags,
-            env=_IN_POD,
+            env=self._in_pod,
         )
 
     def pod(self, links: Sequence[str]) -> Pod:

@@ -63,13 +63,20 @@ class ControlPlane(Server):
 
     def __init__(self, switch: Switch, options: Options) -> None:
         super().__init__(switch, "control-plane", 1)
-        token = secrets.token_hex(16)
+        self.token = token = secrets.token_hex(16)
         self.kubeconfig = self.folder.parent / "kubeconfig"
         kube_config.write_keys(self.folder, token)
         kube_config.write_kubeconfig(self.kubeconfig, self.folder / "api.crt", token)
         self.commands = kube_config.control_plane_commands(self.folder, self.kubeconfig, options)
         self.daemons = {}
         self.api = Api(API_ADDRESS, self.folder / "api.crt", token, self.entered)
+
+    def give_service_account(self, host: Host, token: str) -> dict[str, str]:
+        """Write the files that a pod finds the API server by. Returns its variables."""
+        folder = "/run/secrets/kubernetes.io/serviceaccount"
+        host.write(f"{folder}/token", token)
+        host.write(f"{folder}/ca.crt", (self.folder / "api.crt").read_text())
+        return {"KUBERNETES_SERVICE_HOST": API_ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
 
     def power_on(self) -> None:
         super().power_on()

@@ -10,7 +10,6 @@ import pytest
 
 from nicbus.bus.subjects import status
 from nicbus.messages import AskStatus, Device, Refused, Unhealthy
-from nicbus_lab.kube_config import API_ADDRESS
 from tests.support import Driver, wait_for
 from tests.support.stand_ins import Netagent, StandIn, device, devices
 
@@ -289,10 +288,8 @@ def test_a_service_accounts_refused_write_is_an_event_and_moves_no_timestamp(rig
     role = {"kind": "ClusterRole", "name": "reader"}
     rig.api.create({"kind": "ClusterRoleBinding", "subjects": [account], "roleRef": role} | named)
     answer = rig.api.request("POST", rig.api.path("ServiceAccount", "default/token"), {"spec": {}})
-    secrets = "/run/secrets/kubernetes.io/serviceaccount"
-    rig.host.write(f"{secrets}/token", json.loads(answer)["status"]["token"])
-    rig.host.write(f"{secrets}/ca.crt", (rig.cluster.control_plane.folder / "api.crt").read_text())
-    in_a_pod = {"KUBERNETES_SERVICE_HOST": API_ADDRESS, "KUBERNETES_SERVICE_PORT": "443"}
+    token = json.loads(answer)["status"]["token"]
+    in_a_pod = rig.cluster.control_plane.give_service_account(rig.host, token)
     rig.driver.start("publisher", flags=["--kubeconfig="], env=in_a_pod)
     rig.start(devices(1))
 
