@@ -19,7 +19,7 @@ demo: $(READY) ## show nicbus at work on a throwaway cluster
 test: $(READY) ## run every test; ARGS go to pytest
 	@$(call need,git,command -v git)
 	@$(BIN)/nicbus lab setup --guest --containerd2
-	$(PYTEST) --cache-clear --durations=15 $(ARGS) || { [ $$? = 1 ] && $(BIN)/python -P tests/support/again.py; }
+	$(PYTEST) --durations=15 $(ARGS)
 
 quick: $(READY) ## run the tests that need no cluster and no guest
 	$(PYTEST) tests/unit tests/kernel $(ARGS)

@@ -16,7 +16,7 @@ def conditions(entry):
     return {c["type"]: (c["status"], c["reason"]) for c in entry["conditions"]}
 
 
-def test_h01_h13_h14_a_pod_gets_its_nic_and_the_next_pod_gets_it_after(cluster, node, driver):
+def test_a_pod_gets_its_nic_and_the_next_pod_gets_it_after(cluster, node, driver):
     node.add_nic("data0", mtu=1500)
     node.switch.add_address("192.0.2.1/24")
     before = node.dump("data0")
@@ -65,7 +65,7 @@ def test_h01_h13_h14_a_pod_gets_its_nic_and_the_next_pod_gets_it_after(cluster, 
     assert not any(path.exists() for path in sockets)
 
 
-def test_h02_h12_one_request_delivers_two_nics_whatever_their_names(cluster, node, driver):
+def test_one_request_delivers_two_nics_whatever_their_names(cluster, node, driver):
     addresses = {"Lab_A": "192.0.2.11/24", "lab.b": "198.51.100.11/24"}
     for name, address in addresses.items():
         node.add_nic(name, address)
@@ -82,7 +82,7 @@ def test_h02_h12_one_request_delivers_two_nics_whatever_their_names(cluster, nod
     assert {name: node.dump(name) for name in addresses} == before
 
 
-def test_f08_h04_a_nic_takes_its_host_config_along_and_brings_it_back(cluster, node, driver):
+def test_a_nic_takes_its_host_config_along_and_brings_it_back(cluster, node, driver):
     node.add_nic("data0", "192.0.2.10/24", mtu=9000)
     node.ip(
         "route add 198.51.100.0/24 via 192.0.2.1 dev data0 table 120 metric 7",
@@ -104,7 +104,7 @@ def test_f08_h04_a_nic_takes_its_host_config_along_and_brings_it_back(cluster, n
     assert node.ip_json("rule") == rules
 
 
-def test_f10_a_host_nic_called_eth0_can_be_claimed_under_another_name(cluster, node, driver):
+def test_a_host_nic_called_eth0_can_be_claimed_under_another_name(cluster, node, driver):
     nic = node.add_nic("eth0")
     before = node.dump("eth0")
 
@@ -121,7 +121,7 @@ def test_f10_a_host_nic_called_eth0_can_be_claimed_under_another_name(cluster, n
     assert node.dump("eth0") == before
 
 
-def test_f14_a_catch_all_claim_cannot_take_the_uplink_or_its_port(cluster, node, driver):
+def test_a_catch_all_claim_cannot_take_the_uplink_or_its_port(cluster, node, driver):
     node.add_nic("port0")
     node.ip(
         "link add wan0 up type bridge",
@@ -141,7 +141,7 @@ def test_f14_a_catch_all_claim_cannot_take_the_uplink_or_its_port(cluster, node,
         node.ip("link del wan0")
 
 
-def test_f32_another_drivers_device_and_config_are_left_to_it(cluster, node, driver):
+def test_another_drivers_device_and_config_are_left_to_it(cluster, node, driver):
     gpu = "gpu.example.com"
     node.spawn(sys.executable, "-c", GPU_DRIVER, gpu).wait_output("registered")
     cluster.api.create(device_class(gpu, driver=gpu))
@@ -285,7 +285,7 @@ def test_admin_access_never_touches_the_device(cluster, node, driver):
     assert "192.0.2.10/24" in owner.net.addresses("data0")
 
 
-def test_f34_a_lost_link_shows_in_the_pods_status_until_it_is_back(cluster, node):
+def test_a_lost_link_shows_in_the_pods_status_until_it_is_back(cluster, node):
     driver = Driver(node, "--health-recovery-time=1s").start()
     nic = node.add_nic("data0")
     # Kubelet 1.34 shows health only where the pod's name for a claim is the claim's own.

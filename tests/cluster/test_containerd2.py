@@ -6,7 +6,7 @@ from tests.support.stage import Stage
 REQUIRED = {"required-plugins.noderesource.dev": '["dra.net"]'}
 
 
-def test_f02_a_pod_that_requires_the_plugin_waits_for_it_though_it_lists_no_claim(make_cluster):
+def test_a_pod_that_requires_the_plugin_waits_for_it_though_it_lists_no_claim(make_cluster):
     cluster = make_cluster(containerd2=True)
     stage, driver = Stage(cluster, cluster.nodes[0]), Driver(cluster.nodes[0]).start()
     assert "containerd 2." in driver["plugin"].output()

@@ -131,7 +131,7 @@ def test_what_can_never_be_written_is_dropped_and_counted_and_the_rest_goes_on(r
     assert not rig.api.events("Node", rig.host.name, "JournalCorrupt")
 
 
-def test_h06_one_port_gives_all_services_metrics_and_health_and_each_cause_is_one_event(rig):
+def test_one_port_gives_all_services_metrics_and_health_and_each_cause_is_one_event(rig):
     def health():
         return rig.driver.http_get("/healthz")
 

@@ -99,7 +99,7 @@ def test_with_the_api_server_away_and_nicbus_restarted_prepared_and_plain_pods_s
     stage.end(*pair, plain)
 
 
-def test_f06_after_a_reboot_pods_wait_for_the_driver_and_their_nics_then_start_by_themselves(
+def test_after_a_reboot_pods_wait_for_the_driver_and_their_nics_then_start_by_themselves(
     stage, cluster, node, driver
 ):
     deleted = stage.actor()

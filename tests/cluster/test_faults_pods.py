@@ -46,7 +46,7 @@ def test_what_a_workload_does_to_its_link_reaches_neither_the_node_nor_the_next_
     stage.end(heir)
 
 
-def test_f07_a_nic_outlives_its_namespace_and_a_destroyed_one_is_withdrawn(
+def test_a_nic_outlives_its_namespace_and_a_destroyed_one_is_withdrawn(
     stage, cluster, node, driver
 ):
     first, unplugged = stage.pair()
@@ -66,7 +66,7 @@ def test_f07_a_nic_outlives_its_namespace_and_a_destroyed_one_is_withdrawn(
     wait_for(lambda: set(cluster.published()) == {first.nic})
 
 
-def test_f09_after_a_forced_deletion_the_next_claim_waits_for_the_nic_and_keeps_it(stage, node):
+def test_after_a_forced_deletion_the_next_claim_waits_for_the_nic_and_keeps_it(stage, node):
     Driver(node, command=HURT).start()
     first = stage.actor()
     first.pod.wait_running()

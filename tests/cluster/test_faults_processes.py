@@ -50,7 +50,7 @@ def test_a_process_killed_then_frozen_while_nics_move_in_and_out_costs_none(stag
     stage.end(*leaving)
 
 
-@pytest.mark.parametrize("harm", ["freeze", "stop"], ids=["f02_frozen", "f03_absent"])
+@pytest.mark.parametrize("harm", ["freeze", "stop"], ids=["frozen", "absent"])
 def test_a_driver_lost_after_prepare_lets_only_an_unlisted_claim_start_bare(stage, driver, harm):
     with stage.sandboxes_held():
         listed, unlisted = stage.pair()
@@ -132,7 +132,7 @@ def test_pods_are_told_of_bare_starts_in_sandboxes_that_ended_with_the_plugin_do
     stage.end(whole, recreated, job)
 
 
-def test_f04_f05_claims_prepared_before_a_restart_and_its_sync_get_their_nics(stage, node):
+def test_claims_prepared_before_a_restart_and_its_sync_get_their_nics(stage, node):
     driver = Driver(node, "--reconcile-interval=200ms").start()
     with stage.sandboxes_held():
         pair = stage.pair()

@@ -4,9 +4,7 @@ from tests.support import Driver, opaque, request, wait_for
 from tests.support.hurt import HURT
 
 
-def test_f01_with_dhcp_answering_after_5_s_no_container_starts_before_its_lease(
-    stage, cluster, driver
-):
+def test_with_dhcp_answering_after_5_s_no_container_starts_before_its_lease(stage, cluster, driver):
     cluster.switch.add_address("203.0.113.1/24")
     nics = [stage.add_nic(), stage.add_nic()]
     leases = {nic: f"203.0.113.{50 + number}" for number, nic in enumerate(nics)}

@@ -204,7 +204,7 @@ def test_a_slow_link_holds_containers_back_and_one_that_slips_by_is_told(cluster
     pod.wait_event("NetworkDeviceAttachedLate", "may have started without data0")
 
 
-def test_h15_a_pod_deleted_while_the_driver_is_down_is_cleared_after(cluster, node, driver):
+def test_a_pod_deleted_while_the_driver_is_down_is_cleared_after(cluster, node, driver):
     node.add_nic("data0", "192.0.2.10/24")
     before = node.dump("data0")
     claim = cluster.claim("data0", NET1)

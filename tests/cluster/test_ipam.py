@@ -139,7 +139,7 @@ async def test_an_empty_pool_is_refused_clearly_until_an_address_is_freed(a, b, 
     assert await b.take(third, pool) == taken[:1]
 
 
-async def test_f23_a_dead_nodes_addresses_are_reclaimed_and_its_late_release_frees_nothing(
+async def test_a_dead_nodes_addresses_are_reclaimed_and_its_late_release_frees_nothing(
     control_plane, a, b, claim, locked
 ):
     old = [claim("x"), claim("y")]
@@ -233,7 +233,7 @@ async def test_the_last_addresses_of_a_pool_take_few_requests(
     assert len(locked()) == 126
 
 
-def test_f24_three_nodes_race_and_one_is_killed_midway(control_plane, claim, locked, tmp_path):
+def test_three_nodes_race_and_one_is_killed_midway(control_plane, claim, locked, tmp_path):
     claims = [claim(f"pod{n}") for n in range(100)]
     nodes = ["node-a", "node-b", "node-c"]
     for index, node in enumerate(nodes):

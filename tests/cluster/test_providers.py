@@ -14,7 +14,7 @@ def webhook(node):
         yield webhook
 
 
-def test_h22_a_webhook_gives_an_attribute_an_mtu_and_a_profiles_address(cluster, node, webhook):
+def test_a_webhook_gives_an_attribute_an_mtu_and_a_profiles_address(cluster, node, webhook):
     node.add_nic("data0")
     before = node.dump("data0")
     webhook.documents[Webhook.ATTRIBUTES] |= {
@@ -38,7 +38,7 @@ def test_h22_a_webhook_gives_an_attribute_an_mtu_and_a_profiles_address(cluster,
     assert node.dump("data0") == before
 
 
-def test_h23_profiles_give_addresses_from_a_range_and_are_released_after_an_outage(
+def test_profiles_give_addresses_from_a_range_and_are_released_after_an_outage(
     cluster, node, webhook
 ):
     node.add_nics(["data0", "data1", "data2"])

@@ -95,7 +95,7 @@ def rig(control_plane):
         yield Rig(control_plane, stack)
 
 
-def test_f12_a_pool_of_any_size_is_split_and_one_change_is_one_write(rig):
+def test_a_pool_of_any_size_is_split_and_one_change_is_one_write(rig):
     rig.start(devices(129))
     first = rig.wait_pool(devices(129))
     assert len(first) == 3
@@ -157,7 +157,7 @@ def test_each_new_netagent_is_told_the_nodes_addresses_before_it_is_believed(rig
         assert restarted.questions[0] == told
 
 
-def test_f11_odd_devices_are_cut_to_fit_and_harm_no_other(rig):
+def test_odd_devices_are_cut_to_fit_and_harm_no_other(rig):
     addresses = [f"2001:db8::{number:x}/64" for number in range(1, 41)]
     offered = [
         device("addresses", {"dra.net/ipv6": ",".join(addresses)}),

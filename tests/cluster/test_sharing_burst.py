@@ -27,7 +27,7 @@ def own_bytes(process):
 
 
 @pytest.mark.timeout(900)
-def test_f30_110_pods_with_two_nics_each_all_start_within_the_charts_memory(make_cluster):
+def test_110_pods_with_two_nics_each_all_start_within_the_charts_memory(make_cluster):
     cluster = make_cluster()  # Ending it is quicker than deleting the pods.
     [node] = cluster.nodes
     node.add_nics(list(NETWORKS))

@@ -77,7 +77,7 @@ def routes(pod, table):
     return {(route["dst"], route.get("gateway")) for route in found}
 
 
-def test_h20_two_pods_talk_through_the_vrfs_of_a_router_pod(agent, guest):
+def test_two_pods_talk_through_the_vrfs_of_a_router_pod(agent, guest):
     guest.ip(*(f"link add to-{end} type veth peer name of-{end}" for end in "ab"))
     guest.ip(*(f"link set {name} up" for name in ("of-a", "to-a", "of-b", "to-b")))
     before = {name: settled_dump(guest, name) for name in ("of-a", "to-a")}
@@ -197,7 +197,7 @@ def test_a_child_that_would_change_or_displace_its_siblings_is_refused(agent, gu
         agent.start_pod("shared0", net1(), share_id="d")
 
 
-def test_f15_f16_a_bond_and_a_vlan_on_it_serve_pods_and_stay_intact(agent, guest):
+def test_a_bond_and_a_vlan_on_it_serve_pods_and_stay_intact(agent, guest):
     far = guest.add_netns("far")
     far.ip("link add bond type bond mode 802.3ad lacp_rate fast miimon 100")
     guest.ip("link add shared-bond type bond mode 802.3ad lacp_rate fast miimon 100")
@@ -234,7 +234,7 @@ def test_f15_f16_a_bond_and_a_vlan_on_it_serve_pods_and_stay_intact(agent, guest
     assert {guest.links()[port]["master"] for port in ("port1", "port2")} == {"shared-bond"}
 
 
-def test_f29_a_long_hardware_address_is_published_moved_and_restored_whole(agent, guest):
+def test_a_long_hardware_address_is_published_moved_and_restored_whole(agent, guest):
     """QEMU has no InfiniBand. An IPv6 tunnel is not Ethernet either, and has 16 bytes."""
     guest.ip(
         "link add ib7 up type ip6tnl mode any local 2001:db8::7 remote 2001:db8::8",

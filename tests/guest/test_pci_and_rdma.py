@@ -143,7 +143,7 @@ def test_functions_have_their_numa_node_and_root_and_vfs_their_pf(agent, guest):
     wait_for(lambda: not {VF0, VF1} & agent.devices().keys(), "the VFs to go")
 
 
-def test_f15_bonds_bridges_and_whatever_is_under_an_uplink_stay(agent, guest):
+def test_bonds_bridges_and_whatever_is_under_an_uplink_stay(agent, guest):
     guest.ip(
         "link add bond7 type bond mode 802.3ad",
         "link set eth0 master bond7",
@@ -171,7 +171,7 @@ def test_f15_bonds_bridges_and_whatever_is_under_an_uplink_stay(agent, guest):
 
 
 @pytest.mark.parametrize("mode", ["shared", "exclusive"])
-def test_f27_rdma_goes_into_pods_carries_traffic_and_comes_back(agent, guest, mode):
+def test_rdma_goes_into_pods_carries_traffic_and_comes_back(agent, guest, mode):
     before = add_roce_pair(agent, mode)
     server = agent.start_pod("roce0", net1("192.0.2.1"))
     client = agent.start_pod("roce1", net1("192.0.2.2"))
@@ -199,7 +199,7 @@ def test_f27_rdma_goes_into_pods_carries_traffic_and_comes_back(agent, guest, mo
     assert all(failure.reason == "NetworkDeviceUnhealthy" for failure in agent.failures)
 
 
-def test_f28_four_pods_share_a_roce_nic_but_not_in_exclusive_mode(agent, guest):
+def test_four_pods_share_a_roce_nic_but_not_in_exclusive_mode(agent, guest):
     add_roce_pair(agent, "exclusive")
     guest.ip("link set roce0 alias shared")
     with pytest.raises(m.Refused, match=r"rxe0 can't be shared .* exclusive") as refusal:

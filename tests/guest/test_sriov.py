@@ -69,7 +69,7 @@ def net1(*addresses, vf=None, **interface):
     return {"interface": said} | ({"vf": vf} if vf else {})
 
 
-def test_f26_a_mac_that_the_workload_set_is_undone_and_the_next_may_set_one_too(node, agent):
+def test_a_mac_that_the_workload_set_is_undone_and_the_next_may_set_one_too(node, agent):
     before, mac = settings(node), node.links()[VFS[0]]["address"]
 
     for _ in range(2):
@@ -108,7 +108,7 @@ def test_vfs_reach_each_other_only_within_their_vlan_and_come_back_as_they_were(
     assert [(settings(node, at), node.links()[VFS[at]]["address"]) for at in range(3)] == before
 
 
-def test_f25_a_rate_that_the_nic_rejects_is_named_and_the_rest_is_rolled_back(node, agent):
+def test_a_rate_that_the_nic_rejects_is_named_and_the_rest_is_rolled_back(node, agent):
     before = settings(node)
     config = net1(vf={"vlan": 310, "trust": True, "minTxRate": 100})
     claim, pod = agent.prepare(allocation(DEVICES[0], config)), agent.sandbox()

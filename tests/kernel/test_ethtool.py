@@ -59,7 +59,7 @@ def test_a_kernel_name_wins_over_an_alias_that_covers_it(host, port):
     )
 
 
-def test_h07_a_fixed_feature_passes_with_the_value_that_it_has(host, port):
+def test_a_fixed_feature_passes_with_the_value_that_it_has(host, port):
     host.ip("link add link data0 name child type macvlan")
     wanted = {"large-receive-offload": False, "ufo": False, "ntuple": False, "gro": False}
 

@@ -106,7 +106,7 @@ def test_a_release_waits_for_a_switch_port_that_does_not_forward_yet(host, port)
     wait_for(lambda: not host.switch.leases(), timeout_s=10)
 
 
-def test_f21_classless_routes_replace_the_router_and_the_static_routes(host, port):
+def test_classless_routes_replace_the_router_and_the_static_routes(host, port):
     host.switch.dnsmasq(
         RANGE,
         "--dhcp-option-force=3,192.0.2.1",

@@ -27,7 +27,7 @@ def neighbour(host):
 
 
 @pytest.mark.parametrize("mac", ["", POD_MAC], ids=["the link's MAC", "another MAC"])
-def test_f17_owners_of_both_families_are_named_and_free_addresses_are_not(host, neighbour, mac):
+def test_owners_of_both_families_are_named_and_free_addresses_are_not(host, neighbour, mac):
     host.write("/proc/sys/net/ipv6/conf/data0/disable_ipv6", "1")
     asked = ["192.0.2.1/24", "192.0.2.5/24", "2001:db8:1:0::1/64", "2001:db8:1::5"]
 
@@ -60,7 +60,7 @@ def test_a_link_that_is_not_ethernet_is_left_alone(host, neighbour):
         assert uvloop.run(find_owners(port, ["192.0.2.1/24"])) == {}
 
 
-def test_f18_an_announcement_replaces_what_a_neighbour_has_cached(host, neighbour):
+def test_an_announcement_replaces_what_a_neighbour_has_cached(host, neighbour):
     addresses = ["192.0.2.20", "2001:db8:1::20"]
     host.switch.ip(
         *(f"neighbour add {ip} lladdr 02:00:00:00:00:01 dev br0 nud reachable" for ip in addresses)

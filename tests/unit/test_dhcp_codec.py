@@ -93,7 +93,7 @@ def test_renewal_times_are_the_servers_where_they_make_sense(options, times):
     assert (found.renew_at, found.rebind_at, found.expires_at) == times
 
 
-def test_f21_the_default_among_classless_routes_is_the_router_and_link_routes_come_first():
+def test_the_default_among_classless_routes_is_the_router_and_link_routes_come_first():
     routes = classless(
         ("0.0.0.0/0", "192.0.2.9"), ("198.51.100.128/25", "192.0.2.9"), ("192.0.2.9/32", "0.0.0.0")
     )

@@ -169,7 +169,7 @@ async def test_a_child_has_its_parents_rdma_device(host, sysfs, plug, scan):
     assert (await scan())["child"].rdma_device == "mlx5_0"
 
 
-async def test_f29_an_ipoib_link_is_offered_whole_or_only_its_rdma_device(host, sysfs, scan):
+async def test_an_ipoib_link_is_offered_whole_or_only_its_rdma_device(host, sysfs, scan):
     sysfs.add_function(PF, pci_class=0x020700)
     sysfs.add_rdma(PF, "mlx5_0")
     sysfs.add_link(PF, "ib7")

@@ -84,7 +84,7 @@ async def test_an_address_that_does_not_come_back_is_withdrawn_after_the_grace(h
     await found.until(lambda: "dra.net/ipv4" not in found["data0"].attributes)
 
 
-async def test_f07_a_device_that_was_destroyed_is_withdrawn_at_its_release(host, found):
+async def test_a_device_that_was_destroyed_is_withdrawn_at_its_release(host, found):
     found.hold(found["data0"])
     host.remove_nic("data0")
     assert await found.lookup("data0") is None

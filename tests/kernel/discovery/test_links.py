@@ -83,7 +83,7 @@ async def test_a_lookup_sees_the_host_as_it_is_now(host, discover):
         assert await found.lookup(name) is None
 
 
-async def test_f13_awkward_names_are_distinct_and_stable(host, discover):
+async def test_awkward_names_are_distinct_and_stable(host, discover):
     wanted = {
         "net-jrqwex2b": "Lab_A",
         "lab-a": "lab-a",
@@ -141,7 +141,7 @@ async def test_a_start_survives_links_that_never_hold_still(host, discover, monk
     assert (await discover()).offered() == {"data0"}
 
 
-async def test_h09_a_tc_filter_is_reported_by_name(host, discover):
+async def test_a_tc_filter_is_reported_by_name(host, discover):
     host.add_nic("data0")
     found = await discover(inventory_max_poll_interval=3600)
     with host.entered():
@@ -154,7 +154,7 @@ async def test_h09_a_tc_filter_is_reported_by_name(host, discover):
     await found.until(lambda: found["data0"].attributes["dra.net/ebpf"] is False)
 
 
-async def test_h10_a_tcx_program_is_reported_by_name_at_the_next_rescan(host, discover):
+async def test_a_tcx_program_is_reported_by_name_at_the_next_rescan(host, discover):
     host.add_nic("data0", up=False)
     found = await discover(inventory_max_poll_interval=0.2, inventory_min_poll_interval=0.1)
     with host.entered():

@@ -48,7 +48,7 @@ CASES = {
     ),
     "advertised rails": (advertised("a", "b", "c"), {"uplink"}),
     "only advertised routes": ([NO_DEFAULT, *advertised("a", "b")], {"a0", "b0"}),
-    "f14 a bridge's ports": (
+    "a bridge's ports": (
         [
             "link add wan0 up type bridge",
             "link set a0 master wan0",

@@ -87,7 +87,7 @@ def test_a_requested_bandwidth_limits_the_childs_egress(host, agent):
         ({"vf": {"vlan": 7}}, "child interface"),
     ],
 )
-def test_f33_what_a_child_cannot_have_is_refused(host, agent, config, words):
+def test_what_a_child_cannot_have_is_refused(host, agent, config, words):
     host.add_nic("data0", "192.0.2.10/24")
     with pytest.raises(Refused, match=words) as refusal:
         agent.prepare(allocation("data0", config, share_id="a"))

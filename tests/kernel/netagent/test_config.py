@@ -29,7 +29,7 @@ def with_cluster_network(agent):
     return sandbox
 
 
-def test_h16_h17_h18_a_pod_inherits_addresses_routes_rules_and_neighbours_whole(host, agent):
+def test_a_pod_inherits_addresses_routes_rules_and_neighbours_whole(host, agent):
     add_rich_nic(host)
     pod = agent.start_pod("data0", {"interface": {"name": "net1"}})
 
@@ -66,7 +66,7 @@ def test_an_unnumbered_link_has_no_address(host, agent):
     assert "192.0.2" not in routes(pod.net)
 
 
-def test_h03_h07_h08_link_settings_take_effect(host, agent):
+def test_link_settings_take_effect(host, agent):
     host.add_nic("data0")
     interface = {
         "name": "net1",
@@ -107,7 +107,7 @@ def ipv4_sizes(net, name):
     return link.gso_ipv4_max_size, link.gro_ipv4_max_size
 
 
-def test_h05_routes_go_in_whatever_their_order(host, agent):
+def test_routes_go_in_whatever_their_order(host, agent):
     host.add_nic("data0")
     config = {
         "interface": {"addresses": ["192.0.2.5/32", "2001:db8:1::5/128"]},
@@ -129,7 +129,7 @@ def test_h05_routes_go_in_whatever_their_order(host, agent):
     assert "02:00:00:00:00:01 PERMANENT" in pod.net.run("ip", "neighbour")
 
 
-def test_h19_two_pods_talk_through_a_router_pod_by_rules_and_tables(host, agent):
+def test_two_pods_talk_through_a_router_pod_by_rules_and_tables(host, agent):
     for bridge, names in (("left", ("a0", "r0")), ("right", ("b0", "r1"))):
         host.switch.add_bridge(bridge)
         for name in names:
@@ -202,7 +202,7 @@ def test_ipv6_is_turned_on_for_the_link_in_a_pod_that_has_it_off(host, agent):
     assert "tentative" not in sandbox.net.run("ip", "address", "show", "data0", "scope", "global")
 
 
-def test_f10_a_nic_called_eth0_goes_beside_the_pods_own_and_the_name_eth0_is_refused(host, agent):
+def test_a_nic_called_eth0_goes_beside_the_pods_own_and_the_name_eth0_is_refused(host, agent):
     host.add_nic("eth0", "192.0.2.10/24")
     before = settled_dump(host, "eth0")
     sandbox = with_cluster_network(agent)

@@ -77,7 +77,7 @@ def test_the_lease_is_taken_at_prepare_with_the_pods_mac_and_the_host_is_left_al
     assert picture(host) == before
 
 
-def test_f19_a_lease_is_renewed_from_the_pod_and_again_after_a_restart(host, switch, agent):
+def test_a_lease_is_renewed_from_the_pod_and_again_after_a_restart(host, switch, agent):
     server = switch.dnsmasq(RANGE, *QUICK)
     host.add_nic("data0")
     pod = agent.start_pod("data0", DHCP)
@@ -92,7 +92,7 @@ def test_f19_a_lease_is_renewed_from_the_pod_and_again_after_a_restart(host, swi
     assert not agent.failures
 
 
-def test_f20_twenty_pods_in_turn_share_five_addresses(host, switch, agent):
+def test_twenty_pods_in_turn_share_five_addresses(host, switch, agent):
     server = switch.dnsmasq(RANGE)
     host.add_nic("data0")
 
@@ -105,7 +105,7 @@ def test_f20_twenty_pods_in_turn_share_five_addresses(host, switch, agent):
     wait_for(lambda: not switch.leases())
 
 
-def test_f20_a_pod_deleted_while_netagent_was_down_is_not_renewed(host, switch, agent):
+def test_a_pod_deleted_while_netagent_was_down_is_not_renewed(host, switch, agent):
     server = switch.dnsmasq(RANGE, *QUICK)
     host.add_nics(["data0", "data1"])
     gone, kept = (agent.start_pod(name, DHCP) for name in ("data0", "data1"))
@@ -124,7 +124,7 @@ def test_f20_a_pod_deleted_while_netagent_was_down_is_not_renewed(host, switch, 
     wait_for(lambda: list(switch.leases().values()) == [kept.status.hardware_address])
 
 
-def test_f21_only_the_classless_route_is_installed(host, switch, agent):
+def test_only_the_classless_route_is_installed(host, switch, agent):
     switch.dnsmasq(
         RANGE,
         "--dhcp-option-force=3,192.0.2.1",
@@ -139,7 +139,7 @@ def test_f21_only_the_classless_route_is_installed(host, switch, agent):
 
 
 @pytest.mark.parametrize(("asked", "way_out"), [(False, "eth0"), (True, "net1")])
-def test_f22_the_servers_router_is_the_default_only_when_the_claim_asks(
+def test_the_servers_router_is_the_default_only_when_the_claim_asks(
     host, switch, agent, asked, way_out
 ):
     server = switch.dnsmasq(RANGE, *QUICK)

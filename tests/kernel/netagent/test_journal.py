@@ -63,7 +63,7 @@ def test_a_saved_journal_of_version_1_opens_whole_and_restores_its_nic(host, sta
     assert agent.failures == []
 
 
-def test_f31_fields_that_another_release_added_or_dropped_cost_no_packet_and_no_nic(host, agent):
+def test_fields_that_another_release_added_or_dropped_cost_no_packet_and_no_nic(host, agent):
     before = add_rich_nic(host)
     host.switch.add_address("192.0.2.1/24")
     pod = agent.start_pod("data0", NET1)

@@ -35,7 +35,7 @@ def test_a_failed_attach_restores_every_device_of_the_pod(host, agent, before):
     assert agent.pins() == []
 
 
-def test_f09_a_second_claim_waits_and_a_late_unprepare_never_touches_its_nic(host, agent, before):
+def test_a_second_claim_waits_and_a_late_unprepare_never_touches_its_nic(host, agent, before):
     first, second = agent.start_pod("data0", NET1), agent.new_claim()
     with pytest.raises(Refused, match=f"still held by claim {first.claim}") as refusal:
         agent.prepare(allocation("data0"), claim=second)
@@ -49,7 +49,7 @@ def test_f09_a_second_claim_waits_and_a_late_unprepare_never_touches_its_nic(hos
     assert sandbox.net.addresses("data0") == ["192.0.2.10/24"]
 
 
-def test_f04_f05_a_prepared_claim_is_remembered_across_a_restart_and_a_sync(agent):
+def test_a_prepared_claim_is_remembered_across_a_restart_and_a_sync(agent):
     claim = agent.prepare(allocation("data0", NET1))
     agent.restart()
     agent.sync()
@@ -123,7 +123,7 @@ def test_a_device_that_is_missing_unhealthy_or_an_uplink_is_refused_by_name(host
         assert words in refusal.value.message
 
 
-def test_h21_a_pods_start_and_end_change_nothing_in_the_inventory(host, agent):
+def test_a_pods_start_and_end_change_nothing_in_the_inventory(host, agent):
     published = wait_for(lambda: agent.devices().get("data0"), "the link to be seen")
     pod = agent.start_pod("data0", {"interface": {"name": "net1", "mtu": 1400}})
     agent.restart()
@@ -136,7 +136,7 @@ def test_h21_a_pods_start_and_end_change_nothing_in_the_inventory(host, agent):
     assert not any("net1" in devices for devices in seen)
 
 
-def test_f34_a_lost_carrier_in_the_pod_is_a_condition_and_an_event_until_it_returns(host, agent):
+def test_a_lost_carrier_in_the_pod_is_a_condition_and_an_event_until_it_returns(host, agent):
     nic = host.add_nic("data1")
     pod = agent.start_pod("data1", NET1)
 

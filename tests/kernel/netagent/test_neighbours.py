@@ -13,7 +13,7 @@ def with_addresses(*addresses, **more):
     return {"interface": {"name": "net1", "addresses": list(addresses)}, **more}
 
 
-def test_f17_an_ipv6_address_can_be_bound_at_once_twenty_times_over(host, agent):
+def test_an_ipv6_address_can_be_bound_at_once_twenty_times_over(host, agent):
     host.add_nic("data0")
 
     for _ in range(20):
@@ -27,7 +27,7 @@ def test_f17_an_ipv6_address_can_be_bound_at_once_twenty_times_over(host, agent)
 
 
 @pytest.mark.parametrize("up", [True, False], ids=["link up", "link down"])
-def test_f17_an_address_that_a_neighbour_owns_is_refused_with_its_mac(host, agent, up):
+def test_an_address_that_a_neighbour_owns_is_refused_with_its_mac(host, agent, up):
     host.add_nic("data0", up=up)
     host.switch.add_address("2001:db8:1::5/64")
     host.switch.add_address("192.0.2.5/24")
@@ -42,7 +42,7 @@ def test_f17_an_address_that_a_neighbour_owns_is_refused_with_its_mac(host, agen
     assert ("UP" in host.links()["data0"]["flags"]) == up
 
 
-def test_f18_a_neighbour_learns_of_a_silent_pod_that_reuses_an_address(host, agent):
+def test_a_neighbour_learns_of_a_silent_pod_that_reuses_an_address(host, agent):
     host.add_nic("data0")
     host.switch.add_address("192.0.2.1/24")
     host.switch.add_address("2001:db8:1::1/64")

@@ -23,7 +23,7 @@ def test_a_tc_filter_comes_back_with_its_program_unless_netagent_restarted(host,
     assert "qdisc clsact" in tc.picture(host, "data0")
 
 
-def test_h11_both_kinds_of_program_are_gone_in_a_pod_that_asks_for_that(host, agent):
+def test_both_kinds_of_program_are_gone_in_a_pod_that_asks_for_that(host, agent):
     host.switch.add_address("192.0.2.1/24")
     for link in ("data0", "data1"):
         host.add_nic(link)

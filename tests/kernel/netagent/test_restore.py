@@ -48,7 +48,7 @@ def test_a_link_that_was_down_comes_back_down(host, agent):
     assert host.dump("data0") == before
 
 
-def test_f07_the_nic_comes_back_though_its_namespace_was_deleted_first(host, agent):
+def test_the_nic_comes_back_though_its_namespace_was_deleted_first(host, agent):
     before = add_rich_nic(host)
     pod = agent.start_pod("data0", NET1)
     pod.net.delete()
@@ -57,7 +57,7 @@ def test_f07_the_nic_comes_back_though_its_namespace_was_deleted_first(host, age
         assert settled_dump(host) == before
 
 
-def test_f07_teardown_succeeds_and_the_device_is_withdrawn_when_the_link_was_destroyed(host, agent):
+def test_teardown_succeeds_and_the_device_is_withdrawn_when_the_link_was_destroyed(host, agent):
     host.add_nic("data0")
     pod = agent.start_pod("data0", NET1)
     pod.net.ip("link delete net1")

@@ -137,7 +137,7 @@ def test_vf_settings_come_only_from_a_class():
     assert "only from a DeviceClass" in str(refused(of_claim({"vf": {"vlan": 0}})))
 
 
-def test_f33_a_claim_for_a_macvlan_is_refused_where_the_class_has_vf_settings():
+def test_a_claim_for_a_macvlan_is_refused_where_the_class_has_vf_settings():
     error = refused(of_class({"vf": {"vlan": 7}}), of_claim({"interface": {"type": "macvlan"}}))
     assert [fault.field for fault in error.faults] == ["vf"]
 

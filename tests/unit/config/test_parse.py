@@ -96,7 +96,7 @@ def test_every_dranet_field_is_read_as_written():
         ("ipam.ranges[0].exclude[0]", "192.0.2.20 - 192.0.2.29", "192.0.2.20-192.0.2.29"),
     ],
 )
-def test_f33_a_slip_whose_meaning_is_plain_is_accepted(field, written, meant):
+def test_a_slip_whose_meaning_is_plain_is_accepted(field, written, meant):
     assert plain(parse(nested(field, written))) == nested(field, meant)
 
 
@@ -157,7 +157,7 @@ def test_f33_a_slip_whose_meaning_is_plain_is_accepted(field, written, meant):
         ("vf.driver", "igb_uio", "vfio-pci"),
     ],
 )  # fmt: skip
-def test_f33_a_bad_value_is_refused_with_its_field_and_the_form_expected(field, value, remedy):
+def test_a_bad_value_is_refused_with_its_field_and_the_form_expected(field, value, remedy):
     found = faults(nested(field, value))
     assert list(found) == [field]
     assert found[field].startswith(f"{field} is ")
@@ -177,7 +177,7 @@ def test_f33_a_bad_value_is_refused_with_its_field_and_the_form_expected(field, 
         ("interface.routes", "routes"),
     ],
 )
-def test_f33_a_misspelt_or_misplaced_key_is_refused_with_the_right_one(field, meant):
+def test_a_misspelt_or_misplaced_key_is_refused_with_the_right_one(field, meant):
     assert faults(nested(field, 1))[field].endswith(f"did you mean {meant}?")
 
 
@@ -197,7 +197,7 @@ def test_f33_a_misspelt_or_misplaced_key_is_refused_with_the_right_one(field, me
         ({"vf": {"minTxRate": 2, "maxTxRate": 1}}, "vf.minTxRate"),
     ],
 )
-def test_f33_fields_that_contradict_each_other_are_refused(config, field):
+def test_fields_that_contradict_each_other_are_refused(config, field):
     assert list(faults(config)) == [field]
 
 

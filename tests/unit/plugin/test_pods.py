@@ -6,7 +6,7 @@ import pytest
 
 from nicbus.messages import ClaimState, Ref
 from nicbus.settings import Settings
-from nicbus.tasks import RightOfWay
+from nicbus.tasks import PriorityGate
 from nicbus_plugin.claims import Claims
 from nicbus_plugin.objects import Claim, Pod
 from nicbus_plugin.pods import Pods
@@ -15,7 +15,7 @@ from nicbus_plugin.pods import Pods
 async def test_a_pod_counts_as_joining_a_claim_by_its_name_until_the_claim_is_read(tmp_path):
     answer = asyncio.get_running_loop().create_future()
     service = SimpleNamespace(settings=Settings(run_dir=tmp_path), check=lambda *_, **__: None)
-    pods = Pods(service, SimpleNamespace(get=lambda *_, **__: answer), RightOfWay(3600))
+    pods = Pods(service, SimpleNamespace(get=lambda *_, **__: answer), PriorityGate(3600))
     spec = {"resourceClaims": [{"name": "nic", "resourceClaimName": "fast"}]}
     metadata = {"namespace": "team", "name": "next", "uid": "pod"}
     pod = msgspec.convert({"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}, Pod)

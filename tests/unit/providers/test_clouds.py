@@ -43,7 +43,7 @@ async def test_gce_without_a_whole_physical_host_gives_no_place(start, serve, pl
     assert list(await start(ONE, cloud=gce).first_offer(ONE)) == ["gce.dra.net/machineType"]
 
 
-async def test_f11_many_gce_aliases_are_cut_between_addresses(start, serve):
+async def test_many_gce_aliases_are_cut_between_addresses(start, serve):
     gce = serve(Gce())
     aliases = [f"198.51.100.{n}/32" for n in range(100, 200)]
     gce.add_nic(ONE.mac, ipAliases=aliases)
