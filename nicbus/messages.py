@@ -41,6 +41,12 @@ class Ref(Message, frozen=True):
         return f"{self.namespace}/{self.name}"
 
 
+class Sandbox(Message, frozen=True):
+    id: str
+    pod: Ref
+    netns: str  # The runtime's path for its network namespace; empty for the host's.
+
+
 # Replies
 
 
@@ -48,27 +54,54 @@ class Code(enum.StrEnum):
     INVALID = "invalid"  # Asking again will give the same answer.
     UNAVAILABLE = "unavailable"  # May pass: a device is away or held, a server is silent.
     PENDING = "pending"  # The work goes on past the caller's deadline: ask again.
-    NOT_PREPARED = "not-prepared"  # Prepare the claims in `subjects`, then ask again.
-    ADDRESS_IN_USE = "address-in-use"  # Another host answers for the addresses in `subjects`.
+    NOT_PREPARED = "not-prepared"  # Prepare the obstacle's claims, then ask again.
+    ADDRESS_IN_USE = "address-in-use"  # Another host answers for the obstacle's addresses.
     UNREACHABLE = "unreachable"  # No answer came: the bus or the service is away.
     FAILED = "failed"  # The work was tried, failed and was undone.
+
+
+class Obstacle(Message, frozen=True):
+    """What stands in a request's way, for a caller that acts on it."""
+
+    claim_uids: tuple[str, ...] = ()  # Claims that are not prepared.
+    addresses: tuple[str, ...] = ()  # Bare addresses that another host has.
+    sandbox: Sandbox | None = None  # The live sandbox that has the claim's devices.
+    netns_missing: bool = False  # The sandbox's network namespace has gone.
+    link_not_ready: bool = False  # The devices are in the pod; carrier, port or GID is awaited.
 
 
 class Problem(Message, frozen=True):
     code: str
     message: str
     reason: str = ""  # The Event reason, where the caller can't know it.
-    subjects: tuple[str, ...] = ()
+    subjects: tuple[str, ...] = ()  # The obstacle's uids, addresses and sandbox id, as one list.
+    obstacle: Obstacle = Obstacle()
 
 
 class Refused(Exception):
     """A problem whose message is fit for an Event. A handler's is raised again in its caller."""
 
     def __init__(
-        self, code: str, message: str, *, reason: str = "", subjects: tuple[str, ...] = ()
+        self,
+        code: str,
+        message: str,
+        *,
+        reason: str = "",
+        subjects: tuple[str, ...] = (),
+        obstacle: Obstacle = Obstacle(),  # noqa: B008 (it is immutable)
     ) -> None:
         super().__init__(message)
-        self.code, self.message, self.reason, self.subjects = code, message, reason, subjects
+        self.code, self.message, self.reason, self.obstacle = code, message, reason, obstacle
+        sandbox_ids = (obstacle.sandbox.id,) if obstacle.sandbox else ()
+        self.subjects = subjects or (*obstacle.claim_uids, *obstacle.addresses, *sandbox_ids)
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Refused":
+        return cls(**msgspec.structs.asdict(problem))
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.code, self.message, self.reason, self.subjects, self.obstacle)
 
 
 class Reply(Message, Generic[T], frozen=True):
@@ -133,12 +166,6 @@ class Allocation(Message, frozen=True):
     bandwidth_bps: int = 0  # The egress limit of a child; 0 is none.
 
 
-class Sandbox(Message, frozen=True):
-    id: str
-    pod: Ref
-    netns: str  # The runtime's path for its network namespace; empty for the host's.
-
-
 class Hold(Message, frozen=True):
     """Something taken outside the node for a claim: an address or a webhook profile."""
 
@@ -174,6 +201,7 @@ class DeviceStatus(Message, frozen=True):
     conditions: tuple[Condition, ...] = ()
     nodes: tuple[DeviceNode, ...] = ()
     env: dict[str, str] = {}
+    missing: bool = False  # It has gone from the sandbox that it was attached to.
 
 
 class Attachment(Message, frozen=True):

@@ -60,34 +60,41 @@ class KeyedLocks:
             del self._wanted[key], self._locks[key]
 
 
-class RightOfWay:
+class PriorityGate:
     """Lets work that every pod on the node waits for go ahead of work that can wait."""
 
     def __init__(self, patience_s: float) -> None:
         self._patience_s = patience_s
-        self._takers, self._clear = 0, asyncio.Event()
-        self._turnstile = asyncio.Lock()
+        self._closers, self._open = 0, asyncio.Event()
+        self._queue = asyncio.Lock()
 
     @property
-    def is_contested(self) -> bool:
-        return bool(self._takers) or self._turnstile.locked()
+    def is_busy(self) -> bool:
+        return bool(self._closers) or self._queue.locked()
 
     @contextlib.contextmanager
-    def taken(self) -> Iterator[None]:
-        self._takers += 1
-        self._clear.clear()
+    def closed(self) -> Iterator[None]:
+        """Around the urgent work."""
+        self._closers += 1
+        self._open.clear()
         try:
             yield
         finally:
-            self._takers -= 1
-            if not self._takers:
-                self._clear.set()
+            self._closers -= 1
+            if not self._closers:
+                self._open.set()
 
-    async def give(self, at_most_s: float | None = None) -> None:
-        """Waiters go on one for each turn of the loop, so that the next taker is heard between."""
+    async def wait(self, at_most_s: float | None = None) -> None:
+        """Waiters go on one for each turn of the loop, so that urgent work is heard between."""
         limit_s = self._patience_s if at_most_s is None else at_most_s
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(limit_s), self._turnstile:
+            async with asyncio.timeout(limit_s), self._queue:
                 await asyncio.sleep(0)
-                if self._takers:
-                    await self._clear.wait()
+                if self._closers:
+                    await self._open.wait()
+
+
+class RightOfWay(PriorityGate):
+    """PriorityGate under its released names."""
+
+    is_contested, taken, give = PriorityGate.is_busy, PriorityGate.closed, PriorityGate.wait

@@ -195,9 +195,7 @@ class Bus:
                 what = f"gave an answer that can't be read ({error})"
             raise Refused(Code.UNREACHABLE, f"nicbus's {call.service} {what}") from None
         if (problem := reply.error) is not None:
-            raise Refused(
-                problem.code, problem.message, reason=problem.reason, subjects=problem.subjects
-            )
+            raise Refused.of(problem)
         if not isinstance(reply.result, call.result):
             raise Refused(Code.UNREACHABLE, f"nicbus's {call.service} gave an empty answer")
         return reply.result
@@ -242,11 +240,7 @@ class Bus:
         try:
             return Reply(result=await handler(body))
         except Refused as no:
-            return Reply(
-                error=Problem(
-                    code=no.code, message=no.message, reason=no.reason, subjects=no.subjects
-                )
-            )
+            return Reply(error=no.problem)
         except Exception as error:
             log.exception("a request failed")
             text = f"nicbus's {self.user} failed with {error!r}: see its log"

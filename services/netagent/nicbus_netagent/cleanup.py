@@ -24,7 +24,7 @@ async def _release_lease(device: DeviceRecord) -> None:
 
 def _clean(record: ClaimRecord, ledger: Ledger, pinned: pins.Pins, settings: Settings) -> bool:
     """False where a device is still away."""
-    away = [device.name for device in record.devices if device.away]
+    away = [device.name for device in record.devices if device.needs_restore]
     source = (
         f" from running pod {record.sandbox.pod}"
         if record.sandbox and pins.is_alive(record)
@@ -38,7 +38,7 @@ def _clean(record: ClaimRecord, ledger: Ledger, pinned: pins.Pins, settings: Set
         else:
             print(f"{name}: restored{source} (claim {record.claim})")
     for device in record.devices:
-        is_home = not device.away and record.boot_id == ledger.boot_id
+        is_home = not device.needs_restore and record.boot_id == ledger.boot_id
         if device.lease and is_home and not wiring.needs_waking(device):  # Nothing would undo that.
             asyncio.run(_release_lease(device))
     for hold in record.holds:
@@ -46,7 +46,9 @@ def _clean(record: ClaimRecord, ledger: Ledger, pinned: pins.Pins, settings: Set
         print(
             f"claim {record.claim} still holds {hold.kind} {what}, which needs the cluster to free"
         )
-    ledger.save_if_possible(replace(record, devices=tuple(d for d in record.devices if d.away)))
+    ledger.save_if_possible(
+        replace(record, devices=tuple(d for d in record.devices if d.needs_restore))
+    )
     return not failures
 
 

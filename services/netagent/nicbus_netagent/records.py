@@ -63,7 +63,7 @@ class Snapshot(Record, frozen=True):
         return not self.taken_at
 
 
-class Place(Record, frozen=True):
+class PodInterface(Record, frozen=True):
     """Where a device is in its pod. The index is chosen and journalled before the link goes: a
     workload can change a link's name and MAC, but not its index."""
 
@@ -83,8 +83,9 @@ class DeviceRecord(Record, frozen=True):
     mac: str = ""  # The MAC that it is to have in the pod.
     lease: Lease | None = None
     lease_lost: str = ""  # Why, while it is lost.
-    away: bool = False  # The kernel may differ from the snapshot.
-    place: Place | None = None
+    # The kernel may differ from the snapshot.
+    needs_restore: bool = msgspec.field(default=False, name="away")
+    interface: PodInterface | None = msgspec.field(default=None, name="place")
 
     @property
     def name(self) -> str:
@@ -121,7 +122,9 @@ class ClaimRecord(Record, frozen=True):
     @property
     def half_done(self) -> bool:
         """Something was begun that only a restore can end."""
-        return not self.attached and (self.sandbox is not None or any(d.away for d in self.devices))
+        return not self.attached and (
+            self.sandbox is not None or any(d.needs_restore for d in self.devices)
+        )
 
     def with_devices(self, positions: Collection[int], **changes: object) -> "ClaimRecord":
         devices = tuple(

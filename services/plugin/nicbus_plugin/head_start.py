@@ -11,7 +11,7 @@ from typing import NamedTuple
 from nicbus import context
 from nicbus.kube.errors import ApiError
 from nicbus.messages import Ref, Refused
-from nicbus.tasks import RightOfWay, spawn
+from nicbus.tasks import PriorityGate, spawn
 from nicbus_plugin.claims import Claims, Progress
 from nicbus_plugin.objects import Claim
 from nicbus_plugin.pods import Pods
@@ -38,10 +38,10 @@ class _Early(NamedTuple):
 
 class HeadStart:
     def __init__(
-        self, pods: Pods, claims: Claims, sandboxes: Sandboxes, right_of_way: RightOfWay
+        self, pods: Pods, claims: Claims, sandboxes: Sandboxes, gate: PriorityGate
     ) -> None:
         self._pods, self._claims, self._sandboxes = pods, claims, sandboxes
-        self._right_of_way = right_of_way
+        self._gate = gate
         self._early: dict[str, _Early] = {}  # Those that the kubelet has not asked for.
         self._asked: list[str] = []
         pods.on_needs.append(self._needs_changed)
@@ -54,7 +54,7 @@ class HeadStart:
             done = await asyncio.shield(early.task) if early else None
             if done and asked_at - done.at < FRESH_S and self._claims.is_ready(done.claim):
                 return done.claim
-            await self._right_of_way.give(min(_GIVE_WAY_S, context.remaining_s() / 4))
+            await self._gate.wait(min(_GIVE_WAY_S, context.remaining_s() / 4))
             return await self._claims.prepare(ref)
         finally:
             self._asked.remove(ref.uid)
@@ -78,7 +78,7 @@ class HeadStart:
 
     def _is_busy(self) -> bool:
         running = sum(not early.task.done() for early in self._early.values())
-        return self._right_of_way.is_contested or running + len(self._asked) >= _MOST_WAITING
+        return self._gate.is_busy or running + len(self._asked) >= _MOST_WAITING
 
     async def _attempt(self, ref: Ref) -> _Done | None:
         with context.within(_ATTEMPT_S), context.about(claim=ref):

@@ -5,7 +5,7 @@ from nicbus.kube.client import Api, connect
 from nicbus.providers import Providers
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Job, Service, run_service
-from nicbus.tasks import RightOfWay
+from nicbus.tasks import PriorityGate
 from nicbus_plugin.attacher import Attacher
 from nicbus_plugin.claims import Claims
 from nicbus_plugin.head_start import HeadStart
@@ -40,9 +40,9 @@ async def serve(service: Service) -> None:
 def jobs(service: Service, api: Api) -> dict[str, Job]:
     settings = service.settings
     # The runtime's calls take it: every pod on the node waits for them, and for 2 s at most.
-    right_of_way = RightOfWay(patience_s=3.0)
-    pods, devices = Pods(service, api, right_of_way), Devices(service)
-    statuses = Statuses(api, pods.is_staying, right_of_way)
+    gate = PriorityGate(patience_s=3.0)
+    pods, devices = Pods(service, api, gate), Devices(service)
+    statuses = Statuses(api, pods.is_staying, gate)
     sandboxes = Sandboxes(settings, pods, statuses)
     providers = _providers(service)
     resolver = Resolver(service, devices, providers, Allocator(api, settings.node_name))
@@ -60,10 +60,10 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
         service.check("nri", ok, message)
 
     nri_changed(False, "not connected yet")
-    hooks = Hooks(pods, sandboxes, attacher, reconciler.soon, right_of_way)
+    hooks = Hooks(pods, sandboxes, attacher, reconciler.soon, gate)
     link = Link(settings.nri_socket, hooks, nri_changed)
     dra = DraPlugin(
-        HeadStart(pods, claims, sandboxes, right_of_way).prepare,
+        HeadStart(pods, claims, sandboxes, gate).prepare,
         Unpreparer(service, pods, claims, sandboxes, statuses).unprepare,
     )
     health = Health(service.bus, pods, devices)

@@ -15,7 +15,7 @@ from nicbus.kube.errors import ApiError
 from nicbus.kube.watch import Watch
 from nicbus.messages import Code, Ref, Refused
 from nicbus.service import Service
-from nicbus.tasks import RightOfWay, spawn
+from nicbus.tasks import PriorityGate, spawn
 from nicbus_plugin.needs import Need, PodNeeds, need_of
 from nicbus_plugin.objects import Claim, Pod, claim_path, pod_path, ref_of, unless_gone
 from nicbus_plugin.shelf import Shelf
@@ -51,10 +51,10 @@ class _Entry:
 class Pods:
     """Only pods with claims have an entry. Those with this driver's are also kept on disk."""
 
-    def __init__(self, service: Service, api: Api, right_of_way: RightOfWay) -> None:
+    def __init__(self, service: Service, api: Api, gate: PriorityGate) -> None:
         self.on_needs: list[Callable[[Ref], object]] = []  # A pod's needs changed, or it ended.
         self.on_claim: list[Callable[[Claim], object]] = []
-        self._service, self._api, self._right_of_way = service, api, right_of_way
+        self._service, self._api, self._gate = service, api, gate
         self._shelf = Shelf(service.settings.run_dir / "pods" / "needs", PodNeeds)
         self._entries = {known.pod.uid: _Entry(known) for known in self._shelf.load()}
         self._worth_asking = True
@@ -244,7 +244,7 @@ class Pods:
         # If this fails, the claims are read when they are needed.
         with context.request(), context.about(pod=entry.known.pod):
             async with self._reading:
-                await self._right_of_way.give()
+                await self._gate.wait()
                 with contextlib.suppress(ApiError, Refused):
                     await self._read_claims(entry, last_word=False)
 

@@ -12,7 +12,7 @@ from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER, timestamp
 from nicbus.messages import Condition, DeviceStatus, Ref
-from nicbus.tasks import RightOfWay, spawn, wait_until_set
+from nicbus.tasks import PriorityGate, spawn, wait_until_set
 from nicbus_plugin import status_protobuf
 from nicbus_plugin.needs import Grant
 from nicbus_plugin.objects import Claim, NetworkData, StatusCondition, StatusEntry, claim_path
@@ -88,10 +88,8 @@ class _State:
 
 
 class Statuses:
-    def __init__(
-        self, api: Api, is_staying: Callable[[str], bool], right_of_way: RightOfWay
-    ) -> None:
-        self._api, self._is_staying, self._right_of_way = api, is_staying, right_of_way
+    def __init__(self, api: Api, is_staying: Callable[[str], bool], gate: PriorityGate) -> None:
+        self._api, self._is_staying, self._gate = api, is_staying, gate
         self._states: dict[str, _State] = {}
         self._writing = asyncio.Semaphore(4)
 
@@ -133,7 +131,7 @@ class Statuses:
             try:
                 if not state.leaving or self._is_staying(claim.uid):
                     async with self._writing:
-                        await self._right_of_way.give()
+                        await self._gate.wait()
                         with context.within(10), context.about(claim=claim):
                             await self._write(claim, state, wanted)
             except ApiError as error:

@@ -11,7 +11,7 @@ from nicbus.failures import Failures
 from nicbus.messages import Attachment, Unhealthy
 from nicbus.reasons import Reason
 from nicbus.settings import Settings
-from nicbus.tasks import KeyedLocks, RightOfWay, spawn
+from nicbus.tasks import KeyedLocks, PriorityGate, spawn
 from nicbus_netagent.claims import status
 from nicbus_netagent.claims.ledger import Ledger
 from nicbus_netagent.device.plan import Plan
@@ -46,16 +46,16 @@ class Agent:
     retry: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
-    def right_of_way(self) -> RightOfWay:
+    def gate(self) -> PriorityGate:
         """Attach takes it."""
-        return self.discovery.right_of_way
+        return self.discovery.gate
 
     @contextlib.asynccontextmanager
     async def unhurried(self) -> AsyncIterator[None]:
         """Around reading the kernel for a pod that is yet to come. When many come at once, an
         attach would else queue behind them all for a thread, the GIL and the kernel's lock."""
         async with self.readers:
-            await self.right_of_way.give()
+            await self.gate.wait()
             yield
 
     def attachment(self, record: ClaimRecord) -> Attachment:

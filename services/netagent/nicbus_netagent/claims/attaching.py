@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from prometheus_client import Counter
 
 from nicbus import context
-from nicbus.messages import Attach, Attachments, Code, Detach, Refused, Sandbox
+from nicbus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
 from nicbus.reasons import Reason
 from nicbus_netagent import pins
 from nicbus_netagent.claims import homing, survey, tending
@@ -21,7 +21,7 @@ from nicbus_netagent.device import health, plan
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ async def attach(agent: Agent, request: Attach, job: Job) -> Attachments:
     with context.about(pod=sandbox.pod, claim=",".join(map(str, request.claims))):
         async with agent.sandbox_locks.hold(sandbox.id), agent.claim_locks.hold(*uids):
             job.start_only_if_wanted()
-            with agent.right_of_way.taken(), open_sandbox(sandbox) as pod, Namespace() as host:
+            with agent.gate.closed(), open_sandbox(sandbox) as pod, Namespace() as host:
                 records = await _gather(agent, sandbox, uids)
                 lacks = await _move_in(agent, sandbox, host, pod, records) if records else {}
         if lacks:
@@ -98,7 +98,8 @@ def _check_free(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> None:
 
 def _refuse_unprepared(uids: Sequence[str]) -> None:
     if uids:
-        raise Refused(Code.NOT_PREPARED, "the pod's claims are not prepared", subjects=tuple(uids))
+        obstacle = Obstacle(claim_uids=tuple(uids))
+        raise Refused(Code.NOT_PREPARED, "the pod's claims are not prepared", obstacle=obstacle)
 
 
 def _is_fresh(agent: Agent, device: DeviceRecord) -> bool:
@@ -131,10 +132,10 @@ async def _gather(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> list[C
 
 async def _choose_places(
     agent: Agent, host: Namespace, pod: Namespace, records: list[ClaimRecord]
-) -> tuple[list[ClaimRecord], list[Place]]:
+) -> tuple[list[ClaimRecord], list[PodInterface]]:
     """The records too, as one whose link is not where it was is taken again."""
 
-    def choose() -> list[Place] | None:
+    def choose() -> list[PodInterface] | None:
         devices = [device for record in records for device in record.devices]
         with step("read the pod's interfaces"):
             if any(_has_moved(host, device) for device in devices):
@@ -152,10 +153,14 @@ def _plans(agent: Agent, record: ClaimRecord) -> list[plan.Plan | None]:
     return plans if made_from is record.devices else plan.make_all(record.devices)
 
 
-def _placed(records: Sequence[ClaimRecord], places: Sequence[Place]) -> Iterator[ClaimRecord]:
+def _placed(
+    records: Sequence[ClaimRecord], places: Sequence[PodInterface]
+) -> Iterator[ClaimRecord]:
     remaining = iter(places)
     for record in records:
-        devices = tuple(replace(one, away=True, place=next(remaining)) for one in record.devices)
+        devices = tuple(
+            replace(one, needs_restore=True, interface=next(remaining)) for one in record.devices
+        )
         yield replace(record, devices=devices)
 
 

@@ -27,7 +27,7 @@ def restore_claim(
     failures, home = {}, []
     for position, device in enumerate(record.devices):
         try:
-            if device.away:
+            if device.needs_restore:
                 with (
                     context.about(device=device.name),
                     step("open its namespaces"),
@@ -44,7 +44,9 @@ def restore_claim(
         else:
             home.append(position)
     record = replace(
-        record.with_devices(home, away=False, place=None), attached=False, adopted=False
+        record.with_devices(home, needs_restore=False, interface=None),
+        attached=False,
+        adopted=False,
     )
     return record if failures else replace(record, sandbox=None, netns_inode=0), failures
 
@@ -72,7 +74,7 @@ async def bring_home(agent: Agent, uid: str) -> ClaimRecord:
 
 async def insist_on_home(agent: Agent, uid: str) -> ClaimRecord:
     record = await bring_home(agent, uid)
-    if away := [device.name for device in record.devices if device.away]:
+    if away := [device.name for device in record.devices if device.needs_restore]:
         raise Refused(
             Code.UNAVAILABLE,
             f"{', '.join(away)} could not be restored after its last use. nicbus keeps trying; "

@@ -31,7 +31,7 @@ async def watch(agent: Agent) -> NoReturn:
 async def _look(agent: Agent, record: ClaimRecord) -> None:
     uid = record.claim.uid
     for device in record.devices:
-        if device.mode != "child" and not device.away:
+        if device.mode != "child" and not device.needs_restore:
             found = await agent.discovery.lookup(device.name)
             if agent.ledger.get(uid) is record and uid not in agent.claim_locks:
                 agent.discovery.observe(device.name, found.unhealthy if found else _MISSING)

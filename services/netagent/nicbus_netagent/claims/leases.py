@@ -14,7 +14,7 @@ from nicbus_netagent import pins
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import network, plan
 from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 from nicbus_netagent.wire import dhcp
 from nicbus_netagent.wire.announce import announce
 from nicbus_netagent.wire.port import Port
@@ -30,8 +30,8 @@ async def keep(agent: Agent, uid: str, position: int) -> None:
     record = agent.ledger[uid]
     device = record.devices[position]
     assert device.lease is not None
-    assert device.place is not None
-    place = device.place
+    assert device.interface is not None
+    place = device.interface
 
     @contextlib.contextmanager
     def open_port() -> Iterator[Port]:
@@ -59,21 +59,23 @@ async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> N
         before = agent.ledger[uid]
         record = before.with_devices([position], **changes)
         device = record.devices[position]
-        assert device.place is not None
+        assert device.interface is not None
         old, new = _plan(before.devices[position]), _plan(device)
         try:
-            await asyncio.to_thread(_apply, agent, record, device.place, old, new)
+            await asyncio.to_thread(_apply, agent, record, device.interface, old, new)
         except StepFailed as failure:
             message = f"device {device.name} has a new DHCP lease, but nicbus {failure}"
             agent.warn(Reason.LEASE_LOST, record, message)
-        place = replace(device.place, ips=tuple(map(str, new.addresses)))
-        record = agent.ledger.save_if_possible(record.with_devices([position], place=place))
+        place = replace(device.interface, ips=tuple(map(str, new.addresses)))
+        record = agent.ledger.save_if_possible(record.with_devices([position], interface=place))
         if agent.attachment(record) != agent.attachment(before):
             log.info("the pod's addresses are now: %s", ", ".join(place.ips) or "none")
             agent.tell_plugin(record)
 
 
-def _apply(agent: Agent, record: ClaimRecord, place: Place, old: plan.Plan, new: plan.Plan) -> None:
+def _apply(
+    agent: Agent, record: ClaimRecord, place: PodInterface, old: plan.Plan, new: plan.Plan
+) -> None:
     def content(one: plan.Plan) -> list[bytes]:
         routes = (*one.routes, *filter(None, [one.default_route]))
         return [address.payload for address in one.addresses] + [route.payload for route in routes]

@@ -30,7 +30,9 @@ class Ledger:
         for uid, record in self._records.items():
             if record.boot_id != self.boot_id:
                 # A reboot undid everything. What the devices were stays, to know them again.
-                home = record.with_devices(range(len(record.devices)), away=False, place=None)
+                home = record.with_devices(
+                    range(len(record.devices)), needs_restore=False, interface=None
+                )
                 self._records[uid] = replace(
                     home, prepared=False, attached=False, adopted=False, sandbox=None
                 )

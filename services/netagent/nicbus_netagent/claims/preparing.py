@@ -6,14 +6,14 @@ import logging
 from msgspec.structs import replace
 
 from nicbus import context
-from nicbus.messages import Allocation, Code, Empty, Prepare, Refused
+from nicbus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
 from nicbus_netagent import pins
 from nicbus_netagent.claims import adopting, homing, readying, survey, wiring
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.jobs import Job
 from nicbus_netagent.device import health
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
-from nicbus_netagent.wire import dhcp, probe, strangers
+from nicbus_netagent.wire import dhcp, foreign_macvlans, probe
 from nicbus_netagent.wire.port import Port
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,9 @@ def _siblings_with(
     return {
         ip: other.mac
         for record, other in agent.ledger.present()
-        if other.name == device.name and record.claim.uid != uid and (record.prepared or other.away)
+        if other.name == device.name
+        and record.claim.uid != uid
+        and (record.prepared or other.needs_restore)
         for cidr in other.allocation.config.interface.addresses
         if (ip := cidr.partition("/")[0]) in addresses
     }
@@ -124,11 +126,11 @@ async def _ask_the_wire(agent: Agent, uid: str, positions: list[int]) -> None:
         addresses = _to_probe(device.allocation)
         owners = _siblings_with(agent, uid, device, addresses)
         ours = {other.mac for _, other in agent.ledger.present()}
-        owners |= await asyncio.to_thread(strangers.find_owners, port, addresses, ours)
+        owners |= await asyncio.to_thread(foreign_macvlans.find_owners, port, addresses, ours)
         if owners := owners or await probe.find_owners(port, addresses):
             taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
             message = f"{taken} on its network: use another address, or free that one"
-            raise Refused(Code.ADDRESS_IN_USE, message, subjects=tuple(owners))
+            raise Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=tuple(owners)))
         return None
 
     answers = await wiring.on_the_wire(agent, uid, positions, ask)

@@ -27,7 +27,7 @@ async def _get_ready(agent: Agent, uid: str) -> None:
     # Among many pods the snapshot would be stale by its attach.
     if agent.readers.locked():
         return
-    await agent.right_of_way.give()
+    await agent.gate.wait()
     async with agent.claim_locks.hold(uid):
         record = agent.ledger.get(uid)
         if not record or not record.prepared or record.attached or record.half_done:

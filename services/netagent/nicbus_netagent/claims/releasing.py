@@ -5,7 +5,7 @@ import logging
 from msgspec.structs import asdict, replace
 
 from nicbus import context
-from nicbus.messages import Code, Empty, Holds, Refused, Unprepare, Unprepared
+from nicbus.messages import Code, Empty, Holds, Obstacle, Refused, Unprepare, Unprepared
 from nicbus_netagent import pins
 from nicbus_netagent.claims import homing, survey, wiring
 from nicbus_netagent.claims.agent import Agent
@@ -30,7 +30,7 @@ async def unprepare(agent: Agent, request: Unprepare, job: Job) -> Unprepared:
                     Code.UNAVAILABLE,
                     f"claim {record.claim} is in use by pod {record.sandbox.pod}, whose sandbox is "
                     "still alive. Its next pod starts when that one has ended",
-                    subjects=(record.sandbox.id,),
+                    obstacle=Obstacle(sandbox=record.sandbox),
                 )
             record = replace(record, released=True, prepared=False, attached=False)
             if record.half_done:
@@ -42,13 +42,15 @@ async def unprepare(agent: Agent, request: Unprepare, job: Job) -> Unprepared:
 
 async def let_go(agent: Agent, record: ClaimRecord) -> ClaimRecord:
     """Forget the devices of an unprepared claim that are home. Hold the claim's lock."""
-    leased = [at for at, device in enumerate(record.devices) if device.lease and not device.away]
+    leased = [
+        at for at, device in enumerate(record.devices) if device.lease and not device.needs_restore
+    ]
     if leased and record.boot_id == agent.ledger.boot_id:
         agent.ledger.save_if_possible(record)
         await _release_leases(agent, record.claim.uid, leased)
         record = agent.ledger[record.claim.uid].with_devices(leased, lease=None)
     agent.plans.pop(record.claim.uid, None)
-    away = tuple(device for device in record.devices if device.away)
+    away = tuple(device for device in record.devices if device.needs_restore)
     record = agent.ledger.save_if_possible(replace(record, devices=away))
     agent.update_holds()
     if not away:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
 from nicbus_netagent.device.health import MISSING
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, Place
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 
 Health = Mapping[str, Unhealthy]
 
@@ -42,7 +42,7 @@ def _phase(
 
 def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) -> DeviceStatus:
     allocation = device.allocation
-    place = device.place if record.attached and device.place else Place()
+    place = device.interface if record.attached and device.interface else PodInterface()
     if record.attached:
         conditions = tuple(_conditions(device, MISSING if place.lost else fault))
     elif fault:

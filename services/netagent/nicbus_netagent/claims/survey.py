@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from nicbus.config.faults import Fault
-from nicbus.messages import Allocation, Code, Device, Refused
+from nicbus.messages import Allocation, Code, Device, Obstacle, Refused
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import fit, snapshot
 from nicbus_netagent.device.steps import StepFailed, step
@@ -21,8 +21,8 @@ def refuse_with(refusals: Sequence[Refused]) -> None:
     if refusals:
         codes = [refusal.code for refusal in refusals]
         code = next((c for c in (Code.INVALID, Code.ADDRESS_IN_USE) if c in codes), codes[0])
-        subjects = tuple(subject for refusal in refusals for subject in refusal.subjects)
-        raise Refused(code, "; ".join(map(str, refusals)), subjects=subjects)
+        addresses = tuple(ip for refusal in refusals for ip in refusal.obstacle.addresses)
+        raise Refused(code, "; ".join(map(str, refusals)), obstacle=Obstacle(addresses=addresses))
 
 
 async def survey(
@@ -41,7 +41,7 @@ async def survey(
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
         elif seen:
             found.append((allocation, seen))
-    away = [device.snapshot for _, device in agent.ledger.present() if device.away]
+    away = [device.snapshot for _, device in agent.ledger.present() if device.needs_restore]
     try:
         examined = await asyncio.to_thread(_examine, record.claim.uid, found, away, outline)
     except StepFailed as failure:
@@ -158,7 +158,7 @@ def _node_clashes(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
             continue
         message = f"device {device.name}: {field} has {value}, which is the node's own, on {owner}"
         if config.ipam and config.ipam.ranges and field == "interface.addresses":
-            yield Refused(Code.ADDRESS_IN_USE, message, subjects=(value,))
+            yield Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=(value,)))
         else:
             yield Refused(Code.INVALID, f"{message}: use another")
 

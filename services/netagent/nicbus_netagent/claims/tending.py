@@ -42,7 +42,7 @@ async def _announce(agent: Agent, record: ClaimRecord) -> None:
 
     def tell() -> None:
         with agent.pins.opened(record) as pod:
-            for place in (device.place for device in record.devices):
+            for place in (device.interface for device in record.devices):
                 if pod and place and place.ips:
                     ips = [cidr.partition("/")[0] for cidr in place.ips]
                     announce(Port(pod, place.index, place.mac), ips)
@@ -93,10 +93,10 @@ async def _note(agent: Agent, uid: str, position: int, fault: Unhealthy | None) 
     device = agent.ledger[uid].devices[position]
     if device.mode != "child":
         agent.discovery.observe(device.name, fault)
-    elif fault and device.place and not device.place.lost:
+    elif fault and device.interface and not device.interface.lost:
         async with agent.claim_locks.hold(uid):
             record = agent.ledger[uid].with_devices(
-                [position], place=replace(device.place, lost=True)
+                [position], interface=replace(device.interface, lost=True)
             )
             agent.tell_plugin(agent.ledger.save_if_possible(record))
         message = f"device {device.name} is unhealthy: {fault.message}. Recreate the pod"

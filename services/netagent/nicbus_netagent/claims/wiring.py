@@ -33,7 +33,7 @@ async def on_the_wire(
     """Do `work` for these devices of a claim, all at once. Hold the claim's lock."""
     record = agent.ledger[uid]
     if changed := [at for at in positions if needs_waking(record.devices[at])]:
-        agent.ledger.save(record.with_devices(changed, away=True))
+        agent.ledger.save(record.with_devices(changed, needs_restore=True))
 
     async def one(device: DeviceRecord) -> T | Refused:
         try:
@@ -43,7 +43,7 @@ async def on_the_wire(
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
         except Refused as no:
-            return Refused(no.code, f"device {device.name}: {no}", subjects=no.subjects)
+            return Refused(no.code, f"device {device.name}: {no}", obstacle=no.obstacle)
 
     try:
         return await asyncio.gather(*(one(record.devices[at]) for at in positions))

@@ -17,7 +17,7 @@ from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import bpf, ethtool, links, qdiscs, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Place
+from nicbus_netagent.records import DeviceRecord, PodInterface
 
 _SIZE_FIELDS = {
     "mtu": "mtu",
@@ -36,7 +36,9 @@ _OTHER_KIND = (
 )
 
 
-def choose_places(host: Namespace, pod: Namespace, records: Sequence[DeviceRecord]) -> list[Place]:
+def choose_places(
+    host: Namespace, pod: Namespace, records: Sequence[DeviceRecord]
+) -> list[PodInterface]:
     """A free name and index for each link. A clash is found here, before anything moves."""
     in_pod = links.dump(pod.route)
     names = {name for link in in_pod for name in (link.name, *link.alt_names)}
@@ -53,7 +55,7 @@ def choose_places(host: Namespace, pod: Namespace, records: Sequence[DeviceRecor
     places = []
     for record in records:
         if not record.has_link:
-            places.append(Place(mac=record.mac))
+            places.append(PodInterface(mac=record.mac))
             continue
         spare_names = itertools.chain([record.link.name], (f"net{n}" for n in itertools.count(1)))
         name = record.allocation.config.interface.name or next(
@@ -62,7 +64,7 @@ def choose_places(host: Namespace, pod: Namespace, records: Sequence[DeviceRecor
         index = next(index for index in _indexes_for(host, record) if index not in indexes)
         names.add(name)
         indexes.add(index)
-        places.append(Place(name, index))
+        places.append(PodInterface(name, index))
     return places
 
 
@@ -79,7 +81,7 @@ def attach(
     records: Sequence[DeviceRecord],
     plans: Sequence[plan.Plan | None],
     sysfs: Path,
-) -> list[Place]:
+) -> list[PodInterface]:
     """Each record has its place. Returns the places as they were read back."""
     places, name = [], ""
     try:
@@ -96,7 +98,7 @@ def attach(
     return places
 
 
-def _make_child(host: Namespace, pod: Namespace, record: DeviceRecord, place: Place) -> None:
+def _make_child(host: Namespace, pod: Namespace, record: DeviceRecord, place: PodInterface) -> None:
     interface = record.allocation.config.interface
     data: dict[str, object]
     if interface.type == "IPVLAN":
@@ -120,8 +122,8 @@ def _make_child(host: Namespace, pod: Namespace, record: DeviceRecord, place: Pl
 
 
 def _put_in(host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path) -> None:
-    assert record.place is not None
-    place = record.place
+    assert record.interface is not None
+    place = record.interface
     if record.snapshot.queues:
         qdiscs.hold_programs(record.name, record.snapshot.queues)
     vf_steps.apply(host, record, sysfs)
@@ -137,9 +139,9 @@ def _put_in(host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path) 
 
 def _set_up(
     host: Namespace, pod: Namespace, record: DeviceRecord, wanted: plan.Plan | None, sysfs: Path
-) -> Place:
-    assert record.place is not None
-    place = record.place
+) -> PodInterface:
+    assert record.interface is not None
+    place = record.interface
     if record.mode == "vfio":
         return replace(place, nodes=vf_steps.vfio_nodes(record, sysfs))
     if wanted:
@@ -151,7 +153,9 @@ def _set_up(
     return replace(place, nodes=rdma_steps.attach(host, pod, record, sysfs))
 
 
-def _set_up_link(pod: Namespace, record: DeviceRecord, place: Place, wanted: plan.Plan) -> None:
+def _set_up_link(
+    pod: Namespace, record: DeviceRecord, place: PodInterface, wanted: plan.Plan
+) -> None:
     config, route, index = record.allocation.config, pod.route, place.index
     interface = config.interface
     if record.mode == "move" and interface.hardware_addr:
@@ -204,7 +208,7 @@ def _write_sysctls(name: str, interface: Interface, *, has_ipv6: bool) -> None:
         )
 
 
-def _read_back(pod: Namespace, record: DeviceRecord, place: Place) -> Link:
+def _read_back(pod: Namespace, record: DeviceRecord, place: PodInterface) -> Link:
     if (link := links.get(pod.route, place.index)) is None:
         raise OSError(errno.ENODEV, "it has gone")
     interface = record.allocation.config.interface

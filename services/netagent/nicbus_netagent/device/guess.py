@@ -125,7 +125,7 @@ def lease(device: DeviceRecord, moved: Moved | None, client_id: str) -> Lease | 
     neither: every server is asked at once, and only a refusal ends it.
     """
     config = device.allocation.config
-    ips = [cidr for cidr in (device.place.ips if device.place else ()) if ":" not in cidr]
+    ips = [cidr for cidr in (device.interface.ips if device.interface else ()) if ":" not in cidr]
     if not config.interface.dhcp or not ips:
         return None
     leased = moved.config if moved else Config()

@@ -9,12 +9,12 @@ from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import addresses, routes
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
-from nicbus_netagent.records import DeviceRecord, Place
+from nicbus_netagent.records import DeviceRecord, PodInterface
 
 log = logging.getLogger(__name__)
 
 
-def apply(route: Netlink, record: DeviceRecord, place: Place, plan: Plan) -> None:
+def apply(route: Netlink, record: DeviceRecord, place: PodInterface, plan: Plan) -> None:
     _add_addresses_and_routes(route, place.index, plan)
     for rule in plan.rules:
         with step(f"add the rule {rule}"):

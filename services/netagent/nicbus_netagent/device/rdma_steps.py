@@ -37,10 +37,10 @@ def attach(
     """Called once the link, if there is one, is up in the pod."""
     if (saved := record.snapshot.rdma) is None:
         return ()
-    assert record.place is not None
+    assert record.interface is not None
     with step(f"give the pod RDMA device {saved.name}", rdma=True):
         if saved.soft_kind and record.mode == "move":
-            rdma.add_soft(pod, saved.name, saved.soft_kind, record.place.name)
+            rdma.add_soft(pod, saved.name, saved.soft_kind, record.interface.name)
         nodes = rdma.char_devices(sysfs, saved.name)
         if saved.exclusive and not rdma.exists(pod, saved.name):
             rdma.move(saved.name, host, pod)
@@ -55,7 +55,7 @@ def take_from_pod(host: Namespace, pod: Namespace, record: DeviceRecord) -> None
         if not saved.soft_kind:
             if saved.exclusive and rdma.exists(pod, saved.name):
                 rdma.move(saved.name, pod, host)
-        elif record.place and rdma.soft_kind(pod, saved.name, record.place.index):
+        elif record.interface and rdma.soft_kind(pod, saved.name, record.interface.index):
             rdma.delete_soft(pod, saved.name)
         elif saved.exclusive and rdma.without_link(host, [saved.name]):
             rdma.delete_soft(host, saved.name)  # It was made for the pod, and never got there.
@@ -74,10 +74,14 @@ def after_link_returns(host: Namespace, record: DeviceRecord) -> None:
 
 def port_fault(pod: Namespace, record: DeviceRecord, *, with_gids: bool = False) -> str:
     """Why the pod can't use the device's port; empty where it can."""
-    if (saved := record.snapshot.rdma) is None or record.place is None:
+    if (saved := record.snapshot.rdma) is None or record.interface is None:
         return ""
-    if fault := rdma.port_fault(pod, saved.name, record.place.index * (record.mode == "move")):
+    if fault := rdma.port_fault(pod, saved.name, record.interface.index * (record.mode == "move")):
         return fault
-    if with_gids and record.place.index and not rdma.has_gids(pod, saved.name, record.place.ips):
-        return f"RDMA device {saved.name} has no GID for {record.place.name}"
+    if (
+        with_gids
+        and record.interface.index
+        and not rdma.has_gids(pod, saved.name, record.interface.ips)
+    ):
+        return f"RDMA device {saved.name} has no GID for {record.interface.name}"
     return ""

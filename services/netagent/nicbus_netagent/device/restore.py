@@ -54,9 +54,9 @@ def _is_like(link: Link, saved: Link) -> bool:
 
 
 def find_in_pod(pod: Namespace, record: DeviceRecord) -> Link | None:
-    if not record.place or not record.place.index:
+    if not record.interface or not record.interface.index:
         return None
-    if (link := links.get(pod.route, record.place.index)) is None:
+    if (link := links.get(pod.route, record.interface.index)) is None:
         return None
     if record.mode == "child":
         return link if link.kind in ("macvlan", "ipvlan") else None

@@ -20,7 +20,7 @@ from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Mode, Place, RdmaSnapshot, Snapshot
+from nicbus_netagent.records import DeviceRecord, Mode, PodInterface, RdmaSnapshot, Snapshot
 
 
 def _host_name(device: str) -> str:
@@ -73,7 +73,9 @@ def recognise(
     device = _as_published(allocation, link, on_host, moved, rdma_name)
     now = snapshot.of_link(pod, link) if link else Snapshot(time.time())
     saved = guess.as_on_host(now, device, allocation.config, moved) if link else now
-    place = Place(nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ())
+    place = PodInterface(
+        nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ()
+    )
     if rdma_name:
         soft_kind = rdma.soft_kind(pod, rdma_name)
         saved = replace(saved, rdma=RdmaSnapshot(rdma_name, rdma.is_exclusive(), soft_kind))
@@ -81,7 +83,9 @@ def recognise(
         place = _place(link, now, place)
         saved = replace(saved, vf=vf_steps.record(host, device))
     mode: Mode = "move" if link else "rdma"
-    return DeviceRecord(allocation, mode, device, saved, place.mac, away=True, place=place)
+    return DeviceRecord(
+        allocation, mode, device, saved, place.mac, needs_restore=True, interface=place
+    )
 
 
 def lost(allocation: Allocation, on_host: Device | None) -> DeviceRecord:
@@ -91,7 +95,7 @@ def lost(allocation: Allocation, on_host: Device | None) -> DeviceRecord:
     return DeviceRecord(allocation, mode, device, Snapshot(time.time(), guessed=True))
 
 
-def _place(link: Link, now: Snapshot, place: Place) -> Place:
+def _place(link: Link, now: Snapshot, place: PodInterface) -> PodInterface:
     ips = tuple(str(one) for one in map(Address, now.addresses) if one.is_global)
     return replace(place, name=link.name, index=link.index, mac=link.mac, ips=ips)
 
@@ -118,9 +122,9 @@ def _child(
                 snapshot.take(host, parent, "child", ()), rdma=rdma_steps.record(host, parent)
             )
             nodes = rdma.char_devices(settings.sysfs_root, parent.rdma_device) if saved.rdma else ()
-            place = _place(link, snapshot.of_link(pod, link), Place(nodes=nodes))
+            place = _place(link, snapshot.of_link(pod, link), PodInterface(nodes=nodes))
             return DeviceRecord(
-                allocation, "child", parent, saved, link.mac, away=True, place=place
+                allocation, "child", parent, saved, link.mac, needs_restore=True, interface=place
             )
     return None
 

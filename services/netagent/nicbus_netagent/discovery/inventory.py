@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 
 from nicbus.messages import Device, Unhealthy
 from nicbus.settings import Settings
-from nicbus.tasks import RightOfWay, wait_until_set
+from nicbus.tasks import PriorityGate, wait_until_set
 from nicbus_netagent.discovery import node
 from nicbus_netagent.discovery.describe import share_selector
 from nicbus_netagent.discovery.host import Changes, Host
@@ -64,7 +64,7 @@ class Discovery:
         self._reader = ThreadPoolExecutor(1, "discovery")
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
-        self.right_of_way = RightOfWay(_GIVE_WAY_S)  # Events wait for whoever has taken it.
+        self.gate = PriorityGate(_GIVE_WAY_S)  # Events wait for whoever has taken it.
         self._wanted: set[str] = set()  # For the next step to read.
         self._polled: set[str] = set()
         self._rescans = _Allowance(
@@ -96,8 +96,8 @@ class Discovery:
         try:
             while True:
                 await self._wait(host)
-                if self.right_of_way.is_contested:
-                    await self.right_of_way.give()
+                if self.gate.is_busy:
+                    await self.gate.wait()
                     await asyncio.sleep(_GATHER_S)  # The taker's answer is still on its way.
                 try:
                     await self._catch_up(host)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -68,8 +68,13 @@ def _exists(control_file: Path) -> bool:
 
 
 class Sockets:
-    def __init__(self, service: Service, handlers: Sequence[grpc.GenericRpcHandler]) -> None:
-        self._service, self._handlers = service, handlers
+    def __init__(
+        self,
+        service: Service,
+        handlers: Sequence[grpc.GenericRpcHandler],
+        on_registered: Callable[[], object] = tuple,
+    ) -> None:
+        self._service, self._handlers, self._on_registered = service, handlers, on_registered
         root = service.settings.kubelet_root_dir.absolute()
         self.endpoint = root / "plugins" / DRIVER / "dra.sock"
         self._registry = root / "plugins_registry" / f"{DRIVER}-reg.sock"
@@ -141,4 +146,6 @@ class Sockets:
     ) -> registration.RegistrationStatusResponse:
         ok = status.plugin_registered
         self._service.check("kubelet", ok, "" if ok else f"the kubelet refused: {status.error}")
+        if ok:
+            self._on_registered()
         return registration.RegistrationStatusResponse()

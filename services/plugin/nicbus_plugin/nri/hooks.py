@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from nicbus import context
 from nicbus.messages import Code, Ref, Refused, Sandbox
-from nicbus.tasks import RightOfWay, wait_until_set
+from nicbus.tasks import PriorityGate, wait_until_set
 from nicbus_plugin import cdi, metrics
 from nicbus_plugin.attacher import Attacher, is_passing
 from nicbus_plugin.pb import nri_pb2 as nri
@@ -52,10 +52,10 @@ class Hooks:
         sandboxes: Sandboxes,
         attacher: Attacher,
         reconcile: Callable[[], object],
-        right_of_way: RightOfWay,
+        gate: PriorityGate,
     ) -> None:
         self._pods, self._sandboxes, self._attacher = pods, sandboxes, attacher
-        self._reconcile, self._right_of_way = reconcile, right_of_way
+        self._reconcile, self._gate = reconcile, gate
         self._refused: dict[str, str] = {}  # By pod uid: the code of its last refusal.
         pods.on_needs.append(self._needs_changed)
 
@@ -124,7 +124,7 @@ class Hooks:
         try:
             if needs := await self._pods.needs(sandbox.pod):
                 self._sandboxes.set_racing(box, True)
-                with self._right_of_way.taken():
+                with self._gate.closed():
                     trouble = await self._wait(box, self._refused.pop(sandbox.pod.uid, ""))
                 if trouble and trouble.code != Code.PENDING:
                     raise trouble
