@@ -47,6 +47,7 @@ class Snapshot(Record, frozen=True):
     nexthops: tuple[bytes, ...] = ()
     routes: tuple[bytes, ...] = ()
     rules: tuple[bytes, ...] = ()
+    naming_rules: tuple[bytes, ...] = ()  # Those with its name as iif or oif, for any table.
     neighbours: tuple[bytes, ...] = ()
     other_links: dict[int, str] = {}  # The names of the others in its routes: indexes don't last.
     sysctls: dict[str, str] = {}

@@ -122,12 +122,11 @@ def test_a_link_whose_index_was_taken_comes_home_under_another(host, agent):
 def test_a_failed_restore_is_reported_withheld_and_retried_and_does_not_hang_a_drain(host, agent):
     before = add_rich_nic(host)
     pod = agent.start_pod("data0", NET1)
-    host.ip("link add data0 type bridge")
+    index = pod.net.links()["net1"]["ifindex"]  # Both indexes that it could return under.
+    host.ip(*(f"link add br{n} index {index + n * 2**28} type bridge" for n in (0, 1)))
     agent.end_pod(pod)
 
-    failure = agent.wait_failure(
-        "NetworkDeviceDetachFailed", "another link on the node has its name"
-    )
+    failure = agent.wait_failure("NetworkDeviceDetachFailed", "can't bring it back to the node")
     assert failure.object == pod.pod
     assert agent.devices()["data0"].unhealthy.reason == "RestoreFailed"
     assert [claim.phase for claim in agent.claims()] == ["releasing"]
@@ -135,7 +134,7 @@ def test_a_failed_restore_is_reported_withheld_and_retried_and_does_not_hang_a_d
         agent.prepare(allocation("data0"))
 
     agent.restart()
-    host.ip("link delete data0")
+    host.ip("link delete br0", "link delete br1")
     wait_for(lambda: not agent.claims(), "the restore to be retried")
     assert settled_dump(host) == before
     wait_for(lambda: agent.devices()["data0"].unhealthy is None, "the device to be offered again")

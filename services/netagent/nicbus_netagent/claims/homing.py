@@ -34,8 +34,7 @@ def restore_claim(
                     Namespace() as host,
                     pins.opened(record) as pod,
                 ):
-                    restore(host, pod, device, sysfs)
-                    log.info("the device is back as it was")
+                    log.info("the device %s", restore(host, pod, device, sysfs))
         except StepFailed as failure:
             failures[device.name] = failure
         except Exception as error:  # A fault of ours must not strand the claim's other devices.

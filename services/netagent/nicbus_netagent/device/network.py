@@ -14,14 +14,14 @@ from nicbus_netagent.records import DeviceRecord, PodInterface
 log = logging.getLogger(__name__)
 
 
-def apply(route: Netlink, record: DeviceRecord, place: PodInterface, plan: Plan) -> None:
-    _add_addresses_and_routes(route, place.index, plan)
+def apply(route: Netlink, record: DeviceRecord, interface: PodInterface, plan: Plan) -> None:
+    _add_addresses_and_routes(route, interface.index, plan)
     for rule in plan.rules:
         with step(f"add the rule {rule}"):
-            rule.give(route, record.link.name, place.name)
+            rule.give(route, record.link.name, interface.name)
     for neighbour in plan.neighbours:
         with step(f"add the neighbour {neighbour}"):
-            neighbour.give(route, place.index)
+            neighbour.give(route, interface.index)
 
 
 def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:

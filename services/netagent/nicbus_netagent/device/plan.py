@@ -39,16 +39,16 @@ def make_all(records: Iterable[DeviceRecord]) -> list[Plan | None]:
 def make(record: DeviceRecord) -> Plan:
     config, snapshot = record.allocation.config, record.snapshot
     vrf_table = config.interface.vrf.table if config.interface.vrf else None
-    home_table = vrf_table or routes.MAIN
+    own_table = vrf_table or routes.MAIN
     own = _addresses(record)
     asked = list(_configured_routes(config, vrf_table))
     default = None
     if record.lease:
-        asked += _leased_routes(record.lease, home_table)
-        default = _leased_default(record.lease, home_table, config)
+        asked += _leased_routes(record.lease, own_table)
+        default = _leased_default(record.lease, own_table, config)
 
     # The kernel adds each prefix's route by itself, and a second copy is never wanted.
-    connected = {(address.prefix, home_table) for address in own}
+    connected = {(address.prefix, own_table) for address in own}
     asked = [
         one
         for one in asked

@@ -1,13 +1,18 @@
 """The RDMA side of a device: what is recorded, what the pod gets, and the way back."""
 
+import contextlib
 import errno
+import time
 from pathlib import Path
 
-from nicbus.messages import Device, DeviceNode
+from nicbus.messages import Device, DeviceNode, Unhealthy
+from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.kernel import links, rdma
+from nicbus_netagent.kernel import links, netns, rdma
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, RdmaSnapshot
+
+_RETURN_WAIT_S = 1.0
 
 
 def record(host: Namespace, device: Device) -> RdmaSnapshot | None:
@@ -31,25 +36,29 @@ def before_link_leaves(host: Namespace, record: DeviceRecord) -> None:
                 rdma.delete_soft(host, saved.name)
 
 
+def after_link_arrives(pod: Namespace, record: DeviceRecord) -> None:
+    """Make the software device again, on the link that is now up in the pod."""
+    if (saved := record.snapshot.rdma) and saved.soft_kind and record.interface:
+        with step(f"give the pod RDMA device {saved.name}", rdma=True):
+            rdma.add_soft(pod, saved.name, saved.soft_kind, record.interface.name)
+
+
 def attach(
     host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
 ) -> tuple[DeviceNode, ...]:
-    """Called once the link, if there is one, is up in the pod."""
+    """Give the pod the device, once its link, if it has one, is up there."""
     if (saved := record.snapshot.rdma) is None:
         return ()
-    assert record.interface is not None
     with step(f"give the pod RDMA device {saved.name}", rdma=True):
-        if saved.soft_kind and record.mode == "move":
-            rdma.add_soft(pod, saved.name, saved.soft_kind, record.interface.name)
         nodes = rdma.char_devices(sysfs, saved.name)
         if saved.exclusive and not rdma.exists(pod, saved.name):
             rdma.move(saved.name, host, pod)
         return nodes
 
 
-def take_from_pod(host: Namespace, pod: Namespace, record: DeviceRecord) -> None:
-    """Called before the link leaves the pod."""
-    if (saved := record.snapshot.rdma) is None or record.mode == "child":
+def take_from_pod(host: Namespace, pod: Namespace | None, record: DeviceRecord) -> None:
+    """Move the device to the host, or delete a software one, before the link leaves the pod."""
+    if (saved := record.snapshot.rdma) is None or pod is None:
         return
     with step(f"take RDMA device {saved.name} from the pod", rdma=True):
         if not saved.soft_kind:
@@ -72,16 +81,47 @@ def after_link_returns(host: Namespace, record: DeviceRecord) -> None:
     rdma.add_soft(host, saved.name, saved.soft_kind, link.name)
 
 
-def port_fault(pod: Namespace, record: DeviceRecord, *, with_gids: bool = False) -> str:
-    """Why the pod can't use the device's port; empty where it can."""
-    if (saved := record.snapshot.rdma) is None or record.interface is None:
-        return ""
-    if fault := rdma.port_fault(pod, saved.name, record.interface.index * (record.mode == "move")):
-        return fault
+def confirm_on_host(
+    host: Namespace, record: DeviceRecord, restored: Restored | None = None
+) -> Restored:
+    """`restored` if the host has the device. One that the workload moved on is fetched."""
+    restored, saved = restored or Restored(), record.snapshot.rdma
+    if saved is None or rdma.exists(host, saved.name):
+        return restored
+    # An RDMA device's name is unique among all namespaces.
+    for path in netns.paths() if saved.exclusive else ():
+        with contextlib.suppress(OSError), Namespace(path) as other:
+            if rdma.exists(other, saved.name):
+                rdma.move(saved.name, other, host)
+                break
+    deadline = time.monotonic() + _RETURN_WAIT_S  # A namespace that ends hands it back, but late.
+    while not rdma.exists(host, saved.name):
+        if time.monotonic() > deadline:
+            return Restored.lost(
+                f"RDMA device {saved.name} was removed, or is in a network namespace that nicbus "
+                "can't open"
+            )
+        time.sleep(0.02)
+    return restored
+
+
+def health(pod: Namespace, record: DeviceRecord, if_index: int = 0) -> Unhealthy | None:
+    """The fault of this link's port, or with no link of every port."""
+    saved = record.snapshot.rdma
+    why = saved and record.interface and rdma.port_fault(pod, saved.name, if_index)
+    return Unhealthy("RDMAPortDown", why) if why else None
+
+
+def not_ready(pod: Namespace, record: DeviceRecord, if_index: int) -> str:
+    """Why the pod can't use the port or the GIDs yet; empty where it can."""
+    if fault := health(pod, record, if_index):
+        return fault.message
+    saved, interface = record.snapshot.rdma, record.interface
     if (
-        with_gids
-        and record.interface.index
-        and not rdma.has_gids(pod, saved.name, record.interface.ips)
+        saved
+        and interface
+        and interface.index
+        and not rdma.has_gids(pod, saved.name, interface.ips)
     ):
-        return f"RDMA device {saved.name} has no GID for {record.interface.name}"
+        return f"RDMA device {saved.name} has no GID for {interface.name}"
     return ""

@@ -8,8 +8,19 @@ import time
 from msgspec.structs import replace
 
 from nicbus_netagent.device import guess, rdma_steps, vf_steps
+from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.steps import Steps
-from nicbus_netagent.kernel import addresses, bpf, ethtool, links, nexthops, qdiscs, routes, sysctls
+from nicbus_netagent.kernel import (
+    addresses,
+    bpf,
+    ethtool,
+    links,
+    nexthops,
+    qdiscs,
+    routes,
+    rules,
+    sysctls,
+)
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
@@ -25,7 +36,37 @@ _CARRIER_WAIT_S = 8.0
 _GUID_CHARACTERS = len("00:11:22:33:44:55:66:77")
 
 
-def make_as_it_was(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> None:
+def restore(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> Restored:
+    """Give the link its settings, under a spare name where another link has taken its own."""
+    route, saved, snapshot = host.route, record.link, record.snapshot
+    name = link.name
+    # A spare name stays once it is given, as rules may already have followed it.
+    if name != saved.name and not links.is_spare_name(name, saved.name):
+        links.set_alt_names(route, link, tuple(set(link.alt_names) & set(saved.alt_names)))
+        link = links.get(route, link.index) or link
+        name = links.free_name(route, saved.name)
+    taken = [one for one in saved.alt_names if one not in link.alt_names and links.get(route, one)]
+    wanted = replace(
+        saved, name=name, alt_names=tuple(one for one in saved.alt_names if one not in taken)
+    )
+    snapshot = replace(snapshot, link=wanted)
+    if name != saved.name:
+        taken.insert(0, saved.name)
+        relabelled = (
+            addresses.Address(one).relabelled(saved.name, name) for one in snapshot.addresses
+        )
+        snapshot = replace(snapshot, addresses=tuple(one.payload for one in relabelled))
+    _match_snapshot(host, link, replace(record, snapshot=snapshot), steps)
+    if name != saved.name:
+        with steps("give its rules its new name"):
+            # A journal of an older release has only the rules for the link's own tables.
+            rules.rename_link(route, {*snapshot.naming_rules, *snapshot.rules}, saved.name, name)
+    if not taken:
+        return Restored()
+    return Restored(Outcome.RENAMED, name, f"another link has taken the name {' and '.join(taken)}")
+
+
+def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> None:
     route, saved, snapshot = host.route, record.link, record.snapshot
     if link.up and (not saved.up or (link.name, link.mac) != (saved.name, saved.mac)):
         links.set_up(route, link.index, False)
@@ -126,7 +167,14 @@ def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
 
 def _indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
     """Of the other links in its routes, those that are here and up, by the index that they had."""
-    found = {was: links.get(route, name) for was, name in snapshot.other_links.items()}
+
+    def find(index: int, name: str) -> Link | None:
+        for link in (links.get(route, index), links.get(route, index + links.SPARE_INDEX_OFFSET)):
+            if link and links.is_spare_name(link.name, name):
+                return link
+        return links.get(route, name)
+
+    found = {was: find(was, name) for was, name in snapshot.other_links.items()}
     return {was: link.index for was, link in found.items() if link and link.up}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nicbus.messages import Device
-from nicbus_netagent.device import rdma_steps, vf_steps
+from nicbus_netagent.device import kinds, rdma_steps, vf_steps
 from nicbus_netagent.kernel import (
     addresses,
     ethtool,
@@ -26,12 +26,10 @@ from nicbus_netagent.records import Mode, Snapshot
 
 
 def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:
-    """`away` holds the snapshots of links that are in pods."""
+    """Record all of a link's settings. `away` holds the snapshots of links that are in pods."""
     own_routes = routes.read(ns.route, link.index)
     tables = {(one.family, one.table) for one in own_routes if one.table not in routes.BUILT_IN}
-    own_rules = (
-        [one for one in rules.read(ns.route) if (one.family, one.table) in tables] if tables else []
-    )
+    every_rule = rules.read(ns.route)
     own_addresses = addresses.read(ns.route, link.index)
     shared, other_links = _shared_routes(link, {one.ip.packed for one in own_addresses}, away)
     sources = {one.ip.packed for one in own_addresses if one.ip.version == 4}
@@ -49,7 +47,8 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
         nexthops=tuple(nexthops.read(ns.route, link.index)),
         routes=tuple(dict.fromkeys([*(one.payload for one in here), *shared])),
         other_links=other_links,
-        rules=tuple(one.payload for one in own_rules),
+        rules=tuple(one.payload for one in every_rule if (one.family, one.table) in tables),
+        naming_rules=tuple(one.payload for one in every_rule if one.names(link.name)),
         neighbours=tuple(one.payload for one in neighbours.read(ns.route, link.index)),
         sysctls=settings,
         ipv6_token=links.get_ipv6_token(ns.route, link.index),
@@ -82,10 +81,11 @@ def _shared_routes(
 def take(
     host: Namespace, device: Device, mode: Mode, away: Sequence[Snapshot], *, outline: bool = False
 ) -> Snapshot:
+    kind = kinds.of_mode(mode)
     link = links.get(host.route, device.if_index) if device.if_index else None
     if device.if_index and link is None:
         raise OSError(errno.ENODEV, f"its link {device.if_name} has just gone")
-    if link is None or mode == "child":
+    if link is None or kind.shares_host_device:
         snapshot = Snapshot(taken_at=time.time(), link=link)
     elif outline:
         snapshot = Snapshot(taken_at=0, link=link)
@@ -93,6 +93,6 @@ def take(
         snapshot = of_link(host, link, away)
     return replace(
         snapshot,
-        vf=vf_steps.record(host, device) if mode != "child" else None,
-        rdma=rdma_steps.record(host, device) if mode != "vfio" else None,
+        vf=None if kind.shares_host_device else vf_steps.record(host, device),
+        rdma=rdma_steps.record(host, device) if kind.has_rdma else None,
     )

@@ -1,8 +1,8 @@
 """Recognising a device that is in a pod already.
 
 DraNet leaves such devices, and so does a journal that was lost. DraNet's state file gives the
-link's own name, and its MAC, MTU and addresses as they were published. Without it the link comes
-home under its device's name, with what it inherited.
+link's own name, and its MAC, MTU and addresses as they were published. Without it the link
+returns under its device's name, with what it inherited.
 """
 
 import base64
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from nicbus.dranet import Moved
 from nicbus.messages import Allocation, Attribute, Device
 from nicbus.settings import Settings
-from nicbus_netagent.device import fit, guess, rdma_steps, snapshot, vf_steps
+from nicbus_netagent.device import guess, kinds, snapshot, vf_steps
 from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.links import Link
@@ -64,7 +64,9 @@ def recognise(
     """None where the pod does not have the device."""
     in_pod = links.dump(pod.route)
     if on_host and on_host.if_index:
-        ours = [link for link in in_pod if _could_be_child(link, claim_uid, allocation)]
+        # A CNI plugin, or another claim, may have given the pod a child of the same parent.
+        kind = kinds.of_mode("child", allocation.config.interface.type)
+        ours = [link for link in in_pod if kind.could_be_child(link, claim_uid, allocation)]
         return _child(host, pod, ours, allocation, on_host, settings)
     link = _find_link(in_pod, allocation, on_host, moved)
     rdma_name = (moved and moved.rdma_device) or (on_host.rdma_device if on_host else "")
@@ -73,39 +75,31 @@ def recognise(
     device = _as_published(allocation, link, on_host, moved, rdma_name)
     now = snapshot.of_link(pod, link) if link else Snapshot(time.time())
     saved = guess.as_on_host(now, device, allocation.config, moved) if link else now
-    place = PodInterface(
+    interface = PodInterface(
         nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ()
     )
     if rdma_name:
         soft_kind = rdma.soft_kind(pod, rdma_name)
         saved = replace(saved, rdma=RdmaSnapshot(rdma_name, rdma.is_exclusive(), soft_kind))
     if link:
-        place = _place(link, now, place)
+        interface = _with_link(link, now, interface)
         saved = replace(saved, vf=vf_steps.record(host, device))
     mode: Mode = "move" if link else "rdma"
     return DeviceRecord(
-        allocation, mode, device, saved, place.mac, needs_restore=True, interface=place
+        allocation, mode, device, saved, interface.mac, needs_restore=True, interface=interface
     )
 
 
 def lost(allocation: Allocation, on_host: Device | None) -> DeviceRecord:
-    """One that the pod should have and does not. With no place, it reads as gone from the pod."""
+    """Record a device that the pod should have and does not. It reads as gone from the pod."""
     device = on_host or Device(allocation.device)
-    mode: Mode = "child" if fit.mode_of(allocation, device) == "child" else "move"
+    mode: Mode = "child" if kinds.choose(allocation, device).shares_host_device else "move"
     return DeviceRecord(allocation, mode, device, Snapshot(time.time(), guessed=True))
 
 
-def _place(link: Link, now: Snapshot, place: PodInterface) -> PodInterface:
+def _with_link(link: Link, now: Snapshot, interface: PodInterface) -> PodInterface:
     ips = tuple(str(one) for one in map(Address, now.addresses) if one.is_global)
-    return replace(place, name=link.name, index=link.index, mac=link.mac, ips=ips)
-
-
-def _could_be_child(link: Link, claim_uid: str, allocation: Allocation) -> bool:
-    """A CNI plugin, or another claim, may have given the pod a child of the same parent."""
-    interface = allocation.config.interface
-    if interface.type == "IPVLAN":
-        return link.kind == "ipvlan" and interface.name in (None, link.name)
-    return link.kind == "macvlan" and link.mac == fit.mac_for(claim_uid, allocation, "child", None)
+    return replace(interface, name=link.name, index=link.index, mac=link.mac, ips=ips)
 
 
 def _child(
@@ -118,13 +112,17 @@ def _child(
 ) -> DeviceRecord | None:
     for link in in_pod:
         if link.parent_is_elsewhere and link.parent == parent.if_index:
-            saved = replace(
-                snapshot.take(host, parent, "child", ()), rdma=rdma_steps.record(host, parent)
-            )
+            saved = snapshot.take(host, parent, "child", ())
             nodes = rdma.char_devices(settings.sysfs_root, parent.rdma_device) if saved.rdma else ()
-            place = _place(link, snapshot.of_link(pod, link), PodInterface(nodes=nodes))
+            interface = _with_link(link, snapshot.of_link(pod, link), PodInterface(nodes=nodes))
             return DeviceRecord(
-                allocation, "child", parent, saved, link.mac, needs_restore=True, interface=place
+                allocation,
+                "child",
+                parent,
+                saved,
+                link.mac,
+                needs_restore=True,
+                interface=interface,
             )
     return None
 

@@ -1,13 +1,13 @@
-"""The SR-IOV side of a device: settings held by its PF, and binding it to vfio-pci."""
+"""The SR-IOV side of a device: the settings that its PF keeps for it."""
 
 import contextlib
 import errno
 import logging
 from pathlib import Path
 
-from nicbus.messages import Device, DeviceNode
+from nicbus.messages import Device
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.kernel import links, vf, vfio
+from nicbus_netagent.kernel import links, vf
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
@@ -41,22 +41,6 @@ def apply_settings(host: Namespace, record: DeviceRecord) -> None:
             vf.apply(host.route, saved.pf_index, saved.vf_index, config.vf, mac)
 
 
-def apply(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
-    """Called while the VF is still on the host."""
-    if record.mode == "move" and has_settings(record):
-        with step("set it down"):  # The node must not appear on the pod's VLAN.
-            links.set_up(host.route, record.link.index, False)
-    apply_settings(host, record)
-    if record.mode == "vfio" and record.device.driver != vfio.DRIVER:
-        with step("bind it to vfio-pci"):
-            vfio.bind(sysfs, record.device.pci_address)
-
-
-def vfio_nodes(record: DeviceRecord, sysfs: Path) -> tuple[DeviceNode, ...]:
-    with step("find its vfio nodes"):
-        return vfio.nodes(sysfs, record.device.pci_address)
-
-
 def set_mac(route: Netlink, index: int, mac: str, *, is_vf: bool) -> None:
     """Set the MAC of a link that is down."""
     try:
@@ -71,7 +55,7 @@ def set_mac(route: Netlink, index: int, mac: str, *, is_vf: bool) -> None:
 
 
 def silence(pod: Namespace, link: Link, record: DeviceRecord) -> None:
-    """Before the PF's settings go back, so that the pod is never on the node's VLAN."""
+    """Set the link down before the PF's settings go back: the pod is never on the node's VLAN."""
     if link.mac != record.link.mac and not record.allocation.config.interface.hardware_addr:
         # Undone the way the workload did it, if that works: a MAC set through the PF is locked.
         with contextlib.suppress(KernelError):
@@ -80,24 +64,11 @@ def silence(pod: Namespace, link: Link, record: DeviceRecord) -> None:
 
 
 def restore(host: Namespace, record: DeviceRecord, sysfs: Path) -> None:
-    """The PF's side comes first, so that the VF's own driver starts with the old MAC."""
-    address = record.device.pci_address
-    if _was_rebound(record, sysfs) and vfio.driver_of(sysfs, address) == vfio.DRIVER:
-        vfio.restore_driver(sysfs, address, "")  # The pod lets go of it before it leaves its VLAN.
+    """Put back the PF's side. It comes first, so that the VF's driver starts with the old MAC."""
     saved = record.snapshot.vf
     # A PF whose driver was reloaded has another index, and VFs that it made afresh.
     if saved and has_function(record, sysfs) and links.get(host.route, saved.pf_index):
         vf.restore(host.route, saved.pf_index, saved.vf_index, saved.state)
-
-
-def restore_driver(record: DeviceRecord, sysfs: Path) -> None:
-    if _was_rebound(record, sysfs):
-        vfio.restore_driver(sysfs, record.device.pci_address, record.device.driver)
-
-
-def _was_rebound(record: DeviceRecord, sysfs: Path) -> bool:
-    by_us = record.mode == "vfio" and record.device.driver != vfio.DRIVER
-    return by_us and has_function(record, sysfs)
 
 
 def has_function(record: DeviceRecord, sysfs: Path) -> bool:

@@ -16,6 +16,7 @@ _TEMPORARY, _NODAD, _TENTATIVE, _NOPREFIXROUTE = 0x1, 0x2, 0x40, 0x200
 _SETTABLE_FLAGS = _NODAD | 0x10 | 0x100 | _NOPREFIXROUTE | 0x400  # home, mngtmpaddr, autojoin
 _PROTO_KERNEL_LINK_LOCAL = 3
 _FOREVER = 2**32 - 1
+_LONGEST_LABEL = 15
 
 
 class Address:
@@ -54,6 +55,14 @@ class Address:
         if self._flags & _NOPREFIXROUTE:
             return ""
         return str(ipaddress.ip_network((self._attrs[_ADDRESS], self.prefix_length), strict=False))
+
+    def relabelled(self, old_name: str, new_name: str) -> "Address":
+        """With the label that the kernel gives it when its link is renamed."""
+        if not (label := netlink.text(self._attrs.get(_LABEL))).startswith(old_name):
+            return self
+        suffix = label.removeprefix(old_name).encode()
+        renamed = new_name.encode()[: _LONGEST_LABEL - len(suffix)] + suffix + b"\0"
+        return Address(entries.edit(self.payload, _HEADER.size, {_LABEL: renamed}))
 
     def _message(self, index: int, flags: int, changes: dict[int, bytes | None]) -> bytes:
         header = _HEADER.pack(self.family, self.prefix_length, 0, self.scope, index)

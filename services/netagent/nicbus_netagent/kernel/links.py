@@ -1,6 +1,7 @@
 """Links: reading them, changing them, making them and moving them."""
 
 import errno
+import itertools
 import socket
 import struct
 import time
@@ -16,6 +17,9 @@ IFF_UP, IFF_LOOPBACK, IFF_RUNNING, IFF_LOWER_UP = 0x1, 0x8, 0x40, 0x10000
 ARPHRD_ETHER, ARPHRD_INFINIBAND = 1, 32
 
 HEADER = struct.Struct("=BxHiII")
+# A link returns under its old index or, where another link has taken that, this far above it.
+SPARE_INDEX_OFFSET = 2**28
+_LONGEST_NAME = 15  # Only an alternative name can be longer.
 
 # linux/if_link.h. pyroute2 does not know the newer ones, and would drop them in silence.
 IFLA_ADDRESS, IFLA_BROADCAST, IFLA_IFNAME, IFLA_MTU, IFLA_LINK, IFLA_QDISC = 1, 2, 3, 4, 5, 6
@@ -131,8 +135,13 @@ def mac_bytes(mac: str) -> bytes:
     return bytes.fromhex(mac.replace(":", ""))
 
 
-def dump(route: Netlink) -> list[Link]:
-    return [parse(payload) for payload in route.dump(RTM_GETLINK, _header(0) + _SKIP_STATS)]
+def _in_netns(netns_id: int | None) -> bytes:
+    return b"" if netns_id is None else attribute(IFLA_TARGET_NETNSID, u32(netns_id))
+
+
+def dump(route: Netlink, *, netns_id: int | None = None) -> list[Link]:
+    request = _header(0) + _in_netns(netns_id) + _SKIP_STATS
+    return [parse(payload) for payload in route.dump(RTM_GETLINK, request)]
 
 
 def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Link | None:
@@ -140,15 +149,31 @@ def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Lin
     if isinstance(which, int):
         request = _header(which)
     else:
-        request = _header(0) + attribute(IFLA_IFNAME, which.encode() + b"\0")
-    if netns_id is not None:
-        request += attribute(IFLA_TARGET_NETNSID, u32(netns_id))
+        number = IFLA_ALT_IFNAME if len(which.encode()) > _LONGEST_NAME else IFLA_IFNAME
+        request = _header(0) + attribute(number, which.encode() + b"\0")
     try:
-        return parse(route.request(RTM_GETLINK, request + _SKIP_STATS)[0])
+        return parse(route.request(RTM_GETLINK, request + _in_netns(netns_id) + _SKIP_STATS)[0])
     except KernelError as error:
         if error.errno != errno.ENODEV:
             raise
         return None
+
+
+def _spare_name(name: str, number: int) -> str:
+    suffix = f"-r{number}"
+    return name.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix
+
+
+def free_name(route: Netlink, name: str) -> str:
+    """This name, or where a link has it the first free one of NAME-r1, NAME-r2 and so on."""
+    spares = (_spare_name(name, number) for number in itertools.count(1))
+    return next(one for one in itertools.chain([name], spares) if not get(route, one))
+
+
+def is_spare_name(name: str, of: str) -> bool:
+    """Whether `free_name` could have given this name for that one."""
+    number = name.rpartition("-r")[2]
+    return name != of and number.isdecimal() and name == _spare_name(of, int(number))
 
 
 def wait_until_running(route: Netlink, index: int, timeout_s: float) -> None:
@@ -219,8 +244,8 @@ def create(
     route.request(RTM_NEWLINK, netlink.encode(ifinfmsg, attrs, index=index), netlink.ADD)
 
 
-def delete(route: Netlink, index: int) -> None:
-    route.request(RTM_DELLINK, _header(index))
+def delete(route: Netlink, index: int, *, netns_id: int | None = None) -> None:
+    route.request(RTM_DELLINK, _header(index) + _in_netns(netns_id))
 
 
 def _attributes(route: Netlink, index: int) -> dict[int, bytes]:

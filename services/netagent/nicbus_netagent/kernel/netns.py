@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import socket
 from collections.abc import Iterator
@@ -73,3 +74,38 @@ class Namespace:
     def route(self) -> Netlink:
         """The namespace's own rtnetlink socket, closed with it."""
         return self.netlink()
+
+
+def ids_in(route: Netlink) -> list[int]:
+    """The numbers that the socket's namespace has for others."""
+    return [integer(attributes(answer, 4)[_ID]) for answer in route.dump(_GET_ID, bytes(4))]
+
+
+def paths() -> Iterator[Path]:
+    """A path for each namespace that is named, or has a process that this one can see."""
+    seen = set()
+    for path in itertools.chain(Path("/run/netns").glob("*"), Path("/proc").glob("[0-9]*")):
+        file = path / "ns/net" if path.parent.name == "proc" else path
+        try:
+            inode = file.stat().st_ino
+        except OSError:  # It has just ended.
+            continue
+        if inode not in seen:
+            seen.add(inode)
+            yield file
+
+
+@contextlib.contextmanager
+def opened_by_id(viewer: Namespace, netns_id: int) -> Iterator[Namespace | None]:
+    """The namespace that `viewer` knows by this number; None where no path leads to it."""
+    for path in paths():
+        with contextlib.ExitStack() as stack:
+            try:
+                other = stack.enter_context(Namespace(path))
+                is_it = other.id_in(viewer.route) == netns_id
+            except OSError:  # It has just ended, or is no namespace.
+                continue
+            if is_it:
+                yield other
+                return
+    yield None

@@ -166,21 +166,19 @@ class Route:
         entries.add_once(route, RTM_NEWROUTE, self._edit(changes).payload, flags)
 
     def _has_part_in_place(self, route: Netlink) -> bool:
-        """Another link that came home first may have put back its part of an IPv4 multipath route.
+        """Another link that returned first may have put back its part of an IPv4 multipath route.
         A route through any other link is the node's own, and stays ahead."""
         if self.family != socket.AF_INET or not self.is_multipath or self.nexthop_id:
             return False
         request = bytes([self.family]) + bytes(_HEADER.size - 1)
-        rivals = (
-            one
-            for one in map(Route, route.dump(RTM_GETROUTE, request))
-            if one._place == self._place
+        alike = (
+            one for one in map(Route, route.dump(RTM_GETROUTE, request)) if one._slot == self._slot
         )
-        first = next(rivals, None)
+        first = next(alike, None)
         return first is not None and bool(first.links) and first.links <= self.links
 
     @property
-    def _place(self) -> tuple[object, ...]:
+    def _slot(self) -> tuple[object, ...]:
         return self.table, self.metric, self._length, self._attrs.get(_DST)
 
     def remove(self, route: Netlink) -> None:

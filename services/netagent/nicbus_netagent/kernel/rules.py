@@ -3,8 +3,9 @@
 import ipaddress
 import socket
 import struct
+from collections.abc import Collection
 
-from pyroute2.netlink.rtnl import RTM_GETRULE, RTM_NEWRULE
+from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
 from pyroute2.netlink.rtnl.fibmsg import fibmsg
 
 from nicbus_netagent.kernel import entries, netlink
@@ -39,16 +40,29 @@ class Rule:
                     attrs.append((f"FRA_{side.upper()}", str(network.network_address)))
         return cls(netlink.encode(fibmsg, attrs, **header))
 
-    def give(self, route: Netlink, host_name: str, pod_name: str) -> None:
-        """Add it to a pod, where the link that it may name has another name."""
-        changes: dict[int, bytes | None] = {
-            number: pod_name.encode() + b"\0"
-            for number in (_IIF_NAME, _OIF_NAME)
-            if text(self._attrs.get(number)) == host_name
-        }
+    def names(self, link_name: str) -> list[int]:
+        """Which of its iif and oif attributes name this link."""
+        return [one for one in (_IIF_NAME, _OIF_NAME) if text(self._attrs.get(one)) == link_name]
+
+    def _message(self, old_name: str, new_name: str) -> bytes:
+        changes = dict.fromkeys(self.names(old_name), new_name.encode() + b"\0")
         changes[_PRIORITY] = u32(self.priority)  # The kernel leaves out a 0, and would pick one.
-        message = entries.edit(self.payload, _HEADER.size, changes)
-        entries.add_once(route, RTM_NEWRULE, message, netlink.ADD)
+        return entries.edit(self.payload, _HEADER.size, changes)
+
+    def give(self, route: Netlink, old_name: str, new_name: str) -> None:
+        """Add it where the link that it may name has another name, as in a pod."""
+        entries.add_once(route, RTM_NEWRULE, self._message(old_name, new_name), netlink.ADD)
+
+    def remove(self, route: Netlink) -> None:
+        route.request(RTM_DELRULE, self.payload)
+
+
+def rename_link(route: Netlink, saved: Collection[bytes], old_name: str, new_name: str) -> None:
+    """Make those of the saved rules that are still there name the link by its new name."""
+    for rule in read(route):
+        if rule.payload in saved and rule.names(old_name):
+            rule.give(route, old_name, new_name)
+            rule.remove(route)
 
 
 def read(route: Netlink) -> list[Rule]:

@@ -1,0 +1,32 @@
+"""A child that has its parent's MAC."""
+
+from nicbus.config import model
+from nicbus.config.model import Interface
+from nicbus.messages import Allocation
+from nicbus_netagent.device.kinds.child import Child
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.records import DeviceRecord
+
+_MODES = {"l2": 0, "l3": 1, "l3s": 2}
+_FLAGS = {"bridge": 0, "private": 1, "vepa": 2}
+
+
+def _mode_and_flag(interface: Interface) -> tuple[str, str]:
+    said = interface.ipvlan or model.Ipvlan()
+    return said.mode or "l2", said.flag or "bridge"
+
+
+class Ipvlan(Child):
+    link_kind = "ipvlan"
+    has_own_mac = False
+
+    def link_data(self, interface: Interface) -> dict[str, object]:
+        mode, flag = _mode_and_flag(interface)
+        return {"IFLA_IPVLAN_MODE": _MODES[mode], "IFLA_IPVLAN_FLAGS": _FLAGS[flag]}
+
+    def family(self, record: DeviceRecord) -> str:
+        mode, flag = _mode_and_flag(record.allocation.config.interface)
+        return f"IPVLAN (mode {mode}, flag {flag})"
+
+    def could_be_child(self, link: Link, claim_uid: str, allocation: Allocation) -> bool:
+        return link.kind == self.link_kind and allocation.config.interface.name in (None, link.name)

@@ -1,0 +1,159 @@
+"""The host's own link, moved into the pod with its RDMA device."""
+
+import contextlib
+import errno
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nicbus.config.faults import ConfigError, Fault
+from nicbus.messages import Unhealthy
+from nicbus_netagent.device import (
+    config_faults,
+    locate,
+    pod_link,
+    rdma_steps,
+    restore_link,
+    vf_steps,
+)
+from nicbus_netagent.device.kinds.protocol import Kind
+from nicbus_netagent.device.outcome import Outcome, Restored
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import Steps, step
+from nicbus_netagent.kernel import (
+    ethtool,
+    links,
+    netns,
+    qdiscs,
+)
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
+
+
+class Passthrough(Kind):
+    mode: Mode = "move"
+    has_link = True
+    moves_link = True
+
+    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
+        config = record.allocation.config
+        yield from config_faults.of_vf(record)
+        yield from config_faults.of_link(config, record.link, pf)
+        if config.ethtool and record.snapshot.offloads:
+            try:
+                ethtool.resolve(config.ethtool, record.snapshot.offloads)
+            except ConfigError as error:
+                yield from error.faults
+
+    def indexes(self, host: Namespace, record: DeviceRecord) -> Iterator[int]:
+        return itertools.count(record.link.index)
+
+    def add_to_pod(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> None:
+        assert record.interface is not None
+        index, target = record.link.index, record.interface
+        if record.snapshot.queues:
+            qdiscs.hold_programs(record.name, record.snapshot.queues)
+        if vf_steps.has_settings(record):
+            with step("set it down"):  # The node must not appear on the pod's VLAN.
+                links.set_up(host.route, index, False)
+            vf_steps.apply_settings(host, record)
+        rdma_steps.before_link_leaves(host, record)
+        with step(f"move {record.link.name} into the pod"):
+            links.move(host.route, index, pod.fd, name=target.name, new_index=target.index)
+
+    def configure(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
+    ) -> PodInterface:
+        assert record.interface is not None
+        if mac := record.allocation.config.interface.hardware_addr:
+            with step(f"set interface.hardwareAddr to {mac}"):
+                vf_steps.set_mac(
+                    pod.route, record.interface.index, mac, is_vf=bool(record.snapshot.vf)
+                )
+        interface = pod_link.configure(pod, record, plan)
+        rdma_steps.after_link_arrives(pod, record)
+        return replace(interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
+
+    def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
+        link = pod_link.get(pod, record)
+        return link if link and locate.is_like(link, record.link) else None
+
+    def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
+        if (link := self.find_in_pod(pod, record)) is None:
+            return pod_link.MISSING
+        if not link.up:
+            return None  # The workload's own choice.
+        if not link.carrier:
+            message = f"{link.name} has no carrier: check its cable and its switch port"
+            return Unhealthy("NoCarrier", message)
+        return rdma_steps.health(pod, record, link.index)
+
+    def restore(
+        self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
+    ) -> Restored:
+        if record.snapshot.link is None:
+            return Restored.lost(locate.NEVER_SEEN)
+        steps = Steps()
+        restored = Restored.lost(
+            f"{record.link.name} was deleted or unplugged, or went with a network namespace"
+        )
+        with steps("take its RDMA device from the pod", rdma=True):
+            rdma_steps.take_from_pod(host, pod, record)
+        with contextlib.ExitStack() as opened:
+            holder, link = None, None
+            with step("find its link"):
+                if pod and (link := self.find_in_pod(pod, record)):
+                    holder = pod
+                elif (
+                    pod
+                    and not locate.on_host(host, record)
+                    and (moved := locate.beyond(host, pod, record))
+                ):
+                    netns_id, link = moved
+                    holder = opened.enter_context(netns.opened_by_id(pod, netns_id))
+                    restored = Restored.lost(
+                        f"the workload moved {record.link.name} into a network namespace that "
+                        "nicbus can't open, and it goes when that namespace ends"
+                    )
+            with steps("put back its VF settings"):
+                if record.snapshot.vf and holder and link:
+                    vf_steps.silence(holder, link, record)
+                vf_steps.restore(host, record, sysfs)
+            with steps("bring it back to the node"):
+                if holder and link:
+                    link = _move_to_host(host, holder, link, record.link)
+                else:
+                    link = locate.wait_on_host(host, record, sysfs)
+                if link:
+                    restored = restore_link.restore(host, link, record, steps)
+        steps.raise_failures()
+        qdiscs.release_programs(record.name)
+        if restored.outcome is Outcome.LOST:
+            return restored
+        with step("find its RDMA device", rdma=True):
+            return rdma_steps.confirm_on_host(host, record, restored)
+
+
+def _move_to_host(host: Namespace, holder: Namespace, link: Link, saved: Link) -> Link | None:
+    # The kernel refuses to move a link of which one alternative name is taken.
+    kept = [
+        name
+        for name in link.alt_names
+        if name in saved.alt_names and not links.get(host.route, name)
+    ]
+    links.set_alt_names(holder.route, link, tuple(kept))
+    index = saved.index + links.SPARE_INDEX_OFFSET * bool(links.get(host.route, saved.index))
+    name = links.free_name(host.route, saved.name)
+    try:
+        links.move(holder.route, link.index, host.fd, name=name, new_index=index)
+    except KernelError as error:
+        # Where the name was taken just now, the link has moved under the name that it had.
+        if error.errno != errno.EEXIST or links.get(holder.route, link.index):
+            raise
+    return links.get(host.route, index)

@@ -1,0 +1,69 @@
+"""What each kind of device provides."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from nicbus.config.faults import Fault
+from nicbus.messages import Allocation, Unhealthy
+from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
+
+
+class Kind(Protocol):
+    """A way to give a device to a pod. A kind has no state, and inherits the defaults here."""
+
+    mode: Mode  # What the journal calls it.
+    shares_host_device: bool = False  # The device stays on the host, and may serve other claims.
+    has_link: bool = False  # In the pod.
+    moves_link: bool = False  # That link is the host's own.
+    has_rdma: bool = True  # The pod gets the device's RDMA side, if it has one.
+    ready_reason: str = "NetworkDeviceReady"  # Of the claim's Ready condition.
+
+    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
+        """What in the config does not suit the device. Does not touch the kernel."""
+
+    def mac(self, claim_uid: str, allocation: Allocation, link: Link | None) -> str:
+        """Its MAC in the pod, where the config gives none."""
+        return link.mac if link else ""
+
+    def family(self, record: DeviceRecord) -> str:
+        """What all claims on one shared device must agree on."""
+        return ""
+
+    def environment(self, record: DeviceRecord, claimed: Sequence[DeviceRecord]) -> dict[str, str]:
+        """Variables for the pod's containers. `claimed` holds all of the claim's devices."""
+        return {}
+
+    def indexes(self, host: Namespace, record: DeviceRecord) -> Iterator[int]:
+        """The indexes that its link could have in a pod, best first."""
+        return iter(())
+
+    def add_to_pod(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> None:
+        """Move, make or bind it. Raises StepFailed."""
+
+    def configure(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
+    ) -> PodInterface:
+        """Make it usable in the pod, and return what was read back. Raises StepFailed."""
+
+    def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
+        """Its link, if the pod has it."""
+        return None
+
+    def could_be_child(self, link: Link, claim_uid: str, allocation: Allocation) -> bool:
+        """Whether a pod's link may be one that was made for this allocation."""
+        return False
+
+    def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
+        """Its fault, as far as the pod shows one."""
+
+    def restore(
+        self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
+    ) -> Restored:
+        """Go from any half-done state to the snapshot. Safe to repeat. Raises StepFailed."""

@@ -1,0 +1,53 @@
+"""An RDMA device with no link."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nicbus.config.faults import Fault
+from nicbus.messages import Unhealthy
+from nicbus_netagent.device import config_faults, rdma_steps, vf_steps
+from nicbus_netagent.device.kinds.protocol import Kind
+from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import Steps
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
+
+
+class Rdma(Kind):
+    mode: Mode = "rdma"
+    ready_reason = "RDMAOnlyDeviceReady"
+
+    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
+        yield from config_faults.of_vf(record)
+        why = "this is an RDMA device with no network interface"
+        yield from config_faults.without_link(record.allocation.config, why)
+
+    def add_to_pod(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> None:
+        vf_steps.apply_settings(host, record)
+
+    def configure(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
+    ) -> PodInterface:
+        assert record.interface is not None
+        return replace(record.interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
+
+    def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
+        return rdma_steps.health(pod, record)
+
+    def restore(
+        self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
+    ) -> Restored:
+        steps, restored = Steps(), Restored()
+        with steps("take its RDMA device from the pod", rdma=True):
+            rdma_steps.take_from_pod(host, pod, record)
+            restored = rdma_steps.confirm_on_host(host, record)
+        with steps("put back its VF settings"):
+            vf_steps.restore(host, record, sysfs)
+        steps.raise_failures()
+        return restored

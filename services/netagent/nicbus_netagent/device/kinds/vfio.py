@@ -1,0 +1,87 @@
+"""A PCI function for a driver in the pod's own process, such as DPDK's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nicbus.config.faults import Fault
+from nicbus.messages import Unhealthy
+from nicbus_netagent.device import config_faults, locate, restore_link, vf_steps
+from nicbus_netagent.device.kinds.protocol import Kind
+from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import Steps, step
+from nicbus_netagent.kernel import qdiscs, vfio
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
+
+
+class Vfio(Kind):
+    mode: Mode = "vfio"
+    has_rdma = False
+    ready_reason = "VFIODeviceReady"
+
+    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
+        yield from config_faults.of_vf(record)
+        why = "a function bound to vfio-pci has no network interface"
+        yield from config_faults.without_link(
+            record.allocation.config, why, "interface.hardwareAddr"
+        )
+
+    def environment(self, record: DeviceRecord, claimed: Sequence[DeviceRecord]) -> dict[str, str]:
+        """A request's PCI addresses, under the kind of name that DPDK's launch scripts look for."""
+        request = record.allocation.request
+        addresses = [
+            other.device.pci_address
+            for other in claimed
+            if (other.mode, other.allocation.request) == (self.mode, request)
+        ]
+        name = re.sub(r"\W", "_", request.partition("/")[0]).upper()
+        return {f"PCIDEVICE_DRA_NET_{name}": ",".join(addresses)}
+
+    def add_to_pod(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> None:
+        if record.snapshot.queues:
+            qdiscs.hold_programs(record.name, record.snapshot.queues)
+        vf_steps.apply_settings(host, record)
+        if record.device.driver != vfio.DRIVER:
+            with step("bind it to vfio-pci"):
+                vfio.bind(sysfs, record.device.pci_address)
+
+    def configure(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
+    ) -> PodInterface:
+        assert record.interface is not None
+        with step("find its vfio nodes"):
+            return replace(record.interface, nodes=vfio.nodes(sysfs, record.device.pci_address))
+
+    def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
+        return None  # Only the pod's own driver can tell.
+
+    def restore(
+        self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
+    ) -> Restored:
+        address, driver = record.device.pci_address, record.device.driver
+        steps, restored = Steps(), Restored()
+        if not vf_steps.has_function(record, sysfs):
+            qdiscs.release_programs(record.name)
+            return Restored.lost(f"function {address} has gone from the node")
+        with steps("put back its VF settings"):
+            if driver != vfio.DRIVER == vfio.driver_of(sysfs, address):
+                vfio.restore_driver(sysfs, address, "")  # The pod loses it before its VLAN goes.
+            vf_steps.restore(host, record, sysfs)
+        if driver != vfio.DRIVER:
+            with steps("give it back to its driver"):
+                vfio.restore_driver(sysfs, address, driver)
+        if record.snapshot.link:
+            restored = Restored.lost(f"another card has taken the place of function {address}")
+            with steps("bring it back to the node"):
+                if link := locate.wait_on_host(host, record, sysfs):
+                    restored = restore_link.restore(host, link, record, steps)
+        steps.raise_failures()
+        qdiscs.release_programs(record.name)
+        return restored

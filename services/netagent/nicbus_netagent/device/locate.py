@@ -1,0 +1,112 @@
+"""Finding a device's link, which may have another name, index, MAC or namespace by now."""
+
+import contextlib
+import errno
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from nicbus_netagent.device import (
+    vf_steps,
+)
+from nicbus_netagent.kernel import (
+    links,
+    netns,
+)
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord
+
+NEVER_SEEN = "it was neither in the pod nor on the node when nicbus took the claim over"
+
+_HARDWARE_WAIT_S = 1.0
+_BORROWED_MAC_KINDS = ("vlan", "ipvlan")
+
+
+def is_like(link: Link, saved: Link) -> bool:
+    """Compare what no move and no workload can change. A VF's permanent MAC can, in a VM too."""
+    if (link.kind, link.type, link.bus_address) != (saved.kind, saved.type, saved.bus_address):
+        return False
+    return bool(saved.bus_address) or link.permanent_mac == saved.permanent_mac
+
+
+def on_host(host: Namespace, record: DeviceRecord) -> Link | None:
+    """The link, if the host has it. Its old index may be another's, such as a CNI plugin's veth."""
+    saved = record.link
+    for index in (saved.index, saved.index + links.SPARE_INDEX_OFFSET):
+        link = links.get(host.route, index)
+        # A virtual link has no mark of its own, and its index alone may have gone to another.
+        if link and is_like(link, saved):
+            is_named = link.name == saved.name or links.is_spare_name(link.name, saved.name)
+            if is_named or link.mac in (saved.mac, record.mac):
+                return link
+    if not (saved.bus_address or saved.permanent_mac):
+        return None
+    # One function can have a link for each of its ports.
+    alike = [link for link in links.dump(host.route) if is_like(link, saved)]
+    if len(alike) > 1 or record.device.vf_index is None:
+        alike = [link for link in alike if link.permanent_mac == saved.permanent_mac]
+    return alike[0] if len(alike) == 1 else None
+
+
+def wait_on_host(host: Namespace, record: DeviceRecord, sysfs: Path) -> Link | None:
+    """As `on_host`, but wait for hardware, which turns up by itself once its namespace has gone or
+    its driver is bound again. Raises OSError where the function is there and its link is not."""
+    deadline = time.monotonic() + _HARDWARE_WAIT_S
+    while (link := on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
+        if _is_replaced(host, record.link):
+            break
+        if time.monotonic() > deadline:
+            raise OSError(
+                errno.ENODEV,
+                f"function {record.device.pci_address} has no link here: bind it to its driver, "
+                "or end the process that keeps its link in another namespace",
+            )
+        time.sleep(0.02)
+    return link
+
+
+def _is_replaced(host: Namespace, saved: Link) -> bool:
+    """Another card in its slot gets its name, which the card's other ports do not."""
+    link = links.get(host.route, saved.name)
+    return bool(link and saved.bus_address and link.bus_address == saved.bus_address)
+
+
+def links_beyond(host: Namespace, pod: Namespace) -> Iterator[tuple[int, Link]]:
+    """The links of each namespace but the host's that the pod has a number for, with that number.
+
+    The kernel gives it one for each namespace that a link has left it for.
+    """
+    for netns_id in set(netns.ids_in(pod.route)) - {host.id_in(pod.route)}:
+        with contextlib.suppress(KernelError):  # That namespace has just ended.
+            yield from ((netns_id, link) for link in links.dump(pod.route, netns_id=netns_id))
+
+
+def beyond(host: Namespace, pod: Namespace, record: DeviceRecord) -> tuple[int, Link] | None:
+    """The host's link that the workload moved out of the pod, and the pod's number for where."""
+    saved = record.link
+    alike = [pair for pair in links_beyond(host, pod) if is_like(pair[1], saved)]
+    if len(alike) > 1 or not saved.bus_address:
+        alike = [pair for pair in alike if _has_marks(host, pair[1], record)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _has_marks(host: Namespace, link: Link, record: DeviceRecord) -> bool:
+    """Tell it from others of its kind. A move keeps the MAC, and the index where that is free."""
+    saved = record.link
+    if saved.permanent_mac:
+        return link.permanent_mac == saved.permanent_mac
+    if not record.interface or link.parent != saved.parent:
+        return False
+    if link.mac == record.mac and link.kind not in _BORROWED_MAC_KINDS:
+        return True
+    if link.index != record.interface.index:
+        return False
+    if not saved.parent_is_elsewhere:
+        return True
+    # The pod also knows the namespace of a veth's other end, whose links count their own indexes.
+    with contextlib.suppress(KernelError):
+        far = links.get(host.route, link.index, netns_id=saved.parent_netns_id)
+        return not far or far.mac != link.mac
+    return False
