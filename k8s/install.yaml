@@ -43,6 +43,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # plugin: an annotation that makes the kubelet retry a waiting pod at once.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]
@@ -387,3 +391,71 @@ spec:
         - { name: plugin-registry, hostPath: { path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate } }
         - { name: pods, hostPath: { path: "/run/nicbus/pods", type: DirectoryOrCreate } }
         - { name: state, hostPath: { path: "/var/lib/nicbus", type: DirectoryOrCreate } }
+---
+# Source: nicbus/templates/admissionpolicy.yaml
+# RBAC can only grant all of pods/status, on every node. This cuts it down to what the plugin does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+  matchConditions:
+    - name: by-nicbus
+      expression: >-
+        request.userInfo.username ==
+        "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: variables.node != "" && variables.node == oldObject.spec.?nodeName.orValue("")
+      message: nicbus may change only pods on the node that its token is bound to
+      reason: Forbidden
+    - expression: object.?status == oldObject.?status
+      message: nicbus may not change a pod's status
+      reason: Forbidden
+    # The API server itself keeps the spec and the rest of the metadata.
+    - expression: >-
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.before.all(key, key.startsWith("dra.net/") || key in variables.after) &&
+        variables.after.all(key, key.startsWith("dra.net/") ||
+          (key in variables.before && variables.before[key] == variables.after[key]))
+      message: nicbus may change only a pod's dra.net/ annotations
+      reason: Forbidden
+---
+# Source: nicbus/templates/admissionpolicy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus
+  validationActions: [Deny]

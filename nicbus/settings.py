@@ -54,6 +54,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0
     health_recovery_time: Annotated[float, "how long a flapping link must stay up"] = 10.0
     reconcile_interval: Annotated[float, "time between checks for orphans and leftovers"] = 60.0
+    not_ready_grace: Annotated[float, "how long a node that can't serve keeps its offers"] = 30.0
 
     # Providers.
     metadata_endpoints: Annotated[dict[str, str], "PROVIDER=URL,... in place of the usual"] = {}

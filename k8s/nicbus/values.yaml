@@ -12,6 +12,10 @@ imagePullSecrets: []
 
 rbac:
   create: true
+# Limits the role's `patch` on pods/status to dra.net/ annotations of pods on the token's own node.
+# It is made only together with the role.
+admissionPolicy:
+  create: true
 serviceAccount:
   annotations: {}
 
@@ -64,6 +68,7 @@ args: {}
 #  linkReadyTimeout: 10s
 #  healthRecoveryTime: 10s
 #  reconcileInterval: 1m
+#  notReadyGrace: 30s
 #  metadataEndpoints: {GCE: "http://127.0.0.1:8081"}
 #  awsDeviceGroupsFile: /etc/nicbus/groups.json
 # More words for every service's command line, and more variables, such as NICBUS_*.

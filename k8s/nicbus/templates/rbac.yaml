@@ -21,6 +21,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # plugin: an annotation that makes the kubelet retry a waiting pod at once.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims]
     verbs: [get, list]
