@@ -5,7 +5,6 @@ import os
 import sys
 
 from nicbus import __version__
-from nicbus.imports import without_ca_bundle
 
 # Each module has `main(argv: list[str]) -> int`.
 COMMANDS = {
@@ -42,9 +41,7 @@ def main() -> int:
         print(f"nicbus: there is no command {command!r}\n\n{usage()}", file=sys.stderr)
         return 2
     try:
-        with without_ca_bundle():
-            module = importlib.import_module(COMMANDS[command][0])
-        return int(module.main(argv))
+        return int(importlib.import_module(COMMANDS[command][0]).main(argv))
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

@@ -1,9 +1,12 @@
-"""Importing only the part of a library that is used. Each process pays for its imports again."""
+"""Importing only the part of a library that is used. Each process pays for its imports again.
+
+This relies on a library's layout, so each one that it is used on has an upper bound in
+pyproject.toml.
+"""
 
 import contextlib
 import importlib
 import importlib.util
-import os
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,17 +27,8 @@ def without(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_ca_bundle() -> Iterator[None]:
-    """aiohttp parses the system's CA bundle twice as it is imported, for default TLS contexts that
-    nicbus does not use. That is a quarter of a service's start."""
-    name = "SSL_CERT_FILE"
-    before, os.environ[name] = os.environ.get(name), os.devnull
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[name]
-        else:
-            os.environ[name] = before
+    """Does nothing. The name is kept for programs that import it."""
+    yield
 
 
 def defer(name: str, homes: Mapping[str, str] | None = None) -> None:

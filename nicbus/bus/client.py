@@ -14,15 +14,15 @@ from typing import Any, NoReturn, TypeVar
 import msgspec
 
 from nicbus import context, metrics
+from nicbus.backoff import Backoff
 from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
 from nicbus.imports import without
 from nicbus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.tasks import spawn, wait_until_set
 
-# nats-py would load the one for websockets, which the bus does not use: 10 MiB in netagent.
-# The other, 1 MiB in each service, is for telling the server its version, which nothing reads.
-with without("aiohttp"), without("importlib.metadata"):
+# nats-py would load it for websockets, which the bus does not use: 10 MiB in netagent.
+with without("aiohttp"):
     import nats.errors
     from nats.aio.client import Client
     from nats.aio.msg import Msg
@@ -36,6 +36,7 @@ CONNECT_ERRORS = (OSError, TimeoutError, msgspec.DecodeError, nats.errors.Error)
 # The library stops reading, yet stays connected, after a subject or header that is not UTF-8.
 # Only unanswered pings reveal that, or a frozen server.
 PING_INTERVAL_S = 5
+_RECONNECT = Backoff(0.02, 0.5, 1.5)
 _REQUEST_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 
@@ -248,20 +249,20 @@ class Bus:
 
     async def run(self) -> NoReturn:
         """Stay connected. Each connection reads the credentials again: a new bus has new ones."""
-        pause_s = 0.02
+        failures = 0
         while True:
             try:
                 with cancellable():
                     await self._session()
-                trouble, pause_s = "the connection was closed", 0.02
+                trouble, failures = "the connection was closed", 0
             except CONNECT_ERRORS as error:
                 trouble = str(error) or type(error).__name__
             if trouble != self.trouble:
                 log.warning("the bus is away: %s", trouble)
                 self.trouble = trouble
                 self.on_trouble()
-            await asyncio.sleep(pause_s)
-            pause_s = min(pause_s * 1.5, 0.5)
+            failures += 1
+            await asyncio.sleep(_RECONNECT.pause_s(failures))
 
     async def _session(self) -> None:
         lost = asyncio.Event()

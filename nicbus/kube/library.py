@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 _ROOT = "kubernetes_asyncio"
 # What the library's modules import from their own packages, and the module that defines it.
-_HOMES = {"Configuration": "configuration", "ApiClient": "api_client"}
+_DEFINED_IN = {"Configuration": "configuration", "ApiClient": "api_client"}
 
 
 def _load(module: str) -> ModuleType:
     for package in ("", ".client", ".client.models", ".config"):
-        defer(_ROOT + package, _HOMES if package == ".client" else None)
+        defer(_ROOT + package, _DEFINED_IN if package == ".client" else None)
     for package in ("urllib3", "dateutil", "dateutil.tz"):  # For basic auth and for models.
         defer(package)
     importlib.import_module(f"{_ROOT}.client.rest")  # Others import it as a name of the package.
