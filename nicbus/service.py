@@ -45,8 +45,8 @@ class Service:
         self._started_at = time.time()
         self._checks: dict[str, Check] = {}
         self._changed = asyncio.Event()
-        self.bus.serve(subjects.status(name), self._tell_status)
-        self.bus.serve(subjects.metrics(name), self._tell_metrics)
+        self.bus.serve(subjects.status(name), self._answer_status)
+        self.bus.serve(subjects.metrics(name), self._answer_metrics)
         self.bus.on_connect(self._changed.set)
         self.bus.on_trouble = self._changed.set
 
@@ -73,10 +73,10 @@ class Service:
             devices=tuple(self.devices()) if devices else (),
         )
 
-    async def _tell_status(self, ask: AskStatus) -> Status:
+    async def _answer_status(self, ask: AskStatus) -> Status:
         return self.status(devices=ask.devices)
 
-    async def _tell_metrics(self, _: Empty) -> Metrics:
+    async def _answer_metrics(self, _: Empty) -> Metrics:
         return Metrics(text=metrics.render())
 
     async def _keep_status_file(self) -> NoReturn:

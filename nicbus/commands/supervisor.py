@@ -9,6 +9,8 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 
+from nicbus.backoff import Backoff
+
 log = logging.getLogger(__name__)
 
 STEADY_S = 30.0  # A child that ran this long did start.
@@ -40,7 +42,7 @@ class Child:
         self.due_at = 0.0
         self._command, self._relay = command, relay
         self._started_at = 0.0
-        self._pause_s = FIRST_PAUSE_S
+        self._exits = 0  # Since it last ran steadily.
         self._false_starts = 0
         self._has_worked = False
         self._unfinished_line = b""
@@ -78,15 +80,17 @@ class Child:
         """False if it has never worked and never will: a bad flag, a port or a lock that's held."""
         now, killed = time.monotonic(), status <= 0
         if steady := now - self._started_at >= STEADY_S:
-            self._pause_s = FIRST_PAUSE_S
+            self._exits = 0
         self._has_worked |= steady or killed
         self._false_starts += FALSE_STARTS if status == _USAGE_ERROR else 1
         if not self._has_worked and self._false_starts >= FALSE_STARTS:
             log.error("%s can't start: it %s; see above", self.name, _describe_exit(status))
             return False
-        pause_s = min(self._pause_s, MAX_PAUSE_AFTER_KILL_S if killed else MAX_PAUSE_S)
+        self._exits += 1
+        limit_s = MAX_PAUSE_AFTER_KILL_S if killed else MAX_PAUSE_S
+        pause_s = Backoff(FIRST_PAUSE_S, limit_s).pause_s(self._exits)
         log.warning("%s %s: restarting it in %.2f s", self.name, _describe_exit(status), pause_s)
-        self.process, self.due_at, self._pause_s = None, now + pause_s, pause_s * 2
+        self.process, self.due_at = None, now + pause_s
         return True
 
 

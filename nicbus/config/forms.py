@@ -1,4 +1,4 @@
-"""The forms that a value can have. Each reads a value, slips included, and states its schema."""
+"""The forms that a value can have. Each reads its accepted spellings and states its schema."""
 
 import re
 from abc import ABC, abstractmethod

@@ -4,6 +4,8 @@ import random
 
 import msgspec
 
+from nicbus import backoff
+
 MAX_MESSAGE_CHARS = 1000
 
 
@@ -59,15 +61,23 @@ class Backoff:
     FIRST_S = 0.1
     AWAY_S = 1.5
     REFUSING_S = 30.0
+    _DOUBLINGS = 3  # After these the pause grows by a fifth.
+    _AWAY_FAILURES = 7  # The next pause is the first to reach AWAY_S.
 
     def __init__(self) -> None:
-        self._pause_s = 0.0
+        self._failures = 0
 
     def reset(self) -> None:
-        self._pause_s = 0.0
+        self._failures = 0
 
     def next_s(self, error: ApiError) -> float:
         limit_s = self.REFUSING_S if error.status else self.AWAY_S
-        growth = 2 if self._pause_s < self.AWAY_S / 2 else 1.2
-        self._pause_s = min(max(self._pause_s * growth, self.FIRST_S), limit_s)
-        return error.retry_after_s + self._pause_s * random.uniform(0.5, 1)
+        quick = backoff.Backoff(self.FIRST_S, limit_s)
+        slow = backoff.Backoff(quick.pause_s(self._DOUBLINGS + 1), limit_s, 1.2)
+        self._failures += 1
+        late = self._failures - self._DOUBLINGS
+        pause_s = slow.pause_s(late) if late > 0 else quick.pause_s(self._failures)
+        if pause_s == limit_s and not error.status:
+            # However long it was away, its refusals as it starts are tried again soon.
+            self._failures = min(self._failures, self._AWAY_FAILURES)
+        return error.retry_after_s + pause_s * random.uniform(0.5, 1)

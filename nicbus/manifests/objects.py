@@ -147,7 +147,7 @@ def strays_of(document: Document) -> Iterator[Opaque]:
 
 
 def envelope_faults(document: Document) -> Iterator[Finding]:
-    """Slips round a config that would keep it from reaching the driver."""
+    """Mistakes round a config that would keep it from reaching the driver."""
     for entry in config_entries(document):
         if not isinstance(opaque := entry.get("opaque"), Map):
             continue

@@ -153,7 +153,7 @@ def _read_yaml(text: str, first_line: int) -> list[tuple[object, int]]:
 
 
 def _usual_cause(text: str, number: int) -> str:
-    """A slip on or just above the line where the parser gave up."""
+    """A mistake on or just above the line where the parser gave up."""
     near = "\n".join(text.split("\n")[max(number - 2, 0) : number + 1])
     causes = (cause for pattern, cause in _USUAL_CAUSES.items() if re.search(pattern, near, re.M))
     return next(causes, "")

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
 
+from nicbus.backoff import Backoff
 from nicbus.config.faults import Fault
 from nicbus.providers.answers import BadAnswer, ProviderError
 
@@ -77,4 +78,4 @@ class Retry:
 
     @property
     def delay_s(self) -> float:
-        return min(FIRST_RETRY_S * 2.0 ** min(self.failures - 1, 16), LAST_RETRY_S)
+        return Backoff(FIRST_RETRY_S, LAST_RETRY_S).pause_s(self.failures)

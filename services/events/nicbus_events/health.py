@@ -57,25 +57,25 @@ async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:
 
 
 class Episodes:
-    """Tells of a cause once, when it has lasted for the grace, and again only if it comes back."""
+    """Reports a cause once, when it has lasted for the grace, and again only if it comes back."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._since: dict[str, float] = {}
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
 
     def newly_due(self, causes: Mapping[str, str]) -> list[str]:
         now = self._clock()
         self._since = {cause: self._since.get(cause, now) for cause in causes}
         # What can't be seen, behind the bus or a silent service, is not known to have ended.
         hidden = any(cause == "bus" or cause in OTHERS for cause in causes)
-        self._told = {
+        self._reported = {
             cause
-            for cause in self._told
+            for cause in self._reported
             if cause in causes or (hidden and cause != "bus" and cause not in OTHERS)
         }
-        due = [c for c in causes if c not in self._told and now - self._since[c] >= GRACE_S]
-        self._told.update(due)
+        due = [c for c in causes if c not in self._reported and now - self._since[c] >= GRACE_S]
+        self._reported.update(due)
         return [causes[cause] for cause in due]
 
 

@@ -12,6 +12,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
+from nicbus.backoff import Backoff
 from nicbus.bus import access
 from nicbus.bus.client import Bus, cancellable
 from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 BATCH = 256
 PULL_S = 30
+_PULL_AGAIN = Backoff(0.1, 1.0)
 _PULL = msgspec.json.encode({"batch": BATCH, "expires": PULL_S * 10**9})
 _ACK_PREFIX = f"$JS.ACK.{FAILURE_STREAM}.{FAILURE_CONSUMER}."
 _TIMED_OUT = "408"
@@ -87,7 +89,7 @@ class Intake:
                 inbox, cb=functools.partial(self._receive, client)
             )
         try:
-            pause_s = 0.05
+            refusals = 0
             while client.is_connected:
                 self._pull_is_over.clear()
                 self._owed, self._refused = BATCH, False
@@ -95,9 +97,9 @@ class Intake:
                     await client.publish(access.PULL_FAILURES, _PULL, reply=inbox)
                 await wait_until_set(self._pull_is_over, PULL_S + 5)
                 # The plugin and netagent make the consumer, so it may not be there yet.
-                pause_s = min(2 * pause_s, 1.0) if self._refused else 0.05
+                refusals = refusals + 1 if self._refused else 0
                 if self._refused:
-                    await asyncio.sleep(pause_s)
+                    await asyncio.sleep(_PULL_AGAIN.pause_s(refusals))
         finally:
             with cancellable(), contextlib.suppress(nats.errors.Error):
                 await subscription.unsubscribe()

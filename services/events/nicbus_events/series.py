@@ -54,7 +54,7 @@ class Series:
         self.due_at = now + self.gap_s
 
 
-class Ledger:
+class SeriesTable:
     def __init__(self, node: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._node, self._clock = node, clock
         self._topics: dict[Topic, dict[str | None, Series]] = {}  # None is the combined one.

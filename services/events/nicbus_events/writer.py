@@ -16,7 +16,7 @@ from nicbus.kube.objects import DRIVER, Fields, timestamp
 from nicbus.messages import Failure
 from nicbus.service import Service
 from nicbus.tasks import wait_until_set
-from nicbus_events.series import Ack, Ledger, Series
+from nicbus_events.series import Ack, Series, SeriesTable
 
 log = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class Writer:
     def __init__(self, service: Service, api: Api) -> None:
         self._service, self._api = service, api
         self._node = service.settings.node_name
-        self._ledger = Ledger(self._node)
+        self._table = SeriesTable(self._node)
         self._work = asyncio.Event()
         self._done: dict[str, None] = {}
         self._tokens, self._filled_at = float(BURST), time.monotonic()
 
     async def take(self, failure: Failure, ack: Ack | None = None) -> None:
         if failure.id not in self._done:
-            self._ledger.add(failure, ack)
+            self._table.add(failure, ack)
             self._work.set()
         elif ack:  # The first acknowledgement was lost.
             await ack()
@@ -62,7 +62,7 @@ class Writer:
         while True:
             await self._wait_for_a_token()
             self._work.clear()
-            series = self._ledger.next()
+            series = self._table.next()
             if not isinstance(series, Series):
                 await wait_until_set(self._work, min(series, 3600))
                 continue

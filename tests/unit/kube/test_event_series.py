@@ -8,7 +8,7 @@ from nicbus.messages import Check, Failure, Ref, Status
 from nicbus.reasons import Reason
 from nicbus.service import Fatal
 from nicbus_events import health, port, scrape
-from nicbus_events.series import FORGET_S, MAX_HELD, Ledger
+from nicbus_events.series import FORGET_S, MAX_HELD, SeriesTable
 
 _serials = itertools.count()
 
@@ -34,46 +34,46 @@ def write(series, clock):
 
 
 def test_repeats_are_written_ever_more_seldom_and_at_once_after_a_quiet_time():
-    ledger = Ledger("node", clock := Clock())
+    table = SeriesTable("node", clock := Clock())
     gaps = []
-    series = ledger.add(failure(), None)
+    series = table.add(failure(), None)
     for _ in range(7):
-        assert ledger.next() is series
+        assert table.next() is series
         write(series, clock)
-        ledger.add(failure(), None)
-        gaps.append(round(ledger.next()))
+        table.add(failure(), None)
+        gaps.append(round(table.next()))
         clock.now = series.due_at
     assert gaps == [1, 2, 4, 8, 16, 30, 30]
     write(series, clock)
     clock.now += FORGET_S + 1
-    again = ledger.add(failure(), None)
-    assert ledger.next() is again is not series
+    again = table.add(failure(), None)
+    assert table.next() is again is not series
     assert again.name == series.name
 
 
 def test_a_failure_delivered_twice_counts_once_and_names_its_device():
-    ledger, twice = Ledger("node"), failure(device="data0")
-    ledger.add(twice, None)
-    assert ledger.add(twice, None).message == "device data0: cause"
-    assert ledger.held == 1
+    table, twice = SeriesTable("node"), failure(device="data0")
+    table.add(twice, None)
+    assert table.add(twice, None).message == "device data0: cause"
+    assert table.held == 1
 
 
 def test_a_new_reason_does_not_wait_behind_a_flood_of_another():
-    ledger = Ledger("node", clock := Clock())
+    table = SeriesTable("node", clock := Clock())
     for number in range(200):
-        ledger.add(failure(f"pod{number}"), None)
-    write(ledger.next(), clock)
-    new = ledger.add(failure(reason="B"), None)
-    assert ledger.next() is new
+        table.add(failure(f"pod{number}"), None)
+    write(table.next(), clock)
+    new = table.add(failure(reason="B"), None)
+    assert table.next() is new
 
 
 def test_a_flood_is_written_early_rather_than_fill_the_bus():
-    ledger = Ledger("node", clock := Clock())
-    write(series := ledger.add(failure(), None), clock)
+    table = SeriesTable("node", clock := Clock())
+    write(series := table.add(failure(), None), clock)
     for _ in range(MAX_HELD):
-        assert ledger.next() is not series
-        ledger.add(failure(), None)
-    assert ledger.next() is series
+        assert table.next() is not series
+        table.add(failure(), None)
+    assert table.next() is series
 
 
 def test_a_cause_is_told_once_after_its_grace_and_again_only_if_it_came_back():
