@@ -13,6 +13,8 @@ from tests.support import TimedOut, wait_for
 from tests.support.hurt import HELD, ORDERS
 
 LATE = "NetworkDeviceAttachedLate"
+SHARED = "shared0"
+SHARE = f'--share=attributes["dra.net/ifName"].StringValue == "{SHARED}"'
 CNI_LOCK = "/run/cni/networks/lab/lock"
 STALE_SPEC = "/run/cdi/dra.net-nic-00000000-0000-0000-0000-000000000000.json"
 
@@ -76,6 +78,21 @@ class Stage:
         nic = nic or self.add_nic()
         claim = self.cluster.claim(nic, {"interface": {"name": "net1", "mtu": 1400}})
         return self.cast(claim, nic, {"net1": self._addresses[nic]}, **options)
+
+    def add_shared(self):
+        """Add the parent of children, for a driver that has the flag SHARE."""
+        self.node.add_nic(SHARED)
+        self.pictures[SHARED] = self.node.dump(SHARED)
+
+    def pool_claim(self, address, config=None):
+        """A claim for a macvlan child, whose pool has that one address of 203.0.113.0/24."""
+        pool = {"subnet": "203.0.113.0/24", "rangeStart": address, "rangeEnd": address}
+        usual = {"interface": {"name": "net1"}, "ipam": {"ranges": [pool]}}
+        return self.cluster.claim(SHARED, usual | (config or {}))
+
+    def child(self, address, **options):
+        """A pod with such a claim."""
+        return self.cast(self.pool_claim(address), SHARED, {"net1": address}, **options)
 
     def pair(self):
         """A pod that lists its claim in its container, and one that does not."""
