@@ -26,6 +26,7 @@ def own_bytes(process):
     return 1024 * sum(int(row.split()[1]) for row in rows if row.startswith(("RssAnon", "RssSh")))
 
 
+@pytest.mark.alone
 @pytest.mark.timeout(900)
 def test_110_pods_with_two_nics_each_all_start_within_the_charts_memory(make_cluster):
     cluster = make_cluster()  # Ending it is quicker than deleting the pods.

@@ -1,9 +1,14 @@
 """The order of the tests, and which of them share an xdist worker (with `--dist loadgroup`)."""
 
+import fcntl
+import os
+from pathlib import Path
+
 import pytest
 
-# The longest first, so that the short ones fill the gaps at the end.
-STAGES = ["guest", "packaging", "cluster", "control_plane", "kernel", "unit"]
+# The longest first, so that the short ones fill the gaps at the end. Those that run alone come
+# last, when they keep no other worker waiting.
+STAGES = ["guest", "packaging", "cluster", "control_plane", "kernel", "unit", "alone"]
 
 
 def _folder(item):
@@ -14,6 +19,8 @@ def _rank(item):
     """By its folder, but those that need only the `control_plane` fixture are kept together."""
     if not item.path.is_relative_to(item.config.rootpath / "tests"):
         return 0
+    if item.get_closest_marker("alone"):
+        return STAGES.index("alone")
     stage = "control_plane" if "control_plane" in item.fixturenames else _folder(item)
     return STAGES.index(stage) if stage in STAGES else 0
 
@@ -21,6 +28,25 @@ def _rank(item):
 def _shares_a_fixture_with_its_module(item):
     definitions = item._fixtureinfo.name2fixturedefs.values()
     return any(found[-1].scope in ("module", "class") for found in definitions)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: has real deadlines, so no other test runs meanwhile")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # Outside pytest-timeout's, whose clock must wait.
+def pytest_runtest_protocol(item):
+    if not hasattr(item.config, "workerinput"):
+        return (yield)
+    run_folder = os.open(Path(item.config.option.basetemp).parent, os.O_RDONLY)
+    try:
+        fcntl.flock(
+            run_folder, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH
+        )
+        return (yield)
+    finally:
+        fcntl.flock(run_folder, fcntl.LOCK_UN)  # A child that the test forked may have it open.
+        os.close(run_folder)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -31,6 +57,8 @@ def pytest_collection_modifyitems(config, items):
         if _folder(item) == "guest":
             item.add_marker(pytest.mark.xdist_group("guest"))  # so that it boots once
             item.add_marker(pytest.mark.timeout(900))  # any one may pay for the boot
+        elif item.get_closest_marker("alone"):
+            item.add_marker(pytest.mark.xdist_group("alone"))  # so that the other workers end
         elif _shares_a_fixture_with_its_module(item) and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"{_folder(item)}-{item.path.stem}"))
 
