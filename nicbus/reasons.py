@@ -15,6 +15,7 @@ class Reason(enum.StrEnum):
     RDMA_ATTACH_FAILED = "RDMADeviceAttachFailed"
     RDMA_DETACH_FAILED = "RDMADeviceDetachFailed"
     ATTACHED_LATE = "NetworkDeviceAttachedLate"
+    REATTACHED = "NetworkDeviceReattached"
     NOT_READY = "NetworkDeviceNotReady"
     LEASE_LOST = "DHCPLeaseLost"
 
@@ -24,6 +25,9 @@ class Reason(enum.StrEnum):
     # On the Node.
     NODE_NOT_READY = "DriverNotReady"
     JOURNAL_CORRUPT = "JournalCorrupt"
+    JOURNAL_REWRITTEN = "JournalRewritten"
+    DEVICE_RENAMED = "NetworkDeviceRenamed"
+    DEVICE_LOST = "NetworkDeviceLost"
     PUBLISH_FAILED = "ResourceSlicePublishFailed"
     SHARING_UNAVAILABLE = "DeviceSharingUnavailable"
     PROVIDER_FAILED = "ProviderFailed"

@@ -46,7 +46,7 @@ class InventoryFeed:
             self._discovery.protect(ask.node_addresses, ask.api_server_addresses)
             await self._discovery.settle()
             try:
-                self._journal.set_note(_NOTE, ask)
+                await asyncio.to_thread(self._journal.set_note, _NOTE, ask)
             except JournalError as error:
                 log.error("%s", error)
         return self._inventory()

@@ -1,117 +1,69 @@
 """`nicbus netagent`."""
 
 import asyncio
-import functools
-import math
 import os
-from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from nicbus import dranet
 from nicbus.bus import subjects
-from nicbus.messages import Claims, Code, ListClaims, Message, Refused
+from nicbus.messages import AskInventory, Inventory
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Service, run_service
-from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import (
-    attaching,
-    idle,
-    preparing,
-    reconciling,
-    releasing,
-    status,
-    tending,
-)
-from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.claims.jobs import Job, joinable
-from nicbus_netagent.claims.ledger import Ledger
+from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.inventory import InventoryFeed
-from nicbus_netagent.journal import Journal, JournalError
-from nicbus_netagent.pins import Pins
-
-Q = TypeVar("Q", bound=Message)
-R = TypeVar("R", bound=Message)
+from nicbus_netagent.journal import Journal, JournalError, open_journal
+from nicbus_netagent.linux import LinuxKernel
 
 WORKER_THREADS = 12
-# The plugin refuses a sandbox if it has no word by its deadline, and on a busy node word is slow.
-ATTACH_SILENT_S = 0.3
+_EVENT_LEAVES_S = 2.0
 
 
 class Netagent:
     def __init__(self, service: Service, journal: Journal) -> None:
-        self._service, settings = service, service.settings
-        self._ready = asyncio.Event()
-        self._waiting_for = "nicbus's netagent is starting"
+        self._service, self._journal = service, journal
         try:
-            discovery = Discovery(
-                settings,
-                lambda: self.feed.changed(),
-                lambda name, fault: tending.health_changed(self.agent, name, fault),
+            self._discovery = Discovery(
+                service.settings,
+                lambda: self._feed.changed(),
+                lambda name, fault: self.server.health_changed(name, fault),
             )
-            pins = Pins(settings.run_dir)
+            kernel = LinuxKernel(service.settings)
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
-        self.agent = Agent(
-            settings, service.bus, service.failures, Ledger(journal), pins, discovery
-        )
-        self.feed = InventoryFeed(service.bus, discovery, journal)
-        service.claims = lambda: self._claims("").claims
-        service.devices = self.feed.verdicts
-        service.check("devices", False, self._waiting_for)
+        self._feed: InventoryFeed = InventoryFeed(service.bus, self._discovery, journal)
+        self.server: ClaimServer = ClaimServer(service, journal, kernel, self._discovery)
+        service.claims, service.devices = self.server.claims, self._feed.verdicts
+        service.check("devices", False, self.server.waiting_for)
+        service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
 
-        self._serve_job(subjects.PREPARE, preparing.prepare)
-        self._serve_job(subjects.UNPREPARE, releasing.unprepare)
-        self._serve_job(subjects.INTEND, releasing.intend)
-        self._serve_job(subjects.FORGET, releasing.forget)
-        self._serve_job(subjects.ATTACH, attaching.attach, ATTACH_SILENT_S)
-        self._serve_job(subjects.DETACH, attaching.detach)
-        self._serve_job(subjects.SYNC, reconciling.sync)
-        self._serve(subjects.LIST, self._list)
-        self._serve(subjects.GET_INVENTORY, self.feed.answer)
-
-    def _serve(self, call: subjects.Call[Q, R], handler: Callable[[Q], Awaitable[R]]) -> None:
-        async def once_ready(request: Q) -> R:
-            if not self._ready.is_set() and not await wait_until_set(self._ready, 1):
-                raise Refused(Code.UNAVAILABLE, self._waiting_for)
-            return await handler(request)
-
-        self._service.bus.serve(call, once_ready)
-
-    def _serve_job(
-        self,
-        call: subjects.Call[Q, R],
-        work: Callable[[Agent, Q, Job], Awaitable[R]],
-        silent_s: float = math.inf,
-    ) -> None:
-        self._serve(call, joinable(functools.partial(work, self.agent), silent_s))
-
-    def _claims(self, uid: str) -> Claims:
-        records = (record for record in self.agent.ledger if uid in ("", record.claim.uid))
-        return Claims(tuple(status.claim_state(one, self.agent.unhealthy) for one in records))
-
-    async def _list(self, request: ListClaims) -> Claims:
-        return self._claims(request.uid)
+    async def _get_inventory(self, ask: AskInventory) -> Inventory:
+        await self.server.require_started()
+        return await self._feed.answer(ask)
 
     async def run(self) -> NoReturn:
-        agent = self.agent
-        while dranet.is_live(agent.settings):
-            self._waiting_for = "DraNet is still running on this node: nicbus waits for it to stop"
-            self._service.check("devices", False, self._waiting_for)
+        server = self.server
+        while dranet.is_live(self._service.settings):
+            server.waiting_for = "DraNet is still running on this node: nicbus waits for it to stop"
+            self._service.check("devices", False, server.waiting_for)
             await asyncio.sleep(0.5)
-        agent.update_holds()
-        await agent.discovery.start()
-        reconciling.resume(agent)
-        self._ready.set()
+        await self._discovery.start()
+        await server.start()
         self._service.check("devices", True)
         async with asyncio.TaskGroup() as group:
-            group.create_task(agent.discovery.run(), name="discovery")
-            group.create_task(self.feed.run(), name="inventory")
-            group.create_task(idle.watch(agent), name="idle devices")
-            group.create_task(reconciling.keep_mending(agent), name="mending")
-            group.create_task(agent.ledger.keep_flushing(), name="flushing")
+            group.create_task(self._discovery.run(), name="discovery")
+            group.create_task(self._feed.run(), name="inventory")
+            group.create_task(server.run(), name="claims")
         raise AssertionError("netagent's jobs do not return")
+
+    async def exit_if_unmounted(self) -> NoReturn:
+        """Only a new container gets the state folder mounted again, once the host's was deleted."""
+        while True:
+            is_unmounted = self._journal.is_in_spare
+            await asyncio.sleep(_EVENT_LEAVES_S)
+            if is_unmounted:
+                raise Fatal("the state folder was deleted: exiting, to have it mounted anew")
 
 
 async def serve(service: Service) -> None:
@@ -120,7 +72,7 @@ async def serve(service: Service) -> None:
     workers = ThreadPoolExecutor(WORKER_THREADS, thread_name_prefix="kernel")
     asyncio.get_running_loop().set_default_executor(workers)
     try:
-        journal = Journal(service.settings.state_dir)
+        journal = open_journal(service.settings)
     except JournalError as error:
         raise Fatal(str(error)) from None
     for damage in journal.damage:
@@ -129,8 +81,10 @@ async def serve(service: Service) -> None:
             f"{damage}. Running pods keep their devices, but those may come back without their "
             "earlier addresses and settings: check them when the pods end",
         )
+    netagent = Netagent(service, journal)
     # Work that is cut short here is finished from the journal at the next start.
-    await service.run({"netagent": Netagent(service, journal).run})
+    await service.run({"netagent": netagent.run, "state folder": netagent.exit_if_unmounted})
+    await netagent.server.store.transition(required=False)  # The journal may have just vanished.
 
 
 def main(argv: list[str]) -> int:

@@ -1,19 +1,19 @@
-"""Keeps a pod's network namespace alive until its devices are home.
+"""Keeps a pod's network namespace alive until its devices are restored.
 
 The kernel destroys virtual links with their namespace, and hands physical ones back under the
 pod's name. A pin is a bind mount of the namespace, so it outlives netagent too.
 """
 
-import contextlib
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
+from nicbus.messages import Sandbox
 from nicbus_netagent.kernel.netns import Namespace, checked, libc
-from nicbus_netagent.records import ClaimRecord
 
 _MS_BIND, _MNT_DETACH = 0x1000, 0x2
+_NSFS = os.stat("/proc/self/ns/net").st_dev
 
 
 def netns_inode(path: str | Path) -> int:
@@ -22,12 +22,7 @@ def netns_inode(path: str | Path) -> int:
         found = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return 0
-    return found.st_ino if found.st_dev == os.stat("/proc/self/ns/net").st_dev else 0
-
-
-def is_alive(record: ClaimRecord) -> bool:
-    """Whether the runtime still keeps the namespace of the claim's sandbox."""
-    return record.sandbox is not None and netns_inode(record.sandbox.netns) == record.netns_inode
+    return found.st_ino if found.st_dev == _NSFS else 0
 
 
 class Pins:
@@ -60,10 +55,7 @@ class Pins:
             checked(libc.umount2(bytes(path), _MNT_DETACH), path)
         path.unlink(missing_ok=True)
 
-    @contextlib.contextmanager
-    def opened(self, record: ClaimRecord) -> Iterator[Namespace | None]:
-        """The namespace of the claim's sandbox; None where it has none, or that is no more."""
-        paths = (self._path(record.sandbox.id), record.sandbox.netns) if record.sandbox else ()
-        path = next((path for path in paths if netns_inode(path) == record.netns_inode), None)
-        with Namespace(path) if path else contextlib.nullcontext() as pod:
-            yield pod
+    def open(self, sandbox: Sandbox, inode: int) -> Namespace | None:
+        """The sandbox's namespace, for the caller to close; None where that is no more."""
+        paths = self._path(sandbox.id), sandbox.netns
+        return next((Namespace(path) for path in paths if netns_inode(path) == inode), None)

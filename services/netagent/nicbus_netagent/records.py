@@ -73,7 +73,7 @@ class PodInterface(Record, frozen=True):
     mac: str = ""
     ips: tuple[str, ...] = ()
     nodes: tuple[DeviceNode, ...] = ()
-    lost: bool = False  # A child that has gone from the pod, as it does when its parent goes.
+    lost: bool = False  # It has gone from the pod, and is not yet whole there again.
 
 
 class DeviceRecord(Record, frozen=True):
@@ -98,6 +98,11 @@ class DeviceRecord(Record, frozen=True):
         return self.mode in ("move", "child")
 
     @property
+    def is_missing(self) -> bool:
+        """From the sandbox of a claim that is attached."""
+        return self.interface is None or self.interface.lost
+
+    @property
     def lacks_a_lease(self) -> bool:
         return bool(self.allocation.config.interface.dhcp) and self.lease is None
 
@@ -110,7 +115,7 @@ class DeviceRecord(Record, frozen=True):
 
 class ClaimRecord(Record, frozen=True):
     claim: Ref
-    boot_id: str = ""  # The boot in which its devices were recorded.
+    boot_id: str = ""  # The devices are its own only in this boot; else it once had them.
     devices: tuple[DeviceRecord, ...] = ()
     holds: tuple[Hold, ...] = ()
     prepared: bool = False
@@ -119,6 +124,8 @@ class ClaimRecord(Record, frozen=True):
     netns_inode: int = 0
     attached: bool = False  # Every device is whole in the sandbox.
     adopted: bool = False  # They were found there.
+    awaiting_link: bool = False  # They are, but a carrier, a port or a GID is still awaited.
+    restoring: bool = False  # What is half done is being undone.
 
     @property
     def half_done(self) -> bool:
@@ -126,6 +133,10 @@ class ClaimRecord(Record, frozen=True):
         return not self.attached and (
             self.sandbox is not None or any(d.needs_restore for d in self.devices)
         )
+
+    def with_device(self, position: int, device: DeviceRecord) -> "ClaimRecord":
+        devices = (*self.devices[:position], device, *self.devices[position + 1 :])
+        return replace(self, devices=devices)
 
     def with_devices(self, positions: Collection[int], **changes: object) -> "ClaimRecord":
         devices = tuple(

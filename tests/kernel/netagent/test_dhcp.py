@@ -202,8 +202,8 @@ def test_a_lost_lease_is_an_event_and_a_condition_until_there_is_a_new_one(host,
     assert host.can_ping("192.0.2.200")
 
 
-def test_a_lease_is_released_though_the_claims_other_device_failed(host, switch, agent):
-    switch.dnsmasq(RANGE)
+def test_a_lease_is_released_when_the_claims_other_device_is_refused(host, switch, agent):
+    server = switch.dnsmasq(RANGE)
     host.add_nics(["data0", "data1"])
     switch.add_address("2001:db8:1::1/64")
     taken = {"interface": {"addresses": ["2001:db8:1::1/64"]}}
@@ -212,6 +212,7 @@ def test_a_lease_is_released_though_the_claims_other_device_failed(host, switch,
     with pytest.raises(Refused, match="device data1: 2001:db8:1::1 is in use"):
         agent.prepare(allocation("data0", DHCP), allocation("data1", taken), claim=claim)
 
-    assert list(wait_for(switch.leases).values()) == [host.nics["data0"].mac]
-    agent.unprepare(claim)
+    server.wait_output("DHCPRELEASE(")
+    assert acks(server) == 1
+    assert host.nics["data0"].mac in server.output().partition("DHCPRELEASE(")[2]
     wait_for(lambda: not switch.leases())

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nicbus import messages as m
 from nicbus.messages import Refused
-from nicbus_netagent.claims.ledger import Ledger
+from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.journal import Journal
 from nicbus_netagent.records import ClaimRecord
 from tests.support import Driver
@@ -174,7 +174,7 @@ def test_a_commit_waits_for_the_disk_where_it_records_a_new_hold(tmp_path):
     with closing(Journal(tmp_path)) as journal:
 
         def waits(one):
-            journal.save(one)
+            journal.commit({"uid": one})
             return journal._db.execute("PRAGMA synchronous").fetchone() == (2,)
 
         steps = (record, held, replace(held, prepared=True), record, held)
@@ -193,9 +193,11 @@ async def test_other_commits_are_flushed_soon_after_though_an_earlier_flush_fail
 
     monkeypatch.setattr("os.fdatasync", fail)
     with closing(Journal(tmp_path)) as journal:
-        flushing = asyncio.create_task(Ledger(journal).keep_flushing())
+        store = ClaimStore(journal, "boot")
+        flushing = asyncio.create_task(store.keep_flushing())
         await asyncio.sleep(0)
         for uid in ("first", "second"):
-            journal.save(ClaimRecord(m.Ref("default", "claim", uid)))
+            record = ClaimRecord(m.Ref("default", "claim", uid), holds=(m.Hold("address", uid),))
+            await store.transition(record, required=True)
             assert await asyncio.wait_for(flushed.get(), 60) == tmp_path / "journal.db-wal"
         flushing.cancel()

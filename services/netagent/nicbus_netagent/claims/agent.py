@@ -2,22 +2,80 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import itertools
+import logging
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from nicbus import context
+from nicbus.backoff import Backoff
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.failures import Failures
 from nicbus.messages import Attachment, Unhealthy
 from nicbus.reasons import Reason
 from nicbus.settings import Settings
-from nicbus.tasks import KeyedLocks, PriorityGate, spawn
+from nicbus.tasks import KeyedLocks, spawn
 from nicbus_netagent.claims import status
-from nicbus_netagent.claims.ledger import Ledger
+from nicbus_netagent.claims.seams import Devices, Kernel, PodNetns
+from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.discovery import Discovery
-from nicbus_netagent.pins import Pins
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
+
+log = logging.getLogger(__name__)
+
+_RESTART = Backoff(0.2, 5.0)
+# A restore can wait seconds for carrier. Threads are made only as they are needed.
+_RESTORE_THREADS = 256
+
+
+def netns_of(record: ClaimRecord) -> PodNetns:
+    assert record.sandbox is not None
+    return PodNetns(record.sandbox, record.netns_inode)
+
+
+def is_alive(kernel: Kernel, record: ClaimRecord) -> bool:
+    """Whether the runtime still keeps the namespace of the claim's sandbox."""
+    return bool(record.sandbox and kernel.netns_inode(record.sandbox.netns) == record.netns_inode)
+
+
+class ClaimTasks:
+    """The tasks that run for as long as one claim is attached."""
+
+    def __init__(self, record: ClaimRecord) -> None:
+        self._claim, self._pod = record.claim, netns_of(record).sandbox.pod
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self.link_wait_over, self.look_again = asyncio.Event(), asyncio.Event()
+
+    def start(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
+        """Unless it is running. It is started again whenever it raises."""
+        if name not in self._tasks or self._tasks[name].done():
+            with context.about(claim=self._claim, pod=self._pod), context.within(math.inf):
+                self._tasks[name] = spawn(_supervise(name, work), f"{name} of {self._claim}")
+
+    def cancel(self, name: str) -> None:
+        """Have the claim's lock, so that no task is cut short in a change."""
+        if task := self._tasks.pop(name, None):
+            task.cancel()
+
+    def close(self) -> None:
+        for name in list(self._tasks):
+            self.cancel(name)
+        self.link_wait_over.set()
+
+
+async def _supervise(name: str, work: Callable[[], Awaitable[object]]) -> None:
+    for failures in itertools.count(1):
+        try:
+            await work()
+        except Exception as error:
+            is_ours = not isinstance(error, OSError)
+            log.warning("the %s failed, and starts again: %s", name, error, exc_info=is_ours)
+            await asyncio.sleep(_RESTART.pause_s(failures))
+        else:
+            return
 
 
 @dataclass
@@ -25,57 +83,55 @@ class Agent:
     settings: Settings
     bus: Bus
     failures: Failures
-    ledger: Ledger
-    pins: Pins
-    discovery: Discovery
-    # Where several are held they are taken in this order.
+    store: ClaimStore
+    kernel: Kernel
+    discovery: Devices
+    # Where several are needed they are taken in this order.
     sandbox_locks: KeyedLocks = field(default_factory=KeyedLocks)
     claim_locks: KeyedLocks = field(default_factory=KeyedLocks)
     device_locks: KeyedLocks = field(default_factory=KeyedLocks)
-    # By claim uid: the tasks that run for as long as it is attached.
-    tending: dict[str, list[asyncio.Task[None]]] = field(default_factory=dict)
+    tasks: dict[str, ClaimTasks] = field(default_factory=dict)  # By claim uid.
     # By claim uid: plans made ahead of attach, and the devices that they were made from.
     plans: dict[str, tuple[tuple[DeviceRecord, ...], list[Plan | None]]] = field(
         default_factory=dict
     )
-    # By device name.
-    unhealthy: dict[str, Unhealthy] = field(default_factory=dict)
-    held: set[str] = field(default_factory=set)
+    unhealthy: dict[str, Unhealthy] = field(default_factory=dict)  # By device name.
     readers: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
-    # Set when a restore has failed.
-    retry: asyncio.Event = field(default_factory=asyncio.Event)
-
-    @property
-    def gate(self) -> PriorityGate:
-        """Attach takes it."""
-        return self.discovery.gate
+    restorers: ThreadPoolExecutor = field(
+        default_factory=lambda: ThreadPoolExecutor(_RESTORE_THREADS, "restore")
+    )
+    restore_failed: asyncio.Event = field(default_factory=asyncio.Event)
 
     @contextlib.asynccontextmanager
-    async def unhurried(self) -> AsyncIterator[None]:
+    async def after_attaches(self) -> AsyncIterator[None]:
         """Around reading the kernel for a pod that is yet to come. When many come at once, an
         attach would else queue behind them all for a thread, the GIL and the kernel's lock."""
         async with self.readers:
-            await self.gate.wait()
+            await self.discovery.gate.wait()
             yield
+
+    def is_alive(self, record: ClaimRecord) -> bool:
+        return is_alive(self.kernel, record)
+
+    def is_complete(self, record: ClaimRecord) -> bool:
+        """Whether the claim's attach is on disk and waits for no link."""
+        return record.claim.uid in self.tasks and not record.awaiting_link
+
+    def stop_tasks(self, uid: str) -> None:
+        if tasks := self.tasks.pop(uid, None):
+            tasks.close()
 
     def attachment(self, record: ClaimRecord) -> Attachment:
         return status.attachment(record, self.unhealthy)
 
-    def tell_plugin(self, record: ClaimRecord) -> None:
-        spawn(self.bus.publish(subjects.ATTACHMENT, self.attachment(record)), "attachment")
+    def publish_attachment(self, record: ClaimRecord) -> None:
+        """The plugin takes one with a sandbox as leave to start containers."""
+        if not record.attached or self.is_complete(record):
+            spawn(self.bus.publish(subjects.ATTACHMENT, self.attachment(record)), "attachment")
 
-    def warn(self, reason: Reason, record: ClaimRecord, message: str) -> None:
-        """An Event on the claim's pod, or on the claim where that pod is gone or unknown."""
+    def emit_event(self, reason: Reason, record: ClaimRecord, message: str) -> None:
+        """On the claim's pod, and on the claim where that pod is gone or unknown."""
         if record.sandbox:
             self.failures.on_pod(reason, record.sandbox.pod, message)
         if not record.sandbox or record.released:
             self.failures.on_claim(reason, record.claim, message)
-
-    def update_holds(self) -> None:
-        """A claimed device stays published as it was, wherever it is."""
-        claimed = {d.name: d.device for _, d in self.ledger.present() if d.mode != "child"}
-        for name in self.held - claimed.keys():
-            self.discovery.release(name)
-        for name in claimed.keys() - self.held:
-            self.discovery.hold(claimed[name])
-        self.held = set(claimed)

@@ -1,4 +1,4 @@
-"""The health of devices that are claimed but at home, as while their pod waits for a sandbox.
+"""The health of devices that are claimed but on the host, as while their pod waits for a sandbox.
 
 Discovery leaves a claimed device alone, since it can't tell a fault from netagent's own work.
 """
@@ -16,15 +16,15 @@ _MISSING = Unhealthy("DeviceMissing", "it has gone from the node")
 
 
 async def watch(agent: Agent) -> NoReturn:
-    home_since: dict[str, float] = {}
+    idle_since: dict[str, float] = {}
     while True:
         await asyncio.sleep(_PERIOD_S)
         now = time.monotonic()
-        idle = [record for record in agent.ledger if record.prepared and not record.sandbox]
-        home_since = {one.claim.uid: home_since.get(one.claim.uid, now) for one in idle}
+        idle = [record for record in agent.store if record.prepared and not record.sandbox]
+        idle_since = {one.claim.uid: idle_since.get(one.claim.uid, now) for one in idle}
         for record in idle:
-            # A link that has just come home needs time to negotiate.
-            if now - home_since[record.claim.uid] >= agent.settings.link_ready_timeout:
+            # A link that has just been restored needs time to negotiate.
+            if now - idle_since[record.claim.uid] >= agent.settings.link_ready_timeout:
                 await _look(agent, record)
 
 
@@ -32,6 +32,6 @@ async def _look(agent: Agent, record: ClaimRecord) -> None:
     uid = record.claim.uid
     for device in record.devices:
         if device.mode != "child" and not device.needs_restore:
-            found = await agent.discovery.lookup(device.name)
-            if agent.ledger.get(uid) is record and uid not in agent.claim_locks:
+            (found,) = await agent.discovery.lookup_all([device.name])
+            if agent.store.get(uid) is record and uid not in agent.claim_locks:
                 agent.discovery.observe(device.name, found.unhealthy if found else _MISSING)

@@ -1,88 +1,63 @@
 """Keeping an attached device's DHCP lease, from inside its pod's namespace."""
 
 import asyncio
-import contextlib
-import errno
 import logging
-from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from nicbus import context
 from nicbus.reasons import Reason
-from nicbus_netagent import pins
-from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.device import network, plan
-from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
-from nicbus_netagent.wire import dhcp
-from nicbus_netagent.wire.announce import announce
-from nicbus_netagent.wire.port import Port
+from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.device.steps import StepFailed
+from nicbus_netagent.wire.dhcp import Lease
 
 log = logging.getLogger(__name__)
 
 
-def _plan(device: DeviceRecord) -> plan.Plan:
-    return plan.make(replace(device, lease=None) if device.lease_lost else device)
+def start(agent: Agent, uid: str, position: int) -> None:
+    if agent.store[uid].devices[position].lease:
+        agent.tasks[uid].start(f"lease of device {position}", partial(_keep, agent, uid, position))
 
 
-async def keep(agent: Agent, uid: str, position: int) -> None:
-    record = agent.ledger[uid]
+def stop(agent: Agent, uid: str, position: int) -> None:
+    agent.tasks[uid].cancel(f"lease of device {position}")
+
+
+async def _keep(agent: Agent, uid: str, position: int) -> None:
+    record = agent.store[uid]
     device = record.devices[position]
-    assert device.lease is not None
-    assert device.interface is not None
-    place = device.interface
 
-    @contextlib.contextmanager
-    def open_port() -> Iterator[Port]:
-        with agent.pins.opened(record) as pod:
-            if pod is None or not pins.is_alive(record):
-                raise OSError(errno.ENOENT, "the pod has ended")
-            yield Port(pod, place.index, place.mac)
-
-    async def renewed(lease: dhcp.Lease) -> None:
+    async def renewed(lease: Lease) -> None:
         await _follow(agent, uid, position, lease=lease, lease_lost="")
 
     async def lost(why: str) -> None:
-        if not pins.is_alive(record):
+        if not agent.is_alive(record):
             return
         message = f"device {device.name} lost its DHCP lease, and its address with it: {why}"
-        agent.warn(Reason.LEASE_LOST, record, f"{message}. nicbus keeps asking for a new one")
+        agent.emit_event(Reason.LEASE_LOST, record, f"{message}. nicbus keeps asking for a new one")
         await _follow(agent, uid, position, lease_lost=why)
 
     with context.about(device=device.name):
-        await dhcp.keep(open_port, device.lease, renewed, lost)
+        await agent.kernel.keep_lease(netns_of(record), device, renewed, lost)
 
 
 async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> None:
     async with agent.claim_locks.hold(uid):
-        before = agent.ledger[uid]
-        record = before.with_devices([position], **changes)
-        device = record.devices[position]
-        assert device.interface is not None
-        old, new = _plan(before.devices[position]), _plan(device)
+        before = agent.store[uid]
+        old = before.devices[position]
+        new = replace(old, **changes)
         try:
-            await asyncio.to_thread(_apply, agent, record, device.interface, old, new)
+            await asyncio.to_thread(agent.kernel.change_lease, netns_of(before), old, new)
         except StepFailed as failure:
-            message = f"device {device.name} has a new DHCP lease, but nicbus {failure}"
-            agent.warn(Reason.LEASE_LOST, record, message)
-        place = replace(device.interface, ips=tuple(map(str, new.addresses)))
-        record = agent.ledger.save_if_possible(record.with_devices([position], interface=place))
+            message = f"device {old.name} has a new DHCP lease, but nicbus {failure}"
+            agent.emit_event(Reason.LEASE_LOST, before, message)
+        ips = (new.lease.address,) if new.lease and not new.lease_lost else ()
+        record = agent.store[uid]  # The health watch may have marked a device meanwhile.
+        interface = record.devices[position].interface
+        assert interface is not None
+        record = record.with_devices([position], interface=replace(interface, ips=ips), **changes)
+        await agent.store.transition(record, required=False)
         if agent.attachment(record) != agent.attachment(before):
-            log.info("the pod's addresses are now: %s", ", ".join(place.ips) or "none")
-            agent.tell_plugin(record)
-
-
-def _apply(
-    agent: Agent, record: ClaimRecord, place: PodInterface, old: plan.Plan, new: plan.Plan
-) -> None:
-    def content(one: plan.Plan) -> list[bytes]:
-        routes = (*one.routes, *filter(None, [one.default_route]))
-        return [address.payload for address in one.addresses] + [route.payload for route in routes]
-
-    # A plain renewal touches nothing, so that the workload's own changes stay.
-    if content(old) != content(new):
-        with step("change the pod's address"), agent.pins.opened(record) as pod:
-            if pod:
-                network.change_lease(pod.route, place.index, old, new)
-                announce(Port(pod, place.index, place.mac), list(map(str, new.addresses)))
+            log.info("the pod's addresses are now: %s", ", ".join(ips) or "none")
+            agent.publish_attachment(agent.store[uid])

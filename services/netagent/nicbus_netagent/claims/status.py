@@ -1,4 +1,4 @@
-"""A claim's record, as the plugin and `nicbus status` are told of it."""
+"""A claim's record, as the plugin and `nicbus status` see it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -42,9 +42,10 @@ def _phase(
 
 def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) -> DeviceStatus:
     allocation = device.allocation
-    place = device.interface if record.attached and device.interface else PodInterface()
+    interface = device.interface if record.attached and device.interface else PodInterface()
+    missing = record.attached and device.is_missing
     if record.attached:
-        conditions = tuple(_conditions(device, MISSING if place.lost else fault))
+        conditions = tuple(_conditions(device, MISSING if missing else fault))
     elif fault:
         conditions = (Condition("Ready", False, fault.reason, fault.message),)
     else:
@@ -54,12 +55,13 @@ def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) 
         pool=allocation.pool,
         device=allocation.device,
         share_id=allocation.share_id,
-        interface_name=place.name,
-        hardware_address=place.mac,
-        ips=place.ips,
+        interface_name=interface.name,
+        hardware_address=interface.mac,
+        ips=interface.ips,
         conditions=conditions,
-        nodes=place.nodes,
+        nodes=interface.nodes,
         env=_environment(record, device),
+        missing=missing,
     )
 
 
@@ -69,6 +71,9 @@ def _conditions(device: DeviceRecord, fault: Unhealthy | None) -> Iterator[Condi
     else:
         reasons = {"rdma": "RDMAOnlyDeviceReady", "vfio": "VFIODeviceReady"}
         yield Condition("Ready", True, reasons.get(device.mode, "NetworkDeviceReady"))
+    if device.is_missing:
+        yield Condition("NetworkReady", False, MISSING.reason, MISSING.message)
+        return
     if device.lease_lost:
         yield Condition("NetworkReady", False, "DHCPLeaseLost", device.lease_lost)
     elif device.has_link:

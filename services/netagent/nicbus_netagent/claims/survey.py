@@ -6,13 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from nicbus.config.faults import Fault
 from nicbus.messages import Allocation, Code, Device, Obstacle, Refused
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.device import fit, snapshot
-from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.kernel import links
-from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.device import fit
+from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, Snapshot
 
 
@@ -41,9 +38,11 @@ async def survey(
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
         elif seen:
             found.append((allocation, seen))
-    away = [device.snapshot for _, device in agent.ledger.present() if device.needs_restore]
+    away = [] if outline else _away(agent, [one.device for one in allocations])
     try:
-        examined = await asyncio.to_thread(_examine, record.claim.uid, found, away, outline)
+        examined = await asyncio.to_thread(
+            agent.kernel.examine, record.claim.uid, found, away, outline=outline
+        )
     except StepFailed as failure:
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
     for device, faults in examined:
@@ -62,27 +61,14 @@ async def survey(
 
 async def again(agent: Agent, record: ClaimRecord) -> ClaimRecord:
     allocations = [device.allocation for device in record.devices]
-    # A link that has only just come home may have no carrier yet.
+    # A link that has only just been restored may have no carrier yet.
     return replace(record, devices=await survey(agent, record, allocations, healthy=False))
 
 
-def _examine(
-    claim_uid: str,
-    found: Sequence[tuple[Allocation, Device]],
-    away: Sequence[Snapshot],
-    outline: bool,
-) -> list[tuple[DeviceRecord, list[Fault]]]:
-    examined = []
-    with Namespace() as host:
-        for allocation, device in found:
-            mode = fit.mode_of(allocation, device)
-            with step(f"read device {device.name}"):
-                taken = snapshot.take(host, device, mode, away, outline=outline)
-                pf = links.get(host.route, device.pf_name) if device.pf_name else None
-            mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
-            record = DeviceRecord(allocation, mode, device, taken, mac)
-            examined.append((record, list(fit.faults(record, pf))))
-    return examined
+def _away(agent: Agent, but: Sequence[str]) -> list[Snapshot]:
+    """The snapshots of other links that have left the host, whose routes may need these too."""
+    devices = (device for record in agent.store for device in record.devices)
+    return [one.snapshot for one in devices if one.needs_restore and one.name not in but]
 
 
 def _earlier(record: ClaimRecord, allocation: Allocation) -> DeviceRecord | None:
@@ -101,9 +87,8 @@ def _unavailable(
     healthy: bool,
 ) -> str:
     as_child = device is not None and fit.mode_of(allocation, device) == "child"
-    for other, held in agent.ledger.present():
-        shared = as_child and held.mode == "child"
-        if held.name == allocation.device and other.claim.uid != record.claim.uid and not shared:
+    for other, used in agent.store.users_of(allocation.device):
+        if other.claim.uid != record.claim.uid and not (as_child and used.mode == "child"):
             state = "is being restored after" if other.released else "is still held by"
             return f"{state} claim {other.claim}; the pod starts once it is free"
     earlier = _earlier(record, allocation)
@@ -169,13 +154,15 @@ def _sibling_clashes(
     """The kernel would refuse the other kind, and give another ipvlan mode to every sibling."""
     if device.mode != "child":
         return
-    others = [pair for pair in agent.ledger.present() if pair[0].claim.uid != record.claim.uid]
+    others = [
+        pair for pair in agent.store.users_of(device.name) if pair[0].claim.uid != record.claim.uid
+    ]
     wanted = fit.family_of(device)
-    for holder, other in (*((record, one) for one in own), *others):
+    for user, other in (*((record, one) for one in own), *others):
         if (other.name, other.mode) == (device.name, "child") and fit.family_of(other) != wanted:
             yield Refused(
-                Code.INVALID if holder is record else Code.UNAVAILABLE,
-                f"device {device.name}: the config asks for {wanted}, but claim {holder.claim} has "
+                Code.INVALID if user is record else Code.UNAVAILABLE,
+                f"device {device.name}: the config asks for {wanted}, but claim {user.claim} has "
                 f"{fit.family_of(other)} on {device.link.name}, and a parent's children must be "
                 "alike: ask for the same, or select another parent",
             )
@@ -186,12 +173,12 @@ def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> Devi
     earlier = _earlier(record, device.allocation)
     rdma, earlier_rdma = device.snapshot.rdma, earlier and earlier.snapshot.rdma
     if rdma and earlier_rdma and earlier_rdma.was_active:
-        # Its link may have only just come home. Attach must still wait for the port.
+        # Its link may have only just been restored. Attach must still wait for the port.
         saved = replace(device.snapshot, rdma=replace(rdma, was_active=True))
         device = replace(device, snapshot=saved)
     if earlier and earlier.lease and earlier.mac == device.mac and not earlier.lease_lost:
         # After a reboot the node may be on another network, so the server is asked again.
-        is_good = record.boot_id == agent.ledger.boot_id and earlier.lease.expires_at > time.time()
+        is_good = record.boot_id == agent.store.boot_id and earlier.lease.expires_at > time.time()
         if is_good and device.allocation.config.interface.dhcp:
             return replace(device, lease=earlier.lease)
     return device

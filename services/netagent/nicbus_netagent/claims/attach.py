@@ -1,0 +1,193 @@
+"""Attach and detach: all of a pod's devices go in, or none."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from nicbus import context
+from nicbus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
+from nicbus.reasons import Reason
+from nicbus.tasks import spawn
+from nicbus_netagent.claims import monitor, plan, reconcile, restore, survey
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.operations import Operation
+from nicbus_netagent.claims.seams import PodNetns
+from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
+
+log = logging.getLogger(__name__)
+
+ROLLBACKS = Counter("nicbus_rollbacks_total", "Attaches that failed and were undone.")
+
+# A snapshot older than this is taken again, so that what returns is what left.
+SNAPSHOT_LIFE_S = 5.0
+
+
+async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachments:
+    sandbox, uids = request.sandbox, list(dict.fromkeys(claim.uid for claim in request.claims))
+    store = agent.store
+    with context.about(pod=sandbox.pod, claim=",".join(map(str, request.claims))):
+        async with agent.sandbox_locks.hold(sandbox.id), agent.claim_locks.hold(*uids):
+            operation.start_only_if_wanted()
+            pod = find_netns(agent, sandbox)
+            _check_free(agent, sandbox, uids)
+            if outside := [uid for uid in uids if not _is_in(store[uid], sandbox)]:
+                with agent.discovery.gate.closed():
+                    await _attach_all(agent, pod, outside)
+            for uid in uids:
+                monitor.start(agent, uid)
+            for uid in uids:
+                if uid not in outside:
+                    await monitor.check(agent, uid)
+            waits = [agent.tasks[uid].link_wait_over for uid in uids if store[uid].awaiting_link]
+        if waits:
+            message = "the devices are in the pod, and wait for their carrier or RDMA port"
+            operation.report_wait(message, Obstacle(link_not_ready=True))
+            for over in waits:
+                await over.wait()
+        if not all(_is_in(store.get(uid), sandbox) for uid in uids):
+            raise Refused(Code.UNAVAILABLE, "the sandbox was stopped while its devices went in")
+        return Attachments(tuple(agent.attachment(store[uid]) for uid in uids))
+
+
+async def detach(agent: Agent, request: Detach, operation: Operation) -> Attachments:
+    """Always done, though its caller has gone: the runtime does not send a Stop twice."""
+    sandbox, store = request.sandbox, agent.store
+    with context.about(pod=sandbox.pod):
+        async with (
+            agent.sandbox_locks.hold(sandbox.id),
+            agent.claim_locks.hold(*(uids := store.in_sandbox(sandbox.id))),
+        ):
+            still_in = [uid for uid in store.in_sandbox(sandbox.id) if uid in uids]
+            restored = [await restore.restore_claim(agent, uid) for uid in still_in]
+    return Attachments(tuple(map(agent.attachment, restored)))
+
+
+def find_netns(agent: Agent, sandbox: Sandbox) -> PodNetns:
+    inode = agent.kernel.netns_inode(sandbox.netns)
+    if not sandbox.netns or inode == agent.kernel.host_netns_inode:
+        message = "a pod on the host's network can't be given a device: remove hostNetwork"
+        raise Refused(Code.INVALID, message)
+    if not inode:
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"the pod's network namespace {sandbox.netns} has gone, or netagent can't see it: "
+            "its folder must be mounted with HostToContainer propagation",
+            obstacle=Obstacle(netns_missing=True),
+        )
+    return PodNetns(sandbox, inode)
+
+
+def _is_in(record: ClaimRecord | None, sandbox: Sandbox) -> bool:
+    return bool(record and record.attached and record.sandbox and record.sandbox.id == sandbox.id)
+
+
+def _check_free(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> None:
+    records = {uid: agent.store.get(uid) for uid in uids}
+    _refuse_unprepared([uid for uid, one in records.items() if not one or not one.prepared])
+    for record in filter(None, records.values()):
+        other = record.sandbox if record.attached and record.sandbox else sandbox
+        if other.pod.uid != sandbox.pod.uid and agent.is_alive(record):
+            raise Refused(
+                Code.UNAVAILABLE,
+                f"claim {record.claim} is in use by pod {other.pod}, and serves one pod at a time. "
+                "This pod starts when that one ends; to give each pod devices of its own, use a "
+                "ResourceClaimTemplate",
+                obstacle=Obstacle(sandbox=other),
+            )
+
+
+def _refuse_unprepared(uids: Sequence[str]) -> None:
+    if uids:
+        obstacle = Obstacle(claim_uids=tuple(uids))
+        raise Refused(Code.NOT_PREPARED, "the pod's claims are not prepared", obstacle=obstacle)
+
+
+async def _attach_all(agent: Agent, pod: PodNetns, uids: Sequence[str]) -> None:
+    try:
+        records = [await _freshly_recorded(agent, uid) for uid in uids]
+        choose = agent.kernel.choose_interfaces
+        while (interfaces := await asyncio.to_thread(choose, pod, _devices(records))) is None:
+            records = [await survey.again(agent, record) for record in records]
+        _refuse_unprepared(
+            [one.claim.uid for one in records if any(d.lacks_a_lease for d in one.devices)]
+        )
+        await _move_in(agent, pod, records, interfaces)
+    except Exception as error:
+        if isinstance(error, Refused) and error.code == Code.NOT_PREPARED:
+            raise
+        _drop_leases(agent, uids)
+        if isinstance(error, StepFailed):
+            find_netns(agent, pod.sandbox)  # Where that has gone, it is the cause.
+            reason = Reason.RDMA_ATTACH_FAILED if error.rdma else Reason.ATTACH_FAILED
+            raise Refused(Code.FAILED, str(error), reason=reason) from None
+        raise
+    log.info("attached %s", ", ".join(device.name for device in _devices(records)))
+
+
+async def _freshly_recorded(agent: Agent, uid: str) -> ClaimRecord:
+    def is_fresh(device: DeviceRecord) -> bool:
+        saved = device.snapshot
+        is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
+        # Even a moment after prepare it may have an address more, or have become the uplink.
+        return is_young and agent.discovery.last_seen(device.name) == device.device
+
+    record = await restore.require_restored(agent, uid)
+    return record if all(map(is_fresh, record.devices)) else await survey.again(agent, record)
+
+
+async def _move_in(
+    agent: Agent, pod: PodNetns, records: list[ClaimRecord], interfaces: list[PodInterface]
+) -> None:
+    kernel, store = agent.kernel, agent.store
+    plans = [one for record in records for one in plan.take(agent, record)]
+    records = [
+        replace(record, sandbox=pod.sandbox, netns_inode=pod.inode)
+        for record in _placed(records, interfaces)
+    ]
+
+    def move() -> list[ClaimRecord]:
+        with step("pin the pod's network namespace"):
+            kernel.pin(pod)
+        return [
+            replace(one, attached=True, awaiting_link=bool(kernel.not_ready(pod, one.devices)))
+            for one in _placed(records, kernel.attach(pod, _devices(records), plans))
+        ]
+
+    try:
+        await store.transition(*records, required=True)
+        await store.transition(*await asyncio.to_thread(move), required=True)
+    except Exception:
+        ROLLBACKS.inc()
+        for record in records:
+            await restore.restore_claim(agent, record.claim.uid)
+        raise
+
+
+def _drop_leases(agent: Agent, uids: Sequence[str]) -> None:
+    """The lease may be the cause, and another pod may need it. The next prepare asks again."""
+    for record in (agent.store[uid] for uid in uids):
+        if not record.attached and any(device.lease for device in record.devices):
+            agent.store.transition(replace(record, prepared=False), required=False)
+            with context.within(math.inf):
+                spawn(reconcile.finish(agent, record.claim.uid), "releasing leases")
+
+
+def _devices(records: Sequence[ClaimRecord]) -> list[DeviceRecord]:
+    return [device for record in records for device in record.devices]
+
+
+def _placed(
+    records: Sequence[ClaimRecord], interfaces: Sequence[PodInterface]
+) -> Iterator[ClaimRecord]:
+    remaining = iter(interfaces)
+    for record in records:
+        devices = tuple(
+            replace(one, needs_restore=True, interface=next(remaining)) for one in record.devices
+        )
+        yield replace(record, devices=devices)

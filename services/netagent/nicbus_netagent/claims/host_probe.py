@@ -1,0 +1,95 @@
+"""Asking a device's network while the device is in no pod, without the host taking part.
+
+DHCP and the probes for an address's owner happen here. Callers have the claim's lock.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec.structs import replace
+
+from nicbus import context
+from nicbus.messages import Allocation, Code, Refused
+from nicbus_netagent.claims import restore, survey
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.wire.dhcp import Lease
+
+log = logging.getLogger(__name__)
+
+
+async def run(
+    agent: Agent,
+    uid: str,
+    positions: Sequence[int],
+    work: Callable[[DeviceRecord], Awaitable[Lease | None]],
+) -> list[Refused]:
+    """Do `work` for these devices all at once, and record the leases that it returns."""
+    store, kernel = agent.store, agent.kernel
+    devices = store[uid].devices
+    if woken := [at for at in positions if kernel.needs_waking(devices[at])]:
+        await store.transition(store[uid].with_devices(woken, needs_restore=True), required=True)
+
+    async def one(position: int) -> Refused | None:
+        device = devices[position]
+        try:
+            with context.about(device=device.name), step("use its link"):
+                if position in woken:
+                    await kernel.wake(device)
+                if lease := await work(device):
+                    store.transition(
+                        store[uid].with_devices([position], lease=lease), required=False
+                    )
+        except StepFailed as failure:
+            return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
+        except Refused as no:
+            return Refused(no.code, f"device {device.name}: {no}", obstacle=no.obstacle)
+        return None
+
+    try:
+        return list(filter(None, await asyncio.gather(*map(one, positions))))
+    finally:
+        if woken:
+            await restore.restore_devices(agent, uid, woken)
+
+
+def client_id(uid: str, allocation: Allocation) -> str:
+    return f"{uid}/{allocation.share_id or allocation.device}"
+
+
+async def acquire_lease(agent: Agent, uid: str, device: DeviceRecord) -> Lease:
+    return await agent.kernel.acquire_lease(device, client_id(uid, device.allocation))
+
+
+async def release_leases(agent: Agent, uid: str, positions: Sequence[int] | None = None) -> None:
+    """Of these devices, or all, where they are on the host. One that can't be sent runs out."""
+    store = agent.store
+    record = store[uid]
+    leased = [
+        at
+        for at, device in enumerate(record.devices)
+        if device.lease and not device.needs_restore and (positions is None or at in positions)
+    ]
+    if not leased or record.boot_id != store.boot_id:
+        return
+    try:
+        for position in leased:
+            await _snapshot_again(agent, uid, position)
+        current = [position for position in leased if store[uid].devices[position].lease]
+        refusals = await run(agent, uid, current, agent.kernel.release_lease)
+    except Refused as refusal:
+        refusals = [refusal]
+    for why in refusals:
+        log.warning("a DHCP lease is left to run out: %s", why)
+    store.transition(store[uid].with_devices(leased, lease=None, lease_lost=""), required=False)
+
+
+async def _snapshot_again(agent: Agent, uid: str, position: int) -> None:
+    """A link that is woken is restored afterwards, and the node may have put it to use by now."""
+    record = agent.store[uid]
+    if agent.kernel.needs_waking(device := record.devices[position]):
+        (now,) = await survey.survey(agent, record, [device.allocation], healthy=False)
+        record = agent.store[uid].with_device(position, replace(now, interface=device.interface))
+        agent.store.transition(record, required=False)

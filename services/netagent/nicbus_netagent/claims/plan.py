@@ -1,0 +1,51 @@
+"""Completing the snapshot and making the plan, after prepare's answer and ahead of attach.
+
+The runtime takes 100 ms or more to make the sandbox. What is not done by then, attach does.
+"""
+
+import asyncio
+import logging
+import math
+
+from nicbus import context
+from nicbus.messages import Refused
+from nicbus.tasks import spawn
+from nicbus_netagent.claims import survey
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.phases import Phase
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.records import ClaimRecord
+
+log = logging.getLogger(__name__)
+
+_AFTER_REPLY_S = 0.02
+
+
+def start(agent: Agent, uid: str) -> None:
+    with context.within(math.inf):
+        spawn(_plan_ahead(agent, uid), "planning")
+
+
+def take(agent: Agent, record: ClaimRecord) -> list[Plan | None]:
+    made_from, plans = agent.plans.pop(record.claim.uid, (None, []))
+    return plans if made_from is record.devices else agent.kernel.plan(record.devices)
+
+
+async def _plan_ahead(agent: Agent, uid: str) -> None:
+    await asyncio.sleep(_AFTER_REPLY_S)
+    # Among many pods the snapshot would be stale by its attach.
+    if agent.readers.locked():
+        return
+    await agent.discovery.gate.wait()
+    async with agent.claim_locks.hold(uid):
+        record = agent.store.get(uid)
+        if not record or agent.store.phase(record) is not Phase.PREPARED:
+            return
+        if any(device.snapshot.is_outline for device in record.devices):
+            try:
+                record = await survey.again(agent, record)
+            except Refused as refusal:
+                log.debug("the snapshot is left to attach: %s", refusal)
+                return
+            agent.store.transition(record, required=False)
+        agent.plans[uid] = record.devices, agent.kernel.plan(record.devices)

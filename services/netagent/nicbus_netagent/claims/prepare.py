@@ -1,0 +1,149 @@
+"""Prepare: everything slow or likely to fail, done before the runtime's short deadline starts."""
+
+import asyncio
+import logging
+
+from msgspec.structs import replace
+
+from nicbus import context
+from nicbus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
+from nicbus_netagent.claims import adopt, host_probe, plan, release, restore, survey
+from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.claims.operations import Operation
+from nicbus_netagent.claims.phases import Phase
+from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.wire.dhcp import Lease
+
+log = logging.getLogger(__name__)
+
+
+async def prepare(agent: Agent, request: Prepare, operation: Operation) -> Empty:
+    uid = request.claim.uid
+    with context.about(claim=request.claim):
+        async with agent.claim_locks.hold(uid):
+            operation.start_only_if_wanted()
+            record = agent.store.get(uid)
+            if record and record.attached and agent.is_alive(record):
+                await _check_attached(agent, record, request)
+                return Empty()
+            try:
+                if record:
+                    await _clear_earlier_use(agent, request)
+                await _prepare(agent, request)
+            except Exception:
+                await release.abandon(agent, uid)
+                raise
+    return Empty()
+
+
+def _same_devices(record: ClaimRecord, request: Prepare) -> bool:
+    had = {(one.name, one.allocation.share_id) for one in record.devices}
+    return had == {(one.device, one.share_id) for one in request.devices}
+
+
+async def _check_attached(agent: Agent, record: ClaimRecord, request: Prepare) -> None:
+    pod = netns_of(record)
+    if not _same_devices(record, request):
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"claim {record.claim} has been allocated other devices, but pod {pod.sandbox.pod} "
+            "still runs with its earlier ones. The next pod starts when that one has ended",
+            obstacle=Obstacle(sandbox=pod.sandbox),
+        )
+    # A journal entry is no proof that the device is there.
+    faults = await asyncio.to_thread(agent.kernel.faults, pod, record.devices)
+    survey.refuse_with(
+        [
+            Refused(Code.UNAVAILABLE, f"device {device.name} is unhealthy: {fault.message}")
+            for device, fault in zip(record.devices, faults, strict=False)
+            if fault
+        ]
+    )
+
+
+async def _clear_earlier_use(agent: Agent, request: Prepare) -> None:
+    record = await restore.require_restored(agent, request.claim.uid)
+    phase = agent.store.phase(record)
+    if phase is Phase.RELEASED and record.devices:
+        await release.finish_unprepare(agent, record.claim.uid)
+    elif phase is Phase.PROBING or not _same_devices(record, request):
+        await release.abandon(agent, record.claim.uid)
+
+
+async def _prepare(agent: Agent, request: Prepare) -> None:
+    record = agent.store.get_or_new(request.claim)
+    if request.running_in and await adopt.adopt(agent, record, request, request.running_in):
+        return
+    outline = not any(map(_needs_whole_snapshot, request.devices))
+    async with agent.device_locks.hold(*(one.device for one in request.devices)):
+        async with agent.after_attaches():
+            devices = await survey.survey(
+                agent, record, request.devices, healthy=True, outline=outline
+            )
+        probed = record.prepared and tuple(d.allocation for d in record.devices) == request.devices
+        asking = [
+            position
+            for position, one in enumerate(devices)
+            if one.lacks_a_lease or (one.has_link and not probed and _to_probe(one.allocation))
+        ]
+        record = replace(
+            record,
+            boot_id=agent.store.boot_id,
+            devices=devices,
+            prepared=not asking,
+            released=False,
+        )
+        written = agent.store.transition(record, required=True)
+    await written  # The parent's other children need not wait for the disk in turn.
+    if asking:
+        await _ask_the_networks(agent, record.claim.uid, asking)
+    plan.start(agent, record.claim.uid)
+    log.info("prepared %s", ", ".join(one.device for one in request.devices))
+
+
+def _needs_whole_snapshot(allocation: Allocation) -> bool:
+    """To check ethtool settings against, or to restore a link that was woken for a probe."""
+    config = allocation.config
+    return bool(config.ethtool or config.interface.dhcp or _to_probe(allocation))
+
+
+def _to_probe(allocation: Allocation) -> list[str]:
+    """IPAM's addresses, and IPv6 ones, whose DAD is skipped at attach.
+
+    A fixed IPv4 address is probed only on request, as cloud networks answer for every address.
+    """
+    config = allocation.config
+    asked = config.ipam.conflict_detection if config.ipam else None
+    if asked is False:
+        return []
+    every = asked or (config.ipam and config.ipam.ranges)
+    return [cidr.partition("/")[0] for cidr in config.interface.addresses if every or ":" in cidr]
+
+
+async def _require_free_addresses(agent: Agent, uid: str, device: DeviceRecord) -> None:
+    addresses = _to_probe(device.allocation)
+    users = list(agent.store.users_of(device.name))
+    # A parent's own children don't hear a probe that it sends, so the journal answers for them.
+    owners = {
+        ip: other.mac
+        for record, other in users
+        if record.claim.uid != uid and (record.prepared or other.needs_restore)
+        for cidr in other.allocation.config.interface.addresses
+        if (ip := cidr.partition("/")[0]) in addresses
+    }
+    own_macs = {other.mac for _, other in users}
+    if owners := owners or await agent.kernel.find_owners(device, addresses, own_macs):
+        taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
+        message = f"{taken} on its network: use another address, or free that one"
+        raise Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=tuple(owners)))
+
+
+async def _ask_the_networks(agent: Agent, uid: str, positions: list[int]) -> None:
+    async def ask(device: DeviceRecord) -> Lease | None:
+        if device.lacks_a_lease:
+            return await host_probe.acquire_lease(agent, uid, device)
+        await _require_free_addresses(agent, uid, device)
+        return None
+
+    survey.refuse_with(await host_probe.run(agent, uid, positions, ask))
+    await agent.store.transition(replace(agent.store[uid], prepared=True), required=True)

@@ -1,0 +1,102 @@
+"""Putting right what a crash, a missed Stop or a failed restore left."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable
+from typing import NoReturn
+
+from nicbus import context
+from nicbus.backoff import Backoff
+from nicbus.messages import Attachments, Sync
+from nicbus.tasks import wait_until_set
+from nicbus_netagent.claims import monitor, release, restore
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.operations import Operation
+from nicbus_netagent.claims.phases import Phase
+from nicbus_netagent.records import ClaimRecord
+
+log = logging.getLogger(__name__)
+
+_RETRY = Backoff(0.5, 15.0)
+
+
+def _is_unfinished(agent: Agent, record: ClaimRecord) -> bool:
+    """Of a claim that nobody is at work on."""
+    phase = agent.store.phase(record)
+    if phase is Phase.RELEASED:
+        return bool(record.devices)
+    return phase in (Phase.PROBING, Phase.RESTORING)
+
+
+async def finish(
+    agent: Agent, uid: str, needs_it: Callable[[ClaimRecord], bool] | None = None
+) -> None:
+    """Take a claim to a phase in which it can rest."""
+    needs_it = needs_it or functools.partial(_is_unfinished, agent)
+    async with agent.claim_locks.hold(uid):
+        # Whoever had the lock may have been in the middle of its work.
+        if (record := agent.store.get(uid)) and needs_it(record):
+            with context.about(claim=record.claim):
+                record = await restore.restore_claim(agent, uid)
+                if record.released:
+                    await release.finish_unprepare(agent, uid)
+                elif not record.prepared:
+                    await release.abandon(agent, uid)
+
+
+def _sweep_pins(agent: Agent) -> None:
+    # A pin is made only after its record, so none can be missed here.
+    try:
+        agent.kernel.keep_only_pins(agent.store.sandbox_ids())
+    except OSError as error:
+        log.warning("can't remove a stale pin: %s", error)
+
+
+async def resume(agent: Agent) -> None:
+    """At start: take up the claims that are attached."""
+    running = [record for record in agent.store if record.attached and agent.is_alive(record)]
+    for record in running:
+        monitor.pin(agent, record)
+        monitor.start(agent, record.claim.uid)
+    _sweep_pins(agent)
+    # No answer may vouch for a device that went while netagent was away.
+    await asyncio.gather(*(monitor.check(agent, record.claim.uid) for record in running))
+
+
+async def sync(agent: Agent, request: Sync, operation: Operation) -> Attachments:
+    """Restore from orphans: sandboxes that the plugin does not list and whose namespace the
+    runtime has dropped. Either view alone may be incomplete."""
+    listed = set(request.sandbox_ids)
+
+    def is_orphan(record: ClaimRecord) -> bool:
+        unlisted = record.sandbox is not None and record.sandbox.id not in listed
+        return record.attached and unlisted and not agent.is_alive(record)
+
+    orphans = [record.claim.uid for record in agent.store if is_orphan(record)]
+    await asyncio.gather(*(finish(agent, uid, is_orphan) for uid in orphans))
+    _sweep_pins(agent)
+    whole = (
+        record
+        for record in agent.store
+        if record.attached and (agent.is_complete(record) or not agent.is_alive(record))
+    )
+    return Attachments(tuple(map(agent.attachment, whole)))
+
+
+async def keep_finishing(agent: Agent) -> NoReturn:
+    def is_due(record: ClaimRecord) -> bool:
+        # A prepare may wait long for DHCP, and leaves nothing undone.
+        is_preparing = record.claim.uid in agent.claim_locks and not record.restoring
+        return _is_unfinished(agent, record) and not is_preparing
+
+    failures = 0
+    while True:
+        agent.restore_failed.clear()
+        with context.request():
+            await asyncio.gather(*(finish(agent, r.claim.uid) for r in agent.store if is_due(r)))
+        if not agent.restore_failed.is_set():
+            failures = 0
+            await wait_until_set(agent.restore_failed, agent.settings.reconcile_interval)
+        failures += 1
+        await asyncio.sleep(_RETRY.pause_s(failures))

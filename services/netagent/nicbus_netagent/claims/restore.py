@@ -1,0 +1,145 @@
+"""Restoring a claim's devices. Rollback, detach, unprepare and recovery all come here.
+
+Callers have the claim's lock. A failure is reported and retried, and the claim stays Restoring.
+"""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from nicbus import context
+from nicbus.messages import Code, Refused, Unhealthy
+from nicbus.reasons import Reason
+from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.claims.seams import Kernel, Outcome
+from nicbus_netagent.device.steps import StepFailed
+from nicbus_netagent.discovery.health import is_reading
+from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
+
+log = logging.getLogger(__name__)
+
+Results = dict[int, Outcome | StepFailed]  # By the device's position in its claim.
+
+
+def begun(record: ClaimRecord) -> ClaimRecord:
+    """The record once its devices are to leave whatever sandbox they are in."""
+    record = replace(record, attached=False, adopted=False, awaiting_link=False)
+    return replace(record, restoring=record.half_done)
+
+
+def restore_each(kernel: Kernel, record: ClaimRecord, positions: Sequence[int]) -> Results:
+    """Blocks."""
+    results: Results = {}
+    pod = netns_of(record) if record.sandbox else None
+    for position in positions:
+        if (device := record.devices[position]).needs_restore:
+            with context.about(device=device.name):
+                try:
+                    results[position] = kernel.restore(pod, device)
+                except StepFailed as failure:
+                    results[position] = failure
+                except Exception as error:  # A fault of ours must not strand the other devices.
+                    log.exception("restoring %s failed", device.name)
+                    results[position] = StepFailed(repr(error))
+    return results
+
+
+def ended(record: ClaimRecord, results: Results) -> ClaimRecord:
+    done = [position for position, result in results.items() if isinstance(result, Outcome)]
+    if record.attached:  # Only devices that it had lost.
+        return record.with_devices(done, needs_restore=False, interface=PodInterface(lost=True))
+    record = record.with_devices(done, needs_restore=False, interface=None)
+    if any(device.needs_restore for device in record.devices):
+        return replace(record, restoring=True)
+    record = record.with_devices(range(len(record.devices)), interface=None)
+    return replace(record, restoring=False, sandbox=None, netns_inode=0)
+
+
+async def restore_claim(agent: Agent, uid: str) -> ClaimRecord:
+    before = agent.store[uid]
+    if not before.attached and not before.half_done:
+        return before
+    agent.stop_tasks(uid)
+    with context.about(claim=before.claim, pod=before.sandbox and before.sandbox.pod):
+        if not before.restoring:
+            await agent.store.transition(begun(before), required=False)
+        record = await restore_devices(agent, uid, range(len(before.devices)))
+        if before.sandbox and not agent.store.in_sandbox(before.sandbox.id):
+            try:
+                agent.kernel.unpin(before.sandbox.id)
+            except OSError as error:
+                log.warning("a pin is left for the next reconcile: %s", error)
+        if before.attached:
+            agent.publish_attachment(record)
+    return record
+
+
+async def require_restored(agent: Agent, uid: str) -> ClaimRecord:
+    record = await restore_claim(agent, uid)
+    refuse_unrestored(record.devices)
+    return record
+
+
+def refuse_unrestored(devices: Sequence[DeviceRecord]) -> None:
+    if away := [device.name for device in devices if device.needs_restore]:
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"{', '.join(away)} could not be restored after its last use. nicbus keeps trying; "
+            f"the {Reason.DETACH_FAILED} Event has the cause",
+        )
+
+
+async def restore_devices(agent: Agent, uid: str, positions: Sequence[int]) -> ClaimRecord:
+    before, here = agent.store[uid], contextvars.copy_context()
+    results = await asyncio.get_running_loop().run_in_executor(
+        agent.restorers, here.run, restore_each, agent.kernel, before, positions
+    )
+    written = agent.store.transition(ended(agent.store[uid], results), required=False)
+    for position in positions:
+        device = before.devices[position]
+        with context.about(device=device.name):
+            _report(agent, before, device, results.get(position))
+    await written
+    return agent.store[uid]
+
+
+def describe(device: DeviceRecord, outcome: Outcome) -> str:
+    if outcome.lost:
+        return (
+            f"device {device.name} was not restored, as it is neither in its pod nor on the node: "
+            "it was unplugged or deleted, or the workload moved it"
+        )
+    if outcome.renamed_to:
+        return (
+            f"device {device.name} is back with its settings as {outcome.renamed_to}, since "
+            f"another link on the node has taken the name {device.link.name}"
+        )
+    return ""
+
+
+def _report(
+    agent: Agent, record: ClaimRecord, device: DeviceRecord, result: Outcome | StepFailed | None
+) -> None:
+    fault = None
+    if isinstance(result, StepFailed):
+        fault = Unhealthy("RestoreFailed", str(result))
+        message = (
+            f"device {device.name} is not back as it was: {result}. "
+            "nicbus keeps trying, and offers it to no other pod meanwhile"
+        )
+        reason = Reason.RDMA_DETACH_FAILED if result.rdma else Reason.DETACH_FAILED
+        agent.emit_event(reason, record, message)
+        agent.restore_failed.set()
+    elif result and (message := describe(device, result)):
+        # The pod and its claim are about to go, and it is the node that has changed.
+        reason = Reason.DEVICE_LOST if result.lost else Reason.DEVICE_RENAMED
+        agent.failures.on_node(reason, f"after claim {record.claim}, {message}")
+    elif result:
+        log.info("the device is back as it was")
+    # A restore mends no cable, and the next pod must not be sent to the device meanwhile.
+    keeps_fault = not fault and is_reading(agent.unhealthy.get(device.name))
+    if device.mode != "child" and not record.attached and not keeps_fault:
+        agent.discovery.observe(device.name, fault)

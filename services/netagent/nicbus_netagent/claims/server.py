@@ -1,0 +1,102 @@
+"""The claim logic's face: its handlers on the bus, and its work in the background."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from typing import NoReturn, TypeVar
+
+from nicbus.bus import subjects
+from nicbus.messages import Claims, ClaimState, Code, ListClaims, Message, Refused, Unhealthy
+from nicbus.reasons import Reason
+from nicbus.service import Service
+from nicbus.tasks import wait_until_set
+from nicbus_netagent.claims import attach, idle, monitor, prepare, reconcile, release, status
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.operations import Operation, joinable
+from nicbus_netagent.claims.seams import Devices, Kernel, Storage
+from nicbus_netagent.claims.store import ClaimStore
+
+Q = TypeVar("Q", bound=Message)
+R = TypeVar("R", bound=Message)
+
+# The runtime waits for an attach under its one lock, and on a busy node word is slow.
+ATTACH_SILENT_S = 0.3
+_START_WAIT_S = 1.0
+
+
+class ClaimServer:
+    def __init__(
+        self, service: Service, journal: Storage, kernel: Kernel, discovery: Devices
+    ) -> None:
+        self.store = store = ClaimStore(journal, kernel.boot_id)
+        self.waiting_for = "nicbus's netagent is starting"
+        self._agent = Agent(
+            service.settings, service.bus, service.failures, store, kernel, discovery
+        )
+        self._started = asyncio.Event()
+        self._reserved: set[str] = set()
+        store.on_users_changed = self._update_inventory
+        store.on_rewritten = lambda text: service.failures.on_node(Reason.JOURNAL_REWRITTEN, text)
+        for name in store.device_names():
+            self._update_inventory(name)
+
+        self._serve(subjects.PREPARE, prepare.prepare)
+        self._serve(subjects.UNPREPARE, release.unprepare)
+        self._serve(subjects.INTEND, release.intend)
+        self._serve(subjects.FORGET, release.forget)
+        self._serve(subjects.ATTACH, attach.attach, ATTACH_SILENT_S)
+        self._serve(subjects.DETACH, attach.detach)
+        self._serve(subjects.SYNC, reconcile.sync)
+        service.bus.serve(subjects.LIST, self._list)
+
+    async def start(self) -> None:
+        await reconcile.resume(self._agent)
+        self._started.set()
+
+    async def run(self) -> NoReturn:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(idle.watch(self._agent), name="idle devices")
+            group.create_task(reconcile.keep_finishing(self._agent), name="unfinished claims")
+            group.create_task(self.store.keep_checking(), name="journal checks")
+            group.create_task(self.store.keep_flushing(), name="journal flushes")
+        raise AssertionError("these tasks do not return")
+
+    async def require_started(self) -> None:
+        if not self._started.is_set() and not await wait_until_set(self._started, _START_WAIT_S):
+            raise Refused(Code.UNAVAILABLE, self.waiting_for)
+
+    def health_changed(self, name: str, fault: Unhealthy | None) -> None:
+        monitor.health_changed(self._agent, name, fault)
+
+    def claims(self, uid: str = "") -> tuple[ClaimState, ...]:
+        uids = [uid] if uid else [record.claim.uid for record in self.store]
+        records = filter(None, map(self.store.settled, uids))
+        return tuple(status.claim_state(record, self._agent.unhealthy) for record in records)
+
+    async def _list(self, request: ListClaims) -> Claims:
+        await self.require_started()
+        return Claims(self.claims(request.uid))
+
+    def _serve(
+        self,
+        call: subjects.Call[Q, R],
+        work: Callable[[Agent, Q, Operation], Awaitable[R]],
+        silent_s: float = math.inf,
+    ) -> None:
+        async def once_started(request: Q, operation: Operation) -> R:
+            await self.require_started()
+            return await work(self._agent, request, operation)
+
+        self._agent.bus.serve(call, joinable(once_started, silent_s))
+
+    def _update_inventory(self, name: str) -> None:
+        """A device that is claimed whole stays published as it was, wherever it is."""
+        # Its users are all children, or there is only one.
+        _, user = next(self.store.users_of(name), (None, None))
+        if user and user.mode != "child":
+            if name not in self._reserved:
+                self._reserved.add(name)
+                self._agent.discovery.hold(user.device)
+        elif name in self._reserved:
+            self._reserved.remove(name)
+            self._agent.discovery.release(name)

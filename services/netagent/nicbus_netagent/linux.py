@@ -1,0 +1,269 @@
+"""The real kernel behind the claim logic's `Kernel` protocol, which documents each method."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import time
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nicbus.config.faults import Fault
+from nicbus.dranet import Moved, read_devices
+from nicbus.messages import Allocation, Device, Unhealthy
+from nicbus.settings import Settings
+from nicbus_netagent import pins
+from nicbus_netagent.claims.host_probe import client_id
+from nicbus_netagent.claims.seams import Outcome, PodNetns
+from nicbus_netagent.device import (
+    attach,
+    fit,
+    guess,
+    health,
+    network,
+    plan,
+    restore,
+    snapshot,
+    takeover,
+    vf_steps,
+)
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import step
+from nicbus_netagent.kernel import links, sysctls
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
+from nicbus_netagent.wire import dhcp, foreign_macvlans, probe
+from nicbus_netagent.wire.announce import announce
+from nicbus_netagent.wire.port import Port
+
+log = logging.getLogger(__name__)
+
+DHCP_TIMEOUT_S = 20.0
+_CARRIER_POLL_S = 0.02
+_RTMGRP_LINK, _RTM_DELLINK = 1, 17
+
+
+class LinuxKernel:
+    def __init__(self, settings: Settings) -> None:
+        """Raises OSError."""
+        self._settings, self._pins = settings, pins.Pins(settings.run_dir)
+        self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self.host_netns_inode = pins.netns_inode("/proc/self/ns/net")
+
+    def netns_inode(self, path: str) -> int:
+        return pins.netns_inode(path)
+
+    def pin(self, pod: PodNetns) -> None:
+        with self._open(pod) as inside:
+            self._pins.pin(pod.sandbox.id, inside)
+
+    def unpin(self, sandbox_id: str) -> None:
+        self._pins.unpin(sandbox_id)
+
+    def keep_only_pins(self, sandbox_ids: Iterable[str]) -> None:
+        self._pins.keep_only(sandbox_ids)
+
+    def _open(self, pod: PodNetns) -> Namespace:
+        if (inside := self._pins.open(*pod)) is None:
+            raise OSError(errno.ENOENT, "the pod's network namespace has gone")
+        return inside
+
+    def _open_if_any(
+        self, pod: PodNetns | None
+    ) -> contextlib.AbstractContextManager[Namespace | None]:
+        return (pod and self._pins.open(*pod)) or contextlib.nullcontext()
+
+    def examine(
+        self,
+        claim_uid: str,
+        found: Sequence[tuple[Allocation, Device]],
+        away: Sequence[Snapshot],
+        *,
+        outline: bool,
+    ) -> list[tuple[DeviceRecord, list[Fault]]]:
+        examined = []
+        with step("open the node's namespace"), Namespace() as host:
+            for allocation, device in found:
+                mode = fit.mode_of(allocation, device)
+                with step(f"read device {device.name}"):
+                    taken = snapshot.take(host, device, mode, away, outline=outline)
+                    pf = links.get(host.route, device.pf_name) if device.pf_name else None
+                mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
+                record = DeviceRecord(allocation, mode, device, taken, mac)
+                examined.append((record, list(fit.faults(record, pf))))
+        return examined
+
+    def recognise(
+        self, pod: PodNetns, claim_uid: str, wanted: Sequence[tuple[Allocation, Device | None]]
+    ) -> list[DeviceRecord | None]:
+        by_dranet, found = self._left_by_dranet(pod), list[DeviceRecord | None]()
+        with (
+            step("look for devices in the running pod"),
+            Namespace() as host,
+            self._open(pod) as inside,
+        ):
+            for one, seen in wanted:
+                moved = by_dranet.get(one.device)
+                ours = takeover.recognise(host, inside, one, seen, moved, self._settings, claim_uid)
+                lease = guess.lease(ours, moved, client_id(claim_uid, one)) if ours else None
+                found.append(ours and replace(ours, lease=lease))
+        return found
+
+    def _left_by_dranet(self, pod: PodNetns) -> dict[str, Moved]:
+        path = self._settings.db_path
+        try:
+            return read_devices(path, pod.sandbox.pod.uid) if path else {}
+        except ValueError as error:
+            log.warning("%s; the pod's devices are found by their names instead", error)
+            return {}
+
+    def plan(self, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
+        return plan.make_all(devices)
+
+    def choose_interfaces(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord]
+    ) -> list[PodInterface] | None:
+        with step("read the pod's interfaces"), Namespace() as host, self._open(pod) as inside:
+            # A link may have returned from an earlier sandbox under another index.
+            for saved in filter(None, (device.snapshot.link for device in devices)):
+                if (link := links.get(host.route, saved.index)) is None or link.name != saved.name:
+                    return None
+            return attach.choose_places(host, inside, devices)
+
+    def attach(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
+    ) -> list[PodInterface]:
+        with step("open the pod's namespace"), Namespace() as host, self._open(pod) as inside:
+            return attach.attach(host, inside, devices, plans, self._settings.sysfs_root)
+
+    def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
+        with step("open its namespaces"), Namespace() as host, self._open_if_any(pod) as inside:
+            restore.restore(host, inside, device, self._settings.sysfs_root)
+        return Outcome()
+
+    def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
+        with self._open_if_any(pod) as inside:
+            return [health.fault(inside, device) for device in devices] if inside else []
+
+    def not_ready(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> dict[str, str]:
+        with step("read the pod's devices"), self._open(pod) as inside:
+            return {one.name: why for one in devices if (why := health.not_ready(inside, one))}
+
+    @contextlib.contextmanager
+    def follow_links(self, pod: PodNetns, on_change: Callable[[bool], None]) -> Iterator[None]:
+        def read() -> None:
+            try:
+                went = any(kind == _RTM_DELLINK for kind, _ in events.events())
+            except OSError:  # Events were lost.
+                went = True
+            on_change(went)
+
+        with self._open(pod) as inside:
+            events = inside.netlink(groups=_RTMGRP_LINK)
+        loop = asyncio.get_running_loop()
+        with contextlib.closing(events):
+            loop.add_reader(events.fileno(), read)
+            try:
+                yield
+            finally:
+                loop.remove_reader(events.fileno())
+
+    def announce(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
+        with self._open(pod) as inside:
+            for interface in filter(None, (device.interface for device in devices)):
+                announce(Port(inside, interface.index, interface.mac), interface.ips)
+
+    async def keep_lease(
+        self,
+        pod: PodNetns,
+        device: DeviceRecord,
+        on_lease: Callable[[dhcp.Lease], Awaitable[None]],
+        on_lost: Callable[[str], Awaitable[None]],
+    ) -> None:
+        @contextlib.contextmanager
+        def open_port() -> Iterator[Port]:
+            assert device.interface is not None
+            if pins.netns_inode(pod.sandbox.netns) != pod.inode:
+                raise OSError(errno.ENOENT, "the pod has ended")
+            with self._open(pod) as inside:
+                yield Port(inside, device.interface.index, device.interface.mac)
+
+        assert device.lease is not None
+        await dhcp.keep(open_port, device.lease, on_lease, on_lost)
+
+    def change_lease(self, pod: PodNetns, before: DeviceRecord, after: DeviceRecord) -> None:
+        def content(one: Plan) -> list[bytes]:
+            routes = (*one.routes, *filter(None, [one.default_route]))
+            return [address.payload for address in one.addresses] + [r.payload for r in routes]
+
+        old, new = (
+            plan.make(replace(d, lease=None) if d.lease_lost else d) for d in (before, after)
+        )
+        # A plain renewal touches nothing, so that the workload's own changes stay.
+        if content(old) != content(new) and (interface := after.interface):
+            with step("change the pod's address"), self._open(pod) as inside:
+                network.change_lease(inside.route, interface.index, old, new)
+                announce(
+                    Port(inside, interface.index, interface.mac), list(map(str, new.addresses))
+                )
+
+    def needs_waking(self, device: DeviceRecord) -> bool:
+        return device.mode == "move" and (not device.link.up or vf_steps.has_settings(device))
+
+    async def wake(self, device: DeviceRecord) -> None:
+        async with _host_port(device) as port:
+            await asyncio.to_thread(_set_up_on_host, port, device)
+            # No thread waits: hardware takes seconds to find its carrier, and many may at once.
+            deadline = time.monotonic() + self._settings.link_ready_timeout
+            while not (await port.link()).flags & links.IFF_RUNNING:
+                if time.monotonic() > deadline:
+                    return
+                await asyncio.sleep(_CARRIER_POLL_S)
+
+    async def acquire_lease(self, device: DeviceRecord, client_id: str) -> dhcp.Lease:
+        async with _host_port(device) as port:
+            return await dhcp.acquire(port, client_id, DHCP_TIMEOUT_S)
+
+    async def release_lease(self, device: DeviceRecord) -> None:
+        assert device.lease is not None
+        async with _host_port(device) as port:
+            await dhcp.release(port, device.lease)
+
+    async def find_owners(
+        self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
+    ) -> dict[str, str]:
+        async with _host_port(device) as port:
+            local = await asyncio.to_thread(foreign_macvlans.find_owners, port, addresses, own_macs)
+            return local or await probe.find_owners(port, addresses)
+
+
+@contextlib.asynccontextmanager
+async def _host_port(device: DeviceRecord) -> AsyncIterator[Port]:
+    with Namespace() as host:
+        if (link := await asyncio.to_thread(restore.find_on_host, host, device)) is None:
+            raise OSError(errno.ENODEV, f"{device.link.name} has gone")
+        yield Port(host, link.index, device.mac)
+
+
+def _set_up_on_host(port: Port, device: DeviceRecord) -> None:
+    host, index = port.ns, port.index
+    if (link := links.get(host.route, index)) is None:
+        raise OSError(errno.ENODEV, f"{device.link.name} has gone")
+    sysctls.write(link.name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, and no router.
+    if vf_steps.has_settings(device):
+        # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
+        links.set_up(host.route, index, False)
+        vf_steps.apply_settings(host, device)
+        if mac := device.allocation.config.interface.hardware_addr:
+            vf_steps.set_mac(host.route, index, mac, is_vf=True)
+    links.set_up(host.route, index, True)
