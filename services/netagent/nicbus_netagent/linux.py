@@ -30,6 +30,7 @@ from nicbus_netagent.device import (
     fit,
     guess,
     health,
+    kinds,
     network,
     plan,
     restore,
@@ -148,8 +149,8 @@ class LinuxKernel:
 
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
         with step("open its namespaces"), Namespace() as host, self._open_if_any(pod) as inside:
-            restore.restore(host, inside, device, self._settings.sysfs_root)
-        return Outcome()
+            ended = restore.restore(host, inside, device, self._settings.sysfs_root)
+        return Outcome(ended.outcome is restore.Outcome.LOST, ended.name, ended.why)
 
     def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
         with self._open_if_any(pod) as inside:
@@ -218,7 +219,7 @@ class LinuxKernel:
                 )
 
     def needs_waking(self, device: DeviceRecord) -> bool:
-        return device.mode == "move" and (not device.link.up or vf_steps.has_settings(device))
+        return kinds.of(device).moves_link and (not device.link.up or vf_steps.has_settings(device))
 
     async def wake(self, device: DeviceRecord) -> None:
         async with _host_port(device) as port:

@@ -9,7 +9,7 @@ from nicbus.messages import Code, Prepare, Refused, Sandbox
 from nicbus_netagent.claims import monitor, reattach
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.attach import find_netns
-from nicbus_netagent.device import takeover
+from nicbus_netagent.device import kinds, takeover
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.records import ClaimRecord
 
@@ -21,7 +21,11 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
     uid, store = record.claim.uid, agent.store
     names = [one.device for one in request.devices]
     async with agent.device_locks.hold(*names):
-        if any(user.mode != "child" for name in names for _, user in store.users_of(name)):
+        if any(
+            not kinds.of(user).shares_host_device
+            for name in names
+            for _, user in store.users_of(name)
+        ):
             return False
         wanted = list(zip(request.devices, await agent.discovery.lookup_all(names), strict=True))
         pod = find_netns(agent, sandbox)

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from nicbus.messages import Unhealthy
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.device import kinds
 from nicbus_netagent.records import ClaimRecord
 
 _PERIOD_S = 2.0
@@ -31,7 +32,7 @@ async def watch(agent: Agent) -> NoReturn:
 async def _look(agent: Agent, record: ClaimRecord) -> None:
     uid = record.claim.uid
     for device in record.devices:
-        if device.mode != "child" and not device.needs_restore:
+        if not kinds.of(device).shares_host_device and not device.needs_restore:
             (found,) = await agent.discovery.lookup_all([device.name])
             if agent.store.get(uid) is record and uid not in agent.claim_locks:
                 agent.discovery.observe(device.name, found.unhealthy if found else _MISSING)

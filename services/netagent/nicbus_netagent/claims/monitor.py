@@ -12,6 +12,7 @@ from nicbus.reasons import Reason
 from nicbus.tasks import wait_until_set
 from nicbus_netagent.claims import leases, link_wait, reattach
 from nicbus_netagent.claims.agent import Agent, ClaimTasks, netns_of
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.records import ClaimRecord, PodInterface
 
@@ -78,7 +79,10 @@ async def _watch(agent: Agent, uid: str) -> None:
 
     await asyncio.sleep(_AFTER_REPLY_S)
     record, changed, went = agent.store[uid], agent.tasks[uid].look_again, asyncio.Event()
-    polled = any(device.snapshot.rdma and device.mode != "child" for device in record.devices)
+    polled = any(
+        device.snapshot.rdma and not kinds.of(device).shares_host_device
+        for device in record.devices
+    )
     with agent.kernel.follow_links(netns_of(record), on_change):
         while True:
             changed.clear()
@@ -110,7 +114,9 @@ async def _look(agent: Agent, uid: str) -> None:
             fault = MISSING if was_lost else None  # The reading may be from the middle of a move.
         elif fault == MISSING:
             _mark_lost(agent, uid, position)
-        if device.mode != "child":  # Discovery judges a child's parent, on the host.
+        if not kinds.of(
+            device
+        ).shares_host_device:  # Discovery judges a child's parent, on the host.
             agent.discovery.observe(device.name, fault)
         if fault == MISSING:
             tasks.start(
@@ -124,7 +130,7 @@ def _mark_lost(agent: Agent, uid: str, position: int) -> None:
     record = agent.store[uid].with_devices([position], interface=interface)
     agent.store.transition(record, required=False)
     agent.publish_attachment(record)
-    if device.mode == "child":
+    if kinds.of(device).shares_host_device:
         with context.about(device=device.name):
             agent.emit_event(Reason.UNHEALTHY, record, _unhealthy(device.name, MISSING))
 

@@ -15,6 +15,7 @@ from nicbus.messages import Code, Device, Refused
 from nicbus.reasons import Reason
 from nicbus_netagent.claims import host_probe, leases, link_wait, restore, survey
 from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.records import DeviceRecord, PodInterface
@@ -124,7 +125,7 @@ async def put_in(agent: Agent, uid: str, position: int, *, healthy: bool) -> Non
         await restore.restore_devices(agent, uid, [position])
         await host_probe.release_leases(agent, uid, [position])
         if (
-            old.mode == "child"
+            kinds.of(old).shares_host_device
             and old.needs_restore
             and not store[uid].devices[position].needs_restore
         ):
@@ -143,7 +144,9 @@ async def _restore_if_same_link(agent: Agent, uid: str, position: int) -> None:
         return
     (seen,) = await agent.discovery.lookup_all([device.name])
     indexes = [one.index for one in (device.interface, device.snapshot.link) if one]
-    is_on_host = device.mode != "child" and seen is not None and seen.if_index in indexes
+    is_on_host = (
+        not kinds.of(device).shares_host_device and seen is not None and seen.if_index in indexes
+    )
     if is_on_host and seen and seen.use == "none":
         raise Refused(Code.UNAVAILABLE, f"the node is using it: {seen.why_not}")
     if is_on_host or await _is_in_pod(agent, uid, position):

@@ -15,6 +15,7 @@ from nicbus.messages import Code, Refused, Unhealthy
 from nicbus.reasons import Reason
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.seams import Kernel, Outcome
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.discovery.health import is_reading
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
@@ -107,16 +108,11 @@ async def restore_devices(agent: Agent, uid: str, positions: Sequence[int]) -> C
 
 
 def describe(device: DeviceRecord, outcome: Outcome) -> str:
+    """Empty for a device that is back as it was."""
     if outcome.lost:
-        return (
-            f"device {device.name} was not restored, as it is neither in its pod nor on the node: "
-            "it was unplugged or deleted, or the workload moved it"
-        )
+        return f"device {device.name} is lost: {outcome.why}"
     if outcome.renamed_to:
-        return (
-            f"device {device.name} is back with its settings as {outcome.renamed_to}, since "
-            f"another link on the node has taken the name {device.link.name}"
-        )
+        return f"device {device.name} is back on the node as {outcome.renamed_to}: {outcome.why}"
     return ""
 
 
@@ -141,5 +137,5 @@ def _report(
         log.info("the device is back as it was")
     # A restore mends no cable, and the next pod must not be sent to the device meanwhile.
     keeps_fault = not fault and is_reading(agent.unhealthy.get(device.name))
-    if device.mode != "child" and not record.attached and not keeps_fault:
+    if not kinds.of(device).shares_host_device and not record.attached and not keeps_fault:
         agent.discovery.observe(device.name, fault)

@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
 
     lost: bool = False  # It no longer exists, or can't be found.
     renamed_to: str = ""  # Its name was taken, and it is back under this one.
+    why: str = ""
 
 
 class Kernel(Protocol):

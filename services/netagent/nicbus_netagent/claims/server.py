@@ -15,6 +15,7 @@ from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation, joinable
 from nicbus_netagent.claims.seams import Devices, Kernel, Storage
 from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.device import kinds
 
 Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
@@ -93,7 +94,7 @@ class ClaimServer:
         """A device that is claimed whole stays published as it was, wherever it is."""
         # Its users are all children, or there is only one.
         _, user = next(self.store.users_of(name), (None, None))
-        if user and user.mode != "child":
+        if user and not kinds.of(user).shares_host_device:
             if name not in self._reserved:
                 self._reserved.add(name)
                 self._agent.discovery.hold(user.device)

@@ -1,10 +1,10 @@
 """A claim's record, as the plugin and `nicbus status` see it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 
@@ -60,7 +60,7 @@ def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) 
         ips=interface.ips,
         conditions=conditions,
         nodes=interface.nodes,
-        env=_environment(record, device),
+        env=kinds.of(device).environment(device, record.devices),
         missing=missing,
     )
 
@@ -69,8 +69,7 @@ def _conditions(device: DeviceRecord, fault: Unhealthy | None) -> Iterator[Condi
     if fault:
         yield Condition("Ready", False, fault.reason, fault.message)
     else:
-        reasons = {"rdma": "RDMAOnlyDeviceReady", "vfio": "VFIODeviceReady"}
-        yield Condition("Ready", True, reasons.get(device.mode, "NetworkDeviceReady"))
+        yield Condition("Ready", True, kinds.of(device).ready_reason)
     if device.is_missing:
         yield Condition("NetworkReady", False, MISSING.reason, MISSING.message)
         return
@@ -80,17 +79,3 @@ def _conditions(device: DeviceRecord, fault: Unhealthy | None) -> Iterator[Condi
         yield Condition("NetworkReady", True, "NetworkReady")
     if device.snapshot.rdma and device.snapshot.rdma.exclusive:
         yield Condition("RDMALinkReady", True, "RDMALinkReady")
-
-
-def _environment(record: ClaimRecord, device: DeviceRecord) -> dict[str, str]:
-    """A request's PCI addresses, under the kind of name that DPDK's launch scripts look for."""
-    if device.mode != "vfio":
-        return {}
-    request = device.allocation.request
-    addresses = [
-        other.device.pci_address
-        for other in record.devices
-        if other.mode == "vfio" and other.allocation.request == request
-    ]
-    name = re.sub(r"\W", "_", request.partition("/")[0]).upper()
-    return {f"PCIDEVICE_DRA_NET_{name}": ",".join(addresses)}

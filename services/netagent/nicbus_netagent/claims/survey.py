@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nicbus.messages import Allocation, Code, Device, Obstacle, Refused
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.device import fit
+from nicbus_netagent.device import fit, kinds
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, Snapshot
 
@@ -86,9 +86,11 @@ def _unavailable(
     *,
     healthy: bool,
 ) -> str:
-    as_child = device is not None and fit.mode_of(allocation, device) == "child"
+    as_child = device is not None and kinds.choose(allocation, device).shares_host_device
     for other, used in agent.store.users_of(allocation.device):
-        if other.claim.uid != record.claim.uid and not (as_child and used.mode == "child"):
+        if other.claim.uid != record.claim.uid and not (
+            as_child and kinds.of(used).shares_host_device
+        ):
             state = "is being restored after" if other.released else "is still held by"
             return f"{state} claim {other.claim}; the pod starts once it is free"
     earlier = _earlier(record, allocation)
@@ -126,7 +128,7 @@ def _not_the_same(device: DeviceRecord, earlier: DeviceRecord | None) -> str:
 
 
 def _parent_down(device: DeviceRecord) -> str:
-    if device.mode == "child" and not device.link.up:
+    if kinds.of(device).shares_host_device and not device.link.up:
         return f"is down on the node, so a child of it would be too: set {device.link.name} up"
     return ""
 
@@ -139,7 +141,9 @@ def _node_clashes(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
         asked[config.interface.hardware_addr] = "interface.hardwareAddr"
     for value, field in asked.items():
         owner = agent.discovery.owner_of(value)
-        if owner is None or (owner == device.device.if_name and device.mode != "child"):
+        if owner is None or (
+            owner == device.device.if_name and not kinds.of(device).shares_host_device
+        ):
             continue
         message = f"device {device.name}: {field} has {value}, which is the node's own, on {owner}"
         if config.ipam and config.ipam.ranges and field == "interface.addresses":
@@ -152,14 +156,18 @@ def _sibling_clashes(
     agent: Agent, record: ClaimRecord, device: DeviceRecord, own: Sequence[DeviceRecord]
 ) -> Iterator[Refused]:
     """The kernel would refuse the other kind, and give another ipvlan mode to every sibling."""
-    if device.mode != "child":
+    if not kinds.of(device).shares_host_device:
         return
     others = [
         pair for pair in agent.store.users_of(device.name) if pair[0].claim.uid != record.claim.uid
     ]
     wanted = fit.family_of(device)
     for user, other in (*((record, one) for one in own), *others):
-        if (other.name, other.mode) == (device.name, "child") and fit.family_of(other) != wanted:
+        if (
+            other.name == device.name
+            and kinds.of(other).shares_host_device
+            and fit.family_of(other) != wanted
+        ):
             yield Refused(
                 Code.INVALID if user is record else Code.UNAVAILABLE,
                 f"device {device.name}: the config asks for {wanted}, but claim {user.claim} has "
