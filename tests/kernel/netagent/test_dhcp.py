@@ -64,7 +64,6 @@ def test_the_lease_is_taken_at_prepare_with_the_pods_mac_and_the_host_is_left_al
 
     ((address, holder),) = wait_for(switch.leases).items()
     assert holder == mac
-    wait_for(lambda: host.links()["data0"]["promiscuity"] == 0)
     assert picture(host) == before
 
     pod = agent.sandbox()

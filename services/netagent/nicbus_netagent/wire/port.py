@@ -20,7 +20,7 @@ CARRIER_WAIT_S = 5.0
 _CARRIER_POLL_S = 0.05
 
 # linux/if_packet.h.
-_SOL_PACKET, _ADD_MEMBERSHIP, _IGNORE_OUTGOING = 263, 1, 23
+_SOL_PACKET, _ADD_MEMBERSHIP, _DROP_MEMBERSHIP, _IGNORE_OUTGOING = 263, 1, 2, 23
 _MULTICAST, _UNICAST = 0, 3
 _MEMBERSHIP = struct.Struct("=iHH8s")
 _LINK_ADDRESS = struct.Struct("=HHi12x")
@@ -114,8 +114,18 @@ async def listen(port: Port, *patterns: filters.Pattern) -> AsyncIterator[Channe
         sock.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
         # Only a socket for all protocols hears a frame that a child or a master will take.
         _bind(sock, port.index, _ALL_PROTOCOLS)
-        await asyncio.to_thread(_join, sock, port)  # It waits for the lock that moves hold.
-        yield Channel(sock)
+        groups = [(_MULTICAST, frames.ALL_NODES_MAC)]
+        if sock.getsockname()[4] != port.mac_bytes:
+            groups.append((_UNICAST, port.mac_bytes))
+        members = [_MEMBERSHIP.pack(port.index, kind, 6, mac) for kind, mac in groups]
+        # In threads, as these wait for the lock that moves hold.
+        await asyncio.to_thread(_set_each, sock, _ADD_MEMBERSHIP, members)
+        try:
+            yield Channel(sock)
+        finally:
+            # Not left to the close, which comes later. A second MAC can make a link promiscuous,
+            # and the kernel does not undo that for a link that has been set down meanwhile.
+            await asyncio.to_thread(_set_each, sock, _DROP_MEMBERSHIP, members)
 
 
 @contextlib.contextmanager
@@ -136,9 +146,6 @@ def _bind(sock: socket.socket, index: int, protocol: int) -> None:
     checked(libc.bind(sock.fileno(), address, len(address)), f"link {index}")
 
 
-def _join(sock: socket.socket, port: Port) -> None:
-    groups = [(_MULTICAST, frames.ALL_NODES_MAC)]
-    if sock.getsockname()[4] != port.mac_bytes:
-        groups.append((_UNICAST, port.mac_bytes))
-    for kind, mac in groups:
-        sock.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, _MEMBERSHIP.pack(port.index, kind, 6, mac))
+def _set_each(sock: socket.socket, option: int, values: list[bytes]) -> None:
+    for value in values:
+        sock.setsockopt(_SOL_PACKET, option, value)
