@@ -1,13 +1,12 @@
 """Applying a plan to a link that is up in its pod."""
 
 import contextlib
-import errno
 import logging
 import socket
 
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.kernel import addresses, routes
+from nicbus_netagent.kernel import addresses, entries, routes
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.records import DeviceRecord, PodInterface
 
@@ -35,15 +34,18 @@ def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:
     # Either kind may need a route of the other to reach its gateway, so they go in together.
     required = [*plan.routes, *filter(None, [plan.default_route])]
     failed = routes.add_in_any_order([*required, *plan.inherited_routes], give)
-    if faults := [_explain(one, error) for one, error in failed.items() if one in required]:
+    if faults := [_explain(one, error, plan) for one, error in failed.items() if one in required]:
         raise StepFailed(f"can't add the route {'; '.join(faults)}")
     for one, error in failed.items():
         log.warning("the pod does not inherit the route %s: %s", one, error)
 
 
-def _explain(route: routes.Route, error: KernelError) -> str:
+def _explain(route: routes.Route, error: KernelError, plan: Plan) -> str:
+    if route.protocol == routes.PROTO_DHCP:
+        option = "3 or 121" if route.is_default else "121"
+        return f"{route}, from option {option} of DHCP server {plan.dhcp_server}: {error}"
     remedy = ""
-    if error.errno in (errno.ENETUNREACH, errno.EHOSTUNREACH):
+    if error.errno in entries.GATEWAY_OUT_OF_REACH:
         remedy = ": use a gateway in one of the interface's subnets, or add a scope 253 route to it"
     return f"{route}: {error}{remedy}"
 

@@ -8,6 +8,8 @@ import socket
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from nicbus.config.model import Config
 from nicbus_netagent.kernel import routes
 from nicbus_netagent.kernel.addresses import Address
@@ -15,11 +17,10 @@ from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.kernel.rules import Rule
 from nicbus_netagent.records import DeviceRecord
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import ANYWHERE, Lease, Use, gateway_fault
 
 # Behind the pod's own IPv6 default route, which CNI plugins add with the usual 1024.
 SECOND_DEFAULT_METRIC = 2048
-ANYWHERE = "0.0.0.0/0"
 
 
 class Plan(NamedTuple):
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     default_route: Route | None  # Goes before the pod's own.
     rules: list[Rule]
     neighbours: list[Neighbour]
+    dhcp_server: str = ""  # Whose lease the routes with the DHCP protocol are from.
 
 
 def make_all(records: Iterable[DeviceRecord]) -> list[Plan | None]:
@@ -75,7 +77,24 @@ def make(record: DeviceRecord) -> Plan:
             *known,
             *(Neighbour.make(n.destination, n.hardware_addr) for n in config.neighbors),
         ],
+        dhcp_server=record.lease.server if record.lease else "",
     )
+
+
+def lease_use(record: DeviceRecord) -> Use:
+    """What a lease must be good for, to serve this device."""
+    rest = make(replace(record, lease=None))
+    on_link = tuple(
+        one.destination
+        for one in (*rest.routes, *rest.inherited_routes)
+        if one.family == socket.AF_INET and one.is_direct and one.scope == routes.SCOPE_LINK
+    )
+    return Use(bool(record.allocation.config.interface.dhcp_default_route), on_link)
+
+
+def can_use(record: DeviceRecord, lease: Lease) -> bool:
+    """Whether a lease from the journal suits the device. An older release did not check."""
+    return not gateway_fault(lease, lease_use(record))
 
 
 def _addresses(record: DeviceRecord) -> list[Address]:

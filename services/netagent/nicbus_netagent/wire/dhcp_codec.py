@@ -12,6 +12,7 @@ import msgspec
 from nicbus_netagent.wire.frames import NO_ADDRESS
 
 SERVER_PORT, CLIENT_PORT = 67, 68
+ANYWHERE = "0.0.0.0/0"
 # A server that asks for less would keep netagent busy.
 SHORTEST_RENEWAL_S = 1.0
 
@@ -74,6 +75,16 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def ip(self) -> IPv4Address:
         return IPv4Interface(self.address).ip
+
+
+class Use(NamedTuple):
+    """What a claim does with a lease, which decides whether the lease's gateways are of use."""
+
+    default_route: bool = False  # Else the router is ignored.
+    on_link: tuple[str, ...] = ()  # Prefixes that the pod reaches directly, whatever the lease.
+
+
+ADDRESS_AND_ROUTES = Use()
 
 
 class Reply(NamedTuple):
@@ -145,8 +156,10 @@ def decode(message: bytes) -> Reply:
     )
 
 
-def lease_from(reply: Reply, server_mac: bytes, client_id: str, asked_at: float) -> Lease:
-    """Raises Malformed, and nothing else."""
+def lease_from(
+    reply: Reply, server_mac: bytes, client_id: str, asked_at: float, use: Use = ADDRESS_AND_ROUTES
+) -> Lease:
+    """The lease that a reply offers or grants. Raises Malformed, and nothing else."""
     if reply.server is None:
         raise Malformed("names no server")
     if not (length_s := _seconds(reply, Option.LEASE_TIME)):
@@ -155,19 +168,42 @@ def lease_from(reply: Reply, server_mac: bytes, client_id: str, asked_at: float)
     rebind_s = rebind_s if 0 < rebind_s < length_s else length_s * 7 / 8
     renew_s = _seconds(reply, Option.RENEWAL_TIME)
     renew_s = renew_s if 0 < renew_s <= rebind_s else min(length_s / 2, rebind_s)
-    router, routes = _routing(reply)
-    return Lease(
+    # With classless routes the router option does not count (RFC 3442).
+    routes = _classless(reply.options.get(Option.CLASSLESS_ROUTES, b""))
+    option = "121 (classless routes)" if routes else "3 (router)"
+    router = routes.pop(ANYWHERE, "") if routes else _router(reply)
+    lease = Lease(
         address=str(_interface(reply)),
         server=str(reply.server),
         server_mac=server_mac.hex(":"),
         router=router,
-        routes=routes,
+        routes=tuple(sorted(routes.items(), key=lambda route: bool(route[1]))),
         acquired_at=asked_at,
         renew_at=asked_at + max(renew_s, SHORTEST_RENEWAL_S),
         rebind_at=asked_at + max(rebind_s, SHORTEST_RENEWAL_S),
         expires_at=asked_at + length_s,
         client_id=client_id,
     )
+    if fault := gateway_fault(lease, use):
+        raise Malformed(f"has an unusable option {option}: {fault}")
+    return lease
+
+
+def gateway_fault(lease: Lease, use: Use) -> str:
+    """Why the kernel would refuse one of the lease's routes; empty where it would take them all."""
+    subnet = IPv4Interface(lease.address).network
+    direct = (*use.on_link, *(destination for destination, via in lease.routes if not via))
+    on_link = [subnet, *map(IPv4Network, direct)]
+    default = [(ANYWHERE, lease.router)] if use.default_route else []
+    for destination, via in (*lease.routes, *default):
+        if not via:
+            continue
+        gateway = IPv4Address(via)
+        if not _is_host(gateway, subnet):
+            return f"the gateway of {destination} is {via}, which no host can have"
+        if not any(gateway in prefix for prefix in on_link):
+            return f"the gateway of {destination} is {via}, which is not on the link ({subnet})"
+    return ""
 
 
 def _options(data: bytes) -> Iterator[tuple[int, bytes]]:
@@ -187,7 +223,9 @@ def _seconds(reply: Reply, option: Option) -> float:
     return int.from_bytes(value, "big") if len(value) == 4 else 0
 
 
-def _is_host(address: IPv4Address) -> bool:
+def _is_host(address: IPv4Address, subnet: IPv4Network) -> bool:
+    if subnet.prefixlen < 31 and address == subnet.broadcast_address:
+        return False
     first = address.packed[0]
     return first not in (0, 127) and not address.is_multicast and address.packed != b"\xff" * 4
 
@@ -201,21 +239,14 @@ def _interface(reply: Reply) -> IPv4Interface:
         if not 0 < length <= 32 or mask != IPv4Network((0, length)).netmask.packed:
             raise Malformed(f"has the subnet mask {'.'.join(map(str, mask[:8]))}")
     interface = IPv4Interface((reply.address, length))
-    if not _is_host(interface.ip) or (
-        length < 31 and interface.ip == interface.network.broadcast_address
-    ):
+    if not _is_host(interface.ip, interface.network):
         raise Malformed(f"gives {interface}, which no host can have")
     return interface
 
 
-def _routing(reply: Reply) -> tuple[str, tuple[tuple[str, str], ...]]:
-    """With classless routes the router option does not count (RFC 3442)."""
-    if not (routes := _classless(reply.options.get(Option.CLASSLESS_ROUTES, b""))):
-        first = reply.options.get(Option.ROUTER, b"")[:4]
-        usable = len(first) == 4 and _is_host(IPv4Address(first))
-        return str(IPv4Address(first)) if usable else "", ()
-    router = routes.pop("0.0.0.0/0", "")
-    return router, tuple(sorted(routes.items(), key=lambda route: bool(route[1])))
+def _router(reply: Reply) -> str:
+    first = reply.options.get(Option.ROUTER, b"")[:4]
+    return str(IPv4Address(first)) if len(first) == 4 and any(first) else ""
 
 
 def _classless(data: bytes) -> dict[str, str]:
@@ -227,6 +258,5 @@ def _classless(data: bytes) -> dict[str, str]:
             return {}
         destination = IPv4Network((data[1:end].ljust(4, b"\0"), length), strict=False)
         gateway, data = IPv4Address(data[end : end + 4]), data[end + 4 :]
-        if gateway == NO_ADDRESS or _is_host(gateway):
-            routes.setdefault(str(destination), "" if gateway == NO_ADDRESS else str(gateway))
+        routes.setdefault(str(destination), "" if gateway == NO_ADDRESS else str(gateway))
     return routes
