@@ -129,7 +129,10 @@ class Discovery:
         changes = await self._step(host, *names, urgent=True)
         if host.has_work or host.needs_rescan or self._polled:
             self._wake.set()  # The step took the events that would have woken `run`.
-        return [found.device if (found := changes[name]) else None for name in names]
+        return [
+            self._view.renamed(name) or (found.device if (found := changes[name]) else None)
+            for name in names
+        ]
 
     def hold(self, device: Device) -> None:
         """Keep exactly this in `devices` until `release`, whatever happens on the host."""

@@ -7,10 +7,11 @@ import msgspec
 
 from nicbus.messages import Device, Unhealthy
 from nicbus.settings import DEFAULT_FILTER, Settings
-from nicbus_netagent.discovery import attributes
+from nicbus_netagent.discovery import attributes, names
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.health import Damper
 from nicbus_netagent.discovery.host import Changes
+from nicbus_netagent.kernel import links
 
 _BORROWED_MAC_TYPES = ("vlan", "ipvlan")  # These have their parent's MAC.
 
@@ -30,6 +31,10 @@ def _marks(device: Device) -> list[tuple[object, int | str]]:
     kind = device.attributes.get(attributes.TYPE)
     marks = (device.if_index, "" if kind in _BORROWED_MAC_TYPES else device.mac)
     return [((kind, device.pci_address), mark) for mark in marks if mark]
+
+
+def _is_spare_of(device: Device, name: str) -> bool:
+    return links.is_spare_name(device.if_name, names.link_in(name))
 
 
 class View:
@@ -60,6 +65,13 @@ class View:
     def pod_links(self) -> list[Device]:
         """These are left out of `devices`, so that a pod's start or end is no news to anybody."""
         return [found.device for found in self.on_host.values() if found.serves_pod]
+
+    def renamed(self, name: str) -> Device | None:
+        """A claimed link that came back under a spare name, still by its device's name."""
+        for stray in (self.on_host[one].device for one in self._strays if one in self.on_host):
+            if name in map(self._held_marks.get, _marks(stray)) and _is_spare_of(stray, name):
+                return msgspec.structs.replace(stray, name=name)
+        return None
 
     def go_live(self) -> None:
         """The first scan is complete. Until now a link could look free that the node needs."""
@@ -159,7 +171,9 @@ class View:
 
     def _is_stray(self, device: Device) -> bool:
         owners = filter(None, map(self._held_marks.get, _marks(device)))
-        return device.name not in self._shown and any(name not in self.on_host for name in owners)
+        return device.name not in self._shown and any(
+            name not in self.on_host or _is_spare_of(device, name) for name in owners
+        )
 
     def _current(self, name: str) -> Device | None:
         self._strays.discard(name)

@@ -82,7 +82,11 @@ class Passthrough(Kind):
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
         link = pod_link.get(pod, record)
-        return link if link and locate.is_like(link, record.link) else None
+        if not link or not locate.is_like(link, saved := record.link):
+            return None
+        # Once it has left, a veth of the workload's own may get its index.
+        is_own = not link.kind or link.parent == saved.parent or link.mac in (saved.mac, record.mac)
+        return link if is_own else None
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         if (link := self.find_in_pod(pod, record)) is None:
