@@ -77,7 +77,8 @@ def test_a_deleted_link_is_reported_lost_and_no_other_is_taken_for_it(host, agen
     nested.ip(f"link add net1 index {index} type veth peer name end index 90")
     pod.net.ip("link set inner netns nested")
 
-    agent.end_pod(pod)
+    agent.detach(pod)
+    agent.unprepare(pod.claim)
 
     assert_reported_lost(agent, "data0 was deleted")
     assert "net1" in nested.links()
