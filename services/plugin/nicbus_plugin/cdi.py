@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from nicbus.files import replace_file
 from nicbus.kube.objects import DRIVER
 from nicbus.messages import Attachment, DeviceNode, DeviceStatus
 from nicbus.settings import Settings
+from nicbus_plugin.files import OpenFolder
 from nicbus_plugin.needs import Grant, grants
 from nicbus_plugin.objects import checked
 
@@ -73,33 +73,37 @@ def spec(attachment: Attachment, env: dict[str, str], *, hook: bool) -> dict[str
 
 
 class Specs:
-    def __init__(self, settings: Settings) -> None:
-        self._folder = settings.cdi_dir
+    def __init__(self, settings: Settings, open_folder: OpenFolder) -> None:
+        self._folder = open_folder(settings.cdi_dir)
         self._hook = os.path.lexists(settings.host_usr_dir / "bin" / "test")
         if not self._hook:
             log.warning("the host has no %s, so CDI specs go without their hook", HOOK)
-        # The runtime can watch the folder only once it exists. `write` reports a failure.
-        with contextlib.suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, attachments: Sequence[Attachment]) -> None:
-        """Those of one pod. A file that is right is left alone: each write costs a reload."""
+        """Write those of one pod. A file that is right is left alone: each write costs a reload."""
         env = environment(device for one in attachments for device in one.devices)
         for attachment in attachments:
-            path = self._folder / f"{_PREFIX}{checked(attachment.claim.uid)}.json"
+            name = _file_name(attachment.claim.uid)
             content = msgspec.json.encode(spec(attachment, env, hook=self._hook))
-            if not path.exists() or path.read_bytes() != content:
-                replace_file(path, content)
+            with contextlib.suppress(FileNotFoundError):
+                if self._folder.read(name) == content:
+                    continue
+            self._folder.write(name, content)
 
     def remove(self, claim_uid: str) -> None:
         try:
-            (self._folder / f"{_PREFIX}{checked(claim_uid)}.json").unlink(missing_ok=True)
+            self._folder.remove(_file_name(claim_uid))
         except OSError as error:
             log.warning("can't remove a CDI spec: %s", error)
 
     def keep_only(self, claim_uids: Collection[str]) -> None:
-        for path in self._folder.glob(f"{_PREFIX}*.json"):
-            if path.stem.removeprefix(_PREFIX) not in claim_uids:
-                log.info("removing the stale CDI spec %s", path)
-                with contextlib.suppress(OSError):
-                    path.unlink()
+        kept = set(map(_file_name, claim_uids))
+        with contextlib.suppress(OSError):
+            for name in self._folder.names():
+                if name.startswith(_PREFIX) and name.endswith(".json") and name not in kept:
+                    log.info("removing the stale CDI spec %s", name)
+                    self._folder.remove(name)
+
+
+def _file_name(claim_uid: str) -> str:
+    return f"{_PREFIX}{checked(claim_uid)}.json"

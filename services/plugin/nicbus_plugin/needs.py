@@ -1,9 +1,9 @@
-"""What a pod needs from nicbus, as read from its claims."""
+"""What a pod needs from nicbus, as read from its claims, and what is saved of a pod."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nicbus.messages import Allocation, DeviceStatus, Message, Ref
+from nicbus.messages import Allocation, Attachment, Condition, DeviceStatus, Message, Ref, Sandbox
 from nicbus_plugin.objects import Claim, Result, ref_of
 
 
@@ -20,10 +20,16 @@ def grants(results: Iterable[Result | Allocation | DeviceStatus]) -> tuple[Grant
     return tuple(sorted(Grant(r.request, r.pool, r.device, r.share_id) for r in results))
 
 
+def not_ready(granted: Iterable[Grant], reason: str, message: str) -> tuple[DeviceStatus, ...]:
+    conditions = (Condition(type="Ready", ok=False, reason=reason, message=message),)
+    return tuple(DeviceStatus(**grant._asdict(), conditions=conditions) for grant in granted)
+
+
 class Need(Message, frozen=True):
     claim: Ref
     to_attach: tuple[Grant, ...] = ()
-    to_watch: tuple[Grant, ...] = ()  # Admin access: only their health is told.
+    to_watch: tuple[Grant, ...] = ()  # Admin access: only their health is reported.
+    outlives_pod: bool = False  # The claim stays allocated for a group of pods.
 
 
 def need_of(claim: Claim) -> Need | None:
@@ -31,7 +37,7 @@ def need_of(claim: Claim) -> Need | None:
     if not (results := claim.results()):
         return None
     watched = grants(result for result in results if result.admin_access)
-    return Need(claim=ref_of(claim), to_attach=grants(claim.to_attach()), to_watch=watched)
+    return Need(ref_of(claim), grants(claim.to_attach()), watched, claim.is_reserved_for_group)
 
 
 class PodNeeds(Message, frozen=True):
@@ -39,10 +45,14 @@ class PodNeeds(Message, frozen=True):
     needs: tuple[Need, ...] = ()
     complete: bool = False  # All of the pod's claims have been read.
 
-    def to_attach(self) -> list[Need]:
-        return [need for need in self.needs if need.to_attach]
 
-    def plus(self, found: Iterable[Need], *, complete: bool) -> "PodNeeds":
-        """Nothing is taken away: a claim that was deleted under a pod is still in use."""
-        by_name = {need.claim.name: need for need in (*self.needs, *found)}
-        return PodNeeds(pod=self.pod, needs=tuple(by_name.values()), complete=complete)
+class SavedSandbox(Message, frozen=True):
+    sandbox: Sandbox
+    attachments: tuple[Attachment, ...] = ()
+    racing: bool = False
+
+
+class SavedPod(NamedTuple):
+    needs: PodNeeds | None = None
+    sandbox: SavedSandbox | None = None
+    accounted: tuple[str, ...] = ()

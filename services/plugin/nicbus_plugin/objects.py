@@ -142,7 +142,12 @@ class Claim(Object, kw_only=True):
         return [result for result in self.results() if not result.admin_access]
 
     def is_reserved_for(self, pod_uid: str) -> bool:
-        return any(consumer.uid == pod_uid for consumer in self.status.reserved_for)
+        """For a pod that names the claim. A group's reservation does not list its pods."""
+        return any(c.uid == pod_uid or c.resource != "pods" for c in self.status.reserved_for)
+
+    @property
+    def is_reserved_for_group(self) -> bool:
+        return any(consumer.resource != "pods" for consumer in self.status.reserved_for)
 
 
 def ref_of(item: Object) -> Ref:

@@ -1,12 +1,12 @@
 """From a claim's allocation to what netagent prepares: configs, profiles and IPAM addresses."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from msgspec.structs import replace
 
 from nicbus import context, dranet
 from nicbus.bus import subjects
-from nicbus.config import check, parse, select
+from nicbus.config import check
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
@@ -26,38 +26,12 @@ from nicbus.messages import (
 )
 from nicbus.providers import Providers
 from nicbus.service import Service
+from nicbus_plugin.configs import user_configs
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.needs import grants
 from nicbus_plugin.objects import Claim, Result, ref_of
-
-
-def user_configs(claim: Claim) -> dict[str, Config]:
-    """By request. Raises Refused with the faults of all of them."""
-    allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
-    try:
-        entries = [
-            select.Entry(
-                "FromClass" if entry.source == "FromClass" else "FromClaim",
-                entry.requests,
-                parse.decode(bytes(entry.opaque.parameters)),
-            )
-            for entry in allocated
-            if entry.opaque and entry.opaque.driver == DRIVER
-        ]
-    except ConfigError as error:
-        raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {error}") from None
-    configs: dict[str, Config] = {}
-    faults: dict[str, str] = {}
-    for request in dict.fromkeys(result.request for result in claim.to_attach()):
-        try:
-            configs[request] = select.for_request(entries, request).config
-        except ConfigError as error:
-            faults.setdefault(str(error), f"the config for request {request} is invalid: {error}")
-    if faults:
-        raise Refused(Code.INVALID, ". Also, ".join(faults.values()))
-    return configs
 
 
 def _bandwidth_bps(result: Result) -> int:
@@ -70,7 +44,7 @@ def _takes_holds(config: Config) -> bool:
 
 
 class Resolver:
-    """Call it under the claim's lock. Its methods raise Refused and ApiError."""
+    """Calls for one claim must not overlap. Its methods raise Refused and ApiError."""
 
     def __init__(
         self, service: Service, devices: Devices, providers: Providers, ipam: Allocator
@@ -79,28 +53,40 @@ class Resolver:
         self._devices, self._providers, self._ipam = devices, providers, ipam
 
     async def allocations(
-        self, claim: Claim, *, avoid: Collection[str], running_in: Sandbox | None
+        self,
+        claim: Claim,
+        avoid: Collection[str],
+        running_in: Sandbox | None,
+        on_hold: Callable[[], object] = tuple,
     ) -> tuple[Allocation, ...]:
-        """`avoid` has addresses found in use. DraNet may have left devices in `running_in`."""
+        """`avoid` has addresses found in use. DraNet may have left devices in `running_in`.
+
+        `on_hold` is called before an address or a profile is taken.
+        """
+
+        async def intend(*holds: Hold) -> None:
+            on_hold()
+            await self._bus.request(subjects.INTEND, Holds(claim=ref, holds=holds), 2)
+
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim)
         devices = [await self._device(result.device, running_in) for result in results]
         layers = [
             merge(await self._providers.config_for(device), configs[result.request])
             for result, device in zip(results, devices, strict=True)
         ]
-        state = await self.journalled(ref) if any(map(_takes_holds, layers)) else None
+        state = await self._journalled(ref) if any(map(_takes_holds, layers)) else None
         settled = state and state.phase in ("prepared", "attached") and not avoid
         if state and settled and grants(state.allocations) == grants(results):
             return state.allocations  # So that a repeat asks no provider again.
         held = state.holds if state else ()
         return tuple(
             [
-                await self._allocation(ref, result, device, config, held, avoid)
+                await self._allocation(ref, result, device, config, held, avoid, intend)
                 for result, device, config in zip(results, devices, layers, strict=True)
             ]
         )
 
-    async def journalled(self, claim: Ref) -> ClaimState | None:
+    async def _journalled(self, claim: Ref) -> ClaimState | None:
         found = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), 2)
         return next(iter(found.claims), None)
 
@@ -122,7 +108,6 @@ class Resolver:
             Code.UNAVAILABLE,
             f"device {name} is missing from the node. The pod starts once it is back; "
             "to be given another, delete the pod and its claim",
-            subjects=(name,),
         )
 
     async def _allocation(
@@ -133,10 +118,8 @@ class Resolver:
         config: Config,
         held: tuple[Hold, ...],
         avoid: Collection[str],
+        intend: Callable[[Hold], Awaitable[None]],
     ) -> Allocation:
-        async def intend(*holds: Hold) -> None:
-            await self._bus.request(subjects.INTEND, Holds(claim=claim, holds=holds), 2)
-
         with context.about(device=device.name):
             if config.profile:
                 answer = await self._providers.allocate_profile(claim, device, config, intend)

@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from nicbus.messages import Attachment, Condition, DeviceNode, DeviceStatus, Ref, Refused, Sandbox
 from nicbus.settings import Settings
-from nicbus_plugin import cdi, status
+from nicbus_plugin import cdi
+from nicbus_plugin.api import status
+from nicbus_plugin.checkpoint import JsonStore
+from nicbus_plugin.configs import user_configs
+from nicbus_plugin.files import DiskFolder
 from nicbus_plugin.needs import PodNeeds, grants
 from nicbus_plugin.objects import Claim, Pod
-from nicbus_plugin.resolve import user_configs
-from nicbus_plugin.shelf import Shelf
 
 REF = Ref(namespace="default", name="a", uid="1f")
 VERBS = DeviceNode(path="/dev/infiniband/uverbs0", major=231, minor=192)
@@ -26,7 +28,7 @@ def attachment(*devices):
 
 
 def written(folder, one, **settings):
-    cdi.Specs(Settings(cdi_dir=folder, **settings)).write([one])
+    cdi.Specs(Settings(cdi_dir=folder, **settings), DiskFolder).write([one])
     [path] = folder.iterdir()
     return json.loads(path.read_text())
 
@@ -63,13 +65,13 @@ def test_the_hook_is_left_out_on_a_host_that_has_no_test_program(tmp_path):
 def test_removing_stale_specs_spares_other_drivers(tmp_path):
     written(tmp_path, attachment(device("a")))
     (tmp_path / "gpu.json").touch()
-    cdi.Specs(Settings(cdi_dir=tmp_path)).keep_only([])
+    cdi.Specs(Settings(cdi_dir=tmp_path), DiskFolder).keep_only([])
     assert [path.name for path in tmp_path.iterdir()] == ["gpu.json"]
 
 
 def test_a_uid_that_is_no_file_name_is_refused(tmp_path):
     with pytest.raises(Refused, match="not a Kubernetes name or uid"):
-        cdi.Specs(Settings(cdi_dir=tmp_path)).remove("../x")
+        cdi.Specs(Settings(cdi_dir=tmp_path), DiskFolder).remove("../x")
 
 
 def test_status_stays_within_the_apis_limits():
@@ -91,10 +93,10 @@ def test_a_condition_keeps_its_time_until_its_status_changes(monkeypatch):
 
 
 def test_a_damaged_index_file_costs_only_its_own_pod(tmp_path):
-    shelf = Shelf(tmp_path, PodNeeds)
-    shelf.put("1f", PodNeeds(pod=REF))
+    store = JsonStore(DiskFolder(tmp_path), PodNeeds)
+    store.put("1f", PodNeeds(pod=REF))
     (tmp_path / "2e.json").write_bytes(b'{"pod": \xff')
-    assert shelf.load() == [PodNeeds(pod=REF)]
+    assert store.load() == {"1f": PodNeeds(pod=REF)}
     assert not (tmp_path / "2e.json").exists()
 
 

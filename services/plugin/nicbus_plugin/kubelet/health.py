@@ -14,9 +14,9 @@ from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.messages import ListClaims, Refused
 from nicbus.tasks import wait_until_set
+from nicbus_plugin.driver import Driver
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.pb import health_pb2 as health
-from nicbus_plugin.pods import Pods
 
 VERSIONS = ("v1", "v1alpha1")
 RESEND_S = 10.0  # The kubelet doubts a report after 30 s.
@@ -26,11 +26,11 @@ _Report = dict[tuple[str, str], tuple["health.HealthStatus.ValueType", str]]
 
 
 class Health:
-    def __init__(self, bus: Bus, pods: Pods, devices: Devices) -> None:
-        self._bus, self._pods, self._devices = bus, pods, devices
+    def __init__(self, bus: Bus, driver: Driver, devices: Devices) -> None:
+        self._bus, self._node, self._devices = bus, driver.node, devices
         self._silence = ""  # Why netagent's last word can't be trusted.
         self._listeners: set[asyncio.Event] = set()
-        pods.on_needs.append(lambda _: self._changed())
+        driver.on_needs = self._changed
         devices.on_change.append(self._changed)
         devices.on_return.append(lambda: self._set_silence(""))
 
@@ -38,7 +38,7 @@ class Health:
         """netagent speaks only of changes, so a dead one would leave every device healthy."""
         while True:
             await asyncio.sleep(RESEND_S)
-            if need := next(self._pods.live_needs(), None):
+            if need := next(self._node.live_needs(), None):
                 try:
                     await self._bus.request(subjects.LIST, ListClaims(uid=need.claim.uid))
                 except Refused as refusal:
@@ -78,7 +78,7 @@ class Health:
         return health.HEALTHY, ""
 
     def _report(self) -> _Report:
-        granted = (g for need in self._pods.live_needs() for g in need.to_attach + need.to_watch)
+        granted = (g for need in self._node.live_needs() for g in need.to_attach + need.to_watch)
         return {(grant.pool, grant.device): self._judge(grant.device) for grant in granted}
 
     async def _stream(

@@ -27,7 +27,7 @@ UNKNOWN, INVALID_ARGUMENT, TOO_LARGE, UNIMPLEMENTED = 2, 3, 8, 12
 DEFAULT_TIMEOUT_S = 2.0
 # A late answer counts as consent, and every pod on the node waits for each answer.
 SHARE_OF_TIMEOUT = 0.65
-MAX_HOLD_S = 3.0
+MAX_WAIT_S = 3.0
 
 _SANDBOX_CALLS = {
     "RunPodSandbox": nri.RUN_POD_SANDBOX,
@@ -99,7 +99,7 @@ class Session:
             if call.service != PLUGIN_SERVICE or call.method not in self._methods:
                 return _failure(UNIMPLEMENTED, f"{call.service}.{call.method} is not served")
             timeout_s = call.timeout_nano / 1e9 if call.timeout_nano > 0 else self._timeout_s
-            with context.request(min(timeout_s * SHARE_OF_TIMEOUT, MAX_HOLD_S)):
+            with context.request(min(timeout_s * SHARE_OF_TIMEOUT, MAX_WAIT_S)):
                 result = await self._methods[call.method](call)
             return ttrpc.Response(payload=result.SerializeToString())
         except DecodeError as error:

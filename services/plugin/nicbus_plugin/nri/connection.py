@@ -6,38 +6,40 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from nicbus.backoff import Backoff
 from nicbus_plugin.nri.framing import Decoder, ProtocolError
 from nicbus_plugin.nri.session import Hooks, Session, registration
 
 # The runtime takes plugins one at a time, and gives each up to 5 s.
 HANDSHAKE_S = 15.0
+_REDIAL = Backoff(0.02, 0.5, 1.5)
 
 
-class Link:
+class NriConnection:
     """`report` is told whether events are flowing, and from which runtime or why not."""
 
     def __init__(self, path: Path, hooks: Hooks, report: Callable[[bool, str], None]) -> None:
         self._path, self._hooks, self._report = path, hooks, report
 
     async def run(self) -> NoReturn:
-        pause_s = 0.02
+        failures = 0
         while True:
             session = Session(self._hooks)
             try:
                 await self._converse(session)
-                trouble = f"{session.runtime} closed the NRI connection"
+                why = f"{session.runtime} closed the NRI connection"
             except (FileNotFoundError, ConnectionRefusedError):
-                trouble = (
+                why = (
                     f"nothing listens on {self._path}: "
                     "check that the container runtime is running and has NRI turned on"
                 )
             except TimeoutError:
-                trouble = f"{session.runtime} did not finish the NRI handshake on {self._path}"
+                why = f"{session.runtime} did not finish the NRI handshake on {self._path}"
             except (OSError, ProtocolError) as error:
-                trouble = f"the NRI connection on {self._path} failed: {error}"
-            self._report(False, trouble)
-            pause_s = 0.02 if session.synchronized else min(pause_s * 1.5, 0.5)
-            await asyncio.sleep(pause_s)
+                why = f"the NRI connection on {self._path} failed: {error}"
+            self._report(False, why)
+            failures = 1 if session.synchronized else failures + 1
+            await asyncio.sleep(_REDIAL.pause_s(failures))
 
     async def _converse(self, session: Session) -> None:
         reader, writer = await asyncio.open_unix_connection(self._path)

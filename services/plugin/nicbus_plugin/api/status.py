@@ -13,8 +13,7 @@ from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER, timestamp
 from nicbus.messages import Condition, DeviceStatus, Ref
 from nicbus.tasks import PriorityGate, spawn, wait_until_set
-from nicbus_plugin import status_protobuf
-from nicbus_plugin.needs import Grant
+from nicbus_plugin.api import status_protobuf
 from nicbus_plugin.objects import Claim, NetworkData, StatusCondition, StatusEntry, claim_path
 
 log = logging.getLogger(__name__)
@@ -81,7 +80,8 @@ def _ours(claim: Claim) -> Entries:
 class _State:
     stored: Entries | None = None  # What the API server has, if that is known.
     wanted: Sequence[DeviceStatus] | None = None
-    leaving: bool = False
+    if_staying: bool = False
+    is_last: bool = False  # The claim has left the node, and is forgotten after this write.
     refuses_json: bool = False
     news: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
@@ -99,37 +99,40 @@ class Statuses:
         if state.stored is None or not stored:
             state.stored = stored
 
-    def report(self, claim: Ref, devices: Sequence[DeviceStatus], *, leaving: bool = False) -> None:
-        """With `leaving`, nothing is written if the claim's pod turns out to be ending."""
+    def report(
+        self, claim: Ref, devices: Sequence[DeviceStatus], *, if_staying: bool = False
+    ) -> None:
+        """With `if_staying`, nothing is written if the claim's pod turns out to be ending."""
         state = self._states.setdefault(claim.uid, _State())
-        state.wanted, state.leaving = devices, leaving
+        state.wanted, state.if_staying, state.is_last = devices, if_staying, False
         state.news.set()
         if state.task is None or state.task.done():
-            state.task = spawn(self._keep_trying(claim, state), "writing a claim's status")
+            with context.request(request_id=context.current().request_id):
+                state.task = spawn(self._keep_trying(claim, state), "writing a claim's status")
 
-    def report_failure(
-        self, claim: Ref, granted: Iterable[Grant], reason: str, message: str
-    ) -> None:
-        not_ready = (Condition(type="Ready", ok=False, reason=reason, message=message),)
-        self.report(claim, [DeviceStatus(**g._asdict(), conditions=not_ready) for g in granted])
-
-    def forget(self, claim_uid: str) -> None:
-        if (state := self._states.pop(claim_uid, None)) and state.task:
+    def drop(self, claim: Ref, *, clear: bool) -> None:
+        """Forget the claim. With `clear`, take this node's devices out of its status first."""
+        if clear:
+            self.report(claim, ())
+            self._states[claim.uid].is_last = True
+        elif (state := self._states.pop(claim.uid, None)) and state.task:
             state.task.cancel()
 
     def keep_only(self, claim_uids: Collection[str]) -> None:
-        for uid in [uid for uid in self._states if uid not in claim_uids]:
-            self.forget(uid)
+        """Forget claims that were read and came to nothing."""
+        self._states = {
+            uid: state for uid, state in self._states.items() if uid in claim_uids or state.task
+        }
 
     async def _keep_trying(self, claim: Ref, state: _State) -> None:
         backoff = Backoff()
         await asyncio.sleep(AFTER_REPLY_S)
         while (wanted := state.wanted) is not None:
             state.news.clear()
-            if state.leaving and await wait_until_set(state.news, LEAVING_S):
+            if state.if_staying and await wait_until_set(state.news, LEAVING_S):
                 continue
             try:
-                if not state.leaving or self._is_staying(claim.uid):
+                if not state.if_staying or self._is_staying(claim.uid):
                     async with self._writing:
                         await self._gate.wait()
                         with context.within(10), context.about(claim=claim):
@@ -145,6 +148,8 @@ class Statuses:
                     log.warning("the status of claim %s was refused: %s", claim, error)
             if not state.news.is_set():
                 state.wanted = None
+        if state.is_last:
+            del self._states[claim.uid]
 
     async def _write(self, claim: Ref, state: _State, wanted: Sequence[DeviceStatus]) -> None:
         path = claim_path(claim.namespace, claim.name)

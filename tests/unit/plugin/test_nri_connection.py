@@ -12,7 +12,7 @@ import pytest
 from nicbus import context
 from nicbus.messages import Code, Refused
 from nicbus_plugin.nri import framing
-from nicbus_plugin.nri.link import Link
+from nicbus_plugin.nri.connection import NriConnection
 from nicbus_plugin.pb import nri_pb2 as nri
 from nicbus_plugin.pb import ttrpc_pb2 as ttrpc
 
@@ -86,7 +86,9 @@ async def runtime():
     runtime = Runtime()
     with tempfile.TemporaryDirectory() as folder:  # pytest's paths are too long for a socket
         path = Path(folder, "nri.sock")
-        link = Link(path, runtime.hooks, lambda *report: runtime.reports.put_nowait(report))
+        link = NriConnection(
+            path, runtime.hooks, lambda *report: runtime.reports.put_nowait(report)
+        )
         task = asyncio.create_task(link.run())
         assert "has NRI turned on" in (await runtime.reports.get())[1]
         server = await asyncio.start_unix_server(

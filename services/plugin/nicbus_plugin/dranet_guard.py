@@ -12,7 +12,7 @@ from nicbus_plugin.kubelet.sockets import is_served
 _WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.0
 
 
-class Rivals:
+class DranetGuard:
     def __init__(self, service: Service, endpoint: Path) -> None:
         self._service, self._settings, self._endpoint = service, service.settings, endpoint
         self._alone = asyncio.Event()

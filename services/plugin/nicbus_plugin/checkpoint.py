@@ -1,0 +1,90 @@
+"""What the lifecycle keeps across a restart of the plugin, in up to three files for each pod.
+
+All of it can be rebuilt from the API server and netagent, so a fault here is only logged.
+"""
+
+import logging
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from nicbus.kube.objects import is_dns_subdomain
+from nicbus.messages import Message
+from nicbus_plugin.files import Folder, OpenFolder
+from nicbus_plugin.lifecycle.inputs import Start
+from nicbus_plugin.needs import PodNeeds, SavedPod, SavedSandbox
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SYNCHRONIZED = "listened"
+
+
+class _Accounted(Message, frozen=True):
+    pod_uid: str
+    sandbox_ids: tuple[str, ...]
+
+
+def _put(folder: Folder, name: str, content: bytes | None) -> None:
+    try:
+        if content is None:
+            folder.remove(name)
+        else:
+            folder.write(name, content)
+    except OSError as error:
+        log.warning("can't update the checkpoint: %s", error)
+
+
+class JsonStore(Generic[T]):
+    """One value for each uid."""
+
+    def __init__(self, folder: Folder, kind: type[T]) -> None:
+        self._folder, self._kind = folder, kind
+
+    def load(self) -> dict[str, T]:
+        found = {}
+        for name in self._folder.names():
+            if (uid := name.removesuffix(".json")) != name:
+                try:
+                    found[uid] = msgspec.json.decode(self._folder.read(name), type=self._kind)
+                except (OSError, msgspec.DecodeError, UnicodeError) as error:
+                    log.warning("dropped the checkpoint of pod %s: %s", uid, error)
+                    self.put(uid, None)
+        return found
+
+    def put(self, uid: str, value: T | None) -> None:
+        """None removes it."""
+        if is_dns_subdomain(uid):
+            _put(self._folder, f"{uid}.json", None if value is None else msgspec.json.encode(value))
+
+
+class Checkpoint:
+    def __init__(self, run_dir: Path, open_folder: OpenFolder) -> None:
+        root = run_dir / "pods"
+        self._root = open_folder(root)
+        self._needs = JsonStore(open_folder(root / "needs"), PodNeeds)
+        self._sandboxes = JsonStore(open_folder(root / "sandboxes"), SavedSandbox)
+        self._accounted = JsonStore(open_folder(root / "accounted"), _Accounted)
+
+    def load(self) -> Start:
+        needs, sandboxes = self._needs.load(), self._sandboxes.load()
+        ids = {uid: one.sandbox_ids for uid, one in self._accounted.load().items()}
+        saved = {
+            uid: SavedPod(needs.get(uid), sandboxes.get(uid), ids.get(uid, ()))
+            for uid in {**needs, **sandboxes, **ids}
+        }
+        return Start(saved, _SYNCHRONIZED in self._root.names())
+
+    def save(self, uid: str, before: SavedPod, after: SavedPod) -> None:
+        # A sandbox is accounted for before it is forgotten, or a crash would make it a missed one.
+        if after.accounted != before.accounted:
+            self._accounted.put(uid, _Accounted(uid, after.accounted) if after.accounted else None)
+        if after.needs != before.needs:
+            self._needs.put(uid, after.needs)
+        if after.sandbox != before.sandbox:
+            self._sandboxes.put(uid, after.sandbox)
+
+    def save_synchronized(self) -> None:
+        _put(self._root, _SYNCHRONIZED, b"")

@@ -1,0 +1,130 @@
+"""What the lifecycle asks of the world.
+
+A request is answered by an input that carries it. Its owner remembers the one request that it
+awaits, so the reply to any older one changes nothing.
+"""
+
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+from nicbus import messages as m
+from nicbus.reasons import Reason
+from nicbus_plugin.needs import SavedPod
+from nicbus_plugin.objects import Claim
+
+if TYPE_CHECKING:
+    from nicbus_plugin.lifecycle.state import Call
+
+
+class ReadPod(Struct):
+    pod: m.Ref
+
+
+class ReadPodClaims(Struct):
+    pod: m.Ref
+    names: tuple[str, ...]
+    is_final: bool  # The pod has a sandbox, so a claim that is missing or unallocated is not ours.
+
+
+class ReadClaim(Struct):
+    claim: m.Ref
+
+
+class Resolve(Struct):
+    """Merge the claim's configs, and take its profiles and addresses."""
+
+    claim: m.Ref
+    found: Claim
+    avoid: tuple[str, ...]
+    running_in: m.Sandbox | None
+
+
+class Release(Struct):
+    claim: m.Ref
+    holds: tuple[m.Hold, ...]
+
+
+class Attach(Struct):
+    message: m.Attach
+    runtime_waits: bool
+
+
+class WriteSpecs(Struct):
+    sandbox: m.Sandbox
+    attachments: tuple[m.Attachment, ...]
+
+
+class Wake(Struct):
+    """Have the kubelet retry the pod now."""
+
+    pod: m.Ref
+
+
+class Answer(Struct):
+    call: "Call"
+    result: m.Problem | Claim | tuple[m.Attachment, ...] | None = None
+
+
+class EmitEvent(Struct):
+    kind: Literal["Pod", "ResourceClaim"]
+    about: m.Ref
+    reason: Reason
+    message: str
+
+
+class WriteStatus(Struct):
+    claim: m.Ref
+    devices: tuple[m.DeviceStatus, ...]
+    if_staying: bool = False  # Not for a pod that turns out to be ending.
+
+
+class DropStatus(Struct):
+    claim: m.Ref
+    clear: bool  # The claim stays allocated, so the API server will not clear it.
+
+
+class RemoveSpec(Struct):
+    claim_uid: str
+
+
+class KeepOnlySpecs(Struct):
+    claim_uids: frozenset[str]
+
+
+class SavePod(Struct):
+    uid: str
+    before: SavedPod
+    after: SavedPod
+
+
+class SaveSynchronized(Struct):
+    pass
+
+
+Request = (
+    ReadPod
+    | ReadPodClaims
+    | ReadClaim
+    | Resolve
+    | m.Prepare
+    | m.Unprepare
+    | Release
+    | Attach
+    | m.Detach
+    | m.ListClaims
+    | m.Sync
+    | Wake
+)
+Effect = (
+    Request
+    | WriteSpecs
+    | Answer
+    | EmitEvent
+    | WriteStatus
+    | DropStatus
+    | RemoveSpec
+    | KeepOnlySpecs
+    | SavePod
+    | SaveSynchronized
+)

@@ -1,0 +1,209 @@
+"""What the lifecycle hears of the world."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from nicbus import messages as m
+from nicbus_plugin.lifecycle import effects
+from nicbus_plugin.lifecycle.state import Call
+from nicbus_plugin.needs import SavedPod
+from nicbus_plugin.objects import Claim, Pod
+
+
+class Start(Struct):
+    saved: dict[str, SavedPod]
+    has_synchronized: bool  # With the runtime, since the node booted.
+
+
+class Tick(Struct):
+    """The time in `Node.due_at` has come."""
+
+
+# From the kubelet
+
+
+class KubeletRegistered(Struct):
+    pass
+
+
+class KubeletPrepare(Struct):
+    claim: m.Ref
+    call: Call
+
+
+class KubeletUnprepare(Struct):
+    claim: m.Ref
+    call: Call
+
+
+class KubeletHungUp(Struct):
+    claim: m.Ref
+    call: Call
+
+
+# From the runtime
+
+
+class ListedContainer(NamedTuple):
+    name: str
+    is_running: bool
+    has_cdi_edits: bool
+    device_paths: frozenset[str]
+
+
+class ListedSandbox(NamedTuple):
+    sandbox: m.Sandbox
+    has_process: bool
+    containers: list[ListedContainer]
+
+    @property
+    def is_running(self) -> bool:
+        return any(container.is_running for container in self.containers)
+
+
+class Synchronize(Struct):
+    listed: list[ListedSandbox]
+
+
+class RuntimeLost(Struct):
+    why: str
+
+
+class RunSandbox(Struct):
+    sandbox: m.Sandbox
+    call: Call
+
+
+class CreateContainer(Struct):
+    sandbox: m.Sandbox
+    call: Call
+
+
+class StopSandbox(Struct):
+    sandbox: m.Sandbox
+    is_removal: bool
+
+
+# From the pod watch and netagent
+
+
+class PodChanged(Struct):
+    pod: Pod
+    is_deleted: bool = False
+
+
+class WatchChanged(Struct):
+    listed: frozenset[str] | None  # The uids of the node's pods; None while the watch is behind.
+
+
+class NetagentReturned(Struct):
+    pass
+
+
+class InventoryChanged(Struct):
+    pass
+
+
+class HoldIntended(Struct):
+    claim: m.Ref
+
+
+# Replies
+
+
+class PodRead(Struct):
+    request: effects.ReadPod
+    result: Pod | m.Problem | None
+
+
+class PodClaimsRead(Struct):
+    request: effects.ReadPodClaims
+    result: list[Claim | None] | m.Problem
+
+
+class ClaimRead(Struct):
+    request: effects.ReadClaim
+    result: Claim | m.Problem | None
+
+
+class Resolved(Struct):
+    request: effects.Resolve
+    result: tuple[m.Allocation, ...] | m.Problem
+
+
+class PrepareReply(Struct):
+    request: m.Prepare
+    result: m.Empty | m.Problem
+
+
+class UnprepareReply(Struct):
+    request: m.Unprepare
+    result: m.Unprepared | m.Problem
+
+
+class Released(Struct):
+    request: effects.Release
+    result: m.Problem | None
+
+
+class AttachReply(Struct):
+    request: effects.Attach
+    result: m.Attachments | m.Problem
+
+
+class SpecsWritten(Struct):
+    request: effects.WriteSpecs
+    result: m.Problem | None
+
+
+class DetachReply(Struct):
+    request: m.Detach
+    result: m.Attachments | m.Problem
+
+
+class JournalListed(Struct):
+    result: m.Claims | m.Problem
+
+
+class SyncReply(Struct):
+    result: m.Attachments | m.Problem
+
+
+class Woken(Struct):
+    request: effects.Wake
+    result: m.Problem | None
+
+
+Input = (
+    Start
+    | Tick
+    | KubeletRegistered
+    | KubeletPrepare
+    | KubeletUnprepare
+    | KubeletHungUp
+    | Synchronize
+    | RuntimeLost
+    | RunSandbox
+    | CreateContainer
+    | StopSandbox
+    | PodChanged
+    | WatchChanged
+    | NetagentReturned
+    | InventoryChanged
+    | m.Attachment
+    | HoldIntended
+    | PodRead
+    | PodClaimsRead
+    | ClaimRead
+    | Resolved
+    | PrepareReply
+    | UnprepareReply
+    | Released
+    | AttachReply
+    | SpecsWritten
+    | DetachReply
+    | JournalListed
+    | SyncReply
+    | Woken
+)

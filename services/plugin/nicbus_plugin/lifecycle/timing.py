@@ -1,0 +1,41 @@
+"""The lifecycle's times. Several depend on each other, or on a limit of Kubernetes."""
+
+from nicbus.backoff import Backoff
+
+# One request to netagent. A frozen one shows only as a timeout; a busy one answers `pending`.
+REQUEST_S = 2.0
+# Providers may take 12 s for each device. With a prepare, it must fit the kubelet's 45 s.
+RESOLVE_S = 30.0
+RELEASE_S = 5.0
+# Reading a pod that the watch is yet to show. It must fit NRI's 1.3 s, and leave time to attach.
+READ_POD_S = 0.6
+
+# A prepare's check of the devices stands for a call that comes within this time.
+FRESH_S = 0.5
+# How long a claim that the kubelet has not asked for keeps its addresses.
+AHEAD_S = 30.0
+# Behind this many the kubelet is slow to ask, and preparing ahead would be done twice.
+MOST_PREPARING = 8
+# What passes within this time is not worth an Event.
+QUIET_S = 3.0
+QUIET_CONFLICTS = 3
+
+# Every pod on the node waits for each of the runtime's calls. A call waits for a move for as
+# long as NRI allows, as moves are quick. For other work, or once a move is overdue, it waits less.
+MOVE_OVERDUE_S = 1.3
+BRIEF_WAIT_S = 0.3
+LINK_WAIT_S = 0.03  # Enough for a virtual link. A real port takes seconds.
+
+# The kubelet may still start a pod that was deleted by force.
+REMEMBER_S = 120.0
+# A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
+AWAIT_S = 60.0
+DETACH_QUIET_S = 10.0
+GATHER_S = 0.05  # A burst of causes for reconciling is one round.
+NETAGENT_PROBE_S = 0.25
+
+QUICK = Backoff(0.05, 0.5, 1.5)  # The next try only asks netagent.
+COSTLY = Backoff(2.0, 5.0, 1.5)  # It asks a provider, searches a pool or probes the network.
+DISTURBING = Backoff(5.0, 15.0)  # It moves a link that has just been restored.
+BACKGROUND = Backoff(0.5, 30.0)  # Nobody waits for it.
+WAKES = Backoff(1.0, 60.0)  # Between the wakes of a pod that is refused again.

@@ -1,0 +1,94 @@
+"""Joins the lifecycle to everything but the kubelet's and the runtime's sockets."""
+
+from nicbus.bus import subjects
+from nicbus.kube.client import Api
+from nicbus.kube.watch import Watch
+from nicbus.messages import Ref
+from nicbus.providers import Providers
+from nicbus.service import Job, Service
+from nicbus.tasks import PriorityGate
+from nicbus_plugin.api.status import Statuses
+from nicbus_plugin.cdi import Specs
+from nicbus_plugin.checkpoint import Checkpoint
+from nicbus_plugin.driver import Driver
+from nicbus_plugin.files import OpenFolder
+from nicbus_plugin.inventory import Devices
+from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.lifecycle import inputs
+from nicbus_plugin.lifecycle.state import Node
+from nicbus_plugin.nri.hooks import Hooks
+from nicbus_plugin.objects import Claim, Pod
+from nicbus_plugin.operations import Operations
+from nicbus_plugin.resolve import Resolver
+
+
+class Plugin:
+    def __init__(
+        self, service: Service, api: Api, providers: Providers, open_folder: OpenFolder
+    ) -> None:
+        settings, self._service = service.settings, service
+        node = Node(settings.node_name, settings.reconcile_interval)
+        # Closed for an attach that the runtime, and so every pod on the node, waits for.
+        gate = PriorityGate(patience_s=3.0)
+        self.devices = devices = Devices(service)
+        statuses = Statuses(api, node.has_staying_pod, gate)
+        resolver = Resolver(service, devices, providers, Allocator(api, settings.node_name))
+        self.driver = driver = Driver(
+            node,
+            Operations(service.bus, api, resolver, statuses, gate),
+            Checkpoint(settings.run_dir, open_folder),
+            Specs(settings, open_folder),
+            statuses,
+            service.failures,
+        )
+        self.hooks = Hooks(driver)
+        self._watch = Watch(
+            api,
+            "/api/v1/pods",
+            Pod,
+            field_selector=f"spec.nodeName={settings.node_name}",
+            on_change=self._pod_changed,
+            on_state=self._watch_changed,
+        )
+        devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
+        devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
+        devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
+        service.bus.follow(subjects.ATTACHMENT, driver.post)
+        service.check("api-server", False, self._watch.trouble, required=False)
+        self.runtime_changed(False, "not connected yet")
+        self.jobs: dict[str, Job] = {
+            "lifecycle": driver.run,
+            "pods": self._watch.run,
+            "inventory": devices.run,
+        }
+
+    async def prepare(self, ref: Ref) -> Claim:
+        claim: Claim = await self.driver.ask(
+            lambda call: inputs.KubeletPrepare(ref, call),
+            lambda call: inputs.KubeletHungUp(ref, call),
+        )
+        return claim
+
+    async def unprepare(self, ref: Ref) -> None:
+        await self.driver.ask(
+            lambda call: inputs.KubeletUnprepare(ref, call),
+            lambda call: inputs.KubeletHungUp(ref, call),
+        )
+
+    def kubelet_registered(self) -> None:
+        self.driver.post(inputs.KubeletRegistered())
+
+    def runtime_changed(self, ok: bool, message: str) -> None:
+        """The lifecycle hears of a new connection by its Synchronize."""
+        if not ok:
+            self.driver.post(inputs.RuntimeLost(message))
+        self._service.check("nri", ok, message)
+
+    def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
+        if pod := after or before:
+            self.driver.post(inputs.PodChanged(pod, is_deleted=after is None))
+
+    def _watch_changed(self) -> None:
+        is_current = self._watch.current.is_set()
+        self._service.check("api-server", is_current, self._watch.trouble, required=False)
+        self.driver.post(inputs.WatchChanged(frozenset(self._watch.items) if is_current else None))
