@@ -18,6 +18,7 @@ class Reason(enum.StrEnum):
     REATTACHED = "NetworkDeviceReattached"
     NOT_READY = "NetworkDeviceNotReady"
     LEASE_LOST = "DHCPLeaseLost"
+    LEASE_UNUSABLE = "DHCPLeaseUnusable"
 
     # On the pod that has the device, else on the Node.
     UNHEALTHY = "NetworkDeviceUnhealthy"

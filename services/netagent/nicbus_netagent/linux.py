@@ -139,7 +139,7 @@ class LinuxKernel:
             for saved in filter(None, (device.snapshot.link for device in devices)):
                 if (link := links.get(host.route, saved.index)) is None or link.name != saved.name:
                     return None
-            return attach.choose_places(host, inside, devices)
+            return attach.choose_interfaces(host, inside, devices)
 
     def attach(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
@@ -190,6 +190,7 @@ class LinuxKernel:
         device: DeviceRecord,
         on_lease: Callable[[dhcp.Lease], Awaitable[None]],
         on_lost: Callable[[str], Awaitable[None]],
+        on_unusable: Callable[[str], None],
     ) -> None:
         @contextlib.contextmanager
         def open_port() -> Iterator[Port]:
@@ -200,7 +201,10 @@ class LinuxKernel:
                 yield Port(inside, device.interface.index, device.interface.mac)
 
         assert device.lease is not None
-        await dhcp.keep(open_port, device.lease, on_lease, on_lost)
+        use = plan.lease_use(device)
+        await dhcp.keep(
+            open_port, device.lease, on_lease, on_lost, use=use, on_unusable=on_unusable
+        )
 
     def change_lease(self, pod: PodNetns, before: DeviceRecord, after: DeviceRecord) -> None:
         def content(one: Plan) -> list[bytes]:
@@ -233,7 +237,7 @@ class LinuxKernel:
 
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> dhcp.Lease:
         async with _host_port(device) as port:
-            return await dhcp.acquire(port, client_id, DHCP_TIMEOUT_S)
+            return await dhcp.acquire(port, client_id, DHCP_TIMEOUT_S, use=plan.lease_use(device))
 
     async def release_lease(self, device: DeviceRecord) -> None:
         assert device.lease is not None

@@ -12,9 +12,8 @@ NET1 = {"interface": {"name": "net1", "mtu": 1400}}
 
 
 def assert_reported_lost(agent, why):
-    log = agent.driver["netagent"].output()
-    assert "back as it was" not in log
-    assert any("is lost" in line and why in line for line in log.splitlines())
+    agent.wait_failure("NetworkDeviceLost", why)
+    assert "back as it was" not in agent.driver["netagent"].output()
     assert (agent.claims(), agent.pins()) == ((), [])
 
 
@@ -96,7 +95,7 @@ def test_a_child_in_a_nested_namespace_is_deleted_and_its_sibling_is_not(host, a
 
     assert "net1" not in nested.links()
     assert "net1" in sibling.net.links()
-    assert "is lost" not in agent.driver["netagent"].output()
+    assert "back as it was" in agent.driver["netagent"].output()
 
 
 def test_a_moved_child_that_has_another_mac_is_reported_lost(host, agent):

@@ -48,7 +48,7 @@ def test_it_returns_under_a_free_name_with_its_settings_and_is_offered_again(
     agent.end_pod(pod)
 
     assert settled_dump(host, name) == renamed(before, name)
-    assert f"is back on the node as {name}" in agent.driver["netagent"].output()
+    agent.wait_failure("NetworkDeviceRenamed", f"as {name}")
     assert (agent.claims(), agent.pins()) == ((), [])
     wait_for(lambda: is_offered(agent, name))
     agent.end_pod(agent.start_pod(name, NET1))
@@ -89,7 +89,7 @@ def test_it_returns_without_an_alternative_name_that_was_taken(host, agent):
 
     assert host.links()["data0"]["altnames"] == ["mine"]
     assert host.addresses("data0") == ["192.0.2.10/24"]
-    assert f"another link has taken the name {LONG_NAME}" in agent.driver["netagent"].output()
+    agent.wait_failure("NetworkDeviceRenamed", LONG_NAME)
 
 
 def test_a_multipath_route_follows_the_link_and_not_its_old_name(host, agent):

@@ -38,8 +38,12 @@ async def _keep(agent: Agent, uid: str, position: int) -> None:
         agent.emit_event(Reason.LEASE_LOST, record, f"{message}. nicbus keeps asking for a new one")
         await _follow(agent, uid, position, lease_lost=why)
 
+    def unusable(why: str) -> None:
+        message = f"device {device.name} did not take a new DHCP lease: {why}"
+        agent.emit_event(Reason.LEASE_UNUSABLE, record, f"{message}. nicbus keeps asking")
+
     with context.about(device=device.name):
-        await agent.kernel.keep_lease(netns_of(record), device, renewed, lost)
+        await agent.kernel.keep_lease(netns_of(record), device, renewed, lost, unusable)
 
 
 async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> None:

@@ -121,6 +121,7 @@ class Kernel(Protocol):
         device: DeviceRecord,
         on_lease: Callable[[Lease], Awaitable[None]],
         on_lost: Callable[[str], Awaitable[None]],
+        on_unusable: Callable[[str], None],
     ) -> None:
         """Renew the device's lease while the sandbox is alive, until cancelled."""
 

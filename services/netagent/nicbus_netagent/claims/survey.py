@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nicbus.messages import Allocation, Code, Device, Obstacle, Refused
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.device import fit, kinds
+from nicbus_netagent.device import fit, kinds, plan
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, Snapshot
 
@@ -187,6 +187,7 @@ def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> Devi
     if earlier and earlier.lease and earlier.mac == device.mac and not earlier.lease_lost:
         # After a reboot the node may be on another network, so the server is asked again.
         is_good = record.boot_id == agent.store.boot_id and earlier.lease.expires_at > time.time()
-        if is_good and device.allocation.config.interface.dhcp:
+        wants_one = device.allocation.config.interface.dhcp
+        if is_good and wants_one and plan.can_use(device, earlier.lease):
             return replace(device, lease=earlier.lease)
     return device

@@ -14,10 +14,10 @@ from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, PodInterface
 
 
-def choose_places(
+def choose_interfaces(
     host: Namespace, pod: Namespace, records: Sequence[DeviceRecord]
 ) -> list[PodInterface]:
-    """A free name and index for each link. A clash is found here, before anything moves."""
+    """Choose a free name and index for each link. A clash is found before anything moves."""
     in_pod = links.dump(pod.route)
     names = {name for link in in_pod for name in (link.name, *link.alt_names)}
     for record in records:
