@@ -21,8 +21,9 @@ from nicbus.messages import Attribute, Device
 from nicbus.service import Service
 from nicbus.settings import Settings
 from nicbus_lab.cluster import Cluster
-from nicbus_publisher.home import READ_EVERY_S
+from nicbus_publisher.node import READ_EVERY_S
 from nicbus_publisher.publisher import Publisher
+from nicbus_publisher.readiness import Look
 
 FLEET = 5000
 MEAN_WATCH_S = 450
@@ -61,6 +62,10 @@ def invent(node: int, count: int, mtu: int = 1500) -> tuple[Device, ...]:
     return tuple(map(nic, range(count)))
 
 
+async def always_serving(_: object) -> Look:
+    return Look()
+
+
 class Fleet:
     def __init__(self, cluster: Cluster, nodes: int, devices: int) -> None:
         self.cluster, self.devices = cluster, devices
@@ -77,7 +82,7 @@ class Fleet:
             settings = Settings(kubeconfig=str(self.cluster.kubeconfig), hostname_override=name)
             api = await self.running.enter_async_context(await connect(settings))
             self.services.append(Service("publisher", settings))
-            self.publishers.append(Publisher(self.services[-1], api))
+            self.publishers.append(Publisher(self.services[-1], api, ask=always_serving))
         for publisher in self.publishers:
             for job in publisher.jobs().values():
                 self.running.callback(asyncio.ensure_future(job()).cancel)

@@ -140,10 +140,11 @@ class Device(Message, frozen=True):
 
 
 class AskInventory(Message, frozen=True):
-    """netagent has no API token, so the publisher tells it which addresses the node lives by."""
+    """netagent has no API token, so the publisher names the addresses that the node needs."""
 
     node_addresses: tuple[str, ...] = ()
     api_server_addresses: tuple[str, ...] = ()
+    devices: bool = True  # False asks only whether netagent answers, and changes nothing.
 
 
 class Inventory(Message, frozen=True):
@@ -226,7 +227,7 @@ class Unprepare(Message, frozen=True):
 
 
 class Unprepared(Message, frozen=True):
-    # What may be released now. Until the devices are home, holds are kept back for `list`.
+    # What may be released now. Until the devices are restored, holds are kept back for `list`.
     holds: tuple[Hold, ...] = ()
 
 

@@ -25,6 +25,7 @@ class Reason(enum.StrEnum):
 
     # On the Node.
     NODE_NOT_READY = "DriverNotReady"
+    DEVICES_UNAVAILABLE = "DevicesUnavailable"
     JOURNAL_CORRUPT = "JournalCorrupt"
     JOURNAL_REWRITTEN = "JournalRewritten"
     DEVICE_RENAMED = "NetworkDeviceRenamed"

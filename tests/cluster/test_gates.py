@@ -24,11 +24,19 @@ def end(pod, container=""):
     return task
 
 
+def leave_published(cluster, node, nic):
+    """As before a restart: a node that can't serve publishes nothing new."""
+    node.add_nic(nic)
+    earlier = Driver(node).start()
+    cluster.wait_published(nic)
+    earlier.stop()
+
+
 def test_registration_is_held_while_the_control_file_exists(cluster, node):
+    leave_published(cluster, node, "data0")
     node.write("/run/control/hold", "")
     driver = Driver(node, env={"REGISTER_CONTROL_FILE": "/run/control/hold"}).start(wait=False)
     wait_for(lambda: "is deleted" in check(node, "kubelet")["message"])
-    node.add_nic("data0")
     pod = cluster.pod(cluster.claim("data0", NET1))
     pod.wait_event("FailedPrepareDynamicResources", "not registered")
 
@@ -72,9 +80,9 @@ def test_it_waits_while_another_driver_serves_the_kubelet(node):
 
 
 def test_prepare_waits_for_nri_and_says_so(cluster, node):
+    leave_published(cluster, node, "data0")
     Driver(node, "--nri-socket=/run/late.sock").start(wait=False)
     wait_for(lambda: check(node, "kubelet")["ok"])
-    node.add_nic("data0")
     claim = cluster.claim("data0", NET1)
     pod = cluster.pod(claim, listed=False, command=WITNESS)
 

@@ -23,6 +23,7 @@ class Rig:
         self.node = self.api.create({"kind": "Node", "metadata": {"name": self.host.name}})
         self.driver = Driver(self.host).start("nats")
         self.tap = stack.enter_context(StandIn(self.host, "tap"))
+        self.plugin = stack.enter_context(StandIn(self.host, "plugin"))
 
     def start(self, offered, *flags):
         self.netagent = self.stack.enter_context(Netagent(self.host, offered))
@@ -206,13 +207,12 @@ def test_dranets_slices_are_left_alone_while_it_lives_and_taken_over_afterwards(
     left = rig.leave_slice("from-dranet", [each.name for each in devices(100)])
     rig.leave_slice("other-pool", ["nic000"], pool="elsewhere")
     before = rig.cluster.slices()
-    plugin = rig.stack.enter_context(StandIn(rig.host, "plugin"))
-    plugin.check("dranet", False, "DraNet is still running")
+    rig.plugin.check("dranet", False, "DraNet is still running")
     rig.start(devices(100))
     wait_for(lambda: not rig.check("dranet").ok)
     assert rig.cluster.slices() == before
 
-    plugin.check("dranet", True)
+    rig.plugin.check("dranet", True)
     slices = rig.wait_pool(devices(100))
     assert left["metadata"]["uid"] in [piece["metadata"]["uid"] for piece in slices]
     assert slices[0]["spec"]["pool"]["generation"] == 8

@@ -77,7 +77,8 @@ class Netagent(StandIn):
         self.questions = []
 
         async def tell(question):
-            self.questions.append(question)
+            if question.devices:
+                self.questions.append(question)
             return self.inventory
 
         self.service.bus.serve(subjects.GET_INVENTORY, tell)

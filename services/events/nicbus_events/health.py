@@ -23,7 +23,7 @@ CONSEQUENCES = {
     "dranet": ("kubelet", "nri", "slices"),
     "api-server": ("node", "slices"),
     "node": ("slices",),
-    "netagent": ("slices",),
+    **dict.fromkeys(("plugin", "kubelet", "nri", "netagent"), ("slices",)),
 }
 
 

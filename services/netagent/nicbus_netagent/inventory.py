@@ -41,6 +41,8 @@ class InventoryFeed:
         return [Verdict(device, False, device.why_not) for device in devices]
 
     async def answer(self, ask: AskInventory) -> Inventory:
+        if not ask.devices:
+            return Inventory(self._epoch, self._serial)
         if ask not in (AskInventory(), self._protected):
             self._protected = ask
             self._discovery.protect(ask.node_addresses, ask.api_server_addresses)

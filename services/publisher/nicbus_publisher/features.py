@@ -8,8 +8,8 @@ from typing import NamedTuple
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER
-from nicbus_publisher import shapes
-from nicbus_publisher.shapes import Entry, Slice, SliceMeta, Taint, Value
+from nicbus_publisher import resource_slice
+from nicbus_publisher.resource_slice import Entry, Slice, SliceMeta, Taint, Value
 
 # A gate is turned on by restarting API servers, which need not include the one being watched.
 RECHECK_S = 600.0
@@ -70,10 +70,10 @@ class Prober:
         return all(found.values())
 
     async def _is_kept(self, name: str) -> bool:
-        spec = shapes.make_spec(self._node, 1, 1, (_SAMPLES[name],))
-        body = shapes.manifest(SliceMeta(name=f"{DRIVER}-probe"), spec)
+        spec = resource_slice.make_spec(self._node, 1, 1, (_SAMPLES[name],))
+        body = resource_slice.manifest(SliceMeta(name=f"{DRIVER}-probe"), spec)
         try:
-            stored = await self._api.create(f"{shapes.SLICES}?dryRun=All", body, type=Slice)
+            stored = await self._api.create(f"{resource_slice.SLICES}?dryRun=All", body, type=Slice)
         except ApiError as error:
             if name == "lists" and error.status == 422:  # Without its list the value is empty.
                 return False

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import NoReturn
 
+from nicbus.backoff import Backoff
 from nicbus.bus import subjects
 from nicbus.messages import AskInventory, Device, Inventory, Refused
 from nicbus.service import Service
@@ -11,10 +12,11 @@ from nicbus.tasks import wait_until_set
 
 # Also ask now and then: an update is lost if netagent alone was off the bus when it came.
 ASK_EVERY_S = 60.0
+_ASK_AGAIN = Backoff(0.03, 1.0, 1.5)
 
 
 class Follower:
-    """The question tells netagent which addresses the node lives by. Until a netagent has
+    """The question gives netagent the addresses that the node needs. Until a netagent has
     answered it, what it publishes may offer their links, and is not taken.
     """
 
@@ -57,11 +59,13 @@ class Follower:
         return True
 
     async def run(self) -> NoReturn:
-        pause_s = 0.02
+        tries = 0
         while True:
             await self._service.bus.connected.wait()
             self._ask.clear()
             settled = self._question is None or await self._ask_once(self._question)
-            pause_s = min(pause_s * 1.5, 1.0)
-            if await wait_until_set(self._ask, ASK_EVERY_S if settled else pause_s):
-                pause_s = 0.02
+            tries = 0 if settled else tries + 1
+            if await wait_until_set(
+                self._ask, ASK_EVERY_S if settled else _ASK_AGAIN.pause_s(tries)
+            ):
+                tries = 0

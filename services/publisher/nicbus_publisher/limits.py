@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from nicbus.kube.objects import DRIVER, is_dns_subdomain
 from nicbus.messages import Attribute, Version
-from nicbus_publisher.shapes import Value
+from nicbus_publisher.resource_slice import Value
 
 MAX_ATTRIBUTES = 32  # Capacities count too.
 MAX_VALUES = 48  # Each item of a list counts.

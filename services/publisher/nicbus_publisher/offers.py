@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
+
+import msgspec
 
 from nicbus import cel
 from nicbus.kube.objects import DRIVER, is_dns_label
 from nicbus.messages import Attribute, Device
 from nicbus_publisher import limits
 from nicbus_publisher.features import Features
-from nicbus_publisher.shapes import Capacity, Entry, Policy, Range, Taint
+from nicbus_publisher.readiness import Offering, Phase, decide
+from nicbus_publisher.resource_slice import Capacity, Entry, Policy, Range, Taint
 
 TAINT = f"{DRIVER}/unhealthy"
+NOT_READY = Taint(key=f"{DRIVER}/not-ready", effect="NoSchedule")
 
 Provided = Mapping[str, Attribute] | None
 
@@ -44,6 +48,24 @@ def capacities(device: Device, max_interfaces: int) -> dict[str, Capacity]:
         any_amount = Policy(default="0", valid_range=Range(min="0"))
         found["bandwidth"] = Capacity(value=f"{device.speed_mbps}M", request_policy=any_amount)
     return found
+
+
+def restrict(entry: Entry, stored: Entry | None, phase: Phase, *, can_taint: bool) -> Entry | None:
+    """The entry as a node in this phase may publish it, if at all."""
+    match offering := decide(phase, is_published=stored is not None, can_taint=can_taint):
+        case Offering.OFFER:
+            return entry
+        case Offering.WITHHOLD:
+            return None
+        case Offering.KEEP | Offering.TAINT:
+            earlier = stored.taints if stored else ()
+            added = (NOT_READY,) if offering is Offering.TAINT else ()
+            by_key = {taint.key: taint for taint in (*earlier, *entry.taints, *added)}
+            # With no time, as `is_stored_as` expects, and in one order, so that it is no change.
+            taints = (msgspec.structs.replace(by_key[k], time_added=None) for k in sorted(by_key))
+            return msgspec.structs.replace(entry, taints=tuple(taints))
+        case _:
+            assert_never(offering)
 
 
 class Offers:

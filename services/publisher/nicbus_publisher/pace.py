@@ -4,14 +4,17 @@ import asyncio
 import math
 import time
 
+from nicbus.backoff import Backoff
+
 FIRST_REST_S, LONGEST_REST_S = 0.02, 0.25
+_REST = Backoff(FIRST_REST_S, LONGEST_REST_S)
 # A burst is over after a silence this many times as long as the longest within it.
 _SILENCE = 1.5
 
 
 class Pace:
     def __init__(self) -> None:
-        self._rest_s = FIRST_REST_S  # It doubles while changes keep coming.
+        self._rests = 0  # In a row, while changes keep coming.
         self._changed_at, self._longest_gap_s = -math.inf, 0.0
 
     def note_change(self) -> None:
@@ -20,11 +23,12 @@ class Pace:
         self._longest_gap_s = max(self._longest_gap_s, gap_s) if gap_s < LONGEST_REST_S else 0
 
     def reset(self) -> None:
-        self._rest_s = FIRST_REST_S
+        self._rests = 0
 
     async def rest(self) -> None:
         began = time.monotonic()
-        until, self._rest_s = began + self._rest_s, min(2 * self._rest_s, LONGEST_REST_S)
+        self._rests += 1
+        until = began + _REST.pause_s(self._rests)
         while (left_s := min(until, self._burst_ends_at(began)) - time.monotonic()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(min(left_s, FIRST_REST_S))
 

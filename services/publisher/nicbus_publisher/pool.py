@@ -13,9 +13,9 @@ from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.watch import Watch
-from nicbus_publisher import layout, shapes
-from nicbus_publisher.home import Home
-from nicbus_publisher.shapes import SLICES, Entry, Owner, Slice, SliceMeta, Spec
+from nicbus_publisher import layout, resource_slice
+from nicbus_publisher.node import NodeReader
+from nicbus_publisher.resource_slice import SLICES, Entry, Owner, Slice, SliceMeta, Spec
 
 log = logging.getLogger(__name__)
 
@@ -24,11 +24,13 @@ WRITES_AT_ONCE = 4
 _REMEMBERED_DELETIONS = 1024
 
 
-class Pool:
+class SlicePool:
     """The watch lags behind the answers to writes, so the view takes the newer of the two."""
 
-    def __init__(self, api: Api, node: str, home: Home, on_change: Callable[[], object]) -> None:
-        self._home = home
+    def __init__(
+        self, api: Api, node: str, reader: NodeReader, on_change: Callable[[], object]
+    ) -> None:
+        self._reader = reader
         self._api, self._node, self._on_change = api, node, on_change
         self.watch = Watch(
             api,
@@ -52,7 +54,7 @@ class Pool:
         return {entry.name: entry for s in self.slices.values() for entry in s.spec.devices}
 
     @property
-    def has_strangers(self) -> bool:
+    def has_foreign_slices(self) -> bool:
         return not all(
             MANAGED_BY.items() <= s.metadata.labels.items() for s in self.slices.values()
         )
@@ -63,7 +65,7 @@ class Pool:
             self.lists += 1
             self._sent.clear()
             if self.lists > 1:
-                self._home.forget_uid()
+                self._reader.forget_uid()
         self._on_change()
 
     def _seen(self, before: Slice | None, after: Slice | None) -> None:
@@ -72,7 +74,7 @@ class Pool:
             return
         if piece.metadata.name not in self._writing and self.watch.current.is_set():
             self.disturbed = True
-            self._home.forget_uid()  # Slices also go when their Node is deleted and made anew.
+            self._reader.forget_uid()  # Slices also go when their Node is deleted and made anew.
         self._on_change()
 
     def _keep(self, piece: Slice) -> bool:
@@ -110,7 +112,7 @@ class Pool:
     async def carry_out(self, plan: layout.Plan) -> None:
         """Deletions come last: the new generation already hides those slices."""
         if plan.writes:
-            uid, names = await self._home.uid(), self._free_names()
+            uid, names = await self._reader.uid(), self._free_names()
             owner = Owner(api_version="v1", kind="Node", name=self._node, uid=uid, controller=True)
             await _all(
                 self._write(old, spec, old.metadata.name if old else next(names), owner)
@@ -132,7 +134,7 @@ class Pool:
         metadata = msgspec.structs.replace(
             metadata, labels=metadata.labels | MANAGED_BY, owner_references=(owner,)
         )
-        body = shapes.manifest(metadata, spec)
+        body = resource_slice.manifest(metadata, spec)
         self._writing.add(name)
         try:
             if old:

@@ -18,13 +18,14 @@ from nicbus.reasons import Reason
 from nicbus.service import Job, Service
 from nicbus.tasks import wait_until_set
 from nicbus_publisher.features import Prober
-from nicbus_publisher.home import Home
 from nicbus_publisher.inventory import Follower
-from nicbus_publisher.offers import Offer, Offers, Provided
+from nicbus_publisher.monitor import Ask, Monitor, ask_services
+from nicbus_publisher.node import NodeReader
+from nicbus_publisher.offers import NOT_READY, Offer, Offers, Provided, restrict
 from nicbus_publisher.pace import FIRST_REST_S, Pace
-from nicbus_publisher.pool import Pool
-from nicbus_publisher.rival import Rival
-from nicbus_publisher.shapes import Entry
+from nicbus_publisher.pool import SlicePool
+from nicbus_publisher.readiness import Phase
+from nicbus_publisher.resource_slice import Entry
 
 log = logging.getLogger(__name__)
 
@@ -49,17 +50,20 @@ class Publisher:
         keep: cel.Predicate | None = None,
         provide: Callable[[Device], Provided] = lambda device: {},
         on_devices: Callable[[tuple[Device, ...]], object] = lambda devices: None,
+        ask: Ask = ask_services,
     ) -> None:
         settings = service.settings
         self._service, self._provide, self._on_devices = service, provide, on_devices
         self._due = asyncio.Event()
         self._follower = Follower(service, self.take)
-        self._home = Home(service, api)
-        self._pool = Pool(api, settings.node_name, self._home, self._due.set)
+        self._node = NodeReader(service, api)
+        self._pool = SlicePool(api, settings.node_name, self._node, self._due.set)
         lists = settings.feature_gates.get("DRAListTypeAttributes", False)
         self._prober = Prober(api, settings.node_name, lists=lists)
         self._maker = Offers(keep, settings.share_max_interfaces)
-        self._rival, self._pace = Rival(service), Pace()
+        self._monitor, self._pace = Monitor(service, ask, self._due.set), Pace()
+        self._readiness = self._monitor.readiness
+        self._has_served = self._outage_is_reported = False
         self._devices: tuple[Device, ...] | None = None
         self._offers: list[Offer] = []
         self._lists = 0
@@ -73,8 +77,9 @@ class Publisher:
 
     def jobs(self) -> dict[str, Job]:
         return {
-            "node": functools.partial(self._home.follow, self._follower.ask_with),
+            "node": functools.partial(self._node.follow, self._follower.ask_with),
             "inventory": self._follower.run,
+            "readiness": self._monitor.run,
             "watch": self._pool.watch.run,
             "slices": self._run,
         }
@@ -88,15 +93,22 @@ class Publisher:
         self._on_devices(devices)
         self._due.set()
 
+    @property
+    def _why_withheld(self) -> str:
+        return f"the node can't serve a pod now: {self._readiness.obstacle}"
+
     def _verdicts(self) -> list[Verdict]:
         stored = self._pool.entries()
         verdicts = []
         for device, entry, why_not, notes, _ in self._make_offers():
-            published = entry is not None and device.name in stored
-            if entry and not published:
+            found = stored.get(device.name) if entry else None
+            if entry and not found:
                 why_not = "the API server has not accepted it yet"
+                why_not = self._why_withheld if self._readiness.obstacle else why_not
+            elif found and self._readiness.phase is Phase.BROKEN:
+                notes = (*notes, f"it is tainted {NOT_READY.key}, as {self._why_withheld}")
             verdicts.append(
-                Verdict(device=device, published=published, why_not=why_not, notes=notes)
+                Verdict(device=device, published=bool(found), why_not=why_not, notes=notes)
             )
         return verdicts
 
@@ -118,7 +130,9 @@ class Publisher:
         while True:
             self._due.clear()
             self._service.check("api-server", not watch.trouble, watch.trouble)
-            if watch.current.is_set() and self._devices is not None:
+            if self._readiness.obstacle and self._has_served:
+                self._service.check("slices", False, self._why_withheld)
+            if watch.current.is_set() and self._may_publish():
                 try:
                     wrote = await self._publish()
                 except ApiError as error:
@@ -135,27 +149,42 @@ class Publisher:
             self._pace.reset()
             await wait_until_set(self._due, CONFIRM_EVERY_S)
 
+    def _may_publish(self) -> bool:
+        # With no inventory the stored slices stand, until they must be tainted.
+        has_news = self._devices is not None or self._readiness.phase is Phase.BROKEN
+        foreign = self._pool.has_foreign_slices
+        return has_news and self._readiness.may_write(has_foreign_slices=foreign)
+
     async def _publish(self) -> bool:
         """One pass. True if it wrote or waited, so that another is due."""
-        pool = self._pool
-        wanted = await self._wanted()
+        pool, phase = self._pool, self._readiness.phase
+        wanted = await self._wanted(phase)
         plan = pool.plan(wanted)
         disturbed, pool.disturbed = pool.disturbed, False
         work = bool(plan.writes or plan.deletes)
-        if work and (disturbed or pool.has_strangers) and await self._give_way(disturbed):
+        if work and disturbed and await self._rest_from_fight():
             return True
+        # The slices may have been deleted by a new kubelet, which does not know the plugin yet.
+        if work and phase is Phase.SERVING and not await self._monitor.still_serves():
+            return True
+        had_offers = bool(pool.slices)
         await pool.carry_out(plan)
-        LAST_PUBLISHED.set_to_current_time()
         PUBLISHED.labels("total").set(len(wanted))
-        offered = (offer.device for offer in self._offers if offer.entry)
-        PUBLISHED.labels("rdma").set(
-            sum(d.attributes.get(f"{DRIVER}/rdma") is True for d in offered)
-        )
-        self._service.check("slices", True)
-        self._report_offers()
+        if self._devices is not None:
+            offered = (o.device for o in self._offers if o.entry and o.entry.name in wanted)
+            PUBLISHED.labels("rdma").set(
+                sum(d.attributes.get(f"{DRIVER}/rdma") is True for d in offered)
+            )
+            self._report_offers()
+        if phase is Phase.SERVING:
+            LAST_PUBLISHED.set_to_current_time()
+            self._service.check("slices", True)
+            self._has_served, self._outage_is_reported = True, False
+        elif phase is Phase.BROKEN and (had_offers or any(o.entry for o in self._offers)):
+            self._report_outage()
         return work
 
-    async def _wanted(self) -> dict[str, Entry]:
+    async def _wanted(self, phase: Phase) -> dict[str, Entry]:
         pool = self._pool
         if pool.altered or pool.lists != self._lists:  # The cluster's gates may have changed.
             self._prober.forget()
@@ -164,15 +193,18 @@ class Publisher:
         while True:
             self._offers = self._make_offers()
             wanted = {offer.entry.name: offer.entry for offer in self._offers if offer.entry}
+            if phase is not Phase.SERVING:
+                stored, can_taint = pool.entries(), self._prober.features.taints
+                wanted = {
+                    name: allowed
+                    for name, entry in (stored if self._devices is None else wanted).items()
+                    if (allowed := restrict(entry, stored.get(name), phase, can_taint=can_taint))
+                }
             if await self._prober.confirm(wanted.values()):
                 return wanted
 
-    async def _give_way(self, disturbed: bool) -> bool:
+    async def _rest_from_fight(self) -> bool:
         """Before undoing somebody else's write. True if time has passed and the plan is old."""
-        if await self._rival.wait_until_gone(patient=self._pool.has_strangers):
-            return True
-        if not disturbed:
-            return False
         now = time.monotonic()
         self._repairs = self._repairs + 1 if now - self._repaired_at < 2 * FIGHT_REST_S else 1
         self._repaired_at = now
@@ -193,6 +225,15 @@ class Publisher:
                 Reason.PUBLISH_FAILED,
                 f"This node's devices can't be published: {error}. Check nicbus's RBAC rules and "
                 "the cluster's admission policies; the write is retried",
+            )
+
+    def _report_outage(self) -> None:
+        if self._readiness.phase is Phase.BROKEN and not self._outage_is_reported:
+            self._outage_is_reported = True
+            self._service.failures.on_node(
+                Reason.DEVICES_UNAVAILABLE,
+                f"No pod is given this node's devices, as {self._why_withheld}. They are offered "
+                "again once it can: see `nicbus status` on the node",
             )
 
     def _report_offers(self) -> None:

@@ -13,8 +13,8 @@ from nicbus.messages import Device, Version
 from nicbus_publisher import layout, limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.offers import Offers
-from nicbus_publisher.pool import Pool
-from nicbus_publisher.shapes import Entry, Slice, SliceMeta, Value
+from nicbus_publisher.pool import SlicePool
+from nicbus_publisher.resource_slice import Entry, Slice, SliceMeta, Value
 from tests.support.stand_ins import device
 
 _serials = itertools.count()
@@ -98,7 +98,7 @@ async def test_a_slice_that_the_server_alters_is_not_sent_again():
         return Slice(metadata=msgspec.structs.replace(body["metadata"], uid="1"), spec=spec)
 
     home = SimpleNamespace(uid=lambda: asyncio.sleep(0, "node-uid"))
-    pool = Pool(SimpleNamespace(create=create), "n", home, lambda: None)
+    pool = SlicePool(SimpleNamespace(create=create), "n", home, lambda: None)
     await pool.carry_out(pool.plan(entries([1])))
     assert pool.altered
     assert pool.plan(entries([1])) == ([], [])

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ import grpc
 from nicbus.kube.objects import DRIVER
 from nicbus.service import Fatal, Service
 from nicbus_plugin.kubelet import dra, health
+from nicbus_plugin.kubelet.relay import Relay
 from nicbus_plugin.pb import registration_pb2 as registration
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,12 @@ def is_served(path: Path) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _serving(path: Path, handlers: Sequence[grpc.GenericRpcHandler]) -> AsyncIterator[None]:
-    server = grpc.aio.server(handlers=handlers)
-    # gRPC deletes the name that it bound when it stops, and by then `path` may be DraNet's socket.
+async def _placed(path: Path, listen: Callable[[Path], Awaitable[object]]) -> AsyncIterator[None]:
+    # A server deletes the name that it bound when it stops, and by then `path` may be DraNet's.
     draft = path.with_name(".nicbus")
     try:
         path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
-        server.add_insecure_port(f"unix:{draft}")
-        await server.start()
+        await listen(draft)
         ours = draft.stat()
         draft.replace(path)
     except (OSError, RuntimeError) as error:
@@ -54,7 +53,32 @@ async def _serving(path: Path, handlers: Sequence[grpc.GenericRpcHandler]) -> As
         with contextlib.suppress(FileNotFoundError):
             if os.path.samestat(path.stat(), ours):
                 path.unlink()
+
+
+@contextlib.asynccontextmanager
+async def _serving(path: Path, handlers: Sequence[grpc.GenericRpcHandler]) -> AsyncIterator[None]:
+    server = grpc.aio.server(handlers=handlers)
+
+    async def listen(draft: Path) -> None:
+        server.add_insecure_port(f"unix:{draft}")
+        await server.start()
+
+    try:
+        async with _placed(path, listen):
+            yield
+    finally:
         await server.stop(None)
+
+
+@contextlib.asynccontextmanager
+async def _relaying(path: Path, relay: Relay) -> AsyncIterator[None]:
+    with contextlib.ExitStack() as stack:
+
+        async def listen(draft: Path) -> None:
+            stack.callback((await asyncio.start_unix_server(relay.serve, draft)).close)
+
+        async with _placed(path, listen):
+            yield
 
 
 def _exists(control_file: Path) -> bool:
@@ -87,32 +111,55 @@ class Sockets:
         self._control_file = Path(given) if given else None
         if self._control_file:
             _exists(self._control_file)
+        self._grpc = self.endpoint.with_name(".grpc")
+        self._relay = Relay(self._grpc, self._report)
         self._unregistered()
 
     async def run(self) -> NoReturn:
         # A killed plugin's, which the kubelet keeps dialling.
         self._registry.unlink(missing_ok=True)
+        paths = (self._grpc, self.endpoint, self._registry)
         while True:
             # The kubelet dials the service socket as it registers the plugin.
-            async with _serving(self.endpoint, self._handlers):
+            async with _serving(self._grpc, self._handlers), _relaying(self.endpoint, self._relay):
                 await self._wait_for_control_file()
                 self._unregistered()
                 async with _serving(self._registry, [self._registration()]):
-                    while self.endpoint.exists() and self._registry.exists():  # noqa: ASYNC110
-                        await asyncio.sleep(LOOK_S)
+                    try:
+                        while all(path.exists() for path in paths):  # noqa: ASYNC110
+                            await asyncio.sleep(LOOK_S)
+                    finally:
+                        self._is_in_use = False
+                self._unregistered()
             log.warning("a socket for the kubelet was removed: serving both anew")
 
     def _unregistered(self) -> None:
-        message = (
+        self._set_obstacle(
             f"the kubelet has not registered {self._registry} yet. If this lasts, check that it "
             "is running and that --kubelet-root-dir is its --root-dir"
         )
-        self._service.check("kubelet", False, message)
+
+    def _set_obstacle(self, obstacle: str) -> None:
+        self._obstacle = obstacle  # Why the plugin is not registered.
+        self._report()
+
+    def _report(self) -> None:
+        """A kubelet stays connected to each plugin that it has registered, and to no other. The
+        end of that connection is the only sign that it has stopped."""
+        if self._obstacle:
+            self._is_in_use = False
+            self._service.check("kubelet", False, self._obstacle)
+        elif self._relay.clients:
+            self._is_in_use = True
+            self._service.check("kubelet", True)
+        elif self._is_in_use:  # Else its first connection is on the way, or the plugin is stopping.
+            self._service.check(
+                "kubelet", False, "the kubelet is not connected: check that it runs"
+            )
 
     async def _wait_for_control_file(self) -> None:
         while self._control_file and _exists(self._control_file):
-            message = f"registration is held until {self._control_file} is deleted"
-            self._service.check("kubelet", False, message)
+            self._set_obstacle(f"registration is held until {self._control_file} is deleted")
             await asyncio.sleep(0.1)
 
     def _registration(self) -> grpc.GenericRpcHandler:
@@ -145,7 +192,7 @@ class Sockets:
         self, status: registration.RegistrationStatus, _caller: object
     ) -> registration.RegistrationStatusResponse:
         ok = status.plugin_registered
-        self._service.check("kubelet", ok, "" if ok else f"the kubelet refused: {status.error}")
+        self._set_obstacle("" if ok else f"the kubelet refused: {status.error}")
         if ok:
             self._on_registered()
         return registration.RegistrationStatusResponse()

@@ -41,7 +41,7 @@ class _EndpointSlice(Fields, kw_only=True):
     endpoints: tuple[_Endpoint, ...] | None = None
 
 
-class Home:
+class NodeReader:
     def __init__(self, service: Service, api: Api) -> None:
         self._service, self._api = service, api
         self._uid = ""
