@@ -129,7 +129,7 @@ class LinuxKernel:
             return {}
 
     def plan(self, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
-        return plan.make_all(devices)
+        return [plan.make(one) if kinds.of(one).has_link else None for one in devices]
 
     def choose_interfaces(
         self, pod: PodNetns, devices: Sequence[DeviceRecord]

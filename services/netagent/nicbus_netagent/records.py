@@ -93,11 +93,6 @@ class DeviceRecord(Record, frozen=True):
         return self.allocation.device
 
     @property
-    def has_link(self) -> bool:
-        """In its pod."""
-        return self.mode in ("move", "child")
-
-    @property
     def is_missing(self) -> bool:
         """From the sandbox of a claim that is attached."""
         return self.interface is None or self.interface.lost

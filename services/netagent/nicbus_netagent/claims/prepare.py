@@ -11,6 +11,7 @@ from nicbus_netagent.claims import adopt, host_probe, plan, release, restore, su
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
+from nicbus_netagent.device import kinds
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.wire.dhcp import Lease
 
@@ -84,7 +85,8 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
         asking = [
             position
             for position, one in enumerate(devices)
-            if one.lacks_a_lease or (one.has_link and not probed and _to_probe(one.allocation))
+            if one.lacks_a_lease
+            or (kinds.of(one).has_link and not probed and _to_probe(one.allocation))
         ]
         record = replace(
             record,

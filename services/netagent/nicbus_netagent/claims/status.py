@@ -75,7 +75,7 @@ def _conditions(device: DeviceRecord, fault: Unhealthy | None) -> Iterator[Condi
         return
     if device.lease_lost:
         yield Condition("NetworkReady", False, "DHCPLeaseLost", device.lease_lost)
-    elif device.has_link:
+    elif kinds.of(device).has_link:
         yield Condition("NetworkReady", True, "NetworkReady")
     if device.snapshot.rdma and device.snapshot.rdma.exclusive:
         yield Condition("RDMALinkReady", True, "RDMALinkReady")

@@ -116,7 +116,9 @@ def _identity(device: DeviceRecord) -> tuple[str, ...]:
 
 
 def _not_the_same(device: DeviceRecord, earlier: DeviceRecord | None) -> str:
-    if earlier is None or (earlier.has_link and not earlier.snapshot.link):  # It was never seen.
+    if earlier is None or (
+        kinds.of(earlier).has_link and not earlier.snapshot.link
+    ):  # It was never seen.
         return ""
     now, then = _identity(device), _identity(earlier)
     if now[0] == then[0] and all(a == b for a, b in zip(now, then, strict=True) if a and b):

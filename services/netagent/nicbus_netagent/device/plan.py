@@ -5,7 +5,7 @@ The plan is a pure function of the journalled config, snapshot and lease.
 
 import ipaddress
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -31,11 +31,6 @@ class Plan(NamedTuple):
     rules: list[Rule]
     neighbours: list[Neighbour]
     dhcp_server: str = ""  # Whose lease the routes with the DHCP protocol are from.
-
-
-def make_all(records: Iterable[DeviceRecord]) -> list[Plan | None]:
-    """None for a device that has no link in its pod."""
-    return [make(record) if record.has_link else None for record in records]
 
 
 def make(record: DeviceRecord) -> Plan:

@@ -112,9 +112,9 @@ class Child(Kind):
         with step("delete its child interface"):
             if pod and (child := self.find_in_pod(pod, record)):
                 links.delete(pod.route, child.index)
-                return Restored()
             if not links.get(host.route, record.link.index):
                 return Restored.lost(f"{record.link.name} has gone from the node")
+            # The pod may have been given a second child after it moved the first on.
             return self._delete_moved(host, pod, record) if pod else Restored()
 
     def _delete_moved(self, host: Namespace, pod: Namespace, record: DeviceRecord) -> Restored:
