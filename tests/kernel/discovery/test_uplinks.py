@@ -153,7 +153,7 @@ async def test_addresses_that_are_learnt_later_protect_their_links(host, discove
 
 
 async def test_nothing_is_offered_while_the_routes_can_not_be_read(host, discover, monkeypatch):
-    def refuse(_):
+    def refuse(*_):
         raise KernelError(errno.EAGAIN, "the tables kept changing")
 
     with monkeypatch.context() as patch:

@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device import guess, rdma_steps, vf_steps
+from nicbus_netagent.device import guess, rdma_steps, stand_in_routes, vf_steps
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.kernel import (
@@ -165,7 +165,7 @@ def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
     return [one for one in saved if not (learns and one.protocol == routes.PROTO_RA)]
 
 
-def _indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
+def indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
     """Of the other links in its routes, those that are here and up, by the index that they had."""
 
     def find(index: int, name: str) -> Link | None:
@@ -188,7 +188,8 @@ def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: St
         if snapshot.guessed:
             guess.restore_routes(route, index, list(map(routes.Route, snapshot.routes)))
         else:
-            now = {**_indexes_now(route, snapshot), record.link.index: index}
+            now = {**indexes_now(route, snapshot), record.link.index: index}
+            stand_in_routes.remove(route, record)
             wanted = routes.for_host(_own_routes(snapshot), index, now)
             if snapshot.nexthops:
                 with steps("put back its nexthops"):  # Their gateways may need the direct routes.

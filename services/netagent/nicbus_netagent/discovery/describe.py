@@ -52,7 +52,7 @@ class Describer:
         self.veto = ""  # Why nothing at all may be offered.
 
     def link(self, name: str, seen: Seen, function: Function | None, speed_mbps: int) -> Found:
-        """`speed_mbps` is the last one known: a link without carrier tells none."""
+        """`speed_mbps` is the last one known: a link without carrier reports none."""
         link = seen.link
         rdma_device, rdma_port = self._rdma_of(seen)
         device = self._base(name, function, rdma_device)

@@ -40,7 +40,8 @@ class Stale:
         self.links: dict[int, None] = {}
         self.functions: dict[str, None] = {}
         self.rdma: set[str] = set()
-        self.defaults = self.routes = False
+        self.tables: set[int] = set()  # Those whose default routes may have changed.
+        self.routes = self.nexthops = False
         self.everything = False  # Events were lost.
 
 
@@ -55,6 +56,7 @@ class Events:
         self._uevents.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _ROOM_BYTES)
         self._uevents.bind((0, 1))
         self.fds = (self._route.fileno(), self._uevents.fileno())
+        self.unused_links: set[int] = set()  # A route through one of these is news of that link.
         self._poll = select.poll()
         for fd in self.fds:
             self._poll.register(fd, select.POLLIN)
@@ -76,16 +78,24 @@ class Events:
                 except OSError as error:
                     if error.errno != errno.ENOBUFS:
                         raise
-                    stale.everything = stale.defaults = True
+                    stale.everything = True
+                    stale.tables.add(routing.EVERY_TABLE)
 
     def _take_route_events(self, stale: Stale) -> None:
         for kind, payload in self._route.events():
             if kind in _LINK_KINDS and (index := _INDEX.unpack_from(payload)[0]) > 0:
                 stale.links[index] = None
-            elif kind in _NEXTHOP_KINDS or (kind in _ROUTE_KINDS and routing.is_default(payload)):
-                stale.defaults = True
-            elif kind in _ROUTE_KINDS or kind in _RULE_KINDS:
+            elif kind in _NEXTHOP_KINDS:
+                stale.nexthops = True
+            elif kind in _RULE_KINDS:
                 stale.routes = True
+            elif kind in _ROUTE_KINDS:
+                stale.routes = True
+                if routing.is_default(payload):
+                    stale.tables.add(routing.table_of(payload))
+                if self.unused_links:
+                    used = self.unused_links.intersection(routing.links_of(payload))
+                    stale.links |= dict.fromkeys(used)
 
     def _take_uevents(self, stale: Stale) -> None:
         while True:

@@ -15,7 +15,7 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     wireless: bool = False
     representor: bool = False
     pci_address: str = ""
-    port: str = ""  # Tells it from its function's other links.
+    port: str = ""  # Sets it apart from its function's other links.
     is_first_port: bool = True  # Among those that are on the host now.
     rdma_devices: tuple[str, ...] = ()
     rdma_port: int = 0

@@ -1,4 +1,4 @@
-"""Damping: from a device's faults as they come and go to the state that the cluster is told."""
+"""Damping: from a device's faults as they come and go to the state that the cluster is shown."""
 
 import asyncio
 import math

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from nicbus.messages import Device
 from nicbus.settings import Settings
-from nicbus_netagent.discovery import hardware, names, offers, pci, routing
+from nicbus_netagent.discovery import hardware, names, offers, pci, routing, uppers
 from nicbus_netagent.discovery.describe import Describer, Found, Selector
 from nicbus_netagent.discovery.events import Events, Stale
-from nicbus_netagent.discovery.node import Lifelines
+from nicbus_netagent.discovery.node import NodeAddresses
 from nicbus_netagent.discovery.pod_links import PodLinks
 from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
@@ -42,7 +42,7 @@ def _take(waiting: dict[K, None], most: int) -> list[K]:
 
 class Host:
     def __init__(
-        self, ns: Namespace, settings: Settings, shares: Selector, held: Mapping[str, Device]
+        self, ns: Namespace, settings: Settings, shares: Selector, claimed: Mapping[str, Device]
     ) -> None:
         self._ns, self._settings, self._sysfs = ns, settings, settings.sysfs_root
         self.events = Events(ns)
@@ -53,7 +53,7 @@ class Host:
         self._uplinks = Uplinks(ns.route, self.table, settings.uplinks)
         self._rdma = RdmaDevices(ns, settings.sysfs_root)
         self._describer = Describer(settings, shares, self.table, self._uplinks, self._rdma)
-        self._ports = PortNames(held)
+        self._ports = PortNames(claimed)
         self._pod_links = PodLinks(ns.route)
         self._found: dict[str, Found] = {}
         self._names: dict[int, str] = {}  # By link index.
@@ -86,7 +86,7 @@ class Host:
         except KernelError as error:
             if error.errno != errno.EAGAIN:
                 raise
-        # Links come and go too fast for a consistent dump. libc's will do: events tell the rest.
+        # Links come and go too fast for a consistent dump. libc's will do: events give the rest.
         with self._ns.entered():
             return [index for index, _ in socket.if_nameindex()]
 
@@ -95,19 +95,19 @@ class Host:
         self._due.functions |= dict.fromkeys([*pci.addresses(self._sysfs), *self._functions])
         self._due.links |= dict.fromkeys([*indexes, *self.table.links])
         self._stale.rdma.update(self._rdma.names())
-        self._stale.defaults = True
+        self._stale.tables.add(routing.EVERY_TABLE)
 
     def begin_rescan(self) -> None:
         """Call before `list_links`: events that are lost after it need another rescan."""
         self.events.drain(self._stale)
         self._stale.everything = False
 
-    def step(self, lifelines: Lifelines, wanted: tuple[str, ...], *, urgent: bool) -> Changes:
+    def step(self, node: NodeAddresses, wanted: tuple[str, ...], *, urgent: bool) -> Changes:
         """Read the wanted devices, a batch of those with events and, unless urgent, of a rescan."""
         stale = self._stale
         self.events.drain(stale)
-        if lifelines != self._uplinks.lifelines:
-            self._uplinks.lifelines, stale.routes = lifelines, True
+        if node != self._uplinks.node:
+            self._uplinks.node, stale.routes = node, True
         functions, indexes = _take(stale.functions, _BATCH), _take(stale.links, _BATCH)
         if not urgent:
             functions += _take(self._due.functions, _RESCAN_BATCH)
@@ -150,6 +150,10 @@ class Host:
                 raise
             return None
         serves_pod = self._serves_pod(link)
+        is_upper = uppers.is_upper(link)
+        is_used_upper = is_upper and uppers.is_used(route, link, addresses)
+        if is_upper and not is_used_upper:
+            self.events.unused_links.add(index)
         filters, programs = ([], []) if serves_pod else self._programs(link)
         return Seen(
             link=link,
@@ -158,6 +162,7 @@ class Host:
             tc_filters=tuple(filters),
             tcx_programs=tuple(programs),
             serves_pod=serves_pod,
+            is_used_upper=is_used_upper,
         )
 
     def _serves_pod(self, link: links.Link) -> bool:
@@ -178,6 +183,7 @@ class Host:
 
     def _read_link(self, index: int) -> None:
         self._stale.links.pop(index, None)
+        self.events.unused_links.discard(index)
         before, seen = self.table.links.get(index), self._look_at(index)
         self._changed_links.add(index)
         for state in filter(None, (before, seen)):
@@ -187,8 +193,9 @@ class Host:
             return
         self.table.replace(index, seen)
         # IPv4 routes go with their link or their address, and no event says so.
-        self._stale.defaults |= self._uplinks.has_default(index)
-        self._stale.routes |= any(map(self._uplinks.depend_on, filter(None, (before, seen))))
+        for state in filter(None, (before, seen)):
+            self._stale.tables |= self._uplinks.tables_using(state)
+            self._stale.routes |= self._uplinks.depend_on(state)
         is_renamed = not before or not seen or before.link.name != seen.link.name
         if is_renamed:
             self._changed_links.update(self.table.ports[index], self.table.children[index])
@@ -233,21 +240,24 @@ class Host:
 
     def _read_routes(self) -> None:
         stale, uplinks, veto = self._stale, self._uplinks, ""
-        if not (stale.defaults or stale.routes):
+        if stale.nexthops:
+            stale.tables, stale.nexthops = stale.tables | uplinks.tables, False
+        if not (stale.tables or stale.routes):
             return
         before = uplinks.needed.items(), uplinks.ipv6_gateways.items()
         try:
-            if stale.defaults:
-                uplinks.read_defaults()
+            if stale.tables:
+                uplinks.read_defaults(stale.tables)
             uplinks.work_out()
             # What a link is built on is known only once it has been read.
             while unread := uplinks.needed.keys() - self._changed_links - self._up_to_date():
                 for index in unread:
                     self._read_link(index)
                 uplinks.work_out()
-            stale.defaults = stale.routes = False
+            stale.tables, stale.routes = set(), False
         except KernelError as error:
-            veto, stale.defaults = f"the node's routes can't be read: {error}", True
+            veto = f"the node's routes can't be read: {error}"
+            stale.tables.add(routing.EVERY_TABLE)
         after = uplinks.needed.items(), uplinks.ipv6_gateways.items()
         for old, new in zip(before, after, strict=True):
             self._changed_links.update(index for index, _ in old ^ new)
@@ -294,7 +304,7 @@ class Host:
             name = names.of_link(seen.link.name)
         if (other := self._found.get(name)) and (index := other.device.if_index):
             self._read_link(index)
-            if (rival := self.table.links.get(index)) and rival.link.name == other.device.if_name:
+            if (named := self.table.links.get(index)) and named.link.name == other.device.if_name:
                 name = f"net-index-{seen.link.index:06}"  # Longer than any link's own name.
             else:  # It gave the name up, and its event is still waiting.
                 del self._names[index]

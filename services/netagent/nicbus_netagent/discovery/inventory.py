@@ -59,7 +59,7 @@ class Discovery:
         """Raises ValueError for a bad --share or --api-server-addresses."""
         self._settings, self._on_change = settings, on_change
         self._shares = share_selector(settings.share)
-        self._lifelines = self._own_lifelines = node.from_settings(settings)
+        self._addresses = self._configured = node.from_settings(settings)
         self._view = View(settings, self._changed, on_health)
         self._reader = ThreadPoolExecutor(1, "discovery")
         self._host: Host | None = None
@@ -70,15 +70,15 @@ class Discovery:
         self._rescans = _Allowance(
             settings.inventory_min_poll_interval, settings.inventory_poll_burst
         )
-        self._scanned_at = self._polled_at = self._told_at = -math.inf
-        self._told: tuple[Device, ...] = ()
-        self._telling: asyncio.TimerHandle | None = None
-        self._untold_since, self._in_flood = math.inf, False
+        self._scanned_at = self._polled_at = self._reported_at = -math.inf
+        self._reported: tuple[Device, ...] = ()
+        self._report_timer: asyncio.TimerHandle | None = None
+        self._unreported_since, self._in_flood = math.inf, False
 
     async def start(self) -> None:
         """The first full scan."""
         self._ns = Namespace()
-        self._host = host = Host(self._ns, self._settings, self._shares, self._view.held)
+        self._host = host = Host(self._ns, self._settings, self._shares, self._view.claimed)
         await self._rescan(host)
         await self._step(host)
         while host.has_work:
@@ -88,7 +88,7 @@ class Discovery:
                 log.warning("--uplinks names %s, and the node has no such link", name)
         self._view.go_live()
         self._started.set()
-        self._tell()
+        self._report()
 
     async def run(self) -> NoReturn:
         """Follow the host until cancelled. That closes everything, so it runs only once."""
@@ -121,7 +121,7 @@ class Discovery:
         return found.device if found else None
 
     async def lookup(self, name: str) -> Device | None:
-        """The device as it is on the host now, whether it is held or not, its health undamped."""
+        """The device as it is on the host now, claimed or not, its health undamped."""
         return (await self.lookup_all([name]))[0]
 
     async def lookup_all(self, names: Sequence[str]) -> list[Device | None]:
@@ -144,12 +144,12 @@ class Discovery:
             self._wake.set()
 
     def observe(self, name: str, fault: Unhealthy | None) -> None:
-        """Report a held device's health. It is ignored for any other."""
+        """Report a claimed device's health. It is ignored for any other."""
         self._view.observe(name, fault)
 
     def protect(self, addresses: Sequence[str], peers: Sequence[str]) -> None:
         """The node's and the API server's addresses, in place of those of the last call."""
-        self._lifelines = self._own_lifelines.plus(addresses, peers)
+        self._addresses = self._configured.plus(addresses, peers)
         self._wake.set()
 
     async def settle(self) -> None:
@@ -177,7 +177,7 @@ class Discovery:
         loop = asyncio.get_running_loop()
 
         def work() -> Changes:
-            changes = host.step(self._lifelines, wanted, urgent=urgent)
+            changes = host.step(self._addresses, wanted, urgent=urgent)
             # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
             loop.call_soon_threadsafe(self._apply, changes, bool(changes) and host.is_behind)
             return changes
@@ -186,7 +186,7 @@ class Discovery:
 
     def _apply(self, changes: Changes, in_flood: bool) -> None:
         self._in_flood = in_flood
-        if self._telling:
+        if self._report_timer:
             self._changed()
         for name, found in changes.items():
             device = found and not found.is_down and found.device
@@ -245,24 +245,26 @@ class Discovery:
         if not self._started.is_set():
             return
         now = time.monotonic()
-        self._untold_since = min(self._untold_since, now)
-        due_at = self._told_at + _QUIET_S + _QUIET_EACH_S * len(self._told)
+        self._unreported_since = min(self._unreported_since, now)
+        due_at = self._reported_at + _QUIET_S + _QUIET_EACH_S * len(self._reported)
         if self._in_flood:
-            due_at = max(due_at, self._untold_since + _FLOOD_S)
-        if self._telling:
-            self._telling.cancel()
-        self._telling = asyncio.get_running_loop().call_later(max(due_at - now, 0), self._tell)
+            due_at = max(due_at, self._unreported_since + _FLOOD_S)
+        if self._report_timer:
+            self._report_timer.cancel()
+        self._report_timer = asyncio.get_running_loop().call_later(
+            max(due_at - now, 0), self._report
+        )
 
-    def _tell(self) -> None:
-        self._telling, self._untold_since = None, math.inf
-        if (devices := self.devices()) != self._told:
-            self._told, self._told_at = devices, time.monotonic()
+    def _report(self) -> None:
+        self._report_timer, self._unreported_since = None, math.inf
+        if (devices := self.devices()) != self._reported:
+            self._reported, self._reported_at = devices, time.monotonic()
             self._on_change()
 
     def _close(self, host: Host) -> None:
         self._started.clear()
-        if self._telling:
-            self._telling.cancel()
+        if self._report_timer:
+            self._report_timer.cancel()
         self._view.close()
         self._reader.shutdown(cancel_futures=True)
         host.events.close()

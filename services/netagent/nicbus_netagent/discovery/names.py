@@ -17,7 +17,7 @@ def of_link(if_name: str) -> str:
 
 
 def of_function(address: str, port: str = "") -> str:
-    """`port` tells the function's further links from its first."""
+    """`port` sets the function's further links apart from its first."""
     name = "pci-" + re.sub("[:.]", "-", address)
     return f"{name}-{of_link(port)}" if port else name
 

@@ -14,15 +14,15 @@ from nicbus.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Lifelines(msgspec.Struct, frozen=True):
-    addresses: frozenset[str] = frozenset()  # The node's own.
-    peers: frozenset[str] = frozenset()  # The API server's.
+class NodeAddresses(msgspec.Struct, frozen=True):
+    own: frozenset[str] = frozenset()
+    api_servers: frozenset[str] = frozenset()
 
-    def plus(self, addresses: Iterable[str], peers: Iterable[str]) -> "Lifelines":
+    def plus(self, addresses: Iterable[str], peers: Iterable[str]) -> "NodeAddresses":
         """Anything that is not an IP address, such as a host name, is left out."""
-        return Lifelines(
-            self.addresses.union(filter(None, map(canonical, addresses))),
-            self.peers.union(filter(None, map(canonical, peers))),
+        return NodeAddresses(
+            self.own.union(filter(None, map(canonical, addresses))),
+            self.api_servers.union(filter(None, map(canonical, peers))),
         )
 
 
@@ -34,7 +34,7 @@ def canonical(address: str) -> str:
         return ""
 
 
-def from_settings(settings: Settings) -> Lifelines:
+def from_settings(settings: Settings) -> NodeAddresses:
     for peer in settings.api_server_addresses:
         if not canonical(peer):
             raise ValueError(f"--api-server-addresses has {peer!r}: use IP addresses")
@@ -42,7 +42,7 @@ def from_settings(settings: Settings) -> Lifelines:
     peers = settings.api_server_addresses or [
         canonical(_server_in(settings.kubeconfig)) or os.environ.get("KUBERNETES_SERVICE_HOST", "")
     ]
-    return Lifelines().plus(addresses, peers)
+    return NodeAddresses().plus(addresses, peers)
 
 
 def _server_in(kubeconfig: str) -> str:

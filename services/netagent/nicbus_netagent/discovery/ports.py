@@ -9,8 +9,8 @@ from nicbus_netagent.discovery.table import Seen
 
 
 class PortNames:
-    def __init__(self, held: Mapping[str, Device]) -> None:
-        self._held = held
+    def __init__(self, claimed: Mapping[str, Device]) -> None:
+        self._claimed = claimed
         self._further: dict[str, set[str]] = {}  # The ports seen behind each function's first.
 
     def name(self, seen: Seen, function: Function) -> str:
@@ -25,8 +25,8 @@ class PortNames:
         self._further.pop(address, None)
 
     def _is_taken(self, seen: Seen, function: Function) -> bool:
-        """After a restart, only the claim can tell that a port before this one is in a pod."""
-        first, link = self._held.get(names.of_function(function.address)), seen.link
+        """After a restart, only the claim can show that a port before this one is in a pod."""
+        first, link = self._claimed.get(names.of_function(function.address)), seen.link
         if not first or not first.if_name or function.pf_address:
             return False
         is_same = first.if_index == link.index or first.if_name == link.name

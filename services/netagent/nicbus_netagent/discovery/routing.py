@@ -16,75 +16,123 @@ _ROUTE = struct.Struct("=BBBxBBxBI")  # Family, two prefix lengths, table, proto
 _HOP = struct.Struct("=Hxxi")
 _ADDRESS = struct.Struct("=BBxxI")
 _NEXTHOP_HEADER, _GROUP_ENTRY = bytes(8), struct.Struct("=I4x")
-_DST, _SRC, _OIF, _GATEWAY, _PRIORITY, _MULTIPATH, _NH_ID = 1, 2, 4, 5, 6, 9, 30
+_DST, _SRC, _OIF, _GATEWAY, _PRIORITY, _PREFSRC = 1, 2, 4, 5, 6, 7
+_MULTIPATH, _TABLE, _NH_ID = 9, 15, 30
 _GET_NEXTHOP, _NHA_ID, _NHA_GROUP, _NHA_OIF, _NHA_GATEWAY = 106, 1, 2, 5, 6
 _IFA_ADDRESS, _IFA_LOCAL = 1, 2
-_MAIN, _UNICAST, _PROTOCOL_RA, _FIB_MATCH = 254, 1, 9, 0x2000
+_UNICAST, _PROTOCOL_KERNEL, _PROTOCOL_RA, _LOOKUP_TABLE, _FIB_MATCH = 1, 2, 9, 0x1000, 0x2000
+EVERY_TABLE, MAIN = 0, 254
 # What a lookup answers for no route, or for an unreachable, prohibit or blackhole one.
 _NO_WAY = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EACCES, errno.EINVAL, errno.EOPNOTSUPP)
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 
 
 class Default(msgspec.Struct, frozen=True):
-    """One hop of a default route in the main table."""
+    """One hop of a default route."""
 
     family: int
+    table: int
     metric: int
     advertised: bool
+    source: str  # Its preferred source address, if it names one.
     if_index: int
     gateway: str
 
 
+class Path(msgspec.Struct, frozen=True):
+    """The route that a lookup has matched."""
+
+    links: frozenset[int] = frozenset()
+    table: int = 0
+    prefix_length: int = 0
+
+
 def is_default(payload: bytes) -> bool:
-    _, dst_length, _, table, *_ = _ROUTE.unpack_from(payload)
-    return bool(dst_length == 0 and table == _MAIN)
+    return not payload[1]
 
 
-def defaults(route: Netlink) -> list[Default]:
-    """Raises KernelError."""
+def table_of(payload: bytes) -> int:
+    return integer(netlink.attributes(payload, _ROUTE.size).get(_TABLE))
+
+
+def links_of(payload: bytes) -> list[int]:
+    """Those that the route names itself, which one with a nexthop object may not."""
+    return [index for index, _ in _own_hops(netlink.attributes(payload, _ROUTE.size))]
+
+
+def defaults(route: Netlink, table: int) -> list[Default]:
+    """Costs a dump of the table, of which only the headers are read. Raises KernelError."""
     found: list[Default] = []
-    for family in _FAMILIES:
-        for payload in _main_table(route, family):
-            got_family, _, _, _, protocol, kind, _ = _ROUTE.unpack_from(payload)
-            # A kernel without IPv6 answers with every family's routes.
-            if got_family == family and kind == _UNICAST and is_default(payload):
-                attrs = netlink.attributes(payload, _ROUTE.size)
-                metric, advertised = integer(attrs.get(_PRIORITY)), protocol == _PROTOCOL_RA
-                found += (Default(family, metric, advertised, *hop) for hop in _hops(route, attrs))
+    for payload in filter(is_default, _dump(route, attribute(_TABLE, u32(table)))):
+        family, _, _, _, protocol, kind, _ = _ROUTE.unpack_from(payload)
+        if kind == _UNICAST:
+            attrs = netlink.attributes(payload, _ROUTE.size)
+            place = family, integer(attrs.get(_TABLE)), integer(attrs.get(_PRIORITY))
+            advertised, source = protocol == _PROTOCOL_RA, address_text(attrs.get(_PREFSRC))
+            found += (Default(*place, advertised, source, *hop) for hop in _hops(route, attrs))
     return found
 
 
-def _main_table(route: Netlink, family: int) -> list[bytes]:
-    try:
-        return route.dump(RTM_GETROUTE, _ROUTE.pack(family, 0, 0, _MAIN, 0, 0, 0))
-    except KernelError as error:
-        if error.errno != errno.ENOENT:  # The table is made with its first route.
-            raise
-        return []
+def has_routes(route: Netlink, if_index: int) -> bool:
+    """Whether any route goes through the link, but for those that the kernel makes by itself."""
+    through = _dump(route, attribute(_OIF, u32(if_index)))
+    return any(
+        _ROUTE.unpack_from(one)[4] not in (_PROTOCOL_KERNEL, _PROTOCOL_RA) for one in through
+    )
 
 
-def links_towards(route: Netlink, address: str, source: str = "") -> set[int]:
-    """Every link that the matching route may use. It only asks the kernel: nothing is sent."""
+def _dump(route: Netlink, only: bytes) -> Iterator[bytes]:
+    for family in _FAMILIES:
+        try:
+            answers = route.dump(RTM_GETROUTE, _ROUTE.pack(family, 0, 0, 0, 0, 0, 0) + only)
+        except KernelError as error:
+            # A table is made with its first route, and a link may have just gone.
+            if error.errno not in (errno.ENOENT, errno.ENODEV):
+                raise
+        else:  # A kernel without IPv6 answers with every family's routes.
+            yield from (payload for payload in answers if payload[0] == family)
+
+
+def path_to(route: Netlink, address: str, source: str = "") -> Path:
+    """With every link that the matching route may use."""
+    flags = _FIB_MATCH if ":" in address else _FIB_MATCH | _LOOKUP_TABLE
+    if not (answer := _look_up(route, address, source, flags)):
+        return Path()
+    hops = _hops(route, netlink.attributes(answer, _ROUTE.size))
+    return Path(frozenset(index for index, _ in hops), table_of(answer), answer[1])
+
+
+def source_towards(route: Netlink, address: str) -> str:
+    """The address that the node would send from. It need not be on the route's link."""
+    answer = _look_up(route, address, "", 0)
+    return address_text(netlink.attributes(answer, _ROUTE.size).get(_PREFSRC))
+
+
+def _look_up(route: Netlink, address: str, source: str, flags: int) -> bytes:
+    """Empty if there is no route. It only asks the kernel: nothing is sent."""
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     packed = socket.inet_pton(family, address)
     bits = len(packed) * 8
-    request = _ROUTE.pack(family, bits, bits if source else 0, 0, 0, 0, _FIB_MATCH)
+    request = _ROUTE.pack(family, bits, bits if source else 0, 0, 0, 0, flags)
     request += attribute(_DST, packed)
     if source:
         request += attribute(_SRC, socket.inet_pton(family, source))
     try:
-        answer = route.request(RTM_GETROUTE, request)[0]
+        return route.request(RTM_GETROUTE, request)[0]
     except KernelError as error:
         if error.errno not in _NO_WAY:
             raise
-        return set()
-    return {index for index, _ in _hops(route, netlink.attributes(answer, _ROUTE.size))}
+        return b""
 
 
 def _hops(route: Netlink, attrs: dict[int, bytes]) -> Iterator[tuple[int, str]]:
     if _NH_ID in attrs:  # With nexthop_compat_mode off, the route names no link itself.
-        yield from _nexthop(route, integer(attrs[_NH_ID]))
-    elif _OIF in attrs:
+        return _nexthop(route, integer(attrs[_NH_ID]))
+    return _own_hops(attrs)
+
+
+def _own_hops(attrs: dict[int, bytes]) -> Iterator[tuple[int, str]]:
+    if _OIF in attrs:
         yield integer(attrs[_OIF]), address_text(attrs.get(_GATEWAY))
     else:
         rest = attrs.get(_MULTIPATH, b"")

@@ -18,6 +18,7 @@ class Seen(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     tc_filters: tuple[str, ...]
     tcx_programs: tuple[str, ...]
     serves_pod: bool = False  # It is the node's end of a pod's own network.
+    is_used_upper: bool = False  # It is built on other links, and the node has put it to use.
 
     @property
     def ips(self) -> list[str]:
@@ -58,9 +59,13 @@ class Table:
         self.ports = Index[int | str]()  # By their master's index.
         self.children = Index[int | str]()  # By their parent's index.
         self.on_function = Index[int | str]()
+        self.used_uppers: set[int] = set()
 
     def replace(self, index: int, seen: Seen | None) -> None:
         before = self.links.pop(index, None)
+        self.used_uppers.discard(index)
+        if seen and seen.is_used_upper:
+            self.used_uppers.add(index)
         wanted = set(self._keys(seen)) if seen else set()
         # New entries first, so that a reader never finds a lasting address without its owner.
         if seen:

@@ -1,55 +1,64 @@
-"""Which links the node itself needs: its uplinks, and everything that they are built on."""
+"""Which links the node itself needs: its uplinks, the links that have their source addresses,
+and everything that these or the node's other links are built on."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 
-from nicbus_netagent.discovery import routing
-from nicbus_netagent.discovery.node import Lifelines
-from nicbus_netagent.discovery.routing import Default
+from nicbus_netagent.discovery import routing, uppers
+from nicbus_netagent.discovery.node import NodeAddresses
+from nicbus_netagent.discovery.routing import EVERY_TABLE, MAIN, Default
 from nicbus_netagent.discovery.table import Seen, Table, parent_of
-from nicbus_netagent.kernel import netlink
-from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import Netlink
 
-# For each kind of tunnel, the attributes of its data that hold its local and remote addresses.
-_ENDPOINTS = {
-    "vxlan": ((4, 17), (2, 16)),
-    "geneve": ((), (2, 7)),
-    **dict.fromkeys(("gre", "gretap", "erspan", "ip6gre", "ip6gretap", "ip6erspan"), ((6,), (7,))),
-    **dict.fromkeys(("ipip", "sit", "ip6tnl"), ((2,), (3,))),
-    **dict.fromkeys(("vti", "vti6"), ((4,), (5,))),
-}
-_VXLAN_LINK = 3
-_OTHER_TUNNELS = ("wireguard", "tun", "xfrm", "ovpn")
+# Addresses that only a default route is likely to match, for lookups.
+_ANYWHERE = ("11.0.0.0", "2000::")
 
 
 class Uplinks:
     def __init__(self, route: Netlink, table: Table, named: tuple[str, ...]) -> None:
         self._route, self._table, self._named = route, table, named
-        self._defaults: list[Default] = []
-        self._with_default: set[int] = set()
+        self._all_defaults: list[Default] = []
+        self._defaults: list[Default] = []  # The main table's, by metric.
+        self._tables: dict[int | str, set[int]] = {}  # By a default route's link or source.
         self._endpoints: set[str] = set()
-        self.lifelines = Lifelines()
+        self.node = NodeAddresses()
         self.needed: dict[int, str] = {}  # Why, by index.
         self.ipv6_gateways: dict[int, str] = {}
 
-    def has_default(self, index: int) -> bool:
-        return index in self._with_default
+    @property
+    def tables(self) -> set[int]:
+        """Those that have a default route, and the main one."""
+        return {MAIN}.union(*self._tables.values())
+
+    def tables_using(self, seen: Seen) -> set[int]:
+        """Those whose default routes can go with this link or with one of its addresses."""
+        keys: list[int | str] = [seen.link.index, *seen.ips]
+        return {table for key in keys for table in self._tables.get(key, ())}
 
     def depend_on(self, seen: Seen) -> bool:
         """Whether a change to this link can change what the node needs."""
         link = seen.link
         return (
-            link.index in self.needed
+            seen.is_used_upper
+            or link.index in self.needed
             or link.master in self.needed
             or any(name in self._named for name in (link.name, *link.alt_names))
             or not self._endpoints.isdisjoint(seen.ips)
         )
 
-    def read_defaults(self) -> None:
-        """Costs a dump of the main table. Raises KernelError."""
-        self._defaults = sorted(routing.defaults(self._route), key=lambda hop: hop.metric)
-        self._with_default = {hop.if_index for hop in self._defaults}
+    def read_defaults(self, tables: Collection[int]) -> None:
+        """Costs a dump of each of these tables. Raises KernelError."""
+        if EVERY_TABLE in tables:
+            found = routing.defaults(self._route, EVERY_TABLE)
+        else:
+            found = [hop for hop in self._all_defaults if hop.table not in tables]
+            found += (hop for table in tables for hop in routing.defaults(self._route, table))
+        self._all_defaults = sorted(found, key=lambda hop: (hop.table, hop.metric))
+        self._defaults = [hop for hop in self._all_defaults if hop.table == MAIN]
+        self._tables = {}
+        for hop in found:
+            for key in (hop.if_index, hop.source):
+                self._tables.setdefault(key, set()).add(hop.table)
         self.ipv6_gateways = {
             hop.if_index: hop.gateway
             for hop in reversed(self._defaults)
@@ -58,17 +67,24 @@ class Uplinks:
 
     def work_out(self) -> None:
         """Costs a few route lookups. Raises KernelError."""
-        self._endpoints = set(self.lifelines.addresses | self.lifelines.peers)
+        self._endpoints = set(self.node.own | self.node.api_servers)
         needed: dict[int, str] = {}
-        for index, why in self._roots():
+        for index, why in (*self._roots(), *self._sources()):
             needed.setdefault(index, why)
-        waiting = [(index, self._table.name_of(index)) for index in needed]
-        for index, top in waiting:
-            for below in self._under(index):
-                if below not in needed:
-                    needed[below] = f"the node's uplink {top} is built on it"
-                    waiting.append((below, top))
+        self._add_lowers(needed, list(needed), "uplink", self._any_way_out)
+        self._add_lowers(needed, sorted(self._table.used_uppers), "link", set)
         self.needed = needed
+
+    def _add_lowers(
+        self, needed: dict[int, str], tops: list[int], noun: str, guess: Callable[[], set[int]]
+    ) -> None:
+        """`guess` gives the links under a tunnel whose ends are unknown."""
+        waiting = [(index, self._table.name_of(index)) for index in tops]
+        for index, top in waiting:
+            for below in self._under(index, guess):
+                if below not in needed:
+                    needed[below] = f"the node's {noun} {top} is built on it"
+                    waiting.append((below, top))
 
     def _roots(self) -> Iterator[tuple[int, str]]:
         named = [index for name in self._named for index in self._table.named[name]]
@@ -76,48 +92,64 @@ class Uplinks:
         if not named:  # Also when the flag matches nothing: a typo must not cost the uplink.
             for index in self._default_links():
                 yield index, "it is an uplink: it has the node's default route"
-        addresses = sorted(self.lifelines.addresses)
-        for address in addresses:
+        for address in sorted(self.node.own):
             for index in self._table.owners[address]:
                 yield index, f"it has the node's address {address}"
-        for peer in sorted(self.lifelines.peers):
-            # Rules may route what comes from the node's address in a table of its own.
-            sources = [own for own in addresses if (":" in own) == (":" in peer)]
-            ways = (routing.links_towards(self._route, peer, own) for own in ("", *sources))
+        for peer in sorted(self.node.api_servers):
+            ways = (path.links for path in self._paths_to(peer))
             for index in set(self._table.owners[peer]).union(*ways):
                 yield index, f"it carries the node's route to the API server at {peer}"
+        for path in () if named else (p for far in _ANYWHERE for p in self._paths_to(far)):
+            # Rules can put another table first, and a VPN often covers all with two halves.
+            if path.prefix_length == 1 or (path.prefix_length == 0 and path.table != MAIN):
+                for index in path.links:
+                    yield index, "it is an uplink: the node's own traffic leaves by it"
+
+    def _paths_to(self, address: str) -> list[routing.Path]:
+        """Rules may route what comes from the node's address in a table of its own."""
+        sources = [own for own in sorted(self.node.own) if (":" in own) == (":" in address)]
+        return [routing.path_to(self._route, address, own) for own in ("", *sources)]
+
+    def _sources(self) -> Iterator[tuple[int, str]]:
+        """A route goes with its source address, or is left with one that the node lacks."""
+        for hop in self._all_defaults:
+            owners = self._owners(hop.source)
+            if hop.if_index not in owners:  # Else it is the link's own, and comes back with it.
+                table = "" if hop.table == MAIN else f" in table {hop.table}"
+                why = f"its address {hop.source} is the source of the node's default route{table}"
+                yield from ((index, why) for index in owners)
+        for peer in sorted(self.node.api_servers):
+            source = routing.source_towards(self._route, peer)
+            why = f"the node reaches the API server at {peer} from its address {source}"
+            yield from ((index, why) for index in self._owners(source))
+
+    def _owners(self, address: str) -> list[int]:
+        """The links that have it. From now on a link that gains or loses it is news."""
+        self._endpoints.add(address)
+        return self._table.owners[address]
 
     def _default_links(self) -> list[int]:
         """Advertised routes count only on a node that has no others: every rail may have one."""
         hops = [hop for hop in self._defaults if not hop.advertised]
         if not hops:
-            own = {i for address in self.lifelines.addresses for i in self._table.owners[address]}
+            own = {i for address in self.node.own for i in self._table.owners[address]}
             hops = [hop for hop in self._defaults if hop.if_index in own] or self._defaults
         lowest = {hop.family: hop.metric for hop in reversed(hops)}
         return [hop.if_index for hop in hops if hop.metric == lowest[hop.family]]
 
-    def _under(self, index: int) -> Iterator[int]:
-        yield from self._table.ports[index]
-        if seen := self._table.links.get(index):
-            if parent := parent_of(seen.link):
-                yield parent
-            if not seen.link.parent_is_elsewhere:
-                yield from self._underlay(seen.link)
+    def _any_way_out(self) -> set[int]:
+        return {hop.if_index for hop in self._defaults if not hop.advertised}
 
-    def _underlay(self, link: Link) -> Iterator[int]:
-        if link.kind not in _ENDPOINTS and link.kind not in _OTHER_TUNNELS:
+    def _under(self, index: int, guess: Callable[[], set[int]]) -> Iterator[int]:
+        yield from self._table.ports[index]
+        if not (seen := self._table.links.get(index)):
             return
-        data = netlink.attributes(link.kind_data)
-        own, remote = (
-            [text for number in numbers if (text := routing.address_text(data.get(number)))]
-            for numbers in _ENDPOINTS.get(link.kind, ((), ()))
-        )
-        self._endpoints.update(own)
-        found = {index for address in own for index in self._table.owners[address]}
-        found.update(*(routing.links_towards(self._route, address) for address in remote))
-        if link.kind == "vxlan":
-            found.add(netlink.integer(data.get(_VXLAN_LINK)))
-        if not (found := found - {0, link.index}):
-            # Its far end is unknown, so any default route may be its way out.
-            found = {hop.if_index for hop in self._defaults if not hop.advertised}
-        yield from found
+        if parent := parent_of(seen.link):
+            yield parent
+        if tunnel := uppers.tunnel_of(seen.link):
+            local = tunnel.local or [routing.source_towards(self._route, r) for r in tunnel.remote]
+            found = {tunnel.bound_to}.union(
+                *map(self._owners, local),
+                *(routing.path_to(self._route, remote).links for remote in tunnel.remote),
+            )
+            yield from found - {0, index} or guess()

@@ -1,4 +1,4 @@
-"""The inventory as others see it: the host's devices, with holds laid over them, health damped."""
+"""The inventory as others see it: the host's devices and the claimed ones, with health damped."""
 
 import asyncio
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def _lasting(device: Device) -> Device:
 
 
 def _marks(device: Device) -> list[tuple[object, int | str]]:
-    """What tells a link under another name."""
+    """What identifies a link under another name."""
     kind = device.attributes.get(attributes.TYPE)
     marks = (device.if_index, "" if kind in _BORROWED_MAC_TYPES else device.mac)
     return [((kind, device.pci_address), mark) for mark in marks if mark]
@@ -47,12 +47,12 @@ class View:
         self._settings, self._on_change, self._on_health = settings, on_change, on_health
         self._damper = Damper(settings.health_recovery_time, self._show)
         self.on_host: dict[str, Found] = {}
-        self.held: dict[str, Device] = {}
-        self._held_marks: dict[tuple[object, int | str], str] = {}
-        self._strays: set[str] = set()  # Held devices that are on the host under another name.
+        self.claimed: dict[str, Device] = {}
+        self._claimed_marks: dict[tuple[object, int | str], str] = {}
+        self._strays: set[str] = set()  # Claimed devices that are on the host under another name.
         self._settling: dict[str, tuple[Device, asyncio.TimerHandle]] = {}  # Just released.
-        self._unobserved: set[str] = set()  # Held, and not yet observed in a pod.
-        self._told: dict[str, Unhealthy] = {}  # What on_health last said, where that was a fault.
+        self._unobserved: set[str] = set()  # Claimed, and not yet observed in a pod.
+        self._reported: dict[str, Unhealthy] = {}  # The faults that on_health was last given.
         self._shown: dict[str, Device] = {}
         self._sorted: tuple[Device, ...] | None = None
         self._is_live = False
@@ -69,7 +69,7 @@ class View:
     def renamed(self, name: str) -> Device | None:
         """A claimed link that came back under a spare name, still by its device's name."""
         for stray in (self.on_host[one].device for one in self._strays if one in self.on_host):
-            if name in map(self._held_marks.get, _marks(stray)) and _is_spare_of(stray, name):
+            if name in map(self._claimed_marks.get, _marks(stray)) and _is_spare_of(stray, name):
                 return msgspec.structs.replace(stray, name=name)
         return None
 
@@ -77,7 +77,7 @@ class View:
         """The first scan is complete. Until now a link could look free that the node needs."""
         self._is_live = True
         for name, found in self.on_host.items():
-            if name not in self.held:
+            if name not in self.claimed:
                 self._damper.report(name, found.device.unhealthy, patience_s=0)
             self._show(name)
 
@@ -92,28 +92,28 @@ class View:
         if not self._is_live:
             return
         for name, found in changes.items():
-            if name not in self.held:
+            if name not in self.claimed:
                 was = before[name]
                 self._judge(name, found, is_new=not was or was.is_down or name in self._settling)
                 self._show(name)
-            elif self._is_home(name):
+            elif self._is_on_host(name):
                 self._unobserved.add(name)
         self._show_strays()
 
     def hold(self, device: Device) -> None:
-        if earlier := self.held.get(device.name):
+        if earlier := self.claimed.get(device.name):
             self._unmark(earlier)
         self._stop_settling(device.name)
-        self.held[device.name] = device
-        self._held_marks |= dict.fromkeys(_marks(device), device.name)
+        self.claimed[device.name] = device
+        self._claimed_marks |= dict.fromkeys(_marks(device), device.name)
         if not earlier:
             self._unobserved.add(device.name)
             self._damper.report(device.name, None)
         self._show(device.name)
 
     def release(self, name: str) -> bool:
-        """The device stays as it was held until `apply` brings a fresh reading of it."""
-        if not (device := self.held.pop(name, None)):
+        """The device stays as it was claimed until `apply` brings a fresh reading of it."""
+        if not (device := self.claimed.pop(name, None)):
             return False
         # Its marks stay too: a reading from before its return may still show it by another name.
         self._unobserved.discard(name)
@@ -123,14 +123,16 @@ class View:
         return True
 
     def observe(self, name: str, fault: Unhealthy | None) -> None:
-        if name not in self.held:
+        if name not in self.claimed:
             return
         # A link is set up as it enters its pod, so at first it gets time to negotiate.
-        self._report(name, fault, is_new=name in self._unobserved and bool(self.held[name].if_name))
-        if not self._is_home(name):
+        self._report(
+            name, fault, is_new=name in self._unobserved and bool(self.claimed[name].if_name)
+        )
+        if not self._is_on_host(name):
             self._unobserved.discard(name)
 
-    def _is_home(self, name: str) -> bool:
+    def _is_on_host(self, name: str) -> bool:
         return name in self.on_host and bool(self.on_host[name].device.if_name)
 
     def _report(self, name: str, fault: Unhealthy | None, *, is_new: bool) -> None:
@@ -141,14 +143,14 @@ class View:
 
     def _unmark(self, device: Device) -> None:
         for mark in _marks(device):
-            self._held_marks.pop(mark, None)
+            self._claimed_marks.pop(mark, None)
 
     def _judge(self, name: str, found: Found | None, *, is_new: bool) -> None:
         if name in self._settling:
-            held = self._settling[name][0]
+            claimed = self._settling[name][0]
             # A link's state can still read as up for a moment after its carrier has gone.
-            is_back = found and found.device == _with_health(held, None)
-            if is_back or not found or _lasting(found.device) != _lasting(held):
+            is_back = found and found.device == _with_health(claimed, None)
+            if is_back or not found or _lasting(found.device) != _lasting(claimed):
                 self._stop_settling(name)
         if not found or found.is_down or found.serves_pod:
             self._damper.forget(name)
@@ -170,20 +172,20 @@ class View:
             self._show(name)
 
     def _is_stray(self, device: Device) -> bool:
-        owners = filter(None, map(self._held_marks.get, _marks(device)))
+        owners = filter(None, map(self._claimed_marks.get, _marks(device)))
         return device.name not in self._shown and any(
             name not in self.on_host or _is_spare_of(device, name) for name in owners
         )
 
     def _current(self, name: str) -> Device | None:
         self._strays.discard(name)
-        if name in self.held:
-            return self.held[name]
+        if name in self.claimed:
+            return self.claimed[name]
         if name in self._settling:
             return self._settling[name][0]
         if not self._is_live or not (found := self.on_host.get(name)) or found.serves_pod:
             return None
-        if self._held_marks and self._is_stray(found.device):
+        if self._claimed_marks and self._is_stray(found.device):
             self._strays.add(name)
             return None
         return found.device
@@ -199,15 +201,15 @@ class View:
         else:
             del self._shown[name]
         self._on_change()
-        if device and self._is_offered(device) and device.unhealthy != self._told.get(name):
+        if device and self._is_offered(device) and device.unhealthy != self._reported.get(name):
             if device.unhealthy:
-                self._told[name] = device.unhealthy
+                self._reported[name] = device.unhealthy
             else:
-                del self._told[name]
+                del self._reported[name]
             self._on_health(name, device.unhealthy)
 
     def _is_offered(self, device: Device) -> bool:
         """The default filter drops veths, and those of pods lose their carrier all the time."""
         is_veth = device.attributes.get(attributes.TYPE) == "veth"
         is_dropped = is_veth and self._settings.filter == DEFAULT_FILTER
-        return device.name in self.held or (device.use != "none" and not is_dropped)
+        return device.name in self.claimed or (device.use != "none" and not is_dropped)

@@ -21,6 +21,7 @@ MAIN, LOCAL = 254, 255
 BUILT_IN = (253, MAIN, LOCAL)  # Every namespace has rules for these.
 SCOPE_LINK = 253
 PROTO_KERNEL, PROTO_BOOT, PROTO_RA, PROTO_DHCP = 2, 3, 9, 16
+PROTO_STAND_IN = 213  # nicbus's own: see device/stand_in_routes.py.
 
 _HEADER = struct.Struct("=BBBBBBBBI")
 _HOP = struct.Struct("=HBBi")
@@ -140,6 +141,15 @@ class Route:
         changes = {_NEXTHOP_ID: None, _CACHE_INFO: None, _TABLE: u32(table), _METRIC: u32(metric)}
         return self._edit(changes if keep_source else {**changes, _SOURCE: None})
 
+    def as_stand_in(self, *, keep_source: bool) -> "Route":
+        changes = dict.fromkeys(_PATH if self.nexthop_id else ()) | {_CACHE_INFO: None}
+        payload = self._edit(changes if keep_source else changes | {_SOURCE: None}).payload
+        return Route(payload[:5] + bytes([PROTO_STAND_IN]) + payload[6:])
+
+    def any_stand_in(self) -> "Route":
+        """For `remove`: it matches a stand-in for this route, whatever its hops."""
+        return self.as_stand_in(keep_source=False)._edit(dict.fromkeys((*_PATH, _NEXTHOP_ID)))
+
     def give(self, route: Netlink, index: int, *, first: bool = False) -> None:
         """Add it to a pod's link, behind any route that the pod has to the same place."""
         own = self.relinked(lambda _: index)
@@ -196,7 +206,8 @@ class Route:
 
 def read(route: Netlink, index: int) -> list[Route]:
     request = bytes(_HEADER.size - 1) + attribute(_OIF, u32(index))
-    return [Route(answer) for answer in entries.dump_each_family(route, RTM_GETROUTE, request)]
+    found = map(Route, entries.dump_each_family(route, RTM_GETROUTE, request))
+    return [one for one in found if one.protocol != PROTO_STAND_IN]
 
 
 def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:
@@ -205,6 +216,7 @@ def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:
     request = bytes([socket.AF_INET]) + bytes(_HEADER.size - 1)
     answers = route.dump(RTM_GETROUTE, request) if marks else []
     found = (Route(answer) for answer in answers if any(mark in answer for mark in marks))
+    found = (one for one in found if one.protocol != PROTO_STAND_IN)
     return [one for one in found if one.source and one.source.packed in sources]
 
 

@@ -16,6 +16,7 @@ from nicbus_netagent.device import (
     pod_link,
     rdma_steps,
     restore_link,
+    stand_in_routes,
     vf_steps,
 )
 from nicbus_netagent.device.kinds.protocol import Kind
@@ -59,6 +60,9 @@ class Passthrough(Kind):
         index, target = record.link.index, record.interface
         if record.snapshot.queues:
             qdiscs.hold_programs(record.name, record.snapshot.queues)
+        with step("keep the node's routes through other links"):
+            others = restore_link.indexes_now(host.route, record.snapshot)
+            stand_in_routes.add(host.route, record, others)
         if vf_steps.has_settings(record):
             with step("set it down"):  # The node must not appear on the pod's VLAN.
                 links.set_up(host.route, index, False)

@@ -1,0 +1,63 @@
+"""Keeps the node's IPv4 routes through other links working while a link is in a pod.
+
+The kernel deletes a whole multipath route when one hop's link leaves. A route whose source address
+leaves is deleted too or, outside the main table, sends from an address that the node lacks. Each
+gets a copy without that hop or source. For IPv6 and nexthop groups the kernel does as much itself.
+"""
+
+import logging
+import socket
+from collections import Counter
+from collections.abc import Mapping
+
+from pyroute2.netlink import NLM_F_CREATE
+from pyroute2.netlink.rtnl import RTM_NEWROUTE
+
+from nicbus_netagent.kernel import addresses, entries, routes
+from nicbus_netagent.kernel.netlink import Netlink
+from nicbus_netagent.kernel.routes import Route
+from nicbus_netagent.records import DeviceRecord
+
+log = logging.getLogger(__name__)
+
+
+def _shared(record: DeviceRecord) -> list[Route]:
+    """The saved routes that do not go through this link alone."""
+    saved = map(Route, record.snapshot.routes) if record.snapshot.link else ()
+    return [
+        one
+        for one in saved
+        if one.family == socket.AF_INET and one.is_unicast and one.links != {record.link.index}
+    ]
+
+
+def add(route: Netlink, record: DeviceRecord, other_links: Mapping[int, int]) -> None:
+    """Before the link leaves, so that there is no gap. `other_links` maps the saved indexes of the
+    links that are on the host to those that they have now."""
+    if not (shared := _shared(record)):
+        return
+    staying = Counter(one.ip for one in addresses.read(route, 0))
+    staying -= Counter(addresses.Address(one).ip for one in record.snapshot.addresses)
+    other_links = {**other_links, record.link.index: 0}
+    wanted = []
+    for one in shared:
+        keeps_source = one.source is None or one.source in staying
+        if one.nexthop_id:
+            if not keeps_source:
+                wanted.append(one.as_stand_in(keep_source=False))
+        elif record.link.index in one.links or not keeps_source:
+            rest = one.relinked(lambda index: other_links.get(index, 0))
+            wanted += [rest.as_stand_in(keep_source=keeps_source)] if rest.links else []
+
+    def put_first(one: Route) -> None:
+        entries.add_once(route, RTM_NEWROUTE, one.payload, NLM_F_CREATE)
+
+    for one, error in routes.add_in_any_order(wanted, put_first).items():
+        log.warning(
+            "the node lacks its route %s while %s is away: %s", one, record.link.name, error
+        )
+
+
+def remove(route: Netlink, record: DeviceRecord) -> None:
+    for one in _shared(record):
+        one.any_stand_in().remove(route)
