@@ -8,7 +8,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
-.PHONY: help demo test quick soak bench bench-fleet lint format venv constraints image push install-yaml
+.PHONY: help demo test quick sim soak bench bench-fleet lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -26,6 +26,9 @@ quick: $(READY) ## run the tests that need no cluster and no guest
 
 bench: $(READY) ## time nicbus on the lab's cluster; PEER names a DraNet binary to compare
 	$(BIN)/python -m bench $(if $(PEER),--peer $(PEER)) $(ARGS)
+
+sim: $(READY) ## run the lifecycle against models, under random faults; ARGS=--help lists its options
+	$(BIN)/python -m tests.sim $(ARGS)
 
 soak: $(READY) ## churn pods under random faults; ARGS=--help lists its options
 	$(BIN)/python -m nicbus_lab.soak $(ARGS)

@@ -1,0 +1,172 @@
+"""The scheduler and the claim controller, and the user who makes and deletes each pod."""
+
+import asyncio
+import math
+import time
+
+from nicbus.kube.objects import DRIVER
+from tests.sim.api import ClaimObject, PodObject
+from tests.sim.scenario import NODE
+
+GRACE_S = 30  # terminationGracePeriodSeconds
+LOOK_AGAIN_S = 20  # How often a user looks at a pod that does not start.
+
+
+class ControlPlane:
+    def __init__(self, world):
+        self._world, self._api, self._clock = world, world.api, world.clock
+        self._chance = world.clock.random("control plane")
+        self.pods = [PodObject(spec, n) for n, spec in enumerate(world.scenario.pods)]
+        self._pending, self._allocated, self._shares = [], {}, 0
+        self._is_due = False
+
+    # The user
+
+    async def live(self, pod):
+        spec = pod.spec
+        await asyncio.sleep(self._world.when(spec.at) - self._clock.now)
+        await self._api.available()
+        self._create(pod)
+        give_up_at = self._clock.now + spec.patience_s
+        while not (pod.started_at or pod.is_leaving) and self._clock.now < give_up_at:
+            await pod.changed.wait(min(LOOK_AGAIN_S, give_up_at - self._clock.now))
+            if self._world.promises.may_give_up(pod):
+                break
+        if pod.started_at:
+            await asyncio.sleep(spec.runs_s)
+            while not pod.is_leaving and not self._world.promises.may_end(pod):
+                await asyncio.sleep(1)
+        if pod.started_at and spec.end == "exit":
+            self._world.runtime.end_containers(pod, "done")
+            await asyncio.sleep(3)
+        await self._api.available()
+        self.delete(pod, force=spec.end == "force")
+        while not pod.is_gone:
+            await pod.changed.wait()
+        self._world.promises.progressed()
+
+    def _create(self, pod):
+        pod.created_at = self._clock.now
+        for n, spec in enumerate(pod.spec.claims):
+            name = spec.name or f"{pod.name}-{n}"
+            if name not in self._api.claims:
+                parameters = spec.parameters(self._world.scenario.pool)
+                self._api.claims[name] = ClaimObject(spec, name, f"{name}-uid", parameters)
+            pod.claims.append(self._api.claims[name])
+        self._pending.append(pod)
+        self.schedule_soon()
+
+    def delete(self, pod, *, force):
+        if pod.is_gone or pod.created_at is None:
+            return
+        self._world.note("user", "deletes", pod.name, *["by force"] * force)
+        if pod in self._pending:
+            self._pending.remove(pod)
+            pod.is_gone = True
+            pod.changed.fire()
+            self.release_soon(pod)
+        elif force or pod.has_ended:
+            self.remove(pod)
+        elif pod.kill_at is None:
+            pod.kill_at = math.floor(time.time()) + GRACE_S
+            self._api.write_pod(pod)
+            self._world.kubelet.hear(pod)
+
+    def remove(self, pod):
+        if not pod.is_gone:
+            self._api.write_pod(pod, "DELETED")
+            self._world.kubelet.hear(pod)
+            self.release_soon(pod)
+
+    # The claim controller
+
+    def release_soon(self, pod):
+        delay_s = max(self._api.away_s, 0) + 0.01 + self._chance.random() ** 3
+        self._world.process.call_later(delay_s, self._release, pod)
+
+    def _release(self, pod):
+        if self._api.away_s > 0:
+            self.release_soon(pod)
+            return
+        for claim in pod.claims:
+            if pod in claim.users:
+                claim.users.remove(pod)
+                claim.version += 1
+            if claim.spec.group:  # The group outlives its pods.
+                self._world.promises.group_is_idle(claim, self._deallocate)
+            else:
+                self._deallocate(claim)
+
+    def _deallocate(self, claim):
+        if claim.users:
+            return
+        for result in claim.results:
+            self._allocated.pop(result["device"], None)
+        claim.results, claim.devices = (), []
+        if not claim.spec.name:
+            self._api.claims.pop(claim.name, None)
+        self.schedule_soon()
+
+    # The scheduler
+
+    def schedule_soon(self):
+        if self._pending and not self._is_due:
+            self._is_due = True
+            delay_s = max(self._api.away_s, 0) + 0.005 + self._chance.random() * 0.05
+            self._world.process.call_later(delay_s, self._schedule)
+
+    def _schedule(self):
+        self._is_due = False
+        if self._api.away_s > 0:
+            self.schedule_soon()
+            return
+        for pod in list(self._pending):
+            if (chosen := self._choose(pod)) is not None:
+                self._bind(pod, chosen)
+
+    def _choose(self, pod):
+        """The devices for each claim that has none yet; None unless all can be had."""
+        offered = self._world.publisher.offered
+        free = [name for name, use in offered.items() if use == "move"]
+        free = [name for name in free if name not in self._allocated]
+        self._chance.shuffle(free)
+        chosen = {}
+        for claim in pod.claims:
+            if claim.results:
+                continue
+            kind = claim.spec.kind
+            if kind == "gpu":
+                chosen[claim] = ["gpu0"]
+            elif kind == "child":
+                chosen[claim] = [name for name, use in offered.items() if use == "share"][:1]
+            elif len(free) >= (count := 2 if kind == "pair" else 1):
+                chosen[claim] = [free.pop() for _ in range(count)]
+            if not chosen.get(claim):
+                return None
+        return chosen
+
+    def _bind(self, pod, chosen):
+        for claim, devices in chosen.items():
+            claim.results = tuple(self._result(claim, device) for device in devices)
+            if claim.is_ours:
+                self._world.promises.allocated(claim, devices)
+        for claim in pod.claims:
+            claim.users.append(pod)
+            claim.version += 1
+        pod.results = {claim: claim.results for claim in pod.claims if claim.is_ours}
+        pod.bound_at = self._clock.now
+        self._pending.remove(pod)
+        given = {c.name: [one["device"] for one in c.results] for c in pod.claims}
+        self._world.note("scheduler", "binds", pod.name, given or "")
+        self._api.write_pod(pod, "ADDED")
+        self._world.kubelet.hear(pod)
+
+    def _result(self, claim, device):
+        driver = DRIVER if claim.is_ours else "gpu.example.com"
+        result = {"request": "nic", "driver": driver, "pool": NODE, "device": device}
+        if claim.spec.kind == "child":
+            self._shares += 1
+            result["shareID"] = f"share-{self._shares}"
+        elif claim.is_ours:
+            self._allocated[device] = claim
+        return result

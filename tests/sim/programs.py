@@ -1,0 +1,171 @@
+"""The product's plugin and netagent, each put together with models in place of its edges."""
+
+import asyncio
+import functools
+
+from nicbus import context
+from nicbus.bus import subjects
+from nicbus.messages import Check, Refused, Status
+from nicbus_netagent.claims.server import ClaimServer
+from nicbus_plugin import cdi
+from nicbus_plugin.lifecycle import invariants
+from nicbus_plugin.needs import grants
+from nicbus_plugin.plugin import Plugin
+from tests.sim import api, bus, disk, kernel, profiles
+from tests.sim.clock import Process
+from tests.sim.discovery import Discovery
+from tests.sim.kubelet import Failure
+from tests.sim.runtime import EVENTS, Connection, RuntimeFailure
+
+KUBELET_BUDGET_S = 43
+RUNTIME_BUDGET_S = 1.3
+
+
+class Service:
+    """Stands in for nicbus.service.Service. An Event is written as soon as it is raised."""
+
+    def __init__(self, world, process):
+        self.settings, self.failures = world.settings, self
+        self.bus = bus.Client(world.bus, process, process.name)
+        self.bus.serve(subjects.status(process.name), self._status)
+        self._world, self._process, self._checks = world, process, {}
+
+    def check(self, name, ok, message="", *, required=True):
+        self._checks[name] = Check(name, ok, message, required)
+
+    async def _status(self, _ask):
+        return Status(self._process.name, "", 0, 0, tuple(self._checks.values()))
+
+    def on_pod(self, reason, subject, message):
+        if not self._process.is_dead:
+            self._world.record_event(reason, subject.name if subject else "", message)
+
+    on_claim = on_pod
+
+    def on_node(self, reason, message):
+        self.on_pod(reason, None, message)
+
+
+class Netagent:
+    def __init__(self, world):
+        self._world, self.process = world, Process(world.clock, "netagent")
+        self.process.start(self._run())
+
+    async def _run(self):
+        world, process = self._world, self.process
+        if world.disk.has_vanished:
+            world.promises.journal_lost()
+        service = Service(world, process)
+        discovery = Discovery(
+            world, process, service.bus, lambda *verdict: server.health_changed(*verdict)
+        )
+        journal, calls = disk.Journal(world.disk, process), kernel.Calls(world.kernel, process)
+        server = ClaimServer(service, journal, calls, discovery)
+        await asyncio.sleep(0.05 + world.clock.chance.random() ** 4 * 2)
+        discovery.start()
+        await server.start()
+        await server.run()
+        raise AssertionError("netagent's job returned")
+
+
+class PluginProgram:
+    def __init__(self, world):
+        self._world, self.process = world, Process(world.clock, "plugin")
+        self.plugin, self.was_registered, self._serving = None, False, asyncio.Lock()
+        self._checked_step = 0
+        self.process.start(self._run())
+
+    async def _run(self):
+        world, process = self._world, self.process
+        self._service = Service(world, process)
+        self._service.check("kubelet", False, "it has not registered the plugin")
+        self.plugin = plugin = Plugin(
+            self._service,
+            api.Client(world.api, process),
+            profiles.Providers(world.profiles, process),
+            functools.partial(disk.Folder, world.disk, process),
+        )
+        process.after_step = self._check_state
+        for job in plugin.jobs.values():
+            process.start(job())
+        world.kubelet.register_soon()
+        await self._stay_connected()
+
+    def _check_state(self):
+        if (node := self.plugin.driver.node).step != self._checked_step:
+            self._checked_step = node.step
+            invariants.check(node)
+
+    # The kubelet's side, as in kubelet/dra.py
+
+    async def registered(self):
+        self.was_registered = True
+        self._service.check("kubelet", True)
+        self.plugin.kubelet_registered()
+
+    async def serve_kubelet(self, method, pod, claims):
+        if self.plugin is None:
+            raise ConnectionError
+        call = self._world.record_call(method, [pod], ", ".join(claim.name for claim in claims))
+        with context.request(KUBELET_BUDGET_S):
+            answers = await asyncio.gather(*(self._answer(method, claim) for claim in claims))
+        refusals = [answer.message for answer in answers if isinstance(answer, Refused)]
+        self._world.record_answer(call, refusals)
+        if refusals:
+            raise Failure(refusals[0])
+        return answers
+
+    async def _answer(self, method, claim):
+        promises, began_at = self._world.promises, self._world.clock.now
+        promises.kubelet_call_began(method, claim)
+        try:
+            if method == "unprepare":
+                answer = await self.plugin.unprepare(claim.ref)
+            else:
+                found = await self.plugin.prepare(claim.ref)
+                answer = list(cdi.ids(claim.uid, grants(found.to_attach())).values())
+        except Refused as refusal:
+            answer = refusal
+        promises.kubelet_call_ended(method, claim, began_at, isinstance(answer, Refused))
+        return answer
+
+    # The runtime's side, as in nri/
+
+    async def _stay_connected(self):
+        runtime, pause_s = self._world.runtime, 0.02
+        while True:
+            connection = Connection(self)
+            try:
+                await runtime.call(runtime.accept, connection)
+                pause_s = 0.02
+            except ConnectionError:
+                connection.close()
+            while connection.is_open:
+                await connection.closed.wait()
+            async with self._serving:  # It reads the end of the file after the call in hand.
+                self.plugin.runtime_changed(False, "the runtime closed the NRI connection")
+            pause_s = min(pause_s * 1.5, 0.5)
+            await asyncio.sleep(pause_s)
+
+    async def serve_runtime(self, connection, method, sandboxes, *messages):
+        async with self._serving:
+            if not connection.is_open:
+                return None
+            call = self._world.record_runtime_call(method, sandboxes, *messages)
+            try:
+                with context.request(RUNTIME_BUDGET_S):
+                    answer = await self._hook(method, *messages)
+            except Refused as refusal:
+                self._world.record_answer(call, [refusal.message])
+                raise RuntimeFailure(f"dra.net: {refusal.message}") from None
+            self._world.record_answer(call, [])
+            return answer
+
+    async def _hook(self, method, *messages):
+        hooks = self.plugin.hooks
+        if method == "Synchronize":
+            hooks.synchronize(*messages)
+            return self.plugin.runtime_changed(True, self._world.runtime.kind)
+        if method == "CreateContainer":
+            return await hooks.create_container(*messages)
+        return await hooks.sandbox_event(EVENTS[method], *messages)

@@ -1,0 +1,73 @@
+"""Many episodes, spread over the cores."""
+
+import collections
+import contextlib
+import gc
+import itertools
+import multiprocessing
+from typing import NamedTuple
+
+from tests.sim import generate, trace
+from tests.sim.world import World
+
+EPISODES_PER_SEED = 10**7
+BATCH = 10
+
+
+class Result(NamedTuple):
+    seed: int
+    counts: collections.Counter
+    violation: object
+    calls: list  # For each pod, the lines of its calls.
+
+
+def episode(seed, faults_per_pod, *, with_calls=False):
+    world = World(generate.scenario(seed, faults_per_pod)).play()
+    calls = list(trace.calls_by_pod(world).values()) if with_calls else []
+    return Result(seed, world.counts, world.violation, calls)
+
+
+def _batch(job):
+    first, faults_per_pod, with_calls = job
+    gc.disable()  # An episode's objects live to its end, so walking them earlier is wasted.
+    try:
+        return [episode(first + n, faults_per_pod, with_calls=with_calls) for n in range(BATCH)]
+    finally:
+        gc.enable()
+        gc.collect(0)
+
+
+def episodes(seed, pods, faults, *, workers, with_calls=False):
+    """In order, until so many pods have started and so many faults have struck."""
+    firsts = itertools.count(seed * EPISODES_PER_SEED, BATCH)
+    jobs = ((first, faults / max(pods, 1), with_calls) for first in firsts)
+    total = collections.Counter()
+    with contextlib.closing(_in_order(jobs, workers)) as batches:
+        for result in itertools.chain.from_iterable(batches):
+            yield result
+            total += result.counts
+            if total["pods started"] >= pods and total["faults"] >= faults:
+                return
+
+
+def _in_order(jobs, workers):
+    if workers == 1:
+        yield from map(_batch, jobs)
+        return
+    with multiprocessing.get_context("fork").Pool(workers) as pool:
+        running = collections.deque()
+        for job in jobs:
+            running.append(pool.apply_async(_batch, (job,)))
+            if len(running) > 2 * workers:
+                yield running.popleft().get()
+
+
+def explain(scenario, limit=60):
+    """A failed scenario at its smallest, with its trace."""
+    check = World(scenario).play().violation.check
+
+    def fails(smaller):
+        return (violation := World(smaller).play().violation) and violation.check == check
+
+    small = generate.shrink(scenario, fails)
+    return "\n".join([*trace.lines(World(small).play(), limit), "", small.literal()])

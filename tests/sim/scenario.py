@@ -1,0 +1,94 @@
+"""What happens in one episode. A scenario prints as the Python that makes it."""
+
+import math
+
+import msgspec
+
+RUNTIMES = ("containerd-1.7", "containerd-2.3", "cri-o")
+NODE = "node"
+NODE_ADDRESS = "192.0.2.1"
+POOL_PREFIX = "192.0.2."
+FIRST_IN_POOL = 10
+
+
+class Part(msgspec.Struct, frozen=True):
+    def _said(self):
+        values = ((one, getattr(self, one.name)) for one in msgspec.structs.fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
+    def __repr__(self):
+        said = ", ".join(f"{name}={value!r}" for name, value in self._said().items())
+        return f"{type(self).__name__}({said})"
+
+
+class Claim(Part, frozen=True):
+    kind: str  # nic, pair (two NICs), child (of the shared link), or gpu (another driver's).
+    config: str = ""  # See `parameters`.
+    name: str = ""  # Pods that give the same name share it. Without one it is from a template.
+    group: bool = False  # It is reserved for a PodGroup, not for each pod.
+
+    @property
+    def is_valid(self):
+        return self.config not in ("unreadable", "too-large", "node-address")
+
+    @property
+    def is_pooled(self):
+        return self.config in ("pool", "too-large")
+
+    def parameters(self, pool_size):
+        last = FIRST_IN_POOL + pool_size - 1
+        source = {
+            "subnet": f"{POOL_PREFIX}0/24",
+            "rangeStart": f"{POOL_PREFIX}{FIRST_IN_POOL}",
+            "rangeEnd": f"{POOL_PREFIX}{last}",
+        }
+        return {
+            "": None,
+            "mtu": {"interface": {"mtu": 9000}},
+            "dhcp": {"interface": {"dhcp": True}},
+            "pool": {"ipam": {"ranges": [source]}},
+            "profile": {"profile": "blue"},
+            "unreadable": {"interface": {"mtu": "large"}},
+            "too-large": {"interface": {"mtu": 65000}, "ipam": {"ranges": [source]}},
+            "node-address": {"interface": {"addresses": [f"{NODE_ADDRESS}/24"]}},
+        }[self.config]
+
+
+class Pod(Part, frozen=True):
+    at: float
+    claims: tuple[Claim, ...] = ()
+    listed: bool = True  # Its containers list its claims.
+    init_s: float = 0  # How long its init container runs, if it has one.
+    restart: str = "Always"
+    runs_s: float = 5
+    end: str = "delete"  # Or force, or exit: its container ends by itself.
+    grace_s: float = 0.1  # How long its containers take to stop.
+    patience_s: float = math.inf  # It is deleted after so long, if it has not started.
+
+
+class Fault(Part, frozen=True):
+    kind: str  # See faults.py.
+    target: str | int = ""  # A process, a link, or a pod's position.
+    at: float = 0
+    lasts_s: float = 0
+    steps: int = 0  # After `at`, it waits for so many steps of its process.
+
+
+class Scenario(Part, frozen=True):
+    seed: int = 0
+    runtime: str = "containerd-2.3"
+    cdi: bool = True
+    nics: int = 4  # They are nic0, nic1 and so on. Every third is down on the node.
+    pool: int = 32
+    nicbus_at: float = -5  # When nicbus is started on the node.
+    pods: tuple[Pod, ...] = ()
+    faults: tuple[Fault, ...] = ()
+
+    def literal(self):
+        lines = ["Scenario("]
+        for name, value in self._said().items():
+            if isinstance(value, tuple):
+                lines += [f"    {name}=(", *(f"        {one!r}," for one in value), "    ),"]
+            else:
+                lines.append(f"    {name}={value!r},")
+        return "\n".join([*lines, ")"]).replace("'", '"')
