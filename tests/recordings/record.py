@@ -1,6 +1,6 @@
 """Records what the real kubelet and containerd ask of the plugin, in each of a few stories.
 
-    sudo .venv/bin/python -m tests.recordings.record 1.7     (or 2.3)
+    sudo .venv/bin/python -m tests.recordings.record {1.7,2.3} [STORY...]
 
 It rewrites containerd-VERSION.txt beside this file. A story takes a minute, as it ends only when
 the kubelet's garbage collector has removed its sandboxes.
@@ -10,6 +10,7 @@ import json
 import sys
 from pathlib import Path
 
+from nicbus_lab import containerd2
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import Driver
 from nicbus_lab.wait import wait_for
@@ -60,8 +61,8 @@ class Story:
         kill_task(self.node, self.actors[pod].pod.task(container).id)
         self.wait_running(pod, starts + 1)
 
-    def restart(self, name):
-        self.act(f"restart {name}")
+    def restart(self, name, verb="restart"):
+        self.act(f"{verb} {name}")
         synchronized = self._count("Synchronize")
         (self.driver if name == "plugin" else self.node).restart(name)
         if name != "kubelet":
@@ -176,6 +177,15 @@ def plugin_restart(story):
     story.delete("a")
 
 
+def containerd_upgrade(story):
+    """The last, as it leaves the node with containerd 2.3."""
+    story.start("a")
+    story.node.commands["containerd"][0] = str(containerd2.require())
+    story.restart("containerd", "upgrade")
+    story.kill("a", "main")
+    story.delete("a")
+
+
 STORIES = (
     normal_life,
     refused_sandbox,
@@ -189,22 +199,29 @@ STORIES = (
 )
 
 
-def record(version):
-    text = HEADER.format(version=version)
+def record(version, names):
+    path = Path(__file__).with_name(f"containerd-{version}.txt")
+    told = {}
+    for text in path.read_text().split("\n== ")[1:] if names else ():
+        name, *told[name] = text.splitlines()
+    plays = [*STORIES, containerd_upgrade] if version == "1.7" else STORIES
+    if unknown := set(names) - {play.__name__ for play in plays}:
+        sys.exit(f"containerd {version} has no story {', '.join(sorted(unknown))}")
     with Cluster(sync_frequency_s=3, containerd2=version == "2.3") as cluster:
         (node,) = cluster.nodes
         driver = Driver(node, *FLAGS, command=RECORD).start()
         nic = Stage(cluster, node).add_nic()
-        for play in STORIES:
-            story = Story(Stage(cluster, node), driver, nic)
-            play(story)
-            told = "\n".join(["", f"== {play.__name__}", *story.end(), ""])
-            print(told, end="", flush=True)
-            text += told
-    Path(__file__).with_name(f"containerd-{version}.txt").write_text(text)
+        for play in plays:
+            if play.__name__ in names or not names:
+                print(play.__name__, flush=True)
+                story = Story(Stage(cluster, node), driver, nic)
+                play(story)
+                told[play.__name__] = story.end()
+    texts = ("\n".join(["", f"== {name}", *lines, ""]) for name, lines in told.items())
+    path.write_text(HEADER.format(version=version) + "".join(texts))
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] not in (["1.7"], ["2.3"]):
+    if sys.argv[1:2] not in (["1.7"], ["2.3"]):
         sys.exit(__doc__)
-    record(sys.argv[1])
+    record(sys.argv[1], sys.argv[2:])
