@@ -1,0 +1,262 @@
+"""The lifecycle, one input at a time: what it answers, and what it asks of the world."""
+
+import msgspec
+import pytest
+
+from nicbus import messages as m
+from nicbus.messages import Code, Obstacle, Problem
+from nicbus_plugin.lifecycle import effects, inputs, invariants
+from nicbus_plugin.lifecycle.state import Call, Node
+from nicbus_plugin.lifecycle.transitions import step
+from nicbus_plugin.needs import SavedPod
+from nicbus_plugin.objects import Claim, Pod
+
+POD, CLAIM = m.Ref("team", "pod", "pod-uid"), m.Ref("team", "fast", "claim-uid")
+SANDBOX = m.Sandbox("live", POD, "/run/netns/live")
+DEVICE = {"request": "nic", "pool": "node1", "device": "data0"}
+ALLOCATIONS = (m.Allocation(**DEVICE),)
+HOLD = m.Hold("address", "nic#0")
+PREPARED = m.ClaimState(CLAIM, "attached", ALLOCATIONS)
+
+
+def a_pod(ref=POD):
+    spec = {"resourceClaims": [{"name": "nic", "resourceClaimName": "fast"}]}
+    metadata = msgspec.to_builtins(ref)
+    return msgspec.convert(
+        {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}, Pod
+    )
+
+
+def a_claim(ref=CLAIM, resource="pods"):
+    user = {"resource": resource, "name": "pod", "uid": POD.uid if resource == "pods" else "group"}
+    allocation = {"devices": {"results": [{"driver": "dra.net", **DEVICE}]}}
+    status = {"allocation": allocation, "reservedFor": [user]}
+    return msgspec.convert({"metadata": msgspec.to_builtins(ref), "status": status}, Claim)
+
+
+def attachment(**fields):
+    return m.Attachment(CLAIM, SANDBOX, (m.DeviceStatus(**DEVICE, **fields),))
+
+
+class Core:
+    def __init__(self, saved=None, listed=(), journal=(), attachments=()):
+        self.node, self.now, self.effects = Node("node1", 60), 0.0, []
+        self.saved = dict(saved or {})
+        self.give(inputs.Start(dict(self.saved), bool(saved)))
+        self.give(inputs.Synchronize(list(listed)))
+        while self.take_all(m.ListClaims):
+            self.give(inputs.JournalListed(m.Claims(journal)))
+            self.synced = self.take(m.Sync)
+            self.give(inputs.SyncReply(m.Attachments(attachments)))
+
+    def give(self, event):
+        for effect in step(self.node, event, self.now):
+            self.effects.append(effect)
+            if isinstance(effect, effects.SavePod):
+                self.saved[effect.uid] = effect.after
+        for request in self.take_all(effects.WriteSpecs):
+            self.give(inputs.SpecsWritten(request, None))
+        invariants.check(self.node)
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.give(inputs.Tick())
+
+    def take_all(self, kind):
+        found = [effect for effect in self.effects if isinstance(effect, kind)]
+        self.effects = [effect for effect in self.effects if not isinstance(effect, kind)]
+        return found
+
+    def take(self, kind):
+        [effect] = self.take_all(kind)
+        return effect
+
+    def call(self, kind, subject, timeout_s=1.3):
+        self.give(kind(subject, Call(self.now, self.now + timeout_s)))
+
+    def answer(self):
+        return self.take(effects.Answer).result
+
+    def bind(self, claim=None):
+        self.give(inputs.WatchChanged(frozenset()))
+        self.give(inputs.KubeletRegistered())
+        self.give(inputs.PodChanged(a_pod()))
+        self.give(inputs.PodClaimsRead(self.take(effects.ReadPodClaims), [claim or a_claim()]))
+
+    def resolve(self):
+        self.give(inputs.HoldIntended(CLAIM))
+        self.give(inputs.Resolved(self.take(effects.Resolve), ALLOCATIONS))
+
+    def prepare(self, claim=None):
+        self.bind(claim)
+        self.resolve()
+        self.give(inputs.PrepareReply(self.take(m.Prepare), m.Empty()))
+        self.call(inputs.KubeletPrepare, CLAIM, 43)
+        assert isinstance(self.answer(), Claim)
+
+    def attach(self, result=None):
+        result = result or m.Attachments((attachment(),))
+        self.give(inputs.AttachReply(self.take(effects.Attach), result))
+
+    def start(self, claim=None):
+        self.prepare(claim)
+        self.call(inputs.RunSandbox, SANDBOX)
+        self.attach()
+        assert self.answer() is None
+        self.call(inputs.CreateContainer, SANDBOX)
+        assert self.answer() == (attachment(),)
+        return self
+
+
+def test_a_pod_that_never_waited_is_not_woken():
+    assert Core().start().take_all(effects.Wake) == []
+
+
+def test_the_runtime_does_not_wait_for_a_link_and_the_pod_is_woken_once_it_is_ready():
+    core = Core()
+    core.prepare()
+    core.call(inputs.RunSandbox, SANDBOX)
+    core.attach(Problem(Code.PENDING, "no carrier", obstacle=Obstacle(link_not_ready=True)))
+    core.wait(0.05)
+    assert core.answer() is None
+
+    core.call(inputs.CreateContainer, SANDBOX)
+    assert core.answer().message.endswith("not attached yet: no carrier")
+
+    core.attach()
+    assert core.take(effects.Wake).pod == POD
+
+
+def test_no_container_starts_while_a_device_is_missing():
+    core = Core().start()
+
+    core.give(attachment(missing=True))
+    core.call(inputs.CreateContainer, SANDBOX)
+
+    assert core.take(effects.RemoveSpec).claim_uid == CLAIM.uid
+    assert "data0 has gone from the pod" in core.answer().message
+    core.give(attachment())
+    assert core.take(effects.Wake).pod == POD
+    core.call(inputs.CreateContainer, SANDBOX)
+    assert core.answer() == (attachment(),)
+
+
+def test_the_reply_for_a_sandbox_that_has_been_replaced_admits_nothing():
+    core = Core()
+    core.prepare()
+    core.call(inputs.RunSandbox, SANDBOX)
+    old = core.take(effects.Attach)
+    core.call(inputs.RunSandbox, m.Sandbox("next", POD, "/run/netns/next"))
+    assert isinstance(core.answer(), Problem)
+
+    core.give(inputs.AttachReply(old, m.Attachments((attachment(),))))
+
+    assert core.take_all(effects.Answer) == []
+
+
+@pytest.mark.parametrize("refused_at", ["prepare", "attach"])
+def test_a_refused_claim_gives_back_its_address(refused_at):
+    core, no = Core(), Problem(Code.INVALID, "no")
+    if refused_at == "prepare":
+        core.bind()
+        core.resolve()
+        core.give(inputs.PrepareReply(core.take(m.Prepare), no))
+    else:
+        core.prepare()
+        core.call(inputs.RunSandbox, SANDBOX)
+        core.attach(no)
+
+    unprepare = core.take(m.Unprepare)
+    core.give(inputs.UnprepareReply(unprepare, m.Unprepared((HOLD,))))
+
+    assert unprepare.only_if_idle
+    assert core.take(effects.Release).holds == (HOLD,)
+
+
+def test_a_claim_that_the_kubelet_does_not_ask_for_gives_back_its_address():
+    core = Core()
+    core.bind()
+    core.resolve()
+    core.give(inputs.PrepareReply(core.take(m.Prepare), m.Empty()))
+    core.wait(29)
+    assert core.take_all(m.Unprepare) == []
+    core.wait(1)
+    assert core.take(m.Unprepare).claim == CLAIM
+
+
+def test_a_pod_counts_as_joining_a_claim_by_its_name_until_the_claim_is_read():
+    core = Core()
+    core.give(inputs.PodChanged(a_pod()))
+
+    def is_refused(claim):
+        core.call(inputs.KubeletUnprepare, claim, 43)
+        return any("has joined" in one.result.message for one in core.take_all(effects.Answer))
+
+    assert is_refused(m.Ref("team", "fast", "old"))
+    assert not is_refused(m.Ref("other", "fast", "elsewhere"))
+    assert not is_refused(m.Ref("team", "slow", "another"))
+    core.give(inputs.PodClaimsRead(core.take(effects.ReadPodClaims), [a_claim()]))
+    assert not is_refused(m.Ref("team", "fast", "old"))
+
+
+def test_a_claim_that_the_journal_lost_is_prepared_again_in_its_running_sandbox():
+    core = Core().start()
+    core.wait(60)
+    core.give(inputs.JournalListed(m.Claims()))
+    core.give(inputs.SyncReply(m.Attachments()))
+    assert core.take(effects.Resolve).running_in == SANDBOX
+
+
+RUNNING = [inputs.ListedContainer("main", True, True, frozenset())]
+NO_PATH = m.Sandbox("live", POD, "")
+STOPPED = inputs.ListedSandbox(m.Sandbox("dead", POD, "/run/netns/dead"), False, [])
+LISTINGS = {
+    "CRI-O": [inputs.ListedSandbox(SANDBOX, False, RUNNING), STOPPED],
+    "CRI-O, between containers": [inputs.ListedSandbox(SANDBOX, False, []), STOPPED],
+    "containerd 2.3": [inputs.ListedSandbox(NO_PATH, False, RUNNING)],
+    "containerd 2.3, between containers": [inputs.ListedSandbox(NO_PATH, False, [])],
+}
+
+
+@pytest.mark.parametrize("runtime", LISTINGS)
+def test_a_live_sandbox_keeps_its_spec_and_its_path_however_the_runtime_lists_it(runtime):
+    core = Core(Core().start().saved, LISTINGS[runtime], (PREPARED,), (attachment(),))
+
+    core.call(inputs.CreateContainer, NO_PATH)
+
+    assert core.answer() == (attachment(),)
+    assert core.take_all(effects.RemoveSpec) == []
+    assert core.saved[POD.uid].sandbox.sandbox == SANDBOX
+
+
+def test_a_sandbox_with_no_sign_of_life_ends_if_netagent_finds_its_namespace_gone():
+    core = Core(Core().start().saved, [inputs.ListedSandbox(NO_PATH, False, [])], (PREPARED,))
+
+    assert core.synced.sandbox_ids == ()
+    assert core.take(effects.RemoveSpec).claim_uid == CLAIM.uid
+    assert core.take_all(effects.Attach) == core.take_all(effects.EmitEvent) == []
+
+
+def test_a_claim_that_is_reserved_for_a_group_is_served_and_its_status_ends_with_its_pod():
+    core = Core().start(a_claim(resource="podgroups"))
+    core.give(inputs.StopSandbox(SANDBOX, False))
+    core.call(inputs.KubeletUnprepare, CLAIM, 43)
+    core.give(inputs.UnprepareReply(core.take(m.Unprepare), m.Unprepared()))
+
+    assert core.answer() is None
+    assert core.take(effects.DropStatus).clear
+    core.give(inputs.PodChanged(a_pod(), is_deleted=True))
+    assert core.saved[POD.uid] == SavedPod()
+
+
+def test_a_pod_that_was_bound_before_the_plugin_registered_is_woken_once():
+    core = Core()
+    core.give(inputs.PodChanged(a_pod()))
+    core.give(inputs.WatchChanged(frozenset([POD.uid])))
+    core.give(inputs.PodClaimsRead(core.take(effects.ReadPodClaims), [a_claim()]))
+    assert core.take_all(effects.Wake) == []
+
+    core.give(inputs.KubeletRegistered())
+    core.wait(5)
+
+    assert core.take(effects.Wake).pod == POD
