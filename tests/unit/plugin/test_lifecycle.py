@@ -260,3 +260,17 @@ def test_a_pod_that_was_bound_before_the_plugin_registered_is_woken_once():
     core.wait(5)
 
     assert core.take(effects.Wake).pod == POD
+
+
+def test_a_prepare_stops_waiting_for_a_device_once_its_pod_is_being_deleted():
+    core = Core()
+    core.bind()
+    core.call(inputs.KubeletPrepare, CLAIM, 43)
+    core.give(inputs.Resolved(core.take(effects.Resolve), Problem(Code.UNAVAILABLE, "missing")))
+    assert core.take_all(effects.Answer) == []
+
+    deleted = a_pod()
+    deleted.metadata.deletion_timestamp = "2026-01-01T00:00:00Z"
+    core.give(inputs.PodChanged(deleted))
+
+    assert core.answer().message == "missing"

@@ -236,7 +236,9 @@ def _answer_prepare(node: Node, claim: LocalClaim, call: Call) -> None:
         return
     is_invalid = claim.last_error and claim.last_error.code == Code.INVALID
     problem = (None if is_invalid else node.obstacle) or claim.last_error or AT_WORK
-    is_final = is_invalid or node.has_come(call.deadline, claim)
+    # The kubelet can't end a pod while its call waits.
+    is_futile = is_verdict(problem) and claim.pods and not node.has_staying_pod(claim.ref.uid)
+    is_final = is_invalid or is_futile or node.has_come(call.deadline, claim)
     is_overdue = problem.code != Code.PENDING and node.has_come(
         call.asked_at + timing.QUIET_S, claim
     )
