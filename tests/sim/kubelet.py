@@ -66,6 +66,8 @@ class Kubelet:
         calls, self._calls = self._calls, {}
         for answer, process in calls.items():
             process.hang_up(answer)
+        if plugin := self._world.plugin:
+            plugin.lose_kubelet()
 
     async def _run(self):
         await self._api.available()

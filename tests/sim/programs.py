@@ -103,6 +103,10 @@ class PluginProgram:
         self._service.check("kubelet", True)
         self.plugin.kubelet_registered()
 
+    def lose_kubelet(self):
+        if self.was_registered:
+            self.process.post(self._world.clock.now, self._service.check, "kubelet", False)
+
     async def serve_kubelet(self, method, pod, claims):
         if self.plugin is None:
             raise ConnectionError

@@ -21,20 +21,25 @@ class Result(NamedTuple):
     calls: list  # For each pod, the lines of its calls.
 
 
+def play(scenario):
+    return World(scenario).play()
+
+
 def episode(seed, faults_per_pod, *, with_calls=False):
-    world = World(generate.scenario(seed, faults_per_pod)).play()
-    calls = list(trace.calls_by_pod(world).values()) if with_calls else []
-    return Result(seed, world.counts, world.violation, calls)
+    gc.disable()  # An episode's objects live to its end, so walking them earlier is wasted.
+    try:
+        world = play(generate.scenario(seed, faults_per_pod))
+        calls = list(trace.calls_by_pod(world).values()) if with_calls else []
+        result = Result(seed, world.counts, world.violation, calls)
+        del world
+    finally:
+        gc.enable()
+    return result
 
 
 def _batch(job):
     first, faults_per_pod, with_calls = job
-    gc.disable()  # An episode's objects live to its end, so walking them earlier is wasted.
-    try:
-        return [episode(first + n, faults_per_pod, with_calls=with_calls) for n in range(BATCH)]
-    finally:
-        gc.enable()
-        gc.collect(0)
+    return [episode(first + n, faults_per_pod, with_calls=with_calls) for n in range(BATCH)]
 
 
 def episodes(seed, pods, faults, *, workers, with_calls=False):
@@ -64,10 +69,10 @@ def _in_order(jobs, workers):
 
 def explain(scenario, limit=60):
     """A failed scenario at its smallest, with its trace."""
-    check = World(scenario).play().violation.check
+    check = play(scenario).violation.check
 
     def fails(smaller):
-        return (violation := World(smaller).play().violation) and violation.check == check
+        return (violation := play(smaller).violation) and violation.check == check
 
     small = generate.shrink(scenario, fails)
-    return "\n".join([*trace.lines(World(small).play(), limit), "", small.literal()])
+    return "\n".join([*trace.lines(play(small), limit), "", small.literal()])

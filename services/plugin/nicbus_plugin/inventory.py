@@ -17,12 +17,12 @@ class Devices:
         self._service = service
         self._epoch, self._serial = "", 0
         self._due = asyncio.Event()
-        service.bus.follow(subjects.INVENTORY, self._take)
+        service.bus.follow(subjects.INVENTORY, self._hear)
         service.bus.on_connect(self._due.set)
         service.check("netagent", False, "nicbus's netagent has not answered yet")
 
     async def get(self, name: str) -> Device | None:
-        if self.by_name is None:
+        if name not in (self.by_name or {}):  # The news of its return may have been lost.
             await self._fetch()
         return (self.by_name or {}).get(name)
 
@@ -41,14 +41,19 @@ class Devices:
     async def _fetch(self) -> None:
         self._take(await self._service.bus.request(subjects.GET_INVENTORY, AskInventory()))
 
+    def _hear(self, inventory: Inventory) -> None:
+        if (inventory.epoch, inventory.serial) == (self._epoch, self._serial):
+            _call(self.on_return)  # netagent sends it again at each connection.
+        self._take(inventory)
+
     def _take(self, inventory: Inventory) -> None:
-        returned = inventory.epoch != self._epoch or inventory.serial == self._serial
-        if inventory.epoch != self._epoch or inventory.serial > self._serial:
+        has_restarted = inventory.epoch != self._epoch
+        if has_restarted or inventory.serial > self._serial:
             self._epoch, self._serial = inventory.epoch, inventory.serial
             self.by_name = {device.name: device for device in inventory.devices}
             self._service.check("netagent", True)
             _call(self.on_change)
-        if returned:  # It sends its inventory again at each connection.
+        if has_restarted:
             _call(self.on_return)
 
 

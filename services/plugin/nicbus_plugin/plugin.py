@@ -32,7 +32,8 @@ class Plugin:
         gate = PriorityGate(patience_s=3.0)
         self.devices = devices = Devices(service)
         statuses = Statuses(api, node.has_staying_pod, gate)
-        resolver = Resolver(service, devices, providers, Allocator(api, settings.node_name))
+        ipam = Allocator(api, settings.node_name, node.claims)
+        resolver = Resolver(service, devices, providers, ipam)
         self.driver = driver = Driver(
             node,
             Operations(service.bus, api, resolver, statuses, gate),

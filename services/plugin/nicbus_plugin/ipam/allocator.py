@@ -5,7 +5,7 @@ import hashlib
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Container, Sequence
 from functools import lru_cache
 from ipaddress import ip_address, ip_interface
 
@@ -43,10 +43,13 @@ class _Need(msgspec.Struct, frozen=True):
 class Allocator:
     """Calls for one claim must not overlap. The API client's errors pass through."""
 
-    def __init__(self, api: Api, node_name: str) -> None:
+    def __init__(self, api: Api, node_name: str, own_claims: Container[str] = ()) -> None:
+        """`own_claims` has the uids of the claims whose addresses this node is yet to release."""
         locks = self._locks = Locks(api)
         self._node = node_name
-        self._survey_of = lru_cache(MAX_SURVEYS)(lambda source: Survey(locks, Pool(source)))
+        self._survey_of = lru_cache(MAX_SURVEYS)(
+            lambda source: Survey(locks, Pool(source), own_claims)
+        )
 
     async def allocate(
         self,

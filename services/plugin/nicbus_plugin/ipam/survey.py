@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import NamedTuple
 
 from nicbus.config.pool import Pool
@@ -33,8 +33,8 @@ def is_leftover(lock: Lock, owner: Owner) -> bool:
 class Survey:
     """What the last listing of a pool showed. Old leads are safe: the create decides."""
 
-    def __init__(self, locks: Locks, pool: Pool) -> None:
-        self._locks, self._pool = locks, pool
+    def __init__(self, locks: Locks, pool: Pool, own_claims: Container[str]) -> None:
+        self._locks, self._pool, self._own_claims = locks, pool, own_claims
         self._turn = asyncio.Lock()
         self._listed_at = -1.0
         self._wide = False
@@ -81,7 +81,9 @@ class Survey:
         leads = [Lead(address) for address in self._free({lock.address for lock in holders})]
         complete = all(lead.address in avoid for lead in leads)
         if complete:
-            leads += (Lead(lock.address, lock) for lock in await self._locks.orphans(holders))
+            # A claim goes before its pod does, when that is deleted by force.
+            others = (x for x in holders if x.owner and x.owner.claim.uid not in self._own_claims)
+            leads += (Lead(lock.address, lock) for lock in await self._locks.orphans(others))
         # Nodes that list at the same moment should not then race for the same addresses.
         random.shuffle(leads)
         self._complete = complete and all(lead.address in avoid for lead in leads)

@@ -104,6 +104,8 @@ def on_prepared(node: Node, claim: LocalClaim, reply: PrepareReply) -> None:
         _succeed(node, claim)
     elif problem.code == Code.UNREACHABLE:
         node.lose_netagent(problem)
+    elif problem.obstacle.netns_missing and (searched := reply.request.running_in):
+        sandboxes.on_netns_missing(node, searched)
     elif problem.code == Code.ADDRESS_IN_USE and _has_other_addresses(claim, problem):
         claim.conflicts.append(problem)
         if len(claim.conflicts) <= timing.QUIET_CONFLICTS:

@@ -182,6 +182,15 @@ def on_attached(node: Node, pod: PodState, sandbox: SandboxState, reply: AttachR
         _fail(node, pod, sandbox, result)
 
 
+def on_netns_missing(node: Node, ref: Sandbox) -> None:
+    """No devices can be found in it. CRI-O lists such sandboxes, as after a reboot."""
+    pod = node.pod(ref.pod)
+    if (sandbox := pod.live_sandbox) and sandbox.ref.id == ref.id:
+        sandbox.found = False
+        if sandbox.in_doubt:
+            end(node, pod)
+
+
 def on_specs_written(node: Node, pod: PodState, sandbox: SandboxState, reply: SpecsWritten) -> None:
     if reply.result:
         _fail(node, pod, sandbox, reply.result)
