@@ -48,7 +48,7 @@ class Service:
         self.bus.serve(subjects.status(name), self._answer_status)
         self.bus.serve(subjects.metrics(name), self._answer_metrics)
         self.bus.on_connect(self._changed.set)
-        self.bus.on_trouble = self._changed.set
+        self.bus.on_error = self._changed.set
 
     def check(self, name: str, ok: bool, message: str = "", *, required: bool = True) -> None:
         """Record how one of the things that the service needs stands. A change is logged."""
@@ -62,7 +62,7 @@ class Service:
         log.log(level, "%s is %s%s", name, "ok" if ok else "not ok", message and f": {message}")
 
     def status(self, *, devices: bool = False) -> Status:
-        bus = Check(name="bus", ok=self.bus.connected.is_set(), message=self.bus.trouble)
+        bus = Check(name="bus", ok=self.bus.connected.is_set(), message=self.bus.last_error)
         return Status(
             service=self.name,
             version=__version__,

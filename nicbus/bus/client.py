@@ -19,6 +19,7 @@ from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
 from nicbus.imports import without
 from nicbus.messages import Code, Message, Problem, Refused, Reply
+from nicbus.renamed import alias_of
 from nicbus.tasks import spawn, wait_until_set
 
 # nats-py would load it for websockets, which the bus does not use: 10 MiB in netagent.
@@ -106,20 +107,22 @@ def _request_id(message: Msg) -> str:
 class Bus:
     """Register handlers with `serve`, `follow` and `on_connect`, then start `run`."""
 
+    trouble, on_trouble = alias_of("last_error"), alias_of("on_error")
+
     def __init__(self, bus_dir: Path, user: str) -> None:
         self.user = user
         self.connected = asyncio.Event()
-        self.trouble = "not connected yet"
+        self.last_error = "not connected yet"
         self._bus_dir = bus_dir
         self._client: Client | None = None
         self._receivers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
-        self.on_trouble: Callable[[], object] = tuple  # Called when `trouble` gets a new text.
+        self.on_error: Callable[[], object] = tuple  # Called when `last_error` gets a new text.
         self._greeters: list[Callable[[], object]] = []
 
     @property
     def client(self) -> Client:
         if self._client is None or not self._client.is_connected:
-            raise Refused(Code.UNREACHABLE, f"nicbus's bus is away ({self.trouble})")
+            raise Refused(Code.UNREACHABLE, f"nicbus's bus is away ({self.last_error})")
         return self._client
 
     def on_connect(self, callback: Callable[[], object]) -> None:
@@ -254,13 +257,13 @@ class Bus:
             try:
                 with cancellable():
                     await self._session()
-                trouble, failures = "the connection was closed", 0
+                cause, failures = "the connection was closed", 0
             except CONNECT_ERRORS as error:
-                trouble = str(error) or type(error).__name__
-            if trouble != self.trouble:
-                log.warning("the bus is away: %s", trouble)
-                self.trouble = trouble
-                self.on_trouble()
+                cause = str(error) or type(error).__name__
+            if cause != self.last_error:
+                log.warning("the bus is away: %s", cause)
+                self.last_error = cause
+                self.on_error()
             failures += 1
             await asyncio.sleep(_RECONNECT.pause_s(failures))
 
@@ -277,7 +280,7 @@ class Bus:
                 for subject, receiver in self._receivers.items():
                     await client.subscribe(subject, cb=receiver)
                 await client.flush()
-            self._client, self.trouble = client, ""
+            self._client, self.last_error = client, ""
             self.connected.set()
             log.info("connected to the bus")
             for greet in self._greeters:

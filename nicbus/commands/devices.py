@@ -25,7 +25,7 @@ async def gather(settings: Settings) -> tuple[Status | None, Status | None]:
     """The publisher's and netagent's answers. Raises Refused if there is neither."""
     async with looking.visit(settings.bus_dir) as bus:
         if not bus.connected.is_set():
-            raise Refused(Code.UNREACHABLE, f"can't reach the bus: {bus.trouble}")
+            raise Refused(Code.UNREACHABLE, f"can't reach the bus: {bus.last_error}")
         publisher, netagent = await asyncio.gather(_ask(bus, "publisher"), _ask(bus, "netagent"))
     if not netagent and not (publisher and publisher.devices):
         raise Refused(Code.UNREACHABLE, "netagent is not answering: see `nicbus status`")

@@ -56,17 +56,17 @@ def explain(bus_dir: Path, trouble: str) -> str:
 
 @contextlib.asynccontextmanager
 async def visit(bus_dir: Path) -> AsyncIterator[Bus]:
-    """The bus after one try at connecting. If that failed, `trouble` says why."""
+    """The bus after one try at connecting. If that failed, `last_error` says why."""
     bus = Bus(bus_dir, USER)
     tried = asyncio.Event()
-    bus.trouble, bus.on_trouble = "", tried.set
+    bus.last_error, bus.on_error = "", tried.set
     bus.on_connect(tried.set)
     session = asyncio.create_task(bus.run())
     try:
         await wait_until_set(tried, TIMEOUT_S)
         if not bus.connected.is_set():
             session.cancel()
-            bus.trouble = explain(bus_dir, bus.trouble)
+            bus.last_error = explain(bus_dir, bus.last_error)
         yield bus
     finally:
         session.cancel()

@@ -84,7 +84,7 @@ async def _look_at(name: str, bus: Bus, run_dir: Path) -> tuple[Part, Status | N
 
 async def gather(settings: Settings) -> Report:
     async with looking.visit(settings.bus_dir) as bus:
-        parts = [Part("bus", "ok" if bus.connected.is_set() else "down", bus.trouble)]
+        parts = [Part("bus", "ok" if bus.connected.is_set() else "down", bus.last_error)]
         looks = (_look_at(name, bus, settings.run_dir) for name in subjects.SERVICES)
         seen = dict(zip(subjects.SERVICES, await asyncio.gather(*looks), strict=True))
     parts += [part for part, _ in seen.values()]

@@ -12,6 +12,7 @@ import msgspec
 from nicbus.kube.client import Api, decode
 from nicbus.kube.errors import ApiError, Backoff, refusal
 from nicbus.kube.objects import Meta, Object
+from nicbus.renamed import alias_of
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +36,10 @@ class Watch(Generic[T]):
     """Start `run` as a job. Callbacks run in the event loop, after the view has changed.
 
     `on_change(before, after)` has None for the side on which the object does not exist. A new
-    list is told as such changes too. `on_state()` follows each list and each change of `trouble`.
+    list is reported as such changes too. `on_state()` follows each list and each new `last_error`.
     """
+
+    trouble = alias_of("last_error")
 
     def __init__(
         self,
@@ -51,7 +54,7 @@ class Watch(Generic[T]):
     ) -> None:
         self.items: dict[str, T] = {}  # By uid. The last known state, while not current.
         self.current = asyncio.Event()  # Set from a complete list until the watch fails.
-        self.trouble = "the API server has not answered yet"  # Empty while current.
+        self.last_error = "the API server has not answered yet"  # Empty while current.
         self._api, self._path, self._kind = api, path, kind
         self._on_change, self._on_state = on_change, on_state
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
@@ -68,9 +71,9 @@ class Watch(Generic[T]):
             except ApiError as error:
                 # List again rather than resume: only a list says when the view has caught up.
                 self.current.clear()
-                if error.status != 410 and error.message != self.trouble:
+                if error.status != 410 and error.message != self.last_error:
                     log.warning("can't watch %s: %s", self._path, error)
-                    self.trouble = error.message
+                    self.last_error = error.message
                     self._on_state()
                 await asyncio.sleep(self._backoff.next_s(error))
 
@@ -95,7 +98,7 @@ class Watch(Generic[T]):
         async with self._api.stream(self._path, query) as lines:
             opened_at = time.monotonic()
             if not self.current.is_set():
-                self.trouble = ""
+                self.last_error = ""
                 self.current.set()
                 self._on_state()
             try:

@@ -1,4 +1,4 @@
-"""Keeps the webhook's answer for each device. One device's trouble delays no other."""
+"""Keeps the webhook's answer for each device. One device's failure delays no other."""
 
 import asyncio
 import dataclasses

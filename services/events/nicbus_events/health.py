@@ -52,7 +52,7 @@ async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:
 
     statuses = dict(zip(OTHERS, await asyncio.gather(*map(ask, OTHERS)), strict=True))
     if not service.bus.connected.is_set():
-        return {"bus": f"nicbus's bus is away ({service.bus.trouble}): see nats-server's log"}
+        return {"bus": f"nicbus's bus is away ({service.bus.last_error}): see nats-server's log"}
     return explain(statuses | {service.name: service.status()})
 
 

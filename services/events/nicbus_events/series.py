@@ -17,7 +17,7 @@ COMBINED = "(combined from similar events): "
 FORGET_S = 600.0
 # The bus hands over 1,000 failures that are not acknowledged, and no more. Well before that,
 # the largest series is written early, so that a flood can't keep a new cause queued behind it.
-MAX_HELD = 500
+MAX_WAITING = 500
 
 Ack = Callable[[], Awaitable[None]]
 
@@ -93,7 +93,7 @@ class SeriesTable:
         return f"{topic.target.name[:230].rstrip('.-')}.{digest}"
 
     @property
-    def held(self) -> int:
+    def waiting(self) -> int:
         return sum(len(series.waiting) for series in self._busy)
 
     def next(self) -> Series | float:
@@ -104,7 +104,7 @@ class SeriesTable:
         now = self._clock()
         self._busy = {series: None for series in self._busy if series.waiting}
         due = [series for series in self._busy if series.due_at <= now]
-        if not due and self.held >= MAX_HELD:
+        if not due and self.waiting >= MAX_WAITING:
             hopeful = [series for series in self._busy if series.refused_since is None]
             due = sorted(hopeful, key=lambda series: len(series.waiting))[-1:]
         if not due:

@@ -70,7 +70,7 @@ class Publisher:
         self._repairs, self._repaired_at = 0, 0.0
         self._faults: dict[str, str] = {}
         service.devices = self._verdicts
-        service.check("api-server", False, self._pool.watch.trouble)
+        service.check("api-server", False, self._pool.watch.last_error)
         service.check("slices", False, "they have not been written yet")
         for feature in ("total", "rdma"):
             PUBLISHED.labels(feature)
@@ -129,7 +129,7 @@ class Publisher:
         watch = self._pool.watch
         while True:
             self._due.clear()
-            self._service.check("api-server", not watch.trouble, watch.trouble)
+            self._service.check("api-server", not watch.last_error, watch.last_error)
             if self._readiness.obstacle and self._has_served:
                 self._service.check("slices", False, self._why_withheld)
             if watch.current.is_set() and self._may_publish():

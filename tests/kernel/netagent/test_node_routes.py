@@ -30,16 +30,16 @@ def test_the_source_of_the_default_route_is_refused_at_prepare_and_at_attach(hos
     claim = agent.prepare(allocation("data0"))
     (default,) = host.ip_json("route show default")
     host.ip(
+        f"route replace default via {default['gateway']} dev uplink src 192.0.2.10",
         "address add 198.51.100.77/32 dev data2",
         "route add default via 198.51.100.1 src 198.51.100.77 table 9",
-        f"route replace default via {default['gateway']} dev uplink src 192.0.2.10",
     )
     before = routes(host)
 
-    with pytest.raises(Refused, match="is the source of the node's default route"):
-        agent.attach(agent.sandbox(), claim)
     with pytest.raises(Refused, match="is the source of the node's default route in table 9"):
         agent.prepare(allocation("data2"))
+    with pytest.raises(Refused, match="is the source of the node's default route"):
+        agent.attach(agent.sandbox(), claim)
 
     assert routes(host) == before
     wait_for(lambda: agent.devices()["data2"].use == "none")

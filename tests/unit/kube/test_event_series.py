@@ -8,7 +8,7 @@ from nicbus.messages import Check, Failure, Ref, Status
 from nicbus.reasons import Reason
 from nicbus.service import Fatal
 from nicbus_events import health, port, scrape
-from nicbus_events.series import FORGET_S, MAX_HELD, SeriesTable
+from nicbus_events.series import FORGET_S, MAX_WAITING, SeriesTable
 
 _serials = itertools.count()
 
@@ -55,7 +55,7 @@ def test_a_failure_delivered_twice_counts_once_and_names_its_device():
     table, twice = SeriesTable("node"), failure(device="data0")
     table.add(twice, None)
     assert table.add(twice, None).message == "device data0: cause"
-    assert table.held == 1
+    assert table.waiting == 1
 
 
 def test_a_new_reason_does_not_wait_behind_a_flood_of_another():
@@ -70,7 +70,7 @@ def test_a_new_reason_does_not_wait_behind_a_flood_of_another():
 def test_a_flood_is_written_early_rather_than_fill_the_bus():
     table = SeriesTable("node", clock := Clock())
     write(series := table.add(failure(), None), clock)
-    for _ in range(MAX_HELD):
+    for _ in range(MAX_WAITING):
         assert table.next() is not series
         table.add(failure(), None)
     assert table.next() is series
