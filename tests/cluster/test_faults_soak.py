@@ -5,14 +5,16 @@ import pytest
 from nicbus_lab.soak.churn import STARTED
 from nicbus_lab.soak.run import soak
 from nicbus_lab.soak.scene import Plan
+from tests.support import Driver
 
 
 @pytest.mark.alone
-@pytest.mark.timeout(600)
-def test_random_churn_under_random_faults_breaks_no_promise(cluster):
-    plan = Plan(seed=9, pods=40, faults=12, slots=12, minutes=5)
+@pytest.mark.timeout(900)
+def test_random_churn_under_random_faults_breaks_no_promise(make_cluster):
+    # This seed deals each kind of fault to links, and restarts of nicbus, containerd and kubelet.
+    plan = Plan(seed=36991, pods=40, faults=14, slots=12, minutes=7)
 
-    scene = soak(cluster, plan, print).scene
+    scene = soak(make_cluster(), plan, print, Driver).scene
 
     assert scene.broken == []
     assert scene.counts[STARTED] >= plan.pods

@@ -27,13 +27,18 @@ def main() -> int:
         default = getattr(Plan, name)
         parser.add_argument(f"--{name}", type=int, default=default, help=f"{text} ({default})")
     parser.add_argument("--logs", type=Path, default="build/soak", help="where the node's logs go")
+    parser.add_argument(
+        "--sync-frequency", type=int, default=3, help="seconds until the kubelet retries a pod (3)"
+    )
     args = vars(parser.parse_args())
-    logs = args.pop("logs")
+    logs, sync_frequency_s = args.pop("logs"), args.pop("sync_frequency")
     plan = Plan(**args)
     if not 0 < plan.slots <= MAX_SLOTS or min(plan.pods, plan.minutes) < 1 or plan.faults < 0:
         parser.error(f"use 1 to {MAX_SLOTS} slots, at least 1 pod and minute, and 0 or more faults")
+    if sync_frequency_s < 1:
+        parser.error("use a --sync-frequency of 1 or more")
     try:
-        with interruptible(), Cluster(sync_frequency_s=3, progress=say) as cluster:
+        with interruptible(), Cluster(sync_frequency_s=sync_frequency_s, progress=say) as cluster:
             logs /= cluster.folder.name
             try:
                 outcome = soak(cluster, plan, say)

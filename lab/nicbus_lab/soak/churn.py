@@ -69,7 +69,9 @@ def _missing(wanted: dict[str, str], found: dict[str, str]) -> list[str]:
     return [link for link, want in wanted.items() if not fits(found.get(link, ""), want)]
 
 
-def _create(make: Callable[[], T], find: Callable[[], T]) -> T:
+def create(make: Callable[[], T], find: Callable[[], T]) -> T:
+    """Make an object, though the API server may be away or die meanwhile."""
+
     def once() -> T:
         try:
             return make()
@@ -113,7 +115,7 @@ class Slot:
         wanted = {link: held.address for link, held in self._held.items()}
         claims = [held.claim for held in self._held.values()]
         then = f"ip link set {WHOLE} mtu 1300 txqueuelen 7 promisc on" if round_.meddle else "true"
-        pod = _create(
+        pod = create(
             lambda: scene.witness.pod(*claims, name=name, listed=round_.listed, then=then),
             lambda: self._cluster.find_pod(name),
         )
@@ -147,7 +149,7 @@ class Slot:
                 "mtu": 1400,
                 "hardwareAddr": mac,
             }
-        claim = _create(
+        claim = create(
             lambda: self._cluster.claim(device, config, name=name),
             lambda: self._cluster.find_claim(name),
         )
@@ -198,13 +200,20 @@ class Slot:
 
     def _is_excused(self, pod: Pod, round_: Round, wanted: dict[str, str], start: Start) -> bool:
         """True for a bare start within the one exception. Any other breaks the promise."""
-        if not (missing := _missing(wanted, start.addresses)):
+        missing = [x for x in _missing(wanted, start.addresses) if not self._just_lost(x, start)]
+        if not missing:
             return False
         away = any(a <= start.at <= b + START_LAG_S for a, b in self._scene.plugin_away)
         if round_.listed or not away:
             how = "lists its claims" if round_.listed else "met a running plugin"
             self._scene.fail(f"{pod} {how}, yet started without {missing}: {start}")
         return away and not round_.listed
+
+    def _just_lost(self, link: str, start: Start) -> bool:
+        """Whether the link went while the runtime was starting a container that had passed."""
+        device = SHARED if link == CHILD else nic_name(self._number)
+        losses = self._scene.links_lost
+        return any(name == device and abs(start.at - at) <= START_LAG_S for name, at in losses)
 
     def _end(self, pod: Pod, round_: Round) -> None:
         insist(lambda: pod.delete(wait=False, force=round_.force), f"{pod} to be deleted")

@@ -5,7 +5,6 @@ import math
 import random
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ from nicbus_lab import witness, workloads
 from nicbus_lab.driver import PARTS
 from nicbus_lab.soak import audit
 from nicbus_lab.soak.churn import STARTED
-from nicbus_lab.soak.scene import PATIENCE_S, Scene, insist
+from nicbus_lab.soak.scene import PATIENCE_S, SHARED, Scene, insist, nic_name
+from nicbus_lab.soak.trials import Trials
 from nicbus_lab.wait import wait_for
 
 API = "kube-apiserver"
@@ -36,15 +36,19 @@ DECK = [
     *[Fault("restart", "containerd"), Fault("restart", "kubelet")] * 2,
     Fault("freeze", API),
     Fault("restart", API),
+    *[Fault("lose", "NIC"), Fault("unplug", "NIC")] * 2,
+    *[Fault(verb, "parent") for verb in ("lose", "unplug", "dormant")],
+    Fault("restart", "nicbus"),
 ]
+# A freeze may be shorter or longer than the runtime's limit of 2 s.
+_LASTS_S = {"freeze": (0.5, 5), "lose": (0.5, 8), "unplug": (2, 8), "dormant": (2, 8)}
 
 
 def deal(seed: int, count: int) -> list[Fault]:
     dice, dealt = random.Random(f"{seed}/faults"), list[Fault]()
     while len(dealt) < count:
         for card in dice.sample(DECK, len(DECK)):
-            # A freeze may be shorter or longer than the runtime's limit of 2 s.
-            lasts_s = dice.uniform(0.5, 5) if card.verb == "freeze" else dice.uniform(0, 2)
+            lasts_s = dice.uniform(*_LASTS_S.get(card.verb, (0, 2)))
             dealt.append(Fault(card.verb, card.target, dice.random(), lasts_s, dice.random()))
     return dealt[:count]
 
@@ -55,7 +59,8 @@ class Faults:
     def __init__(self, scene: Scene) -> None:
         self._scene, self._node, self._driver = scene, scene.node, scene.driver
         self._next = enumerate(deal(scene.plan.seed, scene.plan.faults))
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._locks = {card.target: threading.Lock() for card in DECK}
+        self._trials = Trials(scene)
 
     def run(self) -> None:
         scene, plan = self._scene, self._scene.plan
@@ -65,15 +70,41 @@ class Faults:
                 pass
             if scene.over.wait(fault.delay_s):
                 return
-            # A kubelet that starts with no runtime exits, so those two take turns.
-            lock = self._locks["containerd" if fault.target == "kubelet" else fault.target]
-            with lock, self._watching_the_plugin(fault):
+            with self._turn(fault), self._watching_the_plugin(fault):
                 name = f"{fault.verb} {fault.target}"
                 scene.say(f"fault {number + 1}, after {scene.counts[STARTED]} pods: {name}")
                 self._inflict(fault)
                 scene.count_fault(name)
 
+    @contextlib.contextmanager
+    def _turn(self, fault: Fault) -> Iterator[None]:
+        alone = fault.verb == "lose" or fault.target in ("parent", "nicbus")
+        # A kubelet that starts with no runtime exits, so those two take turns.
+        own = "containerd" if fault.target == "kubelet" else fault.target
+        with contextlib.ExitStack() as stack:
+            for name in self._locks if alone else [own]:
+                stack.enter_context(self._locks[name])
+            if alone:
+                self._trials.wait_for_calm()
+            yield
+
     def _inflict(self, fault: Fault) -> None:
+        nic = nic_name(int(fault.pick * self._scene.plan.slots))
+        match fault.verb, fault.target:
+            case "lose", target:
+                self._trials.lose_link(nic if target == "NIC" else SHARED, fault.lasts_s)
+            case how, "parent":
+                self._trials.slow_parent(how, fault.lasts_s)
+            case _, "nicbus":
+                self._trials.restart_driver(3 + fault.lasts_s)
+            case _, "NIC":
+                self._node.nics[nic].set_carrier(False)
+                time.sleep(fault.lasts_s)
+                self._node.nics[nic].set_carrier(True)
+            case _:
+                self._hurt_process(fault)
+
+    def _hurt_process(self, fault: Fault) -> None:
         target = fault.target
         server = self._scene.cluster.control_plane if target == API else self._node
         if target == "sandbox":
@@ -100,7 +131,7 @@ class Faults:
 
     @contextlib.contextmanager
     def _watching_the_plugin(self, fault: Fault) -> Iterator[None]:
-        if fault.target not in ("plugin", "containerd"):
+        if fault.target not in ("plugin", "containerd", "nicbus"):
             yield
             return
         away = [witness.now(), math.inf]

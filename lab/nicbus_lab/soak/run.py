@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nicbus_lab.cluster import Cluster
-from nicbus_lab.driver import PARTS
+from nicbus_lab.driver import PARTS, Driver
 from nicbus_lab.soak import audit, upkeep
 from nicbus_lab.soak.churn import CHILD, STARTED, Slot
 from nicbus_lab.soak.faults import CALM_SHARE, Faults
@@ -32,6 +32,7 @@ class Outcome:
             yield f"the limit of {plan.minutes:g} minutes cut the run short"
         for tally in (scene.counts, scene.faults):
             yield from (f"{count:7}  {name}" for name, count in sorted(tally.items()))
+        yield from scene.delays.lines()
         yield f"{'':10}{'PSS, MiB':>16}{'descriptors':>14}"
         for part in PARTS:
             start, end = self.before[part], self.after[part]
@@ -44,8 +45,11 @@ class Outcome:
             yield "every promise was kept"
 
 
-def soak(cluster: Cluster, plan: Plan, say: Callable[[str], None]) -> Outcome:
-    scene = Scene(cluster, plan, say)
+def soak(
+    cluster: Cluster, plan: Plan, say: Callable[[str], None], driver_type: type[Driver] = Driver
+) -> Outcome:
+    """It changes the node's default route, so give it a cluster of its own."""
+    scene = Scene(cluster, plan, say, driver_type)
     cluster.wait_published(*scene.pictures)
     before, began = audit.usage(scene), time.monotonic()
     slots, faults = [Slot(scene, number) for number in range(plan.slots)], Faults(scene)
@@ -61,6 +65,7 @@ def soak(cluster: Cluster, plan: Plan, say: Callable[[str], None]) -> Outcome:
     for thread in (*hurting, *churning):
         thread.join()
     churned.set()
+    _check_what_others_paid(scene)
     _check_the_end(scene, before)
     for slot in slots:
         slot.judge()
@@ -89,6 +94,7 @@ def _watch(scene: Scene, hurting: list[threading.Thread], deadline: float) -> No
         for address in audit.duplicates(scene.node, CHILD):
             scene.fail(f"two pods have {address}")
         _check_processes(scene)
+        _check_routes(scene)
         started = scene.counts[STARTED]
         if any(thread.is_alive() for thread in hurting):
             calm_from = started
@@ -98,9 +104,24 @@ def _watch(scene: Scene, hurting: list[threading.Thread], deadline: float) -> No
 
 def _check_processes(scene: Scene) -> None:
     for part in PARTS:
-        if (status := scene.driver[part].poll()) not in (None, -9):
+        process = scene.driver[part]
+        if (status := process.poll()) not in (None, -9) and process not in scene.stopped:
             scene.fail(f"{part} exited by itself with {status}")
             scene.over.set()
+
+
+def _check_routes(scene: Scene) -> None:
+    if lost := scene.network.lost_routes():
+        scene.fail(f"the node has lost its routes {lost}")
+        scene.over.set()
+
+
+def _check_what_others_paid(scene: Scene) -> None:
+    _check_routes(scene)
+    if taken := insist(scene.network.end_catch_all, "the catch-all claim's status"):
+        scene.fail(f"a catch-all claim was given {taken}, which the node needs")
+    if not scene.delays.are_acceptable():
+        scene.fail(f"slow links delayed other pods: {'; '.join(scene.delays.lines())}")
 
 
 def _check_the_end(scene: Scene, before: dict[str, audit.Usage]) -> None:

@@ -7,8 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import Driver
+from nicbus_lab.process import Process
+from nicbus_lab.soak.delays import Delays
+from nicbus_lab.soak.node_network import NodeNetwork
 from nicbus_lab.wait import NOT_YET
 from nicbus_lab.witness import Witness
 
@@ -68,35 +72,52 @@ def insist(
 
 
 class Scene:
-    def __init__(self, cluster: Cluster, plan: Plan, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        plan: Plan,
+        say: Callable[[str], None],
+        driver_type: type[Driver] = Driver,
+    ) -> None:
         self.cluster, self.plan, self._say = cluster, plan, say
         self.node = cluster.nodes[0]
-        self._add_nics()
-        self.pictures = {name: self.node.dump(name) for name in self.node.nics}
+        self.pictures: dict[str, Object] = {}
+        slots = range(plan.slots)
+        self.node.ip(
+            *(f"rule add from {host_address(n)} table {100 + n} priority {1000 + n}" for n in slots)
+        )
+        for name in (SHARED, *map(nic_name, slots)):
+            self.add_nic(name)
+        self.network = NodeNetwork(cluster)
         self.witness = Witness(cluster, self.node)
-        self.driver = Driver(self.node, *FLAGS).start()
+        self.driver = driver_type(self.node, *FLAGS).start()
         self.over = threading.Event()
         self.counts: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
         self.broken: list[str] = []
         # From and until when the runtime may not have had the plugin's ear.
         self.plugin_away: list[list[float]] = []
+        self.links_lost: list[tuple[str, float]] = []  # Each one's name, and when.
+        self.stopped: set[Process] = set()  # Those of the driver that were asked to exit.
+        self.delays = Delays()
         self.kubelet_started_at = 0.0
         self._lock = threading.Lock()
 
-    def _add_nics(self) -> None:
-        self.node.add_nic(SHARED)
-        for slot in range(self.plan.slots):
-            name, address, table = nic_name(slot), host_address(slot), 100 + slot
-            self.node.add_nic(
-                name, f"{address}/30", f"2001:db8:{slot + 1}::10/64", mtu=9000, bridge=None
-            )
+    def add_nic(self, name: str, mac: str = "") -> None:
+        """Add the shared parent or a slot's NIC, with the settings that it must come back with."""
+        if name == SHARED:
+            self.node.add_nic(name, mac=mac)
+        else:
+            slot = int(name.removeprefix("data"))
+            addresses = f"{host_address(slot)}/30", f"2001:db8:{slot + 1}::10/64"
+            self.node.add_nic(name, *addresses, mtu=9000, mac=mac, bridge=None)
+            gateway = f"192.0.2.{4 * slot + 2}"
             self.node.ip(
                 f"link set {name} alias slot{slot} txqueuelen 2000",
-                f"route add 198.51.100.0/24 via 192.0.2.{4 * slot + 2} dev {name} table {table}",
-                f"rule add from {address} table {table} priority {1000 + slot}",
+                f"route add 198.51.100.0/24 via {gateway} dev {name} table {100 + slot}",
             )
             self.node.write(f"/proc/sys/net/ipv4/conf/{name}/arp_ignore", "1")
+        self.pictures[name] = self.node.dump(name)
 
     def await_kubelet(self, probe: Callable[[], T], what: str) -> T:
         """A kubelet that restarts begins its timers anew, its garbage collector's among them."""
