@@ -5,6 +5,7 @@
     slow 0.5    take this long over each move of a link
     slow 2 fail likewise, and then fail to add an address, once
     hold        hold up each move of a link until the orders change, and note it in HELD
+    disk        hold up each write to the journal until the orders change
 """
 
 import errno
@@ -36,6 +37,11 @@ def _before_move(*_):
             file.write("a move\n")
         while _orders()[0] == ["hold"]:
             time.sleep(0.05)
+
+
+def _before_commit(*_):
+    while _orders()[0] == ["disk"]:
+        time.sleep(0.05)
 
 
 def _hurt_netagent():
@@ -71,6 +77,7 @@ def _hurt_netagent():
 
     precede(netlink.Netlink, "request", before_request)
     precede(links, "move", _before_move)
+    precede(journal.Journal, "_write", _before_commit)
     for owner, name in [
         (journal.Journal, "_write"),
         (sysctls, "write_global"),

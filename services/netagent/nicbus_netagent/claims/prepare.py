@@ -69,6 +69,8 @@ async def _clear_earlier_use(agent: Agent, request: Prepare) -> None:
         await release.finish_unprepare(agent, record.claim.uid)
     elif phase is Phase.PROBING or not _same_devices(record, request):
         await release.abandon(agent, record.claim.uid)
+    # A link may have been woken to release its lease.
+    restore.refuse_unrestored(agent.store.get_or_new(request.claim).devices)
 
 
 async def _prepare(agent: Agent, request: Prepare) -> None:
