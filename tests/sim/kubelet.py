@@ -150,7 +150,8 @@ class Kubelet:
         await asyncio.sleep(0.01 + worker.chance.random() * 0.5)
         await self._api.available()
         self._world.control_plane.remove(pod)
-        await self._collect(pod, worker.chance.random() * 3)
+        # The garbage collector runs once a minute. Most get here sooner, which saves steps.
+        await self._collect(pod, worker.chance.random() ** 6 * 60)
         del self.workers[pod]
 
     async def _stop(self, pod):

@@ -275,6 +275,7 @@ class Runtime:
                     )
                     for sandbox in listed
                     for name, one in sandbox.containers.items()
+                    if one.state in states or self.kind == "cri-o"
                 ]
                 self._connection = connection
                 await self._ask("Synchronize", listed, pods, containers)
