@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import math
 import os
@@ -9,7 +10,7 @@ import random
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -17,6 +18,7 @@ from prometheus_client import Counter
 
 from nicbus import __version__, context
 from nicbus.kube import library
+from nicbus.kube.credentials import Credentials
 from nicbus.kube.errors import ApiError, refusal
 from nicbus.kube.objects import is_dns_subdomain
 from nicbus.service import Fatal
@@ -24,6 +26,7 @@ from nicbus.settings import Settings
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration
+    from yarl import URL
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +64,8 @@ async def connect(settings: Settings) -> "Api":
         if not str(configuration.host).startswith(("https://", "http://")):
             raise ValueError(f"the server is {configuration.host!r}, not an https:// address")
         return Api(configuration, path)
+    except Fatal:
+        raise
     except Exception as error:  # The loader raises whatever a misshapen file leads it into.
         cause = " ".join(str(error).split()) or type(error).__name__
         if path:
@@ -76,10 +81,29 @@ def check_node_name(settings: Settings) -> None:
 
 
 def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """Any list, map or field with a default may be null."""
     try:
-        return msgspec.json.decode(data, type=kind)
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.ValidationError as error:
+            if "got `null`" not in str(error):
+                raise
+        from nicbus.kube.nulls import without_nulls
+
+        return msgspec.json.decode(without_nulls(data, kind), type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ApiError(0, f"the API server's answer can't be read: {error}") from None
+
+
+def _proxy(configuration: "Configuration") -> "URL | None":
+    if not configuration.proxy and not any(name.upper().endswith("_PROXY") for name in os.environ):
+        return None
+    from nicbus.kube import proxy
+
+    try:
+        return proxy.choose(str(configuration.host), configuration.proxy, os.environ)
+    except ValueError as error:
+        raise Fatal(f"the API server at {configuration.host} can't be reached: {error}") from None
 
 
 def _notice_a_dead_peer(response: aiohttp.ClientResponse) -> None:
@@ -100,10 +124,9 @@ class Api:
 
     def __init__(self, configuration: "Configuration", kubeconfig: str) -> None:
         self.host = str(configuration.host)
-        self._kubeconfig = kubeconfig
-        self._rest = library.rest_client(configuration)
-        self._token: str = configuration.api_key.get("BearerToken", "").strip()
-        self._token_read_at = time.monotonic()
+        self._credentials = Credentials(configuration, kubeconfig)
+        self._proxy, self._server_name = _proxy(configuration), configuration.tls_server_name
+        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**21)
 
     async def __aenter__(self) -> Self:
         return self
@@ -112,7 +135,7 @@ class Api:
         await self.close()
 
     async def close(self) -> None:
-        await self._rest.close()
+        await self._session.close()
 
     async def get(self, path: str, *, type: type[T], query: Query | None = None) -> T:  # noqa: A002
         return decode(await self._call("GET", path, query), type)
@@ -154,9 +177,8 @@ class Api:
         accept: str = JSON,
         form: str = JSON,
     ) -> bytes:
-        """Raw bytes both ways, as for protobuf. The REST client encodes a JSON body anew."""
-        data = msgspec.json.decode(body) if body and "json" in form else body
-        return await self._call(method, path, None, data, form, accept)
+        """Raw bytes both ways, as for protobuf."""
+        return await self._call(method, path, None, body, form, accept)
 
     @contextlib.asynccontextmanager
     async def stream(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[bytes]]:
@@ -199,7 +221,12 @@ class Api:
         accept: str = JSON,
     ) -> bytes:
         deadline = time.monotonic() + min(TIMEOUT_S, context.remaining_s())
-        data = body if isinstance(body, bytes) else msgspec.to_builtins(body)
+        # In ASCII, since an apply is read as YAML, which refuses some characters unescaped.
+        data = (
+            body
+            if isinstance(body, bytes | None)
+            else json.dumps(msgspec.to_builtins(body)).encode()
+        )
         while (left_s := deadline - time.monotonic()) > 0:
             try:
                 async with (
@@ -217,12 +244,19 @@ class Api:
         raise ApiError(0, "no time was left to ask the API server")
 
     async def _open(
-        self, method: str, path: str, query: Query | None, data: Any, form: str, accept: str = JSON
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        data: bytes | None,
+        form: str,
+        accept: str = JSON,
     ) -> aiohttp.ClientResponse:
-        if self._token and time.monotonic() - self._token_read_at > TOKEN_LIFE_S:
-            await self._read_token()
+        credentials = self._credentials
+        if credentials.are_stale(TOKEN_LIFE_S):
+            await credentials.read_again()
         while True:
-            token = self._token
+            token, tls = credentials.token, credentials.tls
             headers = {
                 "Accept": accept,
                 "Content-Type": form,
@@ -230,8 +264,15 @@ class Api:
             }
             if token:
                 headers["Authorization"] = token
-            response: aiohttp.ClientResponse = await self._rest.request(
-                method, self.host + path, dict(query or {}), headers, data, _preload_content=False
+            response = await self._session.request(
+                method,
+                self.host + path,
+                params=query,
+                headers=headers,
+                data=data,
+                ssl=tls,
+                server_hostname=self._server_name or None,
+                proxy=self._proxy,
             )
             REQUESTS.labels(method, response.status).inc()
             log.debug("%s %s: %d", method, path, response.status)
@@ -239,26 +280,20 @@ class Api:
                 return response
             async with response:
                 said = await response.read()
-            if response.status == 401 and token:
-                await self._read_token()
-                if self._token != token:
+            if response.status == 401:
+                await credentials.read_again()
+                if (credentials.token, credentials.tls) != (token, tls):
                     continue
             raise refusal(response.status, said, response.headers.get("Retry-After", ""))
-
-    async def _read_token(self) -> None:
-        self._token_read_at = time.monotonic()
-        try:
-            configuration = await library.load_configuration(self._kubeconfig)
-        except Exception as error:
-            log.warning("the API token can't be read again, so the last one stays: %s", error)
-        else:
-            self._token = configuration.api_key.get("BearerToken", self._token).strip()
 
     def _unreachable(self, method: str, error: Exception) -> ApiError:
         REQUESTS.labels(method, 0).inc()
         cause = str(error) or "it did not answer in time"
         if isinstance(error, aiohttp.ClientSSLError):
             cause = f"TLS failed: {error.__cause__}"
+        elif isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
+            cause = f"the proxy answered {error.status}"
         elif isinstance(error, aiohttp.ClientOSError) and (error.errno or 0) > 0:
             cause = os.strerror(error.errno or 0).lower()
-        return ApiError(0, f"the API server at {self.host} can't be reached: {cause}")
+        way = f" through {self._proxy.origin()}" if self._proxy else ""
+        return ApiError(0, f"the API server at {self.host} can't be reached{way}: {cause}")

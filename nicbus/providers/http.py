@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import aiohttp
 import msgspec
 
+from nicbus import tls
 from nicbus.config.faults import show
 from nicbus.providers.address import Address
 from nicbus.providers.answers import BadAnswer, BadStatus, Silent, Unreachable
@@ -44,6 +45,7 @@ class Http:
     def __init__(self, address: Address, timeout_s: float) -> None:
         self.address, self._timeout_s = address, timeout_s
         self._session: aiohttp.ClientSession | None = None
+        self._tls: ssl.SSLContext | None = None
 
     async def close(self) -> None:
         if session := self._session:
@@ -66,7 +68,9 @@ class Http:
             async with asyncio.timeout(limit_s):
                 try:
                     return await self._exchange(call, method, path, headers, body)
-                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+                    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+                        self._tls = None  # The CAs may have changed on disk.
                     # The server may have closed a kept connection. Every call is safe to repeat.
                     return await self._exchange(call, method, path, headers, body)
         except TimeoutError:
@@ -85,8 +89,15 @@ class Http:
         headers: Mapping[str, str] | None,
         body: bytes | None,
     ) -> Response:
+        if self._tls is None and self.address.base.startswith("https:"):
+            self._tls = tls.client_context()
         async with self._open().request(
-            method, self.address.base + path, headers=headers, data=body, allow_redirects=False
+            method,
+            self.address.base + path,
+            headers=headers,
+            data=body,
+            allow_redirects=False,
+            ssl=self._tls or True,
         ) as answer:
             data = bytearray()
             async for chunk in answer.content.iter_any():
@@ -105,8 +116,6 @@ class Http:
             connector: aiohttp.BaseConnector
             if self.address.socket_path:
                 connector = aiohttp.UnixConnector(self.address.socket_path)
-            elif self.address.base.startswith("https:"):
-                connector = aiohttp.TCPConnector(ssl=ssl.create_default_context())
             else:
                 connector = aiohttp.TCPConnector()
             self._session = aiohttp.ClientSession(
