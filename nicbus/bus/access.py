@@ -18,6 +18,8 @@ _CONSUMER = f"{FAILURE_STREAM}.{FAILURE_CONSUMER}"
 PULL_FAILURES = f"$JS.API.CONSUMER.MSG.NEXT.{_CONSUMER}"
 CREATE_STREAM = f"$JS.API.STREAM.CREATE.{FAILURE_STREAM}"
 CREATE_CONSUMER = f"$JS.API.CONSUMER.DURABLE.CREATE.{_CONSUMER}"
+# With `js_ack_fc_v2`, nats-server puts a domain and an account's hash before the stream.
+ACK_FAILURES = (f"$JS.ACK.{_CONSUMER}.>", f"$JS.ACK.*.*.{_CONSUMER}.>")
 STREAM_KEEPERS = ("plugin", "netagent")
 
 _COMMANDS = ["nicbus.claim.*", "nicbus.pod.*"]
@@ -34,7 +36,7 @@ _PUBLISH = {
         CREATE_CONSUMER,
     ],
     "publisher": ["nicbus.inventory.get", "nicbus.status.plugin", _FAILURES],
-    "events": [*_QUESTIONS, _FAILURES, PULL_FAILURES, f"$JS.ACK.{_CONSUMER}.>"],
+    "events": [*_QUESTIONS, _FAILURES, PULL_FAILURES, *ACK_FAILURES],
     "tap": _QUESTIONS,
 }
 _SUBSCRIBE = {
@@ -44,6 +46,12 @@ _SUBSCRIBE = {
     "events": [],
     "tap": ["nicbus.>", f"{INBOX}.>"],
 }
+
+
+def is_failure_ack(subject: str) -> bool:
+    """Whether `subject` acknowledges a delivery of the failures' consumer, in either form."""
+    tokens, consumer = subject.split("."), [FAILURE_STREAM, FAILURE_CONSUMER]
+    return tokens[:2] == ["$JS", "ACK"] and consumer in (tokens[2:4], tokens[4:6])
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 from nicbus.backoff import Backoff
 from nicbus.bus import access
 from nicbus.bus.client import Bus, cancellable
-from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM
+from nicbus.bus.subjects import FAILURE_PREFIX
 from nicbus.failures import MAX_MESSAGE_CHARS
 from nicbus.kube.objects import is_dns_label, is_dns_subdomain
 from nicbus.messages import Failure, Refused
@@ -29,7 +29,6 @@ BATCH = 256
 PULL_S = 30
 _PULL_AGAIN = Backoff(0.1, 1.0)
 _PULL = msgspec.json.encode({"batch": BATCH, "expires": PULL_S * 10**9})
-_ACK_PREFIX = f"$JS.ACK.{FAILURE_STREAM}.{FAILURE_CONSUMER}."
 _TIMED_OUT = "408"
 
 
@@ -105,7 +104,7 @@ class Intake:
                 await subscription.unsubscribe()
 
     async def _receive(self, client: Client, message: Msg) -> None:
-        if not message.reply.startswith(_ACK_PREFIX):
+        if not access.is_failure_ack(message.reply):
             if status := (message.headers or {}).get("Status"):
                 self._refused = status != _TIMED_OUT
                 self._pull_is_over.set()
