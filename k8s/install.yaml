@@ -127,6 +127,7 @@ spec:
       serviceAccountName: nicbus
       automountServiceAccountToken: false
       enableServiceLinks: false
+      dnsPolicy: Default
       priorityClassName: system-node-critical
       tolerations:
       - effect: NoSchedule
@@ -265,6 +266,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: { drop: [ALL] }
             seccompProfile: { type: RuntimeDefault }
+            seLinuxOptions: { type: "spc_t", level: s0 }
           volumeMounts:
             - { name: device-plugin, mountPath: "/var/lib/kubelet/plugins/dra.net" }
             - { name: plugin-registry, mountPath: "/var/lib/kubelet/plugins_registry" }

@@ -45,6 +45,13 @@ kubeletRootDir: /var/lib/kubelet
 nriSocket: /var/run/nri/nri.sock
 cdiDir: /var/run/cdi
 stateDir: /var/lib/nicbus
+netnsDir: /var/run/netns # Where the runtime keeps its sandboxes' network namespaces.
+
+# Under SELinux, container_t may not use the kubelet's folders or the NRI socket.
+# Empty leaves the type to the runtime.
+pluginSELinuxType: spc_t
+# ClusterFirstWithHostNet lets args.webhookURL name a Service.
+dnsPolicy: Default
 
 # Flags for every service. One that is left out keeps its default: see `nicbus up --help`.
 args: {}

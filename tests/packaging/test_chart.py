@@ -108,11 +108,46 @@ def test_values_written_for_dranet_keep_their_meaning(render):
         {"args": {"profileProvider": "webhook"}},
         {"args": {"linkReadyTimeout": "10"}},
         {"metricsPort": 70000},
+        {"netnsDir": "netns"},
+        {"dnsPolicy": "Cluster"},
+        {"pluginSELinuxType": "system_u:spc_t"},
     ],
 )
 def test_a_bad_value_is_refused(render, values):
     with pytest.raises(LabError):
         render(**values)
+
+
+def selinux_options(objects):
+    contexts = {name: entry["securityContext"] for name, entry in containers(objects).items()}
+    return {name: c["seLinuxOptions"] for name, c in contexts.items() if "seLinuxOptions" in c}
+
+
+def test_the_plugins_selinux_type_and_the_dns_policy_are_values(render):
+    usual, changed = render(), render(pluginSELinuxType="", dnsPolicy="ClusterFirstWithHostNet")
+    assert selinux_options(usual) == {"plugin": {"type": "spc_t", "level": "s0"}}
+    assert selinux_options(changed) == {}
+    assert pod_of(usual)["spec"]["dnsPolicy"] == "Default"
+    assert pod_of(changed)["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
+
+
+@pytest.mark.parametrize(
+    ("value", "on_node", "also_at"),
+    [
+        (None, "/var/run/netns", []),
+        ("/run/netns/", "/run/netns", []),
+        ("/run/runtime/netns", "/run/runtime/netns", ["/run/runtime/netns"]),
+    ],
+)
+def test_netagent_sees_the_runtimes_namespaces_at_the_runtimes_path(
+    render, value, on_node, also_at
+):
+    objects = render(netnsDir=value)
+    volumes = {volume["name"]: volume for volume in pod_of(objects)["spec"]["volumes"]}
+    assert volumes["netns"]["hostPath"]["path"] == on_node
+    mounts = [m for m in containers(objects)["netagent"]["volumeMounts"] if m["name"] == "netns"]
+    assert [mount["mountPath"] for mount in mounts] == ["/run/netns", *also_at]
+    assert {mount["mountPropagation"] for mount in mounts} == {"HostToContainer"}
 
 
 def test_only_netagent_is_privileged_and_it_has_no_token(render):

@@ -41,6 +41,10 @@ containers:
   - {{ include "nicbus.service" (list . "plugin") | indent 4 | trim }}
     {{- /* The kubelet's and the runtime's sockets are root's. */}}
     {{- include "nicbus.confined" 0 | nindent 4 }}
+      {{- with .Values.pluginSELinuxType }}
+      {{- /* With no level it gets categories of its own, and so may the volumes that it shares. */}}
+      seLinuxOptions: { type: {{ quote . }}, level: s0 }
+      {{- end }}
     volumeMounts:
       - { name: device-plugin, mountPath: {{ print .Values.kubeletRootDir "/plugins/dra.net" | quote }} }
       - { name: plugin-registry, mountPath: {{ print .Values.kubeletRootDir "/plugins_registry" | quote }} }

@@ -113,11 +113,21 @@ livenessProbe:
 - { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
 {{- end }}
 
+{{/* An upgrade with --reuse-values may bring no such value. */}}
+{{- define "nicbus.netnsDir" -}}
+{{ .Values.netnsDir | default "/var/run/netns" | clean }}
+{{- end }}
+
 {{- define "nicbus.kernelMounts" -}}
 - { name: state, mountPath: /var/lib/nicbus }
 {{- /* A pin must outlive the container that made it. */}}
 - { name: pins, mountPath: /run/nicbus/pins, mountPropagation: Bidirectional }
 - { name: netns, mountPath: /run/netns, mountPropagation: HostToContainer }
+{{- /* netagent searches /run/netns, but opens a sandbox by the path that the runtime gives. */}}
+{{- $netns := include "nicbus.netnsDir" . }}
+{{- if not (has $netns (list "/run/netns" "/var/run/netns")) }}
+- { name: netns, mountPath: {{ quote $netns }}, mountPropagation: HostToContainer }
+{{- end }}
 - { name: bpf-programs, mountPath: /sys/fs/bpf, mountPropagation: HostToContainer }
 - { name: dranet-run, mountPath: /run/dranet, readOnly: true }
 {{- end }}

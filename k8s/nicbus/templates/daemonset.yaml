@@ -27,7 +27,7 @@ spec:
       serviceAccountName: {{ include "nicbus.fullname" . }}
       automountServiceAccountToken: false
       enableServiceLinks: false
-      {{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $key := list "dnsPolicy" "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
       {{- if get $.Values $key }}
       {{- pick $.Values $key | toYaml | nindent 6 }}
       {{- end }}
@@ -53,7 +53,7 @@ spec:
           "state" .Values.stateDir
           "pins" "/run/nicbus/pins"
           "pods" "/run/nicbus/pods"
-          "netns" "/var/run/netns"
+          "netns" (include "nicbus.netnsDir" .)
           "dranet-run" "/var/run/dranet"
         }}
         {{- range $name, $path := $folders }}
