@@ -8,6 +8,7 @@ import ipaddress
 import json
 import os
 import ssl
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -128,6 +129,7 @@ async def server(tmp_path):
 @pytest.fixture
 async def tunnel(server):
     """A proxy that leads to `server`, whatever is asked for, if the password is `secret`."""
+    targets = []
 
     async def copy(reader, writer):
         with contextlib.closing(writer), contextlib.suppress(OSError):
@@ -136,7 +138,7 @@ async def tunnel(server):
 
     async def serve(reader, writer):
         head = await reader.readuntil(b"\r\n\r\n")
-        listener.targets.append(head.split()[1].decode())
+        targets.append(head.split()[1].decode())
         if base64.b64encode(b"me:secret") not in head:
             writer.write(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n")
             writer.close()
@@ -146,8 +148,8 @@ async def tunnel(server):
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as listener:
-        listener.targets, listener.address = [], f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-        yield listener
+        port = listener.sockets[0].getsockname()[1]
+        yield SimpleNamespace(targets=targets, address=f"127.0.0.1:{port}")
 
 
 async def who(api):
