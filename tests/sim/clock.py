@@ -22,6 +22,7 @@ START = 1000.0  # The monotonic clock's first reading.
 EPOCH = 1_800_000_000.0
 STEP_S = 0.00002  # What each callback takes.
 MAX_STEPS = 2_000_000
+MAX_BLOCKING_S = 0.01  # Of an event loop.
 THREADS = 12
 
 
@@ -47,10 +48,10 @@ class Handle:
 
 
 class Clock:
-    def __init__(self, seed, on_error):
+    def __init__(self, seed, on_error, on_stall):
         self.now, self.steps, self.running = START, 0, True
         self.ready, self.timers, self.order = collections.deque(), [], itertools.count()
-        self.seed, self.on_error = seed, on_error
+        self.seed, self.on_error, self.on_stall = seed, on_error, on_stall
         self.chance = self.random("clock")
         self.processes = []
         self.main = getcurrent()
@@ -204,7 +205,7 @@ class Process(asyncio.AbstractEventLoop):
         return True
 
     def step(self, seconds=0.0):
-        """A blocking call to a model. It stops its thread, or else the whole event loop."""
+        """A blocking call to a model. In a thread it lets all else run for so long."""
         if self.is_dead:
             raise Killed
         if (thread := getcurrent()) is not self.clock.main:
@@ -215,8 +216,8 @@ class Process(asyncio.AbstractEventLoop):
             self._count_step()
             if self.is_dead:
                 raise Killed
-        if seconds > 0.005:
-            self.freeze(max(self.frozen_until - self.clock.now, 0) + seconds)
+        if seconds > MAX_BLOCKING_S:
+            self.clock.on_stall(f"{self.name} blocked it for {seconds:g} s")
 
     # Between processes
 

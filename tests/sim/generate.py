@@ -87,14 +87,15 @@ def _pod(chance, at, claims):
     )
 
 
-def _fault(chance, pods, nics, pool):
-    kind, position = _pick(chance, FAULTS), chance.randrange(len(pods))
+def _fault(chance, kinds, pods, nics, pool):
+    kind, _, process = _pick(chance, kinds).partition(" ")
+    position = chance.randrange(len(pods))
     pod = pods[position]
     # Most steps are taken as a pod starts or ends.
     after_s = chance.choice([0, 0, 0.2, pod.init_s + pod.runs_s + 0.4, chance.random() * 20])
     target, lasts_s = "", chance.choice([0.1, 0.5, 1, 3, 3, 10, 10, 30, 70])
     if kind in ("kill", "freeze"):
-        target = chance.choice(TARGETS)
+        target = process or chance.choice(TARGETS)
     elif kind in ("kill-sandbox", "kill-container", "force-delete"):
         target, lasts_s, after_s = position, 0, after_s + chance.random()
     elif kind in ("link-vanishes", "slow-link", "no-carrier"):
@@ -107,7 +108,8 @@ def _fault(chance, pods, nics, pool):
     return Fault(kind, target, at, lasts_s, steps=int(chance.random() ** 2 * 80))
 
 
-def scenario(seed, faults_per_pod):
+def scenario(seed, faults_per_pod, kinds=FAULTS):
+    """`kinds` has each fault's weight. A kill or a freeze may name its process: "kill plugin"."""
     chance = random.Random(seed)
     nics, pool = chance.choice([4, 6, 8]), chance.choice([2, 4, 32, 32, 32])
     valid = {claim: weight for claim, weight in CLAIMS.items() if claim.is_valid}
@@ -120,7 +122,7 @@ def scenario(seed, faults_per_pod):
         pods.append(_pod(chance, at, _claims(chance, named, pool)))
         at += chance.expovariate(1 / gap_s)
     count = int(chance.uniform(0, 2) * faults_per_pod * len(pods) + chance.random())
-    faults = [_fault(chance, pods, nics, pool) for _ in range(count)]
+    faults = [_fault(chance, kinds, pods, nics, pool) for _ in range(count)]
     # Some strike together, as the worst cases need two.
     for n in range(1, count):
         if chance.random() < 0.4:

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import logging
 import traceback
 from pathlib import Path
@@ -42,7 +43,8 @@ class Event(NamedTuple):
 class World:
     def __init__(self, scenario):
         self.scenario, self.settings = scenario, SETTINGS
-        self.clock = Clock(scenario.seed, self._crashed)
+        stalled = functools.partial(self.fail, "5. an event loop waited for the kernel or the disk")
+        self.clock = Clock(scenario.seed, self._crashed, stalled)
         self.process = Process(self.clock, "world")
         self.violation, self.notes, self.events, self.calls = None, [], [], []
         self.counts = collections.Counter()

@@ -1,0 +1,31 @@
+"""For tests: play a scenario that must keep every promise, and read what happened."""
+
+import pytest
+
+from tests.sim import run, trace
+
+
+def play(scenario):
+    world = run.play(scenario)
+    if world.violation:
+        pytest.fail("\n".join(trace.lines(world, 80)), pytrace=False)
+    return world
+
+
+def started_at(world, position):
+    """When the pod's main container first started."""
+    return world.control_plane.pods[position].started_at - world.when(0)
+
+
+def starts(world, position):
+    prefix = f"p{position}-"
+    return [
+        at
+        for at, words in world.notes
+        if words[:3] == ("runtime", "starts", "main") and words[-1].startswith(prefix)
+    ]
+
+
+def events(world, reason):
+    """The objects that have such an Event; the node's name is empty."""
+    return sorted({event.subject for event in world.events if event.reason == reason})
