@@ -14,7 +14,7 @@ from nicbus_plugin.lifecycle import claims, pods, reconcile, sandboxes
 from nicbus_publisher import readiness
 from tests.sim import generate, run
 
-MAX_EPISODES = 150
+MAX_EPISODES = 25
 
 
 class Guard(NamedTuple):

@@ -96,6 +96,7 @@ class World:
     def stop(self, name, seconds):
         if process := self.process_of(name):
             process.kill()
+            self.frozen_until[name] = min(self.frozen_until[name], self.clock.now)
         until = self.away_until[name] = max(self.away_until.get(name, 0), self.clock.now + seconds)
         self.promises.stopped(name)
         self.process.call_at(until, self._start, name)

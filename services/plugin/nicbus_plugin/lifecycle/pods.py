@@ -162,6 +162,8 @@ def newcomer(node: Node, claim: Ref) -> PodState | None:
 def suspect_waiting(pod: PodState) -> None:
     """The kubelet may have failed the pod while the plugin was away."""
     pod.is_waiting |= not (pod.sandbox and pod.sandbox.started)
+    if not pod.live_sandbox:  # The error that refused its last sandbox is not what it waits for.
+        pod.last_error = None
 
 
 def unblock(node: Node, pod: PodState) -> None:
