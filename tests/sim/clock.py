@@ -8,6 +8,7 @@ import asyncio
 import collections
 import contextlib
 import contextvars
+import functools
 import itertools
 import math
 import os
@@ -16,6 +17,7 @@ import time
 from heapq import heappop, heappush
 from unittest import mock
 
+import msgspec
 from greenlet import getcurrent, greenlet
 
 START = 1000.0  # The monotonic clock's first reading.
@@ -30,12 +32,13 @@ class Killed(BaseException):
     """Unwinds the code of a process that was killed in the middle of a callback."""
 
 
-class Handle:
-    __slots__ = ("args", "callback", "context", "due", "is_input", "process")
-
-    def __init__(self, process, callback, args, context, due=0.0, is_input=False):
-        self.process, self.callback, self.args = process, callback, args
-        self.context, self.due, self.is_input = context, due, is_input
+class Handle(msgspec.Struct, eq=False):
+    process: object
+    callback: object
+    args: tuple
+    context: contextvars.Context
+    due: float = 0.0
+    is_input: bool = False
 
     def cancel(self):
         self.callback = None
@@ -126,7 +129,7 @@ class Clock:
             process.is_dead, process.is_watched, process.after_step = True, False, None
             process.on_death.clear()
             self.ready.extend(process.parked)
-            for thread in list(process.threads):
+            for thread in process.threads:
                 with contextlib.suppress(Killed, Exception):
                     thread.throw(Killed)
         for _ in range(10):
@@ -147,10 +150,11 @@ class Process(asyncio.AbstractEventLoop):
         self.clock, self.name = clock, name
         self.is_dead = self.is_watched = False
         self.frozen_until = 0.0
-        self.tasks, self.threads, self.parked = [], {}, []
+        self.tasks, self.threads, self.parked = [], [], []
         self.on_death, self.after_step = [], None
         self._traps, self._callers, self._pools = [], {}, {}
         self._context = contextvars.Context()
+        self.create_future = functools.partial(asyncio.Future, loop=self)
         clock.processes.append(self)
 
     # Faults
@@ -209,8 +213,12 @@ class Process(asyncio.AbstractEventLoop):
         if self.is_dead:
             raise Killed
         if (thread := getcurrent()) is not self.clock.main:
-            self.call_later(seconds, thread.switch, context=self._context)
-            self.clock.main.switch()
+            clock, due = self.clock, self.clock.now + seconds
+            if self.is_watched or clock.ready or (clock.timers and clock.timers[0][0] <= due):
+                self._add_timer(due, thread.switch, (), self._context)
+                clock.main.switch()
+            else:  # Nothing could come between.
+                clock.now = due
             return
         if self._traps:
             self._count_step()
@@ -268,17 +276,13 @@ class Process(asyncio.AbstractEventLoop):
     def time(self):
         return self.clock.now
 
-    def get_debug(self):
-        return False
+    get_debug = bool  # It is asked for each future.
 
     def is_running(self):
         return True
 
     def is_closed(self):
         return False
-
-    def create_future(self):
-        return asyncio.Future(loop=self)
 
     def create_task(self, coro, *, name=None, context=None):
         task = asyncio.Task(coro, loop=self, name=name, context=context)
@@ -295,9 +299,12 @@ class Process(asyncio.AbstractEventLoop):
     call_soon_threadsafe = call_soon
 
     def call_later(self, delay, callback, *args, context=None):
-        return self.call_at(self.clock.now + delay, callback, *args, context=context)
+        return self._add_timer(self.clock.now + delay, callback, args, context)
 
     def call_at(self, when, callback, *args, context=None):
+        return self._add_timer(when, callback, args, context)
+
+    def _add_timer(self, when, callback, args, context):
         handle = Handle(
             self, callback, args, contextvars.copy_context() if context is None else context, when
         )
@@ -317,32 +324,36 @@ class Process(asyncio.AbstractEventLoop):
 
 class _Pool:
     def __init__(self, process, size):
-        self._process, self._free, self._queue = process, size, collections.deque()
+        self._process, self._unmade, self._idle = process, size, []
+        self._queue = collections.deque()
 
     def submit(self, function, args):
         process = self._process
-        future = process.create_future()
+        future = asyncio.Future(loop=process)
         self._queue.append((future, function, args))
-        if self._free:
-            self._free -= 1
-            thread = greenlet(self._work, process.clock.main)
-            process.threads[thread] = None
-            process.post(process.clock.now + process.clock.chance.random() * 0.0005, thread.switch)
+        if not self._idle and self._unmade:
+            self._unmade -= 1
+            self._idle.append(greenlet(self._work, process.clock.main))
+            process.threads += self._idle
+        if self._idle:
+            due = process.clock.now + process.clock.chance.random() * 0.0005
+            process.post(due, self._idle.pop().switch)
         return future
 
     def _work(self):
-        while self._queue:
-            future, function, args = self._queue.popleft()
-            if future.cancelled():
-                continue
-            try:
-                result = function(*args)
-            except Exception as error:
-                future.done() or future.set_exception(error)
-            else:
-                future.done() or future.set_result(result)
-        self._free += 1
-        del self._process.threads[getcurrent()]
+        while True:
+            while self._queue:
+                future, function, args = self._queue.popleft()
+                if future.cancelled():
+                    continue
+                try:
+                    result = function(*args)
+                except Exception as error:
+                    future.done() or future.set_exception(error)
+                else:
+                    future.done() or future.set_result(result)
+            self._idle.append(getcurrent())
+            self._process.clock.main.switch()
 
 
 class Signal:

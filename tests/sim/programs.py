@@ -19,6 +19,7 @@ from tests.sim.runtime import EVENTS, Connection, RuntimeFailure
 
 KUBELET_BUDGET_S = 43
 RUNTIME_BUDGET_S = 1.3
+CHECK_ALL_EVERY = 32  # Inputs. After the others, what they touched is checked.
 
 
 class Service:
@@ -68,6 +69,16 @@ class Netagent:
         raise AssertionError("netagent's job returned")
 
 
+class _Touched(dict):
+    """Notes the pods and claims that the lifecycle's steps have settled."""
+
+    def __init__(self):
+        self.settled = {}
+
+    def __delitem__(self, owner):
+        self.settled[owner] = self.pop(owner)
+
+
 class PluginProgram:
     def __init__(self, world):
         self._world, self.process = world, Process(world.clock, "plugin")
@@ -85,7 +96,7 @@ class PluginProgram:
             profiles.Providers(world.profiles, process),
             functools.partial(disk.Folder, world.disk, process),
         )
-        process.after_step = self._check_state
+        plugin.driver.node.touched, process.after_step = _Touched(), self._check_state
         for job in plugin.jobs.values():
             process.start(job())
         world.kubelet.register_soon()
@@ -94,7 +105,8 @@ class PluginProgram:
     def _check_state(self):
         if (node := self.plugin.driver.node).step != self._checked_step:
             self._checked_step = node.step
-            invariants.check(node)
+            invariants.check(node, node.touched.settled if node.step % CHECK_ALL_EVERY else None)
+            node.touched.settled.clear()
 
     # The kubelet's side, as in kubelet/dra.py
 

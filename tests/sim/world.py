@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nicbus.settings import Settings
-from tests.sim import api, bus, faults, trace
+from tests.sim import api, bus, faults, shortcuts, trace
 from tests.sim.clock import START, Clock, Process
 from tests.sim.control_plane import ControlPlane
 from tests.sim.disk import Disk
@@ -60,7 +60,7 @@ class World:
         self.kubelet = Kubelet(self)
 
     def play(self):
-        with self._errors_logged(), self.clock.installed():
+        with self._errors_logged(), shortcuts.taken(), self.clock.installed():
             self.process.start(self._play())
             self.clock.run()
             self.counts.update(episodes=1, steps=self.clock.steps)

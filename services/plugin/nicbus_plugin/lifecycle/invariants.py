@@ -1,5 +1,7 @@
 """What is true of the state between any two steps. The simulator checks it."""
 
+from collections.abc import Iterable
+
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
     LocalClaim,
@@ -10,12 +12,13 @@ from nicbus_plugin.lifecycle.state import (
 )
 
 
-def check(node: Node) -> None:
-    """Raises AssertionError."""
-    for pod in node.pods.values():
-        _check_pod(node, pod)
-    for claim in node.claims.values():
-        _check_claim(node, claim)
+def check(node: Node, only: Iterable[PodState | LocalClaim] | None = None) -> None:
+    """Raises AssertionError. `only` narrows it to those that a step has touched."""
+    for owner in (*node.pods.values(), *node.claims.values()) if only is None else only:
+        if isinstance(owner, PodState) and node.pods.get(owner.ref.uid) is owner:
+            _check_pod(node, owner)
+        elif isinstance(owner, LocalClaim) and node.claims.get(owner.ref.uid) is owner:
+            _check_claim(node, owner)
     for uid, sandbox in node.attaching.items():
         assert node.pods[uid].live_sandbox is sandbox, f"sandbox {sandbox.ref.id} has ended"
 

@@ -1,0 +1,41 @@
+"""Spares the product work that has no bearing on what it does: metrics, and repeated parsing."""
+
+import contextlib
+import functools
+import types
+from unittest import mock
+
+from nicbus.config import check, merge
+from nicbus.kube import objects as kube_objects
+from nicbus_plugin import checkpoint, configs, metrics, objects, resolve
+
+_CALL = contextlib.nullcontext(types.SimpleNamespace())
+_read_configs = {}
+
+
+def _user_configs(claim):
+    """Every claim of the models has one request, and at most one config."""
+    key = tuple(bytes(one.opaque.parameters) for one in claim.status.allocation.devices.config)
+    if key not in _read_configs:
+        _read_configs[key] = configs.user_configs(claim)
+    return _read_configs[key]
+
+
+_is_name = functools.lru_cache(4096)(kube_objects.is_dns_subdomain)
+_REPLACEMENTS = (
+    # Pure functions of a few values.
+    (resolve, "user_configs", _user_configs),
+    (resolve, "merge", functools.lru_cache(256)(merge.merge)),
+    (check, "finish", functools.lru_cache(256)(check.finish)),
+    (objects, "is_dns_subdomain", _is_name),
+    (checkpoint, "is_dns_subdomain", _is_name),
+    (metrics, "runtime_call", lambda _method: _CALL),
+)
+
+
+@contextlib.contextmanager
+def taken():
+    with contextlib.ExitStack() as stack:
+        for replacement in _REPLACEMENTS:
+            stack.enter_context(mock.patch.object(*replacement))
+        yield
