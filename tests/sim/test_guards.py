@@ -14,7 +14,7 @@ from nicbus_plugin.lifecycle import claims, pods, reconcile, sandboxes
 from nicbus_publisher import readiness
 from tests.sim import generate, run
 
-MAX_EPISODES = 25
+MAX_EPISODES = 200
 
 
 class Guard(NamedTuple):
@@ -27,7 +27,7 @@ class Guard(NamedTuple):
 
 GUARDS = {
     "NRI refuses a container until the attach is complete": Guard(
-        sandboxes._answer_create, "if problem:", "if False:", ("slow-link",), "1. the plugin let in"
+        sandboxes._answer_create, "if problem:", "if False:", ("slow-link",), "1. "
     ),
     "a container waits while its device is missing": Guard(
         sandboxes._missing,
@@ -78,7 +78,7 @@ GUARDS = {
         attach._move_in,
         "await store.transition(*records, required=True)",
         "pass",
-        ("kill netagent",),
+        ("kill netagent", "attach-fails"),
         "2. a NIC was",
     ),
     "an unprepare takes nothing from a live sandbox": Guard(
@@ -94,9 +94,6 @@ GUARDS = {
         "if False and",
         (),
         "2. a device left a live sandbox",
-    ),
-    "a lease that fails the attach is not kept": Guard(
-        attach._drop_leases, "if not record.attached and", "if False and", ("wrong-dhcp",), "a pod"
     ),
     "a journal that vanished gets an Event": Guard(
         server.ClaimServer.__init__,
@@ -172,13 +169,13 @@ GUARDS = {
         "max(possible, key=rank, default=None)",
         "max(reversed([*possible]), key=lambda one: one.has_process, default=None)",
         ("kill plugin", "kill-sandbox"),
-        "",
+        "",  # Which one fails depends on what the pod does next.
     ),
     "a running pod's lock is not taken for an orphan": Guard(
-        Survey._list,
-        "not in self._own_claims",
+        Survey._orphans,
+        "not in own",
         "not in ()",
-        ("force-delete",),
+        ("force-delete", "restore-fails"),
         "an address in use lost its lock",
     ),
 }

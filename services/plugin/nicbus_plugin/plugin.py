@@ -3,7 +3,7 @@
 from nicbus.bus import subjects
 from nicbus.kube.client import Api
 from nicbus.kube.watch import Watch
-from nicbus.messages import Ref
+from nicbus.messages import ListClaims, Ref
 from nicbus.providers import Providers
 from nicbus.service import Job, Service
 from nicbus.tasks import PriorityGate
@@ -14,7 +14,7 @@ from nicbus_plugin.driver import Driver
 from nicbus_plugin.files import OpenFolder
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import Allocator
-from nicbus_plugin.lifecycle import inputs
+from nicbus_plugin.lifecycle import inputs, timing
 from nicbus_plugin.lifecycle.state import Node
 from nicbus_plugin.nri.hooks import Hooks
 from nicbus_plugin.objects import Claim, Pod
@@ -32,7 +32,7 @@ class Plugin:
         gate = PriorityGate(patience_s=3.0)
         self.devices = devices = Devices(service)
         statuses = Statuses(api, node.has_staying_pod, gate)
-        ipam = Allocator(api, settings.node_name, node.claims)
+        ipam = Allocator(api, settings.node_name, self._journalled_claims)
         resolver = Resolver(service, devices, providers, ipam)
         self.driver = driver = Driver(
             node,
@@ -84,6 +84,10 @@ class Plugin:
         if not ok:
             self.driver.post(inputs.RuntimeLost(message))
         self._service.check("nri", ok, message)
+
+    async def _journalled_claims(self) -> set[str]:
+        journal = await self._service.bus.request(subjects.LIST, ListClaims(), timing.REQUEST_S)
+        return {entry.claim.uid for entry in journal.claims}
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if pod := after or before:

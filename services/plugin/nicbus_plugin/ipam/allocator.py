@@ -5,7 +5,7 @@ import hashlib
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Collection, Container, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import lru_cache
 from ipaddress import ip_address, ip_interface
 
@@ -17,7 +17,7 @@ from nicbus.config.texts import Address
 from nicbus.kube.client import Api
 from nicbus.messages import Code, Hold, Ref, Refused
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
-from nicbus_plugin.ipam.survey import Survey, is_leftover
+from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,7 @@ class _Need(msgspec.Struct, frozen=True):
 class Allocator:
     """Calls for one claim must not overlap. The API client's errors pass through."""
 
-    def __init__(self, api: Api, node_name: str, own_claims: Container[str] = ()) -> None:
-        """`own_claims` has the uids of the claims whose addresses this node is yet to release."""
+    def __init__(self, api: Api, node_name: str, own_claims: OwnClaims | None = None) -> None:
         locks = self._locks = Locks(api)
         self._node = node_name
         self._survey_of = lru_cache(MAX_SURVEYS)(

@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 from collections import Counter
-from collections.abc import Collection, Container
+from collections.abc import Awaitable, Callable, Collection, Container
 from typing import NamedTuple
 
 from nicbus.config.pool import Pool
@@ -13,6 +13,9 @@ from nicbus.config.texts import Address
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner
 
 MAX_FREE = 256
+
+# Gives the uids of the claims whose addresses this node is yet to release.
+OwnClaims = Callable[[], Awaitable[Container[str]]]
 
 
 class Lead(NamedTuple):
@@ -33,7 +36,7 @@ def is_leftover(lock: Lock, owner: Owner) -> bool:
 class Survey:
     """What the last listing of a pool showed. Old leads are safe: the create decides."""
 
-    def __init__(self, locks: Locks, pool: Pool, own_claims: Container[str]) -> None:
+    def __init__(self, locks: Locks, pool: Pool, own_claims: OwnClaims | None) -> None:
         self._locks, self._pool, self._own_claims = locks, pool, own_claims
         self._turn = asyncio.Lock()
         self._listed_at = -1.0
@@ -81,14 +84,18 @@ class Survey:
         leads = [Lead(address) for address in self._free({lock.address for lock in holders})]
         complete = all(lead.address in avoid for lead in leads)
         if complete:
-            # A claim goes before its pod does, when that is deleted by force.
-            others = (x for x in holders if x.owner and x.owner.claim.uid not in self._own_claims)
-            leads += (Lead(lock.address, lock) for lock in await self._locks.orphans(others))
+            leads += (Lead(lock.address, lock) for lock in await self._orphans(holders))
         # Nodes that list at the same moment should not then race for the same addresses.
         random.shuffle(leads)
         self._complete = complete and all(lead.address in avoid for lead in leads)
         self._leads, self._listed_at = leads, started_at
         self._holders = holders if self._complete else []
+
+    async def _orphans(self, holders: list[Lock]) -> list[Lock]:
+        """An address outlives its claim after a forced deletion, or a restore that failed."""
+        orphans = await self._locks.orphans(holders)
+        own = await self._own_claims() if orphans and self._own_claims else ()
+        return [lock for lock in orphans if lock.owner and lock.owner.claim.uid not in own]
 
     def _free(self, taken: set[Address]) -> list[Address]:
         size = self._pool.size

@@ -1,0 +1,44 @@
+"""Faults that random runs found, each cut down to its cause."""
+
+import pytest
+
+from tests.sim.scenario import Claim, Fault, Pod, Scenario
+from tests.sim.stories import play, started_at, starts
+
+NIC, CHILD = (Claim("nic"),), (Claim("child", "pool"),)
+
+
+def test_a_pod_starts_again_after_a_reboot_though_cri_o_lists_its_old_sandbox():
+    faults = (Fault("reboot", at=2, lasts_s=20),)
+    world = play(Scenario(runtime="cri-o", pods=(Pod(0, NIC, runs_s=100),), faults=faults))
+
+    assert 12 < starts(world, 0)[1] < 27
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_device_is_found_though_the_news_of_its_return_was_lost(seed):
+    faults = (Fault("link-vanishes", "nic0", 0, 3), Fault("lose-messages", at=2.9, lasts_s=0.2))
+    world = play(Scenario(seed, nics=1, pods=(Pod(20, NIC),), faults=faults))
+
+    assert started_at(world, 0) < 22
+
+
+def test_a_full_pool_leaves_a_pod_that_was_deleted_by_force_its_address():
+    pods = (Pod(0, CHILD, runs_s=1, end="force", grace_s=3), Pod(2.5, CHILD))
+    world = play(Scenario(pool=1, pods=pods))
+
+    assert 3 < started_at(world, 1) < 7
+
+
+def test_a_full_pool_leaves_a_link_that_could_not_be_restored_its_address():
+    pods = (Pod(0, CHILD, runs_s=1), Pod(5, CHILD))
+    world = play(Scenario(pool=1, pods=pods, faults=(Fault("restore-fails", at=1, lasts_s=10),)))
+
+    assert started_at(world, 1) > 11
+
+
+def test_a_pod_whose_attach_once_failed_is_woken_after_the_kubelet_restarts():
+    faults = (Fault("attach-fails", at=-1, lasts_s=3), Fault("kill", "kubelet", 3, 3))
+    world = play(Scenario(pods=(Pod(0, NIC),), faults=faults))
+
+    assert started_at(world, 0) < 9
