@@ -116,6 +116,7 @@ class Server:
         self.pods, self.claims, self.locks = {}, {}, {}  # By name. Pods are those on the node.
         self.down_until = self.frozen_until = self.lagging_until = self.losing_until = 0.0
         self.history, self.watches = [], []
+        self.is_heard = True  # Whether the answer that is being made will reach its caller.
         self._lock_count, self._read_versions = 0, {}
 
     def kill(self, seconds):
@@ -172,7 +173,7 @@ class Server:
 
     def _get_pods(self, name, query, body):
         pods = [self._find(self.pods, name)] if name else list(self.pods.values())
-        for pod in pods:
+        for pod in pods if self.is_heard else ():
             pod.heard_at = pod.heard_at or self.clock.now
         found = [pod.json(len(self.history)) for pod in pods]
         return found[0] if name else self._list(found)
@@ -328,6 +329,8 @@ class Client:
         now, chance = server.clock.now, server.chance.random
         if answer.done() and chance() < 0.5:
             return
+        is_lost = now < server.losing_until and chance() <= 0.3
+        server.is_heard = not (is_lost or answer.done() or self._process.is_dead)
         try:
             if now < server.down_until:
                 raise _unreachable()
@@ -335,7 +338,7 @@ class Client:
             result = result if isinstance(result, bytes) else encode(result)
         except ApiError as error:
             result = error
-        if now >= server.losing_until or chance() > 0.3:
+        if not is_lost:
             self._process.post(now + 0.001, _settle, answer, result)
 
     async def _json(self, kind, *request):

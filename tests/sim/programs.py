@@ -88,6 +88,9 @@ class PluginProgram:
 
     async def _run(self):
         world, process = self._world, self.process
+        saved = world.disk.files(world.settings.run_dir / "pods" / "needs")
+        for pod in world.control_plane.pods:
+            pod.heard_at = pod.heard_at if f"{pod.uid}.json" in saved else None
         self._service = Service(world, process)
         self._service.check("kubelet", False, "it has not registered the plugin")
         self.plugin = plugin = Plugin(
@@ -117,7 +120,7 @@ class PluginProgram:
 
     def lose_kubelet(self):
         if self.was_registered:
-            self.process.post(self._world.clock.now, self._service.check, "kubelet", False)
+            self.process.call_soon(self._service.check, "kubelet", False)
 
     async def serve_kubelet(self, method, pod, claims):
         if self.plugin is None:

@@ -16,6 +16,7 @@ SILENT_S = 25.0  # DHCP may take 20 s.
 WAKE_S = 10.0
 NRI_S, NRI_WITHOUT_CLAIMS_S, NRI_IMPAIRED_S = 0.5, 0.1, 1.4
 OFFER_GRACE_S = 45.0
+NETNS_UNKNOWN = "the runtime no longer shows its namespace"
 AWAIT_S = 60.0  # For how long the plugin refuses an unprepare for a pod that is about to start.
 
 
@@ -326,7 +327,10 @@ class Promises:
         world, record = self._world, self._world.disk.committed.get(uid)
         is_waiting = was_waiting and any(claim.uid == uid for claim in self._waiting_since)
         has_gone_on = record and (record.sandbox or (record.prepared and not is_waiting))
-        is_excused = has_gone_on or self._is_impaired(self._clock.now - RECOVERY_S)
+        users = (pod for pod in world.api.pods.values() if any(c.uid == uid for c in pod.claims))
+        # The plugin can't look whether such a pod has the address.
+        may_be_in_use = any(self._cause_to_wait(pod) == NETNS_UNKNOWN for pod in users)
+        is_excused = has_gone_on or may_be_in_use or self._is_impaired(self._clock.now - RECOVERY_S)
         if world.api.locks.get(address) is lock and not is_excused:
             self._fail("5. a claim that is not progressing kept its address", f"{uid}: {address}")
 
@@ -417,7 +421,18 @@ class Promises:
         names = {nic.name for nic in kernel.nics.values()}
         if any(one["device"] not in names for many in pod.results.values() for one in many):
             return "its device has another name now"
-        return ""
+        self._excuse_unknown_netns(pod)
+        return pod.excuse
+
+    def _excuse_unknown_netns(self, pod):
+        """containerd was upgraded under it before its devices were attached."""
+        runtime = self._world.runtime
+        for sandbox in runtime.sandboxes.get(pod, ()):
+            is_bare = pod.results and not (sandbox.netns.links or sandbox.netns.lost)
+            has_event = is_bare and self._has_event([pod.name], 0, text="shows no namespace")
+            if has_event and sandbox.is_ready and sandbox.made_by != runtime.kind:
+                self._except("containerd was upgraded under a pod that lacked its devices")
+                pod.excuse = NETNS_UNKNOWN
 
     def may_give_up(self, pod):
         """A user deletes a pod that can never start, having read why."""

@@ -42,3 +42,20 @@ def test_a_pod_whose_attach_once_failed_is_woken_after_the_kubelet_restarts():
     world = play(Scenario(pods=(Pod(0, NIC),), faults=faults))
 
     assert started_at(world, 0) < 9
+
+
+def test_an_address_comes_free_soon_after_a_restore_that_had_failed():
+    pods = (Pod(0, CHILD, runs_s=1), Pod(5, CHILD))
+    world = play(Scenario(pool=1, pods=pods, faults=(Fault("restore-fails", at=1, lasts_s=2),)))
+
+    assert started_at(world, 1) < 15
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_claim_that_is_allocated_anew_lets_go_of_its_old_nic_for_the_pods_other_claim(seed):
+    reused = Claim("nic", name="reused")
+    pods = (Pod(0, (reused,), runs_s=100, grace_s=3), Pod(3.1, (reused, Claim("pair"))))
+    faults = (Fault("kill", "api", 3.05, 1), Fault("force-delete", 0, 3))
+    world = play(Scenario(seed, nics=3, pods=pods, faults=faults))
+
+    assert started_at(world, 1) < 30

@@ -72,6 +72,10 @@ def find_netns(agent: Agent, sandbox: Sandbox) -> PodNetns:
     inode = agent.kernel.netns_inode(sandbox.netns)
     if not sandbox.netns or inode == agent.kernel.host_netns_inode:
         message = "a pod on the host's network can't be given a device: remove hostNetwork"
+        if not sandbox.netns:  # containerd 2.3 gives no path for an older containerd's sandbox.
+            message += (
+                ". If it has none, recreate the pod, as the runtime shows no namespace for it"
+            )
         raise Refused(Code.INVALID, message)
     if not inode:
         raise Refused(

@@ -159,6 +159,8 @@ def on_unprepared(node: Node, claim: LocalClaim, reply: UnprepareReply) -> None:
         if result.holds:
             claim.pending = node.emit(effects.Release(claim.ref, result.holds))
         else:
+            if claim.has_holds:  # netagent keeps them back until the devices are restored.
+                node.reconcile_soon()
             on_released(node, claim, None)
     elif result.obstacle.sandbox or result.code in (Code.INVALID, Code.FAILED):
         for call in list(claim.unprepare_calls):
@@ -330,6 +332,9 @@ def _is_wanted(node: Node, claim: LocalClaim) -> bool:
 def _should_drop(node: Node, claim: LocalClaim, *, is_wanted: bool) -> bool:
     # The kubelet unprepares only what it has asked for.
     if not (claim.pods or is_wanted) and (claim.is_leftover or claim.ahead_until is not None):
+        return True
+    # The kubelet does not ask again for a claim that it takes for prepared.
+    if _is_reallocated(claim) and not claim.holder:
         return True
     if claim.release_error and not is_wanted and claim.phase is ClaimPhase.IDLE:
         return True

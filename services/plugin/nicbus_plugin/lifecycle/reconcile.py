@@ -166,7 +166,10 @@ def _take_entry(node: Node, claim: LocalClaim, entry: m.ClaimState | None) -> No
     if entry and entry.phase == "released":
         if not claim.pending:  # That gives the holds to release.
             claims.enter(node, claim, ClaimPhase.UNPREPARING)
-    elif entry and entry.phase != "releasing" and not claim.is_leftover:
+    elif entry and entry.phase == "releasing":
+        if entry.holds:
+            node.reconcile_at = min(node.reconcile_at, node.now + timing.RESTORE_POLL_S)
+    elif entry and not claim.is_leftover:
         claim.is_suspect = bool(node.watch_is_current) and not claim.pods
 
 
