@@ -293,3 +293,13 @@ def test_the_vf_examples_set_a_vlan_and_a_rate_and_bind_to_vfio(agent, guest):
     assert "/dev/vfio/vfio" in {node.path for node in pod.status.nodes}
     agent.end_pod(pod)
     device(agent, VF, lambda found: found.driver == "igbvf")
+
+
+def test_an_ipvlan_child_that_the_workload_moved_on_is_reported_lost(agent, guest):
+    pod = agent.start_pod(add_wire(guest, "shared0"), net1(type="IPVLAN"), share_id="a")
+    guest.add_netns("nested")
+    pod.net.ip("link set net1 netns nested")
+
+    agent.end_pod(pod)
+
+    agent.wait_failure("NetworkDeviceLost", "moved its ipvlan into another network namespace")

@@ -310,3 +310,16 @@ def test_an_ib_only_device_moves_alone_and_its_port_is_watched_in_the_pod(agent,
     agent.end_pod(pod)
     assert rdma_links(guest)["rxe0"] == "roce0"
     agent.driver.stop("netagent")
+
+
+def test_a_roce_nic_that_the_workload_moved_on_comes_back_with_its_rdma_device(agent, guest):
+    add_roce_pair(agent, "exclusive")
+    pod = agent.start_pod("roce0", net1("192.0.2.1"))
+    guest.add_netns("nested")
+    pod.net.sh("rdma dev set rxe0 netns nested; ip link set net1 netns nested")
+
+    agent.end_pod(pod)
+
+    wait_for(lambda: not agent.claims(), "the restore")
+    assert rdma_links(guest) == {"rxe0": "roce0", "rxe1": "roce1"}
+    assert "NetworkDeviceLost" not in {failure.reason for failure in agent.failures}

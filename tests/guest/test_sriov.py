@@ -190,3 +190,27 @@ def test_private_flags_take_effect_and_the_nics_tuning_and_qdiscs_come_back(node
     pod.net.sh("ethtool -G net1 rx 512; ethtool -C net1 rx-usecs 50; ethtool -K net1 rxvlan off")
     agent.end_pod(pod)
     assert picture() == before
+
+
+@pytest.mark.parametrize("where", ["pod", "nested namespace", "namespace that ended"])
+def test_a_vf_whose_name_was_taken_returns_under_another_as_the_same_device(node, agent, where):
+    name, spare = VFS[2], f"{VFS[2]}-r1"
+    node.ip(f"link set {name} alias mine", f"address replace 192.0.2.10/24 dev {name}")
+    before = settings(node, 2)
+    pod = agent.start_pod(DEVICES[2], net1(vf={"vlan": 10}))
+    node.ip(f"link add {name} type dummy")
+    nested = node.add_netns("nested")
+    if where != "pod":
+        pod.net.ip("link set net1 netns nested")
+    if where == "namespace that ended":
+        nested.delete()
+
+    agent.end_pod(pod)
+
+    wait_for(lambda: not agent.claims(), "the restore")
+    assert "192.0.2.10/24" in node.addresses(spare)
+    assert (node.links()[spare]["ifalias"], settings(node, 2)) == ("mine", before)
+    wait_for(lambda: agent.devices()[DEVICES[2]].if_name == spare, "the device to be offered")
+    node.ip(f"link delete {name}", f"link set {spare} down", f"link set {spare} name {name}")
+    if where != "namespace that ended":
+        nested.delete()
