@@ -229,9 +229,11 @@ class Promises:
         since = self._waiting_since.get(claim, began_at)
         if not was_refused:
             self._waiting_since.pop(claim, None)
-        is_long = now - began_at > SILENT_S and not self._is_impaired(began_at)
-        # The kubelet shows the error of a prepare, and only logs that of an unprepare.
-        if is_long or (was_refused and now - began_at > SILENT_S and method == "unprepare"):
+        # The kubelet shows a prepare's error, so only an unprepare must be explained in a fault.
+        is_excused = self._world.frozen_until["plugin"] >= began_at or (
+            method == "prepare" and self._is_impaired(began_at)
+        )
+        if now - began_at > SILENT_S and not is_excused:
             self._expect(
                 f"3. a long {method} had no Event",
                 claim.name,

@@ -2,8 +2,9 @@
 
 import pytest
 
+from nicbus.reasons import Reason
 from tests.sim.scenario import Claim, Fault, Pod, Scenario
-from tests.sim.stories import play, started_at, starts
+from tests.sim.stories import events, play, started_at, starts
 
 NIC, CHILD = (Claim("nic"),), (Claim("child", "pool"),)
 
@@ -59,3 +60,9 @@ def test_a_claim_that_is_allocated_anew_lets_go_of_its_old_nic_for_the_pods_othe
     world = play(Scenario(seed, nics=3, pods=pods, faults=faults))
 
     assert started_at(world, 1) < 30
+
+
+def test_an_unprepare_that_waits_for_netagent_gets_an_event():
+    world = play(Scenario(pods=(Pod(0, NIC),), faults=(Fault("kill", "netagent", 3, 30),)))
+
+    assert events(world, Reason.CLAIM_UNPREPARE_FAILED) == ["p0-0"]

@@ -58,7 +58,8 @@ def test_a_size_that_is_no_number_is_refused(pytestconfig):
 
 def test_a_failure_is_shrunk_to_a_scenario_that_fails_alike(monkeypatch):
     monkeypatch.setattr("tests.sim.kernel.Calls.pin", lambda *_: None)
-    large = next(one for n in range(50) if run.play(one := generate.scenario(n, 0.1)).violation)
+    # CRI-O drops a namespace before it says so.
+    large = next(one for n in range(50) if (one := generate.scenario(n, 0.1)).runtime == "cri-o")
 
     text = run.explain(large)
 

@@ -212,6 +212,8 @@ def settle(node: Node, claim: LocalClaim) -> None:
     for call in list(claim.unprepare_calls):
         if node.has_come(call.deadline, claim):
             _refuse_unprepare(node, claim, call, node.netagent_error or AT_WORK)
+        elif not call.reported and node.has_come(call.asked_at + timing.DETACH_QUIET_S, claim):
+            _report_unprepare(node, claim, call, node.netagent_error or AT_WORK)
     if claim.pending is None:
         _advance(node, claim)
     is_wanted = claim.pods or claim.holder or claim.prepare_calls or claim.unprepare_calls
@@ -261,10 +263,18 @@ def _answer_prepare(node: Node, claim: LocalClaim, call: Call) -> None:
             pod.is_waiting |= not pod.live_sandbox
 
 
+def _report_unprepare(node: Node, claim: LocalClaim, call: Call, problem: Problem) -> None:
+    """The kubelet only logs an unprepare's error."""
+    if problem.message not in call.reported:
+        call.reported.add(problem.message)
+        reason = Reason.CLAIM_UNPREPARE_FAILED
+        message = f"a pod that had the claim stays Terminating: {explain(problem)}"
+        node.emit(effects.EmitEvent("ResourceClaim", claim.ref, reason, message))
+
+
 def _refuse_unprepare(node: Node, claim: LocalClaim, call: Call, problem: Problem) -> None:
     claim.unprepare_calls.remove(call)
-    message = f"a pod that had the claim stays Terminating: {explain(problem)}"
-    node.emit(effects.EmitEvent("ResourceClaim", claim.ref, Reason.CLAIM_UNPREPARE_FAILED, message))
+    _report_unprepare(node, claim, call, problem)
     node.emit(effects.Answer(call, problem))
     node.touch(*claim.pods.values())
 
