@@ -38,6 +38,7 @@ def test_a_saved_journal_of_version_1_opens_whole_and_restores_its_nic(host, sta
     """It was saved with the NIC of `add_rich_nic` in a pod, as link 4 there and on the host."""
     pod = host.add_netns("pod")
     pod.ip("link add net1 index 4 mtu 1400 type veth peer name far index 9", "link set far up")
+    pod.ip("link set net1 address 02:00:00:01:00:03")  # Or it would be a workload's own veth.
     inode = int(host.run("stat", "--format=%i", pod.path))
     boot_id = host.read("/proc/sys/kernel/random/boot_id").strip()
     host.run("mkdir", "-p", "/var/lib/nicbus")
