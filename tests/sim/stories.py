@@ -26,6 +26,11 @@ def starts(world, position):
     ]
 
 
+def first(world, verb):
+    """When the trace first has that word."""
+    return next(at for at, words in world.notes if verb in words)
+
+
 def events(world, reason):
     """The objects that have such an Event; the node's name is empty."""
     return sorted({event.subject for event in world.events if event.reason == reason})

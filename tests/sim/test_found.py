@@ -4,7 +4,7 @@ import pytest
 
 from nicbus.reasons import Reason
 from tests.sim.scenario import Claim, Fault, Pod, Scenario
-from tests.sim.stories import events, play, started_at, starts
+from tests.sim.stories import events, first, play, started_at, starts
 
 NIC, CHILD = (Claim("nic"),), (Claim("child", "pool"),)
 
@@ -66,3 +66,30 @@ def test_an_unprepare_that_waits_for_netagent_gets_an_event():
     world = play(Scenario(pods=(Pod(0, NIC),), faults=(Fault("kill", "netagent", 3, 30),)))
 
     assert events(world, Reason.CLAIM_UNPREPARE_FAILED) == ["p0-0"]
+
+
+def test_an_address_is_kept_until_its_release_is_on_disk():
+    reused = (Claim("child", "pool", name="reused"),)
+    pods = (Pod(0, reused, runs_s=3), Pod(1, reused, listed=False))
+    faults = (Fault("full-disk", at=3, lasts_s=6), Fault("kill", "netagent", 8.9, 0.5))
+    world = play(Scenario(pods=pods, faults=faults))
+
+    assert started_at(world, 1) > 9
+
+
+@pytest.mark.parametrize("lasts_s", [6, 8, 10])
+def test_an_address_comes_free_as_soon_as_a_failed_restore_ends(lasts_s):
+    pods = (Pod(0, CHILD, runs_s=1), Pod(5, CHILD))
+    faults = (Fault("restore-fails", at=1, lasts_s=lasts_s),)
+    world = play(Scenario(pool=1, pods=pods, faults=faults))
+
+    restored_at, unlocked_at = (first(world, verb) for verb in ("takes", "unlocks"))
+    assert 0 < unlocked_at - restored_at < 0.5
+
+
+@pytest.mark.parametrize("steps", range(14, 30, 2))
+def test_a_pod_is_woken_though_the_kubelet_died_while_its_claim_was_prepared(steps):
+    faults = (Fault("freeze", "plugin", -1, 3, steps), Fault("kill", "kubelet", 3.2, 3))
+    world = play(Scenario(pods=(Pod(0, CHILD),), faults=faults))
+
+    assert started_at(world, 0) < 15

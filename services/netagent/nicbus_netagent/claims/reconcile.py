@@ -40,7 +40,9 @@ async def finish(
             with context.about(claim=record.claim):
                 record = await restore.restore_claim(agent, uid)
                 if record.released:
-                    await release.finish_unprepare(agent, uid)
+                    record = await release.finish_unprepare(agent, uid)
+                    if record.holds and not record.devices:  # The plugin can release them now.
+                        agent.publish_attachment(record)
                 elif not record.prepared:
                     await release.abandon(agent, uid)
 

@@ -36,7 +36,7 @@ async def unprepare(agent: Agent, request: Unprepare, operation: Operation) -> U
                 await agent.store.transition(record, required=False)
                 await restore.restore_claim(agent, uid)
             record = await finish_unprepare(agent, uid)
-            return Unprepared(() if record.devices else record.holds)
+            return Unprepared(record.holds if agent.store.is_released(record) else ())
 
 
 async def finish_unprepare(agent: Agent, uid: str) -> ClaimRecord:

@@ -72,7 +72,10 @@ class ClaimServer:
     def claims(self, uid: str = "") -> tuple[ClaimState, ...]:
         uids = [uid] if uid else [record.claim.uid for record in self.store]
         records = filter(None, map(self.store.settled, uids))
-        return tuple(status.claim_state(record, self._agent.unhealthy) for record in records)
+        unhealthy, is_released = self._agent.unhealthy, self._agent.store.is_released
+        return tuple(
+            status.claim_state(one, unhealthy, is_released=is_released(one)) for one in records
+        )
 
     async def _list(self, request: ListClaims) -> Claims:
         await self.require_started()

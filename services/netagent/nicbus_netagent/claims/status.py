@@ -19,10 +19,10 @@ def attachment(record: ClaimRecord, unhealthy: Health) -> Attachment:
     return Attachment(record.claim, sandbox, devices, adopted=record.adopted)
 
 
-def claim_state(record: ClaimRecord, unhealthy: Health) -> ClaimState:
+def claim_state(record: ClaimRecord, unhealthy: Health, *, is_released: bool) -> ClaimState:
     return ClaimState(
         claim=record.claim,
-        phase=_phase(record),
+        phase="released" if is_released else _phase(record),
         allocations=tuple(device.allocation for device in record.devices),
         holds=record.holds,
         sandbox=record.sandbox,
@@ -30,11 +30,9 @@ def claim_state(record: ClaimRecord, unhealthy: Health) -> ClaimState:
     )
 
 
-def _phase(
-    record: ClaimRecord,
-) -> Literal["intended", "prepared", "attached", "releasing", "released"]:
+def _phase(record: ClaimRecord) -> Literal["intended", "prepared", "attached", "releasing"]:
     if record.released:
-        return "releasing" if record.devices else "released"
+        return "releasing"
     if record.attached:
         return "attached"
     return "prepared" if record.prepared else "intended"

@@ -40,6 +40,7 @@ class ClaimStore:
         self._by_device: dict[str, dict[str, None]] = {}
         self._by_sandbox: dict[str, dict[str, None]] = {}
         self._unwritten: dict[str, None] = {}
+        self._writing: dict[str, None] = {}
         self._undo: dict[str, ClaimRecord | None] = {}  # What a required write replaces.
         self._waiters: list[_Waiter] = []
         self._is_writing, self._last_error = False, ""
@@ -65,6 +66,12 @@ class ClaimStore:
 
     def phase(self, record: ClaimRecord | None) -> Phase:
         return phase_of(record, self.boot_id)
+
+    def is_released(self, record: ClaimRecord) -> bool:
+        """Whether its holds may be given up. Until the release is on disk, a crash would bring
+        the claim back prepared, with an address that it no longer holds."""
+        is_written = not any(record.claim.uid in uids for uids in (self._unwritten, self._writing))
+        return record.released and not record.devices and is_written
 
     def device_names(self) -> list[str]:
         return list(self._by_device)
@@ -121,6 +128,7 @@ class ClaimStore:
     def _write(self) -> None:
         changes = {uid: self.get(uid) for uid in self._unwritten}
         ended = functools.partial(self._write_ended, self._unwritten, self._waiters)
+        self._writing = self._unwritten
         self._is_writing, self._unwritten, self._waiters = True, {}, []
         loop = asyncio.get_running_loop()
         loop.run_in_executor(self._writer, self._journal.commit, changes).add_done_callback(ended)
@@ -128,7 +136,7 @@ class ClaimStore:
     def _write_ended(
         self, uids: dict[str, None], waiters: list[_Waiter], commit: asyncio.Future[str]
     ) -> None:
-        self._is_writing = False
+        self._is_writing, self._writing = False, {}
         if commit.cancelled():
             return
         if error := commit.exception():

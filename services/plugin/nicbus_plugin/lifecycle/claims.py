@@ -159,7 +159,7 @@ def on_unprepared(node: Node, claim: LocalClaim, reply: UnprepareReply) -> None:
         if result.holds:
             claim.pending = node.emit(effects.Release(claim.ref, result.holds))
         else:
-            if claim.has_holds:  # netagent keeps them back until the devices are restored.
+            if claim.has_holds:  # netagent keeps them back until all is restored and on disk.
                 node.reconcile_soon()
             on_released(node, claim, None)
     elif result.obstacle.sandbox or result.code in (Code.INVALID, Code.FAILED):

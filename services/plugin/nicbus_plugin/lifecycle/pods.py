@@ -194,6 +194,8 @@ def settle(node: Node, pod: PodState) -> None:
         pod.is_waiting = False
         pod.wakes.after(timing.WAKES, node.now)
         node.emit(effects.Wake(pod.ref))
+    elif pod.is_waiting:  # A claim that has failed is tried on only for a pod that waits.
+        node.touch(*(claim for claim in node.claims_of(pod) if claim.last_error))
     _save(node, pod)
 
 

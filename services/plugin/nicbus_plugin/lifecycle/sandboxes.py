@@ -149,7 +149,8 @@ def on_attachment(node: Node, attachment: Attachment) -> None:
         return
     if holder:
         lose(node, holder, claim.ref.uid)
-    if holder or now_in:  # It may have overtaken a reply.
+    awaits_restore = claim.has_holds and claim.phase is ClaimPhase.IDLE
+    if holder or now_in or awaits_restore:  # The first two may have overtaken a reply.
         node.reconcile_soon()
     if now_in is None:
         node.emit(effects.WriteStatus(claim.ref, attachment.devices, if_staying=True))

@@ -33,7 +33,7 @@ AWAIT_S = 60.0
 DETACH_QUIET_S = 10.0
 GATHER_S = 0.05  # A burst of causes for reconciling is one round.
 NETAGENT_PROBE_S = 0.25
-RESTORE_POLL_S = 5.0  # While an address waits for the end of a restore that failed.
+RESTORE_POLL_S = 5.0  # While an address waits for a restore that failed, or for a full disk.
 
 QUICK = Backoff(0.05, 0.5, 1.5)  # The next try only asks netagent.
 COSTLY = Backoff(2.0, 5.0, 1.5)  # It asks a provider, searches a pool or probes the network.
