@@ -93,3 +93,24 @@ def test_a_pod_is_woken_though_the_kubelet_died_while_its_claim_was_prepared(ste
     world = play(Scenario(pods=(Pod(0, CHILD),), faults=faults))
 
     assert started_at(world, 0) < 15
+
+
+def test_a_lock_that_is_made_after_its_request_timed_out_is_released():
+    pods = (Pod(6.578, (*CHILD, *NIC), runs_s=1), Pod(6.61, CHILD, runs_s=1, grace_s=3))
+    faults = (
+        Fault("freeze", "bus", 5.496, 3, 1),
+        Fault("kill", "netagent", 8.381, 10, 5),
+        Fault("slow-api", at=9.739, lasts_s=10, steps=51),
+        Fault("freeze", "api", 11.951, 30, 33),
+    )
+    world = play(Scenario(20000043, runtime="containerd-1.7", cdi=False, pods=pods, faults=faults))
+
+    assert world.api.locks == {}
+
+
+@pytest.mark.parametrize("steps", range(0, 80, 4))
+def test_a_groups_claim_loses_its_status_though_the_plugin_is_killed_as_its_pod_ends(steps):
+    pod = Pod(0, (Claim("child", "pool", name="ours", group=True),), runs_s=2, end="force")
+    world = play(Scenario(pods=(pod,), faults=(Fault("kill", "plugin", 2, 10, steps),)))
+
+    assert not any(claim.devices for claim in world.control_plane.pods[0].claims)

@@ -31,7 +31,7 @@ class Plugin:
         # Closed for an attach that the runtime, and so every pod on the node, waits for.
         gate = PriorityGate(patience_s=3.0)
         self.devices = devices = Devices(service)
-        statuses = Statuses(api, node.has_staying_pod, gate)
+        statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate)
         ipam = Allocator(api, settings.node_name, self._journalled_claims)
         resolver = Resolver(service, devices, providers, ipam)
         self.driver = driver = Driver(

@@ -88,8 +88,10 @@ class _State:
 
 
 class Statuses:
-    def __init__(self, api: Api, is_staying: Callable[[str], bool], gate: PriorityGate) -> None:
-        self._api, self._is_staying, self._gate = api, is_staying, gate
+    def __init__(
+        self, api: Api, node_name: str, is_staying: Callable[[str], bool], gate: PriorityGate
+    ) -> None:
+        self._api, self._node_name, self._is_staying, self._gate = api, node_name, is_staying, gate
         self._states: dict[str, _State] = {}
         self._writing = asyncio.Semaphore(4)
 
@@ -153,8 +155,10 @@ class Statuses:
 
     async def _write(self, claim: Ref, state: _State, wanted: Sequence[DeviceStatus]) -> None:
         path = claim_path(claim.namespace, claim.name)
-        if state.stored is None:
+        if state.stored is None or state.is_last:
             state.stored = _ours(await self._api.get(path, type=Claim))
+        if state.is_last and any(entry.pool != self._node_name for entry in state.stored):
+            return  # The claim has gone on to another node.
         if (new := entries(wanted, state.stored)) == state.stored:
             return
         if not state.refuses_json:

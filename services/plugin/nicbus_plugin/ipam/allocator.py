@@ -15,6 +15,7 @@ from nicbus.config.model import Ipam, Range
 from nicbus.config.pool import Pool
 from nicbus.config.texts import Address
 from nicbus.kube.client import Api
+from nicbus.kube.errors import ApiError
 from nicbus.messages import Code, Hold, Ref, Refused
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
 from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
@@ -26,6 +27,7 @@ HOLD_KIND = "address"
 GUESSES = 3
 MAX_RACES = 32
 MAX_SURVEYS = 32
+REQUEST_LIFE_S = 60.0  # The API server's own limit for a request.
 
 Intend = Callable[[Hold], Awaitable[None]]
 
@@ -46,6 +48,7 @@ class Allocator:
     def __init__(self, api: Api, node_name: str, own_claims: OwnClaims | None = None) -> None:
         locks = self._locks = Locks(api)
         self._node = node_name
+        self._unanswered: dict[Owner, float] = {}  # Until when a create may still take effect.
         self._survey_of = lru_cache(MAX_SURVEYS)(
             lambda source: Survey(locks, Pool(source), own_claims)
         )
@@ -76,7 +79,18 @@ class Allocator:
         return addresses
 
     async def release(self, claim: Ref, hold: Hold) -> None:
-        """Free the address, unless it has been given out again. Safe to repeat."""
+        """Free the address, unless it has been given out again. Safe to repeat.
+
+        Raises Refused while the lock could yet be made again, so that its hold is kept.
+        """
+        now = time.monotonic()
+        self._unanswered = {owner: at for owner, at in self._unanswered.items() if at > now}
+        await self._unlock(claim, hold)
+        if Owner(claim, hold.key, self._node) in self._unanswered:
+            message = "it is free, but a request to lock it got no answer and may still arrive"
+            raise Refused(Code.UNAVAILABLE, message)
+
+    async def _unlock(self, claim: Ref, hold: Hold) -> None:
         lock = await self._locks.find(ip_address(hold.data["address"]))
         if lock and lock.owner == Owner(claim, hold.key, hold.data["node"]):
             await self._locks.remove(lock)
@@ -89,7 +103,7 @@ class Allocator:
         if address in need.pool and address not in need.avoid:
             return None if await self._take(need, address) else address
         # Freed first: the next intent replaces the only record of it.
-        await self.release(need.owner.claim, hold)
+        await self._unlock(need.owner.claim, hold)
         return None
 
     async def _find(self, need: _Need) -> Address:
@@ -119,7 +133,7 @@ class Allocator:
         owner = need.owner
         data = {"address": str(address), "node": owner.node}
         await need.intend(Hold(kind=HOLD_KIND, key=owner.slot, data=data))
-        while not await self._locks.create(address, need.source.subnet, owner):
+        while not await self._create(need, address):
             if (lock := await self._locks.find(address)) is None:
                 continue
             if lock.owner == owner:
@@ -132,6 +146,14 @@ class Allocator:
             await self._reclaim(lock)
         log.info("took address %s", address)
         return None
+
+    async def _create(self, need: _Need, address: Address) -> bool:
+        try:
+            return await self._locks.create(address, need.source.subnet, need.owner)
+        except ApiError as error:
+            if not error.status or error.status >= 500:
+                self._unanswered[need.owner] = time.monotonic() + REQUEST_LIFE_S
+            raise
 
     async def _reclaim(self, lock: Lock) -> None:
         if lock.owner and await self._locks.remove(lock):

@@ -71,6 +71,7 @@ def _enter(node: Node, pod: PodState, phase: PodPhase) -> None:
 
 def forget(node: Node, pod: PodState) -> None:
     _enter(node, pod, PodPhase.ENDED)
+    pod.needs.clear()
     _save(node, pod)
     del node.pods[pod.ref.uid]
 
@@ -230,7 +231,8 @@ def _can_start(node: Node, pod: PodState) -> bool:
 
 def _to_save(pod: PodState) -> SavedPod:
     needs, sandbox = tuple(filter(None, pod.needs.values())), pod.live_sandbox
-    is_kept = bool(needs) and pod.phase is not PodPhase.ENDED
+    # A group's claim stays allocated, and a restart must not forget to clear its status.
+    is_kept = any(need.outlives_pod or pod.phase is not PodPhase.ENDED for need in needs)
     return SavedPod(
         PodNeeds(pod.ref, needs, pod.is_read) if is_kept else None,
         SavedSandbox(sandbox.ref, tuple(sandbox.attachments.values()), sandbox.racing)
