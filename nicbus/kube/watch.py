@@ -77,11 +77,18 @@ class Watch(Generic[T]):
                     self._on_state()
                 await asyncio.sleep(self._backoff.next_s(error))
 
-    async def _list(self) -> None:
+    async def read_now(self) -> list[T]:
+        """What the API server has, which may be ahead of `items`. Raises ApiError."""
+        return (await self._read())[0]
+
+    async def _read(self) -> tuple[list[T], str]:
         found = await self._api.get(self._path, type=_List, query=self._query)
         items = [decode(raw, self._kind) for raw in found.items or ()]
+        return items, found.metadata.resource_version
+
+    async def _list(self) -> None:
+        items, self._version = await self._read()
         before, self.items = self.items, {item.metadata.uid: item for item in items}
-        self._version = found.metadata.resource_version
         for uid in before.keys() - self.items.keys():
             self._on_change(before[uid], None)
         for uid, item in self.items.items():

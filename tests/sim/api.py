@@ -173,7 +173,9 @@ class Server:
 
     def _get_pods(self, name, query, body):
         pods = [self._find(self.pods, name)] if name else list(self.pods.values())
-        for pod in pods if self.is_heard else ():
+        # The list at a registration only tells the plugin which pods to wake.
+        is_watched = name or not any(watch.is_of_live_process for watch in self.watches)
+        for pod in pods if self.is_heard and is_watched else ():
             pod.heard_at = pod.heard_at or self.clock.now
         found = [pod.json(len(self.history)) for pod in pods]
         return found[0] if name else self._list(found)
@@ -273,6 +275,10 @@ class _Watch:
     def __init__(self, server, process):
         self._server, self._process = server, process
         self._events, self._waiter, self._sent_until = collections.deque(), None, 0.0
+
+    @property
+    def is_of_live_process(self):
+        return not self._process.is_dead
 
     def send(self, event):
         """None breaks it off."""

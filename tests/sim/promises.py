@@ -98,7 +98,7 @@ class Promises:
         pod, now = sandbox.pod, self._clock.now
         is_held = pod.spec.listed and self._world.runtime.has_cdi
         if lacking := self._lacking(sandbox):
-            self._started_without(sandbox, lacking, was_answered, is_held, asked_at)
+            self._started_without(sandbox, name, lacking, was_answered, is_held, asked_at)
         elif was_answered or is_held:
             for link in sandbox.netns.links.values():
                 link.is_delivered = True
@@ -117,9 +117,9 @@ class Promises:
             if is_early and link.nic.on_host[1] and not self._is_impaired(link.moved_at):
                 self._fail("1. a container started before its link had carrier", sandbox.id)
 
-    def _started_without(self, sandbox, lacking, was_answered, is_held, asked_at):
+    def _started_without(self, sandbox, name, lacking, was_answered, is_held, asked_at):
         pod, world, now = sandbox.pod, self._world, self._clock.now
-        lost = [sandbox.netns.lost.get(name) for name in lacking]
+        lost, container = list(map(sandbox.netns.lost.get, lacking)), sandbox.containers[name]
         if all(lost):
             if asked_at > min(lost) + NEWS_S and not self._is_impaired(min(lost) - RECOVERY_S):
                 detail = f"{sandbox.id} lost {', '.join(lacking)} {now - min(lost):.1f} s ago"
@@ -139,7 +139,12 @@ class Promises:
             if pod.is_leaving or not sandbox.is_ready or self._cause_to_wait(pod):
                 return True
             has_event = self._has_event([pod.name], asked_at - 3, Reason.ATTACHED_LATE)
-            return has_event and not self._lacking(sandbox)
+            if self._lacking(sandbox):
+                return False
+            if not has_event and pod.spec.listed and not (was_answered or container.was_listed):
+                self._except("with CDI off, a container that ended unseen got no Event")
+                return True
+            return has_event
 
         detail = f"{sandbox.id} started at {now - world.when(0):.3f} without {', '.join(lacking)}"
         check = "1. the device and its Event did not follow"

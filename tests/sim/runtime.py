@@ -23,6 +23,7 @@ class RuntimeFailure(Exception):
 class Container:
     def __init__(self, env):
         self.state, self.env, self.retry_at = "created", env, 0.0  # running, done or failed
+        self.was_listed = False  # To the plugin, in Synchronize.
 
 
 class Sandbox:
@@ -277,6 +278,8 @@ class Runtime:
                     for name, one in sandbox.containers.items()
                     if one.state in states or self.kind == "cri-o"
                 ]
+                for one in (one for sandbox in listed for one in sandbox.containers.values()):
+                    one.was_listed |= one.state in states or self.kind == "cri-o"
                 self._connection = connection
                 await self._ask("Synchronize", listed, pods, containers)
 

@@ -114,3 +114,21 @@ def test_a_groups_claim_loses_its_status_though_the_plugin_is_killed_as_its_pod_
     world = play(Scenario(pods=(pod,), faults=(Fault("kill", "plugin", 2, 10, steps),)))
 
     assert not any(claim.devices for claim in world.control_plane.pods[0].claims)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pod_is_woken_though_the_watch_shows_it_only_after_the_registration(seed):
+    faults = (Fault("slow-api", at=0, lasts_s=3), Fault("kill", "kubelet", 0.2, 3))
+    pods = tuple(Pod(at, CHILD) for at in (0.5, 1.5, 2.5))
+    world = play(Scenario(seed, pods=pods, faults=faults))
+
+    assert max(started_at(world, position) for position in range(3)) < 20
+
+
+def test_a_prepare_for_one_pod_of_a_claim_leaves_the_others_to_be_woken():
+    named = Claim("child", name="named")
+    pods = (Pod(0, (named, *CHILD), runs_s=1), Pod(5, (named,), runs_s=1))
+    faults = (Fault("freeze", "netagent", -1, 12), Fault("kill", "kubelet", 1, 1))
+    world = play(Scenario(pods=pods, faults=faults))
+
+    assert started_at(world, 0) < 30

@@ -43,8 +43,15 @@ async def _outcome(work: Awaitable[T]) -> T | Problem:
 
 class Operations:
     def __init__(
-        self, bus: Bus, api: Api, resolver: Resolver, statuses: Statuses, gate: PriorityGate
+        self,
+        bus: Bus,
+        api: Api,
+        resolver: Resolver,
+        statuses: Statuses,
+        gate: PriorityGate,
+        list_pods: Callable[[], Awaitable[list[Pod]]],
     ) -> None:
+        self._list_pods = list_pods
         self._bus, self._api, self._resolver = bus, api, resolver
         self._statuses, self._gate = statuses, gate
         self._reading_ahead = asyncio.Semaphore(4)
@@ -57,6 +64,8 @@ class Operations:
             case effects.ReadPod(pod):
                 with context.about(pod=pod), context.within(timing.READ_POD_S):
                     return inputs.PodRead(request, await _outcome(self._read_pod(pod)))
+            case effects.ListPods():
+                return inputs.PodsListed(request, await _outcome(self._list_pods()))
             case effects.ReadPodClaims(pod):
                 with context.about(pod=pod):
                     return inputs.PodClaimsRead(request, await _outcome(self._read_all(request)))

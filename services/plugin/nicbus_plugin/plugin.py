@@ -34,15 +34,6 @@ class Plugin:
         statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate)
         ipam = Allocator(api, settings.node_name, self._journalled_claims)
         resolver = Resolver(service, devices, providers, ipam)
-        self.driver = driver = Driver(
-            node,
-            Operations(service.bus, api, resolver, statuses, gate),
-            Checkpoint(settings.run_dir, open_folder),
-            Specs(settings, open_folder),
-            statuses,
-            service.failures,
-        )
-        self.hooks = Hooks(driver)
         self._watch = Watch(
             api,
             "/api/v1/pods",
@@ -51,6 +42,15 @@ class Plugin:
             on_change=self._pod_changed,
             on_state=self._watch_changed,
         )
+        self.driver = driver = Driver(
+            node,
+            Operations(service.bus, api, resolver, statuses, gate, self._watch.read_now),
+            Checkpoint(settings.run_dir, open_folder),
+            Specs(settings, open_folder),
+            statuses,
+            service.failures,
+        )
+        self.hooks = Hooks(driver)
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))

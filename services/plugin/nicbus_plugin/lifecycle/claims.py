@@ -34,9 +34,10 @@ def on_prepare_call(node: Node, ref: Ref, call: Call) -> None:
     claim.prepare_calls.append(call)
     claim.ahead_until, claim.is_leftover, claim.last_error = None, False, None
     claim.retry.reset()
-    for pod in claim.pods.values():
-        if not pod.live_sandbox:
-            pod.is_waiting, pod.last_error = False, None
+    asking = [pod for pod in claim.pods.values() if not pod.live_sandbox]
+    for pod in asking:
+        pod.last_error = None
+        pod.is_waiting &= len(asking) > 1  # The call does not say whose it is.
 
 
 def on_unprepare_call(node: Node, ref: Ref, call: Call) -> None:

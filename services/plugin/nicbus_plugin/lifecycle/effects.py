@@ -21,6 +21,10 @@ class ReadPod(Struct):
     pod: m.Ref
 
 
+class ListPods(Struct):
+    """Those that the kubelet may have heard of before the watch."""
+
+
 class ReadPodClaims(Struct):
     pod: m.Ref
     names: tuple[str, ...]
@@ -104,6 +108,7 @@ class SaveSynchronized(Struct):
 
 Request = (
     ReadPod
+    | ListPods
     | ReadPodClaims
     | ReadClaim
     | Resolve

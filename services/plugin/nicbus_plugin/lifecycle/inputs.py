@@ -117,6 +117,11 @@ class PodRead(Struct):
     result: Pod | m.Problem | None
 
 
+class PodsListed(Struct):
+    request: effects.ListPods
+    result: list[Pod] | m.Problem
+
+
 class PodClaimsRead(Struct):
     request: effects.ReadPodClaims
     result: list[Claim | None] | m.Problem
@@ -194,6 +199,7 @@ Input = (
     | m.Attachment
     | HoldIntended
     | PodRead
+    | PodsListed
     | PodClaimsRead
     | ClaimRead
     | Resolved

@@ -3,7 +3,7 @@
 from nicbus.messages import Code, Problem, Ref
 from nicbus.reasons import Reason
 from nicbus_plugin.lifecycle import effects, timing
-from nicbus_plugin.lifecycle.inputs import PodClaimsRead, PodRead
+from nicbus_plugin.lifecycle.inputs import PodClaimsRead, PodRead, PodsListed
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
     LocalClaim,
@@ -26,7 +26,7 @@ def on_changed(node: Node, found: Pod, *, is_deleted: bool = False) -> None:
     if pod.phase is PodPhase.UNKNOWN:
         if pod.is_read:  # By the checkpoint, which leaves out other drivers' claims.
             pod.needs = dict.fromkeys(names) | pod.needs
-        if not (node.is_registered and node.has_listed_pods):
+        if node.listing or not (node.is_registered and node.has_listed_pods):
             suspect_waiting(pod)
     pod.ref, pod.claim_names, pod.lists_claims = ref_of(found), names, found.lists_its_claims()
     if is_deleted or found.has_ended:
@@ -36,6 +36,22 @@ def on_changed(node: Node, found: Pod, *, is_deleted: bool = False) -> None:
     else:
         is_pending = found.status.phase == "Pending"
         _enter(node, pod, PodPhase.PENDING if is_pending else PodPhase.RUNNING)
+
+
+def on_registered(node: Node) -> None:
+    node.is_registered, node.listing = True, node.emit(effects.ListPods())
+    for pod in node.pods.values():
+        suspect_waiting(pod)
+        node.touch(pod)
+
+
+def on_listed(node: Node, reply: PodsListed) -> None:
+    """If the list fails, the kubelet's own retry starts a pod that the watch shows late."""
+    if reply.request is node.listing:
+        node.listing = None
+        for found in () if isinstance(reply.result, Problem) else reply.result:
+            if (pod := node.pod(ref_of(found))).phase is PodPhase.UNKNOWN:
+                suspect_waiting(pod)
 
 
 def on_watch_changed(node: Node, listed: frozenset[str] | None) -> None:

@@ -201,6 +201,7 @@ class Node:
     has_listed_pods: bool = False
     has_synchronized: bool = False
     is_registered: bool = False
+    listing: Effect | None = None  # Of the pods that were bound before the registration.
     runtime_error: Problem | None = None
     netagent_error: Problem | None = None
     knows_journal: bool = False

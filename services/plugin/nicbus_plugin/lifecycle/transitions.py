@@ -95,10 +95,9 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             claim.unprepare_calls = [other for other in claim.unprepare_calls if other is not call]
             node.touch(*claim.pods.values())
         case inputs.KubeletRegistered():
-            node.is_registered = True
-            for pod in node.pods.values():
-                pods.suspect_waiting(pod)
-                node.touch(pod)
+            pods.on_registered(node)
+        case inputs.PodsListed():
+            pods.on_listed(node, event)
         case inputs.WatchChanged(uids):
             pods.on_watch_changed(node, uids)
         case inputs.Synchronize(all_listed):
