@@ -1,4 +1,4 @@
-# `demo`, `test` and `quick` need root. Every target sets up what it needs.
+# `demo`, `test`, `matrix` and `quick` need root. Every target sets up what it needs.
 PYTHON ?= python3
 WORKERS ?= 4
 IMAGE ?= nicbus:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' nicbus/__init__.py)
@@ -7,8 +7,11 @@ BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(IMAGE) .
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+KERNELS ?= bullseye bookworm trixie trixie-backports
+ON_EACH_KERNEL := tests/guest/on_each_kernel.py tests/guest/test_sriov.py
+ON_EACH_RUNTIME := $(addprefix tests/cluster/test_,attach.py runtimes.py faults_pods.py)
 
-.PHONY: help demo test quick sim soak bench bench-fleet lint format venv constraints image push install-yaml
+.PHONY: help demo test matrix quick sim soak bench bench-fleet lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -20,6 +23,15 @@ test: $(READY) ## run every test; ARGS go to pytest
 	@$(call need,git,command -v git)
 	@$(BIN)/nicbus lab setup --guest --containerd2
 	$(PYTEST) --durations=15 $(ARGS)
+
+matrix: $(READY) ## test netagent on each of KERNELS, reboots of the VM node, and both containerds
+	@failed=; for kernel in $(KERNELS); do echo "== the kernel of $$kernel"; \
+		NICBUS_LAB_KERNEL=$$kernel $(BIN)/pytest $(ON_EACH_KERNEL) $(ARGS) || failed="$$failed $$kernel"; \
+	done; \
+	echo "== reboots"; $(BIN)/pytest tests/vm/reboots.py $(ARGS) || failed="$$failed reboots"; \
+	echo "== containerd 1.7"; $(PYTEST) $(ON_EACH_RUNTIME) $(ARGS) || failed="$$failed containerd-1.7"; \
+	echo "== containerd 2"; $(PYTEST) $(ON_EACH_RUNTIME) --containerd2 $(ARGS) || failed="$$failed containerd-2"; \
+	[ -z "$$failed" ] || { echo "failed on:$$failed" >&2; exit 1; }
 
 quick: $(READY) ## run the tests that need no cluster and no guest
 	$(PYTEST) tests/unit tests/kernel $(ARGS)

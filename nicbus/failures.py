@@ -15,6 +15,7 @@ from nicbus.bus.client import Bus, cancellable
 from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM, REQUEST_ID_HEADER
 from nicbus.messages import Failure, Ref, Refused
 from nicbus.reasons import Reason
+from nicbus.text import escape
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class Failures:
             reason=reason,
             kind=kind,
             object=target,
-            message=message[:MAX_MESSAGE_CHARS].encode(errors="replace").decode(),
+            message=escape(message)[:MAX_MESSAGE_CHARS],
             device=now.device,
         )
         self._waiting.append((failure, now.request_id or failure.id))

@@ -9,6 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 import msgspec
 
 from nicbus.config.model import Config
+from nicbus.text import escape
 
 T = TypeVar("T")
 
@@ -24,6 +25,14 @@ Attribute = str | bool | int | list[int] | Version
 
 class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
+
+
+class _Explained(Message, frozen=True):
+    """Its `message` ends in an Event or a status, and may quote a name that a workload chose."""
+
+    def __post_init__(self) -> None:
+        message: str = self.message  # type: ignore[attr-defined]
+        msgspec.structs.force_setattr(self, "message", escape(message))
 
 
 class Empty(Message, frozen=True):
@@ -70,7 +79,7 @@ class Obstacle(Message, frozen=True):
     link_not_ready: bool = False  # The devices are in the pod; carrier, port or GID is awaited.
 
 
-class Problem(Message, frozen=True):
+class Problem(_Explained, frozen=True):
     code: str
     message: str
     reason: str = ""  # The Event reason, where the caller can't know it.
@@ -90,7 +99,7 @@ class Refused(Exception):
         subjects: tuple[str, ...] = (),
         obstacle: Obstacle = Obstacle(),  # noqa: B008 (it is immutable)
     ) -> None:
-        super().__init__(message)
+        super().__init__(message := escape(message))
         self.code, self.message, self.reason, self.obstacle = code, message, reason, obstacle
         sandbox_ids = (obstacle.sandbox.id,) if obstacle.sandbox else ()
         self.subjects = subjects or (*obstacle.claim_uids, *obstacle.addresses, *sandbox_ids)
@@ -112,7 +121,7 @@ class Reply(Message, Generic[T], frozen=True):
 # The inventory
 
 
-class Unhealthy(Message, frozen=True):
+class Unhealthy(_Explained, frozen=True):
     reason: str  # DeviceMissing, NoCarrier, RDMAPortDown or RestoreFailed.
     message: str
 
@@ -175,7 +184,7 @@ class Hold(Message, frozen=True):
     data: dict[str, Any] = {}
 
 
-class Condition(Message, frozen=True):
+class Condition(_Explained, frozen=True):
     type: str
     ok: bool
     reason: str
@@ -278,7 +287,7 @@ class Attachments(Message, frozen=True):
 # Failures, status and metrics
 
 
-class Failure(Message, frozen=True):
+class Failure(_Explained, frozen=True):
     id: str
     at: float  # Unix time.
     service: str

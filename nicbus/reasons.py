@@ -29,6 +29,7 @@ class Reason(enum.StrEnum):
     JOURNAL_CORRUPT = "JournalCorrupt"
     JOURNAL_REWRITTEN = "JournalRewritten"
     DEVICE_RENAMED = "NetworkDeviceRenamed"
+    DEVICE_CHANGED = "NetworkDeviceChanged"
     DEVICE_LOST = "NetworkDeviceLost"
     PUBLISH_FAILED = "ResourceSlicePublishFailed"
     SHARING_UNAVAILABLE = "DeviceSharingUnavailable"

@@ -49,6 +49,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     share: Annotated[str, "CEL that selects the links to share between pods"] = ""
     share_max_interfaces: Annotated[int, "how many pod interfaces a shared link carries"] = 256
     publish_vfio: Annotated[bool, "also offer VFs that are already bound to vfio-pci"] = False
+    vfio_no_iommu: Annotated[bool, "allow vfio with no IOMMU: such a pod can reach all memory"] = (
+        False
+    )
 
     # Timing.
     link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0

@@ -72,6 +72,7 @@ args: {}
 #  share: 'attributes["dra.net/ifName"].StringValue == "eth1"'
 #  shareMaxInterfaces: 256
 #  publishVFIO: false
+#  vfioNoIOMMU: false
 #  linkReadyTimeout: 10s
 #  healthRecoveryTime: 10s
 #  reconcileInterval: 1m

@@ -20,10 +20,11 @@ Objects = list[Object]
 # Each API version's kinds, namespaced and not.
 KINDS = {
     "v1": ("Pod Event ConfigMap Secret Service ServiceAccount", "Node Namespace"),
-    "apps/v1": ("DaemonSet Deployment ReplicaSet", ""),
+    "apps/v1": ("DaemonSet Deployment ReplicaSet StatefulSet", ""),
     "batch/v1": ("Job", ""),
     "coordination.k8s.io/v1": ("Lease", ""),
     "networking.k8s.io/v1": ("", "IPAddress ServiceCIDR"),
+    "node.k8s.io/v1": ("", "RuntimeClass"),
     "rbac.authorization.k8s.io/v1": ("Role RoleBinding", "ClusterRole ClusterRoleBinding"),
     "resource.k8s.io/v1": ("ResourceClaim ResourceClaimTemplate", "DeviceClass ResourceSlice"),
     "resource.k8s.io/v1alpha3": ("", "DeviceTaintRule"),

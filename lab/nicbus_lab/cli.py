@@ -9,14 +9,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nicbus_lab import cache, containerd2, guest_image, image, programs
-from nicbus_lab.cluster import MAX_NODES, Cluster
+from nicbus_lab import cache, containerd2, guest_exec, guest_image, image, programs
+from nicbus_lab.cluster import MAX_NODES, MAX_VM_NODES, Cluster
 from nicbus_lab.errors import LabError
 from nicbus_lab.folder import remove_if_unheld
 from nicbus_lab.guest import Guest
 from nicbus_lab.lab import check_machine, folder_of
 from nicbus_lab.machine import enter_command
 from nicbus_lab.signals import interruptible
+from nicbus_lab.vm_node import VmNode
 from nicbus_lab.wait import wait_for
 
 READY = "the lab is up"
@@ -44,6 +45,9 @@ def parser() -> argparse.ArgumentParser:
     fetch.add_argument("--containerd2", action="store_true", help="build containerd 2 too")
     start = add("up", up, "start a cluster, and return when its nodes are Ready")
     start.add_argument("--nodes", type=int, default=1, help="how many kubelets (default: 1)")
+    start.add_argument(
+        "--vm-nodes", type=int, default=0, help="more, each a QEMU guest (default: 0)"
+    )
     start.add_argument("--nics", type=int, default=2, help="NICs data0... on each (default: 2)")
     start.add_argument("--no-feature-gates", action="store_true", help="optional DRA features off")
     start.add_argument(
@@ -52,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
     start.add_argument("--containerd2", action="store_true", help="run containerd 2, not 1.7")
     start.add_argument("--foreground", action="store_true", help="stay, until Ctrl-C or SIGTERM")
     enter = add("exec", execute, "run a command on a node, with kubectl, helm and ctr on PATH")
-    enter.add_argument("--node", default="node1", help="node1, node2..., control-plane or switch")
+    enter.add_argument("--node", default="node1", help="node1..., vm1..., control-plane or switch")
     enter.add_argument("command", nargs=argparse.REMAINDER)
     add("down", down, "stop a lab and remove all of it")
     boot = add("guest", guest, "run a command in a fresh QEMU guest", named=False)
@@ -75,6 +79,8 @@ def up(args: argparse.Namespace) -> int:
     check_machine()
     if not 0 <= args.nodes <= MAX_NODES:
         raise LabError(f"--nodes is {args.nodes}: use 0 to {MAX_NODES}")
+    if not 0 <= args.vm_nodes <= MAX_VM_NODES:
+        raise LabError(f"--vm-nodes is {args.vm_nodes}: use 0 to {MAX_VM_NODES}")
     if not 0 <= args.nics <= 1000 // max(args.nodes, 1):
         raise LabError(f"--nics is {args.nics}: the switch takes 0 to 1000 NICs in all")
     if args.sync_frequency is not None and args.sync_frequency < 1:
@@ -89,6 +95,7 @@ def hold(args: argparse.Namespace) -> int:
             args.name,
             args.nodes,
             containerd2=args.containerd2,
+            vm_nodes=args.vm_nodes,
             feature_gates=not args.no_feature_gates,
             sync_frequency_s=args.sync_frequency,
             progress=say,
@@ -96,7 +103,8 @@ def hold(args: argparse.Namespace) -> int:
     ):
         (cluster.folder / "owner").write_text(str(os.getpid()))
         for node in cluster.nodes:
-            node.add_nics([f"data{index}" for index in range(args.nics)])
+            if not isinstance(node, VmNode):
+                node.add_nics([f"data{index}" for index in range(args.nics)])
         option = "" if args.name == "lab" else f" --name {args.name}"
         say(f"{READY}: try `nicbus lab exec{option} kubectl get nodes`")
         with suppress(KeyboardInterrupt):
@@ -143,7 +151,6 @@ def execute(args: argparse.Namespace) -> int:
     if args.node not in pids:
         raise LabError(f"--node is {args.node!r}: use one of {', '.join(sorted(pids))}")
     argv = command_of(args) or [os.environ.get("SHELL", "sh")]
-    command = enter_command(pids[args.node], argv, "--pid")
     # Whatever is run here finds this cluster. nicbus probes no cloud, and offers the veths.
     env = cache.environment() | {
         "KUBECONFIG": str(folder / "kubeconfig"),
@@ -154,6 +161,11 @@ def execute(args: argparse.Namespace) -> int:
         "NICBUS_FILTER": "",
     }
     own = {name: value for name, value in os.environ.items() if name.startswith("NICBUS_")}
+    if (folder / args.node / "disk").exists():
+        sys.exit(
+            guest_exec.run(f"/proc/{pids[args.node]}/root{guest_exec.SOCKET}", argv, env | own)
+        )
+    command = enter_command(pids[args.node], argv, "--pid")
     os.execvpe(command[0], command, env | own)
 
 

@@ -13,10 +13,11 @@ from nicbus_lab.network import Host
 from nicbus_lab.node import ControlPlane, Node
 from nicbus_lab.programs import Progress, silent
 from nicbus_lab.shell import Arg
+from nicbus_lab.vm_node import FIRST_NUMBER, VmNode
 from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import DRIVER, Claim, Pod
 
-MAX_NODES = 32
+MAX_NODES, MAX_VM_NODES = 32, 4
 CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
 
 
@@ -31,16 +32,19 @@ class Cluster(Lab):
         feature_gates: bool = True,
         sync_frequency_s: int | None = None,
         containerd2: bool = False,
+        vm_nodes: int = 0,
         progress: Progress = silent,
     ) -> None:
         check_machine()
-        programs.require(programs.ALL if nodes else programs.CONTROL_PLANE, progress)
+        programs.require(programs.ALL if nodes or vm_nodes else programs.CONTROL_PLANE, progress)
         runtime = require_containerd2(progress) if containerd2 else None
         super().__init__(name, progress)
         self.options = Options(feature_gates, sync_frequency_s, runtime)
         self._serials = itertools.count(1)
         try:
             self._start(nodes, progress)
+            for _ in range(vm_nodes):
+                self.add_vm_node(progress)
         except BaseException:
             self.close()
             raise
@@ -67,14 +71,24 @@ class Cluster(Lab):
             node.start("kubelet")
 
     def _boot_node(self) -> Node:
-        node = self.add(Node(self.control_plane, self.free_number(), self.options))
+        return self._boot(Node(self.control_plane, self.free_number(), self.options))
+
+    def _boot(self, node: Node) -> Node:
+        self.add(node)
         self.control_plane.ip(f"route replace {node.pod_network} via {node.address}")
         node.start("containerd")
         node.import_image(image.archive())
         return node
 
     def add_node(self) -> Node:
-        node = self._boot_node()
+        return self._join(self._boot_node())
+
+    def add_vm_node(self, progress: Progress = silent) -> VmNode:
+        node = VmNode(self.control_plane, self.free_number(FIRST_NUMBER), self.options, progress)
+        self._join(self._boot(node))
+        return node
+
+    def _join(self, node: Node) -> Node:
         self.control_plane.start(*CONTROLLERS)
         node.start("kubelet")
         return node

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from nicbus_lab import cgroups, image, keeper, programs
+from nicbus_lab import cgroups, keeper, programs
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.errors import LabError
 from nicbus_lab.machine import Machine
@@ -58,11 +58,7 @@ class ContainerNode(Node, ThisContainer):
 
 class ComposeCluster(Cluster):
     def _boot_node(self) -> Node:
-        node = self.add(ContainerNode(self.control_plane, self.free_number(), self.options))
-        self.control_plane.ip(f"route replace {node.pod_network} via {node.address}")
-        node.start("containerd")
-        node.import_image(image.archive())
-        return node
+        return self._boot(ContainerNode(self.control_plane, self.free_number(), self.options))
 
 
 def _check_isolated() -> None:

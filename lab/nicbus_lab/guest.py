@@ -19,6 +19,7 @@ from nicbus_lab.driver import HTTP_PORT, Driver
 from nicbus_lab.errors import LabError, TimedOut
 from nicbus_lab.guest_channel import Channel, in_background
 from nicbus_lab.lab import Lab
+from nicbus_lab.machine import Machine
 from nicbus_lab.process import Process
 from nicbus_lab.programs import Progress, silent
 from nicbus_lab.shell import Arg, Env, Result, Shell, words
@@ -28,8 +29,8 @@ BOOT_TIMEOUT_S = 240
 NICE = -8
 # Compiling under emulation is slow, so the host fills the bytecode cache first.
 WARM_UP = """
-import importlib, pkgutil, nicbus, nicbus_netagent, nicbus_lab.guest_agent
-for package in nicbus, nicbus_netagent:
+import importlib, pkgutil, sys, nicbus_lab.guest_agent
+for package in map(importlib.import_module, sys.argv[1:]):
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
         if not module.name.endswith("__main__"):
             importlib.import_module(module.name)
@@ -91,7 +92,10 @@ class GuestProcess(Process):
 
     def poll(self) -> int | None:
         if self._status is None and self._replies.is_waiting():
-            self._status = self._replies.take_last()
+            try:
+                self._status = self._replies.take_last()
+            except (LabError, OSError):  # The guest has lost its power.
+                self._status = -signal.SIGKILL
         return self._status
 
     def signal(self, number: int) -> None:
@@ -110,30 +114,35 @@ class Guest(Shell):
     """It sees this machine's files, but what it writes stays in its memory, except in `shared`."""
 
     name = "guest"
+    packages: tuple[str, ...] = ("nicbus", "nicbus_netagent")  # Those that will run in it.
 
-    def __init__(self, progress: Progress = silent) -> None:
+    def __init__(self, progress: Progress = silent, *, kernel: str = "") -> None:
+        """`kernel` is a Debian suite."""
         self.processes: list[GuestProcess] = []
         self._serials = itertools.count(1)
         self._stack = ExitStack()
         try:
-            self._boot(progress)
+            self._boot(progress, kernel)
         except BaseException:
             self.close()
             raise
 
-    def _boot(self, progress: Progress) -> None:
+    def _place(self, progress: Progress) -> tuple[Machine, Path, list[str]]:
+        """The machine that QEMU runs on, the shared folder, and options for more hardware."""
         lab = self._stack.enter_context(Lab(progress=progress))
-        image = guest_image.require(progress)
-        self._outside = lab.switch
-        self.shared = lab.folder / "shared"
+        return lab.switch, lab.folder / "shared", []
+
+    def _boot(self, progress: Progress, kernel: str) -> None:
+        self._outside, self.shared, hardware = self._place(progress)
+        image = guest_image.require(progress, kernel)
         self._write_start_script()
         self.console = self._outside.spawn(
-            *guest_qemu.command(image, self.shared), env=guest_qemu.environment(image)
+            *guest_qemu.command(image, self.shared), *hardware, env=guest_qemu.environment(image)
         )
         _favour(self.console.pid)
         port = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         path = str(self._outside.path(guest_qemu.AGENT_SOCKET))
-        self._outside.attempt(sys.executable, "-P", "-c", WARM_UP)
+        self._outside.attempt(sys.executable, "-P", "-c", WARM_UP, *self.packages)
         wait_for(lambda: port.connect_ex(path) == 0 or not self.console.running, "QEMU to start")
         reader, writer = port.makefile("rb"), port.makefile("wb")
         greeting = b""
@@ -203,19 +212,22 @@ class Guest(Shell):
 
     def forward(self, guest_port: int, port: int = 0) -> int:
         """Lead a port on the calling thread's loopback to one on the guest's, and return it."""
-        listener = self._stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        listener = socket.create_server(("127.0.0.1", port))
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+        self.relay(listener, job="connect", port=guest_port)
+        return int(listener.getsockname()[1])
+
+    def relay(self, listener: socket.socket, **request: object) -> None:
+        """Join each connection to a job of the agent's, until the guest ends."""
+        self._stack.enter_context(listener)
         self._stack.callback(listener.shutdown, socket.SHUT_RDWR)  # which ends `accept`
-        request = json.dumps({"job": "connect", "port": guest_port}).encode()
 
         def serve() -> None:
             with suppress(OSError):
                 while True:
-                    sock, _ = listener.accept()
-                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    self._channel.open(request, sock)
+                    self._channel.open(json.dumps(request).encode(), listener.accept()[0])
 
         in_background(serve)
-        return int(listener.getsockname()[1])
 
     def copy_out(self, path: Arg) -> Path:
         """A copy of a file or folder of the guest's, such as the bus's credentials."""

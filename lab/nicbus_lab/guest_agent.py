@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from nicbus_lab import guest_exec
 from nicbus_lab.guest_channel import Channel, in_background
 
 PORT = "/dev/vport0p1"
@@ -71,7 +72,10 @@ def accept(payload: bytes) -> socket.socket:
         sock.connect_ex(("127.0.0.1", request["port"]))  # if refused, the stream just ends
         return sock
     ours, theirs = socket.socketpair()
-    in_background(work, request, theirs)
+    if request["job"] == "exec":
+        in_background(guest_exec.serve, theirs)
+    else:
+        in_background(work, request, theirs)
     return ours
 
 

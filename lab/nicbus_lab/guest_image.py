@@ -16,6 +16,7 @@ from nicbus_lab.programs import Progress
 
 # Older kernels can't move a soft-RoCE device between namespaces.
 KERNEL_SUITE = "trixie-backports"
+OLDEST_KERNEL_SUITE = "bullseye"  # Linux 5.10
 QEMU = ("qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios")
 QEMU_MINIMUM = (9,)  # for igb with SR-IOV
 TOOLS = ("kmod", "iproute2", "ibverbs-utils", "ibverbs-providers", "rdmacm-utils")
@@ -32,10 +33,11 @@ class Image:
         return self.kernel / "initrd"
 
 
-def require(progress: Progress) -> Image:
+def require(progress: Progress, suite: str = "") -> Image:
+    """With the kernel of that Debian suite; by default NICBUS_LAB_KERNEL's, or the newest."""
     if platform.machine() != "x86_64":
         raise LabError(f"the guest needs an amd64 machine, and this is {platform.machine()}")
-    suite = os.environ.get("NICBUS_LAB_KERNEL", KERNEL_SUITE)
+    suite = suite or os.environ.get("NICBUS_LAB_KERNEL", KERNEL_SUITE)
     if not re.fullmatch(r"[a-z]+(-[a-z]+)*", suite):
         raise LabError(f"NICBUS_LAB_KERNEL is {suite!r}: use a Debian suite, as {KERNEL_SUITE}")
     image = Image(cache.root() / "guest/packages", cache.root() / f"guest/kernel-{suite}")

@@ -55,17 +55,28 @@ def wheelhouse(checkout: Path, machine: str = platform.machine()) -> Path:
     """The wheels that the checkout needs to be built and run, for the base's Python."""
     project = tomllib.loads((checkout / "pyproject.toml").read_text())
     wanted = [*project["project"]["dependencies"], *project["build-system"]["requires"]]
+    return _with_pip(checkout, machine, wanted, "wheels", ("download", "--dest"))
+
+
+def packages(checkout: Path, wanted: list[str]) -> Path:
+    """A folder for the PYTHONPATH of the base's Python."""
+    return _with_pip(checkout, platform.machine(), wanted, "packages", ("install", "--target"))
+
+
+def _with_pip(
+    checkout: Path, machine: str, wanted: list[str], kind: str, how: tuple[str, str]
+) -> Path:
     constraints = checkout / "constraints.txt"
-    path = _cached("wheels", PYTHON, machine, wanted, constraints.read_text())
+    path = _cached(kind, PYTHON, machine, wanted, constraints.read_text())
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, GLIBC_MINOR + 1))]
     with cache.locked("image-wheels"):
         if not path.exists():
             draft = path.with_suffix(".new")
             shutil.rmtree(draft, ignore_errors=True)
             output_of(
-                *(sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"),
+                *(sys.executable, "-m", "pip", *how, draft, "--quiet", "--only-binary=:all:"),
                 *(f"--platform={tag}_{machine}" for tag in tags),
-                *(f"--python-version={PYTHON}", f"--constraint={constraints}", f"--dest={draft}"),
+                *(f"--python-version={PYTHON}", f"--constraint={constraints}"),
                 *wanted,
             )
             draft.replace(path)

@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from nicbus_lab import cache
+from nicbus_lab import cache, containerd2
 from nicbus_lab.image import IMAGE
 from nicbus_lab.network import GATEWAY
 
@@ -31,6 +31,7 @@ CONTROLLERS = (
     "resourceclaim-controller",
     "root-ca-certificate-publisher-controller",
     "serviceaccount-controller",
+    "statefulset-controller",
 )
 
 
@@ -42,6 +43,8 @@ class Options:
     sync_frequency_s: int | None = None
     # The path of containerd 2, for use in place of the lab's usual one.
     containerd2: Path | None = None
+    # How long the runtime waits for an NRI plugin's answer.
+    nri_timeout_s: int = 2
 
     @property
     def gates_flag(self) -> str:
@@ -145,8 +148,18 @@ def write_node_files(folder: Path, pod_network: str, options: Options) -> None:
     (folder / "kubelet.json").write_text(json.dumps(_kubelet(options), indent=2))
 
 
+def _userns_handler(folder: Path) -> str:
+    return f"""\
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.userns]
+runtime_type = "io.containerd.runc.v2"
+runtime_path = {json.dumps(str(folder / containerd2.SHIM))}
+options.BinaryName = {json.dumps(str(folder / containerd2.RUNC))}
+"""
+
+
 def _containerd(folder: Path, options: Options) -> str:
     validator = "default_validator = { enable = true }" if options.containerd2 else ""
+    userns = _userns_handler(options.containerd2.parent) if options.containerd2 else ""
     return f"""\
 version = 2
 [plugins."io.containerd.internal.v1.opt"]
@@ -157,12 +170,19 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 enable_cdi = true
 cdi_spec_dirs = ["/var/run/cdi"]
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
+runtime_type = "io.containerd.runsc.v1"
+{userns}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = {json.dumps(str(cache.bin_dir()))}
 conf_dir = {json.dumps(str(folder / "cni"))}
 [plugins."io.containerd.nri.v1.nri"]
 disable = false
 plugin_path = "/var/lib/nri/plugins"
+plugin_request_timeout = "{options.nri_timeout_s}s"
+plugin_registration_timeout = "{options.nri_timeout_s * 2.5}s"
 {validator}
 """
 

@@ -68,10 +68,10 @@ class Lab:
     def machines(self) -> list[Machine]:
         return [*self.hosts, self.switch]
 
-    def free_number(self) -> int:
+    def free_number(self, first: int = 11) -> int:
         """The last part of an uplink address that no host has."""
         taken = {int(host.address.rpartition(".")[2]) for host in self.hosts}
-        return next(number for number in itertools.count(11) if number not in taken)
+        return next(number for number in itertools.count(first) if number not in taken)
 
     def add_host(self, name: str = "", *, own_cgroups: bool = False) -> Host:
         """Start a bare node. A container runtime on it needs `own_cgroups`."""

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from nicbus_lab import image, kube_config
@@ -22,6 +23,7 @@ class Server(Host):
 
     commands: dict[str, list[str]]
     daemons: dict[str, Child]
+    start_timeout_s: float = START_TIMEOUT_S
 
     def _is_ready(self, name: str) -> bool:
         raise NotImplementedError
@@ -41,9 +43,8 @@ class Server(Host):
     def _wait(self, name: str) -> None:
         daemon = self.daemons[name]
         what = f"{name} on {self.name}"
-        wait_for(
-            lambda: not daemon.running or self._is_ready(name), what, timeout_s=START_TIMEOUT_S
-        )
+        timeout_s = self.start_timeout_s
+        wait_for(lambda: not daemon.running or self._is_ready(name), what, timeout_s=timeout_s)
         if not daemon.running:
             last = (daemon.output().strip() or "no output").splitlines()[-1]
             raise LabError(f"{what} exited with {daemon.poll()}: {last}")
@@ -93,8 +94,11 @@ class ControlPlane(Server):
 class Node(Server):
     """A real kubelet and containerd."""
 
-    def __init__(self, control_plane: ControlPlane, number: int, options: Options) -> None:
-        super().__init__(control_plane.switch, f"node{number - 10}", number, own_cgroups=True)
+    def __init__(
+        self, control_plane: ControlPlane, number: int, options: Options, name: str = ""
+    ) -> None:
+        name = name or f"node{number - 10}"
+        super().__init__(control_plane.switch, name, number, own_cgroups=True)
         self.api = control_plane.api
         self.kubeconfig: Path = control_plane.kubeconfig
         self.pod_network = f"198.19.{(number - 10) * 4}.0/22"
@@ -120,7 +124,15 @@ class Node(Server):
 
     @property
     def boot_id(self) -> str:
-        return self.path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return self.read_files("/proc/sys/kernel/random", "boot_id")["boot_id"].strip()
+
+    def read_files(self, folder: str, pattern: str) -> dict[str, str]:
+        """The text of each file that matches, by its path in the folder."""
+        found, top = {}, self.path(folder)
+        for path in top.glob(pattern):
+            with suppress(OSError):  # it has just gone
+                found[str(path.relative_to(top))] = path.read_text()
+        return found
 
     def _is_ready(self, name: str) -> bool:
         if name == "containerd":
@@ -128,8 +140,8 @@ class Node(Server):
         status = self.api.get("Node", self.name)["status"]
         return (
             "Starting kubelet main sync loop" in self.daemons[name].output()
-            and status["nodeInfo"]["bootID"] == self.boot_id
             and any(c["type"] == "Ready" and c["status"] == "True" for c in status["conditions"])
+            and status["nodeInfo"]["bootID"] == self.boot_id
         )
 
     def import_image(self, archive: Path | None = None) -> None:

@@ -150,10 +150,11 @@ class _Fetcher:
         version = source.version(package.debian)
         if not version or parse_version(version) < package.minimum:
             return False
-        search = f"{folder}/usr/bin:{folder}/usr/sbin"
+        search = f"{folder}/usr/bin:{folder}/usr/sbin:{folder}/usr/lib/systemd"
         # Another release's dependencies would include its C library, so it gets none.
         source.unpack([package.debian], folder, dependencies=not suites)
-        return _link(package, search, apt.library_path(folder))
+        private = map(str, folder.glob("usr/lib/*-linux-*/systemd"))
+        return _link(package, search, ":".join([apt.library_path(folder), *private]))
 
     def _from_conda(self, package: Package, folder: Path) -> bool:
         conda.install(package.conda, folder)

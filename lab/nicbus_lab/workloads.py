@@ -135,16 +135,16 @@ class Task(NamedTuple):
 
 def tasks(node: Node) -> list[Task]:
     found = []
-    for path in node.path(TASKS).glob("*/config.json"):
+    for path, text in node.read_files(TASKS, "*/config.json").items():
         try:
-            spec = json.loads(path.read_text())
-        except (OSError, ValueError):
+            spec = json.loads(text)
+        except ValueError:
             continue  # it is just coming or going
         notes = spec["annotations"]
         paths = {entry["type"]: entry.get("path", "") for entry in spec["linux"]["namespaces"]}
         found.append(
             Task(
-                path.parent.name,
+                path.partition("/")[0],
                 notes["io.kubernetes.cri.sandbox-uid"],
                 notes.get("io.kubernetes.cri.container-name", ""),
                 paths.get("network", "").partition("/run/netns/")[2],

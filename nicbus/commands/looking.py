@@ -15,6 +15,7 @@ from nicbus.bus import credentials
 from nicbus.bus.client import Bus
 from nicbus.settings import Settings
 from nicbus.tasks import wait_until_set
+from nicbus.text import escape
 
 USER = "tap"
 TIMEOUT_S = 3.0
@@ -75,9 +76,7 @@ async def visit(bus_dir: Path) -> AsyncIterator[Bus]:
 
 def safe(text: str) -> str:
     """`text` on one line, with nothing that a terminal would act on."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return escape(text)
 
 
 def wants_colour() -> bool:

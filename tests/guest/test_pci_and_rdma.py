@@ -292,9 +292,11 @@ def test_rdma_failures_have_their_own_reasons_and_lose_nothing(agent, guest):
 def test_an_ib_only_device_moves_alone_and_its_port_is_watched_in_the_pod(agent, guest):
     """A real RDMA device, which a made-up sysfs shows as that of a function with no link."""
     add_roce_pair(agent, "exclusive")
+    guest.run("rdma", "link", "delete", "rxe0")  # The move then gives rxe1 other device files.
+    assert device_nodes(guest, "rxe1")[0].startswith("/dev/infiniband/uverbs1 ")
     sysfs = Sysfs(guest.shared / "ib-only")
     sysfs.add_function("0000:07:00.0", pci_class=0x020700)
-    sysfs.add_rdma("0000:07:00.0", "rxe0")
+    sysfs.add_rdma("0000:07:00.0", "rxe1")
     for group in ("infiniband_verbs", "infiniband_mad", "misc"):
         (sysfs.root / "class" / group).symlink_to(f"/sys/class/{group}")
     agent.driver.stop("netagent")
@@ -302,13 +304,14 @@ def test_an_ib_only_device_moves_alone_and_its_port_is_watched_in_the_pod(agent,
     agent.wait_ready()
 
     pod = agent.start_pod("pci-0000-07-00-0")
-    assert (rdma_links(pod.net), list(pod.net.links())) == ({"rxe0": None}, ["lo"])
-    assert given_nodes(pod) == device_nodes(guest, "rxe0")
+    assert (rdma_links(pod.net), list(pod.net.links())) == ({"rxe1": None}, ["lo"])
+    assert given_nodes(pod) == device_nodes(guest, "rxe1")
+    assert pod.status.nodes[0].path == "/dev/infiniband/uverbs0"
     assert "RDMAOnlyDeviceReady" in {condition.reason for condition in pod.status.conditions}
-    guest.ip("link set roce1 down")
-    agent.wait_failure("NetworkDeviceUnhealthy", "port 1 of RDMA device rxe0 is down")
+    guest.ip("link set roce0 down")
+    agent.wait_failure("NetworkDeviceUnhealthy", "port 1 of RDMA device rxe1 is down")
     agent.end_pod(pod)
-    assert rdma_links(guest)["rxe0"] == "roce0"
+    assert rdma_links(guest)["rxe1"] == "roce1"
     agent.driver.stop("netagent")
 
 
@@ -323,3 +326,19 @@ def test_a_roce_nic_that_the_workload_moved_on_comes_back_with_its_rdma_device(a
     wait_for(lambda: not agent.claims(), "the restore")
     assert rdma_links(guest) == {"rxe0": "roce0", "rxe1": "roce1"}
     assert "NetworkDeviceLost" not in {failure.reason for failure in agent.failures}
+
+
+def test_a_function_that_is_no_vf_is_bound_to_vfio_as_in_a_virtual_machine(agent, guest):
+    guest.run("modprobe", "vfio-pci")
+    guest.ip("link set eth1 mtu 1400")
+    wait_for(lambda: agent.devices()[PF1].attributes["dra.net/mtu"] == 1400)
+    before, dpdk = guest.dump("eth1"), {"vf": {"driver": "vfio-pci"}}
+    with pytest.raises(m.Refused, match="only a PF on this node could set it"):
+        agent.prepare(allocation(PF1, dpdk | {"interface": {"hardwareAddr": "02:00:00:00:00:01"}}))
+
+    pod = agent.start_pod(PF1, dpdk)
+
+    assert pod.status.env == {"PCIDEVICE_DRA_NET_NIC": "0000:81:00.0"}
+    assert "eth1" not in guest.links()
+    agent.end_pod(pod)
+    assert guest.dump("eth1") == before

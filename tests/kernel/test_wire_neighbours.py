@@ -10,7 +10,7 @@ import uvloop
 from nicbus_netagent.wire import filters, frames
 from nicbus_netagent.wire.announce import announce
 from nicbus_netagent.wire.port import Port, listen
-from nicbus_netagent.wire.probe import find_owners
+from nicbus_netagent.wire.probe import find_conflicts, find_owners
 from tests.support import wait_for
 from tests.support.ports import port_on
 
@@ -52,6 +52,18 @@ def test_one_owner_is_found_among_a_thousand_addresses(host, neighbour):
 
     with port_on(host, "data0") as port:
         assert uvloop.run(find_owners(port, asked)) == {"2001:db8:1::1": neighbour}
+
+
+def test_a_proxy_that_answers_for_every_address_hides_no_owner_and_is_none(lab, host, neighbour):
+    host.switch.ip("route add local 192.0.2.0/24 dev br0")
+    owner = lab.add_host().add_nic("data0", "192.0.2.7/24").mac
+    asked = ["192.0.2.5/24", "192.0.2.6/32", "192.0.2.7/24", "2001:db8:1::1/64"]
+
+    with port_on(host, "data0") as port:
+        assert "192.0.2.5" in uvloop.run(find_owners(port, asked))
+        conflicts = uvloop.run(find_conflicts(port, asked))
+
+    assert conflicts == {"192.0.2.7": owner, "2001:db8:1::1": neighbour}
 
 
 def test_a_link_that_is_not_ethernet_is_left_alone(host, neighbour):

@@ -7,6 +7,9 @@ from nicbus_lab import image_inputs
 
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
+TEST_TOOLS = ["hypothesis", "jsonschema", "pytest", "pytest-asyncio", "pytest-timeout"]
+# These test the docs, the generated code and the lab's downloads, and need a developer's tools.
+OF_THE_CHECKOUT = ("test_docs.py", "plugin/test_generated_code.py", "test_lab_programs.py")
 UNCOMPILED = """
 import importlib.util, os, pathlib, sys
 sources = pathlib.Path(sys.prefix).glob("lib/*/site-packages/**/*.py")
@@ -23,6 +26,19 @@ def test_it_has_the_bus_the_pci_names_and_bytecode_but_no_compiler(engine, image
     assert run("python", "-c", UNCOMPILED) == "[]"
     look = "which nats-server cc gcc g++ clang as ld; ls /usr/share/misc/pci.ids"
     assert run("sh", "-c", look).split() == ["/usr/sbin/nats-server", "/usr/share/misc/pci.ids"]
+
+
+def test_the_unit_tests_pass_on_its_python(engine, image, checkout):
+    tools = image_inputs.packages(checkout, TEST_TOOLS)
+    options = ("--rm", "--network=none", "--workdir=/src", "--env=PYTHONPATH=/tools")
+    volumes = (f"--volume={checkout}:/src", f"--volume={tools}:/tools")
+    left_out = (f"--ignore=tests/unit/{name}" for name in OF_THE_CHECKOUT)
+    pytest_there = ("--entrypoint=python", image, "-m", "pytest", "tests/unit", *left_out)
+
+    report = engine.docker("run", *options, *volumes, *pytest_there)
+
+    assert f"Python {image_inputs.PYTHON}." in report
+    assert " passed" in report.splitlines()[-1]
 
 
 @pytest.mark.parametrize("machine", ["aarch64", "x86_64"])

@@ -13,17 +13,21 @@ from tests.support import Driver, tidy
 SYNC_FREQUENCY_S = 3
 
 
+def pytest_addoption(parser):
+    parser.addoption("--containerd2", action="store_true", help="give `cluster` containerd 2")
+
+
 class Reused:
     """A cluster that is tidied after each test, or replaced if that fails."""
 
-    def __init__(self, nodes):
-        self._nodes = nodes
+    def __init__(self, nodes, **options):
+        self._nodes, self._options = nodes, {"sync_frequency_s": SYNC_FREQUENCY_S, **options}
         self._cluster = None
         self._serials = itertools.count(1)
 
     def lend(self, show_logs):
         if not self._cluster:
-            self._cluster = Cluster(nodes=self._nodes, sync_frequency_s=SYNC_FREQUENCY_S)
+            self._cluster = Cluster(nodes=self._nodes, **self._options)
         cluster = self._cluster
         cluster.use_namespace(f"test{next(self._serials)}")
         before = tidy.Baseline(cluster)
@@ -42,8 +46,8 @@ class Reused:
 
 
 @pytest.fixture(scope="session")
-def reused_clusters():
-    by_size = {nodes: Reused(nodes) for nodes in (0, 1)}
+def reused_clusters(pytestconfig):
+    by_size = {0: Reused(0), 1: Reused(1, containerd2=pytestconfig.option.containerd2)}
     yield by_size
     for reused in by_size.values():
         reused.close()

@@ -2,6 +2,7 @@
 
 `Driver(machine, command=HURT)` reads its orders from ORDERS on the machine, at each write:
     die 7       SIGKILL itself just before its 7th write since the file last changed
+    moved       SIGKILL itself just after it has moved a link
     slow 0.5    take this long over each move of a link
     slow 2 fail likewise, and then fail to add an address, once
     hold        hold up each move of a link until the orders change, and note it in HELD
@@ -27,6 +28,11 @@ def _orders():
         return Path(ORDERS).read_text().split(), os.stat(ORDERS).st_mtime_ns
     except FileNotFoundError:
         return [], 0
+
+
+def _die():
+    os.unlink(ORDERS)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _before_move(*_):
@@ -55,8 +61,7 @@ def _hurt_netagent():
         if orders[:1] == ["die"]:
             writes[version] = writes.get(version, 0) + 1
             if writes[version] == int(orders[1]):
-                os.unlink(ORDERS)
-                os.kill(os.getpid(), signal.SIGKILL)
+                _die()
 
     def precede(owner, name, action):
         original = getattr(owner, name)
@@ -75,6 +80,12 @@ def _hurt_netagent():
             os.unlink(ORDERS)
             raise netlink.KernelError(errno.EIO, "the card has stopped answering")
 
+    def move(*args, real_move=links.move, **target):
+        real_move(*args, **target)
+        if _orders()[0] == ["moved"]:
+            _die()
+
+    links.move = move
     precede(netlink.Netlink, "request", before_request)
     precede(links, "move", _before_move)
     precede(journal.Journal, "_write", _before_commit)

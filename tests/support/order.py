@@ -8,7 +8,7 @@ import pytest
 
 # The longest first, so that the short ones fill the gaps at the end. Those that run alone come
 # last, when they keep no other worker waiting.
-STAGES = ["guest", "packaging", "cluster", "control_plane", "kernel", "unit", "alone"]
+STAGES = ["vm", "guest", "packaging", "cluster", "control_plane", "kernel", "unit", "alone"]
 
 
 def _folder(item):
@@ -54,7 +54,10 @@ def pytest_collection_modifyitems(config, items):
     ours = [item for item in items if item.path.is_relative_to(config.rootpath / "tests")]
     items.sort(key=_rank)
     for item in ours:
-        if _folder(item) == "guest":
+        if _folder(item) == "vm":
+            item.add_marker(pytest.mark.xdist_group("vm"))
+            item.add_marker(pytest.mark.timeout(1800))
+        elif _folder(item) == "guest":
             item.add_marker(pytest.mark.xdist_group("guest"))  # so that it boots once
             item.add_marker(pytest.mark.timeout(900))  # any one may pay for the boot
         elif item.get_closest_marker("alone"):

@@ -7,7 +7,7 @@ from nicbus_lab.driver import Driver
 from nicbus_lab.network import DATA_BRIDGE
 from nicbus_lab.wait import wait_for
 
-OWNERS = ("DaemonSet", "Deployment", "ReplicaSet", "Job")
+OWNERS = ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet", "Job")
 PODS_GONE_TIMEOUT_S = 20
 
 

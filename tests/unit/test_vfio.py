@@ -24,9 +24,9 @@ def add_function(root, address, pci_class="0x020000", driver="igbvf"):
     return function
 
 
-def refusal(root, address=VF):
+def refusal(root, address=VF, allow_no_iommu=False):
     with pytest.raises(OSError, match=r"\w") as error:
-        vfio.bind(root, address)
+        vfio.check(root, address, allow_no_iommu=allow_no_iommu)
     assert (root / "bus/pci/drivers/igbvf/unbind").read_text() == "\n"
     return str(error.value)
 
@@ -36,6 +36,7 @@ def test_a_function_that_cannot_be_bound_keeps_its_driver_and_the_error_says_wha
     add_function(tmp_path, "0000:40:00.0", "0x060400", "pcieport")
     assert "modprobe vfio-pci" in refusal(tmp_path)
 
+    (tmp_path / "bus/pci/drivers/vfio-pci").mkdir()
     add_function(tmp_path, "0000:41:10.2")
     assert "shares its IOMMU group with 0000:41:10.2, so" in refusal(tmp_path)
 
@@ -43,6 +44,30 @@ def test_a_function_that_cannot_be_bound_keeps_its_driver_and_the_error_says_wha
     assert "turn the IOMMU on" in refusal(tmp_path)
     assert "there is no PCI function" in refusal(tmp_path, "0000:99:00.0")
     assert "there is no PCI function" in refusal(tmp_path, "..")
+
+
+def test_a_function_with_two_ports_is_not_bound_for_one(tmp_path):
+    function = add_function(tmp_path, VF)
+    for folder in (tmp_path / "bus/pci/drivers/vfio-pci", function / "net/a", function / "net/b"):
+        folder.mkdir(parents=True)
+
+    assert "has the links a, b, and binding would destroy all" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_function_behind_no_iommu_needs_the_flag_and_the_kernels_mode(tmp_path, is_bound):
+    function = add_function(tmp_path, VF)
+    (tmp_path / "bus/pci/drivers/vfio-pci").mkdir()
+    if is_bound:
+        write(function / "iommu_group/name", "vfio-noiommu")
+    else:
+        (function / "iommu_group").unlink()
+    assert "no-IOMMU mode is off: write 1 to" in refusal(tmp_path, allow_no_iommu=True)
+
+    write(tmp_path / "module/vfio/parameters/enable_unsafe_noiommu_mode", "Y")
+
+    assert "set --vfio-no-iommu" in refusal(tmp_path)
+    vfio.check(tmp_path, VF, allow_no_iommu=True)
 
 
 def test_the_nodes_are_those_that_the_kernel_offers(tmp_path):

@@ -50,13 +50,18 @@ from nicbus_netagent.wire.port import Port
 log = logging.getLogger(__name__)
 
 DHCP_TIMEOUT_S = 20.0
+# Spanning tree blocks a port that is no edge for 30 s after it comes up.
+_SPANNING_TREE_S = 30.0
 _CARRIER_POLL_S = 0.02
 _RTMGRP_LINK, _RTM_DELLINK = 1, 17
 
 
 class LinuxKernel:
-    def __init__(self, settings: Settings) -> None:
-        """Raises OSError."""
+    def __init__(
+        self, settings: Settings, on_restored: Callable[[DeviceRecord], None] = lambda _: None
+    ) -> None:
+        """Raises OSError. `on_restored` is called in a worker thread."""
+        self._on_restored = on_restored
         self._settings, self._pins = settings, pins.Pins(settings.run_dir)
         self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self.host_netns_inode = pins.netns_inode("/proc/self/ns/net")
@@ -101,7 +106,9 @@ class LinuxKernel:
                     pf = links.get(host.route, device.pf_name) if device.pf_name else None
                 mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
                 record = DeviceRecord(allocation, mode, device, taken, mac)
-                examined.append((record, list(fit.faults(record, pf))))
+                if not (faults := list(fit.faults(record, pf))):
+                    kinds.of(record).check_node(record, self._settings)
+                examined.append((record, faults))
         return examined
 
     def recognise(
@@ -150,6 +157,8 @@ class LinuxKernel:
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
         with step("open its namespaces"), Namespace() as host, self._open_if_any(pod) as inside:
             ended = restore.restore(host, inside, device, self._settings.sysfs_root)
+        if ended.outcome is not restore.Outcome.LOST:
+            self._on_restored(device)
         return Outcome(ended.outcome is restore.Outcome.LOST, ended.name, ended.why)
 
     def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
@@ -236,8 +245,10 @@ class LinuxKernel:
                 await asyncio.sleep(_CARRIER_POLL_S)
 
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> dhcp.Lease:
+        # A woken link is set down after each try, so one try must outlast the blocking.
+        timeout_s = DHCP_TIMEOUT_S + _SPANNING_TREE_S * self.needs_waking(device)
         async with _host_port(device) as port:
-            return await dhcp.acquire(port, client_id, DHCP_TIMEOUT_S, use=plan.lease_use(device))
+            return await dhcp.acquire(port, client_id, timeout_s, use=plan.lease_use(device))
 
     async def release_lease(self, device: DeviceRecord) -> None:
         assert device.lease is not None
@@ -249,7 +260,9 @@ class LinuxKernel:
     ) -> dict[str, str]:
         async with _host_port(device) as port:
             local = await asyncio.to_thread(foreign_macvlans.find_owners, port, addresses, own_macs)
-            return local or await probe.find_owners(port, addresses)
+            configured = device.allocation.config.interface.addresses
+            cidrs = [cidr for cidr in configured if cidr.partition("/")[0] in addresses]
+            return local or await probe.find_conflicts(port, cidrs)
 
 
 @contextlib.asynccontextmanager
@@ -265,10 +278,11 @@ def _set_up_on_host(port: Port, device: DeviceRecord) -> None:
     if (link := links.get(host.route, index)) is None:
         raise OSError(errno.ENODEV, f"{device.link.name} has gone")
     sysctls.write(link.name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, and no router.
-    if vf_steps.has_settings(device):
-        # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
-        links.set_up(host.route, index, False)
-        vf_steps.apply_settings(host, device)
-        if mac := device.allocation.config.interface.hardware_addr:
-            vf_steps.set_mac(host.route, index, mac, is_vf=True)
-    links.set_up(host.route, index, True)
+    with vf_steps.retrying_resets(device, host):
+        if vf_steps.has_settings(device):
+            # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
+            links.set_up(host.route, index, False)
+            vf_steps.apply_settings(host, device)
+            if mac := device.allocation.config.interface.hardware_addr:
+                vf_steps.set_mac(host.route, index, mac, is_vf=True)
+        links.set_up(host.route, index, True)

@@ -12,8 +12,10 @@ from nicbus.reasons import Reason
 from nicbus.service import Fatal, Service, run_service
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery
+from nicbus_netagent.foreign_changes import ForeignChanges
 from nicbus_netagent.inventory import InventoryFeed
 from nicbus_netagent.journal import Journal, JournalError, open_journal
+from nicbus_netagent.kernel import version
 from nicbus_netagent.linux import LinuxKernel
 
 WORKER_THREADS = 12
@@ -23,13 +25,15 @@ _EVENT_LEAVES_S = 2.0
 class Netagent:
     def __init__(self, service: Service, journal: Journal) -> None:
         self._service, self._journal = service, journal
+        self._foreign_changes = ForeignChanges(service.failures)
         try:
+            version.require_supported()
             self._discovery = Discovery(
                 service.settings,
                 lambda: self._feed.changed(),
                 lambda name, fault: self.server.health_changed(name, fault),
             )
-            kernel = LinuxKernel(service.settings)
+            kernel = LinuxKernel(service.settings, self._foreign_changes.on_restored)
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
         self._feed: InventoryFeed = InventoryFeed(service.bus, self._discovery, journal)
@@ -55,6 +59,7 @@ class Netagent:
             group.create_task(self._discovery.run(), name="discovery")
             group.create_task(self._feed.run(), name="inventory")
             group.create_task(server.run(), name="claims")
+            group.create_task(self._foreign_changes.run(), name="foreign changes")
         raise AssertionError("netagent's jobs do not return")
 
     async def exit_if_unmounted(self) -> NoReturn:

@@ -54,6 +54,7 @@ class Snapshot(Record, frozen=True):
     ipv6_token: bytes = b""
     offloads: ethtool.State | None = None
     queues: qdiscs.State | None = None
+    followers: tuple[Link, ...] = ()  # Links that the kernel moves with it.
     vf: VfSnapshot | None = None
     rdma: RdmaSnapshot | None = None
     guessed: bool = False  # Worked out from the link in its pod, as it was never seen on the host.

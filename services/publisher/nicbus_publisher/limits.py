@@ -17,6 +17,7 @@ NUMA_NODE = "resource.kubernetes.io/numaNode"
 DROP_ORDER = tuple(
     f"{DRIVER}/{name}"
     for name in (
+        "sfNumber",
         "tcxProgramNames",
         "tcFilterNames",
         "alias",

@@ -237,3 +237,32 @@ async def test_a_link_that_is_down_is_healthy_whatever_its_rdma_port_says(host, 
     assert found[PF_NAME].unhealthy.reason == "RDMAPortDown"
     host.ip("link set data0 down")
     await found.until(lambda: not found[PF_NAME].unhealthy)
+
+
+@pytest.mark.parametrize("vfs", [0, 1])
+async def test_a_subfunction_is_offered_and_its_pf_is_not(sysfs, plug, scan, vfs):
+    sysfs.add_function(PF, numa=1, sriov_totalvfs=8, sriov_numvfs=vfs)
+    plug(PF, "pf0")
+    plug(PF, "sf88", below="mlx5_core.sf.2")
+    sysfs.write(sysfs.folder(PF) / "mlx5_core.sf.2", sfnum=88)
+    found = await scan()
+
+    assert found.offered() == {f"{PF_NAME}-sf88"}
+    assert found[PF_NAME].why_not == f"it is a PF that has {'VFs' if vfs else 'subfunctions'}"
+    device = found[f"{PF_NAME}-sf88"]
+    names = ("sfNumber", "pciAddress", "numaNode", "sriov")
+    assert [device.attributes[f"dra.net/{name}"] for name in names] == [88, PF, 1, False]
+    assert device.pci_address == ""  # Or `vf.driver` would bind the PF.
+
+
+@pytest.mark.parametrize("is_exclusive", [False, True])
+async def test_an_efa_is_withheld_only_where_it_would_have_to_move(
+    sysfs, scan, monkeypatch, is_exclusive
+):
+    monkeypatch.setattr("nicbus_netagent.kernel.rdma.is_exclusive", lambda: is_exclusive)
+    sysfs.add_function(PF, driver="efa")
+    sysfs.add_rdma(PF, "efa_0", layer="Unknown")
+    found = await scan()
+
+    assert found.offered() == (set() if is_exclusive else {PF_NAME})
+    assert ("namespace mode to shared" in found[PF_NAME].why_not) == is_exclusive

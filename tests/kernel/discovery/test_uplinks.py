@@ -3,9 +3,10 @@
 import errno
 
 import pytest
+from pyroute2.netlink.rtnl import RTM_GETROUTE
 
 from nicbus_netagent.discovery import routing
-from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
 
 NICS = {"a0", "b0", "c0"}
 NO_DEFAULT = "route delete default"
@@ -173,3 +174,29 @@ async def test_an_address_or_a_mac_leads_to_the_link_that_has_it(host, discover)
 
     host.ip("address add 192.0.2.99/24 dev b0")
     await found.until(lambda: found.owner_of("192.0.2.99") == "b0")
+
+
+@pytest.mark.parametrize("compat_mode", ["0", "1"])
+async def test_a_change_of_a_nexthop_moves_the_uplink_and_reads_no_table(
+    host, discover, monkeypatch, compat_mode
+):
+    host.add_nic("data0", "192.0.2.10/24")
+    host.add_nic("data1", "198.51.100.10/24")
+    host.write("/proc/sys/net/ipv4/nexthop_compat_mode", compat_mode)
+    host.ip("nexthop add id 1 via 192.0.2.1 dev data0", "route replace default nhid 1")
+    found = await discover()
+    await found.until(lambda: "data1" in found.offered() and "data0" not in found.offered())
+    dumps, dump = [], Netlink.dump
+
+    def note_dump(self, kind, payload):
+        dumps.append(kind)
+        return dump(self, kind, payload)
+
+    monkeypatch.setattr(Netlink, "dump", note_dump)
+    host.ip("nexthop replace id 1 via 198.51.100.1 dev data1")
+
+    await found.until(lambda: "data0" in found.offered() and "data1" not in found.offered())
+    assert RTM_GETROUTE not in dumps
+
+    host.ip("nexthop delete id 1", "nexthop add id 1 via 198.51.100.1 dev data1")
+    await found.until(lambda: {"data0", "data1"} <= found.offered())

@@ -1,5 +1,7 @@
 """DHCP through netagent's bus, against dnsmasq."""
 
+import socket
+
 import pytest
 
 from nicbus.messages import Refused
@@ -215,3 +217,21 @@ def test_a_lease_is_released_when_the_claims_other_device_is_refused(host, switc
     assert acks(server) == 1
     assert host.nics["data0"].mac in server.output().partition("DHCPRELEASE(")[2]
     wait_for(lambda: not switch.leases())
+
+
+def test_a_link_that_is_down_gets_a_lease_though_spanning_tree_blocks_its_port(host, switch, agent):
+    switch.dnsmasq(RANGE)
+    switch.ip("link set br0 type bridge stp_state 1 forward_delay 1500")
+    host.add_nic("data0", up=False)
+    with switch.entered():
+        heard = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x0800))
+        heard.bind(("br0", 0x0800))
+
+    agent.prepare(allocation("data0", DHCP))
+
+    assert wait_for(switch.leases)
+    with heard:
+        messages = (heard.recv(2000)[28:] for _ in range(20))
+        requests = (message for message in messages if message[:3] == b"\1\1\6")
+        discover, request = next(requests), next(requests)
+    assert int.from_bytes(discover[8:10]) == int.from_bytes(request[8:10]) > 20  # secs

@@ -4,7 +4,7 @@ import pytest
 
 from nicbus.bus import subjects
 from nicbus.messages import Detach, Refused
-from tests.support import bpf, wait_for
+from tests.support import Driver, bpf, wait_for
 from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump
 
@@ -240,3 +240,56 @@ def test_a_nic_that_lost_its_carrier_in_its_pod_comes_home_unhealthy(host, agent
     assert all(one.devices[0].unhealthy for one in agent.inventories)
     nic.set_carrier(True)
     wait_for(lambda: not agent.devices()["data0"].unhealthy)
+
+
+def test_an_alias_and_a_name_that_are_not_utf_8_come_back_byte_for_byte(host, agent):
+    host.add_nic("data0")
+    host.sh(r"""
+        ip link set data0 alias "$(printf 'caf\351')"
+        ip link property add dev data0 altname "$(printf 'n\351')"
+    """)
+    show = "ip link show data0 | grep -a 'alias\\|altname' | od -c"
+    before = host.sh(show)
+    pod = agent.start_pod("data0")
+    pod.net.sh(r"""
+        ip link set data0 alias "$(printf 'caf\350')"
+        ip link property del dev data0 altname "$(printf 'n\351')"
+    """)
+
+    agent.end_pod(pod)
+
+    assert before.count("351") == 2
+    assert host.sh(show) == before
+
+
+def test_a_control_character_in_a_links_name_is_escaped_in_events_and_conditions(host, agent):
+    nic = host.add_nic("data0")
+    pod = agent.start_pod("data0")
+    pod.net.sh(r"""ip link set data0 down; ip link set data0 name "$(printf 'a\033[2J')" up""")
+
+    nic.set_carrier(False)
+
+    assert agent.wait_failure("NetworkDeviceUnhealthy", r"a\x1b[2J has no").message.isprintable()
+    ready = wait_for(lambda: agent.attachments)[-1].devices[0].conditions[0]
+    assert r"a\x1b[2J" in ready.message
+
+
+def test_a_kernel_that_is_too_old_is_refused_at_start(host):
+    driver = Driver(host).start("nats")
+
+    done = host.attempt("setarch", "--uname-2.6", *driver.command, "netagent")
+
+    assert done.returncode == 1
+    assert "this node runs Linux 2.6." in done.stderr
+    assert "needs 5.10 or later" in done.stderr
+
+
+def test_a_pod_under_kata_containers_is_refused_before_anything_moves(host, agent):
+    host.add_nic("data0")
+    claim, pod = agent.prepare(allocation("data0")), agent.sandbox()
+    pod.net.ip("tuntap add tap0_kata mode tap")
+
+    with pytest.raises(Refused, match="runs under Kata Containers"):
+        agent.attach(pod, claim)
+
+    assert "data0" in host.links()

@@ -19,3 +19,15 @@ def test_a_device_has_its_own_nodes_and_rdma_cm(tmp_path):
         ("/dev/infiniband/issm1", 231, 65, 0o600),
         ("/dev/infiniband/rdma_cm", 10, 260, 0o666),
     ]
+
+
+def test_an_iwarp_device_is_ready_with_its_mac_as_its_gid_and_roce_needs_its_addresses(tmp_path):
+    sysfs, device = Sysfs(tmp_path), tmp_path / "rdma0"
+    sysfs.write("rdma0/ports/1", link_layer="Ethernet")
+    sysfs.write("rdma0/ports/1/gids", **{"0": "0200:0001:0002:0000:0000:0000:0000:0000"})
+
+    sysfs.write("rdma0", node_type="4: RNIC")
+    assert rdma.shows_gids(device, ["192.0.2.5/24"])
+
+    sysfs.write("rdma0", node_type="1: CA")
+    assert not rdma.shows_gids(device, ["192.0.2.5/24"])

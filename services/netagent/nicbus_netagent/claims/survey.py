@@ -111,7 +111,7 @@ def _identity(device: DeviceRecord) -> tuple[str, ...]:
     """What holds across a reboot, as names and indexes do not. A VF gets a new MAC at each."""
     link, facts = device.snapshot.link, device.device
     is_vf = facts.vf_index is not None or bool(facts.attributes.get("dra.net/isSriovVf"))
-    mac = link.permanent_mac if link and not is_vf else ""
+    mac = link.lasting_mac if link and not is_vf else ""
     return (link.kind if link else "", facts.pci_id, mac)
 
 

@@ -4,9 +4,11 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nicbus import context
 from nicbus.messages import Code, Refused
-from nicbus_netagent.device import kinds
+from nicbus_netagent.device import kinds, sandboxed_runtimes, vf_steps
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.kernel import links
@@ -19,6 +21,9 @@ def choose_interfaces(
 ) -> list[PodInterface]:
     """Choose a free name and index for each link. A clash is found before anything moves."""
     in_pod = links.dump(pod.route)
+    if needy := next((one for one in records if kinds.of(one).has_link), None):
+        sandboxed_runtimes.refuse(pod, in_pod, needy.name)
+    in_pod += (link for record in records for link in record.snapshot.followers)
     names = {name for link in in_pod for name in (link.name, *link.alt_names)}
     for record in records:
         if (asked := record.allocation.config.interface.name) in names:
@@ -55,15 +60,17 @@ def attach(
     sysfs: Path,
 ) -> list[PodInterface]:
     """Give the pod each record's `interface`, and return them as they were read back."""
-    interfaces, name = [], ""
+    added, interfaces, name = [], [], ""
     try:
         # All links go in before any is set up: a VRF made for one could take another's index.
         for record in records:
             name = record.name
-            kinds.of(record).add_to_pod(host, pod, record, sysfs)
-        for record, plan in zip(records, plans, strict=True):
+            with vf_steps.retrying_resets(record, host, pod):
+                interface = kinds.of(record).add_to_pod(host, pod, record, sysfs)
+            added.append(replace(record, interface=interface))
+        for record, plan in zip(added, plans, strict=True):
             name = record.name
-            with context.about(device=name):
+            with context.about(device=name), vf_steps.retrying_resets(record, host, pod):
                 interfaces.append(kinds.of(record).configure(host, pod, record, plan, sysfs))
     except StepFailed as failure:
         raise StepFailed(f"device {name}: {failure}", rdma=failure.rdma) from None

@@ -18,7 +18,8 @@ _ALLOWED_WITHOUT_A_LINK = ("profile", "vf", "interface.forwarding", "interface.v
 def of_vf(record: DeviceRecord) -> Iterator[Fault]:
     if not (vf := record.allocation.config.vf):
         return
-    if record.device.vf_index is None:
+    # In a virtual machine nothing shows that a function is a VF.
+    if not record.device.pci_address:
         yield Fault("vf", vf, "leave it out, as this is not an SR-IOV VF")
     elif not record.snapshot.vf and vf != type(vf)(driver="vfio-pci"):
         yield Fault("vf", vf, "leave out all but driver: its PF offers no VF settings here")

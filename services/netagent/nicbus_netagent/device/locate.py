@@ -6,29 +6,33 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from nicbus_netagent.device import (
-    vf_steps,
-)
-from nicbus_netagent.kernel import (
-    links,
-    netns,
-)
+from nicbus_netagent.device import vf_steps
+from nicbus_netagent.kernel import links, netns, version
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.kernel.sysfs import link_names
 from nicbus_netagent.records import DeviceRecord
 
 NEVER_SEEN = "it was neither in the pod nor on the node when nicbus took the claim over"
 
-_HARDWARE_WAIT_S = 1.0
+_HANDED_BACK_S = 1.0
+# A driver that starts afresh registers its link from a work queue, and iavf takes seconds.
+REGISTERED_S = 15.0
 _BORROWED_MAC_KINDS = ("vlan", "ipvlan")
 
 
 def is_like(link: Link, saved: Link) -> bool:
     """Compare what no move and no workload can change. A VF's permanent MAC can, in a VM too."""
-    if (link.kind, link.type, link.bus_address) != (saved.kind, saved.type, saved.bus_address):
+    if (link.kind, link.type) != (saved.kind, saved.type):
         return False
-    return bool(saved.bus_address) or link.permanent_mac == saved.permanent_mac
+    # An old kernel names no hardware for a link that is read from another namespace.
+    if (link.bus_address and saved.bus_address) or version.NAMES_HARDWARE:
+        if link.bus_address != saved.bus_address:
+            return False
+        if saved.bus_address:
+            return True
+    return link.lasting_mac == saved.lasting_mac
 
 
 def on_host(host: Namespace, record: DeviceRecord) -> Link | None:
@@ -42,20 +46,40 @@ def on_host(host: Namespace, record: DeviceRecord) -> Link | None:
             if is_named or link.mac in (saved.mac, record.mac):
                 return link
     if not (saved.bus_address or saved.permanent_mac):
-        return None
+        return None if version.MOVES_TO_INDEX else _by_name_and_mac(host, saved)
     # One function can have a link for each of its ports.
     alike = [link for link in links.dump(host.route) if is_like(link, saved)]
     if len(alike) > 1 or record.device.vf_index is None:
-        alike = [link for link in alike if link.permanent_mac == saved.permanent_mac]
+        alike = [link for link in alike if link.lasting_mac == saved.lasting_mac]
     return alike[0] if len(alike) == 1 else None
 
 
-def wait_on_host(host: Namespace, record: DeviceRecord, sysfs: Path) -> Link | None:
+def _by_name_and_mac(host: Namespace, saved: Link) -> Link | None:
+    """A virtual link that has returned under an index of the kernel's choice."""
+    for link in links.dump(host.route):
+        is_named = link.name == saved.name or links.is_spare_name(link.name, saved.name)
+        if is_named and link.mac == saved.mac and is_like(link, saved):
+            return link
+    return None
+
+
+def _of_function(host: Namespace, record: DeviceRecord, sysfs: Path) -> Link | None:
+    """virtio numbers its devices afresh when it is bound again, which changes the bus address."""
+    for name in link_names(sysfs, record.device.pci_address):
+        link = links.get(host.route, name)
+        if link and link.lasting_mac and link.lasting_mac == record.link.lasting_mac:
+            return link if link.bus_address.startswith("virtio") else None
+    return None
+
+
+def wait_on_host(
+    host: Namespace, record: DeviceRecord, sysfs: Path, timeout_s: float = _HANDED_BACK_S
+) -> Link | None:
     """As `on_host`, but wait for hardware, which turns up by itself once its namespace has gone or
     its driver is bound again. Raises OSError where the function is there and its link is not."""
-    deadline = time.monotonic() + _HARDWARE_WAIT_S
+    deadline = time.monotonic() + timeout_s
     while (link := on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
-        if _is_replaced(host, record.link):
+        if (link := _of_function(host, record, sysfs)) or _is_replaced(host, record.link):
             break
         if time.monotonic() > deadline:
             raise OSError(
@@ -96,7 +120,7 @@ def _has_marks(host: Namespace, link: Link, record: DeviceRecord) -> bool:
     """Tell it from others of its kind. A move keeps the MAC, and the index where that is free."""
     saved = record.link
     if saved.permanent_mac:
-        return link.permanent_mac == saved.permanent_mac
+        return link.lasting_mac == saved.lasting_mac
     if not record.interface or link.parent != saved.parent:
         return False
     if link.mac == record.mac and link.kind not in _BORROWED_MAC_KINDS:

@@ -50,10 +50,9 @@ def attach(
     if (saved := record.snapshot.rdma) is None:
         return ()
     with step(f"give the pod RDMA device {saved.name}", rdma=True):
-        nodes = rdma.char_devices(sysfs, saved.name)
         if saved.exclusive and not rdma.exists(pod, saved.name):
             rdma.move(saved.name, host, pod)
-        return nodes
+        return rdma.char_devices(sysfs, saved.name)  # A move gives it the lowest free numbers.
 
 
 def take_from_pod(host: Namespace, pod: Namespace | None, record: DeviceRecord) -> None:

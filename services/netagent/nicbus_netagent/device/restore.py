@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nicbus_netagent.device import kinds
+from nicbus_netagent.device import kinds, vf_steps
 from nicbus_netagent.device.locate import on_host as find_on_host
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.kernel.netns import Namespace
@@ -13,4 +13,5 @@ __all__ = ["Outcome", "Restored", "find_on_host", "restore"]
 
 def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path) -> Restored:
     """Put the device back. Safe to repeat. Raises StepFailed where another try may succeed."""
-    return kinds.of(record).restore(host, pod, record, sysfs)
+    with vf_steps.retrying_resets(record, host, pod):
+        return kinds.of(record).restore(host, pod, record, sysfs)

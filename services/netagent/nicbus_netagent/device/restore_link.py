@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device import guess, rdma_steps, stand_in_routes, vf_steps
+from nicbus_netagent.device import guess, ipoib, rdma_steps, stand_in_routes, vf_steps
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.kernel import (
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 _SETTABLE_FLAGS = 0xF3A4
 _IPV6_MTU = "ipv6/conf/mtu"
 _CARRIER_WAIT_S = 8.0
-_GUID_CHARACTERS = len("00:11:22:33:44:55:66:77")
 
 
 def restore(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> Restored:
@@ -42,7 +41,8 @@ def restore(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> 
     name = link.name
     # A spare name stays once it is given, as rules may already have followed it.
     if name != saved.name and not links.is_spare_name(name, saved.name):
-        links.set_alt_names(route, link, tuple(set(link.alt_names) & set(saved.alt_names)))
+        kept = set(link.alt_names) & set(saved.alt_names)
+        links.set_alt_names(route, link, map(saved.bytes_of, kept))
         link = links.get(route, link.index) or link
         name = links.free_name(route, saved.name)
     taken = [one for one in saved.alt_names if one not in link.alt_names and links.get(route, one)]
@@ -123,15 +123,21 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
     saved = record.link
     if saved.type == links.ARPHRD_INFINIBAND:
         # All but the GUID is the driver's and the subnet manager's, and a change is refused.
-        mac = link.mac[:-_GUID_CHARACTERS] + saved.mac[-_GUID_CHARACTERS:]
+        mac = links.with_guid_of(link.mac, saved.mac)
         saved = replace(saved, mac=mac, broadcast=link.broadcast)
+        with steps("put back its IPoIB mode"):  # Before the MTU, which it limits.
+            ipoib.set_mode(route, link, saved)
+            link = links.get(route, link.index) or link
+    if link.bytes_of(link.alias) != (alias := saved.bytes_of(saved.alias)):
+        with steps(f"set its alias back to {saved.alias}"):
+            links.set_alias(route, link.index, alias)
     if link.xdp_mode and not saved.xdp_mode:
         with steps("remove the pod's XDP program"):
             bpf.detach_xdp(route, link.index)
     if link.mac != saved.mac:
         with steps(f"set its MAC back to {saved.mac}"):
             vf_steps.set_mac(route, link.index, saved.mac, is_vf=bool(record.snapshot.vf))
-    for name in (*links.SIZES, "alias", "broadcast", "master", "link_mode"):
+    for name in (*links.SIZES, "broadcast", "master", "link_mode"):
         value = getattr(saved, name)
         if getattr(link, name) != value and (name != "master" or links.get(route, value or 1)):
             with steps(f"set its {name} back to {value}"):
@@ -141,7 +147,7 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
         with steps("put back its flags"):
             links.set_flags(route, link.index, saved.flags, _SETTABLE_FLAGS)
     with steps("put back its alternative names"):
-        links.set_alt_names(route, link, saved.alt_names)
+        links.set_alt_names(route, link, map(saved.bytes_of, saved.alt_names))
 
 
 def _own_addresses(snapshot: Snapshot) -> list[addresses.Address]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nicbus.messages import Device
-from nicbus_netagent.device import kinds, rdma_steps, vf_steps
+from nicbus_netagent.device import followers, kinds, rdma_steps, vf_steps
 from nicbus_netagent.kernel import (
     addresses,
     ethtool,
@@ -90,7 +90,7 @@ def take(
     elif outline:
         snapshot = Snapshot(taken_at=0, link=link)
     else:
-        snapshot = of_link(host, link, away)
+        snapshot = replace(of_link(host, link, away), followers=followers.read(host, device, link))
     return replace(
         snapshot,
         vf=None if kind.shares_host_device else vf_steps.record(host, device),

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from nicbus.messages import Device
@@ -26,6 +27,16 @@ def record(host: Namespace, device: Device) -> VfSnapshot | None:
     except KernelError as error:
         log.info("%s has no settings for VF %d: %s", pf.name, device.vf_index, error)
         return None
+
+
+@contextlib.contextmanager
+def retrying_resets(record: DeviceRecord, *places: Namespace | None) -> Iterator[None]:
+    """For any PCI function, as in a virtual machine nothing shows which is a VF."""
+    with contextlib.ExitStack() as stack:
+        if record.device.pci_address and record.mode != "child":
+            for place in filter(None, places):
+                stack.enter_context(place.route.retrying_resets())
+        yield
 
 
 def has_settings(record: DeviceRecord) -> bool:

@@ -34,6 +34,8 @@ _ENCAPSULATIONS = {
 
 def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
     link = seen.link
+    if seen.hardware.sf_number is not None:
+        function = None  # It is the PF's.
     found: dict[str, Attribute] = {
         "dra.net/ifName": link.name,
         "dra.net/mac": link.mac if link.mac.strip("0:") else "",
@@ -54,6 +56,8 @@ def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
         "dra.net/tcxProgramNames": [name for name in seen.tcx_programs if name],
     }
     found |= {name: ",".join(items) for name, items in lists.items() if items}
+    if seen.hardware.sf_number is not None:
+        found["dra.net/sfNumber"] = seen.hardware.sf_number
     if function and function.total_vfs:
         found["dra.net/sriovVfs"] = function.vfs
     if function and function.pf_address:

@@ -12,6 +12,8 @@ from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table, parent_of
 from nicbus_netagent.discovery.uplinks import Uplinks
+from nicbus_netagent.kernel import rdma
+from nicbus_netagent.kernel.links import ARPHRD_INFINIBAND, Link
 
 Selector = Callable[[Mapping[str, Attribute]], object]
 
@@ -51,13 +53,20 @@ class Describer:
         self._rdma = rdma
         self.veto = ""  # Why nothing at all may be offered.
 
-    def link(self, name: str, seen: Seen, function: Function | None, speed_mbps: int) -> Found:
-        """`speed_mbps` is the last one known: a link without carrier reports none."""
+    def link(
+        self, name: str, seen: Seen, function: Function | None, vf: Function | None, speed_mbps: int
+    ) -> Found:
+        """`vf` carries the traffic of a synthetic link. `speed_mbps` is the last one known: a link
+        without carrier reports none."""
         link = seen.link
         rdma_device, rdma_port = self._rdma_of(seen)
         device = self._base(name, function, rdma_device)
         device.attributes.update(attributes.of_link(seen, function))
+        if vf:
+            device.attributes.update(self._attributes_of(vf))
         use, why_not = self._use(seen, function, device.attributes)
+        if use == "move" and (why_not := self._against_rdma(rdma_device, function, link)):
+            use = "none"
         if use == "share":
             speed_mbps = hardware.speed_mbps(self._settings.sysfs_root, link.name) or speed_mbps
         fault = None
@@ -70,6 +79,8 @@ class Describer:
             use=use,
             why_not=why_not,
             unhealthy=fault,
+            # A subfunction must never be bound, or waited for, as its PF.
+            pci_address=device.pci_address if seen.hardware.sf_number is None else "",
             if_name=link.name,
             if_index=link.index,
             mac=link.mac,
@@ -83,10 +94,7 @@ class Describer:
         rdma_device = next(iter(function.rdma_devices), "")
         is_roce = bool(rdma_device) and self._rdma.is_ethernet(rdma_device)
         why_not = self.veto or offers.against_function(function, self._settings, is_roce=is_roce)
-        if not why_not and self._rdma.exclusive:
-            # Moving an RDMA device destroys its IPoIB links.
-            for index in self._uplinks.needed.keys() & self._table.on_function[function.address]:
-                why_not = f"the node needs its link {self._table.name_of(index)}"
+        why_not = why_not or self._against_rdma(rdma_device, function, None)
         device = msgspec.structs.replace(
             self._base(name, function, rdma_device),
             use="none" if why_not else "move",
@@ -95,14 +103,29 @@ class Describer:
         )
         return Found(device)
 
+    def _against_rdma(self, name: str, function: Function | None, link: Link | None) -> str:
+        """In exclusive mode the RDMA device must go to the pod."""
+        if not (name and self._rdma.exclusive):
+            return ""
+        if not self._rdma.is_movable(name, function.driver if function else ""):
+            return rdma.immovable(name)
+        if function and (link is None or link.type == ARPHRD_INFINIBAND):
+            # Moving an RDMA device destroys the IPoIB links of all its ports.
+            for index in self._uplinks.needed.keys() & self._table.on_function[function.address]:
+                return f"the node needs its link {self._table.name_of(index)}"
+        return ""
+
+    def _attributes_of(self, function: Function) -> dict[str, Attribute]:
+        as_list = self._settings.feature_gates.get("DRAListTypeAttributes", False)
+        return attributes.of_function(function, numa_as_list=as_list)
+
     def _base(self, name: str, function: Function | None, rdma_device: str) -> Device:
         found = attributes.of_rdma(rdma_device)
         if function is None:
             return Device(name=name, attributes=found, rdma_device=rdma_device)
-        as_list = self._settings.feature_gates.get("DRAListTypeAttributes", False)
         return Device(
             name=name,
-            attributes=found | attributes.of_function(function, numa_as_list=as_list),
+            attributes=found | self._attributes_of(function),
             rdma_device=rdma_device,
             pci_address=function.address,
             pci_id=function.id,

@@ -4,13 +4,14 @@ import errno
 import select
 import socket
 import struct
+from collections.abc import Container
 
 from pyroute2.netlink import NETLINK_KOBJECT_UEVENT, rtnl
 
 from nicbus_netagent.discovery import pci, routing
 from nicbus_netagent.kernel.netns import Namespace
 
-_NEXTHOP_GROUP, _NEXTHOP_KINDS = 1 << 31, (104, 105)
+_NEXTHOP_GROUP, _NEW_NEXTHOP, _DELETE_NEXTHOP = 1 << 31, 104, 105
 _GROUPS = (
     rtnl.RTMGRP_LINK
     | rtnl.RTMGRP_TC
@@ -42,6 +43,7 @@ class Stale:
         self.rdma: set[str] = set()
         self.tables: set[int] = set()  # Those whose default routes may have changed.
         self.routes = self.nexthops = False
+        self.deleted_nexthops: set[int] = set()
         self.everything = False  # Events were lost.
 
 
@@ -57,6 +59,7 @@ class Events:
         self._uevents.bind((0, 1))
         self.fds = (self._route.fileno(), self._uevents.fileno())
         self.unused_links: set[int] = set()  # A route through one of these is news of that link.
+        self.known_defaults: Container[object] = ()  # By `routing.nexthop_key`.
         self._poll = select.poll()
         for fd in self.fds:
             self._poll.register(fd, select.POLLIN)
@@ -85,17 +88,26 @@ class Events:
         for kind, payload in self._route.events():
             if kind in _LINK_KINDS and (index := _INDEX.unpack_from(payload)[0]) > 0:
                 stale.links[index] = None
-            elif kind in _NEXTHOP_KINDS:
+            elif kind in (_NEW_NEXTHOP, _DELETE_NEXTHOP):
                 stale.nexthops = True
+                if kind == _DELETE_NEXTHOP:
+                    stale.deleted_nexthops.add(routing.id_of_nexthop(payload))
             elif kind in _RULE_KINDS:
                 stale.routes = True
             elif kind in _ROUTE_KINDS:
-                stale.routes = True
-                if routing.is_default(payload):
-                    stale.tables.add(routing.table_of(payload))
-                if self.unused_links:
-                    used = self.unused_links.intersection(routing.links_of(payload))
-                    stale.links |= dict.fromkeys(used)
+                self._take_route(stale, kind, payload)
+
+    def _take_route(self, stale: Stale, kind: int, payload: bytes) -> None:
+        stale.routes = True
+        if routing.is_default(payload):
+            # The kernel announces a route again for each change of its nexthop object.
+            if kind == rtnl.RTM_NEWROUTE and routing.nexthop_key(payload) in self.known_defaults:
+                stale.nexthops = True
+            else:
+                stale.tables.add(routing.table_of(payload))
+        if self.unused_links:
+            used = self.unused_links.intersection(routing.links_of(payload))
+            stale.links |= dict.fromkeys(used)
 
     def _take_uevents(self, stale: Stale) -> None:
         while True:
@@ -104,7 +116,7 @@ class Events:
             except BlockingIOError:
                 return
             is_rdma = b"\0SUBSYSTEM=infiniband\0" in event
-            if is_rdma or b"\0SUBSYSTEM=pci\0" in event:
+            if is_rdma or b"\0SUBSYSTEM=pci\0" in event or b"\0SUBSYSTEM=auxiliary\0" in event:
                 path = event.partition(b"\0")[0].decode(errors="replace")
                 if is_rdma:
                     stale.rdma.add(path.rpartition("/")[2])

@@ -7,7 +7,7 @@ import msgspec
 
 from nicbus_netagent.discovery import pci
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.kernel.sysfs import entries, number, read, target
+from nicbus_netagent.kernel.sysfs import entries, link_names, number, read, target
 
 
 class Hardware(msgspec.Struct, frozen=True, kw_only=True):
@@ -15,6 +15,7 @@ class Hardware(msgspec.Struct, frozen=True, kw_only=True):
     wireless: bool = False
     representor: bool = False
     pci_address: str = ""
+    sf_number: int | None = None  # Of a subfunction, whose `pci_address` is its PF's.
     port: str = ""  # Sets it apart from its function's other links.
     is_first_port: bool = True  # Among those that are on the host now.
     rdma_devices: tuple[str, ...] = ()
@@ -35,12 +36,16 @@ def read_link(sysfs_root: Path, link: Link) -> Hardware | None:
     address, port_name = pci.deepest_address(place), read(f"{path}/phys_port_name")
     representor = pci.is_representor(port_name)
     port, is_first = port_name, False
-    if address and not representor:
+    is_subfunction = any(map(pci.SUBFUNCTION.fullmatch, place.split("/")))
+    if is_subfunction:
+        port = link.name
+    elif address and not representor:
         port, is_first = _port(sysfs_root, address, link)
     return Hardware(
         wireless=os.path.exists(f"{path}/phy80211"),
         representor=representor,
         pci_address=address,
+        sf_number=number(f"{path}/device/sfnum") if is_subfunction else None,
         port=port,
         is_first_port=is_first,
         rdma_devices=() if representor else tuple(entries(f"{path}/device/infiniband")),
@@ -57,12 +62,12 @@ def guess(link: Link) -> Hardware:
 def _port(sysfs_root: Path, address: str, link: Link) -> tuple[str, bool]:
     """dev_port alone can't say which is first: some drivers count across a card's functions."""
     ranks = {}
-    for name in pci.link_names(sysfs_root, address) or [link.name]:
+    for name in link_names(sysfs_root, address) or [link.name]:
         path = f"{sysfs_root}/class/net/{name}"
         port_name = read(f"{path}/phys_port_name")
         if read(f"{path}/iflink") == read(f"{path}/ifindex") and not pci.is_representor(port_name):
             ranks[name] = (number(f"{path}/dev_port"), port_name)
-    if not (own := ranks.get(link.name)):  # An IPoIB partition, or a subfunction.
+    if not (own := ranks.get(link.name)):  # An IPoIB partition.
         return link.name, False
     is_first = min(ranks, key=lambda name: (ranks[name], name)) == link.name
     if list(ranks.values()).count(own) > 1:

@@ -21,6 +21,7 @@ from nicbus_netagent.discovery.uplinks import Uplinks
 from nicbus_netagent.kernel import bpf, links
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.kernel.sysfs import link_names
 
 log = logging.getLogger(__name__)
 
@@ -196,6 +197,8 @@ class Host:
         for state in filter(None, (before, seen)):
             self._stale.tables |= self._uplinks.tables_using(state)
             self._stale.routes |= self._uplinks.depend_on(state)
+            if state.link.master and state.hardware.pci_address:
+                self._changed_links.add(state.link.master)
         is_renamed = not before or not seen or before.link.name != seen.link.name
         if is_renamed:
             self._changed_links.update(self.table.ports[index], self.table.children[index])
@@ -217,7 +220,7 @@ class Host:
         if function:
             self._functions[address] = function
             # Its link may have come back since the events were taken. Without it, it looks IB-only.
-            for if_name in pci.link_names(self._sysfs, address):
+            for if_name in link_names(self._sysfs, address):
                 known = set(self.table.named[if_name]) & set(self.table.on_function[address])
                 if not known and (link := links.get(self._ns.route, if_name)):
                     self._read_link(link.index)
@@ -226,6 +229,8 @@ class Host:
         self._changed_functions.add(address)
         if function == before:
             return
+        masters = (self.table.links[i].link.master for i in self.table.on_function[address])
+        self._changed_links.update(filter(None, masters))
         for index in self.table.on_function[address]:
             if index not in self._changed_links:
                 self._read_link(index)
@@ -240,21 +245,23 @@ class Host:
 
     def _read_routes(self) -> None:
         stale, uplinks, veto = self._stale, self._uplinks, ""
-        if stale.nexthops:
-            stale.tables, stale.nexthops = stale.tables | uplinks.tables, False
-        if not (stale.tables or stale.routes):
+        if stale.deleted_nexthops:
+            stale.tables |= uplinks.tables_with(stale.deleted_nexthops)
+            stale.deleted_nexthops = set()
+        if not (stale.tables or stale.routes or stale.nexthops):
             return
         before = uplinks.needed.items(), uplinks.ipv6_gateways.items()
         try:
-            if stale.tables:
+            if stale.tables or stale.nexthops:
                 uplinks.read_defaults(stale.tables)
+                self.events.known_defaults = uplinks.nexthop_keys
             uplinks.work_out()
             # What a link is built on is known only once it has been read.
             while unread := uplinks.needed.keys() - self._changed_links - self._up_to_date():
                 for index in unread:
                     self._read_link(index)
                 uplinks.work_out()
-            stale.tables, stale.routes = set(), False
+            stale.tables, stale.routes, stale.nexthops = set(), False, False
         except KernelError as error:
             veto = f"the node's routes can't be read: {error}"
             stale.tables.add(routing.EVERY_TABLE)
@@ -310,4 +317,11 @@ class Host:
                 del self._names[index]
                 self._stale.links[index] = None
         speed_mbps = before[name].device.speed_mbps if name in before else 0
-        return self._describer.link(name, seen, function, speed_mbps)
+        vf = None if function else self._vf_behind(seen)
+        return self._describer.link(name, seen, function, vf, speed_mbps)
+
+    def _vf_behind(self, seen: Seen) -> pci.Function | None:
+        """Of a synthetic link, such as netvsc's on Azure."""
+        for index in () if seen.hardware.virtual else self.table.ports[seen.link.index]:
+            return self._functions.get(self.table.links[index].hardware.pci_address)
+        return None

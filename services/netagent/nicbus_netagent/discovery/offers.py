@@ -62,7 +62,7 @@ def against_moving(seen: Seen, function: Function | None, table: Table) -> str:
         return f"the kernel does not move a link of type {link.kind} to another namespace"
     if link.immovable or seen.hardware.wireless or (link.kind, link.name) in _FALLBACK_TUNNELS:
         return "the kernel does not move it to another namespace"
-    return _as_pf(function) if function else ""
+    return _as_pf(function) if function and seen.hardware.sf_number is None else ""
 
 
 def against_function(function: Function, settings: Settings, *, is_roce: bool) -> str:
@@ -83,8 +83,12 @@ def _as_port(seen: Seen, table: Table) -> str:
     link = seen.link
     if not link.master or link.slave_kind == "vrf":
         return ""
+    if not link.slave_kind and seen.hardware.pci_address:
+        return f"it is the VF behind {table.name_of(link.master)}, and goes where that link goes"
     return " ".join(filter(None, ("it is a port of", link.slave_kind, table.name_of(link.master))))
 
 
 def _as_pf(function: Function) -> str:
-    return "it is a PF that has VFs" if function.vfs else ""
+    if function.vfs:
+        return "it is a PF that has VFs"
+    return "it is a PF that has subfunctions" if function.has_subfunctions else ""

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import msgspec
 
-from nicbus_netagent.kernel.sysfs import entries, number, read, target
+from nicbus_netagent.kernel.sysfs import entries, link_names, number, read, target
 
 ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+SUBFUNCTION = re.compile(r"\w+\.sf\.\d+")  # Its folder in its PF's, as mlx5_core.sf.2.
 
 _NETWORK_CLASS = 0x02
 _ROOT = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
@@ -37,6 +38,7 @@ class Function(msgspec.Struct, frozen=True, kw_only=True):
     rdma_devices: tuple[str, ...]
     total_vfs: int
     vfs: int
+    has_subfunctions: bool
     pf_address: str = ""
     pf_name: str = ""
     vf_index: int | None = None
@@ -52,15 +54,6 @@ def folder(sysfs_root: Path, address: str) -> str:
 
 def deepest_address(path: str) -> str:
     return next((part for part in reversed(path.split("/")) if ADDRESS.fullmatch(part)), "")
-
-
-def link_names(sysfs_root: Path, address: str) -> list[str]:
-    """The function's links that are on the host."""
-    path = folder(sysfs_root, address)
-    if own := entries(f"{path}/net"):
-        return own
-    below = (entry for entry in entries(path) if entry.startswith("virtio"))
-    return [name for entry in below for name in entries(f"{path}/{entry}/net")]
 
 
 def read_function(sysfs_root: Path, address: str, known: Function | None) -> Function | None:
@@ -94,6 +87,7 @@ def read_function(sysfs_root: Path, address: str, known: Function | None) -> Fun
         rdma_devices=rdma_devices,
         total_vfs=number(f"{path}/sriov_totalvfs"),
         vfs=number(f"{path}/sriov_numvfs"),
+        has_subfunctions=any(map(SUBFUNCTION.fullmatch, entries(path))),
         pf_address=pf_address,
         pf_name=_pf_link(folder(sysfs_root, pf_address), pf_links),
         vf_index=vf_index,

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nicbus_netagent.discovery.hardware import Hardware
-from nicbus_netagent.kernel import rdma
+from nicbus_netagent.kernel import rdma, version
 from nicbus_netagent.kernel.links import ARPHRD_INFINIBAND, Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.kernel.sysfs import entries, read
 
 _DEFAULT_GIDS = 4  # The first entries of a port's table belong to its own link, or to its bond.
+_IMMOVABLE_DRIVERS = ("efa",)  # They lack disassociate_ucontext, which a move needs.
 
 
 class RdmaDevices:
@@ -63,6 +64,11 @@ class RdmaDevices:
         if link.type == ARPHRD_INFINIBAND and link.mac:
             return self._by_guid.get(link.mac.replace(":", "")[-16:], ""), 0
         return ("", 0) if hardware.representor else named
+
+    def is_movable(self, name: str, driver: str) -> bool:
+        if read(f"{self._folder}/{name}/parent"):
+            return version.MAY_MOVE_SOFT_RDMA
+        return driver not in _IMMOVABLE_DRIVERS
 
     def is_ethernet(self, name: str) -> bool:
         layers = (read(f"{self._folder}/{name}/ports/{n}/link_layer") for n in self._ports(name))

@@ -60,17 +60,37 @@ def links_of(payload: bytes) -> list[int]:
     return [index for index, _ in _own_hops(netlink.attributes(payload, _ROUTE.size))]
 
 
-def defaults(route: Netlink, table: int) -> list[Default]:
-    """Costs a dump of the table, of which only the headers are read. Raises KernelError."""
-    found: list[Default] = []
-    for payload in filter(is_default, _dump(route, attribute(_TABLE, u32(table)))):
-        family, _, _, _, protocol, kind, _ = _ROUTE.unpack_from(payload)
-        if kind == _UNICAST:
-            attrs = netlink.attributes(payload, _ROUTE.size)
-            place = family, integer(attrs.get(_TABLE)), integer(attrs.get(_PRIORITY))
-            advertised, source = protocol == _PROTOCOL_RA, address_text(attrs.get(_PREFSRC))
-            found += (Default(*place, advertised, source, *hop) for hop in _hops(route, attrs))
-    return found
+def read_defaults(route: Netlink, table: int) -> list[bytes]:
+    """The table's default routes. Costs a dump, of which only the headers are read."""
+    return list(filter(is_default, _dump(route, attribute(_TABLE, u32(table)))))
+
+
+def nexthop_key(payload: bytes) -> tuple[bytes, ...] | None:
+    """All that counts of a route that has a nexthop object, whatever that object leads to now."""
+    attrs = netlink.attributes(payload, _ROUTE.size)
+    if _NH_ID not in attrs:
+        return None
+    return payload[:8], *(attrs.get(n, b"") for n in (_TABLE, _PRIORITY, _PREFSRC, _NH_ID))
+
+
+def hops_of_default(route: Netlink, payload: bytes) -> list[Default]:
+    """Raises KernelError."""
+    family, _, _, _, protocol, kind, _ = _ROUTE.unpack_from(payload)
+    if kind != _UNICAST:
+        return []
+    attrs = netlink.attributes(payload, _ROUTE.size)
+    place = family, integer(attrs.get(_TABLE)), integer(attrs.get(_PRIORITY))
+    advertised, source = protocol == _PROTOCOL_RA, address_text(attrs.get(_PREFSRC))
+    return [Default(*place, advertised, source, *hop) for hop in _hops(route, attrs)]
+
+
+def nexthop_id(payload: bytes) -> int:
+    """The object that a route uses, or 0."""
+    return integer(netlink.attributes(payload, _ROUTE.size).get(_NH_ID))
+
+
+def id_of_nexthop(payload: bytes) -> int:
+    return integer(netlink.attributes(payload, len(_NEXTHOP_HEADER)).get(_NHA_ID))
 
 
 def has_routes(route: Netlink, if_index: int) -> bool:

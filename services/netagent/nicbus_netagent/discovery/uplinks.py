@@ -17,6 +17,7 @@ _ANYWHERE = ("11.0.0.0", "2000::")
 class Uplinks:
     def __init__(self, route: Netlink, table: Table, named: tuple[str, ...]) -> None:
         self._route, self._table, self._named = route, table, named
+        self._default_routes: list[bytes] = []
         self._all_defaults: list[Default] = []
         self._defaults: list[Default] = []  # The main table's, by metric.
         self._tables: dict[int | str, set[int]] = {}  # By a default route's link or source.
@@ -26,9 +27,13 @@ class Uplinks:
         self.ipv6_gateways: dict[int, str] = {}
 
     @property
-    def tables(self) -> set[int]:
-        """Those that have a default route, and the main one."""
-        return {MAIN}.union(*self._tables.values())
+    def nexthop_keys(self) -> set[object]:
+        return set(filter(None, map(routing.nexthop_key, self._default_routes)))
+
+    def tables_with(self, nexthop_ids: Collection[int]) -> set[int]:
+        """Those whose default routes go with one of these nexthops. No event says so for IPv4."""
+        using = (one for one in self._default_routes if routing.nexthop_id(one) in nexthop_ids)
+        return set(map(routing.table_of, using))
 
     def tables_using(self, seen: Seen) -> set[int]:
         """Those whose default routes can go with this link or with one of its addresses."""
@@ -47,12 +52,15 @@ class Uplinks:
         )
 
     def read_defaults(self, tables: Collection[int]) -> None:
-        """Costs a dump of each of these tables. Raises KernelError."""
+        """Costs a dump of each of these tables, and a lookup of each default route's nexthops.
+        Raises KernelError."""
         if EVERY_TABLE in tables:
-            found = routing.defaults(self._route, EVERY_TABLE)
+            routes = routing.read_defaults(self._route, EVERY_TABLE)
         else:
-            found = [hop for hop in self._all_defaults if hop.table not in tables]
-            found += (hop for table in tables for hop in routing.defaults(self._route, table))
+            routes = [one for one in self._default_routes if routing.table_of(one) not in tables]
+            routes += (one for table in tables for one in routing.read_defaults(self._route, table))
+        found = [hop for one in routes for hop in routing.hops_of_default(self._route, one)]
+        self._default_routes = routes
         self._all_defaults = sorted(found, key=lambda hop: (hop.table, hop.metric))
         self._defaults = [hop for hop in self._all_defaults if hop.table == MAIN]
         self._tables = {}

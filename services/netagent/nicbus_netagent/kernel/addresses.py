@@ -12,7 +12,7 @@ from nicbus_netagent.kernel.netlink import Netlink, integer, u32
 
 _HEADER = struct.Struct("=BBBBI")
 _ADDRESS, _LOCAL, _LABEL, _LIFETIMES, _FLAGS, _PROTO = 1, 2, 3, 6, 8, 11
-_TEMPORARY, _NODAD, _TENTATIVE, _NOPREFIXROUTE = 0x1, 0x2, 0x40, 0x200
+_TEMPORARY, _NODAD, _TENTATIVE, _PERMANENT, _NOPREFIXROUTE = 0x1, 0x2, 0x40, 0x80, 0x200
 _SETTABLE_FLAGS = _NODAD | 0x10 | 0x100 | _NOPREFIXROUTE | 0x400  # home, mngtmpaddr, autojoin
 _PROTO_KERNEL_LINK_LOCAL = 3
 _FOREVER = 2**32 - 1
@@ -48,6 +48,12 @@ class Address:
         """The kernel makes it by itself, and will again."""
         temporary = self.family == socket.AF_INET6 and self._flags & _TEMPORARY
         return bool(temporary) or integer(self._attrs.get(_PROTO)) == _PROTO_KERNEL_LINK_LOCAL
+
+    @property
+    def is_advertised(self) -> bool:
+        """The kernel made it from a router's prefix. A program's own have no prefix route."""
+        by_hand = self._flags & (_PERMANENT | _NOPREFIXROUTE)
+        return self.family == socket.AF_INET6 and (self.is_the_kernels or not by_hand)
 
     @property
     def prefix(self) -> str:

@@ -1,16 +1,20 @@
 """Links: reading them, changing them, making them and moving them."""
 
+import array
+import contextlib
 import errno
+import fcntl
 import itertools
 import socket
 import struct
 import time
+from collections.abc import Iterable
 
 import msgspec
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
 from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
-from nicbus_netagent.kernel import netlink
+from nicbus_netagent.kernel import netlink, version
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, text, u32
 
 IFF_UP, IFF_LOOPBACK, IFF_RUNNING, IFF_LOWER_UP = 0x1, 0x8, 0x40, 0x10000
@@ -33,6 +37,8 @@ IFLA_LINKMODE, IFLA_AF_SPEC, _INET6_TOKEN = 17, 26, 7
 _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
 _XDP, _XDP_ATTACHED = 43, 2
 _NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
+_GUID_CHARACTERS = len("00:11:22:33:44:55:66:77")
+_SIOCETHTOOL, _GET_DRIVER_INFO, _DRIVER_INFO_BYTES, _BUS_INFO = 0x8946, 3, 196, slice(100, 132)
 _SKIP_STATS = attribute(IFLA_EXT_MASK, u32(1 << 3))
 
 # The numbers of a link that can be set, by the name that they have in Link and in the config.
@@ -71,6 +77,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     broadcast: str = ""
     alias: str = ""
     alt_names: tuple[str, ...] = ()
+    raw_names: tuple[bytes, ...] = ()  # Those of its alias and alt_names that are not UTF-8.
     qdisc: str = ""
     mtu: int = 0
     min_mtu: int = 0
@@ -93,11 +100,28 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     def carrier(self) -> bool:
         return bool(self.flags & IFF_LOWER_UP)
 
+    @property
+    def lasting_mac(self) -> str:
+        """Of an IPoIB address only the GUID: the rest is new with each link and subnet manager."""
+        is_ipoib = self.type == ARPHRD_INFINIBAND
+        return self.permanent_mac[-_GUID_CHARACTERS:] if is_ipoib else self.permanent_mac
+
+    def bytes_of(self, name: str) -> bytes:
+        """Its alias or one of its alternative names, as the kernel has it."""
+        return next((raw for raw in self.raw_names if text(raw) == name), name.encode())
+
+
+def with_guid_of(mac: str, other: str) -> str:
+    """An IPoIB address with another's last 8 bytes, which are all that can be set."""
+    return mac[:-_GUID_CHARACTERS] + other[-_GUID_CHARACTERS:]
+
 
 def parse(payload: bytes) -> Link:
     _, link_type, index, flags, _ = HEADER.unpack_from(payload)
     get = netlink.attributes(payload, HEADER.size).get
     info = netlink.attributes(get(IFLA_LINKINFO, b""))
+    alias = get(IFLA_IFALIAS, b"").rstrip(b"\0")
+    alt_names = [name.rstrip(b"\0") for _, name in netlink.walk(get(IFLA_PROP_LIST, b""))]
     return Link(
         index=index,
         name=text(get(IFLA_IFNAME)),
@@ -116,8 +140,9 @@ def parse(payload: bytes) -> Link:
         mac=get(IFLA_ADDRESS, b"").hex(":"),
         permanent_mac=get(IFLA_PERM_ADDRESS, b"").hex(":"),
         broadcast=get(IFLA_BROADCAST, b"").hex(":"),
-        alias=text(get(IFLA_IFALIAS)),
-        alt_names=tuple(text(name) for _, name in netlink.walk(get(IFLA_PROP_LIST, b""))),
+        alias=text(alias),
+        alt_names=tuple(map(text, alt_names)),
+        raw_names=tuple(raw for raw in (alias, *alt_names) if text(raw).encode() != raw),
         qdisc=text(get(IFLA_QDISC)),
         min_mtu=integer(get(IFLA_MIN_MTU)),
         max_mtu=integer(get(IFLA_MAX_MTU)),
@@ -139,9 +164,22 @@ def _in_netns(netns_id: int | None) -> bytes:
     return b"" if netns_id is None else attribute(IFLA_TARGET_NETNSID, u32(netns_id))
 
 
-def dump(route: Netlink, *, netns_id: int | None = None) -> list[Link]:
-    request = _header(0) + _in_netns(netns_id) + _SKIP_STATS
-    return [parse(payload) for payload in route.dump(RTM_GETLINK, request)]
+def _read(route: Netlink, payload: bytes, netns_id: int | None) -> Link:
+    """Before Linux 5.14 only ethtool's ioctl names a link's hardware. Any socket takes it."""
+    link = parse(payload)
+    if version.NAMES_HARDWARE or link.kind or link.bus_address or netns_id is not None:
+        return link
+    info = array.array("B", u32(_GET_DRIVER_INFO).ljust(_DRIVER_INFO_BYTES, b"\0"))
+    request = struct.pack("16sP16x", link.name.encode(), info.buffer_info()[0])
+    with contextlib.suppress(OSError):  # It has none, or has just gone.
+        fcntl.ioctl(route.fileno(), _SIOCETHTOOL, request)
+    return msgspec.structs.replace(link, bus_address=text(info[_BUS_INFO].tobytes()))
+
+
+def dump(route: Netlink, *, netns_id: int | None = None, master: int = 0) -> list[Link]:
+    only = attribute(IFLA_MASTER, u32(master)) if master else b""
+    request = _header(0) + _in_netns(netns_id) + only + _SKIP_STATS
+    return [_read(route, payload, netns_id) for payload in route.dump(RTM_GETLINK, request)]
 
 
 def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Link | None:
@@ -152,11 +190,12 @@ def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Lin
         number = IFLA_ALT_IFNAME if len(which.encode()) > _LONGEST_NAME else IFLA_IFNAME
         request = _header(0) + attribute(number, which.encode() + b"\0")
     try:
-        return parse(route.request(RTM_GETLINK, request + _in_netns(netns_id) + _SKIP_STATS)[0])
+        answers = route.request(RTM_GETLINK, request + _in_netns(netns_id) + _SKIP_STATS)
     except KernelError as error:
         if error.errno != errno.ENODEV:
             raise
         return None
+    return _read(route, answers[0], netns_id)
 
 
 def _spare_name(name: str, number: int) -> str:
@@ -202,8 +241,6 @@ def _changes(values: dict[str, int | str]) -> bytes:
             encoded += attribute(IFLA_MASTER if name == "master" else SIZES[name], u32(value))
         elif name == "name":
             encoded += attribute(IFLA_IFNAME, value.encode() + b"\0")
-        elif name == "alias":
-            encoded += attribute(IFLA_IFALIAS, value.encode())
         else:
             number = {"mac": IFLA_ADDRESS, "broadcast": IFLA_BROADCAST}[name]
             encoded += attribute(number, mac_bytes(value))
@@ -211,13 +248,26 @@ def _changes(values: dict[str, int | str]) -> bytes:
 
 
 def change(route: Netlink, index: int, **values: int | str) -> None:
-    """Set name, alias, mac, broadcast, master, link_mode or any of SIZES."""
+    """Set name, mac, broadcast, master, link_mode or any of SIZES."""
     route.request(RTM_SETLINK, _header(index) + _changes(values))
 
 
+def set_alias(route: Netlink, index: int, alias: bytes) -> None:
+    route.request(RTM_SETLINK, _header(index) + attribute(IFLA_IFALIAS, alias))
+
+
+def set_kind_data(route: Netlink, index: int, kind: str, data: bytes) -> None:
+    info = attribute(_INFO_KIND, kind.encode()) + attribute(_INFO_DATA, data)
+    route.request(RTM_NEWLINK, _header(index) + attribute(IFLA_LINKINFO, info))
+
+
 def move(route: Netlink, index: int, netns_fd: int, *, name: str, new_index: int) -> None:
-    """Move a link, which takes it down. With a name that is taken it moves, and then fails."""
-    target = attribute(IFLA_NET_NS_FD, u32(netns_fd)) + attribute(IFLA_NEW_IFINDEX, u32(new_index))
+    """Move a link, which takes it down. With a name that is taken it moves, and then fails.
+
+    An old kernel chooses the index itself, so find the link by its name afterwards.
+    """
+    target = attribute(IFLA_NET_NS_FD, u32(netns_fd))
+    target += attribute(IFLA_NEW_IFINDEX, u32(new_index)) if new_index else b""
     route.request(RTM_SETLINK, _header(index) + target + _changes({"name": name}))
 
 
@@ -265,15 +315,14 @@ def set_ipv6_token(route: Netlink, index: int, token: bytes) -> None:
     route.request(RTM_SETLINK, _header(index) + attribute(IFLA_AF_SPEC, families))
 
 
-def set_alt_names(route: Netlink, link: Link, wanted: tuple[str, ...]) -> None:
-    if set(link.alt_names) == set(wanted):
+def set_alt_names(route: Netlink, link: Link, wanted: Iterable[bytes]) -> None:
+    wanted = list(wanted)
+    if not (wanted or link.alt_names):
         return
-    # As bytes, since one that a workload added need not be UTF-8.
-    present = netlink.walk(_attributes(route, link.index).get(IFLA_PROP_LIST, b""))
-    surplus = [(_DELETE_PROPERTY, name) for _, name in present if text(name) not in wanted]
-    missing = [
-        (_NEW_PROPERTY, f"{name}\0".encode()) for name in wanted if name not in link.alt_names
-    ]
+    listed = netlink.walk(_attributes(route, link.index).get(IFLA_PROP_LIST, b""))
+    present = [name.rstrip(b"\0") for _, name in listed]
+    surplus = [(_DELETE_PROPERTY, name) for name in present if name not in wanted]
+    missing = [(_NEW_PROPERTY, name) for name in wanted if name not in present]
     for kind, name in surplus + missing:
-        names = attribute(IFLA_ALT_IFNAME, name)
+        names = attribute(IFLA_ALT_IFNAME, name + b"\0")
         route.request(kind, _header(link.index) + attribute(IFLA_PROP_LIST | netlink.NESTED, names))

@@ -5,12 +5,14 @@ used: they can't run under uvloop, and one used from a second thread silently re
 host's namespace. Bulk answers are scanned with `attributes`, which decodes nothing unasked.
 """
 
+import contextlib
 import errno
 import os
 import socket
 import struct
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -26,6 +28,7 @@ from pyroute2.netlink import (
     NLMSG_DONE,
     NLMSG_ERROR,
 )
+from pyroute2.netlink.rtnl import RTM_SETLINK
 
 ADD: int = NLM_F_CREATE | NLM_F_EXCL
 APPEND: int = NLM_F_CREATE | NLM_F_APPEND
@@ -39,6 +42,9 @@ _SO_RCVBUFFORCE = 33
 _F_ACK_TLVS, _ERROR_TEXT = 0x200, 1
 _READ_BYTES = 2**17  # A PF's answer that lists its VFs is the largest.
 _DUMP_TRIES = 20
+# What iavf, i40e and ice answer while a VF resets, as it does after a change of MAC or trust.
+_IN_RESET = (errno.EAGAIN, errno.EBUSY, errno.EACCES)
+_RESET_S, _RESET_POLL_S = 6.0, 0.1
 
 
 class KernelError(OSError):
@@ -125,6 +131,7 @@ class Netlink:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
         self._lock = threading.Lock()
         self._sequence = 0
+        self._reset_s = 0.0
         # Strict checking makes the kernel honour a dump's filter.
         for option in (_CAP_ACK, _EXT_ACK, _STRICT_CHECK):
             self._socket.setsockopt(_SOL_NETLINK, option, 1)
@@ -148,7 +155,23 @@ class Netlink:
 
     def request(self, kind: int, payload: bytes, flags: int = 0) -> list[bytes]:
         """Send one message and return the payloads of its answers. Raises KernelError."""
-        return self._exchange(kind, payload, flags | NLM_F_ACK)[0]
+        deadline = time.monotonic() + self._reset_s * (kind == RTM_SETLINK)
+        while True:
+            try:
+                return self._exchange(kind, payload, flags | NLM_F_ACK)[0]
+            except KernelError as error:
+                if error.errno not in _IN_RESET or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_RESET_POLL_S)
+
+    @contextlib.contextmanager
+    def retrying_resets(self) -> Iterator[None]:
+        """Repeat, for a few seconds, each change of a link that a driver in reset may refuse."""
+        self._reset_s = _RESET_S
+        try:
+            yield
+        finally:
+            self._reset_s = 0.0
 
     def dump(self, kind: int, payload: bytes) -> list[bytes]:
         """A consistent dump: one that a change interrupted is taken again."""

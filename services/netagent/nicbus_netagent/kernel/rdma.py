@@ -107,7 +107,19 @@ def move(name: str, source: Namespace, target: Namespace) -> None:
     """Only in exclusive mode. Raises KernelError."""
     # The kernel looks for the device in the calling thread's namespace, not in the socket's.
     with source.entered(), _open(source) as rdma:
-        rdma.request(_SET, _request(index=_index(rdma, name), netns_fd=target.fd))
+        try:
+            rdma.request(_SET, _request(index=_index(rdma, name), netns_fd=target.fd))
+        except KernelError as error:
+            if error.errno != errno.EOPNOTSUPP:
+                raise
+            raise KernelError(error.errno, immovable(name)) from None
+
+
+def immovable(name: str) -> str:
+    return (
+        f"the kernel can't move RDMA device {name} to another namespace: "
+        "set the node's RDMA namespace mode to shared"
+    )
 
 
 def port_fault(ns: Namespace, name: str, if_index: int = 0) -> str:
@@ -176,14 +188,21 @@ def has_gids(ns: Namespace, name: str, addresses: Iterable[str] = ()) -> bool:
 
     The kernel adds them from a work queue, a moment after the addresses.
     """
-    missing = {_gid(address) for address in addresses}
     with _sysfs_of(ns) as sysfs:
-        for port in (sysfs / "class/infiniband" / name).glob("ports/*"):
-            is_roce = read(port / "gid_attrs/types/0") and read(port / "link_layer") == "Ethernet"
-            for gid in _gids(port):
-                missing.discard(gid)
-                if not missing or not is_roce:
-                    return True
+        return shows_gids(sysfs / "class/infiniband" / name, addresses)
+
+
+def shows_gids(device: Path, addresses: Iterable[str]) -> bool:
+    """`has_gids`, for a device's folder in sysfs."""
+    if read(device / "node_type").endswith("RNIC"):
+        return True  # iWARP's one GID is its MAC, from the start.
+    missing = {_gid(address) for address in addresses}
+    for port in device.glob("ports/*"):
+        is_roce = read(port / "gid_attrs/types/0") and read(port / "link_layer") == "Ethernet"
+        for gid in _gids(port):
+            missing.discard(gid)
+            if not missing or not is_roce:
+                return True
     return False
 
 

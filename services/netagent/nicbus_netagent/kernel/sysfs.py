@@ -33,3 +33,12 @@ def target(path: str | Path) -> str:
         return os.readlink(path)
     except OSError:
         return ""
+
+
+def link_names(sysfs_root: str | Path, pci_address: str) -> list[str]:
+    """The function's links that are on the host."""
+    path = f"{sysfs_root}/bus/pci/devices/{pci_address}"
+    if own := entries(f"{path}/net"):
+        return own
+    below = (entry for entry in entries(path) if entry.startswith("virtio"))
+    return [name for entry in below for name in entries(f"{path}/{entry}/net")]

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from nicbus.messages import DeviceNode
 from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.sysfs import link_names, read
 
 DRIVER = "vfio-pci"
 
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _BRIDGE_CLASS = "0x06"
+_NO_IOMMU, _NO_IOMMU_SWITCH = "vfio-noiommu", "module/vfio/parameters/enable_unsafe_noiommu_mode"
 
 
 def driver_of(sysfs_root: str | Path, pci_address: str) -> str:
@@ -19,10 +21,30 @@ def driver_of(sysfs_root: str | Path, pci_address: str) -> str:
     return link.readlink().name if link.is_symlink() else ""
 
 
+def check(sysfs_root: str | Path, pci_address: str, *, allow_no_iommu: bool) -> None:
+    """Raise KernelError where the function can't be given to a pod through vfio."""
+    function = _function(sysfs_root, pci_address)
+    _check_loaded(sysfs_root, DRIVER)
+    if len(names := link_names(sysfs_root, pci_address)) > 1:
+        words = f"{pci_address} has the links {', '.join(names)}, and binding would destroy all"
+        raise KernelError(errno.EBUSY, words)
+    # With no IOMMU, vfio makes up a group at the bind.
+    if (function / "iommu_group").exists() and read(function / "iommu_group/name") != _NO_IOMMU:
+        _check_alone_in_group(function)
+    elif not allow_no_iommu:
+        raise KernelError(
+            errno.ENODEV,
+            f"{pci_address} is behind no IOMMU: turn the IOMMU on in the firmware and the kernel "
+            "(intel_iommu=on), or in a virtual machine that has none set --vfio-no-iommu",
+        )
+    elif read(switch := Path(sysfs_root, _NO_IOMMU_SWITCH)) != "Y":
+        words = f"{pci_address} is behind no IOMMU, and the kernel's no-IOMMU mode is off"
+        raise KernelError(errno.ENODEV, f"{words}: write 1 to {switch}")
+
+
 def bind(sysfs_root: str | Path, pci_address: str) -> None:
     """Its link, if it has one, is destroyed. After a failure the caller restores the driver."""
     function = _function(sysfs_root, pci_address)
-    _check_alone_in_group(function)
     if driver_of(sysfs_root, pci_address) != DRIVER:
         _check_loaded(sysfs_root, DRIVER)
         _write(function / "driver_override", DRIVER)
@@ -75,9 +97,6 @@ def _function(sysfs_root: str | Path, pci_address: str) -> Path:
 
 
 def _group(function: Path) -> Path:
-    if not (function / "iommu_group").exists():
-        remedy = "turn the IOMMU on in the firmware and the kernel (intel_iommu=on)"
-        raise KernelError(errno.ENODEV, f"{function.name} is in no IOMMU group: {remedy}")
     return (function / "iommu_group").resolve()
 
 

@@ -240,7 +240,7 @@ class _Conversation:
     ) -> None:
         self._port, self._channel, self._client_id = port, channel, client_id
         self._use, self._transaction, self._held = use, transaction, held
-        self._began = time.monotonic()
+        self._began, self._elapsed_s = time.monotonic(), 0.0
         self.last_error = ""  # The latest thing that went wrong, other than silence.
 
     async def ask(
@@ -253,6 +253,8 @@ class _Conversation:
         sent, broadcast, give_up_at = 0, False, math.inf
         unusable: LeaseUnusable | None = None
         while True:
+            if Option.SERVER not in options:  # A REQUEST repeats its DISCOVER's (RFC 2131, 3.1).
+                self._elapsed_s = time.monotonic() - self._began
             message = dhcp_codec.encode(
                 kind,
                 self._transaction,
@@ -260,7 +262,7 @@ class _Conversation:
                 self._client_id,
                 options=options,
                 address=self._held.ip if self._held else frames.NO_ADDRESS,
-                elapsed_s=time.monotonic() - self._began,
+                elapsed_s=self._elapsed_s,
                 broadcast=broadcast,
             )
             self._channel.send(_frame(self._port, message, self._held, unicast=unicast))

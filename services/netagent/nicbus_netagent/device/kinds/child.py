@@ -69,7 +69,7 @@ class Child(Kind):
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
-    ) -> None:
+    ) -> PodInterface:
         assert record.interface is not None
         with step(f"make a {self.link_kind} on {record.link.name}"):
             try:
@@ -87,6 +87,7 @@ class Child(Kind):
                 if error.errno != errno.EBUSY:
                     raise
                 raise OSError(error.errno, _OTHER_KIND) from None
+        return record.interface
 
     def configure(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path

@@ -12,6 +12,8 @@ from nicbus.config.faults import ConfigError, Fault
 from nicbus.messages import Unhealthy
 from nicbus_netagent.device import (
     config_faults,
+    followers,
+    ipoib,
     locate,
     pod_link,
     rdma_steps,
@@ -23,12 +25,7 @@ from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import Steps, step
-from nicbus_netagent.kernel import (
-    ethtool,
-    links,
-    netns,
-    qdiscs,
-)
+from nicbus_netagent.kernel import ethtool, links, netns, qdiscs, version
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -55,7 +52,7 @@ class Passthrough(Kind):
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
-    ) -> None:
+    ) -> PodInterface:
         assert record.interface is not None
         index, target = record.link.index, record.interface
         if record.snapshot.queues:
@@ -68,8 +65,15 @@ class Passthrough(Kind):
                 links.set_up(host.route, index, False)
             vf_steps.apply_settings(host, record)
         rdma_steps.before_link_leaves(host, record)
+        holder, link = host, record.link
+        if ipoib.is_remade(record):
+            with step("give the pod its RDMA device", rdma=True):
+                holder, link = ipoib.remake(host, pod, record)
         with step(f"move {record.link.name} into the pod"):
-            links.move(host.route, index, pod.fd, name=target.name, new_index=target.index)
+            links.move(holder.route, link.index, pod.fd, name=target.name, new_index=target.index)
+            if (moved := links.get(pod.route, target.name)) is None:
+                raise OSError(errno.ENODEV, "it has gone")
+        return replace(target, index=moved.index)
 
     def configure(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
@@ -85,12 +89,13 @@ class Passthrough(Kind):
         return replace(interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
+        # Until it has been read back, its index in the journal is only the one that was asked for.
+        if (asked := record.interface) and asked.name and not asked.mac:
+            link = links.get(pod.route, asked.name)
+            if link and _is_own(link, record):
+                return link
         link = pod_link.get(pod, record)
-        if not link or not locate.is_like(link, saved := record.link):
-            return None
-        # Once it has left, a veth of the workload's own may get its index.
-        is_own = not link.kind or link.parent == saved.parent or link.mac in (saved.mac, record.mac)
-        return link if is_own else None
+        return link if link and _is_own(link, record) else None
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         if (link := self.find_in_pod(pod, record)) is None:
@@ -137,7 +142,10 @@ class Passthrough(Kind):
                 if holder and link:
                     link = _move_to_host(host, holder, link, record.link)
                 else:
-                    link = locate.wait_on_host(host, record, sysfs)
+                    link = _wait_on_host(host, record, sysfs)
+                for follower in record.snapshot.followers:
+                    with steps(f"put back its VF {follower.name}"):
+                        followers.restore(host, pod, follower)
                 if link:
                     restored = restore_link.restore(host, link, record, steps)
         steps.raise_failures()
@@ -148,14 +156,37 @@ class Passthrough(Kind):
             return rdma_steps.confirm_on_host(host, record, restored)
 
 
+def _is_own(link: Link, record: DeviceRecord) -> bool:
+    """Once it has left, a veth of the workload's own may get its index."""
+    saved = record.link
+    has_marks = link.parent == saved.parent or link.mac in (saved.mac, record.mac)
+    return locate.is_like(link, saved) and bool(not link.kind or link.bus_address or has_marks)
+
+
+def _wait_on_host(host: Namespace, record: DeviceRecord, sysfs: Path) -> Link | None:
+    if ipoib.is_remade(record):
+        return locate.wait_on_host(host, record, sysfs, locate.REGISTERED_S)
+    return locate.wait_on_host(host, record, sysfs)
+
+
+def _is_taken(host: Namespace, alt_name: str, link: Link) -> bool:
+    """Before Linux 6.6 a moved link still answers to its alternative names where it was."""
+    found = links.get(host.route, alt_name)
+    return bool(found and (found.index, found.mac) != (link.index, link.mac))
+
+
 def _move_to_host(host: Namespace, holder: Namespace, link: Link, saved: Link) -> Link | None:
     # The kernel refuses to move a link of which one alternative name is taken.
     kept = [
-        name
+        saved.bytes_of(name)
         for name in link.alt_names
-        if name in saved.alt_names and not links.get(host.route, name)
+        if name in saved.alt_names and not _is_taken(host, name, link)
     ]
-    links.set_alt_names(holder.route, link, tuple(kept))
+    links.set_alt_names(holder.route, link, kept)
+    if not (version.MOVES_TO_INDEX or saved.bus_address) and link.mac != saved.mac:
+        # After a crash, only its name and its MAC will tell it from the node's other links.
+        links.set_up(holder.route, link.index, False)
+        links.change(holder.route, link.index, mac=saved.mac)
     index = saved.index + links.SPARE_INDEX_OFFSET * bool(links.get(host.route, saved.index))
     name = links.free_name(host.route, saved.name)
     try:
@@ -164,4 +195,5 @@ def _move_to_host(host: Namespace, holder: Namespace, link: Link, saved: Link) -
         # Where the name was taken just now, the link has moved under the name that it had.
         if error.errno != errno.EEXIST or links.get(holder.route, link.index):
             raise
-    return links.get(host.route, index)
+        name = link.name
+    return links.get(host.route, index if version.MOVES_TO_INDEX else name)

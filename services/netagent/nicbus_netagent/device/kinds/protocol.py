@@ -6,6 +6,7 @@ from typing import Protocol
 
 from nicbus.config.faults import Fault
 from nicbus.messages import Allocation, Unhealthy
+from nicbus.settings import Settings
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.kernel.links import Link
@@ -26,6 +27,10 @@ class Kind(Protocol):
     def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
         """What in the config does not suit the device. Does not touch the kernel."""
 
+    def check_node(self, record: DeviceRecord, settings: Settings) -> None:
+        """Raise StepFailed where the node is not set up for it. Changes nothing."""
+        return
+
     def mac(self, claim_uid: str, allocation: Allocation, link: Link | None) -> str:
         """Its MAC in the pod, where the config gives none."""
         return link.mac if link else ""
@@ -44,8 +49,8 @@ class Kind(Protocol):
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
-    ) -> None:
-        """Move, make or bind it. Raises StepFailed."""
+    ) -> PodInterface:
+        """Move, make or bind it, and return where it is. Raises StepFailed."""
 
     def configure(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path

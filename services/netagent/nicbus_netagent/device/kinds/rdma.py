@@ -28,8 +28,10 @@ class Rdma(Kind):
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
-    ) -> None:
+    ) -> PodInterface:
+        assert record.interface is not None
         vf_steps.apply_settings(host, record)
+        return record.interface
 
     def configure(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nicbus.config.faults import Fault
 from nicbus.messages import Unhealthy
+from nicbus.settings import Settings
 from nicbus_netagent.device import config_faults, locate, restore_link, vf_steps
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
@@ -26,10 +27,17 @@ class Vfio(Kind):
 
     def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
         yield from config_faults.of_vf(record)
+        config = record.allocation.config
+        if config.interface.hardware_addr and not record.snapshot.vf:
+            remedy = "leave it out, as only a PF on this node could set it for vfio-pci"
+            yield Fault("interface.hardwareAddr", config.interface.hardware_addr, remedy)
         why = "a function bound to vfio-pci has no network interface"
-        yield from config_faults.without_link(
-            record.allocation.config, why, "interface.hardwareAddr"
-        )
+        yield from config_faults.without_link(config, why, "interface.hardwareAddr")
+
+    def check_node(self, record: DeviceRecord, settings: Settings) -> None:
+        if address := record.device.pci_address:
+            with step(f"bind device {record.name} to vfio-pci"):
+                vfio.check(settings.sysfs_root, address, allow_no_iommu=settings.vfio_no_iommu)
 
     def environment(self, record: DeviceRecord, claimed: Sequence[DeviceRecord]) -> dict[str, str]:
         """A request's PCI addresses, under the kind of name that DPDK's launch scripts look for."""
@@ -44,13 +52,15 @@ class Vfio(Kind):
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
-    ) -> None:
+    ) -> PodInterface:
+        assert record.interface is not None
         if record.snapshot.queues:
             qdiscs.hold_programs(record.name, record.snapshot.queues)
         vf_steps.apply_settings(host, record)
         if record.device.driver != vfio.DRIVER:
             with step("bind it to vfio-pci"):
                 vfio.bind(sysfs, record.device.pci_address)
+        return record.interface
 
     def configure(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
@@ -80,7 +90,7 @@ class Vfio(Kind):
         if record.snapshot.link:
             restored = Restored.lost(f"another card has taken the place of function {address}")
             with steps("bring it back to the node"):
-                if link := locate.wait_on_host(host, record, sysfs):
+                if link := locate.wait_on_host(host, record, sysfs, locate.REGISTERED_S):
                     restored = restore_link.restore(host, link, record, steps)
         steps.raise_failures()
         qdiscs.release_programs(record.name)

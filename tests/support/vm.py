@@ -1,0 +1,58 @@
+"""A cluster whose one node is the guest. A module's tests share it, as it takes minutes to start."""
+
+import pytest
+
+from nicbus_lab.cluster import Cluster
+from tests.support import Driver
+
+SLOW_S = 400
+GATEWAY = "192.0.2.1"
+SHARE = '--share=attributes["dra.net/ifName"].StringValue == "eth1"'
+# What a node's boot scripts would do.
+HARDWARE = """
+modprobe -a vfio-pci rdma_rxe rdma_ucm
+echo 0 >/proc/sys/net/ipv6/conf/default/dad_transmits
+ip link set eth0 up; ip link set eth1 up
+echo 3 >/sys/class/net/eth0/device/sriov_numvfs
+"""
+VFS = ["eth2", "eth3", "eth4"]
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with Cluster(nodes=0, vm_nodes=1, sync_frequency_s=10) as cluster:
+        cluster.switch.add_address(f"{GATEWAY}/24")
+        start_nicbus(cluster.nodes[0])
+        yield cluster
+
+
+def start_nicbus(node):
+    node.sh(HARDWARE)
+    Driver(node, SHARE, "--v=4").start(wait=False).wait_ready(SLOW_S)
+
+
+@pytest.fixture
+def cluster(lab, show_logs):
+    show_logs(lab)
+    yield lab
+    end(*(lab.find_pod(pod["metadata"]["name"]) for pod in lab.api.list("Pod")))
+
+
+@pytest.fixture
+def node(cluster):
+    return cluster.nodes[0]
+
+
+def running(*pods):
+    return [pod.wait_running(SLOW_S) for pod in pods]
+
+
+def end(*pods):
+    for pod in pods:
+        pod.delete(wait=False)
+    for pod in pods:
+        pod.wait_gone(SLOW_S)
+
+
+def net1(address, **more):
+    return {"interface": {"name": "net1", "addresses": [f"{address}/24"], **more}}

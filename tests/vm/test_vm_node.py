@@ -1,0 +1,99 @@
+"""Devices that only a kernel of its own can show, through claims, a kubelet and containerd."""
+
+import json
+import subprocess
+
+import pytest
+
+from nicbus_lab.guest import SHARE_RDMA
+from tests.support import NICBUS, wait_for
+from tests.support.vm import GATEWAY, SLOW_S, VFS, cluster, end, lab, net1, node, running  # noqa: F401
+
+# ruff: noqa: F811 (the fixtures)
+# The node's RDMA programs and their libraries, as the lab's one image is busybox.
+TOOLS = {"/usr": "/usr", "/lib": "/usr/lib", "/lib64": "/usr/lib64", "/etc/libibverbs.d": ""}
+
+
+def vf_settings(node):
+    return node.links()["eth0"]["vfinfo_list"]
+
+
+def test_lab_exec_enters_a_node_with_cgroup_v2_and_a_kernel_of_its_own(cluster):
+    script = "hostname; stat -fc %T /sys/fs/cgroup; uname -r; cat; echo oops >&2; exit 3"
+    enter = (*NICBUS, "lab", "exec", f"--name={cluster.folder.name}", "--node=vm1")
+
+    done = subprocess.run([*enter, "sh", "-c", script], input="in", capture_output=True, text=True)
+
+    kernel = cluster.api.get("Node", "vm1")["status"]["nodeInfo"]["kernelVersion"]
+    assert done.stdout.split() == ["vm1", "cgroup2fs", kernel, "in"]
+    assert (done.returncode, done.stderr) == (3, "oops\n")
+
+
+def test_vfs_on_a_vlan_reach_each_other_and_one_on_vfio_can_be_opened(cluster, node):
+    before = vf_settings(node), node.dump(VFS[2])
+    tagged = [
+        cluster.pod(cluster.claim(name, net1(f"192.0.2.{n}"), class_config={"vf": {"vlan": 10}}))
+        for n, name in enumerate(VFS[:2], start=11)
+    ]
+    dpdk = cluster.pod(cluster.claim(VFS[2], class_config={"vf": {"driver": "vfio-pci"}}))
+    running(*tagged, dpdk)
+
+    assert [one["vlan_list"] for one in vf_settings(node)[:2]] == [[{"vlan": 10}]] * 2
+    assert tagged[0].can_ping("192.0.2.12", timeout_s=15)
+    assert not tagged[0].can_ping(GATEWAY, timeout_s=1)
+    opened = dpdk.exec("sh", "-ec", ": <>/dev/vfio/vfio; : <>$(ls /dev/vfio/[0-9]*); env")
+    assert "PCIDEVICE_DRA_NET_NIC=0000:41:10.4" in opened.split()
+
+    end(*tagged, dpdk)
+    after = node.dump(VFS[2])
+    after["link"].pop("permaddr", None)  # igbvf makes one up each time that it is bound.
+    assert (vf_settings(node), after) == before
+
+
+def test_an_ipvlan_child_and_a_vf_in_a_vrf_reach_the_switch(cluster):
+    child = cluster.claim("eth1", net1("192.0.2.21", type="IPVLAN"))
+    routed = cluster.claim(VFS[0], net1("192.0.2.22", vrf={"name": "blue", "table": 100}))
+    on_ipvlan, in_vrf = running(cluster.pod(child), cluster.pod(routed))
+
+    assert on_ipvlan.net.links()["net1"]["linkinfo"]["info_kind"] == "ipvlan"
+    assert on_ipvlan.can_ping(GATEWAY, "-I", "net1", timeout_s=15)
+    assert in_vrf.net.links()["net1"]["master"] == "blue"
+    assert in_vrf.can_ping(GATEWAY, "-I", "blue", timeout_s=15)
+
+
+def rdma_pod(cluster, link, address):
+    folders = list(enumerate(TOOLS.items()))
+    return cluster.pod(
+        cluster.claim(link, net1(address)),
+        container={
+            "volumeMounts": [{"name": f"v{n}", "mountPath": path} for n, (path, _) in folders],
+            "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
+        },
+        volumes=[{"name": f"v{n}", "hostPath": {"path": at or to}} for n, (to, at) in folders],
+    )
+
+
+@pytest.mark.parametrize("mode", ["shared", "exclusive"])
+def test_two_pods_exchange_verbs_traffic(cluster, node, mode):
+    wait_for(lambda: node.run("rdma", "system", "set", "netns", mode) == "", "the RDMA mode")
+    node.sh("""
+        ip link add roce0 type veth peer name roce1
+        for n in 0 1; do ip link set roce$n up; rdma link add rxe$n type rxe netdev roce$n; done
+    """)
+    wait_for(lambda: json.dumps(cluster.published()).count('"rxe') == 2, timeout_s=SLOW_S)
+    server, client = running(
+        rdma_pod(cluster, "roce0", "198.51.100.1"), rdma_pod(cluster, "roce1", "198.51.100.2")
+    )
+
+    seen = server.exec("ls", "/sys/class/infiniband").split()
+    assert seen == (["rxe0"] if mode == "exclusive" else ["rxe0", "rxe1"])
+    ping_pong = "/usr/bin/ibv_rc_pingpong --gid-idx=1 --iters=20"
+    server.exec("sh", "-c", f"{ping_pong} --ib-dev=rxe0 >/tmp/out 2>&1 &")
+    wait_for(lambda: server.net.run("ss", "-Hltn"), "the server to listen")
+    assert "20 iters" in client.exec(*ping_pong.split(), "--ib-dev=rxe1", "198.51.100.1")
+
+    end(server, client)
+    assert "netdev roce0" in node.run("rdma", "link", "show", "rxe0/1")
+    node.sh("rdma link delete rxe0; rdma link delete rxe1; ip link delete roce0")
+    wait_for(lambda: "roce0" not in cluster.published(), timeout_s=SLOW_S)
+    wait_for(lambda: node.sh(SHARE_RDMA) == "", "RDMA's shared mode")
