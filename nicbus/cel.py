@@ -1,4 +1,4 @@
-"""CEL over a device's attributes, for --filter and --share.
+"""CEL over a device's attributes, for --filter, --share and an IPAM range's `when`.
 
 `attributes` maps each full name to an object with StringValue, IntValue, BoolValue, VersionValue
 and IntValues. A field of another type than the attribute's reads as its zero value.
@@ -56,9 +56,23 @@ def compile(expression: str) -> Predicate:  # noqa: A001
     if expression == DEFAULT_FILTER:
         # Most nodes run with this one, and the CEL runtime costs 15 MiB.
         return Predicate(expression, lambda found: Outcome(found.get("dra.net/type") != "veth"))
+    return Predicate(expression, functools.partial(_evaluate, _program(expression, _runtime()[0])))
+
+
+@functools.lru_cache(maxsize=256)
+def compile_for_node(expression: str) -> Callable[[Attributes, str, Mapping[str, str]], Outcome]:
+    """As `compile`, with `node.name` and `node.labels`, which are the last two arguments."""
+    program = _program(expression, _runtime()[2])
+
+    def evaluate(attributes: Attributes, name: str, labels: Mapping[str, str]) -> Outcome:
+        return _evaluate(program, attributes, {"node.name": name, "node.labels": dict(labels)})
+
+    return evaluate
+
+
+def _program(expression: str, environment: Any) -> Any:
     from cel_expr_python import cel
 
-    environment, _ = _runtime()
     try:
         program = environment.compile(expression)
     except (RuntimeError, TypeError) as error:
@@ -67,12 +81,12 @@ def compile(expression: str) -> Predicate:  # noqa: A001
         raise ValueError("; ".join(faults) or str(error)) from None
     if program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
         raise ValueError(f"it gives {program.return_type().name().lower()}, not true or false")
-    return Predicate(expression, functools.partial(_evaluate, program))
+    return program
 
 
 @functools.cache
-def _runtime() -> tuple[Any, Any]:
-    """The environment, and a message class for attributes, which lets CEL check field names."""
+def _runtime() -> tuple[Any, Any, Any]:
+    """The environment, a message class that lets CEL check field names, and the one with `node`."""
     from cel_expr_python import cel
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -94,7 +108,9 @@ def _runtime() -> tuple[Any, Any]:
     pool.Add(file)
     variables = {"attributes": cel.Type.Map(cel.Type.STRING, cel.Type(full_name))}
     message = message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))
-    return cel.NewEnv(pool, variables=variables), message
+    node = {"node.name": cel.Type.STRING, "node.labels": cel.Type.Map(*[cel.Type.STRING] * 2)}
+    with_node = cel.NewEnv(pool, variables=variables | node)
+    return cel.NewEnv(pool, variables=variables), message, with_node
 
 
 def _fields(value: Attribute) -> dict[str, object]:
@@ -104,11 +120,11 @@ def _fields(value: Attribute) -> dict[str, object]:
     return {names[type(value)]: value}
 
 
-def _evaluate(program: Any, attributes: Attributes) -> Outcome:
-    _, message = _runtime()
+def _evaluate(program: Any, attributes: Attributes, node: dict[str, Any] | None = None) -> Outcome:
+    message = _runtime()[1]
     try:
         data = {name: message(**_fields(value)) for name, value in attributes.items()}
-        result = program.eval(data={"attributes": data})
+        result = program.eval(data={"attributes": data, **(node or {})})
         kind, value = result.type().name(), result.value()
     except (RuntimeError, ValueError, TypeError, KeyError) as error:
         return Outcome(False, str(error))
@@ -117,5 +133,6 @@ def _evaluate(program: Any, attributes: Attributes) -> Outcome:
     if kind != "ERROR":
         return Outcome(False, f"it gave {kind.lower()}, not true or false")
     if missing := _MISSING_KEY.search(str(value)):
-        return Outcome(False, f"the device has no attribute {missing[1]}", missing[1])
+        what = "attribute, and its node no label," if node else "attribute"
+        return Outcome(False, f"the device has no {what} {missing[1]}", missing[1])
     return Outcome(False, re.sub(r"^[A-Z_]+: ", "", str(value)))

@@ -122,7 +122,7 @@ class Reply(Message, Generic[T], frozen=True):
 
 
 class Unhealthy(_Explained, frozen=True):
-    reason: str  # DeviceMissing, NoCarrier, RDMAPortDown or RestoreFailed.
+    reason: str  # DeviceMissing, NoCarrier, RDMAPortDown, RestoreFailed or Unreachable.
     message: str
 
 
@@ -174,6 +174,10 @@ class Allocation(Message, frozen=True):
     share_id: str = ""
     config: Config = Config()
     bandwidth_bps: int = 0  # The egress limit of a child; 0 is none.
+    class_checks: tuple[str, ...] = ()  # The `verify` keys whose failure taints the device.
+    # For the containers' metadata file.
+    attributes: dict[str, Attribute] | None = None
+    pod_claim_name: str = ""  # Of a template's claim: its name in the pod's spec.
 
 
 class Hold(Message, frozen=True):
@@ -212,6 +216,10 @@ class DeviceStatus(Message, frozen=True):
     nodes: tuple[DeviceNode, ...] = ()
     env: dict[str, str] = {}
     missing: bool = False  # It has gone from the sandbox that it was attached to.
+    attributes: dict[str, Attribute] = {}
+    variables: dict[str, str] = {}  # The config's `env`, its placeholders not yet filled in.
+    gid_index: int | None = None  # Read only where a variable needs it.
+    pod_claim_name: str = ""
 
 
 class Attachment(Message, frozen=True):
@@ -263,6 +271,17 @@ class ClaimState(Message, frozen=True):
 
 class Claims(Message, frozen=True):
     claims: tuple[ClaimState, ...] = ()
+
+
+class AskNetwork(Message, frozen=True):
+    device: str
+
+
+class Network(Message, frozen=True):
+    """What a device's link has on the host, or had before it went to a pod."""
+
+    addresses: tuple[str, ...] = ()  # The global ones, with prefix lengths.
+    gateways: tuple[str, ...] = ()  # Of its routes, the default ones first.
 
 
 class Attach(Message, frozen=True):

@@ -17,6 +17,7 @@ class Reason(enum.StrEnum):
     ATTACHED_LATE = "NetworkDeviceAttachedLate"
     REATTACHED = "NetworkDeviceReattached"
     NOT_READY = "NetworkDeviceNotReady"
+    UNREACHABLE = "NetworkUnreachable"
     LEASE_LOST = "DHCPLeaseLost"
     LEASE_UNUSABLE = "DHCPLeaseUnusable"
 

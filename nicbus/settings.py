@@ -56,6 +56,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     # Timing.
     link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0
     health_recovery_time: Annotated[float, "how long a flapping link must stay up"] = 10.0
+    verify_interval: Annotated[float, "time between a running pod's `verify` checks; 0 is none"] = (
+        30.0
+    )
     reconcile_interval: Annotated[float, "time between checks for orphans and leftovers"] = 60.0
     not_ready_grace: Annotated[float, "how long a node that can't serve keeps its offers"] = 30.0
 

@@ -75,6 +75,7 @@ args: {}
 #  vfioNoIOMMU: false
 #  linkReadyTimeout: 10s
 #  healthRecoveryTime: 10s
+#  verifyInterval: 30s
 #  reconcileInterval: 1m
 #  notReadyGrace: 30s
 #  metadataEndpoints: {GCE: "http://127.0.0.1:8081"}

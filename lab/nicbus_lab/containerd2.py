@@ -28,7 +28,7 @@ def require(progress: Progress = silent) -> Path:
                 progress(f"building containerd {VERSION}")
                 places = (f"{name}={folder}/{name}" for name in ("GOBIN", "GOCACHE", "GOMODCACHE"))
                 sources = (f"{_COMMANDS}/{name}@{VERSION}" for name in (SHIM, path.name))
-                command = (go, "install", "-modcacherw", *_QUICKLY, *sources)
+                command = (str(go), "install", "-modcacherw", *_QUICKLY, *sources)
                 output_of("env", "CGO_ENABLED=0", *places, *command)
                 conda.install(["runc>=1.2"], path.parent / "runc")
                 for name in (SHIM, path.name):

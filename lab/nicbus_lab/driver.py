@@ -18,6 +18,7 @@ HTTP_PORT = 9177
 WIPE = """
 findmnt -lno TARGET | grep '^/run/nicbus' | sort -r | xargs -r busybox umount -l
 rm -rf /run/nicbus /var/lib/nicbus /run/cdi/* /var/lib/kubelet/plugins_registry/*
+rm -rf /var/lib/kubelet/plugins/dra.net/dra-device-metadata
 """
 
 

@@ -172,8 +172,6 @@ enable_cdi = true
 cdi_spec_dirs = ["/var/run/cdi"]
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
-runtime_type = "io.containerd.runsc.v1"
 {userns}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = {json.dumps(str(cache.bin_dir()))}

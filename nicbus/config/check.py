@@ -1,15 +1,15 @@
 """Checks between fields, and the defaults. Whatever needs the device is left to netagent."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from ipaddress import ip_address, ip_network
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from nicbus.config import ranges
 from nicbus.config.faults import ConfigError, Fault, child
 from nicbus.config.fields import fields_of
-from nicbus.config.forms import ListOf, Object, Switches
+from nicbus.config.forms import ListOf, Object, Switches, Variables
 from nicbus.config.merge import IDENTITY
 from nicbus.config.model import (
     SCOPE_LINK,
@@ -20,16 +20,16 @@ from nicbus.config.model import (
     Ipam,
     Ipvlan,
     Macvlan,
-    Range,
     Route,
     Vrf,
 )
-from nicbus.config.pool import Pool
-from nicbus.config.texts import span
 
 T = TypeVar("T")
 
 UNSPECIFIED = ("0.0.0.0", "::")
+SHARED_RDMA_DEVICE = (
+    "leave it out, as others use this link's RDMA device too, or claim the NIC whole"
+)
 
 
 def finish(config: Config) -> Config:
@@ -56,8 +56,7 @@ def conflicts(config: Config) -> Iterator[Fault]:
     yield from _type_conflicts(config)
     yield from _routing_conflicts(config)
     for index, source in enumerate(config.ipam.ranges if config.ipam else ()):
-        if source.subnet:
-            yield from _range_conflicts(source, f"ipam.ranges[{index}]")
+        yield from ranges.conflicts(source, f"ipam.ranges[{index}]")
     if (vf := config.vf) and vf.max_tx_rate and (vf.min_tx_rate or 0) > vf.max_tx_rate:
         yield Fault("vf.minTxRate", vf.min_tx_rate, f"use at most vf.maxTxRate ({vf.max_tx_rate})")
 
@@ -121,6 +120,8 @@ def _type_conflicts(config: Config) -> Iterator[Fault]:
             yield Fault("interface.dhcp", True, remedy)
         if link.addressing == "DHCP":
             yield Fault("interface.addressing", "DHCP", remedy)
+    if config.rdma and config.rdma.tos is not None and kind in ("Macvlan", "IPVLAN"):
+        yield Fault("rdma.tos", config.rdma.tos, SHARED_RDMA_DEVICE)
     if config.vf and kind in ("Macvlan", "IPVLAN"):
         remedy = f"VF settings need interface.type Passthrough, so leave them out for {kind}"
         yield Fault("vf", config.vf, remedy)
@@ -130,6 +131,8 @@ def _routing_conflicts(config: Config) -> Iterator[Fault]:
     if vrf := config.interface.vrf:
         if config.rules:
             yield Fault("rules", config.rules, "leave them out, or leave out interface.vrf")
+        if config.source_routing:
+            yield Fault("sourceRouting", True, "leave it out, as interface.vrf does the same")
         if vrf.name == config.interface.name:
             yield Fault("interface.vrf.name", vrf.name, "use a name other than interface.name")
     for index, route in enumerate(config.routes):
@@ -144,44 +147,14 @@ def _same_family(field: str, value: str | None, other: str | None) -> Iterator[F
         yield Fault(field, value, f"use {'IPv6' if ':' in other else 'IPv4'}, like {other}")
 
 
-def _range_conflicts(source: Range, path: str) -> list[Fault]:
-    network = ip_network(source.subnet)
-    if network.is_multicast or network.is_loopback or network.network_address.is_unspecified:
-        return [Fault(f"{path}.subnet", source.subnet, "use a subnet of unicast addresses")]
-    start, end = source.range_start, source.range_end
-    faults = [
-        Fault(f"{path}.{key}", address, f"use an address in {network}")
-        for key, address in (("rangeStart", start), ("rangeEnd", end))
-        if address and ip_address(address) not in network
-    ]
-    if not faults and start and end and int(ip_address(start)) > int(ip_address(end)):
-        faults.append(
-            Fault(f"{path}.rangeEnd", end, f"use rangeStart ({start}) or a later address")
-        )
-    if source.gateway:
-        gateway = ip_address(source.gateway)
-        if gateway not in network and not (
-            network.version == 6 == gateway.version and gateway.is_link_local
-        ):
-            faults.append(Fault(f"{path}.gateway", source.gateway, f"use an address in {network}"))
-    for index, text in enumerate(source.exclude):
-        if text and not _overlaps(text, source.subnet):
-            faults.append(Fault(f"{path}.exclude[{index}]", text, f"use addresses in {network}"))
-    if not faults and not Pool(source).size:
-        faults.append(Fault(path, source, "it leaves no address to give out, so widen it"))
-    return faults
-
-
-def _overlaps(one: str, other: str) -> bool:
-    (low, high), (first, last) = span(one), span(other)
-    return low.version == first.version and int(low) <= int(last) and int(first) <= int(high)
-
-
 def _incomplete(config: Config) -> Iterator[Fault]:
     """Fields that need another, which any layer could have given."""
     link = config.interface
     if link.dhcp_default_route and not _uses_dhcp(link):
         yield Fault("interface.dhcpDefaultRoute", True, "leave it out, or set interface.dhcp: true")
+    if link.addressing == "Unnumbered" and config.verify:
+        for key in sorted(set(config.verify.checks) - {"minSpeed"}):
+            yield Fault(f"verify.{key}", True, "leave it out, as a ping needs an address")
     if config.vf and config.vf.qos and config.vf.vlan is None:
         yield Fault("vf.qos", config.vf.qos, "leave it out, or give vf.vlan too")
 
@@ -192,7 +165,9 @@ def _over_limits(section: msgspec.Struct, path: str) -> Iterator[Fault]:
         match field.form:
             case Object() if value is not None:
                 yield from _over_limits(value, child(path, key))
-            case ListOf(limit=limit) | Switches(limit=limit) if len(value) > limit:
+            case ListOf(limit=limit) | Switches(limit=limit) | Variables(limit=limit) if (
+                len(value or ()) > limit
+            ):
                 remedy = f"use at most {limit} items in all the merged configs together"
                 yield Fault(child(path, key), value, remedy)
 

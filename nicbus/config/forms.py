@@ -115,6 +115,39 @@ class Text(Scalar):
         return {"type": "string", **pattern}
 
 
+class Expression(Text):
+    """Text that may run over several lines."""
+
+    def read(self, value: object) -> str | None:
+        return super().read(
+            re.sub(r"\s*[\n\t]\s*", " ", value) if isinstance(value, str) else value
+        )
+
+
+class Speed(Scalar):
+    """In Mbit/s. A number with no unit is that already."""
+
+    PATTERN = r"([0-9]{1,7}(?:\.[0-9]{1,3})?) ?(?:([MmGgTt])(?:b|bps|b/s|bit|bit/s|bE)?)?"
+    UNITS: Mapping[str, int] = {"m": 1, "g": 1000, "t": 10**6}
+
+    def read(self, value: object) -> int | None:
+        if isinstance(value, str) and not value.strip():
+            return None
+        text = value.strip() if isinstance(value, str) else str(_number(value))
+        if found := re.fullmatch(self.PATTERN, text):
+            mbps = round(float(found[1]) * self.UNITS[(found[2] or "m").lower()])
+            if 0 < mbps < 10**7:
+                return mbps
+        raise Unfit("use a speed in bits per second with M, G or T, as in 200G")
+
+    def schema(self) -> Schema:
+        return {
+            "type": ["integer", "string"],
+            "minimum": 1,
+            "pattern": rf"^\s*({self.PATTERN})?\s*$",
+        }
+
+
 class Object(msgspec.Struct, frozen=True):
     section: type[msgspec.Struct]
 
@@ -130,7 +163,15 @@ class Switches(msgspec.Struct, frozen=True):
     limit: int
 
 
-Form = Scalar | Object | ListOf | Switches
+class Variables(msgspec.Struct, frozen=True):
+    """An object of names, each with text."""
+
+    name: Text
+    value: Text
+    limit: int
+
+
+Form = Scalar | Object | ListOf | Switches | Variables
 
 
 def either(choices: Iterable[object]) -> str:

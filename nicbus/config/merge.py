@@ -15,7 +15,7 @@ IDENTITY: Mapping[str, Callable[[Any], Hashable]] = {
     "addresses": lambda address: address,
     "routes": lambda route: (route.destination, route.table or TABLE_MAIN, route.metric or 0),
     "neighbors": lambda neighbor: neighbor.destination,
-    "ranges": lambda source: source.subnet,
+    "ranges": lambda source: (source.subnet, source.when),
 }
 
 
@@ -55,7 +55,7 @@ def _combine(name: str, low: Any, high: Any) -> object:
             return low
         case Section() if low is not None:
             return _over(low, high)
-        case dict():
+        case dict() if low is not None:
             # The later layer's keys go last, so that they also win where aliases overlap.
             return {key: value for key, value in low.items() if key not in high} | high
         case tuple() if name in IDENTITY:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal, get_args
 import msgspec
 
 from nicbus.config import texts
-from nicbus.config.forms import Choice, Flag, ListOf, Object, Switches, Whole
+from nicbus.config.forms import Choice, Flag, ListOf, Object, Speed, Switches, Variables, Whole
 
 InterfaceType = Literal["Passthrough", "Macvlan", "IPVLAN"]
 Addressing = Literal["Static", "DHCP", "Unnumbered"]
@@ -24,6 +24,7 @@ MAX_ITEMS = 1024
 MAX_SWITCHES = 256
 MAX_RANGES = 16
 MAX_EXCLUDED = 256
+MAX_VARIABLES = 64
 
 _I32 = 2**31 - 1
 _U32 = 2**32 - 1
@@ -60,7 +61,9 @@ class Ipvlan(Section, frozen=True):
 
 
 class Interface(Section, frozen=True):
-    name: Annotated[str | None, texts.INTERFACE_NAME, "The interface's name in the pod"] = None
+    name: Annotated[
+        str | None, texts.INTERFACE_NAME, "The name in the pod; it may have {index} and {request}"
+    ] = None
     type: Annotated[
         InterfaceType | None, Choice(*get_args(InterfaceType)), "Move the link, or make a child"
     ] = None
@@ -124,13 +127,21 @@ class Ethtool(Section, frozen=True):
 
 
 class Range(Section, frozen=True):
-    subnet: Annotated[str, texts.PREFIX, "The subnet; the address gets its prefix length"]
+    subnet: Annotated[str, texts.PREFIX, "The subnet; required without fromLink"] = ""
     range_start: Annotated[str | None, texts.IP, "The first address to give out"] = None
     range_end: Annotated[str | None, texts.IP, "The last address to give out"] = None
     gateway: Annotated[str | None, texts.IP, "The subnet's router; never given out"] = None
     exclude: Annotated[
         tuple[str, ...], ListOf(texts.EXCLUDED, MAX_EXCLUDED), "Addresses never given out"
     ] = ()
+    when: Annotated[str | None, texts.CONDITION, "CEL: the devices that the range is for"] = None
+    per_node_prefix: Annotated[
+        int | None, Whole(1, 128), "Give each node a block of the subnet, of this prefix length"
+    ] = None
+    gateway_index: Annotated[
+        int | None, Whole(0, _U32), "Which address of the block or subnet is its gateway"
+    ] = None
+    from_link: Annotated[bool | None, _FLAG, "Take subnet and gateway from the host's link"] = None
 
 
 class Ipam(Section, frozen=True):
@@ -157,6 +168,23 @@ class Vf(Section, frozen=True):
     ] = None
 
 
+class Rdma(Section, frozen=True):
+    tos: Annotated[int | None, Whole(0, 255), "The RoCE traffic class of rdma_cm connections"] = (
+        None
+    )
+
+
+class Verify(Section, frozen=True):
+    gateway: Annotated[bool | None, _FLAG, "The gateway must answer a ping"] = None
+    mtu: Annotated[bool | None, _FLAG, "It must answer one of the full MTU"] = None
+    min_speed: Annotated[int | None, Speed(), "The link must be this fast, as in 200G"] = None
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """The keys of those that are asked for."""
+        return tuple(key for key, value in msgspec.to_builtins(self).items() if value)
+
+
 class Config(Section, frozen=True):
     profile: Annotated[str | None, texts.ANY_TEXT, "A name for the profile provider"] = None
     interface: Annotated[Interface, Object(Interface), "The interface in the pod"] = Interface()
@@ -170,3 +198,13 @@ class Config(Section, frozen=True):
     ethtool: Annotated[Ethtool | None, Object(Ethtool), "Offloads and driver flags"] = None
     ipam: Annotated[Ipam | None, Object(Ipam), "Addresses unique across the cluster"] = None
     vf: Annotated[Vf | None, Object(Vf), "SR-IOV settings; only from a DeviceClass"] = None
+    source_routing: Annotated[
+        bool | None, _FLAG, "Traffic from the interface's addresses leaves by it"
+    ] = None
+    env: Annotated[
+        dict[str, str] | None,
+        Variables(texts.VARIABLE_NAME, texts.VARIABLE_VALUE, MAX_VARIABLES),
+        "Variables for the containers that list the claim",
+    ] = None
+    rdma: Annotated[Rdma | None, Object(Rdma), "Settings of the RDMA device"] = None
+    verify: Annotated[Verify | None, Object(Verify), "What must work before the pod starts"] = None

@@ -11,9 +11,20 @@ import msgspec
 from nicbus.config import check, texts
 from nicbus.config.faults import ABSENT, ConfigError, Fault, child
 from nicbus.config.fields import TYPE_KEYS, Field, fields_of
-from nicbus.config.forms import Flag, Form, ListOf, Object, Scalar, Switches, Text, Unfit, either
+from nicbus.config.forms import (
+    Flag,
+    Form,
+    ListOf,
+    Object,
+    Scalar,
+    Switches,
+    Text,
+    Unfit,
+    Variables,
+    either,
+)
 from nicbus.config.merge import merge
-from nicbus.config.model import SCOPE_LINK, Config
+from nicbus.config.model import SCOPE_LINK, Config, Range
 
 MAX_BYTES = 1 << 20
 MAX_KEYS = 64
@@ -73,6 +84,8 @@ def examine(
 
 def _missing_gateways(config: Config, earlier: Sequence[Config]) -> Iterator[Fault]:
     ipam = merge(*earlier, config).ipam
+    if ipam and any(one.from_link or one.gateway_index is not None for one in ipam.ranges):
+        return  # The gateway is known only on a node.
     for index, route in enumerate(config.routes):
         if route.scope != SCOPE_LINK and not check.next_hop(route, ipam):
             remedy = "give the next hop's IP address, or scope: 253 for a route on the link"
@@ -99,6 +112,8 @@ class _Reader:
         assert isinstance(value, Mapping)
         given = self.known(section, value, path)
         for key, field in fields.items():
+            if section is Range and key == "subnet" and given.get("fromLink") is None:
+                field = field._replace(required=True)
             read = self.field(field, given.get(key, ABSENT), child(path, key))
             if read is not None:
                 values[field.attribute] = read
@@ -155,6 +170,8 @@ class _Reader:
                 return self.items(form, value, path)
             case Switches(limit):
                 return self.switches(limit, value, path)
+            case Variables():
+                return self.variables(form, value, path)
             case Scalar():
                 try:
                     return form.read(value)
@@ -194,3 +211,14 @@ class _Reader:
                 # Go reads null in a map as false.
                 switches[name] = self.read(Flag(), state, field) or False
         return switches
+
+    def variables(self, form: Variables, value: object, path: str) -> dict[object, object]:
+        if not self.is_object(value, path, form.limit, "text for each name"):
+            return {}
+        assert isinstance(value, Mapping)
+        found: dict[object, object] = {}
+        for key, text in value.items():
+            field = child(path, str(key))
+            if name := self.required(form.name, key, field):
+                found[name] = self.read(form.value, text, field) or ""
+        return found

@@ -3,7 +3,17 @@
 import msgspec
 
 from nicbus.config.fields import TYPE_KEYS, fields_of
-from nicbus.config.forms import Flag, Form, ListOf, Object, Scalar, Schema, Switches, Text
+from nicbus.config.forms import (
+    Flag,
+    Form,
+    ListOf,
+    Object,
+    Scalar,
+    Schema,
+    Switches,
+    Text,
+    Variables,
+)
 from nicbus.config.model import Config
 
 
@@ -48,8 +58,8 @@ def _form(form: Form, *, required: bool) -> Schema:
             return {**item.schema(), "type": ["array", "string", "null"], **_list(items, limit)}
         case ListOf(item, limit):
             return {"type": ["array", "null"], **_list(_form(item, required=True), limit)}
-        case Switches(limit):
-            values = _form(Flag(), required=False)
+        case Switches(limit=limit) | Variables(limit=limit):
+            values = _form(form.value if isinstance(form, Variables) else Flag(), required=False)
             return _or_null(
                 {"type": "object", "maxProperties": limit, "additionalProperties": values}
             )

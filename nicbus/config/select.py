@@ -26,6 +26,8 @@ class Entry(msgspec.Struct, frozen=True):
 
 class Selected(msgspec.Struct, frozen=True):
     config: Config
+    # The `verify` checks that only the class has shaped, so that a failure is the device's fault.
+    class_checks: tuple[str, ...] = ()
 
 
 def covers(requests: Sequence[str], request: str) -> bool:
@@ -52,7 +54,20 @@ def for_request(entries: Sequence[Entry], request: str) -> Selected:
     config = merge(*layers)
     if faults := faults or [*conflicts(config), *_not_for_vfio(config)]:
         raise ConfigError(faults)
-    return Selected(config)
+    pairs = zip(matching, layers, strict=True)
+    of_claim = merge(*(layer for (_, entry), layer in pairs if entry.source != "FromClass"))
+    return Selected(config, _class_checks(config, of_claim))
+
+
+def _class_checks(config: Config, of_claim: Config) -> tuple[str, ...]:
+    link, spoiled = of_claim.interface, set(of_claim.verify.checks if of_claim.verify else ())
+    if link.mtu:
+        spoiled.add("mtu")
+    has_addresses = link.addresses or link.dhcp or link.addressing or of_claim.profile
+    has_path = of_claim.routes or of_claim.rules or of_claim.neighbors or link.vrf
+    if has_addresses or has_path or of_claim.ipam or link.hardware_addr:
+        spoiled |= {"gateway", "mtu"}
+    return tuple(key for key in config.verify.checks if key not in spoiled) if config.verify else ()
 
 
 def _origin(entries: Sequence[Entry], index: int) -> str:
@@ -89,6 +104,7 @@ def _not_for_vfio(config: Config) -> Iterator[Fault]:
         value = getattr(config.interface, field.attribute)
         if value and key not in ("hardwareAddr", "type"):
             yield Fault(f"interface.{key}", value, remedy)
-    for key in ("routes", "rules", "neighbors", "ethtool", "ipam"):
-        if value := getattr(config, key):
+    for key, field in fields_of(Config).items():
+        value = getattr(config, field.attribute)
+        if value and key not in ("profile", "interface", "vf", "env"):
             yield Fault(key, value, remedy)

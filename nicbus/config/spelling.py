@@ -25,6 +25,10 @@ SYNONYMS = {
     "metric": ("priority",),
     "table": ("lookup",),
     "spoofCheck": ("spoofchk",),
+    "minSpeed": ("speed",),
+    "tos": ("tc", "tclass", "trafficclass"),
+    "sourceRouting": ("sbr",),
+    "when": ("if", "selector", "filter"),
     "qos": ("vlanqos",),
 }
 

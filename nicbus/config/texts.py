@@ -3,7 +3,8 @@
 import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address, ip_network
 
-from nicbus.config.forms import MAX_TEXT, Text, Unfit
+from nicbus.config import placeholders
+from nicbus.config.forms import MAX_TEXT, Expression, Text, Unfit
 
 Address = IPv4Address | IPv6Address
 
@@ -113,9 +114,37 @@ def _link_name(text: str) -> str:
 
 
 def _interface_name(text: str) -> str:
-    if not all(char.isalpha() or char.isdecimal() or char in "-_." for char in text):
+    placeholders.check(text, placeholders.OF_NAMES)
+    shortest = placeholders.fill(text, dict.fromkeys(placeholders.OF_NAMES, "0"))
+    if not all(char.isalpha() or char.isdecimal() or char in "-_." for char in shortest):
         raise ValueError(text)
-    return _link_name(text)
+    _link_name(shortest)
+    return text
+
+
+def _variable_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", text):
+        raise ValueError(text)
+    if text == "NICBUS_ATTACHED" or text.startswith("PCIDEVICE_DRA_NET_"):
+        raise Unfit("nicbus sets this variable itself, so use another name")
+    return text
+
+
+def _variable_value(text: str) -> str:
+    placeholders.check(text, placeholders.OF_VARIABLES)
+    return text
+
+
+def _condition(text: str) -> str:
+    from nicbus import cel  # Most configs have none, and the CEL runtime costs 15 MiB.
+
+    try:
+        cel.compile_for_node(text)
+    except ValueError as error:
+        raise Unfit(
+            f"use a CEL condition over attributes, node.name and node.labels ({error})"
+        ) from None
+    return text
 
 
 _IP = "[0-9a-fA-F:.]+"
@@ -133,9 +162,16 @@ EXCLUDED = Text(
 MAC = Text(_mac, _MAC, pattern="[0-9a-fA-F:.-]+")
 OWN_MAC = Text(_own_mac, _MAC, pattern=MAC.pattern)
 INTERFACE_NAME = Text(
-    _interface_name, "a name of up to 15 letters, digits, '-', '_' and '.'", pattern="[^/:% ]{1,15}"
+    _interface_name,
+    "a name of up to 15 letters, digits, '-', '_' and '.'",
+    pattern=r"([^/:% ]|\{index\}|\{request\}){1,15}",
 )
 VRF_NAME = Text(
     _link_name, "a name of up to 15 bytes without '/', ':', '%' or spaces", pattern="[^/:% ]{1,15}"
 )
 ANY_TEXT = Text(str, f"one line of text, of at most {MAX_TEXT} characters")
+VARIABLE_NAME = Text(
+    _variable_name, "a variable's name of letters, digits and '_', as in NCCL_IB_HCA"
+)
+VARIABLE_VALUE = Text(_variable_value, ANY_TEXT.expected)
+CONDITION = Expression(_condition, f"a CEL condition of at most {MAX_TEXT} characters")

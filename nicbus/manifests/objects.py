@@ -178,6 +178,19 @@ def _envelope_keys(document: Document, value: Map, known: tuple[str, str]) -> It
         yield document.finding(value.lines[key], "error", message)
 
 
+def counts_of(claim: Document) -> dict[str, int]:
+    """The least number of devices that each request or subrequest is allocated."""
+    found = {}
+    for request in maps_at(claim_spec(claim), "devices", "requests"):
+        name = text_at(request, "name")
+        subrequests = maps_at(request, "firstAvailable")
+        asks: dict[str, object] = {f"{name}/{text_at(sub, 'name')}": sub for sub in subrequests}
+        for key, ask in (asks or {name: request.get("exactly", request)}).items():
+            count = ask.get("count") if isinstance(ask, Map) else None
+            found[key] = count if isinstance(count, int) and count > 0 else 1
+    return found
+
+
 def requests_of(claim: Document) -> dict[str, str]:
     """Each request, or `request/subrequest`, with its DeviceClass."""
     found = {}

@@ -145,7 +145,7 @@ def _read_yaml(text: str, first_line: int) -> list[tuple[object, int]]:
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0
         cause = _usual_cause(text, number) or f"{error.problem} {error.context or ''}".strip()
-        cause = f"not valid YAML: {cause}"
+        cause = TOO_DEEP if "nesting depth" in cause else f"not valid YAML: {cause}"
         raise Unreadable(first_line + number, cause) from None
     except yaml.reader.ReaderError as error:
         line = first_line + text.encode().count(b"\n", 0, error.position)

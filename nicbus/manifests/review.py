@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from nicbus.config import several
 from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError, Fault, child, show
 from nicbus.config.model import Config
@@ -76,11 +77,15 @@ class Review:
 
     def _claim(self, claim: Document, own: list[Opaque]) -> Iterator[Finding]:
         requests = objects.requests_of(claim)
+        joined = [(Entry("FromClaim", one.requests, one.parameters), one) for one in own]
         for request, class_name in requests.items():
             device_class = self._find("DeviceClass", class_name, claim)
             inherited = list(objects.configs_of(device_class)) if device_class else []
             matching = [config for config in own if covers(config.requests, request)]
             yield from _check(inherited, matching, whole=device_class is not None)
+            joined += ((Entry("FromClass", [request], one.parameters), one) for one in inherited)
+        if len(requests) <= several.MAX_DEVICES * 8:  # The API's limits allow no more.
+            yield from _check_together(joined, objects.counts_of(claim))
         for config in own:
             if not any(covers(config.requests, request) for request in requests):
                 yield from _check([], [config], whole=False)
@@ -168,6 +173,25 @@ def _check(of_class: list[Opaque], of_claim: list[Opaque], *, whole: bool) -> It
                 yield config.document.finding(
                     line, "warning", f"{message} (unless another config does)"
                 )
+
+
+def _check_together(
+    joined: list[tuple[Entry, Opaque]], counts: dict[str, int]
+) -> Iterator[Finding]:
+    """What is wrong only among a claim's devices."""
+    entries = [entry for entry, _ in joined]
+    try:
+        configs = {request: for_request(entries, request).config for request in counts}
+    except ConfigError:
+        return  # Reported for each request.
+    # Only one of a request's subrequests is allocated, and which is not known here.
+    certain = {request: config for request, config in configs.items() if "/" not in request}
+    choices = [{request: config} for request, config in configs.items() if "/" in request]
+    for chosen in (certain, *choices):
+        for fault in several.faults(entries, chosen, {name: counts[name] for name in chosen}):
+            having = [one for _, one in joined if str(fault.value) in json.dumps(one.parameters)]
+            config, line = _place(fault, having or [one for _, one in joined])
+            yield config.document.finding(line, "error", str(fault))
 
 
 def _place(fault: Fault, configs: list[Opaque]) -> tuple[Opaque, int]:

@@ -195,5 +195,8 @@ def test_a_claim_that_is_reserved_for_a_pod_group_is_served_like_any_other(stage
 
     actor.assert_never_bare(2)
     wait_conditions(claim, "True")
-    stage.end(actor)
+    actor.pod.delete()
+    stage.wait_home(nic)
     wait_for(claim.devices, "the status to go with the pod", until=lambda left: not left)
+    # The pod's record stays for two minutes, in case the plugin dies before that write.
+    wait_for(stage.leftovers, until=lambda left: all(actor.pod.uid in one for one in left))

@@ -1,10 +1,8 @@
-"""Pods that the runtime treats apart: with a user namespace, under gVisor, in a StatefulSet."""
+"""Pods that the runtime treats apart: with a user namespace, or in a StatefulSet."""
 
-from nicbus_lab import programs, workloads
-from nicbus_lab.programs import Package
+from nicbus_lab import workloads
 from tests.support import Driver, wait_for
 
-GVISOR = Package(("runsc", "containerd-shim-runsc-v1"), debian="runsc")
 NET1 = {"interface": {"name": "net1"}}
 
 
@@ -15,6 +13,8 @@ def test_a_pod_with_a_user_namespace_gets_its_nic_and_gives_it_back(make_cluster
     cluster.switch.add_address("192.0.2.1/24")
     before = node.dump("data0")
     Driver(node).start()
+    # A user namespace may mount proc only if one is in full view, and the lab covers some sysctls.
+    node.sh("mkdir /run/lab/proc; mount -t proc proc /run/lab/proc")
 
     cluster.api.create({"kind": "RuntimeClass", "metadata": {"name": "own"}, "handler": "userns"})
     script = "cat /proc/self/uid_map; ip -o address show net1; echo done; exec sleep 600"
@@ -28,18 +28,6 @@ def test_a_pod_with_a_user_namespace_gets_its_nic_and_gives_it_back(make_cluster
     assert pod.net.can_ping("192.0.2.1")
     pod.delete()
     assert node.dump("data0") == before
-
-
-def test_a_pod_under_gvisor_is_refused_with_the_reason(cluster, node, driver):
-    programs.require([GVISOR])
-    cluster.api.create({"kind": "RuntimeClass", "metadata": {"name": "safe"}, "handler": "runsc"})
-    node.add_nic("data0")
-
-    pod = cluster.pod(cluster.claim("data0", NET1), runtimeClassName="safe")
-
-    pod.wait_event("NetworkDeviceAttachFailed", "the pod runs under gVisor")
-    assert not pod.has_started()
-    assert "data0" in node.links()
 
 
 def test_a_stateful_sets_pod_gets_a_nic_again_when_it_is_replaced(cluster, node, driver):

@@ -342,3 +342,34 @@ def test_a_function_that_is_no_vf_is_bound_to_vfio_as_in_a_virtual_machine(agent
     assert "eth1" not in guest.links()
     agent.end_pod(pod)
     assert guest.dump("eth1") == before
+
+
+def traffic_class(place, rdma_device):
+    script = f"""
+        mount -t configfs none /mnt; cd /mnt/rdma_cm
+        mkdir {rdma_device}; cat {rdma_device}/ports/1/default_roce_tos; rmdir {rdma_device}
+    """
+    return int(place.run("unshare", "--mount", "sh", "-ec", script))
+
+
+@pytest.mark.parametrize("mode", ["shared", "exclusive"])
+def test_a_traffic_class_is_set_for_the_pods_rdma_device_alone_and_restored(agent, guest, mode):
+    add_roce_pair(agent, mode)
+
+    pod = agent.start_pod("roce0", net1("192.0.2.1") | {"rdma": {"tos": 106}})
+
+    assert (traffic_class(pod.net, "rxe0"), traffic_class(guest, "rxe1")) == (106, 0)
+    agent.end_pod(pod)
+    assert (traffic_class(guest, "rxe0"), agent.failures) == (0, [])
+
+
+def test_a_traffic_class_is_refused_where_it_would_not_be_the_pods_alone(agent, guest):
+    add_roce_pair(agent, "shared")
+    guest.ip("link set roce0 alias shared")
+    published(agent, "roce0", lambda found: found.use == "share")
+    tos = {"rdma": {"tos": 106}}
+
+    with pytest.raises(m.Refused, match=r"rdma\.tos.*others use"):
+        agent.prepare(allocation("roce0", net1("192.0.2.1") | tos, share_id="0"))
+    with pytest.raises(m.Refused, match=r"rdma\.tos.*no RoCE device"):
+        agent.prepare(allocation(PF1, tos))

@@ -54,6 +54,12 @@ class Journal:
         self._process.step()
         return "the journal had vanished, and was written anew" if had_vanished else ""
 
+    def note(self, name, kind):
+        return self._notes.get(name)
+
+    def set_note(self, name, value):
+        self._notes[name] = value
+
     def flush(self):
         committed = self._disk.committed
         self._process.step(self._disk.write_s())
@@ -80,6 +86,8 @@ class Folder:
         if self._disk.clock.now < self._disk.run_full_until:
             raise OSError(errno.ENOSPC, "No space left on device")
         self._files[name] = content
+
+    overwrite = write
 
     def remove(self, name):
         self._process.step()

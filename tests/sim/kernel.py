@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import itertools
 import time
 
@@ -14,6 +15,7 @@ from nicbus_netagent.device import fit
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.wire.dhcp import Lease
 from tests.sim.scenario import NODE_ADDRESS
@@ -21,6 +23,9 @@ from tests.sim.scenario import NODE_ADDRESS
 SHARED = "shared0"
 NO_CARRIER = Unhealthy("NoCarrier", "it has no carrier")
 MOVE_S = 0.017
+
+_message = functools.cache(lambda cidr: Address.from_cidr(cidr).payload)
+_cidr = functools.cache(lambda message: str(Address(message)))
 
 
 class Nic:
@@ -251,7 +256,7 @@ class Calls:
                 snapshot = Snapshot(
                     time.time(),
                     saved,
-                    addresses=tuple(one.encode() for one in link.addresses if mode == "move"),
+                    addresses=tuple(_message(one) for one in link.addresses if mode == "move"),
                     sysctls={"ipv6/conf/disable_ipv6": str(int(link.lacks_ipv6))},
                 )
             mac = fit.mac_for(claim_uid, allocation, mode, saved)
@@ -273,7 +278,7 @@ class Calls:
         interface = device.allocation.config.interface
         if interface.dhcp:
             return (device.lease.address,) if device.lease and not device.lease_lost else ()
-        return interface.addresses or tuple(one.decode() for one in device.snapshot.addresses)
+        return interface.addresses or tuple(map(_cidr, device.snapshot.addresses))
 
     def choose_interfaces(self, pod, devices):
         self._step(0.001)
@@ -354,7 +359,7 @@ class Calls:
         if (link := self._on_host(device)) is None:
             return Outcome(lost=True)
         saved = device.snapshot
-        link.mtu, link.addresses = saved.link.mtu, tuple(one.decode() for one in saved.addresses)
+        link.mtu, link.addresses = saved.link.mtu, tuple(map(_cidr, saved.addresses))
         link.lacks_ipv6 = saved.sysctls.get("ipv6/conf/disable_ipv6") == "1"
         if saved.link.up and not link.is_up:
             kernel.set_up(link)
@@ -403,6 +408,9 @@ class Calls:
             yield
         finally:
             netns.followers.remove(follower)
+
+    async def hear_switches(self, pod, devices):
+        pass
 
     def announce(self, pod, devices):
         pass

@@ -19,6 +19,9 @@ class Providers:
     def set_devices(self, devices):
         pass
 
+    def attributes_for(self, device):
+        return {}
+
     async def config_for(self, device):
         return Config()
 

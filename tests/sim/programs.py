@@ -10,6 +10,7 @@ from nicbus_netagent.claims.server import ClaimServer
 from nicbus_plugin import cdi
 from nicbus_plugin.lifecycle import invariants
 from nicbus_plugin.needs import grants
+from nicbus_plugin.pb import nri_pb2 as nri
 from nicbus_plugin.plugin import Plugin
 from tests.sim import api, bus, disk, kernel, profiles
 from tests.sim.clock import Process
@@ -186,5 +187,5 @@ class PluginProgram:
             hooks.synchronize(*messages)
             return self.plugin.runtime_changed(True, self._world.runtime.kind)
         if method == "CreateContainer":
-            return await hooks.create_container(*messages)
+            return await hooks.create_container(*messages, nri.Container())
         return await hooks.sandbox_event(EVENTS[method], *messages)

@@ -1,4 +1,4 @@
-"""A cluster whose one node is the guest. A module's tests share it, as it takes minutes to start."""
+"""A cluster whose one node is the guest. A module's tests share it: it starts in minutes."""
 
 import pytest
 

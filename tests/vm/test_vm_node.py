@@ -12,6 +12,7 @@ from tests.support.vm import GATEWAY, SLOW_S, VFS, cluster, end, lab, net1, node
 # ruff: noqa: F811 (the fixtures)
 # The node's RDMA programs and their libraries, as the lab's one image is busybox.
 TOOLS = {"/usr": "/usr", "/lib": "/usr/lib", "/lib64": "/usr/lib64", "/etc/libibverbs.d": ""}
+VARIABLES = {"HCA": "{rdmaDevices}", "GID": "{gidIndex}"}
 
 
 def vf_settings(node):
@@ -64,7 +65,7 @@ def test_an_ipvlan_child_and_a_vf_in_a_vrf_reach_the_switch(cluster):
 def rdma_pod(cluster, link, address):
     folders = list(enumerate(TOOLS.items()))
     return cluster.pod(
-        cluster.claim(link, net1(address)),
+        cluster.claim(link, net1(address) | {"env": VARIABLES}),
         container={
             "volumeMounts": [{"name": f"v{n}", "mountPath": path} for n, (path, _) in folders],
             "securityContext": {"capabilities": {"add": ["IPC_LOCK"]}},
@@ -74,7 +75,7 @@ def rdma_pod(cluster, link, address):
 
 
 @pytest.mark.parametrize("mode", ["shared", "exclusive"])
-def test_two_pods_exchange_verbs_traffic(cluster, node, mode):
+def test_two_pods_exchange_verbs_traffic_knowing_only_their_variables(cluster, node, mode):
     wait_for(lambda: node.run("rdma", "system", "set", "netns", mode) == "", "the RDMA mode")
     node.sh("""
         ip link add roce0 type veth peer name roce1
@@ -87,10 +88,12 @@ def test_two_pods_exchange_verbs_traffic(cluster, node, mode):
 
     seen = server.exec("ls", "/sys/class/infiniband").split()
     assert seen == (["rxe0"] if mode == "exclusive" else ["rxe0", "rxe1"])
-    ping_pong = "/usr/bin/ibv_rc_pingpong --gid-idx=1 --iters=20"
-    server.exec("sh", "-c", f"{ping_pong} --ib-dev=rxe0 >/tmp/out 2>&1 &")
+    ping_pong = '/usr/bin/ibv_rc_pingpong --ib-dev="$HCA" --gid-idx="$GID" --iters=20'
+    server.exec("sh", "-c", f"{ping_pong} >/tmp/out 2>&1 &")
     wait_for(lambda: server.net.run("ss", "-Hltn"), "the server to listen")
-    assert "20 iters" in client.exec(*ping_pong.split(), "--ib-dev=rxe1", "198.51.100.1")
+    said = client.exec("sh", "-c", f"{ping_pong} 198.51.100.1")
+    assert "20 iters" in said
+    assert "GID ::ffff:198.51.100.2" in said
 
     end(server, client)
     assert "netdev roce0" in node.run("rdma", "link", "show", "rxe0/1")

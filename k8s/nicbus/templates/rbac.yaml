@@ -45,6 +45,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
     verbs: [get, list, create, delete]
+  # plugin: the indexes that other nodes' labels have taken, for perNodePrefix.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

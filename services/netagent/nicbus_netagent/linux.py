@@ -36,13 +36,17 @@ from nicbus_netagent.device import (
     restore,
     snapshot,
     takeover,
+    traffic_class,
+    verify,
     vf_steps,
 )
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.kernel import links, sysctls
+from nicbus_netagent.kernel import links, rdma, sysctls
+from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
+from nicbus_netagent.switches.follow import Switches
 from nicbus_netagent.wire import dhcp, foreign_macvlans, probe
 from nicbus_netagent.wire.announce import announce
 from nicbus_netagent.wire.port import Port
@@ -58,10 +62,13 @@ _RTMGRP_LINK, _RTM_DELLINK = 1, 17
 
 class LinuxKernel:
     def __init__(
-        self, settings: Settings, on_restored: Callable[[DeviceRecord], None] = lambda _: None
+        self,
+        settings: Settings,
+        on_restored: Callable[[DeviceRecord], None] = lambda _: None,
+        switches: Switches | None = None,
     ) -> None:
         """Raises OSError. `on_restored` is called in a worker thread."""
-        self._on_restored = on_restored
+        self._on_restored, self._switches = on_restored, switches
         self._settings, self._pins = settings, pins.Pins(settings.run_dir)
         self.boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         self.host_netns_inode = pins.netns_inode("/proc/self/ns/net")
@@ -105,8 +112,12 @@ class LinuxKernel:
                     taken = snapshot.take(host, device, mode, away, outline=outline)
                     pf = links.get(host.route, device.pf_name) if device.pf_name else None
                 mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
-                record = DeviceRecord(allocation, mode, device, taken, mac)
-                if not (faults := list(fit.faults(record, pf))):
+                with step(f"read the traffic class of device {device.name}"):
+                    record = traffic_class.recorded(
+                        host, DeviceRecord(allocation, mode, device, taken, mac)
+                    )
+                faults = [*fit.faults(record, pf), *traffic_class.faults(record)]
+                if not (faults := faults or list(verify.faults(record))):
                     kinds.of(record).check_node(record, self._settings)
                 examined.append((record, faults))
         return examined
@@ -169,6 +180,23 @@ class LinuxKernel:
         with step("read the pod's devices"), self._open(pod) as inside:
             return {one.name: why for one in devices if (why := health.not_ready(inside, one))}
 
+    def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
+        if not (device.snapshot.rdma and (interface := device.interface)):
+            return None
+        with self._open(pod) as inside:
+            return rdma.gid_index(inside, device.snapshot.rdma.name, interface.name, interface.ips)
+
+    async def verify(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
+    ) -> list[verify.Finding | None]:
+        with self._open(pod) as inside:
+            return await verify.in_pod(inside, devices, beside)
+
+    async def hear_switches(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
+        if self._switches:
+            names = {one.interface.index: one.name for one in devices if one.interface}
+            await self._switches.hear_in_pod(lambda: self._open(pod), names)
+
     @contextlib.contextmanager
     def follow_links(self, pod: PodNetns, on_change: Callable[[bool], None]) -> Iterator[None]:
         def read() -> None:
@@ -220,13 +248,16 @@ class LinuxKernel:
             routes = (*one.routes, *filter(None, [one.default_route]))
             return [address.payload for address in one.addresses] + [r.payload for r in routes]
 
-        old, new = (
-            plan.make(replace(d, lease=None) if d.lease_lost else d) for d in (before, after)
+        before, after = (replace(d, lease=None) if d.lease_lost else d for d in (before, after))
+        old, new = plan.make(before), plan.make(after)
+        is_same = content(old) == content(new) and (
+            not after.allocation.config.source_routing
+            or plan.gateways(before) == plan.gateways(after)
         )
         # A plain renewal touches nothing, so that the workload's own changes stay.
-        if content(old) != content(new) and (interface := after.interface):
+        if not is_same and (interface := after.interface):
             with step("change the pod's address"), self._open(pod) as inside:
-                network.change_lease(inside.route, interface.index, old, new)
+                network.change_lease(inside.route, after, old, new)
                 announce(
                     Port(inside, interface.index, interface.mac), list(map(str, new.addresses))
                 )
@@ -244,6 +275,13 @@ class LinuxKernel:
                     return
                 await asyncio.sleep(_CARRIER_POLL_S)
 
+    async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
+        async with _host_port(device) as port:
+            mtu = device.allocation.config.interface.mtu or 0
+            if check == "mtu" and mtu > device.link.mtu:
+                await asyncio.to_thread(links.change, port.ns.route, port.index, mtu=mtu)
+            return await verify.on_host(port, device, check)
+
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> dhcp.Lease:
         # A woken link is set down after each try, so one try must outlast the blocking.
         timeout_s = DHCP_TIMEOUT_S + _SPANNING_TREE_S * self.needs_waking(device)
@@ -258,6 +296,9 @@ class LinuxKernel:
     async def find_owners(
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:
+        # A moved link's own addresses go with it, and the node's other links answer for them.
+        own = {str(Address(raw).ip) for raw in device.snapshot.addresses}
+        addresses = [ip for ip in addresses if ip not in own]
         async with _host_port(device) as port:
             local = await asyncio.to_thread(foreign_macvlans.find_owners, port, addresses, own_macs)
             configured = device.allocation.config.interface.addresses

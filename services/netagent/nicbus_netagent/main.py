@@ -3,6 +3,7 @@
 import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NoReturn
 
 from nicbus import dranet
@@ -10,6 +11,7 @@ from nicbus.bus import subjects
 from nicbus.messages import AskInventory, Inventory
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Service, run_service
+from nicbus_netagent import host_networks
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.foreign_changes import ForeignChanges
@@ -17,6 +19,7 @@ from nicbus_netagent.inventory import InventoryFeed
 from nicbus_netagent.journal import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
 from nicbus_netagent.linux import LinuxKernel
+from nicbus_netagent.switches.follow import Switches
 
 WORKER_THREADS = 12
 _EVENT_LEAVES_S = 2.0
@@ -33,7 +36,10 @@ class Netagent:
                 lambda: self._feed.changed(),
                 lambda name, fault: self.server.health_changed(name, fault),
             )
-            kernel = LinuxKernel(service.settings, self._foreign_changes.on_restored)
+            self._switches = Switches(self._discovery, journal)
+            kernel = LinuxKernel(
+                service.settings, self._foreign_changes.on_restored, self._switches
+            )
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
         self._feed: InventoryFeed = InventoryFeed(service.bus, self._discovery, journal)
@@ -41,6 +47,9 @@ class Netagent:
         service.claims, service.devices = self.server.claims, self._feed.verdicts
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
+        service.bus.serve(
+            subjects.GET_NETWORK, partial(host_networks.answer, self.server, self._discovery)
+        )
 
     async def _get_inventory(self, ask: AskInventory) -> Inventory:
         await self.server.require_started()
@@ -60,6 +69,8 @@ class Netagent:
             group.create_task(self._feed.run(), name="inventory")
             group.create_task(server.run(), name="claims")
             group.create_task(self._foreign_changes.run(), name="foreign changes")
+            group.create_task(self._switches.run(), name="switches")
+            group.create_task(self._switches.keep_saving(), name="saving switches")
         raise AssertionError("netagent's jobs do not return")
 
     async def exit_if_unmounted(self) -> NoReturn:

@@ -29,6 +29,7 @@ class RdmaSnapshot(Record, frozen=True):
     exclusive: bool = False  # The kernel's RDMA namespace mode.
     soft_kind: str = ""  # rxe or siw, which live only as long as their link stays put.
     was_active: bool = False
+    tos: dict[int, int] = {}  # By port, where the claim changes it.
 
 
 class VfSnapshot(Record, frozen=True):
@@ -74,6 +75,7 @@ class PodInterface(Record, frozen=True):
     mac: str = ""
     ips: tuple[str, ...] = ()
     nodes: tuple[DeviceNode, ...] = ()
+    gid_index: int | None = None
     lost: bool = False  # It has gone from the pod, and is not yet whole there again.
 
 

@@ -12,7 +12,9 @@ import msgspec
 from nicbus.kube.objects import DRIVER
 from nicbus.messages import Attachment, DeviceNode, DeviceStatus
 from nicbus.settings import Settings
+from nicbus_plugin import variables
 from nicbus_plugin.files import OpenFolder
+from nicbus_plugin.metadata import MetadataFiles
 from nicbus_plugin.needs import Grant, grants
 from nicbus_plugin.objects import checked
 
@@ -52,14 +54,27 @@ def _node(node: DeviceNode) -> dict[str, object]:
     return {"path": node.path, "type": "c", "permissions": "rw", **numbers}
 
 
-def spec(attachment: Attachment, env: dict[str, str], *, hook: bool) -> dict[str, Any]:
-    names = _names(attachment.claim.uid, grants(attachment.devices))
-    variables = [MARK, *(f"{name}={value}" for name, value in env.items())]
-    devices = [
-        {
-            "name": names[grants([device])[0]],
-            "containerEdits": {"env": variables, "deviceNodes": list(map(_node, device.nodes))},
+def spec(
+    attachment: Attachment,
+    env: dict[str, str],
+    configured: dict[str, str],
+    metadata: MetadataFiles,
+    *,
+    hook: bool,
+) -> dict[str, Any]:
+    """Every device sets `env`. Of `configured`, each sets those that its own config names."""
+
+    def edits(device: DeviceStatus) -> dict[str, object]:
+        own = {name: value for name, value in configured.items() if name in device.variables}
+        return {
+            "env": [MARK, *(f"{name}={value}" for name, value in (env | own).items())],
+            "deviceNodes": list(map(_node, device.nodes)),
+            "mounts": [metadata.mount(attachment.claim, device)],
         }
+
+    names = _names(attachment.claim.uid, grants(attachment.devices))
+    devices = [
+        {"name": names[grants([device])[0]], "containerEdits": edits(device)}
         for device in attachment.devices
     ]
     whole: dict[str, Any] = {"cdiVersion": "0.6.0", "kind": KIND, "devices": devices}
@@ -73,8 +88,11 @@ def spec(attachment: Attachment, env: dict[str, str], *, hook: bool) -> dict[str
 
 
 class Specs:
-    def __init__(self, settings: Settings, open_folder: OpenFolder) -> None:
-        self._folder = open_folder(settings.cdi_dir)
+    def __init__(
+        self, settings: Settings, open_folder: OpenFolder, find_pod: variables.FindPod
+    ) -> None:
+        self._folder, self._find_pod = open_folder(settings.cdi_dir), find_pod
+        self._metadata = MetadataFiles(settings, open_folder)
         self._hook = os.path.lexists(settings.host_usr_dir / "bin" / "test")
         if not self._hook:
             log.warning("the host has no %s, so CDI specs go without their hook", HOOK)
@@ -82,9 +100,12 @@ class Specs:
     def write(self, attachments: Sequence[Attachment]) -> None:
         """Write those of one pod. A file that is right is left alone: each write costs a reload."""
         env = environment(device for one in attachments for device in one.devices)
+        configured = variables.for_cdi(attachments, self._find_pod)
         for attachment in attachments:
+            self._metadata.write(attachment)  # Before the spec that mounts it.
             name = _file_name(attachment.claim.uid)
-            content = msgspec.json.encode(spec(attachment, env, hook=self._hook))
+            whole = spec(attachment, env, configured, self._metadata, hook=self._hook)
+            content = msgspec.json.encode(whole)
             with contextlib.suppress(FileNotFoundError):
                 if self._folder.read(name) == content:
                     continue
@@ -93,6 +114,7 @@ class Specs:
     def remove(self, claim_uid: str) -> None:
         try:
             self._folder.remove(_file_name(claim_uid))
+            self._metadata.remove(claim_uid)
         except OSError as error:
             log.warning("can't remove a CDI spec: %s", error)
 
@@ -103,6 +125,7 @@ class Specs:
                 if name.startswith(_PREFIX) and name.endswith(".json") and name not in kept:
                     log.info("removing the stale CDI spec %s", name)
                     self._folder.remove(name)
+            self._metadata.keep_only(claim_uids)
 
 
 def _file_name(claim_uid: str) -> str:

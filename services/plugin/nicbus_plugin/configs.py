@@ -1,14 +1,15 @@
 """The config that a claim and its class give each request."""
 
-from nicbus.config import parse, select
+from collections import Counter
+
+from nicbus.config import parse, select, several
 from nicbus.config.faults import ConfigError
-from nicbus.config.model import Config
 from nicbus.kube.objects import DRIVER
 from nicbus.messages import Code, Refused
 from nicbus_plugin.objects import Claim
 
 
-def user_configs(claim: Claim) -> dict[str, Config]:
+def user_configs(claim: Claim) -> dict[str, select.Selected]:
     """By request. Raises Refused with the faults of all of them."""
     allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
     try:
@@ -23,13 +24,17 @@ def user_configs(claim: Claim) -> dict[str, Config]:
         ]
     except ConfigError as error:
         raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {error}") from None
-    configs: dict[str, Config] = {}
+    configs: dict[str, select.Selected] = {}
     faults: dict[str, str] = {}
-    for request in dict.fromkeys(result.request for result in claim.to_attach()):
+    counts = Counter(result.request for result in claim.to_attach())
+    for request in counts:
         try:
-            configs[request] = select.for_request(entries, request).config
+            configs[request] = select.for_request(entries, request)
         except ConfigError as error:
             faults.setdefault(str(error), f"the config for request {request} is invalid: {error}")
     if faults:
         raise Refused(Code.INVALID, ". Also, ".join(faults.values()))
+    merged = {request: selected.config for request, selected in configs.items()}
+    if together := dict.fromkeys(map(str, several.faults(entries, merged, counts))):
+        raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {'; '.join(together)}")
     return configs

@@ -106,7 +106,10 @@ class Driver:
                 try:
                     self._specs.write(attachments)
                 except OSError as error:
-                    message = f"nicbus can't write the claim's CDI spec: {error}; check --cdi-dir"
+                    message = (
+                        f"nicbus can't write the claim's CDI spec: {error}; check --cdi-dir and "
+                        "--kubelet-root-dir"
+                    )
                     problem = Problem(Code.FAILED, message)
                 self.post(inputs.SpecsWritten(effect, problem))
             case effects.RemoveSpec(uid):

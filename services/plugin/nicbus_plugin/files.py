@@ -15,6 +15,7 @@ class Folder(Protocol):
     def names(self) -> list[str]: ...
     def read(self, name: str) -> bytes: ...
     def write(self, name: str, content: bytes) -> None: ...
+    def overwrite(self, name: str, content: bytes) -> None: ...
     def remove(self, name: str) -> None: ...
 
 
@@ -36,6 +37,9 @@ class DiskFolder:
 
     def write(self, name: str, content: bytes) -> None:
         replace_file(self._path / name, content)
+
+    def overwrite(self, name: str, content: bytes) -> None:
+        (self._path / name).write_bytes(content)
 
     def remove(self, name: str) -> None:
         (self._path / name).unlink(missing_ok=True)

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_subdomain
+from nicbus.kube.objects import DRIVER, Fields, Meta, Object, is_dns_subdomain
 from nicbus.messages import Code, Ref, Refused
 
 T = TypeVar("T")
@@ -22,8 +22,15 @@ class Resources(Fields, kw_only=True):
     claims: tuple[PodClaim, ...] = ()
 
 
+class Variable(Fields, kw_only=True):
+    name: str = ""
+
+
 class Container(Fields, kw_only=True):
+    name: str = ""
     resources: Resources | None = None
+    env: tuple[Variable, ...] = ()
+    env_from: tuple[Fields, ...] = ()
 
     def listed(self) -> set[str]:
         claims = self.resources.claims if self.resources else ()
@@ -36,10 +43,19 @@ class PodSpec(Fields, kw_only=True):
     resource_claims: tuple[PodClaim, ...] = ()
 
 
+class RequestMapping(Fields, kw_only=True):
+    container_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedClaim(PodClaim, kw_only=True):
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
 class PodStatus(Fields, kw_only=True):
     phase: str = ""
     resource_claim_statuses: tuple[PodClaim, ...] = ()
-    extended_resource_claim_status: PodClaim | None = None
+    extended_resource_claim_status: ExtendedClaim | None = None
 
 
 class Pod(Object, kw_only=True):
@@ -57,6 +73,17 @@ class Pod(Object, kw_only=True):
         names = {claim.name for claim in self.spec.resource_claims}
         containers = (*self.spec.init_containers, *self.spec.containers)
         return all(names <= container.listed() for container in containers)
+
+    def requests_listed_by(self, container: Container) -> set[tuple[str, str]]:
+        """Claims' names, each with one of its requests or with "" for all."""
+        entries = (*self.spec.resource_claims, *self.status.resource_claim_statuses)
+        names = {entry.name: entry.resource_claim_name for entry in entries}
+        listed = container.resources.claims if container.resources else ()
+        found = {(names.get(claim.name, ""), claim.request) for claim in listed}
+        if extended := self.status.extended_resource_claim_status:
+            mine = (m for m in extended.request_mappings if m.container_name == container.name)
+            found |= {(extended.resource_claim_name, m.request_name) for m in mine}
+        return found
 
     def claim_names(self) -> tuple[str, ...]:
         """A template's claim has no name until the pod's status gives it one."""
@@ -130,7 +157,16 @@ class ClaimStatus(Fields, kw_only=True):
     devices: tuple[StatusEntry, ...] = ()
 
 
+class ClaimAnnotations(Fields, kw_only=True):
+    pod_claim_name: str = msgspec.field(default="", name="resource.kubernetes.io/pod-claim-name")
+
+
+class ClaimMeta(Meta, kw_only=True):
+    annotations: ClaimAnnotations = msgspec.field(default_factory=ClaimAnnotations)
+
+
 class Claim(Object, kw_only=True):
+    metadata: ClaimMeta
     status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
 
     def results(self) -> list[Result]:

@@ -14,6 +14,8 @@ from nicbus_plugin.driver import Driver
 from nicbus_plugin.files import OpenFolder
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.ipam.local_ranges import LocalRanges
+from nicbus_plugin.ipam.node_index import ThisNode
 from nicbus_plugin.lifecycle import inputs, timing
 from nicbus_plugin.lifecycle.state import Node
 from nicbus_plugin.nri.hooks import Hooks
@@ -33,7 +35,8 @@ class Plugin:
         self.devices = devices = Devices(service)
         statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate)
         ipam = Allocator(api, settings.node_name, self._journalled_claims)
-        resolver = Resolver(service, devices, providers, ipam)
+        ranges = LocalRanges(service.bus, ThisNode(api, settings.node_name))
+        resolver = Resolver(service, devices, providers, ipam, ranges)
         self._watch = Watch(
             api,
             "/api/v1/pods",
@@ -46,11 +49,11 @@ class Plugin:
             node,
             Operations(service.bus, api, resolver, statuses, gate, self._watch.read_now),
             Checkpoint(settings.run_dir, open_folder),
-            Specs(settings, open_folder),
+            Specs(settings, open_folder, self._find_pod),
             statuses,
             service.failures,
         )
-        self.hooks = Hooks(driver)
+        self.hooks = Hooks(driver, self._find_pod)
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
@@ -88,6 +91,9 @@ class Plugin:
     async def _journalled_claims(self) -> set[str]:
         journal = await self._service.bus.request(subjects.LIST, ListClaims(), timing.REQUEST_S)
         return {entry.claim.uid for entry in journal.claims}
+
+    def _find_pod(self, uid: str) -> Pod | None:
+        return self._watch.items.get(uid)
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if pod := after or before:

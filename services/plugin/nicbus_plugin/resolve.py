@@ -1,12 +1,13 @@
 """From a claim's allocation to what netagent prepares: configs, profiles and IPAM addresses."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 
 from msgspec.structs import replace
 
 from nicbus import context, dranet
 from nicbus.bus import subjects
-from nicbus.config import check
+from nicbus.config import check, several
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
@@ -14,6 +15,7 @@ from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
 from nicbus.messages import (
     Allocation,
+    Attribute,
     ClaimState,
     Code,
     Device,
@@ -26,10 +28,12 @@ from nicbus.messages import (
 )
 from nicbus.providers import Providers
 from nicbus.service import Service
+from nicbus_plugin import rails
 from nicbus_plugin.configs import user_configs
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.needs import grants
 from nicbus_plugin.objects import Claim, Result, ref_of
 
@@ -47,10 +51,16 @@ class Resolver:
     """Calls for one claim must not overlap. Its methods raise Refused and ApiError."""
 
     def __init__(
-        self, service: Service, devices: Devices, providers: Providers, ipam: Allocator
+        self,
+        service: Service,
+        devices: Devices,
+        providers: Providers,
+        ipam: Allocator,
+        ranges: LocalRanges,
     ) -> None:
         self._bus, self._settings = service.bus, service.settings
         self._devices, self._providers, self._ipam = devices, providers, ipam
+        self._ranges = ranges
 
     async def allocations(
         self,
@@ -69,11 +79,17 @@ class Resolver:
             await self._bus.request(subjects.INTEND, Holds(claim=ref, holds=holds), 2)
 
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim)
-        devices = [await self._device(result.device, running_in) for result in results]
-        layers = [
-            merge(await self._providers.config_for(device), configs[result.request])
-            for result, device in zip(results, devices, strict=True)
-        ]
+        found = [(result, await self._device(result.device, running_in)) for result in results]
+        found.sort(
+            key=lambda pair: (rails.order(pair[1].name, pair[1].attributes), pair[0].share_id)
+        )
+        layers, seen = [], Counter[str]()
+        for result, device in found:
+            own = several.named(
+                configs[result.request].config, result.request, seen[result.request]
+            )
+            seen[result.request] += 1
+            layers.append(merge(await self._providers.config_for(device), own))
         state = await self._journalled(ref) if any(map(_takes_holds, layers)) else None
         settled = state and state.phase in ("prepared", "attached") and not avoid
         if state and settled and grants(state.allocations) == grants(results):
@@ -81,10 +97,23 @@ class Resolver:
         held = state.holds if state else ()
         return tuple(
             [
-                await self._allocation(ref, result, device, config, held, avoid, intend)
-                for result, device, config in zip(results, devices, layers, strict=True)
+                Allocation(
+                    request=result.request,
+                    pool=result.pool,
+                    device=result.device,
+                    share_id=result.share_id,
+                    config=await self._finish(ref, result, device, config, held, avoid, intend),
+                    bandwidth_bps=_bandwidth_bps(result),
+                    class_checks=configs[result.request].class_checks,
+                    attributes=self._attributes(device),
+                    pod_claim_name=claim.metadata.annotations.pod_claim_name,
+                )
+                for (result, device), config in zip(found, layers, strict=True)
             ]
         )
+
+    def _attributes(self, device: Device) -> dict[str, Attribute]:
+        return device.attributes | (self._providers.attributes_for(device) or {})
 
     async def _journalled(self, claim: Ref) -> ClaimState | None:
         found = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), 2)
@@ -110,7 +139,7 @@ class Resolver:
             "to be given another, delete the pod and its claim",
         )
 
-    async def _allocation(
+    async def _finish(
         self,
         claim: Ref,
         result: Result,
@@ -119,7 +148,7 @@ class Resolver:
         held: tuple[Hold, ...],
         avoid: Collection[str],
         intend: Callable[[Hold], Awaitable[None]],
-    ) -> Allocation:
+    ) -> Config:
         with context.about(device=device.name):
             if config.profile:
                 answer = await self._providers.allocate_profile(claim, device, config, intend)
@@ -128,6 +157,7 @@ class Resolver:
                 # The user's own clash is refused earlier. One with a provider they can't mend.
                 config = replace(config, rules=())
             try:
+                config = await self._ranges.for_device(config, device, self._attributes(device))
                 config = check.finish(config)
             except ConfigError as error:
                 message = f"the config for device {device.name} is invalid: {error}"
@@ -139,11 +169,4 @@ class Resolver:
                 )
                 link = replace(config.interface, addresses=(*config.interface.addresses, *taken))
                 config = replace(config, interface=link)
-        return Allocation(
-            request=result.request,
-            pool=result.pool,
-            device=result.device,
-            share_id=result.share_id,
-            config=config,
-            bandwidth_bps=_bandwidth_bps(result),
-        )
+        return config

@@ -13,11 +13,19 @@ MAX_VALUES = 48  # Each item of a list counts.
 MAX_TEXT_BYTES = 64
 
 NUMA_NODE = "resource.kubernetes.io/numaNode"
-# When there are too many: first what describes a device rather than selects it.
+# When there are too many: first those that DraNet lacks and no old manifest can need, and then what
+# describes a device rather than selects it.
 DROP_ORDER = tuple(
-    f"{DRIVER}/{name}"
+    name if "/" in name else f"{DRIVER}/{name}"
     for name in (
+        "firmware",
+        "driver",
+        "switchMtu",
         "sfNumber",
+        "speed",
+        "switchPort",
+        "switch",
+        "resource.kubernetes.io/pciBusID",
         "tcxProgramNames",
         "tcFilterNames",
         "alias",
@@ -28,7 +36,7 @@ DROP_ORDER = tuple(
 )
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,31}")
-_FREE_TEXT = {f"{DRIVER}/{name}" for name in ("alias", "pciVendor", "pciDevice")}
+_FREE_TEXT = {f"{DRIVER}/{name}" for name in ("alias", "pciVendor", "pciDevice", "firmware")}
 
 
 def full_name(name: str) -> str:

@@ -36,6 +36,8 @@ async def test_a_link_is_described_as_dranet_describes_it(host, discover):
         "dra.net/sriov": False,
         "dra.net/virtual": True,
         "dra.net/rdma": False,
+        "dra.net/driver": "veth",  # DraNet lacks these two.
+        "dra.net/speed": 10000,
     }
     assert found["data0"].if_index == host.links()["data0"]["ifindex"]
     assert found["data0"].ipv6_gateway == "2001:db8::fe"

@@ -158,7 +158,7 @@ async def test_nothing_is_offered_while_the_routes_can_not_be_read(host, discove
         raise KernelError(errno.EAGAIN, "the tables kept changing")
 
     with monkeypatch.context() as patch:
-        patch.setattr(routing, "defaults", refuse)
+        patch.setattr(routing, "read_defaults", refuse)
         found = await discover(share='"dra.net/ipv4" in attributes')
         assert found.offered("none") == NICS | {"lo", "uplink"}
         assert "routes can't be read" in (await found.lookup("c0")).why_not

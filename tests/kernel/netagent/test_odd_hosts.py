@@ -8,6 +8,15 @@ from tests.support import Driver, bpf, wait_for
 from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump
 
+# As runsc does, once it has taken the link's addresses for its own network stack.
+READ_ETH0 = """
+import signal, socket
+frames = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+frames.bind(("eth0", 3))
+print("bound")
+signal.pause()
+"""
+
 
 def failed_restores(agent):
     return [one.message for one in agent.failures if one.reason == "NetworkDeviceDetachFailed"]
@@ -291,5 +300,24 @@ def test_a_pod_under_kata_containers_is_refused_before_anything_moves(host, agen
 
     with pytest.raises(Refused, match="runs under Kata Containers"):
         agent.attach(pod, claim)
+
+    assert "data0" in host.links()
+
+
+def test_a_pod_whose_eth0_gvisor_has_taken_is_refused_but_one_that_is_only_sniffed_is_not(
+    host, agent
+):
+    host.add_nic("data0")
+    claim, pod = agent.prepare(allocation("data0")), agent.sandbox()
+    pod.net.ip("link add eth0 up type veth", "address add 198.19.0.2/24 dev eth0")
+    pod.net.spawn("python3", "-uc", READ_ETH0).wait_output("bound")
+    agent.attach(pod, claim)
+    agent.detach(pod)
+
+    taken = agent.sandbox()
+    taken.net.ip("link add eth0 up type veth")
+    taken.net.spawn("python3", "-uc", READ_ETH0).wait_output("bound")
+    with pytest.raises(Refused, match="runs under gVisor"):
+        agent.attach(taken, claim)
 
     assert "data0" in host.links()

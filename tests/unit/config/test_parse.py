@@ -173,7 +173,7 @@ def test_a_bad_value_is_refused_with_its_field_and_the_form_expected(field, valu
         ("interface.mac", "hardwareAddr"),
         ("neighbours", "neighbors"),
         ("neighbors[0].ipAddress", "destination"),
-        ("mtu", "interface.mtu"),
+        ("mtu", "interface.mtu or verify.mtu"),
         ("interface.routes", "routes"),
     ],
 )

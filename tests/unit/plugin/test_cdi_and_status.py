@@ -1,4 +1,5 @@
 import json
+import os
 
 import msgspec
 import pytest
@@ -27,8 +28,15 @@ def attachment(*devices):
     return Attachment(claim=REF, sandbox=sandbox, devices=devices)
 
 
+def specs(folder, **settings):
+    kubelet = folder.with_name(f"{folder.name}-kubelet")
+    return cdi.Specs(
+        Settings(cdi_dir=folder, kubelet_root_dir=kubelet, **settings), DiskFolder, {}.get
+    )
+
+
 def written(folder, one, **settings):
-    cdi.Specs(Settings(cdi_dir=folder, **settings), DiskFolder).write([one])
+    specs(folder, **settings).write([one])
     [path] = folder.iterdir()
     return json.loads(path.read_text())
 
@@ -65,13 +73,13 @@ def test_the_hook_is_left_out_on_a_host_that_has_no_test_program(tmp_path):
 def test_removing_stale_specs_spares_other_drivers(tmp_path):
     written(tmp_path, attachment(device("a")))
     (tmp_path / "gpu.json").touch()
-    cdi.Specs(Settings(cdi_dir=tmp_path), DiskFolder).keep_only([])
+    specs(tmp_path).keep_only([])
     assert [path.name for path in tmp_path.iterdir()] == ["gpu.json"]
 
 
 def test_a_uid_that_is_no_file_name_is_refused(tmp_path):
     with pytest.raises(Refused, match="not a Kubernetes name or uid"):
-        cdi.Specs(Settings(cdi_dir=tmp_path), DiskFolder).remove("../x")
+        specs(tmp_path).remove("../x")
 
 
 def test_status_stays_within_the_apis_limits():
@@ -122,3 +130,23 @@ def test_the_faults_of_all_requests_come_at_once():
     raw = json.dumps({"metadata": {}, "status": {"allocation": allocation}})
     with pytest.raises(Refused, match=r"request a .*interface\.mtu.*request b .*routs"):
         user_configs(msgspec.json.decode(raw, type=Claim))
+
+
+def test_a_metadata_file_is_changed_in_place_and_goes_with_its_spec(tmp_path):
+    def mounted(**fields):
+        spec = written(tmp_path, attachment(device("a", "fast/second", **fields)))
+        [mount] = spec["devices"][0]["containerEdits"]["mounts"]
+        return mount
+
+    mount = mounted(ips=("192.0.2.5/24",), pod_claim_name="../../etc")
+    assert mount["containerPath"].endswith("/resourceclaims/a/fast/dra.net-metadata.json")
+    with open(mount["hostPath"]) as as_in_a_container:
+        for _ in range(2):
+            mounted(ips=("192.0.2.6/24",))
+        seen = json.load(as_in_a_container)
+    [request] = seen["requests"]
+    assert (seen["metadata"]["generation"], request["name"]) == (2, "fast/second")
+    assert request["devices"][0]["networkData"] == {"ips": ["192.0.2.6/24"]}
+
+    specs(tmp_path).remove(REF.uid)
+    assert not os.path.exists(mount["hostPath"])

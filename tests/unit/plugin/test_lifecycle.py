@@ -5,7 +5,7 @@ import pytest
 
 from nicbus import messages as m
 from nicbus.messages import Code, Obstacle, Problem
-from nicbus_plugin.lifecycle import effects, inputs, invariants
+from nicbus_plugin.lifecycle import effects, inputs, invariants, timing
 from nicbus_plugin.lifecycle.state import Call, Node
 from nicbus_plugin.lifecycle.transitions import step
 from nicbus_plugin.needs import SavedPod
@@ -80,6 +80,7 @@ class Core:
     def bind(self, claim=None):
         self.give(inputs.WatchChanged(frozenset()))
         self.give(inputs.KubeletRegistered())
+        self.give(inputs.PodsListed(self.take(effects.ListPods), []))
         self.give(inputs.PodChanged(a_pod()))
         self.give(inputs.PodClaimsRead(self.take(effects.ReadPodClaims), [claim or a_claim()]))
 
@@ -246,6 +247,10 @@ def test_a_claim_that_is_reserved_for_a_group_is_served_and_its_status_ends_with
     assert core.answer() is None
     assert core.take(effects.DropStatus).clear
     core.give(inputs.PodChanged(a_pod(), is_deleted=True))
+    assert core.saved[POD.uid].needs  # A plugin that restarts now must still clear the status.
+    core.wait(timing.REMEMBER_S + 1)
+    core.take(m.ListClaims)
+    core.give(inputs.JournalListed(m.Claims()))
     assert core.saved[POD.uid] == SavedPod()
 
 

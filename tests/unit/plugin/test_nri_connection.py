@@ -33,7 +33,7 @@ class Hooks:
         if self.error:
             raise self.error
 
-    async def create_container(self, pod):
+    async def create_container(self, pod, container):
         return nri.CreateContainerResponse(adjust={"env": [{"key": "ID", "value": pod.id}]})
 
 

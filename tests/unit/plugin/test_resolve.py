@@ -7,6 +7,7 @@ import pytest
 from nicbus.config.parse import parse
 from nicbus.messages import Device, Refused
 from nicbus.settings import Settings
+from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.objects import Claim
 from nicbus_plugin.resolve import Resolver
 
@@ -27,9 +28,8 @@ async def resolved(provided, own):
     }
     claim = {"metadata": {}, "status": {"allocation": {"devices": allocated}}}
     service = SimpleNamespace(bus=None, settings=Settings())
-    resolver = Resolver(
-        service, SimpleNamespace(get=get), SimpleNamespace(config_for=config_for), ipam=None
-    )
+    providers = SimpleNamespace(config_for=config_for, attributes_for=lambda _: {})
+    resolver = Resolver(service, SimpleNamespace(get=get), providers, None, LocalRanges(None, None))
     [allocation] = await resolver.allocations(
         msgspec.json.decode(json.dumps(claim), type=Claim), avoid=(), running_in=None
     )

@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from nicbus import context
 from nicbus.backoff import Backoff
 from nicbus.bus import subjects
@@ -19,6 +21,7 @@ from nicbus.reasons import Reason
 from nicbus.settings import Settings
 from nicbus.tasks import KeyedLocks, spawn
 from nicbus_netagent.claims import status
+from nicbus_netagent.claims.failed_checks import FailedChecks
 from nicbus_netagent.claims.seams import Devices, Kernel, PodNetns
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device.plan import Plan
@@ -48,6 +51,7 @@ class ClaimTasks:
         self._claim, self._pod = record.claim, netns_of(record).sandbox.pod
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.link_wait_over, self.look_again = asyncio.Event(), asyncio.Event()
+        self.findings: dict[int, str] = {}  # Of `verify`, by position. Empty for one that passed.
 
     def start(self, name: str, work: Callable[[], Awaitable[object]]) -> None:
         """Unless it is running. It is started again whenever it raises."""
@@ -86,6 +90,7 @@ class Agent:
     store: ClaimStore
     kernel: Kernel
     discovery: Devices
+    failed_checks: FailedChecks
     # Where several are needed they are taken in this order.
     sandbox_locks: KeyedLocks = field(default_factory=KeyedLocks)
     claim_locks: KeyedLocks = field(default_factory=KeyedLocks)
@@ -122,7 +127,19 @@ class Agent:
             tasks.close()
 
     def attachment(self, record: ClaimRecord) -> Attachment:
-        return status.attachment(record, self.unhealthy)
+        return status.attachment(record, self.unhealthy, self.findings(record))
+
+    def findings(self, record: ClaimRecord) -> dict[int, str]:
+        tasks = self.tasks.get(record.claim.uid)
+        return tasks.findings if tasks else {}
+
+    def publish_findings(self, record: ClaimRecord) -> None:
+        """Of a pod that still waits, they go out with no sandbox, and so only to its status."""
+        if self.is_complete(record):
+            self.publish_attachment(record)
+        else:
+            waiting = replace(self.attachment(record), sandbox=None)
+            spawn(self.bus.publish(subjects.ATTACHMENT, waiting), "attachment")
 
     def publish_attachment(self, record: ClaimRecord) -> None:
         """The plugin takes one with a sandbox as leave to start containers."""

@@ -13,7 +13,15 @@ from nicbus import context
 from nicbus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
 from nicbus.reasons import Reason
 from nicbus.tasks import spawn
-from nicbus_netagent.claims import monitor, plan, reconcile, restore, survey
+from nicbus_netagent.claims import (
+    link_wait,
+    monitor,
+    plan,
+    reachability,
+    reconcile,
+    restore,
+    survey,
+)
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.seams import PodNetns
@@ -46,7 +54,9 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
                     await monitor.check(agent, uid)
             waits = [agent.tasks[uid].link_wait_over for uid in uids if store[uid].awaiting_link]
         if waits:
-            message = "the devices are in the pod, and wait for their carrier or RDMA port"
+            message = (
+                "the devices are in the pod, and wait for their carrier, RDMA port or `verify`"
+            )
             operation.report_wait(message, Obstacle(link_not_ready=True))
             for over in waits:
                 await over.wait()
@@ -159,7 +169,11 @@ async def _move_in(
         with step("pin the pod's network namespace"):
             kernel.pin(pod)
         return [
-            replace(one, attached=True, awaiting_link=bool(kernel.not_ready(pod, one.devices)))
+            replace(
+                one,
+                attached=True,
+                awaiting_link=_has_more_to_do(one) or bool(kernel.not_ready(pod, one.devices)),
+            )
             for one in _placed(records, kernel.attach(pod, _devices(records), plans))
         ]
 
@@ -171,6 +185,13 @@ async def _move_in(
         for record in records:
             await restore.restore_claim(agent, record.claim.uid)
         raise
+
+
+def _has_more_to_do(record: ClaimRecord) -> bool:
+    """Once its links are ready, and before a container may start."""
+    return bool(reachability.positions(record)) or any(
+        map(link_wait.needs_gid_index, record.devices)
+    )
 
 
 def _drop_leases(agent: Agent, uids: Sequence[str]) -> None:

@@ -25,18 +25,23 @@ async def run(
     uid: str,
     positions: Sequence[int],
     work: Callable[[DeviceRecord], Awaitable[Lease | None]],
+    *,
+    changes_link: bool = False,
 ) -> list[Refused]:
-    """Do `work` for these devices all at once, and record the leases that it returns."""
+    """Do `work` for these devices all at once, and record the leases that it returns.
+
+    With `changes_link` they are restored afterwards, as those are that have to be woken.
+    """
     store, kernel = agent.store, agent.kernel
     devices = store[uid].devices
-    if woken := [at for at in positions if kernel.needs_waking(devices[at])]:
+    if woken := [at for at in positions if changes_link or kernel.needs_waking(devices[at])]:
         await store.transition(store[uid].with_devices(woken, needs_restore=True), required=True)
 
     async def one(position: int) -> Refused | None:
         device = devices[position]
         try:
             with context.about(device=device.name), step("use its link"):
-                if position in woken:
+                if kernel.needs_waking(device):
                     await kernel.wake(device)
                 if lease := await work(device):
                     store.transition(

@@ -10,8 +10,9 @@ from nicbus import context
 from nicbus.messages import Unhealthy
 from nicbus.reasons import Reason
 from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import leases, link_wait, reattach
+from nicbus_netagent.claims import leases, link_wait, reachability, reattach
 from nicbus_netagent.claims.agent import Agent, ClaimTasks, netns_of
+from nicbus_netagent.claims.failed_checks import UNREACHABLE
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.records import ClaimRecord, PodInterface
@@ -44,6 +45,9 @@ def start(agent: Agent, uid: str) -> None:
         tasks.start("link wait", partial(_complete, agent, uid))
     tasks.start("health watch", partial(_watch, agent, uid))
     tasks.start("announcement", partial(_announce, agent, uid))
+    link_wait.hear_switches(agent, uid)
+    if reachability.positions(record):
+        tasks.start("network check", partial(reachability.keep_checking, agent, uid))
     for position, device in enumerate(record.devices):
         if not device.is_missing:
             leases.start(agent, uid, position)
@@ -62,7 +66,10 @@ async def _complete(agent: Agent, uid: str) -> None:
     """End an attach that waits for its links."""
     record = agent.store[uid]
     if lacks := await link_wait.until_ready(agent, record, record.devices):
-        agent.emit_event(Reason.NOT_READY, record, f"the pod starts, though {lacks}")
+        outlook = "" if reachability.positions(record) else "the pod starts, though "
+        agent.emit_event(Reason.NOT_READY, record, outlook + lacks)
+    await reachability.until_reachable(agent, uid, reachability.positions(record))
+    await link_wait.read_gid_indexes(agent, uid, range(len(record.devices)))
     await check(agent, uid)
     async with agent.claim_locks.hold(uid):
         # After a crash the wait is only made again, so nothing waits for this write.
@@ -114,9 +121,8 @@ async def _look(agent: Agent, uid: str) -> None:
             fault = MISSING if was_lost else None  # The reading may be from the middle of a move.
         elif fault == MISSING:
             _mark_lost(agent, uid, position)
-        if not kinds.of(
-            device
-        ).shares_host_device:  # Discovery judges a child's parent, on the host.
+        # Discovery judges a child's parent, on the host.
+        if not kinds.of(device).shares_host_device:
             agent.discovery.observe(device.name, fault)
         if fault == MISSING:
             tasks.start(
@@ -154,7 +160,7 @@ def health_changed(agent: Agent, name: str, fault: Unhealthy | None) -> None:
     with context.about(device=name):
         if fault is None:
             log.info("the device is healthy again")
-        elif fault.reason != "RestoreFailed":  # That has an Event of its own.
+        elif fault.reason not in ("RestoreFailed", UNREACHABLE):  # Those have Events of their own.
             for record in attached:
                 agent.emit_event(Reason.UNHEALTHY, record, _unhealthy(name, fault))
             if not attached:

@@ -106,9 +106,9 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
 
 
 def _needs_whole_snapshot(allocation: Allocation) -> bool:
-    """To check ethtool settings against, or to restore a link that was woken for a probe."""
+    """To check the config against, or to restore a link that was woken for a probe."""
     config = allocation.config
-    return bool(config.ethtool or config.interface.dhcp or _to_probe(allocation))
+    return bool(config.ethtool or config.verify or config.interface.dhcp or _to_probe(allocation))
 
 
 def _to_probe(allocation: Allocation) -> list[str]:

@@ -13,7 +13,7 @@ from nicbus import context
 from nicbus.backoff import Backoff
 from nicbus.messages import Code, Device, Refused
 from nicbus.reasons import Reason
-from nicbus_netagent.claims import host_probe, leases, link_wait, restore, survey
+from nicbus_netagent.claims import host_probe, leases, link_wait, reachability, restore, survey
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
@@ -62,12 +62,15 @@ async def _try(agent: Agent, uid: str, position: int) -> bool:
     record = agent.store[uid]
     device = record.devices[position]
     lacks = await link_wait.until_ready(agent, record, [device])
+    await reachability.until_reachable(agent, uid, [position])
+    await link_wait.read_gid_indexes(agent, uid, [position])
     async with agent.claim_locks.hold(uid):
         if not await _is_in_pod(agent, uid, position):
             return False
         written = mark_present(agent, uid, position)
         agent.discovery.observe(device.name, None)
         leases.start(agent, uid, position)
+        link_wait.hear_switches(agent, uid)
         agent.tasks[uid].start("announcement", lambda: link_wait.announce(agent, agent.store[uid]))
     agent.publish_attachment(agent.store[uid])
     assert device.interface is not None

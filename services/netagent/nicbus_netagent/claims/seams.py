@@ -15,14 +15,17 @@ The others are called on the event loop.
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from nicbus.config.faults import Fault
-from nicbus.messages import Allocation, Device, Sandbox, Unhealthy
+from nicbus.messages import Allocation, Attribute, Device, Sandbox, Unhealthy
 from nicbus.tasks import PriorityGate
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.verify import Finding
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.wire.dhcp import Lease
+
+T = TypeVar("T")
 
 
 class PodNetns(NamedTuple):
@@ -106,6 +109,17 @@ class Kernel(Protocol):
         """By device name, the carrier, port or GID that is still lacking. Blocks. Raises
         StepFailed."""
 
+    def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
+        """Blocks. Raises OSError."""
+
+    async def verify(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
+    ) -> list[Finding | None]:
+        """Run each device's `verify`. `beside` has all of the pod's. Raises OSError."""
+
+    async def hear_switches(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
+        """Listen to LLDP on these devices, until cancelled. Raises OSError."""
+
     def follow_links(
         self, pod: PodNetns, on_change: Callable[[bool], None]
     ) -> AbstractContextManager[object]:
@@ -137,6 +151,9 @@ class Kernel(Protocol):
     async def wake(self, device: DeviceRecord) -> None:
         """Set the link up, and wait a bounded time for its carrier."""
 
+    async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
+        """Whether that check of its `verify` would pass now. For "mtu" it may raise the link's."""
+
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease: ...
 
     async def release_lease(self, device: DeviceRecord) -> None: ...
@@ -167,6 +184,12 @@ class Devices(Protocol):
     def observe(self, name: str, fault: Unhealthy | None) -> None:
         """Report a claimed device's health."""
 
+    def set_failed_check(self, name: str, fault: Unhealthy | None) -> None:
+        """Show the device as unhealthy, claimed or not, until this is called with None."""
+
+    def annotations(self, device: Device) -> dict[str, Attribute]:
+        """Its switch's attributes."""
+
     def owner_of(self, address_or_mac: str) -> str | None:
         """The name of a host link that has it."""
 
@@ -183,3 +206,9 @@ class Storage(Protocol):
 
     def flush(self) -> None:
         """Wait until the disk has every commit. Blocks. Raises OSError."""
+
+    def note(self, name: str, kind: type[T]) -> T | None:
+        """A fact that is not about a claim."""
+
+    def set_note(self, name: str, value: object) -> None:
+        """Blocks. Raises `journal.JournalError`."""

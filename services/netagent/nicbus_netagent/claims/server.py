@@ -10,8 +10,18 @@ from nicbus.messages import Claims, ClaimState, Code, ListClaims, Message, Refus
 from nicbus.reasons import Reason
 from nicbus.service import Service
 from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import attach, idle, monitor, prepare, reconcile, release, status
+from nicbus_netagent.claims import (
+    attach,
+    idle,
+    monitor,
+    prepare,
+    recheck,
+    reconcile,
+    release,
+    status,
+)
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.failed_checks import FailedChecks
 from nicbus_netagent.claims.operations import Operation, joinable
 from nicbus_netagent.claims.seams import Devices, Kernel, Storage
 from nicbus_netagent.claims.store import ClaimStore
@@ -32,7 +42,13 @@ class ClaimServer:
         self.store = store = ClaimStore(journal, kernel.boot_id)
         self.waiting_for = "nicbus's netagent is starting"
         self._agent = Agent(
-            service.settings, service.bus, service.failures, store, kernel, discovery
+            service.settings,
+            service.bus,
+            service.failures,
+            store,
+            kernel,
+            discovery,
+            FailedChecks(journal, discovery),
         )
         self._started = asyncio.Event()
         self._reserved: set[str] = set()
@@ -58,6 +74,7 @@ class ClaimServer:
         async with asyncio.TaskGroup() as group:
             group.create_task(idle.watch(self._agent), name="idle devices")
             group.create_task(reconcile.keep_finishing(self._agent), name="unfinished claims")
+            group.create_task(recheck.run(self._agent), name="failed checks")
             group.create_task(self.store.keep_checking(), name="journal checks")
             group.create_task(self.store.keep_flushing(), name="journal flushes")
         raise AssertionError("these tasks do not return")
@@ -72,9 +89,10 @@ class ClaimServer:
     def claims(self, uid: str = "") -> tuple[ClaimState, ...]:
         uids = [uid] if uid else [record.claim.uid for record in self.store]
         records = filter(None, map(self.store.settled, uids))
-        unhealthy, is_released = self._agent.unhealthy, self._agent.store.is_released
+        attachment, is_released = self._agent.attachment, self.store.is_released
         return tuple(
-            status.claim_state(one, unhealthy, is_released=is_released(one)) for one in records
+            status.claim_state(one, attachment(one).devices, is_released=is_released(one))
+            for one in records
         )
 
     async def _list(self, request: ListClaims) -> Claims:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
+from nicbus_netagent.claims.failed_checks import UNREACHABLE
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
@@ -11,22 +12,26 @@ from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 Health = Mapping[str, Unhealthy]
 
 
-def attachment(record: ClaimRecord, unhealthy: Health) -> Attachment:
+def attachment(record: ClaimRecord, unhealthy: Health, findings: Mapping[int, str]) -> Attachment:
+    """`findings` has what `verify` last said of the device at each position."""
     devices = tuple(
-        _device(record, device, unhealthy.get(device.name)) for device in record.devices
+        _device(record, device, unhealthy.get(device.name), findings.get(position))
+        for position, device in enumerate(record.devices)
     )
     sandbox = record.sandbox if record.attached else None
     return Attachment(record.claim, sandbox, devices, adopted=record.adopted)
 
 
-def claim_state(record: ClaimRecord, unhealthy: Health, *, is_released: bool) -> ClaimState:
+def claim_state(
+    record: ClaimRecord, devices: tuple[DeviceStatus, ...], *, is_released: bool
+) -> ClaimState:
     return ClaimState(
         claim=record.claim,
         phase="released" if is_released else _phase(record),
         allocations=tuple(device.allocation for device in record.devices),
         holds=record.holds,
         sandbox=record.sandbox,
-        devices=attachment(record, unhealthy).devices,
+        devices=devices,
     )
 
 
@@ -38,12 +43,21 @@ def _phase(record: ClaimRecord) -> Literal["intended", "prepared", "attached", "
     return "prepared" if record.prepared else "intended"
 
 
-def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) -> DeviceStatus:
+def _device(
+    record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None, finding: str | None
+) -> DeviceStatus:
     allocation = device.allocation
     interface = device.interface if record.attached and device.interface else PodInterface()
     missing = record.attached and device.is_missing
     if record.attached:
+        if finding and (record.awaiting_link or (fault and fault.reason == UNREACHABLE)):
+            fault = Unhealthy(UNREACHABLE, finding)
+        elif fault and fault.reason == UNREACHABLE:
+            fault = None  # Another pod's check found it.
         conditions = tuple(_conditions(device, MISSING if missing else fault))
+        if finding is not None and not missing:
+            reason = UNREACHABLE if finding else "Verified"
+            conditions += (Condition("Reachable", not finding, reason, finding),)
     elif fault:
         conditions = (Condition("Ready", False, fault.reason, fault.message),)
     else:
@@ -60,6 +74,10 @@ def _device(record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None) 
         nodes=interface.nodes,
         env=kinds.of(device).environment(device, record.devices),
         missing=missing,
+        attributes=(allocation.attributes or device.device.attributes) if record.attached else {},
+        variables=allocation.config.env or {},
+        gid_index=interface.gid_index,
+        pod_claim_name=allocation.pod_claim_name,
     )
 
 

@@ -12,7 +12,7 @@ from nicbus_netagent.records import DeviceRecord
 
 _IPV6_LEAST_MTU = 1280
 # DraNet passes over the last two on a device with no link, and refuses the rest.
-_ALLOWED_WITHOUT_A_LINK = ("profile", "vf", "interface.forwarding", "interface.vrf")
+_ALLOWED_WITHOUT_A_LINK = ("profile", "vf", "env", "rdma", "interface.forwarding", "interface.vrf")
 
 
 def of_vf(record: DeviceRecord) -> Iterator[Fault]:

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import socket
 
-from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device import source_routing
+from nicbus_netagent.device.plan import Plan, gateways
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import addresses, entries, routes
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
@@ -15,12 +16,19 @@ log = logging.getLogger(__name__)
 
 def apply(route: Netlink, record: DeviceRecord, interface: PodInterface, plan: Plan) -> None:
     _add_addresses_and_routes(route, interface.index, plan)
-    for rule in plan.rules:
-        with step(f"add the rule {rule}"):
-            rule.give(route, record.link.name, interface.name)
+    _add_rules(route, record, interface, plan)
     for neighbour in plan.neighbours:
         with step(f"add the neighbour {neighbour}"):
             neighbour.give(route, interface.index)
+
+
+def _add_rules(route: Netlink, record: DeviceRecord, interface: PodInterface, plan: Plan) -> None:
+    for rule in plan.rules:
+        with step(f"add the rule {rule}"):
+            rule.give(route, record.link.name, interface.name)
+    if record.allocation.config.source_routing:
+        with step("make the table and rules of sourceRouting"):
+            source_routing.apply(route, interface, plan, gateways(record))
 
 
 def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:
@@ -50,8 +58,14 @@ def _explain(route: routes.Route, error: KernelError, plan: Plan) -> str:
     return f"{route}: {error}{remedy}"
 
 
-def change_lease(route: Netlink, index: int, old: Plan, new: Plan) -> None:
+def change_lease(route: Netlink, record: DeviceRecord, old: Plan, new: Plan) -> None:
     """Make the link's IPv4 side follow a lease that changed, ended or came back."""
+    assert record.interface is not None
+    index, kept_rules = record.interface.index, {rule.payload for rule in new.rules}
+    for rule in old.rules:
+        if rule.payload not in kept_rules:
+            with contextlib.suppress(KernelError):
+                rule.remove(route, record.link.name, record.interface.name)
     kept = {str(address) for address in new.addresses}
     kept_routes = {one.key for one in (*new.routes, *filter(None, [new.default_route]))}
     for one in (*old.routes, *filter(None, [old.default_route])):
@@ -68,3 +82,4 @@ def change_lease(route: Netlink, index: int, old: Plan, new: Plan) -> None:
             inherited_routes=[one for one in new.inherited_routes if one.family == socket.AF_INET],
         )
         _add_addresses_and_routes(route, index, ipv4)
+    _add_rules(route, record, record.interface, new)

@@ -67,13 +67,43 @@ def make(record: DeviceRecord) -> Plan:
         routes=asked,
         inherited_routes=inherited,
         default_route=default,
-        rules=[] if vrf_table else [*rules, *map(Rule, snapshot.rules)],
+        rules=[] if vrf_table else [*rules, *_inherited_rules(record, own)],
         neighbours=[
             *known,
             *(Neighbour.make(n.destination, n.hardware_addr) for n in config.neighbors),
         ],
         dhcp_server=record.lease.server if record.lease else "",
     )
+
+
+def gateways(record: DeviceRecord) -> list[str]:
+    """The link's routers in the pod: its ranges', its lease's, and those of its routes."""
+    config, made = record.allocation.config, make(record)
+    found = [source.gateway for source in config.ipam.ranges] if config.ipam else []
+    if lease := record.lease:
+        found.append(dict(lease.routes).get(ANYWHERE) or lease.router)
+    ordered = sorted((*made.routes, *made.inherited_routes), key=lambda one: not one.is_default)
+    found += (str(ipaddress.ip_address(one.gateway)) for one in ordered if one.gateway)
+    direct = [one.destination for one in (*made.routes, *made.inherited_routes) if one.is_direct]
+    on_link = [
+        ipaddress.ip_network(one) for one in (*direct, *(a.prefix for a in made.addresses)) if one
+    ]
+    versions = {address.ip.version for address in made.addresses}
+    return [
+        str(ip)
+        for ip in map(ipaddress.ip_address, dict.fromkeys(filter(None, found)))
+        if ip.version in versions
+        and not ip.is_unspecified
+        and ((ip.version == 6 and ip.is_link_local) or any(ip in network for network in on_link))
+    ]
+
+
+def _inherited_rules(record: DeviceRecord, own: list[Address]) -> Iterator[Rule]:
+    """A rule for the host's address on the link is for the pod's."""
+    old = [address.ip for address in map(Address, record.snapshot.addresses) if address.is_global]
+    new = [address.ip for address in own]
+    for rule in map(Rule, record.snapshot.rules):
+        yield from rule.following(old, new) if new != old else [rule]
 
 
 def lease_use(record: DeviceRecord) -> Use:

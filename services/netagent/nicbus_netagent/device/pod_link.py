@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Interface
 from nicbus.messages import Unhealthy
-from nicbus_netagent.device import network, vrf
+from nicbus_netagent.device import network, source_routing, vrf
 from nicbus_netagent.device.plan import SECOND_DEFAULT_METRIC, Plan
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import bpf, ethtool, links, qdiscs, sysctls
@@ -58,6 +58,8 @@ def _set_up(pod: Namespace, record: DeviceRecord, target: PodInterface, plan: Pl
                 links.change(route, index, **{name: value})
     with step("set its sysctls"), pod.entered():
         has_ipv6 = any(address.family == socket.AF_INET6 for address in plan.addresses)
+        for key, value in source_routing.ARP.items() if config.source_routing else ():
+            sysctls.write(target.name, key, value)
         _write_sysctls(target.name, interface, has_ipv6=has_ipv6)
     if interface.vrf:
         # Joining a VRF takes a link down and up again, which would cost it its addresses.

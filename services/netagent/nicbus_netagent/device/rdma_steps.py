@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from nicbus.messages import Device, DeviceNode, Unhealthy
+from nicbus_netagent.device import traffic_class
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.kernel import links, netns, rdma
@@ -52,6 +53,7 @@ def attach(
     with step(f"give the pod RDMA device {saved.name}", rdma=True):
         if saved.exclusive and not rdma.exists(pod, saved.name):
             rdma.move(saved.name, host, pod)
+        traffic_class.apply(host, record)
         return rdma.char_devices(sysfs, saved.name)  # A move gives it the lowest free numbers.
 
 
@@ -85,10 +87,10 @@ def confirm_on_host(
 ) -> Restored:
     """`restored` if the host has the device. One that the workload moved on is fetched."""
     restored, saved = restored or Restored(), record.snapshot.rdma
-    if saved is None or rdma.exists(host, saved.name):
+    if saved is None:
         return restored
     # An RDMA device's name is unique among all namespaces.
-    for path in netns.paths() if saved.exclusive else ():
+    for path in netns.paths() if saved.exclusive and not rdma.exists(host, saved.name) else ():
         with contextlib.suppress(OSError), Namespace(path) as other:
             if rdma.exists(other, saved.name):
                 rdma.move(saved.name, other, host)
@@ -101,6 +103,7 @@ def confirm_on_host(
                 "can't open"
             )
         time.sleep(0.02)
+    traffic_class.restore(host, record)
     return restored
 
 

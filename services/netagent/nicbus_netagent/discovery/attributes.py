@@ -8,7 +8,7 @@ from nicbus_netagent.discovery.table import Seen
 
 TYPE = "dra.net/type"
 # These follow a moment after a link is set up.
-SETTLING = ("dra.net/state", "dra.net/ipv4", "dra.net/ipv6")
+SETTLING = ("dra.net/state", "dra.net/ipv4", "dra.net/ipv6", "dra.net/speed")
 
 # Selectors written for DraNet expect these spellings.
 _STATES = ("unknown", "not-present", "down", "lower-layer-down", "testing", "dormant", "up")
@@ -30,6 +30,11 @@ _ENCAPSULATIONS = {
     65534: "none",
     65535: "void",
 }
+
+
+def of_driver(driver: str, firmware: str, speed_mbps: int) -> dict[str, Attribute]:
+    found: dict[str, Attribute] = {"driver": driver, "firmware": firmware, "speed": speed_mbps}
+    return {f"dra.net/{name}": value for name, value in found.items() if value}
 
 
 def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
@@ -56,6 +61,7 @@ def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
         "dra.net/tcxProgramNames": [name for name in seen.tcx_programs if name],
     }
     found |= {name: ",".join(items) for name, items in lists.items() if items}
+    found |= of_driver(seen.driver, seen.firmware, seen.speed_mbps)
     if seen.hardware.sf_number is not None:
         found["dra.net/sfNumber"] = seen.hardware.sf_number
     if function and function.total_vfs:
@@ -68,6 +74,7 @@ def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
 def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribute]:
     found: dict[str, Attribute] = {
         "dra.net/pciAddress": function.address,
+        "resource.kubernetes.io/pciBusID": function.address,
         "dra.net/pciVendor": function.vendor,
         "dra.net/pciDevice": function.product,
         "dra.net/pciSubsystem": function.subsystem,

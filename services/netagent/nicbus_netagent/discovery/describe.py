@@ -95,8 +95,13 @@ class Describer:
         is_roce = bool(rdma_device) and self._rdma.is_ethernet(rdma_device)
         why_not = self.veto or offers.against_function(function, self._settings, is_roce=is_roce)
         why_not = why_not or self._against_rdma(rdma_device, function, None)
+        device = self._base(name, function, rdma_device)
+        firmware, speed_mbps = (
+            self._rdma.firmware_and_speed(rdma_device) if rdma_device else ("", 0)
+        )
+        device.attributes.update(attributes.of_driver(function.driver, firmware, speed_mbps))
         device = msgspec.structs.replace(
-            self._base(name, function, rdma_device),
+            device,
             use="none" if why_not else "move",
             why_not=why_not,
             unhealthy=self._port_fault(rdma_device),

@@ -18,7 +18,7 @@ from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table
 from nicbus_netagent.discovery.uplinks import Uplinks
-from nicbus_netagent.kernel import bpf, links
+from nicbus_netagent.kernel import bpf, driver_info, links
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.kernel.sysfs import link_names
@@ -156,14 +156,25 @@ class Host:
         if is_upper and not is_used_upper:
             self.events.unused_links.add(index)
         filters, programs = ([], []) if serves_pod else self._programs(link)
+        info, speed_mbps = self._driver(link) if not serves_pod else (driver_info.DriverInfo(), 0)
         return Seen(
             link=link,
             hardware=found,
             addresses=addresses,
             tc_filters=tuple(filters),
             tcx_programs=tuple(programs),
+            driver=info.driver,
+            firmware=info.firmware,
+            speed_mbps=speed_mbps,
             serves_pod=serves_pod,
             is_used_upper=is_used_upper,
+        )
+
+    def _driver(self, link: links.Link) -> tuple[driver_info.DriverInfo, int]:
+        before, route = self.table.links.get(link.index), self._ns.route
+        speed_mbps = driver_info.speed_mbps(route, link.name) if link.up else 0
+        return driver_info.read(route, link.name), speed_mbps or (
+            before.speed_mbps if before else 0
         )
 
     def _serves_pod(self, link: links.Link) -> bool:

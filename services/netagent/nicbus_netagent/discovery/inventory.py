@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn, TypeVar
 
-from nicbus.messages import Device, Unhealthy
+from nicbus.messages import Attribute, Device, Unhealthy
 from nicbus.settings import Settings
 from nicbus.tasks import PriorityGate, wait_until_set
 from nicbus_netagent.discovery import node
@@ -65,6 +65,7 @@ class Discovery:
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
         self.gate = PriorityGate(_GIVE_WAY_S)  # Events wait for whoever has taken it.
+        self.on_reading: Callable[[], object] = tuple  # A device of the host's was read anew.
         self._wanted: set[str] = set()  # For the next step to read.
         self._polled: set[str] = set()
         self._rescans = _Allowance(
@@ -147,6 +148,24 @@ class Discovery:
         """Report a claimed device's health. It is ignored for any other."""
         self._view.observe(name, fault)
 
+    def on_host(self) -> list[Device]:
+        """As last read, claimed or not. Each reading is a new object."""
+        return [found.device for found in self._view.on_host.values() if not found.serves_pod]
+
+    def is_claimed(self, name: str) -> bool:
+        return name in self._view.claimed
+
+    def annotate(self, name: str, more: dict[str, Attribute]) -> None:
+        """Attributes that no reading gives, in place of those of the last call."""
+        self._view.annotate(name, more)
+
+    def annotations(self, device: Device) -> dict[str, Attribute]:
+        return self._view.annotations(device)
+
+    def set_failed_check(self, name: str, fault: Unhealthy | None) -> None:
+        """A fault that no reading shows. It is left out of `lookup`."""
+        self._view.set_failed_check(name, fault)
+
     def protect(self, addresses: Sequence[str], peers: Sequence[str]) -> None:
         """The node's and the API server's addresses, in place of those of the last call."""
         self._addresses = self._configured.plus(addresses, peers)
@@ -199,6 +218,8 @@ class Discovery:
             self._polled.discard(name)
         # A reading that was begun before its device's release may show it half restored.
         self._view.apply({k: v for k, v in changes.items() if k not in self._wanted})
+        if any(not (found and found.serves_pod) for found in changes.values()):
+            self.on_reading()
 
     async def _rescan(self, host: Host) -> None:
         self._rescans.spend()

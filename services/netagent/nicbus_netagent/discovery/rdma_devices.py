@@ -70,6 +70,12 @@ class RdmaDevices:
             return version.MAY_MOVE_SOFT_RDMA
         return driver not in _IMMOVABLE_DRIVERS
 
+    def firmware_and_speed(self, name: str) -> tuple[str, int]:
+        """The speed is its fastest port's, in Mbit/s. A rate reads as `200 Gb/sec (4X HDR)`."""
+        rates = (read(f"{self._folder}/{name}/ports/{n}/rate") for n in self._ports(name))
+        speeds = [float(rate.partition(" ")[0] or 0) for rate in rates]
+        return read(f"{self._folder}/{name}/fw_ver"), round(max(speeds, default=0) * 1000)
+
     def is_ethernet(self, name: str) -> bool:
         layers = (read(f"{self._folder}/{name}/ports/{n}/link_layer") for n in self._ports(name))
         return set(layers) == {"Ethernet"}

@@ -17,6 +17,9 @@ class Seen(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     addresses: tuple[str, ...]  # With prefix lengths.
     tc_filters: tuple[str, ...]
     tcx_programs: tuple[str, ...]
+    driver: str = ""
+    firmware: str = ""
+    speed_mbps: int = 0  # The last one known: a link without carrier reports none.
     serves_pod: bool = False  # It is the node's end of a pod's own network.
     is_used_upper: bool = False  # It is built on other links, and the node has put it to use.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from nicbus.messages import Device, Unhealthy
+from nicbus.messages import Attribute, Device, Unhealthy
 from nicbus.settings import DEFAULT_FILTER, Settings
 from nicbus_netagent.discovery import attributes, names
 from nicbus_netagent.discovery.describe import Found
@@ -53,6 +53,8 @@ class View:
         self._settling: dict[str, tuple[Device, asyncio.TimerHandle]] = {}  # Just released.
         self._unobserved: set[str] = set()  # Claimed, and not yet observed in a pod.
         self._reported: dict[str, Unhealthy] = {}  # The faults that on_health was last given.
+        self._annotations: dict[str, dict[str, Attribute]] = {}
+        self._failed_checks: dict[str, Unhealthy] = {}
         self._shown: dict[str, Device] = {}
         self._sorted: tuple[Device, ...] | None = None
         self._is_live = False
@@ -132,6 +134,29 @@ class View:
         if not self._is_on_host(name):
             self._unobserved.discard(name)
 
+    def annotate(self, name: str, more: dict[str, Attribute]) -> None:
+        """Attributes of the device's cable, which are also those of its VFs."""
+        self._annotations[name] = more
+        if not more:
+            del self._annotations[name]
+        if_name = found.device.if_name if (found := self.on_host.get(name)) else None
+        for one in [name, *(d.name for d in self._shown.values() if d.pf_name == if_name)]:
+            self._show(one)
+
+    def annotations(self, device: Device) -> dict[str, Attribute]:
+        if device.pf_name and self._annotations:
+            for name, more in self._annotations.items():
+                if (found := self.on_host.get(name)) and found.device.if_name == device.pf_name:
+                    return more
+        return self._annotations.get(device.name, {})
+
+    def set_failed_check(self, name: str, fault: Unhealthy | None) -> None:
+        if fault:
+            self._failed_checks[name] = fault
+        else:
+            self._failed_checks.pop(name, None)
+        self._show(name)
+
     def _is_on_host(self, name: str) -> bool:
         return name in self.on_host and bool(self.on_host[name].device.if_name)
 
@@ -192,7 +217,10 @@ class View:
 
     def _show(self, name: str) -> None:
         device, before = self._current(name), self._shown.get(name)
-        device = device and _with_health(device, self._damper.shown(name))
+        if device and (more := self.annotations(device)):
+            device = msgspec.structs.replace(device, attributes=device.attributes | more)
+        fault = self._damper.shown(name) or self._failed_checks.get(name)
+        device = device and _with_health(device, fault)
         if device == before:
             return
         self._sorted = None

@@ -1,9 +1,6 @@
 """Links: reading them, changing them, making them and moving them."""
 
-import array
-import contextlib
 import errno
-import fcntl
 import itertools
 import socket
 import struct
@@ -14,7 +11,7 @@ import msgspec
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
 from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 
-from nicbus_netagent.kernel import netlink, version
+from nicbus_netagent.kernel import driver_info, netlink, version
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, text, u32
 
 IFF_UP, IFF_LOOPBACK, IFF_RUNNING, IFF_LOWER_UP = 0x1, 0x8, 0x40, 0x10000
@@ -38,7 +35,6 @@ _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
 _XDP, _XDP_ATTACHED = 43, 2
 _NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
 _GUID_CHARACTERS = len("00:11:22:33:44:55:66:77")
-_SIOCETHTOOL, _GET_DRIVER_INFO, _DRIVER_INFO_BYTES, _BUS_INFO = 0x8946, 3, 196, slice(100, 132)
 _SKIP_STATS = attribute(IFLA_EXT_MASK, u32(1 << 3))
 
 # The numbers of a link that can be set, by the name that they have in Link and in the config.
@@ -165,15 +161,11 @@ def _in_netns(netns_id: int | None) -> bytes:
 
 
 def _read(route: Netlink, payload: bytes, netns_id: int | None) -> Link:
-    """Before Linux 5.14 only ethtool's ioctl names a link's hardware. Any socket takes it."""
+    """Before Linux 5.14 only ethtool's ioctl names a link's hardware."""
     link = parse(payload)
     if version.NAMES_HARDWARE or link.kind or link.bus_address or netns_id is not None:
         return link
-    info = array.array("B", u32(_GET_DRIVER_INFO).ljust(_DRIVER_INFO_BYTES, b"\0"))
-    request = struct.pack("16sP16x", link.name.encode(), info.buffer_info()[0])
-    with contextlib.suppress(OSError):  # It has none, or has just gone.
-        fcntl.ioctl(route.fileno(), _SIOCETHTOOL, request)
-    return msgspec.structs.replace(link, bus_address=text(info[_BUS_INFO].tobytes()))
+    return msgspec.structs.replace(link, bus_address=driver_info.read(route, link.name).bus_address)
 
 
 def dump(route: Netlink, *, netns_id: int | None = None, master: int = 0) -> list[Link]:

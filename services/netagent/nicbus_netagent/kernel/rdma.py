@@ -3,16 +3,15 @@
 import contextlib
 import errno
 import ipaddress
-import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from pyroute2.netlink import nlmsg
 
 from nicbus.messages import DeviceNode
-from nicbus_netagent.kernel import netlink
+from nicbus_netagent.kernel import mounts, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, integer, text
-from nicbus_netagent.kernel.netns import Namespace, checked, libc
+from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.kernel.sysfs import entries, read
 
 # rdma/rdma_netlink.h
@@ -32,9 +31,6 @@ _NODES = (
     ("infiniband_mad", "issm", 0o600),
     ("infiniband_cm", "ucm", 0o666),
 )
-
-_FSOPEN, _FSCONFIG, _FSMOUNT = 430, 431, 432  # The same on every architecture.
-_CLOEXEC, _CREATE, _READ_ONLY = 1, 6, 1
 
 
 class _Request(nlmsg):  # type: ignore[misc]
@@ -206,6 +202,35 @@ def shows_gids(device: Path, addresses: Iterable[str]) -> bool:
     return False
 
 
+def gid_index(ns: Namespace, name: str, if_name: str, addresses: Iterable[str]) -> int | None:
+    with _sysfs_of(ns) as sysfs:
+        return find_gid(sysfs / "class/infiniband" / name, if_name, addresses)
+
+
+def find_gid(device: Path, if_name: str, addresses: Iterable[str]) -> int | None:
+    """The link's RoCE v2 GID for its first address, IPv4 first. Without RoCE there is only 0."""
+    wanted = [_gid(one) for one in sorted(addresses, key=lambda address: ":" in address)]
+    own: dict[ipaddress.IPv6Address, int] = {}
+    for port in sorted(device.glob("ports/*")):
+        if read(port / "link_layer") != "Ethernet" or read(device / "node_type").endswith("RNIC"):
+            return 0
+        for entry in range(len(entries(port / "gids"))):
+            is_own = read(port / f"gid_attrs/ndevs/{entry}") == if_name
+            if is_own and read(port / f"gid_attrs/types/{entry}") == "RoCE v2":
+                own.setdefault(ipaddress.IPv6Address(read(port / f"gids/{entry}") or 0), entry)
+                if wanted and wanted[0] in own:
+                    break
+    return next((own[gid] for gid in wanted or own if gid in own), None)
+
+
+def ports_of(ns: Namespace, name: str, if_index: int) -> list[int]:
+    """Those that are this link's, or with no link all."""
+    with _open(ns) as rdma:
+        ports = _ports(rdma, _index(rdma, name))
+    own = (port for port in ports if not if_index or integer(port.get(_NDEV_INDEX)) == if_index)
+    return [integer(port.get(_PORT)) for port in own]
+
+
 def _gid(address: str) -> ipaddress.IPv6Address:
     bare = address.partition("/")[0]
     return ipaddress.IPv6Address(bare if ":" in bare else f"::ffff:{bare}")
@@ -219,17 +244,9 @@ def _gids(port: Path) -> Iterator[ipaddress.IPv6Address]:
             yield gid
 
 
-@contextlib.contextmanager
-def _sysfs_of(ns: Namespace) -> Iterator[Path]:
-    """sysfs shows the namespace that it was mounted in. This mount is in no mount table."""
-    with contextlib.ExitStack() as stack:
-        with ns.entered():
-            checked(context := libc.syscall(_FSOPEN, b"sysfs", _CLOEXEC), "fsopen")
-        stack.callback(os.close, context)
-        checked(libc.syscall(_FSCONFIG, context, _CREATE, None, None, 0), "fsconfig")
-        checked(mount := libc.syscall(_FSMOUNT, context, _CLOEXEC, _READ_ONLY), "fsmount")
-        stack.callback(os.close, mount)
-        yield Path(f"/proc/self/fd/{mount}")
+def _sysfs_of(ns: Namespace) -> contextlib.AbstractContextManager[Path]:
+    """sysfs shows the namespace that it was mounted in."""
+    return mounts.private(ns, "sysfs", read_only=True)
 
 
 def char_devices(sysfs_root: Path, name: str) -> tuple[DeviceNode, ...]:

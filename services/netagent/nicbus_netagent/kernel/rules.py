@@ -12,7 +12,7 @@ from nicbus_netagent.kernel import entries, netlink
 from nicbus_netagent.kernel.netlink import Netlink, integer, text, u32
 
 _HEADER = struct.Struct("=BBBBBxxBI")
-_IIF_NAME, _PRIORITY, _TABLE, _OIF_NAME = 3, 6, 15, 17
+_DESTINATION, _SOURCE, _IIF_NAME, _PRIORITY, _TABLE, _OIF_NAME = 1, 2, 3, 6, 15, 17
 _TO_TABLE, _INVERT = 1, 0x2
 
 
@@ -40,6 +40,31 @@ class Rule:
                     attrs.append((f"FRA_{side.upper()}", str(network.network_address)))
         return cls(netlink.encode(fibmsg, attrs, **header))
 
+    @classmethod
+    def for_bound_sockets(cls, priority: int, family: int, link_name: str, table: int) -> "Rule":
+        attrs = [("FRA_PRIORITY", priority), ("FRA_TABLE", table), ("FRA_OIFNAME", link_name)]
+        return cls(netlink.encode(fibmsg, attrs, family=family, action=_TO_TABLE))
+
+    def following(self, old: Collection[entries.IP], new: Collection[entries.IP]) -> list["Rule"]:
+        """The rules that do for the `new` addresses what this one does for the `old`."""
+        for number, length_at in ((_SOURCE, 2), (_DESTINATION, 1)):
+            if number not in self._attrs:
+                continue
+            first = ipaddress.ip_address(self._attrs[number])
+            prefix = ipaddress.ip_network(f"{first}/{self.payload[length_at]}", strict=False)
+            is_host = prefix.num_addresses == 1
+            # A destination of many addresses is a network, which the pod reaches in the same way.
+            if any(ip in prefix for ip in old) and (is_host or number == _SOURCE):
+                others = (ip for ip in new if ip.version == first.version and ip not in prefix)
+                kept = [self] if not is_host or first in new else []
+                return kept + [self._for_host(number, length_at, ip) for ip in others]
+        return [self]
+
+    def _for_host(self, number: int, length_at: int, ip: entries.IP) -> "Rule":
+        payload = bytearray(entries.edit(self.payload, _HEADER.size, {number: ip.packed}))
+        payload[length_at] = ip.max_prefixlen
+        return Rule(bytes(payload))
+
     def names(self, link_name: str) -> list[int]:
         """Which of its iif and oif attributes name this link."""
         return [one for one in (_IIF_NAME, _OIF_NAME) if text(self._attrs.get(one)) == link_name]
@@ -53,8 +78,9 @@ class Rule:
         """Add it where the link that it may name has another name, as in a pod."""
         entries.add_once(route, RTM_NEWRULE, self._message(old_name, new_name), netlink.ADD)
 
-    def remove(self, route: Netlink) -> None:
-        route.request(RTM_DELRULE, self.payload)
+    def remove(self, route: Netlink, old_name: str = "", new_name: str = "") -> None:
+        """With names, the one that `give` added."""
+        route.request(RTM_DELRULE, self._message(old_name, new_name) if old_name else self.payload)
 
 
 def rename_link(route: Netlink, saved: Collection[bytes], old_name: str, new_name: str) -> None:

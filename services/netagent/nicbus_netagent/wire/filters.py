@@ -3,7 +3,7 @@
 import ctypes
 import socket
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nicbus_netagent.wire import frames
@@ -12,7 +12,7 @@ from nicbus_netagent.wire import frames
 _INSTRUCTION = struct.Struct("=HBBI")
 _LOAD = {4: 0x20, 2: 0x28, 1: 0x30}
 _AND, _JUMP_IF_EQUAL, _RETURN = 0x54, 0x15, 0x06
-_VLAN_TAG, _HAS_VLAN_TAG = 0xFFFFF000 + 44, 0xFFFFF000 + 48
+_IF_INDEX, _VLAN_TAG, _HAS_VLAN_TAG = (0xFFFFF000 + offset for offset in (8, 44, 48))
 _SO_ATTACH_FILTER = 26
 _WHOLE_FRAME = 2**16
 
@@ -48,6 +48,18 @@ def attach(sock: socket.socket, patterns: Sequence[Pattern]) -> None:
     untagged = (Field(_HAS_VLAN_TAG, 4, 0), Field(_VLAN_TAG, 4, 0, mask=0xFFF))
     code = b"".join(_compile((*pattern, test)) for pattern in patterns for test in untagged)
     code += _INSTRUCTION.pack(_RETURN, 0, 0, 0)
+    _attach(sock, code)
+
+
+def drop_from(sock: socket.socket, indexes: Collection[int]) -> None:
+    """Pass every frame but those that come in on these links. For up to 255 of them."""
+    code = _INSTRUCTION.pack(_LOAD[4], 0, 0, _IF_INDEX)
+    for position, index in enumerate(indexes):
+        code += _INSTRUCTION.pack(_JUMP_IF_EQUAL, len(indexes) - position, 0, index)
+    _attach(sock, code + b"".join(_INSTRUCTION.pack(_RETURN, 0, 0, n) for n in (_WHOLE_FRAME, 0)))
+
+
+def _attach(sock: socket.socket, code: bytes) -> None:
     held = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // _INSTRUCTION.size, ctypes.addressof(held))
     sock.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import dataclasses
 import errno
 import socket
@@ -137,7 +138,28 @@ def _packet_socket(port: Port) -> Iterator[socket.socket]:
             sock.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, _SEND_BUFFER_BYTES)
         yield sock
     finally:
-        _closers.submit(sock.close)
+        close_later(sock)
+
+
+def close_later(sock: socket.socket) -> None:
+    _closers.submit(sock.close)
+
+
+def join_group(sock: socket.socket, index: int, mac: bytes) -> None:
+    """It lasts until the socket closes or the link leaves the namespace."""
+    sock.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, _MEMBERSHIP.pack(index, _MULTICAST, 6, mac))
+
+
+def receive_from(sock: socket.socket, size: int) -> tuple[int, bytes] | None:
+    """A waiting frame and its link's index. Python's own call gives a name, which may change."""
+    frame, address = (
+        ctypes.create_string_buffer(size),
+        ctypes.create_string_buffer(_LINK_ADDRESS.size),
+    )
+    length = ctypes.c_uint(_LINK_ADDRESS.size)
+    if (got := libc.recvfrom(sock.fileno(), frame, size, 0, address, ctypes.byref(length))) < 0:
+        return None
+    return _LINK_ADDRESS.unpack(address.raw)[2], frame.raw[:got]
 
 
 def _bind(sock: socket.socket, index: int, protocol: int) -> None:

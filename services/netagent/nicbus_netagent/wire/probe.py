@@ -13,6 +13,7 @@ from nicbus_netagent.wire.port import Port, listen
 PROBE_S = 0.12
 ROUNDS = 3
 _CONTROLS, _LEAST_BITS = 8, 4
+_ETHERNET_BYTES = 14
 
 Ip = IPv4Address | IPv6Address
 
@@ -24,6 +25,11 @@ async def find_owners(port: Port, addresses: Sequence[str]) -> dict[str, str]:
     """
     answers = await _ask(port, {ip_interface(address).ip for address in addresses})
     return {str(ip): min(macs) for ip, macs in answers.items()}
+
+
+async def answers_at_size(port: Port, address: str, size: int) -> bool:
+    """Whether its owner hears a probe that is padded as if for an IP packet of this size."""
+    return bool(await _ask(port, {ip_interface(address).ip}, frame_bytes=size + _ETHERNET_BYTES))
 
 
 async def find_conflicts(port: Port, cidrs: Sequence[str]) -> dict[str, str]:
@@ -50,7 +56,9 @@ def _controls(address: IPv4Interface | IPv6Interface) -> set[Ip]:
     return found
 
 
-async def _ask(port: Port, wanted: set[Ip], *, every_answer: bool = False) -> dict[Ip, set[str]]:
+async def _ask(
+    port: Port, wanted: set[Ip], *, every_answer: bool = False, frame_bytes: int = 0
+) -> dict[Ip, set[str]]:
     if not wanted or not port.is_ethernet:
         return {}
     await port.wait_for_carrier()
@@ -59,7 +67,7 @@ async def _ask(port: Port, wanted: set[Ip], *, every_answer: bool = False) -> di
     async with listen(port, filters.ARP, filters.ADVERTISEMENT) as channel:
         for _ in range(ROUNDS):
             for address in wanted:
-                channel.send(_question(mac, address))
+                channel.send(_question(mac, address).ljust(frame_bytes, b"\0"))
             until = loop.time() + PROBE_S / ROUNDS
             while wanted and (frame := await channel.receive(until)):
                 if (claim := _claim(frame)) and claim[0] in wanted:

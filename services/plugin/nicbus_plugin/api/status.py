@@ -42,7 +42,7 @@ def _condition(new: Condition, old: Iterable[StatusCondition]) -> StatusConditio
     )
 
 
-def _network_data(device: DeviceStatus) -> NetworkData | None:
+def network_data(device: DeviceStatus) -> NetworkData | None:
     if not (device.interface_name or device.hardware_address or device.ips):
         return None
     ips = dict.fromkeys(str(ipaddress.ip_interface(ip)) for ip in device.ips)
@@ -66,7 +66,7 @@ def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
                 _condition(condition, old.get(_key(device), ()))
                 for condition in device.conditions[:MAX_CONDITIONS]
             ),
-            network_data=_network_data(device),
+            network_data=network_data(device),
         )
         for device in sorted(devices, key=_key)
     )

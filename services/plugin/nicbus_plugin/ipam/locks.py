@@ -149,7 +149,7 @@ class Locks:
     async def listed(self, subnet: str | None) -> AsyncIterator[Lock]:
         """Our locks in the subnet or, with None, every lock in the cluster."""
         query = {"labelSelector": f"{SUBNET}={subnet_label(subnet)}"} if subnet else {}
-        async for item in self._list(PATH, _IPAddress, query):
+        async for item in each(self._api, PATH, _IPAddress, query):
             yield _lock(item)
 
     async def orphans(self, locks: Iterable[Lock]) -> list[Lock]:
@@ -158,7 +158,7 @@ class Locks:
         living: set[str] = set()
         for namespace in {claim.namespace for _, claim in owned}:
             path = CLAIMS.format(namespace)
-            living |= {claim.metadata.uid async for claim in self._list(path, Object, {})}
+            living |= {claim.metadata.uid async for claim in each(self._api, path, Object, {})}
         return [lock for lock, claim in owned if claim.uid not in living]
 
     async def is_current(self, owner: Owner) -> bool:
@@ -177,15 +177,16 @@ class Locks:
                 raise
             return None
 
-    async def _list(self, path: str, kind: type[T], query: dict[str, str]) -> AsyncIterator[T]:
-        query = {**query, "limit": str(PAGE)}
-        while True:
-            page = await self._api.get(path, type=_Page[kind], query=query)  # type: ignore[valid-type]
-            for item in page.items or ():
-                yield item
-            if not page.metadata.token:
-                return
-            query["continue"] = page.metadata.token
+
+async def each(api: Api, path: str, kind: type[T], query: dict[str, str]) -> AsyncIterator[T]:
+    query = {**query, "limit": str(PAGE)}
+    while True:
+        page = await api.get(path, type=_Page[kind], query=query)  # type: ignore[valid-type]
+        for item in page.items or ():
+            yield item
+        if not page.metadata.token:
+            return
+        query["continue"] = page.metadata.token
 
 
 def _lock(found: _IPAddress) -> Lock:

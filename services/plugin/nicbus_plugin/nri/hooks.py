@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nicbus import context
 from nicbus.messages import Attachment, Ref, Sandbox
-from nicbus_plugin import cdi, metrics
+from nicbus_plugin import cdi, metrics, variables
 from nicbus_plugin.driver import Driver
 from nicbus_plugin.lifecycle import inputs
 from nicbus_plugin.pb import nri_pb2 as nri
@@ -37,7 +37,9 @@ def _container(container: nri.Container) -> inputs.ListedContainer:
     )
 
 
-def _adjustment(attachments: Sequence[Attachment]) -> nri.CreateContainerResponse:
+def _adjustment(
+    attachments: Sequence[Attachment], env: dict[str, str]
+) -> nri.CreateContainerResponse:
     devices = [d for one in sorted(attachments, key=lambda a: a.claim.uid) for d in one.devices]
     answer = nri.CreateContainerResponse()
     # The runtime fails a container that is given one path twice.
@@ -46,14 +48,14 @@ def _adjustment(attachments: Sequence[Attachment]) -> nri.CreateContainerRespons
         answer.adjust.linux.devices.add(
             path=node.path, type="c", major=node.major, minor=node.minor, file_mode=mode
         )
-    for name, value in cdi.environment(devices).items():
+    for name, value in (cdi.environment(devices) | env).items():
         answer.adjust.env.add(key=name, value=value)
     return answer
 
 
 class Hooks:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, driver: Driver, find_pod: variables.FindPod) -> None:
+        self._driver, self._find_pod = driver, find_pod
 
     def synchronize(
         self, pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
@@ -77,7 +79,9 @@ class Hooks:
             known = self._driver.node.pods.get(pod.uid)
             call.status = "success" if known and known.to_attach else "noop"
 
-    async def create_container(self, pod: nri.PodSandbox) -> nri.CreateContainerResponse:
+    async def create_container(
+        self, pod: nri.PodSandbox, container: nri.Container
+    ) -> nri.CreateContainerResponse:
         sandbox, attachments = _sandbox(pod), ()
         with metrics.runtime_call("CreateContainer") as call, context.about(pod=sandbox.pod):
             if _can_have_claims(pod):
@@ -85,4 +89,11 @@ class Hooks:
                     lambda call: inputs.CreateContainer(sandbox, call)
                 )
             call.status = "success" if attachments else "noop"
-            return _adjustment(attachments)
+            env = variables.for_container(
+                attachments,
+                self._find_pod(pod.uid),
+                container.name,
+                {entry.partition("=")[0] for entry in container.env},
+                is_marked=cdi.MARK in container.env,
+            )
+            return _adjustment(attachments, env)

@@ -44,7 +44,9 @@ class Hooks(Protocol):
         self, pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
     ) -> None: ...
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None: ...
-    async def create_container(self, pod: nri.PodSandbox) -> nri.CreateContainerResponse: ...
+    async def create_container(
+        self, pod: nri.PodSandbox, container: nri.Container
+    ) -> nri.CreateContainerResponse: ...
 
 
 def registration() -> bytes:
@@ -152,8 +154,8 @@ class Session:
         return nri.Empty()
 
     async def _create_container(self, call: ttrpc.Request) -> Proto:
-        pod = nri.CreateContainerRequest.FromString(call.payload).pod
-        return await self._hooks.create_container(pod)
+        request = nri.CreateContainerRequest.FromString(call.payload)
+        return await self._hooks.create_container(request.pod, request.container)
 
 
 def _check_registered(body: bytes | None) -> None:

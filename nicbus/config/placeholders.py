@@ -1,0 +1,23 @@
+"""Words in braces that stand for a fact of the device, in `interface.name` and `env`."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from nicbus.config.forms import Unfit, either
+
+OF_NAMES = ("index", "request")
+OF_VARIABLES = ("interfaces", "addresses", "rdmaDevices", "gidIndex", "pciAddresses")
+
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+def check(text: str, known: Collection[str]) -> None:
+    for word in _PLACEHOLDER.findall(text):
+        if word not in known:
+            raise Unfit(
+                f"{{{word[:32]}}} means nothing here: use {either(f'{{{k}}}' for k in known)}"
+            )
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)

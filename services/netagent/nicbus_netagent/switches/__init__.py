@@ -1,0 +1,1 @@
+"""Which switch port each device is cabled to, as LLDP says."""

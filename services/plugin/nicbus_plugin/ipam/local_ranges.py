@@ -1,0 +1,114 @@
+"""From a config's ranges to the plain ones of one device on this node."""
+
+from collections.abc import Mapping
+from ipaddress import ip_address, ip_interface, ip_network
+
+from msgspec.structs import replace
+
+from nicbus import cel
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.config import check, ranges
+from nicbus.config.faults import ABSENT, ConfigError, Fault
+from nicbus.config.model import SCOPE_LINK, Config, Range, Route
+from nicbus.config.pool import Pool
+from nicbus.messages import AskNetwork, Attribute, Code, Device, Refused
+from nicbus_plugin.ipam.node_index import LABEL, ThisNode
+
+
+def _is_plain(source: Range) -> bool:
+    is_routed = source.per_node_prefix or source.from_link or source.gateway_index is not None
+    return not (source.when or is_routed)
+
+
+class LocalRanges:
+    def __init__(self, bus: Bus, node: ThisNode) -> None:
+        self._bus, self._node = bus, node
+
+    async def for_device(
+        self, config: Config, device: Device, attributes: Mapping[str, Attribute]
+    ) -> Config:
+        """Raises Refused, ConfigError and ApiError."""
+        if not config.ipam or all(map(_is_plain, config.ipam.ranges)):
+            return config
+        local, routes = [], list(config.routes)
+        for path, source in await self._matching(config.ipam.ranges, device, attributes):
+            if source.from_link:
+                one = await self._of_link(source, path, device, config)
+            else:
+                one = ranges.within(source, await self._block(source, path))
+            if not Pool(one).size:
+                raise ConfigError([Fault(path, source, f"it leaves no address in {one.subnet}")])
+            if source.per_node_prefix and one.gateway and one.subnet != source.subnet:
+                routes.append(Route(destination=source.subnet, gateway=one.gateway))
+            local.append(one)
+        ipam = replace(config.ipam, ranges=tuple(local))
+        for index, route in enumerate(config.routes):
+            if route.scope != SCOPE_LINK and not check.next_hop(route, ipam):
+                remedy = "give one, as the device's ranges have no gateway of that family"
+                raise ConfigError([Fault(f"routes[{index}].gateway", ABSENT, remedy)])
+        return replace(config, ipam=ipam, routes=tuple(routes))
+
+    async def _matching(
+        self, sources: tuple[Range, ...], device: Device, attributes: Mapping[str, Attribute]
+    ) -> list[tuple[str, Range]]:
+        needs_labels = any("labels" in (source.when or "") for source in sources)
+        labels = await self._node.labels() if needs_labels else {}
+        matching, errors = [], dict[str, None]()
+        for index, source in enumerate(sources):
+            outcome = cel.Outcome(True)
+            if source.when:
+                outcome = cel.compile_for_node(source.when)(attributes, self._node.name, labels)
+            if outcome:
+                matching.append((f"ipam.ranges[{index}]", source))
+            elif outcome.error:
+                errors[outcome.error] = None
+        if not matching:
+            why = f" ({'; '.join(errors)})" if errors else ""
+            raise Refused(
+                Code.UNAVAILABLE,
+                f"no range of ipam.ranges matches device {device.name} on node {self._node.name}, "
+                f"as no `when` is true{why}: add a range for it, or select other devices",
+            )
+        return matching
+
+    async def _block(self, source: Range, path: str) -> ranges.Network:
+        if not source.per_node_prefix:
+            return ranges.block(source, 0)
+        blocks = ranges.count_blocks(source)
+        if (index := await self._node.index(blocks)) >= blocks:
+            raise Refused(
+                Code.UNAVAILABLE,
+                f"node {self._node.name} has the index {index}, and {path} has only {blocks} "
+                f"blocks of /{source.per_node_prefix} in {source.subnet}: widen the subnet, or "
+                f"give the node a lower {LABEL} label",
+            )
+        return ranges.block(source, index)
+
+    async def _of_link(self, source: Range, path: str, device: Device, config: Config) -> Range:
+        found = await self._bus.request(subjects.GET_NETWORK, AskNetwork(device.name), 2)
+        addresses = sorted(map(ip_interface, found.addresses), key=lambda one: one.version)
+        if source.subnet:
+            addresses = [one for one in addresses if one.ip in ip_network(source.subnet)]
+        if not addresses:
+            where = f" in {source.subnet}" if source.subnet else ""
+            raise Refused(
+                Code.UNAVAILABLE,
+                f"{path} has fromLink, and device {device.name} has no address{where} on the "
+                "node: give its link one. The pod then starts",
+            )
+        own, network = addresses[0].ip, addresses[0].network
+        if fault := ranges.gateway_index_fault(source, network, path):
+            raise ConfigError([fault])
+        gateways = [
+            str(one)
+            for one in map(ip_address, found.gateways)
+            if one in network or (one.version == own.version == 6 and one.is_link_local)
+        ]
+        if network.num_addresses == 2:
+            gateways += (str(one) for one in network if one != own)
+        whole = ranges.within(source, network, next(iter(gateways), None))
+        rest = replace(whole, exclude=(*whole.exclude, str(own)))
+        # A link that moves takes its address along, so in a /31 the pod can have that one.
+        stays = device.use == "share" or config.interface.type not in (None, "Passthrough")
+        return rest if stays or Pool(rest).size else whole
