@@ -66,7 +66,15 @@ rules:
   # plugin: IPAM.
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
-    verbs: [get, list, create, delete]
+    verbs: [get, list, create, patch, delete]
+  # plugin: whether the replica that a sticky address is kept for still exists.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
+  # plugin: the Services' subnets, which a pod with defaultRoute goes on reaching by eth0.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
   # plugin: the indexes that other nodes' labels have taken, for perNodePrefix.
   - apiGroups: [""]
     resources: [nodes]

@@ -13,6 +13,7 @@ COMMANDS = {
     "devices": ("nicbus.commands.devices", "show every link, and why one is not published"),
     "tap": ("nicbus.commands.tap", "follow the traffic on the bus"),
     "validate": ("nicbus.commands.validate", "check the dra.net configs in manifests"),
+    "convert": ("nicbus.commands.convert", "turn Multus's manifests into classes and claims"),
     "cleanup": ("nicbus_netagent.cleanup", "restore every journalled device, even from a live pod"),
     "plugin": ("nicbus_plugin.main", "the service that faces the kubelet and the runtime"),
     "netagent": ("nicbus_netagent.main", "the service that does the kernel work"),

@@ -178,6 +178,9 @@ class Allocation(Message, frozen=True):
     # For the containers' metadata file.
     attributes: dict[str, Attribute] | None = None
     pod_claim_name: str = ""  # Of a template's claim: its name in the pod's spec.
+    allows_duplicates: bool = False  # Another pod may have its address or MAC.
+    is_further_port: bool = False  # Of a bond, which an earlier device configures.
+    cluster_subnets: tuple[str, ...] = ()  # What stays behind eth0 if it takes the default route.
 
 
 class Hold(Message, frozen=True):

@@ -18,6 +18,7 @@ class Reason(enum.StrEnum):
     REATTACHED = "NetworkDeviceReattached"
     NOT_READY = "NetworkDeviceNotReady"
     UNREACHABLE = "NetworkUnreachable"
+    DUPLICATE_ADDRESS = "DuplicateAddress"
     LEASE_LOST = "DHCPLeaseLost"
     LEASE_UNUSABLE = "DHCPLeaseUnusable"
 
@@ -35,3 +36,4 @@ class Reason(enum.StrEnum):
     PUBLISH_FAILED = "ResourceSlicePublishFailed"
     SHARING_UNAVAILABLE = "DeviceSharingUnavailable"
     PROVIDER_FAILED = "ProviderFailed"
+    VFS_NOT_CHANGED = "VFCountNotChanged"

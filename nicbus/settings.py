@@ -3,6 +3,7 @@
 A float is a duration in seconds, written on the command line as Go writes it: 500ms, 1m30s.
 """
 
+import ipaddress
 import socket
 from pathlib import Path
 from typing import Annotated, Literal
@@ -52,6 +53,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     vfio_no_iommu: Annotated[bool, "allow vfio with no IOMMU: such a pod can reach all memory"] = (
         False
     )
+    sriov_vfs: Annotated[str, "COUNT: CEL; ... makes so many VFs on the PFs that CEL selects"] = ""
+
+    # What pods are given.
+    cluster_subnets: Annotated[
+        tuple[str, ...], "subnets that a pod with defaultRoute reaches by eth0, such as the pods'"
+    ] = ()
+    network_status: Annotated[bool, "list interfaces in Multus's network-status annotation"] = False
 
     # Timing.
     link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0
@@ -79,6 +87,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for gate in self.feature_gates.keys() - FEATURE_GATES:
             raise ValueError(f"--feature-gates has {gate!r}: use {' or '.join(FEATURE_GATES)}")
+        for text in self.cluster_subnets:
+            try:
+                ipaddress.ip_network(text, strict=False)
+            except ValueError:
+                raise ValueError(f"--cluster-subnets has {text!r}: use CIDR prefixes") from None
         if not 0 < self.bus_port < 65536:
             raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")
         for name in ("share_max_interfaces", "reconcile_interval", "inventory_max_poll_interval"):

@@ -73,6 +73,9 @@ args: {}
 #  shareMaxInterfaces: 256
 #  publishVFIO: false
 #  vfioNoIOMMU: false
+#  sriovVFs: ['8: attributes["dra.net/ifName"].StringValue == "eth2"']
+#  clusterSubnets: [10.244.0.0/16]
+#  networkStatus: false
 #  linkReadyTimeout: 10s
 #  healthRecoveryTime: 10s
 #  verifyInterval: 30s

@@ -3,17 +3,13 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
-from pathlib import Path
 
 from nicbus.config.schema import schema
-from nicbus.manifests import objects, reading
-from nicbus.manifests.objects import Document, Finding
+from nicbus.manifests import files
+from nicbus.manifests.files import MAX_FILE_MIB, STDIN, SUFFIXES, count
 from nicbus.manifests.review import Review
 
-MAX_FILE_MIB = 32
-SUFFIXES = (".yaml", ".yml", ".json")
-STDIN = "<stdin>"
+__all__ = ["MAX_FILE_MIB", "STDIN", "SUFFIXES", "main"]
 
 
 def main(argv: list[str]) -> int:
@@ -22,22 +18,16 @@ def main(argv: list[str]) -> int:
     if options.schema:
         print(json.dumps(schema(), indent=2))
         return 0
-    if not options.files and sys.stdin.isatty():
-        parser.error("name a file, or pipe one in")
-    files = list(dict.fromkeys(_expand(options.files or ["-"])))
-    loaded = [item for file in files for item in _load(file)]
-    review = Review([item for item in loaded if isinstance(item, Document)])
-    found = [*(item for item in loaded if isinstance(item, Finding)), *review.findings()]
-    order = {file: index for index, file in enumerate(files)}
-    findings = sorted(dict.fromkeys(found), key=lambda one: (order[one.file], one.line))
+    given = files.read(parser, options.files)
+    review = Review([document for file in given for document in file.documents])
+    faults = [fault for file in given for fault in file.faults]
+    findings = files.in_order([*faults, *review.findings()], given)
     for finding in findings:
-        # A file's name, or the terminal's encoding, may not be UTF-8.
-        encoding = sys.stdout.encoding
-        print(str(finding).encode(encoding, "backslashreplace").decode(encoding))
+        files.say(finding, sys.stdout)
     errors = sum(finding.level == "error" for finding in findings)
     print(
-        f"{_count(review.configs, 'dra.net config')} in {_count(len(files), 'file')}: "
-        f"{_count(errors, 'error')}, {_count(len(findings) - errors, 'warning')}"
+        f"{count(review.configs, 'dra.net config')} in {count(len(given), 'file')}: "
+        f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}"
     )
     return int(bool(findings if options.strict else errors))
 
@@ -48,49 +38,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Check the dra.net configs in claims, templates, classes, Lists and bare "
         "configs, in YAML or JSON, with no cluster. Exits with 1 if there is an error.",
     )
-    parser.add_argument(
-        "files", nargs="*", metavar="FILE", help="a file, a folder of them, or - for standard input"
-    )
+    files.add_argument(parser)
     parser.add_argument("--strict", action="store_true", help="exit with 1 for a warning too")
     parser.add_argument("--schema", action="store_true", help="print the config's JSON Schema")
     return parser
-
-
-def _expand(names: list[str]) -> Iterator[str]:
-    for name in names:
-        if name == "-":
-            yield STDIN
-        elif name and Path(name).is_dir():
-            inside = (path for path in Path(name).rglob("*") if path.suffix.lower() in SUFFIXES)
-            yield from sorted(str(path) for path in inside if path.is_file()) or [name]
-        else:
-            yield name
-
-
-def _load(file: str) -> Iterator[Document | Finding]:
-    limit = MAX_FILE_MIB << 20
-    try:
-        if file == STDIN:
-            raw = sys.stdin.buffer.read(limit + 1)
-        else:
-            with open(file, "rb") as stream:
-                raw = stream.read(limit + 1)
-    except IsADirectoryError:
-        yield Finding(file, 0, "error", "", f"the folder has no {', '.join(SUFFIXES)} file")
-        return
-    except OSError as error:
-        yield Finding(file, 0, "error", "", f"can't read it: {error.strerror}")
-        return
-    if len(raw) > limit:
-        yield Finding(file, 0, "error", "", f"it is larger than {MAX_FILE_MIB} MiB: split it")
-        return
-    for document in reading.documents(raw):
-        if isinstance(document, reading.Unreadable):
-            yield Finding(file, document.line, "error", "", str(document))
-        else:
-            body, line = document
-            yield from objects.unpack(file, line, body)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nicbus.config import ranges
-from nicbus.config.faults import ConfigError, Fault, child
+from nicbus.config.faults import ABSENT, ConfigError, Fault, child
 from nicbus.config.fields import fields_of
 from nicbus.config.forms import ListOf, Object, Switches, Variables
 from nicbus.config.merge import IDENTITY
@@ -30,6 +30,11 @@ UNSPECIFIED = ("0.0.0.0", "::")
 SHARED_RDMA_DEVICE = (
     "leave it out, as others use this link's RDMA device too, or claim the NIC whole"
 )
+_TYPE_OF_BLOCK: dict[str, InterfaceType] = {
+    "macvlan": "Macvlan",
+    "ipvlan": "IPVLAN",
+    "bridge": "Bridge",
+}
 
 
 def finish(config: Config) -> Config:
@@ -55,8 +60,12 @@ def conflicts(config: Config) -> Iterator[Fault]:
     yield from _addressing_conflicts(config)
     yield from _type_conflicts(config)
     yield from _routing_conflicts(config)
+    yield from _default_route_conflicts(config)
     for index, source in enumerate(config.ipam.ranges if config.ipam else ()):
         yield from ranges.conflicts(source, f"ipam.ranges[{index}]")
+        if config.ipam and config.ipam.sticky and (source.per_node_prefix or source.from_link):
+            remedy = f"leave it out, as ipam.ranges[{index}] gives each node its own subnet"
+            yield Fault("ipam.sticky", True, remedy)
     if (vf := config.vf) and vf.max_tx_rate and (vf.min_tx_rate or 0) > vf.max_tx_rate:
         yield Fault("vf.minTxRate", vf.min_tx_rate, f"use at most vf.maxTxRate ({vf.max_tx_rate})")
 
@@ -82,7 +91,8 @@ def _uses_dhcp(link: Interface) -> bool:
 
 
 def _type_of(link: Interface) -> InterfaceType | None:
-    return link.type or ("Macvlan" if link.macvlan else "IPVLAN" if link.ipvlan else None)
+    implied = (kind for key, kind in _TYPE_OF_BLOCK.items() if getattr(link, key))
+    return link.type or next(implied, "VLAN" if link.vlan else None)
 
 
 def _addressing_conflicts(config: Config) -> Iterator[Fault]:
@@ -105,11 +115,8 @@ def _addressing_conflicts(config: Config) -> Iterator[Fault]:
 def _type_conflicts(config: Config) -> Iterator[Fault]:
     link = config.interface
     kind = _type_of(link)
-    for key, settings, needed in (
-        ("macvlan", link.macvlan, "Macvlan"),
-        ("ipvlan", link.ipvlan, "IPVLAN"),
-    ):
-        if settings and kind != needed:
+    for key, needed in _TYPE_OF_BLOCK.items():
+        if (settings := getattr(link, key)) and kind != needed:
             remedy = f"leave it out, as it needs interface.type {needed} and the type is {kind}"
             yield Fault(f"interface.{key}", settings, remedy)
     if kind == "IPVLAN":
@@ -120,9 +127,17 @@ def _type_conflicts(config: Config) -> Iterator[Fault]:
             yield Fault("interface.dhcp", True, remedy)
         if link.addressing == "DHCP":
             yield Fault("interface.addressing", "DHCP", remedy)
-    if config.rdma and config.rdma.tos is not None and kind in ("Macvlan", "IPVLAN"):
+        if link.bond:
+            yield Fault("interface.bond", link.bond, remedy)
+    if link.vlan and kind == "Passthrough":
+        remedy = "use type VLAN, Macvlan, IPVLAN or Bridge with it; for a VF use vf.vlan instead"
+        yield Fault("interface.vlan", link.vlan, remedy)
+    if link.bond and link.bond.name in {link.name, link.vrf and link.vrf.name} - {""}:
+        remedy = "use a name other than its port's interface.name and its VRF's"
+        yield Fault("interface.bond.name", link.bond.name, remedy)
+    if config.rdma and config.rdma.tos is not None and kind not in (None, "Passthrough"):
         yield Fault("rdma.tos", config.rdma.tos, SHARED_RDMA_DEVICE)
-    if config.vf and kind in ("Macvlan", "IPVLAN"):
+    if config.vf and kind not in (None, "Passthrough"):
         remedy = f"VF settings need interface.type Passthrough, so leave them out for {kind}"
         yield Fault("vf", config.vf, remedy)
 
@@ -142,6 +157,34 @@ def _routing_conflicts(config: Config) -> Iterator[Fault]:
         yield from _same_family(f"rules[{index}].source", rule.source, rule.destination)
 
 
+def _default_route_conflicts(config: Config) -> Iterator[Fault]:
+    gateways, link = tuple(filter(None, config.default_route or ())), config.interface
+    if not gateways:
+        return
+    if len({":" in one for one in gateways}) < len(gateways) or set(gateways) & set(UNSPECIFIED):
+        yield Fault("defaultRoute", gateways, "give a router's address for IPv4, IPv6 or each")
+    if link.vrf:
+        remedy = "a VRF has a table of its own, so give it a route to 0.0.0.0/0 or ::/0 instead"
+        yield Fault("defaultRoute", gateways, remedy)
+    if link.dhcp_default_route and any(":" not in one for one in gateways):
+        yield Fault("defaultRoute", gateways, "leave it out, or interface.dhcpDefaultRoute")
+
+
+def idle_default_routes(config: Config) -> Iterator[Fault]:
+    """Routes that are valid, but sit behind eth0's and so carry nothing."""
+    taken = {":" in one for one in config.default_route or ()}
+    is_used = config.interface.vrf or config.source_routing
+    for index, route in enumerate(() if is_used else config.routes):
+        is_main = route.table in (None, 0, TABLE_MAIN) and not route.metric
+        if route.destination.endswith("/0") and is_main and (":" in route.destination) not in taken:
+            gateway = next_hop(route, config.ipam) or "GATEWAY"
+            remedy = (
+                "the pod's own default route goes before it. To make this interface the default, "
+                f"use defaultRoute: [{gateway}]"
+            )
+            yield Fault(f"routes[{index}].destination", route.destination, remedy)
+
+
 def _same_family(field: str, value: str | None, other: str | None) -> Iterator[Fault]:
     if value and other and (":" in value) != (":" in other):
         yield Fault(field, value, f"use {'IPv6' if ':' in other else 'IPv4'}, like {other}")
@@ -155,6 +198,14 @@ def _incomplete(config: Config) -> Iterator[Fault]:
     if link.addressing == "Unnumbered" and config.verify:
         for key in sorted(set(config.verify.checks) - {"minSpeed"}):
             yield Fault(f"verify.{key}", True, "leave it out, as a ping needs an address")
+    if (link.vlan or link.type == "VLAN") and not link.vlan_id:
+        yield Fault("interface.vlan.id", ABSENT, "give the VLAN's id, in the DeviceClass")
+    if link.bond and link.bond.lacp_rate == "fast" and link.bond.mode != "802.3ad":
+        yield Fault("interface.bond.lacpRate", "fast", "leave it out, or use mode 802.3ad")
+    if config.ipam and not config.ipam.ranges and not (_uses_dhcp(link) or link.addressing):
+        said = {"sticky": config.ipam.sticky, "allowRequests": config.ipam.allow_requests}
+        for key in filter(said.get, said):
+            yield Fault(f"ipam.{key}", True, "leave it out, or give ipam.ranges too")
     if config.vf and config.vf.qos and config.vf.vlan is None:
         yield Fault("vf.qos", config.vf.qos, "leave it out, or give vf.vlan too")
 
@@ -181,6 +232,9 @@ def _with_defaults(link: Interface) -> Interface:
     if link.type == "IPVLAN":
         said = link.ipvlan or Ipvlan()
         link = replace(link, ipvlan=Ipvlan(mode=said.mode or "l2", flag=said.flag or "bridge"))
+    if bond := link.bond:
+        miimon = 100 if bond.miimon is None else bond.miimon
+        link = replace(link, bond=replace(bond, mode=bond.mode or "active-backup", miimon=miimon))
     if link.vrf and link.vrf.table is None:
         link = replace(link, vrf=Vrf(name=link.vrf.name, table=vrf_table(link.vrf.name)))
     return link

@@ -124,6 +124,17 @@ class Expression(Text):
         )
 
 
+class Setting(Text):
+    """Text that is mostly a number, and so may be written as one."""
+
+    def read(self, value: object) -> str | None:
+        number = int(value) if isinstance(value, bool) else _number(value)
+        return super().read(value if number is None else str(number))
+
+    def schema(self) -> Schema:
+        return {**super().schema(), "type": ["string", "integer", "boolean"]}
+
+
 class Speed(Scalar):
     """In Mbit/s. A number with no unit is that already."""
 

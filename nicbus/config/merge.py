@@ -39,6 +39,8 @@ def _give_way(low: Config, high: Interface) -> Config:
         link = replace(link, macvlan=None)
     if high.type not in (None, "IPVLAN"):
         link = replace(link, ipvlan=None)
+    if high.type not in (None, "Bridge"):
+        link = replace(link, bridge=None)
     if high.vrf and link.vrf and high.vrf.name != link.vrf.name:
         link = replace(link, vrf=None)
     return replace(low, interface=link)
@@ -61,6 +63,6 @@ def _combine(name: str, low: Any, high: Any) -> object:
         case tuple() if name in IDENTITY:
             said = set(map(IDENTITY[name], high))
             return tuple(item for item in low if IDENTITY[name](item) not in said) + high
-        case tuple():
+        case tuple() if name != "default_route":  # A pod has one, so the later takes its place.
             return low + high
     return high

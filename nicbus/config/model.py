@@ -11,11 +11,24 @@ import msgspec
 from nicbus.config import texts
 from nicbus.config.forms import Choice, Flag, ListOf, Object, Speed, Switches, Variables, Whole
 
-InterfaceType = Literal["Passthrough", "Macvlan", "IPVLAN"]
+InterfaceType = Literal["Passthrough", "Macvlan", "IPVLAN", "VLAN", "Bridge"]
 Addressing = Literal["Static", "DHCP", "Unnumbered"]
 Isolation = Literal["bridge", "private", "vepa"]
 IpvlanMode = Literal["l2", "l3", "l3s"]
 LinkState = Literal["auto", "enable", "disable"]
+# These four are in the order of the kernel's numbers for them.
+BondMode = Literal[
+    "balance-rr",
+    "active-backup",
+    "balance-xor",
+    "broadcast",
+    "802.3ad",
+    "balance-tlb",
+    "balance-alb",
+]
+FailOverMac = Literal["none", "active", "follow"]
+HashPolicy = Literal["layer2", "layer3+4", "layer2+3", "encap2+3", "encap3+4"]
+LacpRate = Literal["slow", "fast"]
 
 SCOPE_LINK = 253
 TABLE_MAIN = 254
@@ -25,13 +38,19 @@ MAX_SWITCHES = 256
 MAX_RANGES = 16
 MAX_EXCLUDED = 256
 MAX_VARIABLES = 64
+MAX_SYSCTLS = 64
 
 _I32 = 2**31 - 1
 _U32 = 2**32 - 1
 _FLAG = Flag()
 _SIZE = Whole(1, _I32, unit="bytes")
 _RATE = Whole(0, _U32, unit="Mbit/s")
+_BIT_RATE = Whole(0, 10**13, unit="bit/s")
 _SCOPE = Choice(0, SCOPE_LINK, aliases={"universe": 0, "global": 0, "link": SCOPE_LINK})
+
+
+def _numbered(words: object) -> Choice:
+    return Choice(*get_args(words), aliases={str(n): one for n, one in enumerate(get_args(words))})
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
@@ -58,6 +77,31 @@ class Macvlan(Section, frozen=True):
 class Ipvlan(Section, frozen=True):
     mode: Annotated[IpvlanMode | None, Choice(*get_args(IpvlanMode)), "l2 by default"] = None
     flag: Annotated[Isolation | None, Choice(*get_args(Isolation)), "bridge by default"] = None
+
+
+class Vlan(Section, frozen=True):
+    id: Annotated[int | None, Whole(1, 4094), "The VLAN's id; required"] = None
+
+
+class Bridge(Section, frozen=True):
+    hairpin: Annotated[bool | None, _FLAG, "The bridge may send a frame back to this port"] = None
+    ingress_rate: Annotated[int | None, _BIT_RATE, "The limit towards the pod; 0 is none"] = None
+    egress_rate: Annotated[int | None, _BIT_RATE, "The limit from the pod; 0 is none"] = None
+
+
+class Bond(Section, frozen=True):
+    name: Annotated[str, texts.VRF_NAME, "The bond's name in the pod"]
+    mode: Annotated[BondMode | None, _numbered(BondMode), "active-backup by default"] = None
+    miimon: Annotated[
+        int | None, Whole(0, 60_000, unit="milliseconds"), "Time between looks at the carriers"
+    ] = None
+    fail_over_mac: Annotated[FailOverMac | None, _numbered(FailOverMac), "none by default"] = None
+    xmit_hash_policy: Annotated[HashPolicy | None, _numbered(HashPolicy), "layer2 by default"] = (
+        None
+    )
+    lacp_rate: Annotated[LacpRate | None, _numbered(LacpRate), "For 802.3ad; slow by default"] = (
+        None
+    )
 
 
 class Interface(Section, frozen=True):
@@ -94,6 +138,27 @@ class Interface(Section, frozen=True):
     arp_ignore: Annotated[int | None, Choice(0, 1, 2, 3, 8), "The arp_ignore sysctl"] = None
     arp_announce: Annotated[int | None, Choice(0, 1, 2), "The arp_announce sysctl"] = None
     vrf: Annotated[Vrf | None, Object(Vrf), "A VRF in the pod for the interface to join"] = None
+    vlan: Annotated[Vlan | None, Object(Vlan), "The child's VLAN; only from a DeviceClass"] = None
+    bridge: Annotated[Bridge | None, Object(Bridge), "Settings of a veth into a bridge"] = None
+    bond: Annotated[Bond | None, Object(Bond), "A bond in the pod, of which this is a port"] = None
+    sysctls: Annotated[
+        dict[str, str] | None,
+        Variables(texts.SYSCTL_NAME, texts.SYSCTL_VALUE, MAX_SYSCTLS),
+        "The link's own sysctls, as in net.ipv4.conf.IFNAME.arp_filter",
+    ] = None
+    accept_ra: Annotated[bool | None, _FLAG, "Take addresses and routes from IPv6 routers"] = (
+        msgspec.field(default=None, name="acceptRA")
+    )
+    promiscuous: Annotated[bool | None, _FLAG, "Receive frames for any MAC"] = None
+    all_multicast: Annotated[bool | None, _FLAG, "Receive all multicast frames"] = None
+    txqlen: Annotated[int | None, Whole(0, _I32, unit="packets"), "The transmit queue's length"] = (
+        msgspec.field(default=None, name="txQueueLen")
+    )
+
+    @property
+    def vlan_id(self) -> int:
+        """0 for none."""
+        return (self.vlan and self.vlan.id) or 0
 
 
 class Route(Section, frozen=True):
@@ -151,6 +216,10 @@ class Ipam(Section, frozen=True):
     conflict_detection: Annotated[
         bool | None, _FLAG, "Probe for another owner of an address before using it"
     ] = None
+    allow_requests: Annotated[
+        bool | None, _FLAG, "A claim's interface.addresses may ask for addresses of the ranges"
+    ] = None
+    sticky: Annotated[bool | None, _FLAG, "A StatefulSet's replica keeps its addresses"] = None
 
 
 class Vf(Section, frozen=True):
@@ -208,3 +277,6 @@ class Config(Section, frozen=True):
     ] = None
     rdma: Annotated[Rdma | None, Object(Rdma), "Settings of the RDMA device"] = None
     verify: Annotated[Verify | None, Object(Verify), "What must work before the pod starts"] = None
+    default_route: Annotated[
+        tuple[str, ...] | None, ListOf(texts.IP, 2), "Gateways that become the pod's default ones"
+    ] = None

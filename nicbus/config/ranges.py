@@ -1,7 +1,7 @@
 """An IPAM range: what its fields must agree on, and the plain range that it is on one link."""
 
-from collections.abc import Iterator
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from collections.abc import Iterator, Sequence
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_interface, ip_network
 
 from msgspec.structs import replace
 
@@ -45,6 +45,29 @@ def gateway_index_fault(source: Range, network: Network, path: str) -> Fault | N
         return None
     remedy = f"use {first} to {last} in a /{network.prefixlen}"
     return Fault(f"{path}.gatewayIndex", source.gateway_index, remedy)
+
+
+def request_faults(cidrs: Sequence[str], sources: Sequence[Range]) -> Iterator[Fault]:
+    """Of the addresses that a claim asks of these ranges. Some ranges are known only on a node."""
+    if any(one.from_link or one.per_node_prefix or conflicts(one, "") for one in sources):
+        return
+    pools = [Pool(within(one, ip_network(one.subnet))) for one in sources if one.subnet]
+    unasked = list(pools)
+    for wanted in map(ip_interface, filter(None, dict.fromkeys(cidrs))):
+        having = [pool for pool in pools if wanted.ip in pool]
+        if not having:
+            spans = ", ".join(f"{pool[0]}-{pool[pool.size - 1]}" for pool in pools[:4])
+            remedy = f"ask for an address that the DeviceClass's ranges give out ({spans})"
+        elif all(pool.network != wanted.network for pool in having):
+            remedy = (
+                f"use the range's prefix length, as in {wanted.ip}/{having[0].network.prefixlen}"
+            )
+        elif free := [pool for pool in having if pool in unasked]:
+            unasked.remove(free[0])
+            continue
+        else:
+            remedy = "ask for at most one address of each range"
+        yield Fault("interface.addresses", str(wanted), remedy)
 
 
 def conflicts(source: Range, path: str) -> list[Fault]:

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
+from nicbus.config import ranges
 from nicbus.config.check import conflicts
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.fields import fields_of
@@ -28,6 +29,8 @@ class Selected(msgspec.Struct, frozen=True):
     config: Config
     # The `verify` checks that only the class has shaped, so that a failure is the device's fault.
     class_checks: tuple[str, ...] = ()
+    requested: tuple[str, ...] = ()  # The addresses that the claim asks of its class's ranges.
+    allows_duplicates: bool = False  # The class has turned conflictDetection off.
 
 
 def covers(requests: Sequence[str], request: str) -> bool:
@@ -41,22 +44,34 @@ def for_request(entries: Sequence[Entry], request: str) -> Selected:
     matching.sort(key=lambda pair: pair[1].source != "FromClass")
     layers: list[Config] = []
     faults: list[Fault] = []
-    class_has_ipam = False
+    of_class = of_claim = Config()
     for index, entry in matching:
         layer, found = examine(entry.parameters, earlier=layers)
         if entry.source == "FromClass":
-            class_has_ipam |= bool(layer.ipam and layer.ipam.ranges)
+            of_class = merge(of_class, layer)
         else:
-            found += _not_for_claims(layer, class_has_ipam=class_has_ipam)
+            of_claim = merge(of_claim, layer)
+            found += _not_for_claims(layer, of_class)
+            if _takes_requests(of_class):
+                layer = replace(layer, interface=replace(layer.interface, addresses=()))
         origin = _origin(entries, index) if len(matching) > 1 or entry.source == "FromClass" else ""
         faults += (replace(fault, origin=origin, entry=index) for fault in found)
         layers.append(layer)
     config = merge(*layers)
     if faults := faults or [*conflicts(config), *_not_for_vfio(config)]:
         raise ConfigError(faults)
-    pairs = zip(matching, layers, strict=True)
-    of_claim = merge(*(layer for (_, entry), layer in pairs if entry.source != "FromClass"))
-    return Selected(config, _class_checks(config, of_claim))
+    return Selected(
+        config,
+        _class_checks(config, of_claim),
+        requested=of_claim.interface.addresses if _takes_requests(of_class) else (),
+        allows_duplicates=all(
+            one.ipam and one.ipam.conflict_detection is False for one in (of_class, config)
+        ),
+    )
+
+
+def _takes_requests(of_class: Config) -> bool:
+    return bool(of_class.ipam and of_class.ipam.ranges and of_class.ipam.allow_requests)
 
 
 def _class_checks(config: Config, of_claim: Config) -> tuple[str, ...]:
@@ -65,7 +80,8 @@ def _class_checks(config: Config, of_claim: Config) -> tuple[str, ...]:
         spoiled.add("mtu")
     has_addresses = link.addresses or link.dhcp or link.addressing or of_claim.profile
     has_path = of_claim.routes or of_claim.rules or of_claim.neighbors or link.vrf
-    if has_addresses or has_path or of_claim.ipam or link.hardware_addr:
+    has_settings = of_claim.default_route or link.bond or link.sysctls or link.hardware_addr
+    if has_addresses or has_path or has_settings or of_claim.ipam:
         spoiled |= {"gateway", "mtu"}
     return tuple(key for key in config.verify.checks if key not in spoiled) if config.verify else ()
 
@@ -77,22 +93,28 @@ def _origin(entries: Sequence[Entry], index: int) -> str:
     return f"in the {'DeviceClass' if source == 'FromClass' else 'claim'}'s config{number}"
 
 
-def _not_for_claims(layer: Config, *, class_has_ipam: bool) -> Iterator[Fault]:
+def _not_for_claims(layer: Config, of_class: Config) -> Iterator[Fault]:
+    link = layer.interface
     if layer.vf:
         remedy = "VF settings are accepted only from a DeviceClass's config, so move them there"
         yield Fault("vf", layer.vf, remedy)
-    if not class_has_ipam:
+    if link.vlan:
+        remedy = "a VLAN is accepted only from a DeviceClass's config, so move it there"
+        yield Fault("interface.vlan", link.vlan, remedy)
+    if not (of_class.ipam and of_class.ipam.ranges):
         return
-    link = layer.interface
     choices = {
         "profile": layer.profile,
-        "interface.addresses": link.addresses,
         "interface.dhcp": link.dhcp,
         "interface.addressing": link.addressing != "Static" and link.addressing,
         "ipam": layer.ipam,
     }
     remedy = "leave it out, as the DeviceClass sets ipam and so a claim can't choose addresses"
     yield from (Fault(field, value, remedy) for field, value in choices.items() if value)
+    if _takes_requests(of_class):
+        yield from ranges.request_faults(link.addresses, of_class.ipam.ranges)
+    elif link.addresses:
+        yield Fault("interface.addresses", link.addresses, f"{remedy} without ipam.allowRequests")
 
 
 def _not_for_vfio(config: Config) -> Iterator[Fault]:

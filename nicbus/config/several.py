@@ -27,8 +27,57 @@ def faults(
 ) -> Iterator[Fault]:
     """`configs` and `counts` have each request's merged config and its number of devices."""
     yield from _name_faults(configs, counts)
+    yield from _bond_faults(configs)
     if sum(counts.values()) > 1:
         yield from _shared_values(entries, configs, counts)
+
+
+def bonded(configs: Sequence[Config]) -> list[tuple[Config, bool]]:
+    """Of a claim's devices in rail order. A bond's first port has the bond's addresses, routes
+    and checks. The others, for which the flag is true, keep what they need to be ports."""
+    firsts: set[str] = set()
+    result = []
+    for config in configs:
+        link = config.interface
+        if is_further := bool(link.bond and link.bond.name in firsts):
+            link = replace(
+                link,
+                addressing="Unnumbered",
+                addresses=(),
+                dhcp=None,
+                dhcp_default_route=None,
+                hardware_addr=None,
+            )
+            config = Config(
+                interface=link,
+                ethtool=config.ethtool,
+                vf=config.vf,
+                env=config.env,
+                rdma=config.rdma,
+            )
+        elif link.bond:
+            firsts.add(link.bond.name)
+        result.append((config, is_further))
+    return result
+
+
+def _bond_faults(configs: Mapping[str, Config]) -> Iterator[Fault]:
+    firsts: dict[str, str] = {}
+    for request, config in configs.items():
+        if bond := config.interface.bond:
+            first = firsts.setdefault(bond.name, request)
+            if _of_bond(config) != _of_bond(configs[first]):
+                remedy = (
+                    f"requests {first} and {request} are its ports, and differ in the bond's "
+                    "settings, addresses, routes or MTU: give them one config"
+                )
+                yield Fault("interface.bond.name", bond.name, remedy)
+
+
+def _of_bond(config: Config) -> tuple[object, ...]:
+    link = config.interface
+    addressing = (link.addresses, bool(link.dhcp), config.ipam, config.profile)
+    return link.bond, link.mtu, link.vrf, *addressing, config.routes, config.default_route
 
 
 def _name_faults(configs: Mapping[str, Config], counts: Mapping[str, int]) -> Iterator[Fault]:
@@ -78,6 +127,8 @@ def _shared_values(
             for request, config in configs.items()
             if any(covers(one.requests, request) for one in (entry, *copies))
         ]
+        bonds = {link.bond.name: (link, 1) for link, _ in links if link.bond}
+        links = [*(pair for pair in links if not pair[0].bond), *bonds.values()]
         mac = said.hardware_addr
         if mac and sum(count for link, count in links if link.hardware_addr == mac) > 1:
             remedy = (

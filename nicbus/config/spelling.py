@@ -30,6 +30,12 @@ SYNONYMS = {
     "sourceRouting": ("sbr",),
     "when": ("if", "selector", "filter"),
     "qos": ("vlanqos",),
+    "id": ("vlanid", "vid", "tag"),
+    "sysctls": ("sysctl",),
+    "promiscuous": ("promisc",),
+    "allMulticast": ("allmulti",),
+    "txQueueLen": ("txqlen",),
+    "hairpin": ("hairpinmode",),
 }
 
 

@@ -4,7 +4,7 @@ import re
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address, ip_network
 
 from nicbus.config import placeholders
-from nicbus.config.forms import MAX_TEXT, Expression, Text, Unfit
+from nicbus.config.forms import MAX_TEXT, Expression, Setting, Text, Unfit
 
 Address = IPv4Address | IPv6Address
 
@@ -135,6 +135,24 @@ def _variable_value(text: str) -> str:
     return text
 
 
+def _sysctl_name(text: str) -> str:
+    name = text.replace("/", ".")
+    found = re.fullmatch(r"net\.ipv[46]\.(conf|neigh)\.([^.]+)\.[a-z0-9_]{1,64}", name)
+    if found and found[2] == "IFNAME":
+        return name
+    if found and found[2] not in RESERVED_NAMES:
+        raise Unfit(f"write IFNAME in place of {found[2]}")
+    if name.startswith("net."):
+        raise Unfit("it is not one link's, so set it in the pod's securityContext.sysctls")
+    raise ValueError(text)
+
+
+def _sysctl_value(text: str) -> str:
+    if not re.fullmatch(_SYSCTL_VALUE, text):
+        raise ValueError(text)
+    return text
+
+
 def _condition(text: str) -> str:
     from nicbus import cel  # Most configs have none, and the CEL runtime costs 15 MiB.
 
@@ -148,6 +166,7 @@ def _condition(text: str) -> str:
 
 
 _IP = "[0-9a-fA-F:.]+"
+_SYSCTL_VALUE = "-?[0-9]{1,20}|[0-9a-fA-F]*:[0-9a-fA-F:]{1,38}"  # stable_secret is an address.
 _CIDR = f"{_IP}/[0-9.]+"
 _MAC = "a MAC of 6, 8 or 20 bytes, as in 02:00:5e:00:53:01"
 
@@ -175,3 +194,5 @@ VARIABLE_NAME = Text(
 )
 VARIABLE_VALUE = Text(_variable_value, ANY_TEXT.expected)
 CONDITION = Expression(_condition, f"a CEL condition of at most {MAX_TEXT} characters")
+SYSCTL_NAME = Text(_sysctl_name, "a link's sysctl, as in net.ipv4.conf.IFNAME.arp_filter")
+SYSCTL_VALUE = Setting(_sysctl_value, "a whole number", pattern=_SYSCTL_VALUE)

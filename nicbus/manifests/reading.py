@@ -52,10 +52,14 @@ class Seq(list[object]):
 def documents(raw: bytes) -> Iterator[tuple[object, int] | Unreadable]:
     """Each document that is not empty, with its first line. A broken one spares the others."""
     try:
-        text = _text(raw)
+        text = text_of(raw)
     except Unreadable as error:
         yield error
-        return
+    else:
+        yield from documents_in(text)
+
+
+def documents_in(text: str) -> Iterator[tuple[object, int] | Unreadable]:
     for first_line, part in _parts(text):
         try:
             yield from (doc for doc in _read(part, first_line) if doc[0] is not None)
@@ -65,7 +69,7 @@ def documents(raw: bytes) -> Iterator[tuple[object, int] | Unreadable]:
             yield Unreadable(first_line, TOO_DEEP)
 
 
-def _text(raw: bytes) -> str:
+def text_of(raw: bytes) -> str:
     encoding = json.detect_encoding(raw)  # By the BOM, or by where the zero bytes are.
     try:
         text = codecs.decode(raw, encoding)
@@ -94,7 +98,7 @@ def _read(text: str, first_line: int) -> list[tuple[object, int]]:
     if not text.lstrip().startswith(("{", "[")):
         return _read_yaml(text, first_line)
     try:
-        return _read_json(text, first_line)
+        return read_json(text, first_line)
     except json.JSONDecodeError as error:
         try:
             return _read_yaml(text, first_line)
@@ -105,7 +109,7 @@ def _read(text: str, first_line: int) -> list[tuple[object, int]]:
             raise Unreadable(line, f"not valid JSON: {error.msg}") from None
 
 
-def _read_json(text: str, first_line: int) -> list[tuple[object, int]]:
+def read_json(text: str, first_line: int) -> list[tuple[object, int]]:
     """One value or a stream of them. The library judges the syntax, then the tokens give lines."""
     decoder, at = json.JSONDecoder(parse_int=float), 0
     while start := re.compile(r"[^ \t\n]").search(text, at):
@@ -125,7 +129,7 @@ def _json_value(token: str, line: int, rest: Iterator[tuple[str, int]], depth: i
     if depth > MAX_DEPTH:
         raise Unreadable(line, TOO_DEEP)
     if token not in ("{", "["):
-        return json.loads(token, parse_int=_plain)
+        return json.loads(token, parse_int=plain)
     entries: list[tuple[str, object, int]] = []
     items: list[tuple[object, int]] = []
     while (head := next(rest))[0] not in ("}", "]"):
@@ -236,10 +240,10 @@ def _merged(value: object, line: int) -> Iterator[tuple[str, object, int]]:
 
 def _scalar(event: Any) -> object:
     typed = event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null"))
-    return _plain(event.value) if typed or not (event.style or event.tag) else event.value
+    return plain(event.value) if typed or not (event.style or event.tag) else event.value
 
 
-def _plain(text: str) -> object:
+def plain(text: str) -> object:
     """An unquoted scalar, by the YAML 1.1 rules that kubectl keeps."""
     if text in _NULL:
         return None

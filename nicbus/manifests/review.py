@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from nicbus.config import several
-from nicbus.config.check import finish
+from nicbus.config.check import finish, idle_default_routes
 from nicbus.config.faults import ConfigError, Fault, child, show
 from nicbus.config.model import Config
 from nicbus.config.select import Entry, covers, for_request
@@ -163,6 +163,9 @@ def _check(of_class: list[Opaque], of_claim: list[Opaque], *, whole: bool) -> It
     try:
         merged = for_request(entries, "").config
         finish(merged)
+        for fault in idle_default_routes(merged) if whole else ():
+            config, line = _place(fault, configs)
+            yield config.document.finding(line, "warning", str(fault))
     except ConfigError as error:
         for fault in error.faults:
             config, line = _place(fault, configs)

@@ -14,9 +14,11 @@ from tests.support import wait_for
 KINDS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding")
 POLICY_KINDS = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 WAKE = {"metadata": {"annotations": {"dra.net/woken-at": "2026-01-01T00:00:00Z"}}}
+NETWORK_STATUS = {"metadata": {"annotations": {"k8s.v1.cni.cncf.io/network-status": "[]"}}}
 FORBIDDEN = [
     ({"metadata": {"annotations": {"example.com/new": "x"}}}, "only a pod's dra.net/ annotations"),
     ({"metadata": {"annotations": {"dra.network/x": "x"}}}, "only a pod's dra.net/ annotations"),
+    (NETWORK_STATUS, "only a pod's dra.net/ annotations"),
     ({"metadata": {"annotations": {"note": "changed"}}}, "only a pod's dra.net/ annotations"),
     ({"metadata": {"annotations": None}}, "only a pod's dra.net/ annotations"),
     ({"metadata": {"labels": {"dra.net/x": "x"}}}, "only a pod's dra.net/ annotations"),

@@ -1,7 +1,7 @@
 """k8s/examples/, applied unchanged and all at once. Each test checks what a file's comment says.
 
-Those that need the guest's kernel or hardware are run by tests/guest/test_links.py, and
-the one that needs a routed fabric by test_gpu_fabric.py.
+Those that need the guest's kernel or hardware are run by tests/guest/test_links.py or on the
+VM node, and those that need another network by test_gpu_fabric.py and test_addresses.py.
 """
 
 import ipaddress
@@ -30,6 +30,10 @@ def named_in(path, function):
 ON_THE_CLUSTER = named_in(__file__, "pods_of")
 IN_THE_GUEST = named_in(Path(__file__).parents[1] / "guest/test_links.py", "config_of")
 ON_A_FABRIC = named_in(Path(__file__).with_name("test_gpu_fabric.py"), "text_of")
+ELSEWHERE = [
+    *named_in(Path(__file__).with_name("test_addresses.py"), "text_of"),
+    *named_in(Path(__file__).parents[1] / "vm/test_vm_node.py", "text_of"),
+]
 
 
 def add_gpu(cluster, node):
@@ -125,7 +129,7 @@ def within(cidr, first, last):
 
 
 def test_every_example_is_valid_and_is_run():
-    assert sorted([*ON_THE_CLUSTER, *IN_THE_GUEST, *ON_A_FABRIC]) == examples.NAMES
+    assert sorted([*ON_THE_CLUSTER, *IN_THE_GUEST, *ON_A_FABRIC, *ELSEWHERE]) == examples.NAMES
     validate = [*NICBUS, "validate", "--strict", examples.FOLDER]
     done = subprocess.run(validate, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

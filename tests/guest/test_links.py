@@ -303,3 +303,107 @@ def test_an_ipvlan_child_that_the_workload_moved_on_is_reported_lost(agent, gues
     agent.end_pod(pod)
 
     agent.wait_failure("NetworkDeviceLost", "moved its ipvlan into another network namespace")
+
+
+def add_vlan_gateway(guest, vlan_id):
+    guest.sh(f"""
+        ip -netns far link add link port name tagged up type vlan id {vlan_id}
+        ip -netns far address add 198.51.100.1/24 dev tagged
+    """)
+
+
+def on_vlan(number, kind, share, vlan_id=10):
+    config = net1(f"198.51.100.{number}/24", type=kind, vlan={"id": vlan_id})
+    return allocation("shared0", config | {"ipam": {"conflictDetection": True}}, share_id=share)
+
+
+def vlans(guest):
+    return [link["ifname"] for link in guest.ip_json("link show type vlan")]
+
+
+@pytest.mark.parametrize("kind", ["Macvlan", "IPVLAN"])
+def test_children_share_a_vlan_that_goes_with_the_last_of_them(agent, guest, kind):
+    add_wire(guest, "shared0")
+    add_vlan_gateway(guest, 10)
+    guest.ip("address add 203.0.113.9/32 dev lo")
+    one, other = (start_pod(agent, on_vlan(n, kind, f"s{n}")) for n in (11, 12))
+    elsewhere = start_pod(agent, on_vlan(11, "Macvlan", "apart", vlan_id=20))
+
+    assert one.net.can_ping("198.51.100.12")
+    assert not elsewhere.net.can_ping("198.51.100.1", timeout_s=1)
+    with pytest.raises(m.Refused, match=r"198\.51\.100\.1 is in use"):
+        agent.prepare(on_vlan(1, kind, "clash"))
+    with pytest.raises(m.Refused, match="has VLAN 10 of shared0"):
+        agent.prepare(on_vlan(13, "VLAN", "alone"))
+    assert {found.use for found in agent.devices().values() if "." in found.if_name} == {"none"}
+
+    agent.end_pod(one)
+    assert other.net.can_ping("198.51.100.1")
+    for pod in (other, elsewhere):
+        agent.end_pod(pod)
+    assert vlans(guest) == []
+
+
+def test_the_nodes_own_vlan_is_used_and_left_and_never_taken(agent, guest):
+    add_wire(guest, "shared0")
+    add_vlan_gateway(guest, 10)
+    guest.ip("link add link shared0 name own10 up type vlan id 10")
+    before = settled_dump(guest, "own10")
+
+    with pytest.raises(m.Refused, match="the node has that VLAN itself, as own10"):
+        agent.prepare(on_vlan(11, "VLAN", "alone"))
+    pod = start_pod(agent, on_vlan(11, "Macvlan", "a"))
+
+    assert pod.net.can_ping("198.51.100.1")
+    agent.end_pod(pod)
+    assert (vlans(guest), settled_dump(guest, "own10")) == (["own10"], before)
+
+
+def test_a_bridges_port_is_on_its_vlan_alone(agent, guest):
+    guest.ip("link add shared0 up type bridge vlan_filtering 1")
+    one, other = (start_pod(agent, on_vlan(n, "Bridge", f"s{n}")) for n in (11, 12))
+    untagged = start_pod(
+        agent, allocation("shared0", net1("198.51.100.13/24", type="Bridge"), share_id="c")
+    )
+
+    assert one.net.can_ping("198.51.100.12")
+    assert not untagged.net.can_ping("198.51.100.12", timeout_s=1)
+    assert other.status.ips == ("198.51.100.12/24",)
+
+
+def test_a_bond_outlives_a_carrier_and_a_port_and_its_ports_return_as_they_were(agent, guest):
+    def plug(number):
+        guest.sh(f"""
+            ip link add data{number} up type veth peer name port{number} netns far
+            ip -netns far link set port{number} master br0 up
+        """)
+
+    guest.sh(f"""
+        ip netns add far
+        ip -netns far link add br0 address 02:00:00:00:00:01 up type bridge
+        ip -netns far address add {GATEWAY}/24 dev br0
+    """)
+    plug(0), plug(1)
+    before = settled_dump(guest, "data1")
+    bond = {"bond": {"name": "bond0"}, "mtu": 1400}
+    first = {"interface": bond | {"addresses": ["192.0.2.5/24", "2001:db8::5/64"]}}
+    first["routes"] = [{"destination": "2001:db8:9::/64", "gateway": "2001:db8::1"}]
+    further = {"interface": bond | {"addressing": "Unnumbered"}}
+    pod = start_pod(
+        agent, allocation("data0", first), allocation("data1", further, is_further_port=True)
+    )
+
+    assert (pod.status.interface_name, pod.net.links()["bond0"]["mtu"]) == ("bond0", 1400)
+    assert pod.net.can_ping(GATEWAY)
+    guest.sh("ip -netns far link set port0 down")
+    assert pod.net.can_ping(GATEWAY, timeout_s=15)
+    guest.sh("ip -netns far link delete port0")
+    assert pod.net.can_ping(GATEWAY, timeout_s=15)
+    plug(0)
+    agent.wait_failure("NetworkDeviceReattached")
+    assert pod.net.links()["data0"]["master"] == "bond0"
+    assert len(pod.net.ip_json("-6 route show 2001:db8:9::/64")) == 1
+
+    agent.detach(pod)
+    assert list(pod.net.links()) == ["lo"]
+    assert settled_dump(guest, "data1") == before

@@ -13,7 +13,7 @@ PF = "eth0"
 VFS = ["eth2", "eth3", "eth4"]
 ADDRESSES = ["0000:41:10.0", "0000:41:10.2", "0000:41:10.4"]
 DEVICES = ["pci-0000-41-10-0", "pci-0000-41-10-2", "pci-0000-41-10-4"]
-OTHER_NIC, OTHER_DEVICE = "eth1", "pci-0000-81-00-0"
+OTHER_NIC, OTHER_DEVICE, OTHER_ADDRESS = "eth1", "pci-0000-81-00-0", "0000:81:00.0"
 
 QUEUES = """
     qdisc root handle 1: hfsc default 2
@@ -214,3 +214,26 @@ def test_a_vf_whose_name_was_taken_returns_under_another_as_the_same_device(node
     node.ip(f"link delete {name}", f"link set {spare} down", f"link set {spare} name {name}")
     if where != "namespace that ended":
         nested.delete()
+
+
+def test_vfs_are_made_and_their_count_changes_only_once_none_is_in_use(agent):
+    def restart(count):
+        rule = f'{count}: attributes["dra.net/pciAddress"].StringValue == "{OTHER_ADDRESS}"'
+        agent.driver.kill("netagent")
+        agent.driver.start("netagent", flags=[f"--sriov-vfs={rule}"], wait=False)
+        agent.wait_ready()
+
+    def made():
+        found = agent.devices().values()
+        return [one for one in found if one.attributes.get("dra.net/pfPciAddress") == OTHER_ADDRESS]
+
+    restart(2)
+    vfs = wait_for(made, until=lambda found: [one.use for one in found] == ["move"] * 2)
+    assert {one.attributes["dra.net/pciId"] for one in vfs} == {"8086:10ca"}
+    pod = agent.start_pod(vfs[1].name)
+
+    restart(1)
+    agent.wait_failure("VFCountNotChanged", f"{vfs[1].name} is held by claim {pod.claim}")
+    assert len(made()) == 2
+    agent.end_pod(pod)
+    wait_for(made, until=lambda found: len(found) == 1)

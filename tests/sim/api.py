@@ -37,7 +37,7 @@ class ClaimObject:
         status = {"devices": self.devices}
         if self.results:
             opaque = {"driver": DRIVER, "parameters": self.parameters}
-            config = [{"source": "FromClaim", "opaque": opaque}] if self.parameters else []
+            config = [{"source": self.spec.source, "opaque": opaque}] if self.parameters else []
             status["allocation"] = {"devices": {"results": self.results, "config": config}}
         if self.spec.group and self.results:
             group = {"resource": "podgroups", "name": "group", "uid": "group-uid"}
@@ -227,7 +227,11 @@ class Server:
         return b""
 
     def _get_ipaddresses(self, name, query, body):
-        return self._find(self.locks, name) if name else self._list(list(self.locks.values()))
+        if name:
+            return self._find(self.locks, name)
+        key, _, value = query.get("labelSelector", "").partition("=")
+        locks = self.locks.values()
+        return self._list([one for one in locks if one["metadata"]["labels"].get(key, "") == value])
 
     def _create_ipaddresses(self, name, query, body):
         if (address := body["metadata"]["name"]) in self.locks:
@@ -363,7 +367,7 @@ class Client:
     async def apply(self, path, body, *, manager, type):  # noqa: A002
         return await self._json(type, "apply", path, None, msgspec.to_builtins(body))
 
-    async def delete(self, path, *, uid=""):
+    async def delete(self, path, *, uid="", resource_version=""):
         try:
             await self._call("delete", path, None, uid)
         except ApiError as error:

@@ -111,3 +111,6 @@ class Discovery:
             if address_or_mac in (link.nic.mac, *(one.partition("/")[0] for one in link.addresses)):
                 return link.name
         return None
+
+    def is_movable(self, link_name):
+        return link_name != SHARED

@@ -17,7 +17,12 @@ CLAIMS = {
     Claim("nic", "dhcp"): 3,
     Claim("nic", "profile"): 2,
     Claim("pair", "mtu"): 2,
-    Claim("child", "pool"): 22,
+    Claim("pair", "bond"): 1.5,
+    Claim("child", "pool"): 16,
+    Claim("child", "on-vlan"): 3,
+    Claim("child", "bridge"): 3,
+    Claim("child", "vlan"): 1.5,
+    Claim("child", "fixed"): 2,
     Claim("child", "dhcp"): 2,
     Claim("child", "profile"): 2,
     Claim("gpu"): 1,
@@ -68,7 +73,7 @@ def _claims(chance, named, pool):
         claim = chance.choice(named) if named and chance.random() < 0.3 else _pick(chance, CLAIMS)
         claims[claim.name or n] = claim
     # Two pods that each have one address and wait for a second would wait for ever.
-    if pool < 32 and sum(claim.is_pooled for claim in claims.values()) > 1:
+    if sum(one.is_exclusive or (one.is_pooled and pool < 32) for one in claims.values()) > 1:
         claims.popitem()
     return tuple(claims.values())
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nicbus.messages import Code, Refused, Unhealthy
 from nicbus_netagent.claims.seams import Outcome
-from nicbus_netagent.device import fit
+from nicbus_netagent.device import fit, kinds
 from nicbus_netagent.device.health import MISSING
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.kernel import links
@@ -44,6 +44,7 @@ class Link:
         self.nic, self.name, self.index, self.is_child = nic, name, index, is_child
         self.netns, self.carrier_at, self.moved_at = None, 0.0, 0.0
         self.mtu, self.is_up, self.addresses, self.lacks_ipv6 = 1500, False, (), False
+        self.vlan_id = 0  # Of a child of type VLAN.
         self.serves = None  # The allocation that it is whole for, in a pod.
         self.is_delivered = False  # A container has been let in on it.
 
@@ -76,6 +77,7 @@ class Kernel:
         self._numbers, self.boot_id = itertools.count(2), "boot-1"
         self.host = Netns(1, "/proc/1/ns/net")
         self.by_path, self.pins = {}, {}
+        self.made = set()  # The marks of those for whom the host has a VLAN or a bridge's port.
         names = [f"nic{n}" for n in range(world.scenario.nics)]
         self.nics = {name: Nic(n + 1, name, n % 3 != 2) for n, name in enumerate(names)}
         self.nics[SHARED] = Nic(200, SHARED, True)
@@ -158,6 +160,8 @@ class Kernel:
                 link.netns.lost[nic.name] = self.clock.now
             self.put(link, None)
         nic.link, nic.vanished_at = None, self.clock.now
+        if nic.name == SHARED:
+            self.made.clear()
 
     def take_name(self, nic):
         """A link that is not offered takes the name of one that is in a pod."""
@@ -170,7 +174,7 @@ class Kernel:
         self.boot_id = f"boot-{next(self._numbers)}"
         for netns in (*self.by_path.values(), *self.pins.values()):
             netns.is_mounted, netns.links = False, {}
-        self.by_path, self.pins = {}, {}
+        self.by_path, self.pins, self.made = {}, {}, set()
         others = {i: one for i, one in self.host.links.items() if one.nic not in self.nics.values()}
         self.host.links, self.host.followers = others, []
         for nic in self.nics.values():
@@ -244,6 +248,7 @@ class Calls:
                 index=link.index,
                 name=link.name,
                 type=links.ARPHRD_ETHER,
+                kind="bridge" if link.name == SHARED else "",
                 flags=links.IFF_UP * link.is_up,
                 mac=link.nic.mac,
                 permanent_mac=link.nic.mac,
@@ -260,7 +265,8 @@ class Calls:
                     sysctls={"ipv6/conf/disable_ipv6": str(int(link.lacks_ipv6))},
                 )
             mac = fit.mac_for(claim_uid, allocation, mode, saved)
-            record = DeviceRecord(allocation, mode, device, snapshot, mac)
+            mark = fit.mark_for(claim_uid, allocation)
+            record = DeviceRecord(allocation, mode, device, snapshot, mac, mark=mark)
             examined.append((record, list(fit.faults(record, None))))
         return examined
 
@@ -276,6 +282,8 @@ class Calls:
     @staticmethod
     def _addresses(device):
         interface = device.allocation.config.interface
+        if interface.addressing == "Unnumbered":
+            return ()
         if interface.dhcp:
             return (device.lease.address,) if device.lease and not device.lease_lost else ()
         return interface.addresses or tuple(map(_cidr, device.snapshot.addresses))
@@ -326,7 +334,13 @@ class Calls:
         if link is None or place.index in netns.links:
             raise StepFailed(f"device {device.name}: can't move it: No such device")
         if device.mode == "child":
+            said = device.allocation.config.interface
             link = Link(link.nic, place.name, place.index, is_child=True)
+            if said.type == "VLAN":
+                link.vlan_id = said.vlan_id
+                self._promises.takes_vlan(link, device)
+            elif kinds.of(device).needs_waking(device):
+                kernel.made.add(device.mark)
         else:
             self._promises.leaves_host(link)
             kernel.put(link, None)
@@ -354,6 +368,9 @@ class Calls:
                 link.serves, link.is_delivered = None, False
                 kernel.put(link, self._host)
         if device.mode == "child":
+            if device.mark in kernel.made:
+                self._step(MOVE_S)
+                kernel.made.discard(device.mark)
             return Outcome()
         self._step(0.003)
         if (link := self._on_host(device)) is None:
@@ -396,6 +413,19 @@ class Calls:
             if link and link.is_up and not link.has_carrier(now)
         }
 
+    def addresses_in_pod(self, pod, devices):
+        found = (self._in_pod(self._open(pod), device) for device in devices)
+        return [list(self._present(link).addresses) for link in found]
+
+    @staticmethod
+    def _present(link):
+        if link is None:
+            raise OSError(errno.ENODEV, "No such device")
+        return link
+
+    async def find_duplicates(self, pod, device, cidrs):
+        return {}  # Every fixed address is on the shared link, where netagent knows its users.
+
     @contextlib.contextmanager
     def follow_links(self, pod, on_change):
         if self._clock.now < self._kernel.lacking_files_until:
@@ -435,10 +465,14 @@ class Calls:
         return link
 
     def needs_waking(self, device):
-        return device.mode == "move" and not device.link.up
+        return kinds.of(device).needs_waking(device)
 
     async def wake(self, device):
         link = self._port(device)
+        if device.mode == "child":
+            self._kernel.made.add(device.mark)
+            self._step()
+            return
         link.lacks_ipv6 = True
         self._step()
         self._kernel.set_up(link)

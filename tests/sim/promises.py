@@ -6,7 +6,7 @@ A check's name starts with the number of its promise. `counts` has each exceptio
 import asyncio
 
 from nicbus.reasons import Reason
-from tests.sim.scenario import NODE_ADDRESS, POOL_PREFIX
+from tests.sim.scenario import FIXED_ADDRESS, NODE_ADDRESS, POOL_PREFIX
 
 NEWS_S = 1.0  # For a change in the kernel to reach the plugin.
 RECOVERY_S = 65.0  # After a fault, what was missed is found by the next reconcile.
@@ -280,6 +280,8 @@ class Promises:
             address = cidr.partition("/")[0]
             if address == NODE_ADDRESS:
                 self._fail("4. a pod was given the node's address", link.netns.sandbox.id)
+            elif cidr == FIXED_ADDRESS and len(users := self._users_of(address)) > 1:
+                self._fail("two pods have one fixed address", f"{users} have {address}")
             elif address.startswith(POOL_PREFIX):
                 lock = world.api.locks.get(address)
                 owner = lock and lock["spec"]["parentRef"]["name"]
@@ -289,6 +291,12 @@ class Promises:
                     self._fail("an address was used without its lock", detail)
                 if len(users := self._users_of(address)) > 1:
                     self._fail("two pods have one address", f"{users} have {address}")
+
+    def takes_vlan(self, link, device):
+        if device.mark in self._world.kernel.made:
+            self._fail("2. a probe's VLAN was left on the node", device.name)
+        if any(other.vlan_id == link.vlan_id for other in self._world.kernel.pod_links()):
+            self._fail("two pods have one VLAN", str(link.vlan_id))
 
     def _users_of(self, address):
         links = self._world.kernel.pod_links()
@@ -323,6 +331,9 @@ class Promises:
         uid = lock["metadata"]["labels"]["dra.net/claim-uid"]
         record = world.disk.committed.get(uid)
         if self._is_impaired(now - RECOVERY_S) or (record and record.sandbox):
+            return
+        if record and record.restoring:
+            self._except("an address waited for a restore that failed")
             return
         waits = [at for claim, at in self._waiting_since.items() if claim.uid == uid]
         is_waiting = waits and waits[0] < now - IDLE_LOCK_S
@@ -395,6 +406,8 @@ class Promises:
             any(c.is_pooled for c in pod.spec.claims)
             and len(world.api.locks) >= world.scenario.pool
         ):
+            return True
+        if any(claim.is_exclusive for claim in pod.spec.claims):
             return True
         whole = [one["device"] for many in pod.results.values() for one in many]
         taken = any(
@@ -479,6 +492,7 @@ class Promises:
                 for name in files
                 if name != "listened"  # One for the node: it has been connected to NRI.
             ],
+            "links made on the node": list(world.kernel.made),
             "locks": list(world.api.locks),
             "profiles": list(world.profiles.taken),
             "changed NICs": [

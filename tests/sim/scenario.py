@@ -9,6 +9,7 @@ NODE = "node"
 NODE_ADDRESS = "192.0.2.1"
 POOL_PREFIX = "192.0.2."
 FIRST_IN_POOL = 10
+FIXED_ADDRESS = "198.18.9.9/24"
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -33,7 +34,16 @@ class Claim(Part, frozen=True):
 
     @property
     def is_pooled(self):
-        return self.config in ("pool", "too-large")
+        return self.config in ("pool", "too-large", "on-vlan", "bridge", "bond")
+
+    @property
+    def is_exclusive(self):
+        """Claims with this config take turns."""
+        return self.config in ("fixed", "vlan")
+
+    @property
+    def source(self):
+        return "FromClass" if self.config in ("vlan", "on-vlan") else "FromClaim"
 
     def parameters(self, pool_size):
         last = FIRST_IN_POOL + pool_size - 1
@@ -48,6 +58,14 @@ class Claim(Part, frozen=True):
             "dhcp": {"interface": {"dhcp": True}},
             "pool": {"ipam": {"ranges": [source]}},
             "profile": {"profile": "blue"},
+            "fixed": {"interface": {"addresses": [FIXED_ADDRESS]}},
+            "vlan": {"interface": {"type": "VLAN", "vlan": {"id": 8}, "dhcp": True}},
+            "on-vlan": {
+                "interface": {"type": "Macvlan", "vlan": {"id": 7}},
+                "ipam": {"ranges": [source]},
+            },
+            "bridge": {"interface": {"type": "Bridge"}, "ipam": {"ranges": [source]}},
+            "bond": {"interface": {"bond": {"name": "bond0"}}, "ipam": {"ranges": [source]}},
             "unreadable": {"interface": {"mtu": "large"}},
             "too-large": {"interface": {"mtu": 65000}, "ipam": {"ranges": [source]}},
             "node-address": {"interface": {"addresses": [f"{NODE_ADDRESS}/24"]}},

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 import pytest
 
-from nicbus_netagent.claims import agent, attach, monitor, release, restore, server, store, survey
+from nicbus_netagent.claims import (
+    agent,
+    attach,
+    clashes,
+    monitor,
+    release,
+    restore,
+    server,
+    store,
+    survey,
+)
 from nicbus_plugin import cdi
 from nicbus_plugin.ipam.survey import Survey
 from nicbus_plugin.lifecycle import claims, pods, reconcile, sandboxes
@@ -170,6 +180,20 @@ GUARDS = {
         "max(reversed([*possible]), key=lambda one: one.has_process, default=None)",
         ("kill plugin", "kill-sandbox"),
         "",  # Which one fails depends on what the pod does next.
+    ),
+    "a fixed address is one pod's": Guard(
+        clashes.with_other_pods,
+        "if not wanted or",
+        "if True or",
+        (),
+        "two pods have one fixed address",
+    ),
+    "a VLAN is one pod's": Guard(
+        clashes.with_siblings,
+        "if kinds.of(device).takes_vlan or kinds.of(other).takes_vlan:",
+        "if False:",
+        (),
+        "two pods have one VLAN",
     ),
     "a running pod's lock is not taken for an orphan": Guard(
         Survey._orphans,

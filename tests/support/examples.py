@@ -27,3 +27,9 @@ def config_of(name):
         for entry in holder.get("config", ())
     ]
     return check.finish(select.for_request(entries, "nic").config)
+
+
+def parameters_of(name):
+    """The config of an example's class."""
+    [found] = (one for one in yaml.safe_load_all(text_of(name)) if one["kind"] == "DeviceClass")
+    return found["spec"]["config"][0]["opaque"]["parameters"]

@@ -8,12 +8,12 @@ from tests.support import Driver
 SLOW_S = 400
 GATEWAY = "192.0.2.1"
 SHARE = '--share=attributes["dra.net/ifName"].StringValue == "eth1"'
+MAKE_VFS = '--sriov-vfs={}: attributes["dra.net/ifName"].StringValue == "eth0"'
 # What a node's boot scripts would do.
 HARDWARE = """
 modprobe -a vfio-pci rdma_rxe rdma_ucm
 echo 0 >/proc/sys/net/ipv6/conf/default/dad_transmits
-ip link set eth0 up; ip link set eth1 up
-echo 3 >/sys/class/net/eth0/device/sriov_numvfs
+ip link set eth1 up
 """
 VFS = ["eth2", "eth3", "eth4"]
 
@@ -28,7 +28,7 @@ def lab():
 
 def start_nicbus(node):
     node.sh(HARDWARE)
-    Driver(node, SHARE, "--v=4").start(wait=False).wait_ready(SLOW_S)
+    Driver(node, SHARE, MAKE_VFS.format(3), "--v=4").start(wait=False).wait_ready(SLOW_S)
 
 
 @pytest.fixture

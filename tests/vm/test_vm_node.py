@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from nicbus_lab.guest import SHARE_RDMA
-from tests.support import NICBUS, wait_for
+from tests.support import NICBUS, examples, wait_for
 from tests.support.vm import GATEWAY, SLOW_S, VFS, cluster, end, lab, net1, node, running  # noqa: F401
 
 # ruff: noqa: F811 (the fixtures)
@@ -60,6 +60,46 @@ def test_an_ipvlan_child_and_a_vf_in_a_vrf_reach_the_switch(cluster):
     assert on_ipvlan.can_ping(GATEWAY, "-I", "net1", timeout_s=15)
     assert in_vrf.net.links()["net1"]["master"] == "blue"
     assert in_vrf.can_ping(GATEWAY, "-I", "blue", timeout_s=15)
+
+
+def test_the_vlan_examples_tag_their_traffic_and_leave_no_link(cluster, node):
+    before, far = set(node.links()), node.add_netns("far")
+    # A VF stands for the switch, whose kernel has no VLANs.
+    node.ip(f"link set {VFS[2]} netns far")
+    far.ip(f"link set {VFS[2]} up")
+    for vlan_id, gateway in ((100, "198.51.100.1"), (200, "203.0.113.1")):
+        far.ip(f"link add link {VFS[2]} name v{vlan_id} up type vlan id {vlan_id}")
+        far.ip(f"address add {gateway}/24 dev v{vlan_id}")
+    try:
+        cluster.api.apply(examples.text_of("vlan"))
+        cluster.api.apply(examples.text_of("macvlan-on-vlan"))
+        alone, sharing = running(cluster.find_pod("vlan"), cluster.find_pod("macvlan-on-vlan"))
+
+        assert alone.net.links()["net1"]["linkinfo"]["info_data"]["id"] == 100
+        assert alone.can_ping("198.51.100.1", timeout_s=15)
+        assert sharing.can_ping("203.0.113.1", timeout_s=15)
+        end(alone, sharing)
+    finally:
+        far.ip("link delete v100", "link delete v200")
+        far.delete()
+    wait_for(lambda: set(node.links()), until=lambda names: names == before)
+
+
+def test_the_bond_example_carries_traffic_over_either_vf(cluster, node):
+    before = [node.dump(name) for name in VFS[:2]]
+    cluster.api.apply(examples.text_of("bond"))
+    [pod] = running(cluster.find_pod("bond"))
+
+    def active():
+        return pod.net.links()["bond0"]["linkinfo"]["info_data"]["active_slave"]
+
+    assert len(pod.net.addresses("bond0")) == 1
+    assert pod.can_ping(GATEWAY, "-I", "bond0", timeout_s=15)
+    pod.net.ip(f"link set {(failed := active())} down")
+    assert pod.can_ping(GATEWAY, "-I", "bond0", timeout_s=15)
+    assert {active(), failed} == {"port0", "port1"}
+    end(pod)
+    assert [node.dump(name) for name in VFS[:2]] == before
 
 
 def rdma_pod(cluster, link, address):

@@ -50,6 +50,7 @@ args:
   {{- /* As in DraNet's chart, an empty filter means the default one. */}}
   {{- if or (ne $key "filter") $value }}
   {{- $flag := regexReplaceAll "([a-z])([A-Z])" (replace "IBI" "IbI" $key) "${1}-${2}" | lower }}
+  {{- if and (eq $key "sriovVFs") (kindIs "slice" $value) }}{{ $value = join "; " $value }}{{ end }}
   - {{ printf "--%s=%s" $flag (include "nicbus.flagValue" $value) | quote }}
   {{- end }}
   {{- end }}

@@ -41,6 +41,9 @@ spec:
         object.metadata.?generateName == oldObject.metadata.?generateName &&
         variables.before.all(key, key.startsWith("dra.net/") || key in variables.after) &&
         variables.after.all(key, key.startsWith("dra.net/") ||
+          {{- if .Values.args.networkStatus }}
+          key == "k8s.v1.cni.cncf.io/network-status" ||
+          {{- end }}
           (key in variables.before && variables.before[key] == variables.after[key]))
       message: nicbus may change only a pod's dra.net/ annotations
       reason: Forbidden

@@ -76,6 +76,7 @@ def leftovers(node: Node) -> list[str]:
     journal = node.folder / "var/lib/nicbus/journal.db"
     with contextlib.closing(sqlite3.connect(f"file:{journal}?mode=ro", uri=True)) as db:
         left += [f"journal row {uid}" for (uid,) in db.execute("SELECT uid FROM claims")]
+    left += [f"link {name}" for name in node.links() if name.startswith("nb")]
     locks = node.api.list("IPAddress", labels="ipaddress.kubernetes.io/managed-by=dra.net")
     return left + [f"IPAddress {lock['metadata']['name']}" for lock in locks]
 

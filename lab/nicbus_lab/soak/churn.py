@@ -8,7 +8,16 @@ from typing import TypeVar
 
 from nicbus_lab.api import ApiError, Object
 from nicbus_lab.soak import audit
-from nicbus_lab.soak.scene import POOL, SHARED, Broken, Scene, host_address, insist, nic_name
+from nicbus_lab.soak.scene import (
+    BRIDGE,
+    POOL,
+    SHARED,
+    Broken,
+    Scene,
+    host_address,
+    insist,
+    nic_name,
+)
 from nicbus_lab.witness import Start
 from nicbus_lab.workloads import Claim, Pod
 
@@ -40,6 +49,7 @@ class Round:
     hold_s: float
     force: bool
     hurry: bool  # Create the next pod without waiting for this one's end.
+    bridged: bool = False  # Its child is a veth into the bridge.
 
     @classmethod
     def draw(cls, dice: random.Random) -> "Round":
@@ -53,6 +63,7 @@ class Round:
             hold_s=dice.uniform(0, 4),
             force=dice.random() < 0.25,
             hurry=dice.random() < 0.3,
+            bridged=dice.random() < 0.3,
         )
 
 
@@ -138,7 +149,8 @@ class Slot:
             # Small, so that addresses are used again and again.
             last = f"{POOL}{self._scene.plan.slots * 2}"
             config["ipam"] = {"ranges": [{"subnet": f"{POOL}0/24", "rangeEnd": last}]}
-            device, address = SHARED, POOL
+            device, address = BRIDGE if round_.bridged else SHARED, POOL
+            config["interface"]["type"] = "Bridge" if round_.bridged else "Macvlan"
         elif round_.inherit:
             address = host_address(self._number)
         else:

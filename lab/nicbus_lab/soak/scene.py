@@ -18,11 +18,11 @@ from nicbus_lab.witness import Witness
 
 T = TypeVar("T")
 
-SHARED = "shared0"
+SHARED, BRIDGE = "shared0", "bridge0"
 POOL = "198.51.100."
 MAX_SLOTS = 60
 FLAGS = (
-    f'--share=attributes["dra.net/ifName"].StringValue == "{SHARED}"',
+    f'--share=attributes["dra.net/ifName"].StringValue in ["{SHARED}", "{BRIDGE}"]',
     "--reconcile-interval=10s",
 )
 # The kubelet may let 90 s pass before it retries, and one fault may follow another.
@@ -88,6 +88,7 @@ class Scene:
         )
         for name in (SHARED, *map(nic_name, slots)):
             self.add_nic(name)
+        self.node.ip(f"link add {BRIDGE} address 02:00:00:50:01:00 up type bridge")
         self.network = NodeNetwork(cluster)
         self.witness = Witness(cluster, self.node)
         self.driver = driver_type(self.node, *FLAGS).start()

@@ -10,7 +10,7 @@ from typing import NoReturn
 from nicbus import context
 from nicbus.failures import Failures
 from nicbus.reasons import Reason
-from nicbus_netagent.device import kinds, restore
+from nicbus_netagent.device import kinds, locate
 from nicbus_netagent.kernel import addresses, routes
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
@@ -57,7 +57,7 @@ class ForeignChanges:
 
 def _index_of(device: DeviceRecord) -> int | None:
     with contextlib.suppress(OSError), Namespace() as host:
-        if link := restore.find_on_host(host, device):
+        if link := locate.on_host(host, device):
             return link.index
     return None
 
@@ -67,7 +67,7 @@ def _added(device: DeviceRecord, index: int) -> list[str]:
     saved = device.snapshot
     had = {str(addresses.Address(payload)) for payload in saved.addresses}
     with Namespace() as host:
-        link = restore.find_on_host(host, device)
+        link = locate.on_host(host, device)
         if link is None or link.index != index:  # It may be a new link of the same name.
             return []
         added = [

@@ -33,17 +33,18 @@ from nicbus_netagent.device import (
     kinds,
     network,
     plan,
+    pod_link,
     restore,
     snapshot,
     takeover,
     traffic_class,
     verify,
-    vf_steps,
 )
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.kernel import links, rdma, sysctls
+from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import Address
+from nicbus_netagent.kernel.addresses import read as read_addresses
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.switches.follow import Switches
@@ -57,7 +58,7 @@ DHCP_TIMEOUT_S = 20.0
 # Spanning tree blocks a port that is no edge for 30 s after it comes up.
 _SPANNING_TREE_S = 30.0
 _CARRIER_POLL_S = 0.02
-_RTMGRP_LINK, _RTM_DELLINK = 1, 17
+_LINKS_AND_ADDRESSES, _RTM_DELLINK = 0x1 | 0x10 | 0x100, 17
 
 
 class LinuxKernel:
@@ -112,11 +113,13 @@ class LinuxKernel:
                     taken = snapshot.take(host, device, mode, away, outline=outline)
                     pf = links.get(host.route, device.pf_name) if device.pf_name else None
                 mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
+                mark = fit.mark_for(claim_uid, allocation)
                 with step(f"read the traffic class of device {device.name}"):
                     record = traffic_class.recorded(
-                        host, DeviceRecord(allocation, mode, device, taken, mac)
+                        host, DeviceRecord(allocation, mode, device, taken, mac, mark=mark)
                     )
                 faults = [*fit.faults(record, pf), *traffic_class.faults(record)]
+                faults += pod_link.sysctl_faults(record)
                 if not (faults := faults or list(verify.faults(record))):
                     kinds.of(record).check_node(record, self._settings)
                 examined.append((record, faults))
@@ -180,6 +183,19 @@ class LinuxKernel:
         with step("read the pod's devices"), self._open(pod) as inside:
             return {one.name: why for one in devices if (why := health.not_ready(inside, one))}
 
+    def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
+        with self._open(pod) as inside:
+            indexes = (one.interface.addressed.index for one in devices if one.interface)
+            found = (read_addresses(inside.route, index) for index in indexes)
+            return [[str(one) for one in own if one.is_global] for own in found]
+
+    async def find_duplicates(
+        self, pod: PodNetns, device: DeviceRecord, cidrs: Sequence[str]
+    ) -> dict[str, str]:
+        assert device.interface is not None
+        with self._open(pod) as inside:
+            return await probe.find_conflicts(_pod_port(inside, device.interface), cidrs)
+
     def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
         if not (device.snapshot.rdma and (interface := device.interface)):
             return None
@@ -207,7 +223,7 @@ class LinuxKernel:
             on_change(went)
 
         with self._open(pod) as inside:
-            events = inside.netlink(groups=_RTMGRP_LINK)
+            events = inside.netlink(groups=_LINKS_AND_ADDRESSES)
         loop = asyncio.get_running_loop()
         with contextlib.closing(events):
             loop.add_reader(events.fileno(), read)
@@ -219,7 +235,7 @@ class LinuxKernel:
     def announce(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
         with self._open(pod) as inside:
             for interface in filter(None, (device.interface for device in devices)):
-                announce(Port(inside, interface.index, interface.mac), interface.ips)
+                announce(_pod_port(inside, interface), interface.ips)
 
     async def keep_lease(
         self,
@@ -235,7 +251,7 @@ class LinuxKernel:
             if pins.netns_inode(pod.sandbox.netns) != pod.inode:
                 raise OSError(errno.ENOENT, "the pod has ended")
             with self._open(pod) as inside:
-                yield Port(inside, device.interface.index, device.interface.mac)
+                yield _pod_port(inside, device.interface)
 
         assert device.lease is not None
         use = plan.lease_use(device)
@@ -258,16 +274,15 @@ class LinuxKernel:
         if not is_same and (interface := after.interface):
             with step("change the pod's address"), self._open(pod) as inside:
                 network.change_lease(inside.route, after, old, new)
-                announce(
-                    Port(inside, interface.index, interface.mac), list(map(str, new.addresses))
-                )
+                announce(_pod_port(inside, interface), list(map(str, new.addresses)))
 
     def needs_waking(self, device: DeviceRecord) -> bool:
-        return kinds.of(device).moves_link and (not device.link.up or vf_steps.has_settings(device))
+        return kinds.of(device).needs_waking(device)
 
     async def wake(self, device: DeviceRecord) -> None:
+        with Namespace() as host:
+            await asyncio.to_thread(kinds.of(device).wake, host, device)
         async with _host_port(device) as port:
-            await asyncio.to_thread(_set_up_on_host, port, device)
             # No thread waits: hardware takes seconds to find its carrier, and many may at once.
             deadline = time.monotonic() + self._settings.link_ready_timeout
             while not (await port.link()).flags & links.IFF_RUNNING:
@@ -309,21 +324,10 @@ class LinuxKernel:
 @contextlib.asynccontextmanager
 async def _host_port(device: DeviceRecord) -> AsyncIterator[Port]:
     with Namespace() as host:
-        if (link := await asyncio.to_thread(restore.find_on_host, host, device)) is None:
+        if (link := await asyncio.to_thread(kinds.of(device).probe_link, host, device)) is None:
             raise OSError(errno.ENODEV, f"{device.link.name} has gone")
         yield Port(host, link.index, device.mac)
 
 
-def _set_up_on_host(port: Port, device: DeviceRecord) -> None:
-    host, index = port.ns, port.index
-    if (link := links.get(host.route, index)) is None:
-        raise OSError(errno.ENODEV, f"{device.link.name} has gone")
-    sysctls.write(link.name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, and no router.
-    with vf_steps.retrying_resets(device, host):
-        if vf_steps.has_settings(device):
-            # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
-            links.set_up(host.route, index, False)
-            vf_steps.apply_settings(host, device)
-            if mac := device.allocation.config.interface.hardware_addr:
-                vf_steps.set_mac(host.route, index, mac, is_vf=True)
-        links.set_up(host.route, index, True)
+def _pod_port(pod: Namespace, interface: PodInterface) -> Port:
+    return Port(pod, interface.addressed.index, interface.mac)

@@ -20,6 +20,7 @@ from nicbus_netagent.journal import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
 from nicbus_netagent.linux import LinuxKernel
 from nicbus_netagent.switches.follow import Switches
+from nicbus_netagent.vf_counts import VfCounts
 
 WORKER_THREADS = 12
 _EVENT_LEAVES_S = 2.0
@@ -33,23 +34,28 @@ class Netagent:
             version.require_supported()
             self._discovery = Discovery(
                 service.settings,
-                lambda: self._feed.changed(),
+                self._devices_changed,
                 lambda name, fault: self.server.health_changed(name, fault),
             )
             self._switches = Switches(self._discovery, journal)
             kernel = LinuxKernel(
                 service.settings, self._foreign_changes.on_restored, self._switches
             )
+            self.server: ClaimServer = ClaimServer(service, journal, kernel, self._discovery)
+            self._vf_counts = VfCounts(service, self._discovery, self.server)
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
-        self._feed: InventoryFeed = InventoryFeed(service.bus, self._discovery, journal)
-        self.server: ClaimServer = ClaimServer(service, journal, kernel, self._discovery)
+        self._feed = InventoryFeed(service.bus, self._discovery, journal)
         service.claims, service.devices = self.server.claims, self._feed.verdicts
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
         service.bus.serve(
             subjects.GET_NETWORK, partial(host_networks.answer, self.server, self._discovery)
         )
+
+    def _devices_changed(self) -> None:
+        self._feed.changed()
+        self._vf_counts.devices_changed.set()
 
     async def _get_inventory(self, ask: AskInventory) -> Inventory:
         await self.server.require_started()
@@ -62,6 +68,7 @@ class Netagent:
             self._service.check("devices", False, server.waiting_for)
             await asyncio.sleep(0.5)
         await self._discovery.start()
+        await self._vf_counts.apply()  # Before a PF that is to have VFs is offered whole.
         await server.start()
         self._service.check("devices", True)
         async with asyncio.TaskGroup() as group:
@@ -69,6 +76,7 @@ class Netagent:
             group.create_task(self._feed.run(), name="inventory")
             group.create_task(server.run(), name="claims")
             group.create_task(self._foreign_changes.run(), name="foreign changes")
+            group.create_task(self._vf_counts.run(), name="VF counts")
             group.create_task(self._switches.run(), name="switches")
             group.create_task(self._switches.keep_saving(), name="saving switches")
         raise AssertionError("netagent's jobs do not return")

@@ -15,7 +15,7 @@ from nicbus_netagent.kernel import ethtool, qdiscs, vf
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.wire.dhcp import Lease
 
-# move: the link goes to the pod. child: the pod gets a macvlan or ipvlan of it. rdma: there is no
+# move: the link goes to the pod. child: the pod gets a new link on it. rdma: there is no
 # link, only an RDMA device. vfio: the function goes to a driver in the pod's own process.
 Mode = Literal["move", "child", "rdma", "vfio"]
 
@@ -77,6 +77,16 @@ class PodInterface(Record, frozen=True):
     nodes: tuple[DeviceNode, ...] = ()
     gid_index: int | None = None
     lost: bool = False  # It has gone from the pod, and is not yet whole there again.
+    bond_name: str = ""
+    bond_index: int = 0
+    seen_ips: tuple[str, ...] | None = None  # What the link has, where that is not `ips`.
+
+    @property
+    def addressed(self) -> "PodInterface":
+        """The link that has its addresses: its bond, or itself."""
+        if not self.bond_index:
+            return self
+        return replace(self, name=self.bond_name, index=self.bond_index)
 
 
 class DeviceRecord(Record, frozen=True):
@@ -90,6 +100,7 @@ class DeviceRecord(Record, frozen=True):
     # The kernel may differ from the snapshot.
     needs_restore: bool = msgspec.field(default=False, name="away")
     interface: PodInterface | None = msgspec.field(default=None, name="place")
+    mark: str = ""  # In the names of what is made for it on the host.
 
     @property
     def name(self) -> str:

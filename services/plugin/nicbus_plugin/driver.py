@@ -4,12 +4,12 @@ import asyncio
 import collections
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from nicbus import context
 from nicbus.failures import Failures
-from nicbus.messages import Code, Problem, Refused
+from nicbus.messages import Code, DeviceStatus, Problem, Ref, Refused
 from nicbus.tasks import spawn
 from nicbus_plugin.api.status import Statuses
 from nicbus_plugin.cdi import Specs
@@ -31,6 +31,8 @@ class Driver:
     ) -> None:
         self.node = node
         self.on_needs: Callable[[], object] = tuple  # A pod's needs have changed, or it has ended.
+        # With a pod, one of its claims, and that claim's devices in it.
+        self.on_attached: Callable[[Ref, Ref, Sequence[DeviceStatus]], object] = lambda *_: None
         self._operations, self._checkpoint, self._specs = operations, checkpoint, specs
         self._statuses, self._failures = statuses, failures
         self._loop = asyncio.get_running_loop()
@@ -119,6 +121,8 @@ class Driver:
                 self._statuses.keep_only(self.node.claims)
             case effects.WriteStatus(claim, devices, if_staying):
                 self._statuses.report(claim, devices, if_staying=if_staying)
+                if (known := self.node.claims.get(claim.uid)) and known.holder:
+                    self.on_attached(known.holder.ref, claim, devices)
             case effects.DropStatus(claim, clear):
                 self._statuses.drop(claim, clear=clear)
             case effects.EmitEvent(kind, about, reason, message):

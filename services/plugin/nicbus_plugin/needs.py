@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nicbus.kube.objects import DRIVER
 from nicbus.messages import Allocation, Attachment, Condition, DeviceStatus, Message, Ref, Sandbox
 from nicbus_plugin.objects import Claim, Result, ref_of
 
@@ -56,3 +57,13 @@ class SavedPod(NamedTuple):
     needs: PodNeeds | None = None
     sandbox: SavedSandbox | None = None
     accounted: tuple[str, ...] = ()
+
+
+def excludes_others(allocations: Iterable[Allocation]) -> bool:
+    """Whether netagent may keep another claim waiting for their address, MAC or VLAN."""
+    for one in allocations:
+        link = one.config.interface
+        is_shared = one.share_id or f"{DRIVER}/pfName" in (one.attributes or {})
+        if is_shared and (link.addresses or link.hardware_addr or link.type == "VLAN"):
+            return True
+    return False

@@ -7,6 +7,7 @@ from nicbus.messages import ListClaims, Ref
 from nicbus.providers import Providers
 from nicbus.service import Job, Service
 from nicbus.tasks import PriorityGate
+from nicbus_plugin.api.network_status import NetworkStatuses
 from nicbus_plugin.api.status import Statuses
 from nicbus_plugin.cdi import Specs
 from nicbus_plugin.checkpoint import Checkpoint
@@ -36,7 +37,7 @@ class Plugin:
         statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate)
         ipam = Allocator(api, settings.node_name, self._journalled_claims)
         ranges = LocalRanges(service.bus, ThisNode(api, settings.node_name))
-        resolver = Resolver(service, devices, providers, ipam, ranges)
+        resolver = Resolver(service, devices, providers, ipam, ranges, api)
         self._watch = Watch(
             api,
             "/api/v1/pods",
@@ -53,6 +54,8 @@ class Plugin:
             statuses,
             service.failures,
         )
+        if settings.network_status:
+            driver.on_attached = NetworkStatuses(api, gate).report
         self.hooks = Hooks(driver, self._find_pod)
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
@@ -64,6 +67,7 @@ class Plugin:
             "lifecycle": driver.run,
             "pods": self._watch.run,
             "inventory": devices.run,
+            "sticky addresses": lambda: ipam.keeper.run(settings.reconcile_interval),
         }
 
     async def prepare(self, ref: Ref) -> Claim:

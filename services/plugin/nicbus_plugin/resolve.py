@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,6 +12,8 @@ from nicbus.config import check, several
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
+from nicbus.config.select import Selected
+from nicbus.kube.client import Api
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
 from nicbus.messages import (
@@ -29,11 +32,13 @@ from nicbus.messages import (
 from nicbus.providers import Providers
 from nicbus.service import Service
 from nicbus_plugin import rails
+from nicbus_plugin.api import cluster_subnets
 from nicbus_plugin.configs import user_configs
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
+from nicbus_plugin.ipam.replicas import Replica
 from nicbus_plugin.needs import grants
 from nicbus_plugin.objects import Claim, Result, ref_of
 
@@ -47,6 +52,20 @@ def _takes_holds(config: Config) -> bool:
     return bool(config.profile or (config.ipam and config.ipam.ranges))
 
 
+def _takes_default_route(config: Config) -> bool:
+    return bool(config.default_route or config.interface.dhcp_default_route)
+
+
+class _Attempt(NamedTuple):
+    """What a claim's devices have in common."""
+
+    claim: Ref
+    held: tuple[Hold, ...]
+    avoid: Collection[str]
+    intend: Callable[[Hold], Awaitable[None]]
+    is_running: bool  # Its pod was, before nicbus knew the claim.
+
+
 class Resolver:
     """Calls for one claim must not overlap. Its methods raise Refused and ApiError."""
 
@@ -57,7 +76,9 @@ class Resolver:
         providers: Providers,
         ipam: Allocator,
         ranges: LocalRanges,
+        api: Api,
     ) -> None:
+        self._api = api
         self._bus, self._settings = service.bus, service.settings
         self._devices, self._providers, self._ipam = devices, providers, ipam
         self._ranges = ranges
@@ -83,34 +104,65 @@ class Resolver:
         found.sort(
             key=lambda pair: (rails.order(pair[1].name, pair[1].attributes), pair[0].share_id)
         )
-        layers, seen = [], Counter[str]()
+        layers, indexes, seen = [], [], Counter[str]()
         for result, device in found:
-            own = several.named(
-                configs[result.request].config, result.request, seen[result.request]
-            )
+            indexes.append(seen[result.request])
             seen[result.request] += 1
+            own = several.named(configs[result.request].config, result.request, indexes[-1])
             layers.append(merge(await self._providers.config_for(device), own))
         state = await self._journalled(ref) if any(map(_takes_holds, layers)) else None
         settled = state and state.phase in ("prepared", "attached") and not avoid
         if state and settled and grants(state.allocations) == grants(results):
             return state.allocations  # So that a repeat asks no provider again.
-        held = state.holds if state else ()
-        return tuple(
-            [
+        is_sticky = any(config.ipam and config.ipam.sticky for config in layers)
+        replica = await self._ipam.replicas.of(claim) if is_sticky else None
+        attempt = _Attempt(ref, state.holds if state else (), avoid, intend, running_in is not None)
+        allocations = []
+        for (result, device), index, (config, is_further_port) in zip(
+            found, indexes, several.bonded(layers), strict=True
+        ):
+            selected = configs[result.request]
+            if is_further_port:
+                selected = replace(selected, requested=(), class_checks=())
+            sticks_to = replica and replica.part(f"{result.request} {index}")
+            allocations.append(
                 Allocation(
                     request=result.request,
                     pool=result.pool,
                     device=result.device,
                     share_id=result.share_id,
-                    config=await self._finish(ref, result, device, config, held, avoid, intend),
+                    config=await self._finish(attempt, result, device, config, selected, sticks_to),
                     bandwidth_bps=_bandwidth_bps(result),
-                    class_checks=configs[result.request].class_checks,
+                    class_checks=selected.class_checks,
                     attributes=self._attributes(device),
                     pod_claim_name=claim.metadata.annotations.pod_claim_name,
+                    allows_duplicates=selected.allows_duplicates,
+                    is_further_port=is_further_port,
                 )
-                for (result, device), config in zip(found, layers, strict=True)
-            ]
+            )
+        return await self._with_cluster_subnets(allocations)
+
+    async def _with_cluster_subnets(self, allocations: list[Allocation]) -> tuple[Allocation, ...]:
+        taking = [one for one in allocations if _takes_default_route(one.config)]
+        if not taking:
+            return tuple(allocations)
+        required = any(one.config.default_route for one in taking)
+        subnets = await cluster_subnets.read(self._api, self._settings, required=required)
+        return tuple(
+            replace(one, cluster_subnets=subnets) if one in taking else one for one in allocations
         )
+
+    async def _require_unlocked(self, claim: Ref, device: Device, cidrs: Collection[str]) -> None:
+        """A fixed address may not be one that a pool has given out."""
+        if lock := await self._ipam.holder_of(claim, cidrs):
+            state = await self._journalled(claim)
+            if not (state and state.phase == "attached"):  # Else the pod had it first.
+                raise Refused(
+                    Code.UNAVAILABLE,
+                    f"device {device.name}: interface.addresses has {lock.address}, which IPAM has "
+                    f"given to {lock.holder}: use another, or wait until it is free. If their "
+                    "networks are separate, set ipam.conflictDetection: false in the DeviceClass",
+                )
 
     def _attributes(self, device: Device) -> dict[str, Attribute]:
         return device.attributes | (self._providers.attributes_for(device) or {})
@@ -141,14 +193,14 @@ class Resolver:
 
     async def _finish(
         self,
-        claim: Ref,
+        attempt: _Attempt,
         result: Result,
         device: Device,
         config: Config,
-        held: tuple[Hold, ...],
-        avoid: Collection[str],
-        intend: Callable[[Hold], Awaitable[None]],
+        selected: Selected,
+        replica: Replica | None,
     ) -> Config:
+        claim, held, avoid, intend, is_running = attempt
         with context.about(device=device.name):
             if config.profile:
                 answer = await self._providers.allocate_profile(claim, device, config, intend)
@@ -162,10 +214,19 @@ class Resolver:
             except ConfigError as error:
                 message = f"the config for device {device.name} is invalid: {error}"
                 raise Refused(Code.INVALID, message) from None
+            if config.interface.addresses and not (selected.allows_duplicates or is_running):
+                await self._require_unlocked(claim, device, config.interface.addresses)
             if config.ipam and config.ipam.ranges:
                 slot = "/".join(filter(None, [result.request, result.device, result.share_id]))
                 taken = await self._ipam.allocate(
-                    claim, slot, config.ipam, held, intend, avoid=avoid
+                    claim,
+                    slot,
+                    config.ipam,
+                    held,
+                    intend,
+                    avoid=avoid,
+                    requested=selected.requested,
+                    replica=replica if config.ipam.sticky else None,
                 )
                 link = replace(config.interface, addresses=(*config.interface.addresses, *taken))
                 config = replace(config, interface=link)

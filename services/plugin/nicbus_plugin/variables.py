@@ -30,7 +30,7 @@ def values(attachments: Iterable[Attachment]) -> dict[str, str]:
 
 def _facts(devices: Sequence[DeviceStatus]) -> dict[str, str]:
     lists: dict[str, list[object]] = {
-        "interfaces": [device.interface_name for device in devices],
+        "interfaces": [*dict.fromkeys(device.interface_name for device in devices)],
         "addresses": [cidr.partition("/")[0] for device in devices for cidr in device.ips],
         "rdmaDevices": [device.attributes.get("dra.net/rdmaDevice") for device in devices],
         "gidIndex": [device.gid_index for device in devices],

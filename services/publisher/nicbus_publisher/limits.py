@@ -19,6 +19,8 @@ DROP_ORDER = tuple(
     name if "/" in name else f"{DRIVER}/{name}"
     for name in (
         "firmware",
+        "pfPciAddress",
+        "pciId",
         "driver",
         "switchMtu",
         "sfNumber",

@@ -29,7 +29,9 @@ async def resolved(provided, own):
     claim = {"metadata": {}, "status": {"allocation": {"devices": allocated}}}
     service = SimpleNamespace(bus=None, settings=Settings())
     providers = SimpleNamespace(config_for=config_for, attributes_for=lambda _: {})
-    resolver = Resolver(service, SimpleNamespace(get=get), providers, None, LocalRanges(None, None))
+    resolver = Resolver(
+        service, SimpleNamespace(get=get), providers, None, LocalRanges(None, None), None
+    )
     [allocation] = await resolver.allocations(
         msgspec.json.decode(json.dumps(claim), type=Claim), avoid=(), running_in=None
     )

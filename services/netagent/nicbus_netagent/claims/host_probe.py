@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nicbus import context
 from nicbus.messages import Allocation, Code, Refused
-from nicbus_netagent.claims import restore, survey
+from nicbus_netagent.claims import clashes, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.records import DeviceRecord
@@ -47,6 +47,8 @@ async def run(
                     store.transition(
                         store[uid].with_devices([position], lease=lease), required=False
                     )
+                    if why := leased_from_node(agent, device, lease):
+                        raise Refused(Code.UNAVAILABLE, why)
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
         except Refused as no:
@@ -58,6 +60,17 @@ async def run(
     finally:
         if woken:
             await restore.restore_devices(agent, uid, woken)
+
+
+def leased_from_node(agent: Agent, device: DeviceRecord, lease: Lease) -> str:
+    """Why not, where the lease is for an address of the node's."""
+    ip = lease.address.partition("/")[0]
+    if owner := clashes.node_link_with(agent, device, ip):
+        return (
+            f"DHCP server {lease.server} gave {ip}, which is the node's own, on {owner}: "
+            "take it out of the server's range"
+        )
+    return ""
 
 
 def client_id(uid: str, allocation: Allocation) -> str:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nicbus import context
 from nicbus.reasons import Reason
 from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.claims.host_probe import leased_from_node
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.wire.dhcp import Lease
 
@@ -29,7 +30,9 @@ async def _keep(agent: Agent, uid: str, position: int) -> None:
     device = record.devices[position]
 
     async def renewed(lease: Lease) -> None:
-        await _follow(agent, uid, position, lease=lease, lease_lost="")
+        if why := leased_from_node(agent, device, lease):
+            unusable(why)
+        await _follow(agent, uid, position, lease=lease, lease_lost=why)
 
     async def lost(why: str) -> None:
         if not agent.is_alive(record):
@@ -60,7 +63,9 @@ async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> N
         record = agent.store[uid]  # The health watch may have marked a device meanwhile.
         interface = record.devices[position].interface
         assert interface is not None
-        record = record.with_devices([position], interface=replace(interface, ips=ips), **changes)
+        if ips != interface.ips:
+            interface = replace(interface, ips=ips, seen_ips=None)
+        record = record.with_devices([position], interface=interface, **changes)
         await agent.store.transition(record, required=False)
         if agent.attachment(record) != agent.attachment(before):
             log.info("the pod's addresses are now: %s", ", ".join(ips) or "none")

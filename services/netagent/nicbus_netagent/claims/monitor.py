@@ -10,7 +10,7 @@ from nicbus import context
 from nicbus.messages import Unhealthy
 from nicbus.reasons import Reason
 from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import leases, link_wait, reachability, reattach
+from nicbus_netagent.claims import addresses, leases, link_wait, reachability, reattach
 from nicbus_netagent.claims.agent import Agent, ClaimTasks, netns_of
 from nicbus_netagent.claims.failed_checks import UNREACHABLE
 from nicbus_netagent.device import kinds
@@ -23,6 +23,7 @@ _AFTER_REPLY_S = 0.02  # For the runtime's answer to be on its way.
 _RDMA_POLL_S = 2.0  # Older kernels send no event for a port's state.
 _LEAST_GAP_S = 0.2  # Between looks, however fast a workload changes its links.
 _LEAST_GAP_AT_A_LOSS_S = 0.005
+_AFTER_NEWS_S = 2.0  # New addresses cost a write of the claim's status.
 _ANNOUNCE_AGAIN_S = 1.0
 
 
@@ -46,6 +47,8 @@ def start(agent: Agent, uid: str) -> None:
     tasks.start("health watch", partial(_watch, agent, uid))
     tasks.start("announcement", partial(_announce, agent, uid))
     link_wait.hear_switches(agent, uid)
+    if any(map(addresses.unprobed, record.devices)):
+        tasks.start("duplicate check", partial(addresses.report_duplicates, agent, uid))
     if reachability.positions(record):
         tasks.start("network check", partial(reachability.keep_checking, agent, uid))
     for position, device in enumerate(record.devices):
@@ -95,9 +98,10 @@ async def _watch(agent: Agent, uid: str) -> None:
             changed.clear()
             went.clear()
             await _look(agent, uid)
+            is_news = agent.is_alive(record) and await addresses.follow(agent, uid)
             await (wait_until_set(changed, _RDMA_POLL_S) if polled else changed.wait())
             await asyncio.sleep(_LEAST_GAP_AT_A_LOSS_S)
-            await wait_until_set(went, _LEAST_GAP_S)
+            await wait_until_set(went, _AFTER_NEWS_S if is_news else _LEAST_GAP_S)
 
 
 async def check(agent: Agent, uid: str) -> None:
@@ -154,6 +158,10 @@ def health_changed(agent: Agent, name: str, fault: Unhealthy | None) -> None:
         agent.unhealthy.pop(name, None)
     users = {record.claim.uid: record for record, _ in agent.store.users_of(name)}
     attached = [record for record in users.values() if record.attached]
+    for record in attached:
+        tasks = agent.tasks.get(record.claim.uid)
+        if tasks and any(kinds.of(one).outlives_parent for one in record.devices):
+            tasks.look_again.set()  # The pod's namespace has no event for it.
     for record in users.values():
         if record.attached or record.prepared:
             agent.publish_attachment(record)

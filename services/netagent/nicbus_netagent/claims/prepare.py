@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from nicbus import context
 from nicbus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
-from nicbus_netagent.claims import adopt, host_probe, plan, release, restore, survey
+from nicbus_netagent.claims import adopt, clashes, host_probe, plan, release, restore, survey
+from nicbus_netagent.claims.addresses import probed_addresses
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
@@ -83,12 +84,17 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
             devices = await survey.survey(
                 agent, record, request.devices, healthy=True, outline=outline
             )
+        # With no wait from here to the transition, so that of two claims only the second clashes.
+        uid = record.claim.uid
+        survey.refuse_with(
+            [no for one in devices for no in clashes.with_other_pods(agent, uid, one)]
+        )
         probed = record.prepared and tuple(d.allocation for d in record.devices) == request.devices
         asking = [
             position
             for position, one in enumerate(devices)
             if one.lacks_a_lease
-            or (kinds.of(one).has_link and not probed and _to_probe(one.allocation))
+            or (kinds.of(one).has_link and not probed and probed_addresses(one.allocation))
         ]
         record = replace(
             record,
@@ -100,43 +106,23 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
         written = agent.store.transition(record, required=True)
     await written  # The parent's other children need not wait for the disk in turn.
     if asking:
-        await _ask_the_networks(agent, record.claim.uid, asking)
-    plan.start(agent, record.claim.uid)
+        await _ask_the_networks(agent, uid, asking)
+    plan.start(agent, uid)
     log.info("prepared %s", ", ".join(one.device for one in request.devices))
 
 
 def _needs_whole_snapshot(allocation: Allocation) -> bool:
     """To check the config against, or to restore a link that was woken for a probe."""
     config = allocation.config
-    return bool(config.ethtool or config.verify or config.interface.dhcp or _to_probe(allocation))
+    return bool(
+        config.ethtool or config.verify or config.interface.dhcp or probed_addresses(allocation)
+    )
 
 
-def _to_probe(allocation: Allocation) -> list[str]:
-    """IPAM's addresses, and IPv6 ones, whose DAD is skipped at attach.
-
-    A fixed IPv4 address is probed only on request, as cloud networks answer for every address.
-    """
-    config = allocation.config
-    asked = config.ipam.conflict_detection if config.ipam else None
-    if asked is False:
-        return []
-    every = asked or (config.ipam and config.ipam.ranges)
-    return [cidr.partition("/")[0] for cidr in config.interface.addresses if every or ":" in cidr]
-
-
-async def _require_free_addresses(agent: Agent, uid: str, device: DeviceRecord) -> None:
-    addresses = _to_probe(device.allocation)
-    users = list(agent.store.users_of(device.name))
-    # A parent's own children don't hear a probe that it sends, so the journal answers for them.
-    owners = {
-        ip: other.mac
-        for record, other in users
-        if record.claim.uid != uid and (record.prepared or other.needs_restore)
-        for cidr in other.allocation.config.interface.addresses
-        if (ip := cidr.partition("/")[0]) in addresses
-    }
-    own_macs = {other.mac for _, other in users}
-    if owners := owners or await agent.kernel.find_owners(device, addresses, own_macs):
+async def _require_free_addresses(agent: Agent, device: DeviceRecord) -> None:
+    own_macs = {other.mac for _, other in agent.store.users_of(device.name)}
+    addresses = probed_addresses(device.allocation)
+    if owners := await agent.kernel.find_owners(device, addresses, own_macs):
         taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
         message = f"{taken} on its network: use another address, or free that one"
         raise Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=tuple(owners)))
@@ -146,8 +132,9 @@ async def _ask_the_networks(agent: Agent, uid: str, positions: list[int]) -> Non
     async def ask(device: DeviceRecord) -> Lease | None:
         if device.lacks_a_lease:
             return await host_probe.acquire_lease(agent, uid, device)
-        await _require_free_addresses(agent, uid, device)
+        await _require_free_addresses(agent, device)
         return None
 
     survey.refuse_with(await host_probe.run(agent, uid, positions, ask))
+    restore.refuse_unrestored(agent.store[uid].devices)
     await agent.store.transition(replace(agent.store[uid], prepared=True), required=True)

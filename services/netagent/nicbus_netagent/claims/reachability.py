@@ -80,7 +80,7 @@ def _where(agent: Agent, device: DeviceRecord) -> str:
     port = (
         f", port {cable['dra.net/switchPort']} of switch {cable['dra.net/switch']}" if cable else ""
     )
-    name = device.interface.name if device.interface else ""
+    name = device.interface.addressed.name if device.interface else ""
     return f"{name} (device {device.name}{port})"
 
 

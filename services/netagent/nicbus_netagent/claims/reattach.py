@@ -152,7 +152,7 @@ async def _restore_if_same_link(agent: Agent, uid: str, position: int) -> None:
     )
     if is_on_host and seen and seen.use == "none":
         raise Refused(Code.UNAVAILABLE, f"the node is using it: {seen.why_not}")
-    if is_on_host or await _is_in_pod(agent, uid, position):
+    if is_on_host or kinds.of(device).outlives_parent or await _is_in_pod(agent, uid, position):
         record = await restore.restore_devices(agent, uid, [position])
         restore.refuse_unrestored([record.devices[position]])
 

@@ -109,6 +109,14 @@ class Kernel(Protocol):
         """By device name, the carrier, port or GID that is still lacking. Blocks. Raises
         StepFailed."""
 
+    def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
+        """The global addresses that each device's link has now. Blocks. Raises OSError."""
+
+    async def find_duplicates(
+        self, pod: PodNetns, device: DeviceRecord, cidrs: Sequence[str]
+    ) -> dict[str, str]:
+        """The MAC of each of the pod's addresses that another host has too. Raises OSError."""
+
     def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
         """Blocks. Raises OSError."""
 
@@ -123,8 +131,8 @@ class Kernel(Protocol):
     def follow_links(
         self, pod: PodNetns, on_change: Callable[[bool], None]
     ) -> AbstractContextManager[object]:
-        """Call `on_change(a_link_went)` on the loop when a link of the pod changes. Raises
-        OSError."""
+        """Call `on_change(a_link_went)` on the loop when a link or an address of the pod changes.
+        Raises OSError."""
 
     def announce(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
         """Send gratuitous ARP and neighbour advertisements. Blocks. Raises OSError."""
@@ -146,10 +154,10 @@ class Kernel(Protocol):
     # On a device's network, from the host. These raise OSError, StepFailed or Refused.
 
     def needs_waking(self, device: DeviceRecord) -> bool:
-        """Whether the link must be changed before it can send, and so restored afterwards."""
+        """Whether the host must be changed before the device can send, and so restored."""
 
     async def wake(self, device: DeviceRecord) -> None:
-        """Set the link up, and wait a bounded time for its carrier."""
+        """Set the link up or make one, and wait a bounded time for its carrier."""
 
     async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
         """Whether that check of its `verify` would pass now. For "mtu" it may raise the link's."""
@@ -191,7 +199,10 @@ class Devices(Protocol):
         """Its switch's attributes."""
 
     def owner_of(self, address_or_mac: str) -> str | None:
-        """The name of a host link that has it."""
+        """The name of a host link that has it; of several, one that no pod could take."""
+
+    def is_movable(self, link_name: str) -> bool:
+        """Whether the host's link is offered whole."""
 
 
 class Storage(Protocol):

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, TypeVar
 
 from nicbus.bus import subjects
@@ -82,6 +83,10 @@ class ClaimServer:
     async def require_started(self) -> None:
         if not self._started.is_set() and not await wait_until_set(self._started, _START_WAIT_S):
             raise Refused(Code.UNAVAILABLE, self.waiting_for)
+
+    def without_new_claims(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]:
+        """No claim is prepared on these devices meanwhile."""
+        return self._agent.device_locks.hold(*names)
 
     def health_changed(self, name: str, fault: Unhealthy | None) -> None:
         monitor.health_changed(self._agent, name, fault)

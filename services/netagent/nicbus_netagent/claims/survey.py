@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from nicbus.messages import Allocation, Code, Device, Obstacle, Refused
+from nicbus_netagent.claims import clashes
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.device import fit, kinds, plan
+from nicbus_netagent.device import kinds, plan
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, Snapshot
 
@@ -46,8 +47,8 @@ async def survey(
     except StepFailed as failure:
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
     for device, faults in examined:
-        refusals += _node_clashes(agent, device)
-        refusals += _sibling_clashes(agent, record, device, [other for other, _ in examined])
+        refusals += clashes.with_node(agent, device)
+        refusals += clashes.with_siblings(agent, record, device, [other for other, _ in examined])
         if faults:
             text = "; ".join(map(str, faults))
             refusals.append(Refused(Code.INVALID, f"device {device.name}: {text}"))
@@ -133,50 +134,6 @@ def _parent_down(device: DeviceRecord) -> str:
     if kinds.of(device).shares_host_device and not device.link.up:
         return f"is down on the node, so a child of it would be too: set {device.link.name} up"
     return ""
-
-
-def _node_clashes(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
-    """A claim may not take an address or a MAC by which the node is known."""
-    config = device.allocation.config
-    asked = {cidr.partition("/")[0]: "interface.addresses" for cidr in config.interface.addresses}
-    if config.interface.hardware_addr:
-        asked[config.interface.hardware_addr] = "interface.hardwareAddr"
-    for value, field in asked.items():
-        owner = agent.discovery.owner_of(value)
-        if owner is None or (
-            owner == device.device.if_name and not kinds.of(device).shares_host_device
-        ):
-            continue
-        message = f"device {device.name}: {field} has {value}, which is the node's own, on {owner}"
-        if config.ipam and config.ipam.ranges and field == "interface.addresses":
-            yield Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=(value,)))
-        else:
-            yield Refused(Code.INVALID, f"{message}: use another")
-
-
-def _sibling_clashes(
-    agent: Agent, record: ClaimRecord, device: DeviceRecord, own: Sequence[DeviceRecord]
-) -> Iterator[Refused]:
-    """The kernel would refuse the other kind, and give another ipvlan mode to every sibling."""
-    if not kinds.of(device).shares_host_device:
-        return
-    others = [
-        pair for pair in agent.store.users_of(device.name) if pair[0].claim.uid != record.claim.uid
-    ]
-    wanted = fit.family_of(device)
-    for user, other in (*((record, one) for one in own), *others):
-        if (
-            other.name == device.name
-            and kinds.of(other).shares_host_device
-            and fit.family_of(other) != wanted
-        ):
-            yield Refused(
-                Code.INVALID if user is record else Code.UNAVAILABLE,
-                f"device {device.name}: the config asks for {wanted}, but claim {user.claim} has "
-                f"{fit.family_of(other)} on {device.link.name}, and a parent's children must be "
-                "alike: ask for the same, or select another parent",
-            )
-            return
 
 
 def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> DeviceRecord:

@@ -34,6 +34,7 @@ def choose_interfaces(
             )
         names.update([asked] if asked else [])
     names.update(joined.name for one in records if (joined := one.allocation.config.interface.vrf))
+    names.update(bond.name for one in records if (bond := one.allocation.config.interface.bond))
     indexes = {link.index for link in in_pod}
     chosen = []
     for record in records:
@@ -62,7 +63,7 @@ def attach(
     """Give the pod each record's `interface`, and return them as they were read back."""
     added, interfaces, name = [], [], ""
     try:
-        # All links go in before any is set up: a VRF made for one could take another's index.
+        # All links go in before any is set up: a VRF or bond could take another's index.
         for record in records:
             name = record.name
             with vf_steps.retrying_resets(record, host, pod):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nicbus.config.faults import Fault
 from nicbus.messages import Allocation, Device
+from nicbus_netagent import made_links
 from nicbus_netagent.device import kinds
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.records import DeviceRecord, Mode
@@ -18,6 +19,10 @@ def mac_for(claim_uid: str, allocation: Allocation, mode: Mode, link: Link | Non
     interface = allocation.config.interface
     kind = kinds.of_mode(mode, interface.type)
     return interface.hardware_addr or kind.mac(claim_uid, allocation, link)
+
+
+def mark_for(claim_uid: str, allocation: Allocation) -> str:
+    return made_links.digest(claim_uid, allocation)[6:12].hex()
 
 
 def family_of(child: DeviceRecord) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import socket
 
-from nicbus_netagent.device import source_routing
+from nicbus_netagent.device import cluster_routes, source_routing
 from nicbus_netagent.device.plan import Plan, gateways
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import addresses, entries, routes
@@ -15,11 +15,28 @@ log = logging.getLogger(__name__)
 
 
 def apply(route: Netlink, record: DeviceRecord, interface: PodInterface, plan: Plan) -> None:
+    config = record.allocation.config
+    if config.default_route or config.interface.dhcp_default_route:
+        with step("keep the cluster reachable by eth0"):
+            cluster_routes.keep(route, record.allocation.cluster_subnets)
+    if config.interface.bond:
+        with step("read its bond's routes"):
+            plan = _without_present_routes(route, interface.index, plan)
     _add_addresses_and_routes(route, interface.index, plan)
     _add_rules(route, record, interface, plan)
     for neighbour in plan.neighbours:
         with step(f"add the neighbour {neighbour}"):
             neighbour.give(route, interface.index)
+
+
+def _without_present_routes(route: Netlink, index: int, plan: Plan) -> Plan:
+    """A bond keeps them while its first port is lost, and IPv6 would take them a second time."""
+    present = {(one.table, str(one)) for one in routes.read(route, index)}
+
+    def absent(wanted: list[routes.Route]) -> list[routes.Route]:
+        return [one for one in wanted if (one.table, str(one)) not in present]
+
+    return plan._replace(routes=absent(plan.routes), inherited_routes=absent(plan.inherited_routes))
 
 
 def _add_rules(route: Netlink, record: DeviceRecord, interface: PodInterface, plan: Plan) -> None:
@@ -28,7 +45,7 @@ def _add_rules(route: Netlink, record: DeviceRecord, interface: PodInterface, pl
             rule.give(route, record.link.name, interface.name)
     if record.allocation.config.source_routing:
         with step("make the table and rules of sourceRouting"):
-            source_routing.apply(route, interface, plan, gateways(record))
+            source_routing.apply(route, interface, plan.addresses, gateways(record))
 
 
 def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:
@@ -37,7 +54,7 @@ def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:
             address.give(route, index)
 
     def give(one: routes.Route) -> None:
-        one.give(route, index, first=one is plan.default_route)
+        one.give(route, index, first=one in (plan.default_route, *plan.chosen_defaults))
 
     # Either kind may need a route of the other to reach its gateway, so they go in together.
     required = [*plan.routes, *filter(None, [plan.default_route])]
@@ -61,11 +78,12 @@ def _explain(route: routes.Route, error: KernelError, plan: Plan) -> str:
 def change_lease(route: Netlink, record: DeviceRecord, old: Plan, new: Plan) -> None:
     """Make the link's IPv4 side follow a lease that changed, ended or came back."""
     assert record.interface is not None
-    index, kept_rules = record.interface.index, {rule.payload for rule in new.rules}
+    interface = record.interface.addressed
+    index, kept_rules = interface.index, {rule.payload for rule in new.rules}
     for rule in old.rules:
         if rule.payload not in kept_rules:
             with contextlib.suppress(KernelError):
-                rule.remove(route, record.link.name, record.interface.name)
+                rule.remove(route, record.link.name, interface.name)
     kept = {str(address) for address in new.addresses}
     kept_routes = {one.key for one in (*new.routes, *filter(None, [new.default_route]))}
     for one in (*old.routes, *filter(None, [old.default_route])):
@@ -82,4 +100,4 @@ def change_lease(route: Netlink, record: DeviceRecord, old: Plan, new: Plan) -> 
             inherited_routes=[one for one in new.inherited_routes if one.family == socket.AF_INET],
         )
         _add_addresses_and_routes(route, index, ipv4)
-    _add_rules(route, record, record.interface, new)
+    _add_rules(route, record, interface, new)

@@ -19,8 +19,8 @@ from nicbus_netagent.kernel.rules import Rule
 from nicbus_netagent.records import DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import ANYWHERE, Lease, Use, gateway_fault
 
-# Behind the pod's own IPv6 default route, which CNI plugins add with the usual 1024.
-SECOND_DEFAULT_METRIC = 2048
+# Before and behind the pod's own IPv6 default route, which CNI plugins add with the usual 1024.
+FIRST_DEFAULT_METRIC, SECOND_DEFAULT_METRIC = 64, 2048
 
 
 class Plan(NamedTuple):
@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     rules: list[Rule]
     neighbours: list[Neighbour]
     dhcp_server: str = ""  # Whose lease the routes with the DHCP protocol are from.
+    chosen_defaults: tuple[Route, ...] = ()  # Those of `routes` that go before the pod's own.
 
 
 def make(record: DeviceRecord) -> Plan:
@@ -39,6 +40,8 @@ def make(record: DeviceRecord) -> Plan:
     own_table = vrf_table or routes.MAIN
     own = _addresses(record)
     asked = list(_configured_routes(config, vrf_table))
+    chosen = tuple(map(_default_by, config.default_route or ()))
+    asked += chosen
     default = None
     if record.lease:
         asked += _leased_routes(record.lease, own_table)
@@ -73,13 +76,21 @@ def make(record: DeviceRecord) -> Plan:
             *(Neighbour.make(n.destination, n.hardware_addr) for n in config.neighbors),
         ],
         dhcp_server=record.lease.server if record.lease else "",
+        chosen_defaults=chosen,
     )
+
+
+def _default_by(gateway: str) -> Route:
+    if ":" in gateway:
+        return Route.make("::/0", gateway=gateway, metric=FIRST_DEFAULT_METRIC)
+    return Route.make(ANYWHERE, gateway=gateway)
 
 
 def gateways(record: DeviceRecord) -> list[str]:
     """The link's routers in the pod: its ranges', its lease's, and those of its routes."""
     config, made = record.allocation.config, make(record)
     found = [source.gateway for source in config.ipam.ranges] if config.ipam else []
+    found += config.default_route or ()
     if lease := record.lease:
         found.append(dict(lease.routes).get(ANYWHERE) or lease.router)
     ordered = sorted((*made.routes, *made.inherited_routes), key=lambda one: not one.is_default)

@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from nicbus_netagent.device import kinds, vf_steps
-from nicbus_netagent.device.locate import on_host as find_on_host
+from nicbus_netagent.device import bond, kinds, vf_steps
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
 
-__all__ = ["Outcome", "Restored", "find_on_host", "restore"]
+__all__ = ["Outcome", "Restored", "restore"]
 
 
 def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path) -> Restored:
     """Put the device back. Safe to repeat. Raises StepFailed where another try may succeed."""
     with vf_steps.retrying_resets(record, host, pod):
-        return kinds.of(record).restore(host, pod, record, sysfs)
+        restored = kinds.of(record).restore(host, pod, record, sysfs)
+    if pod:
+        bond.remove_if_empty(pod, record)
+    return restored

@@ -3,8 +3,8 @@
 import socket
 from collections.abc import Sequence
 
-from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.kernel import routes, rules
+from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.kernel.rules import Rule
@@ -17,8 +17,10 @@ ARP = {"ipv4/conf/arp_ignore": 1, "ipv4/conf/arp_announce": 2}
 _ANYWHERE = {socket.AF_INET: "0.0.0.0/0", socket.AF_INET6: "::/0"}
 
 
-def apply(route: Netlink, interface: PodInterface, plan: Plan, gateways: Sequence[str]) -> None:
-    """For a link that has the plan's addresses and routes. Safe to repeat after they change."""
+def apply(
+    route: Netlink, interface: PodInterface, own: Sequence[Address], gateways: Sequence[str]
+) -> None:
+    """For a link that has its addresses and routes. Safe to repeat after they change."""
     table, index = FIRST_TABLE + interface.index, interface.index
     present = routes.read(route, index)
     for rule in rules.read(route):
@@ -31,10 +33,10 @@ def apply(route: Netlink, interface: PodInterface, plan: Plan, gateways: Sequenc
     usable = (one for one in present if one.is_unicast and one.table not in (table, routes.LOCAL))
     copies: dict[str, Route] = {}
     for one in sorted(usable, key=lambda one: (one.table != routes.MAIN, one.metric)):
-        own = one.relinked(lambda other: other if other == index else 0)
-        copies.setdefault(one.destination, own.for_pod(keep_source=True, table=table, metric=0))
+        mine = one.relinked(lambda other: other if other == index else 0)
+        copies.setdefault(one.destination, mine.for_pod(keep_source=True, table=table, metric=0))
     for family, anywhere in _ANYWHERE.items():
-        if not (ips := [str(one.ip) for one in plan.addresses if one.family == family]):
+        if not (ips := [str(one.ip) for one in own if one.family == family]):
             continue
         # With no gateway everything counts as on the link, so that nothing leaves by another.
         gateway = next((one for one in gateways if (":" in one) == (":" in anywhere)), None)

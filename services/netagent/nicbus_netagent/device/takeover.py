@@ -15,9 +15,8 @@ from msgspec.structs import replace
 from nicbus.dranet import Moved
 from nicbus.messages import Allocation, Attribute, Device
 from nicbus.settings import Settings
-from nicbus_netagent.device import guess, kinds, snapshot, vf_steps
-from nicbus_netagent.kernel import links, rdma
-from nicbus_netagent.kernel.addresses import Address
+from nicbus_netagent.device import fit, guess, kinds, snapshot, vf_steps
+from nicbus_netagent.kernel import addresses, links, rdma
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, Mode, PodInterface, RdmaSnapshot, Snapshot
@@ -67,13 +66,15 @@ def recognise(
         # A CNI plugin, or another claim, may have given the pod a child of the same parent.
         kind = kinds.of_mode("child", allocation.config.interface.type)
         ours = [link for link in in_pod if kind.could_be_child(link, claim_uid, allocation)]
-        return _child(host, pod, ours, allocation, on_host, settings)
+        return _child(host, pod, ours, allocation, on_host, settings, claim_uid)
     link = _find_link(in_pod, allocation, on_host, moved)
     rdma_name = (moved and moved.rdma_device) or (on_host.rdma_device if on_host else "")
     if link is None and not (rdma_name and rdma.exists(pod, rdma_name)):
         return None
     device = _as_published(allocation, link, on_host, moved, rdma_name)
     now = snapshot.of_link(pod, link) if link else Snapshot(time.time())
+    if link and link.slave_kind == "bond":  # The pod's bond.
+        now = replace(now, link=replace(link, master=0, slave_kind=""))
     saved = guess.as_on_host(now, device, allocation.config, moved) if link else now
     interface = PodInterface(
         nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ()
@@ -82,7 +83,7 @@ def recognise(
         soft_kind = rdma.soft_kind(pod, rdma_name)
         saved = replace(saved, rdma=RdmaSnapshot(rdma_name, rdma.is_exclusive(), soft_kind))
     if link:
-        interface = _with_link(link, now, interface)
+        interface = _with_link(pod, link, allocation, interface)
         saved = replace(saved, vf=vf_steps.record(host, device))
     mode: Mode = "move" if link else "rdma"
     return DeviceRecord(
@@ -97,9 +98,17 @@ def lost(allocation: Allocation, on_host: Device | None) -> DeviceRecord:
     return DeviceRecord(allocation, mode, device, Snapshot(time.time(), guessed=True))
 
 
-def _with_link(link: Link, now: Snapshot, interface: PodInterface) -> PodInterface:
-    ips = tuple(str(one) for one in map(Address, now.addresses) if one.is_global)
-    return replace(interface, name=link.name, index=link.index, mac=link.mac, ips=ips)
+def _with_link(
+    pod: Namespace, link: Link, allocation: Allocation, interface: PodInterface
+) -> PodInterface:
+    interface = replace(interface, name=link.name, index=link.index, mac=link.mac)
+    is_port = allocation.config.interface.bond and link.slave_kind == "bond"
+    if is_port and (bond := links.get(pod.route, link.master)):
+        interface = replace(interface, bond_name=bond.name, bond_index=bond.index, mac=bond.mac)
+    found = (
+        () if allocation.is_further_port else addresses.read(pod.route, interface.addressed.index)
+    )
+    return replace(interface, ips=tuple(str(one) for one in found if one.is_global))
 
 
 def _child(
@@ -109,21 +118,15 @@ def _child(
     allocation: Allocation,
     parent: Device,
     settings: Settings,
+    claim_uid: str,
 ) -> DeviceRecord | None:
+    saved, mark = snapshot.take(host, parent, "child", ()), fit.mark_for(claim_uid, allocation)
+    record = DeviceRecord(allocation, "child", parent, saved, needs_restore=True, mark=mark)
     for link in in_pod:
-        if link.parent_is_elsewhere and link.parent == parent.if_index:
-            saved = snapshot.take(host, parent, "child", ())
+        if kinds.of(record).is_child_of(host, link, record):
             nodes = rdma.char_devices(settings.sysfs_root, parent.rdma_device) if saved.rdma else ()
-            interface = _with_link(link, snapshot.of_link(pod, link), PodInterface(nodes=nodes))
-            return DeviceRecord(
-                allocation,
-                "child",
-                parent,
-                saved,
-                link.mac,
-                needs_restore=True,
-                interface=interface,
-            )
+            interface = _with_link(pod, link, allocation, PodInterface(nodes=nodes))
+            return replace(record, mac=link.mac, interface=interface)
     return None
 
 

@@ -65,7 +65,7 @@ async def in_pod(
 
 async def _check(pod: Namespace, record: DeviceRecord) -> Finding | None:
     assert record.interface is not None
-    asked, index = _asked(record), record.interface.index
+    asked, index = _asked(record), record.interface.addressed.index
     if (link := await asyncio.to_thread(links.get, pod.route, index)) is None:
         return None  # The health watch reports it.
     if not link.carrier:
@@ -141,6 +141,7 @@ async def _why_silent(
     async def name_if_heard(one: DeviceRecord) -> str:
         if not (interface := one.interface) or not interface.index or interface.lost:
             return ""
+        interface = interface.addressed
         try:
             owners = await probe.find_owners(Port(pod, interface.index, interface.mac), [gateway])
         except OSError:
@@ -149,10 +150,10 @@ async def _why_silent(
 
     assert record.interface is not None
     heard = set(await asyncio.gather(*map(name_if_heard, beside))) - {""}
-    others = heard - {record.interface.name}
-    if is_here := record.interface.name in heard:
+    others = heard - {record.interface.addressed.name}
+    if is_here := record.interface.addressed.name in heard:
         # A router may answer for each of its addresses on every port.
-        others &= {one.interface.name for one in silent if one.interface}
+        others &= {one.interface.addressed.name for one in silent if one.interface}
     names = " and ".join(sorted(others))
     if others and not (is_here and len(silent) == len(beside)):
         return f"does not answer, but is found on {names}: their cables or switch ports are swapped"

@@ -77,6 +77,7 @@ def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribut
         "resource.kubernetes.io/pciBusID": function.address,
         "dra.net/pciVendor": function.vendor,
         "dra.net/pciDevice": function.product,
+        "dra.net/pciId": function.id,
         "dra.net/pciSubsystem": function.subsystem,
     }
     if nodes := function.numa_nodes:
@@ -86,6 +87,8 @@ def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribut
         found["resource.kubernetes.io/pcieRoot"] = function.root
     if function.pf_name:
         found["dra.net/pfName"] = function.pf_name
+    if function.pf_address:
+        found["dra.net/pfPciAddress"] = function.pf_address
     if function.vf_index is not None:
         found["dra.net/vfIndex"] = function.vf_index
     return found

@@ -70,7 +70,7 @@ class Describer:
         if use == "share":
             speed_mbps = hardware.speed_mbps(self._settings.sysfs_root, link.name) or speed_mbps
         fault = None
-        if link.up and not link.carrier:
+        if link.up and not link.carrier and not self._is_empty_bridge(link):
             fault = Unhealthy(reason="NoCarrier", message=f"{link.name} has no carrier")
         elif link.up:
             fault = self._port_fault(rdma_device, rdma_port)
@@ -107,6 +107,11 @@ class Describer:
             unhealthy=self._port_fault(rdma_device),
         )
         return Found(device)
+
+    def _is_empty_bridge(self, link: Link) -> bool:
+        """It has no carrier until a pod's veth gives it one."""
+        ports = (self._table.links[index] for index in self._table.ports[link.index])
+        return link.kind == "bridge" and all(port.serves_pod for port in ports)
 
     def _against_rdma(self, name: str, function: Function | None, link: Link | None) -> str:
         """In exclusive mode the RDMA device must go to the pod."""

@@ -41,6 +41,10 @@ def _take(waiting: dict[K, None], most: int) -> list[K]:
     return taken
 
 
+def _is_bridge_port(seen: Seen) -> bool:
+    return seen.link.slave_kind == "bridge" and not seen.serves_pod
+
+
 class Host:
     def __init__(
         self, ns: Namespace, settings: Settings, shares: Selector, claimed: Mapping[str, Device]
@@ -208,7 +212,7 @@ class Host:
         for state in filter(None, (before, seen)):
             self._stale.tables |= self._uplinks.tables_using(state)
             self._stale.routes |= self._uplinks.depend_on(state)
-            if state.link.master and state.hardware.pci_address:
+            if state.link.master and (state.hardware.pci_address or _is_bridge_port(state)):
                 self._changed_links.add(state.link.master)
         is_renamed = not before or not seen or before.link.name != seen.link.name
         if is_renamed:

@@ -177,12 +177,16 @@ class Discovery:
         self._wake.set()
 
     def owner_of(self, address_or_mac: str) -> str | None:
-        """The name of a host link that has it."""
+        """The name of a host link that has it; of several, one that no pod could take."""
         key = node.canonical(address_or_mac) or address_or_mac.lower()
         if not self._host:
             return None
         # A MAC of eight bytes reads as an IPv6 address too.
-        return self._host.table.owners.first(key) or self._host.table.owners.first(address_or_mac)
+        names = self._host.table.owners.names(key) or self._host.table.owners.names(address_or_mac)
+        return min(names, key=self.is_movable) if names[1:] else next(iter(names), None)
+
+    def is_movable(self, link_name: str) -> bool:
+        return any(one.if_name == link_name and one.use == "move" for one in self.on_host())
 
     async def _ready(self) -> Host:
         await self._started.wait()

@@ -1,6 +1,7 @@
 """Why a link or a function is not offered. Each answer ends a sentence that a user will read."""
 
 from nicbus.settings import Settings
+from nicbus_netagent import made_links
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import Seen, Table
 from nicbus_netagent.kernel.links import ARPHRD_ETHER, ARPHRD_INFINIBAND, IFF_LOOPBACK
@@ -35,6 +36,8 @@ def against_any_use(seen: Seen, function: Function | None, settings: Settings) -
         return "it is the loopback link"
     if seen.serves_pod:
         return "it is the node's end of a pod's own network"
+    if made_links.is_made(link):
+        return "nicbus made it for pods, and removes it after the last of them"
     if link.name in _RESERVED:
         return "it belongs to the node's container network"
     if "\N{REPLACEMENT CHARACTER}" in link.name:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 
+from nicbus_netagent import made_links
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import Netlink
@@ -21,6 +22,8 @@ class PodLinks:
         self._ids: dict[str, int] = {}  # The host's number for each sandbox's namespace.
 
     def __contains__(self, link: Link) -> bool:
+        if link.kind == "veth" and made_links.is_made(link):
+            return True
         if link.kind not in _PAIRED_KINDS or not link.parent_is_elsewhere:
             return False
         try:

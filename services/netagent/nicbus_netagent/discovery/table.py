@@ -33,7 +33,7 @@ class Seen(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Index(Generic[K]):
-    """The names of links by their indexes, under some key. Another thread may call `first`."""
+    """The names of links by their indexes, under some key. Any thread may read the names."""
 
     def __init__(self) -> None:
         self._links: dict[K, dict[int, str]] = {}
@@ -42,8 +42,10 @@ class Index(Generic[K]):
         return list(self._links.get(key, ()))
 
     def first(self, key: K) -> str | None:
-        found = self._links.get(key, {}).copy()
-        return found[min(found)] if found else None
+        return next(iter(self.names(key)), None)
+
+    def names(self, key: K) -> list[str]:
+        return [name for _, name in sorted(self._links.get(key, {}).copy().items())]
 
     def add(self, key: K, link: Link) -> None:
         self._links.setdefault(key, {})[link.index] = link.name

@@ -15,6 +15,7 @@ from nicbus_netagent.kernel import driver_info, netlink, version
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, text, u32
 
 IFF_UP, IFF_LOOPBACK, IFF_RUNNING, IFF_LOWER_UP = 0x1, 0x8, 0x40, 0x10000
+IFF_PROMISC, IFF_ALLMULTI = 0x100, 0x200
 ARPHRD_ETHER, ARPHRD_INFINIBAND = 1, 32
 
 HEADER = struct.Struct("=BxHiII")
@@ -32,7 +33,7 @@ IFLA_PARENT_DEV_NAME, IFLA_GRO_MAX_SIZE, IFLA_GSO_IPV4_MAX_SIZE = 56, 58, 63
 IFLA_TARGET_NETNSID, IFLA_GRO_IPV4_MAX_SIZE, IFLA_NETNS_IMMUTABLE = 46, 64, 67
 IFLA_LINKMODE, IFLA_AF_SPEC, _INET6_TOKEN = 17, 26, 7
 _INFO_KIND, _INFO_DATA, _INFO_SLAVE_KIND = 1, 2, 4
-_XDP, _XDP_ATTACHED = 43, 2
+_XDP, _XDP_ATTACHED, _VETH_PEER = 43, 2, 1
 _NEW_PROPERTY, _DELETE_PROPERTY = 108, 109
 _GUID_CHARACTERS = len("00:11:22:33:44:55:66:77")
 _SKIP_STATS = attribute(IFLA_EXT_MASK, u32(1 << 3))
@@ -95,6 +96,10 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     @property
     def carrier(self) -> bool:
         return bool(self.flags & IFF_LOWER_UP)
+
+    def setting(self, number: int) -> int:
+        """The whole number that an attribute of its kind's data has."""
+        return integer(netlink.attributes(self.kind_data).get(number))
 
     @property
     def lasting_mac(self) -> str:
@@ -273,6 +278,7 @@ def create(
     parent: int | None = None,
     netns_fd: int | None = None,
     mac: str = "",
+    mtu: int | None = None,
 ) -> None:
     """Make a link. `data` holds its kind's attributes, under pyroute2's names."""
     info = [("IFLA_INFO_KIND", kind), ("IFLA_INFO_DATA", {"attrs": list(data.items())})]
@@ -281,9 +287,23 @@ def create(
         ("IFLA_LINK", parent),
         ("IFLA_NET_NS_FD", netns_fd),
         ("IFLA_ADDRESS", mac or None),
+        ("IFLA_MTU", mtu),
         ("IFLA_LINKINFO", {"attrs": info}),
     ]
     route.request(RTM_NEWLINK, netlink.encode(ifinfmsg, attrs, index=index), netlink.ADD)
+
+
+def create_veth(route: Netlink, end: Link, peer: Link, netns_fd: int | None = None) -> None:
+    """Each has a name and an MTU, and perhaps a MAC. `end` may have an index and a namespace."""
+
+    def described(link: Link) -> bytes:
+        mac = _changes({"mac": link.mac}) if link.mac else b""
+        return _header(link.index) + _changes({"name": link.name, "mtu": link.mtu}) + mac
+
+    data = attribute(_INFO_DATA, attribute(_VETH_PEER, described(peer)))
+    info = attribute(IFLA_LINKINFO, attribute(_INFO_KIND, b"veth") + data)
+    where = b"" if netns_fd is None else attribute(IFLA_NET_NS_FD, u32(netns_fd))
+    route.request(RTM_NEWLINK, described(end) + where + info, netlink.ADD)
 
 
 def delete(route: Netlink, index: int, *, netns_id: int | None = None) -> None:

@@ -141,6 +141,13 @@ class Route:
         changes = {_NEXTHOP_ID: None, _CACHE_INFO: None, _TABLE: u32(table), _METRIC: u32(metric)}
         return self._edit(changes if keep_source else {**changes, _SOURCE: None})
 
+    def to(self, destination: str) -> "Route":
+        """The same way to another prefix of its family."""
+        network = ipaddress.ip_network(destination)
+        changes = {_DST: network.network_address.packed, _CACHE_INFO: None, _METRIC: None}
+        payload = self._edit(changes).payload
+        return Route(payload[:1] + bytes([network.prefixlen]) + payload[2:])
+
     def as_stand_in(self, *, keep_source: bool) -> "Route":
         changes = dict.fromkeys(_PATH if self.nexthop_id else ()) | {_CACHE_INFO: None}
         payload = self._edit(changes if keep_source else changes | {_SOURCE: None}).payload

@@ -68,6 +68,24 @@ def write(link_name: str, key: str, value: object) -> bool:
     return True
 
 
+def keep_host_off(link_name: str) -> None:
+    """For a link on a pod's network: the node sends nothing by it, and takes nothing from it."""
+    write(link_name, "ipv6/conf/disable_ipv6", 1)
+    write(link_name, "ipv4/conf/arp_ignore", 8)
+    write(link_name, "ipv4/conf/rp_filter", 1)  # With no address, no packet passes.
+    write(link_name, "ipv4/conf/forwarding", 0)
+
+
+def key_of(name: str) -> str:
+    """From net.ipv4.conf.IFNAME.rp_filter."""
+    return name.removeprefix("net.").replace(".IFNAME", "").replace(".", "/")
+
+
+def exists(key: str) -> bool:
+    """Whether this kernel's links have it."""
+    return os.path.exists(_path("lo", key))
+
+
 def restore(link_name: str, saved: Mapping[str, str]) -> None:
     """Write only what differs: the rest then goes on following the namespace's defaults."""
     for key in sorted(saved, key=lambda key: not key.endswith(_WRITTEN_FIRST)):

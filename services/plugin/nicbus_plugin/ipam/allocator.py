@@ -6,18 +6,21 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from ipaddress import ip_address, ip_interface
 
 import msgspec
 
 from nicbus.config.model import Ipam, Range
 from nicbus.config.pool import Pool
+from nicbus.config.ranges import request_faults
 from nicbus.config.texts import Address
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.messages import Code, Hold, Ref, Refused
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
+from nicbus_plugin.ipam.replicas import Replica
+from nicbus_plugin.ipam.sticky import Keeper
 from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
 
 log = logging.getLogger(__name__)
@@ -40,6 +43,7 @@ class _Need(msgspec.Struct, frozen=True):
     pool: Pool
     avoid: frozenset[Address]
     intend: Intend
+    replica: Replica | None = None  # Whom it is to stick to.
 
 
 class Allocator:
@@ -47,7 +51,8 @@ class Allocator:
 
     def __init__(self, api: Api, node_name: str, own_claims: OwnClaims | None = None) -> None:
         locks = self._locks = Locks(api)
-        self._node = node_name
+        self._node, self._own_claims = node_name, own_claims
+        self.replicas, self.keeper = locks.replicas, Keeper(locks, node_name)
         self._unanswered: dict[Owner, float] = {}  # Until when a create may still take effect.
         self._survey_of = lru_cache(MAX_SURVEYS)(
             lambda source: Survey(locks, Pool(source), own_claims)
@@ -62,6 +67,8 @@ class Allocator:
         intend: Intend,
         *,
         avoid: Collection[str] = (),
+        requested: Collection[str] = (),
+        replica: Replica | None = None,
     ) -> list[str]:
         """One CIDR for each range: the same ones again, given the journal's holds.
 
@@ -69,12 +76,21 @@ class Allocator:
         """
         avoided = frozenset(ip_interface(text).ip for text in avoid)
         holds = {hold.key: hold for hold in held if hold.kind == HOLD_KIND}
-        addresses = []
+        addresses, asked = [], _by_range(requested, ipam)
         for index, source in enumerate(ipam.ranges):
             # A hold's key names the need, not the address, so each try replaces the one before.
             key = f"{slot}#{index}"
-            need = _Need(Owner(claim, key, self._node), source, Pool(source), avoided, intend)
-            address = await self._keep(need, holds.get(key)) or await self._find(need)
+            owner = Owner(claim, key, self._node)
+            sticks_to = replica and replica.part(f"{index} {source.subnet}")
+            need = _Need(owner, source, Pool(source), avoided, intend, sticks_to)
+            if index in asked:
+                address = await self._take_requested(need, asked[index])
+            else:
+                address = (
+                    await self._take_sticky(need)
+                    or await self._keep(need, holds.get(key))
+                    or await self._find(need)
+                )
             addresses.append(f"{address}/{need.pool.network.prefixlen}")
         return addresses
 
@@ -85,16 +101,85 @@ class Allocator:
         """
         now = time.monotonic()
         self._unanswered = {owner: at for owner, at in self._unanswered.items() if at > now}
-        await self._unlock(claim, hold)
+        await self._unlock(claim, hold, may_stick=True)
         if Owner(claim, hold.key, self._node) in self._unanswered:
             message = "it is free, but a request to lock it got no answer and may still arrive"
             raise Refused(Code.UNAVAILABLE, message)
 
-    async def _unlock(self, claim: Ref, hold: Hold) -> None:
-        lock = await self._locks.find(ip_address(hold.data["address"]))
-        if lock and lock.owner == Owner(claim, hold.key, hold.data["node"]):
-            await self._locks.remove(lock)
-            log.info("released address %s", lock.address)
+    async def holder_of(self, claim: Ref, cidrs: Collection[str]) -> Lock | None:
+        """The lock of another claim or a replica on one of these addresses, if it is in force."""
+        try:
+            locks = await self._locks.at([ip_interface(cidr).ip for cidr in cidrs])
+        except ApiError as error:
+            if error.status != 403:  # With no right to them, this cluster has no pools.
+                raise
+            return None
+        for lock in locks:
+            is_ours = lock.replica or lock.owner
+            is_others = is_ours and not (lock.owner and lock.owner.claim == claim)
+            if is_others and not await self._is_abandoned(lock):
+                return lock
+        return None
+
+    async def _unlock(self, claim: Ref, hold: Hold, *, may_stick: bool = False) -> None:
+        owner = Owner(claim, hold.key, hold.data["node"])
+        address = ip_address(hold.data["address"])
+        while (lock := await self._locks.find(address)) and lock.owner == owner:
+            free = self.keeper.release if lock.replica and may_stick else self._locks.remove
+            if await free(lock):
+                log.info("released address %s", lock.address)
+                return
+
+    async def _is_in_use(self, lock: Lock) -> bool:
+        """By its claim. This node may still have the pod of one that has gone."""
+        if lock.owner is None:
+            return False
+        if lock.owner.node == self._node and self._own_claims:
+            return lock.owner.claim.uid in await self._own_claims()
+        return await self._locks.is_current(lock.owner)
+
+    async def _is_abandoned(self, lock: Lock) -> bool:
+        if not (lock.owner or lock.replica) or await self._is_in_use(lock):
+            return False
+        return not lock.replica or bool(await self.replicas.gone([lock.replica]))
+
+    async def _take_requested(self, need: _Need, address: Address) -> Address:
+        wanted = f"the claim asks for {address}"
+        if address in need.avoid:
+            raise Refused(Code.UNAVAILABLE, f"{wanted}: the pod starts once it is free")
+        # The claim itself keeps it the same, and a kept lock would hold up the next claim.
+        need = msgspec.structs.replace(need, replica=None)
+        while rival := await self._take(need, address):
+            if not await self._is_abandoned(rival):
+                raise Refused(
+                    Code.UNAVAILABLE,
+                    f"{wanted}, which is held by {rival.holder}: the pod starts once it is free",
+                )
+            await self._reclaim(rival)
+        return address
+
+    async def _take_sticky(self, need: _Need) -> Address | None:
+        """The address that the replica has had, if there is one."""
+        while need.replica and (locks := await self._locks.of_replica(need.replica)):
+            lock = locks[0]
+            sticky = f"{lock.address} is the sticky address of pod {need.replica}"
+            if lock.owner != need.owner and await self._is_in_use(lock):
+                raise Refused(Code.UNAVAILABLE, f"{sticky}, and is still held by {lock.holder}")
+            is_first_use = lock.owner == need.owner and not lock.is_reused
+            if lock.address not in need.pool or (lock.address in need.avoid and is_first_use):
+                await self._locks.remove(lock)
+            elif lock.address in need.avoid:
+                raise Refused(
+                    Code.UNAVAILABLE,
+                    f"{sticky}, which starts once it is free. To give the pod another, "
+                    f"delete IPAddress {lock.address}",
+                )
+            else:
+                await self._intend(need, lock.address)
+                handing = partial(self._locks.hand_to, lock, need.owner)
+                if lock.owner == need.owner or await self._write(need, handing):
+                    return lock.address
+        return None
 
     async def _keep(self, need: _Need, hold: Hold | None) -> Address | None:
         if hold is None:
@@ -131,9 +216,9 @@ class Allocator:
     async def _take(self, need: _Need, address: Address) -> Lock | None:
         """Lock the address, or give the lock that is in the way."""
         owner = need.owner
-        data = {"address": str(address), "node": owner.node}
-        await need.intend(Hold(kind=HOLD_KIND, key=owner.slot, data=data))
-        while not await self._create(need, address):
+        await self._intend(need, address)
+        create = partial(self._locks.create, address, need.source.subnet, owner, need.replica)
+        while not await self._write(need, create):
             if (lock := await self._locks.find(address)) is None:
                 continue
             if lock.owner == owner:
@@ -147,18 +232,32 @@ class Allocator:
         log.info("took address %s", address)
         return None
 
-    async def _create(self, need: _Need, address: Address) -> bool:
+    async def _intend(self, need: _Need, address: Address) -> None:
+        data = {"address": str(address), "node": need.owner.node}
+        await need.intend(Hold(kind=HOLD_KIND, key=need.owner.slot, data=data))
+
+    async def _write(self, need: _Need, request: Callable[[], Awaitable[bool]]) -> bool:
         try:
-            return await self._locks.create(address, need.source.subnet, need.owner)
+            return await request()
         except ApiError as error:
             if not error.status or error.status >= 500:
                 self._unanswered[need.owner] = time.monotonic() + REQUEST_LIFE_S
             raise
 
     async def _reclaim(self, lock: Lock) -> None:
-        if lock.owner and await self._locks.remove(lock):
-            claim, _, node = lock.owner
-            log.info("reclaimed address %s, left by claim %s on node %s", lock.address, claim, node)
+        if await self._locks.remove(lock):
+            log.info("reclaimed address %s, left by %s", lock.address, lock.holder)
+
+
+def _by_range(requested: Collection[str], ipam: Ipam) -> dict[int, Address]:
+    """Raises Refused. These are the device's own ranges, which only its node knows."""
+    if faults := list(request_faults(list(requested), ipam.ranges)) if requested else []:
+        raise Refused(Code.INVALID, "; ".join(map(str, faults)))
+    asked: dict[int, Address] = {}
+    for address in (ip_interface(cidr).ip for cidr in dict.fromkeys(requested)):
+        having = (n for n, source in enumerate(ipam.ranges) if address in Pool(source))
+        asked[next(index for index in having if index not in asked)] = address
+    return asked
 
 
 def _guesses(need: _Need) -> list[Address]:

@@ -1,6 +1,6 @@
 """IPAddress objects as locks. The name is the address, so only one create can succeed."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Mapping
 from ipaddress import ip_address
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,14 +9,16 @@ import msgspec
 from nicbus.config.texts import Address
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label
+from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label, is_dns_subdomain
 from nicbus.messages import Ref
+from nicbus_plugin.ipam.replicas import Replica, Replicas, digest
 
 T = TypeVar("T")
 
 PATH = "/apis/networking.k8s.io/v1/ipaddresses"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims"
 PAGE = 500
+FEW = 4
 
 MANAGED_BY = "ipaddress.kubernetes.io/managed-by"
 FAMILY = "ipaddress.kubernetes.io/ip-family"
@@ -25,6 +27,11 @@ SUBNET = f"{DRIVER}/subnet"
 # Annotations, since these can be longer than a label.
 NODE = f"{DRIVER}/node"
 SLOT = f"{DRIVER}/slot"
+# A sticky lock's parent is its pod, and it has a claim only while that replica runs.
+STICKY = f"{DRIVER}/sticky"
+KEPT_BY = f"{DRIVER}/kept-by"
+CLAIM_NAME = f"{DRIVER}/claim"  # An annotation, as is the next.
+REUSED = f"{DRIVER}/reused"
 
 
 class Owner(NamedTuple):
@@ -39,12 +46,22 @@ class Lock(NamedTuple):
     address: Address
     uid: str
     subnet_label: str
-    owner: Owner | None  # None if it is a Service's, or another program's.
+    owner: Owner | None  # None if it is a Service's, another program's, or only kept.
+    replica: Replica | None = None  # Whom it is kept for, if it is sticky.
+    is_reused: bool = False  # An earlier claim of that replica's has had it.
+    version: str = ""  # Of a sticky one, which changes hands.
+
+    @property
+    def holder(self) -> str:
+        if self.owner:
+            return f"claim {self.owner.claim} on node {self.owner.node}"
+        return f"pod {self.replica}, as its sticky address" if self.replica else "a Service"
 
 
 class _Meta(Fields, kw_only=True):
     name: str
     uid: str = ""
+    resource_version: str = ""
     labels: dict[str, str] = msgspec.field(default_factory=dict)
     annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
@@ -102,9 +119,11 @@ def subnet_label(subnet: str) -> str:
 
 class Locks:
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self._api, self.replicas = api, Replicas(api)
 
-    async def create(self, address: Address, subnet: str, owner: Owner) -> bool:
+    async def create(
+        self, address: Address, subnet: str, owner: Owner, replica: Replica | None = None
+    ) -> bool:
         """False if the address is locked already."""
         claim = owner.claim
         labels = {
@@ -120,6 +139,9 @@ class Locks:
             namespace=claim.namespace,
             name=claim.name,
         )
+        if replica:
+            labels[STICKY], annotations[CLAIM_NAME] = replica.key, claim.name
+            parent = _Parent(resource="pods", namespace=replica.namespace, name=replica.pod)
         body = _IPAddress(
             metadata=_Meta(name=str(address), labels=labels, annotations=annotations),
             spec=_Spec(parent_ref=parent),
@@ -139,27 +161,69 @@ class Locks:
     async def remove(self, lock: Lock) -> bool:
         """Delete this very lock. False if another has taken its place."""
         try:
-            await self._api.delete(f"{PATH}/{lock.address}", uid=lock.uid)
+            path = f"{PATH}/{lock.address}"
+            await self._api.delete(path, uid=lock.uid, resource_version=lock.version)
         except ApiError as error:
             if error.status != 409:
                 raise
             return False
         return True
 
-    async def listed(self, subnet: str | None) -> AsyncIterator[Lock]:
-        """Our locks in the subnet or, with None, every lock in the cluster."""
-        query = {"labelSelector": f"{SUBNET}={subnet_label(subnet)}"} if subnet else {}
+    async def hand_to(self, lock: Lock, owner: Owner) -> bool:
+        """Give a sticky lock to a claim. False if it has changed since it was read."""
+        said = {NODE: owner.node, SLOT: owner.slot, CLAIM_NAME: owner.claim.name, REUSED: "true"}
+        return await self._change(lock, {CLAIM_UID: owner.claim.uid, KEPT_BY: None}, said)
+
+    async def keep(self, lock: Lock, node: str) -> bool:
+        """Take a sticky lock from its claim. That node frees it once its replica has gone."""
+        labels = {CLAIM_UID: None, KEPT_BY: digest(node)}
+        return await self._change(lock, labels, dict.fromkeys((SLOT, CLAIM_NAME)))
+
+    async def _change(
+        self, lock: Lock, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]
+    ) -> bool:
+        metadata = {"resourceVersion": lock.version, "labels": labels, "annotations": annotations}
+        try:
+            await self._api.patch(f"{PATH}/{lock.address}", {"metadata": metadata}, type=Ignored)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            return False
+        return True
+
+    async def of_replica(self, replica: Replica) -> list[Lock]:
+        return [lock async for lock in self._labelled(f"{STICKY}={replica.key}")]
+
+    async def kept_by(self, node: str) -> list[Lock]:
+        return [lock async for lock in self._labelled(f"{KEPT_BY}={digest(node)}")]
+
+    async def at(self, addresses: Collection[Address]) -> list[Lock]:
+        """The locks on these addresses, with a bounded number of requests."""
+        if len(addresses) <= FEW:
+            return [lock for one in addresses if (lock := await self.find(one))]
+        ours = self._labelled(f"{MANAGED_BY}={DRIVER}")
+        return [lock async for lock in ours if lock.address in addresses]
+
+    async def _labelled(self, selector: str) -> AsyncIterator[Lock]:
+        query = {"labelSelector": selector} if selector else {}
         async for item in each(self._api, PATH, _IPAddress, query):
             yield _lock(item)
 
-    async def orphans(self, locks: Iterable[Lock]) -> list[Lock]:
-        """Those whose claim is gone. A claim is older than its lock, so read the locks first."""
-        owned = [(lock, lock.owner.claim) for lock in locks if lock.owner]
+    def listed(self, subnet: str | None) -> AsyncIterator[Lock]:
+        """Our locks in the subnet or, with None, every lock in the cluster."""
+        return self._labelled(f"{SUBNET}={subnet_label(subnet)}" if subnet else "")
+
+    async def orphans(self, locks: Collection[Lock]) -> list[Lock]:
+        """Those whose claim is gone, and their replica if they are sticky. A claim is older than
+        its lock, so read the locks first."""
         living: set[str] = set()
-        for namespace in {claim.namespace for _, claim in owned}:
+        for namespace in {lock.owner.claim.namespace for lock in locks if lock.owner}:
             path = CLAIMS.format(namespace)
             living |= {claim.metadata.uid async for claim in each(self._api, path, Object, {})}
-        return [lock for lock, claim in owned if claim.uid not in living]
+        ours = (lock for lock in locks if lock.owner or lock.replica)
+        unused = [lock for lock in ours if not (lock.owner and lock.owner.claim.uid in living)]
+        gone = await self.replicas.gone([lock.replica for lock in unused if lock.replica])
+        return [lock for lock in unused if not lock.replica or lock.replica in gone]
 
     async def is_current(self, owner: Owner) -> bool:
         """Whether the owner's claim is allocated to the owner's node."""
@@ -191,13 +255,18 @@ async def each(api: Api, path: str, kind: type[T], query: dict[str, str]) -> Asy
 
 def _lock(found: _IPAddress) -> Lock:
     meta, parent = found.metadata, found.spec.parent_ref
-    owner = None
-    if (
-        meta.labels.get(MANAGED_BY) == DRIVER
-        and parent.resource == "resourceclaims"
-        and is_dns_label(parent.namespace)
-        and (uid := meta.labels.get(CLAIM_UID))
-    ):
-        claim = Ref(namespace=parent.namespace, name=parent.name, uid=uid)
-        owner = Owner(claim, meta.annotations.get(SLOT, ""), meta.annotations.get(NODE, ""))
-    return Lock(ip_address(meta.name), meta.uid, meta.labels.get(SUBNET, ""), owner)
+    labels, said = meta.labels, meta.annotations
+    lock = Lock(ip_address(meta.name), meta.uid, labels.get(SUBNET, ""), None)
+    if labels.get(MANAGED_BY) != DRIVER or not is_dns_label(parent.namespace):
+        return lock
+    claim_name = parent.name if parent.resource == "resourceclaims" else ""
+    if parent.resource == "pods" and STICKY in labels:
+        replica = Replica(parent.namespace, parent.name, labels[STICKY])
+        lock = lock._replace(
+            replica=replica, is_reused=REUSED in said, version=meta.resource_version
+        )
+        claim_name = said.get(CLAIM_NAME, "")
+    if is_dns_subdomain(claim_name) and (uid := labels.get(CLAIM_UID)):
+        claim = Ref(namespace=parent.namespace, name=claim_name, uid=uid)
+        return lock._replace(owner=Owner(claim, said.get(SLOT, ""), said.get(NODE, "")))
+    return lock

@@ -61,9 +61,11 @@ class Survey:
         self._leads, self._complete = [], False
 
     def holders(self) -> str:
-        kinds = Counter(lock.owner is not None for lock in self._holders)
+        kinds = Counter(bool(lock.owner or lock.replica) for lock in self._holders)
         others = f", {kinds[False]} by Services or other programs" if kinds[False] else ""
-        return f"{kinds[True]} held by claims{others}"
+        kept = sum(bool(lock.replica and not lock.owner) for lock in self._holders)
+        sticky = f", {kept} kept for StatefulSets' replicas" if kept else ""
+        return f"{kinds[True] - kept} held by claims{sticky}{others}"
 
     def _pop(self, avoid: Collection[Address]) -> Lead | None:
         for index, lead in enumerate(self._leads):
@@ -95,7 +97,7 @@ class Survey:
         """An address outlives its claim after a forced deletion, or a restore that failed."""
         orphans = await self._locks.orphans(holders)
         own = await self._own_claims() if orphans and self._own_claims else ()
-        return [lock for lock in orphans if lock.owner and lock.owner.claim.uid not in own]
+        return [lock for lock in orphans if not lock.owner or lock.owner.claim.uid not in own]
 
     def _free(self, taken: set[Address]) -> list[Address]:
         size = self._pool.size

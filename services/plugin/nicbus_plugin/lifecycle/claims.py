@@ -20,7 +20,7 @@ from nicbus_plugin.lifecycle.state import (
     is_retryable,
     is_verdict,
 )
-from nicbus_plugin.needs import grants, not_ready
+from nicbus_plugin.needs import excludes_others, grants, not_ready
 from nicbus_plugin.objects import Claim
 
 
@@ -102,6 +102,7 @@ def on_prepared(node: Node, claim: LocalClaim, reply: PrepareReply) -> None:
     problem = reply.result
     if not isinstance(problem, Problem):
         claim.grants = grants(claim.allocations)
+        claim.excludes_others = excludes_others(claim.allocations)
         _succeed(node, claim)
     elif problem.code == Code.UNREACHABLE:
         node.lose_netagent(problem)
@@ -153,7 +154,7 @@ def _fail(node: Node, claim: LocalClaim, problem: Problem) -> None:
 def on_unprepared(node: Node, claim: LocalClaim, reply: UnprepareReply) -> None:
     result = reply.result
     if not isinstance(result, Problem):
-        claim.grants, claim.ahead_until = (), None
+        claim.grants, claim.ahead_until, claim.excludes_others = (), None, False
         if holder := claim.holder:  # netagent has found its namespace gone.
             sandboxes.end(node, holder)
         enter(node, claim, ClaimPhase.RELEASING)
@@ -350,7 +351,7 @@ def _should_drop(node: Node, claim: LocalClaim, *, is_wanted: bool) -> bool:
     if claim.release_error and not is_wanted and claim.phase is ClaimPhase.IDLE:
         return True
     may_be_in_use = claim.holder or any(one.started for one in _found_in(claim))
-    if not claim.has_holds or may_be_in_use:
+    if not (claim.has_holds or claim.excludes_others) or may_be_in_use:
         return False
     # A claim that is not progressing keeps no address that another could use.
     if claim.phase is ClaimPhase.IDLE:

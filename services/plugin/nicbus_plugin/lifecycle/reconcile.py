@@ -18,7 +18,7 @@ from nicbus_plugin.lifecycle.state import (
     SandboxState,
     Unwatched,
 )
-from nicbus_plugin.needs import grants
+from nicbus_plugin.needs import excludes_others, grants
 
 
 def on_start(node: Node, start: Start) -> None:
@@ -156,6 +156,7 @@ def unblock_all(node: Node) -> None:
 def _take_entry(node: Node, claim: LocalClaim, entry: m.ClaimState | None) -> None:
     claim.has_holds = bool(entry and entry.holds)
     is_prepared = entry is not None and entry.phase in ("prepared", "attached")
+    claim.excludes_others = bool(entry and is_prepared and excludes_others(entry.allocations))
     if entry and is_prepared:
         claim.grants = grants(entry.allocations)
         if claim.phase is ClaimPhase.IDLE and not claim.last_error:
@@ -167,7 +168,8 @@ def _take_entry(node: Node, claim: LocalClaim, entry: m.ClaimState | None) -> No
         if not claim.pending:  # That gives the holds to release.
             claims.enter(node, claim, ClaimPhase.UNPREPARING)
     elif entry and entry.phase == "releasing":
-        if entry.holds:
+        if entry.holds:  # Another unprepare would not get them either.
+            claim.drop_retry.at = node.now + timing.RESTORE_POLL_S
             node.reconcile_at = min(node.reconcile_at, node.now + timing.RESTORE_POLL_S)
     elif entry and not claim.is_leftover:
         claim.is_suspect = bool(node.watch_is_current) and not claim.pods

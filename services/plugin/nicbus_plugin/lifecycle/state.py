@@ -167,6 +167,7 @@ class LocalClaim:
     grants: tuple[Grant, ...] = ()  # The devices that netagent has for it.
     checked_at: float = -math.inf
     has_holds: bool = False  # The journal may have addresses or profiles for it.
+    excludes_others: bool = False  # It is prepared, with a fixed address, MAC or VLAN.
     conflicts: list[Problem] = field(default_factory=list)  # Pool addresses found in use.
     # Who wants it, or wants it gone.
     pods: dict[str, PodState] = field(default_factory=dict)  # Those that have not ended.

@@ -4,12 +4,14 @@ from typing import assert_never
 
 from nicbus.config.model import InterfaceType
 from nicbus.messages import Allocation, Device
+from nicbus_netagent.device.kinds.bridge import Bridge
 from nicbus_netagent.device.kinds.ipvlan import Ipvlan
 from nicbus_netagent.device.kinds.macvlan import Macvlan
 from nicbus_netagent.device.kinds.passthrough import Passthrough
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.kinds.rdma import Rdma
 from nicbus_netagent.device.kinds.vfio import Vfio
+from nicbus_netagent.device.kinds.vlan import Vlan
 from nicbus_netagent.kernel import vfio
 from nicbus_netagent.records import DeviceRecord, Mode
 
@@ -24,6 +26,10 @@ def _of_type(interface_type: InterfaceType | None) -> Kind:
             return Macvlan()
         case "IPVLAN":
             return Ipvlan()
+        case "VLAN":
+            return Vlan()
+        case "Bridge":
+            return Bridge()
         case _:
             assert_never(interface_type)
 

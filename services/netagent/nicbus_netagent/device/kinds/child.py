@@ -1,6 +1,5 @@
 """What the kinds have in common that make a pod a link on a parent, which stays on the host."""
 
-import errno
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -9,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nicbus.config.faults import Fault
-from nicbus.config.model import Interface
-from nicbus.messages import Unhealthy
-from nicbus_netagent.device import config_faults, locate, pod_link, rdma_steps
+from nicbus.messages import Allocation, Unhealthy
+from nicbus_netagent import made_links
+from nicbus_netagent.device import config_faults, host_vlan, locate, pod_link, rdma_steps
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
@@ -22,10 +21,6 @@ from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
 
 _FIRST_INDEX = 1000  # Past those of the NICs, which come and go on the host.
-_OTHER_KIND = (
-    "it has children of the other kind, perhaps a CNI plugin's, and a parent carries macvlan or "
-    "ipvlan, not both: change interface.type, or select another parent"
-)
 
 
 class Child(Kind):
@@ -36,8 +31,44 @@ class Child(Kind):
     has_own_mac: bool
 
     @abstractmethod
-    def link_data(self, interface: Interface) -> dict[str, object]:
-        """The new link's IFLA_INFO_DATA, under pyroute2's names."""
+    def create(self, host: Namespace, pod: Namespace, record: DeviceRecord) -> None:
+        """Make the record's `interface`. Raises OSError."""
+
+    def mac(self, claim_uid: str, allocation: Allocation, link: Link | None) -> str:
+        """Derive it from the claim, so that a new sandbox keeps the lease and the neighbours."""
+        if not self.has_own_mac:
+            return link.mac if link else ""
+        digest = made_links.digest(claim_uid, allocation)
+        return bytes([digest[0] & 0xFC | 0x02, *digest[1:6]]).hex(":")
+
+    def could_be_child(self, link: Link, claim_uid: str, allocation: Allocation) -> bool:
+        said = allocation.config.interface
+        if link.kind != self.link_kind:
+            return False
+        if self.has_own_mac and not said.bond:  # A bond changes its ports' MACs.
+            return link.mac == (said.hardware_addr or self.mac(claim_uid, allocation, None))
+        return said.name in (None, link.name)
+
+    def is_child_of(self, host: Namespace, link: Link, record: DeviceRecord) -> bool:
+        has_vlan = record.allocation.config.interface.vlan_id
+        lower = self.probe_link(host, record) if has_vlan else record.link
+        return bool(link.parent_is_elsewhere and lower and link.parent == lower.index)
+
+    def needs_waking(self, record: DeviceRecord) -> bool:
+        return bool(record.allocation.config.interface.vlan_id)
+
+    def wake(self, host: Namespace, record: DeviceRecord) -> None:
+        host_vlan.use(host, record)
+
+    def probe_link(self, host: Namespace, record: DeviceRecord) -> Link | None:
+        if vlan_id := record.allocation.config.interface.vlan_id:
+            return host_vlan.find(host, record.link.index, vlan_id)
+        return locate.on_host(host, record)
+
+    def leave_host(self, host: Namespace, record: DeviceRecord) -> None:
+        """Remove what was made for it on the host. Safe to repeat. Raises OSError."""
+        if record.allocation.config.interface.vlan_id:
+            host_vlan.leave(host, record)
 
     def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
         config, parent = record.allocation.config, record.link
@@ -72,29 +103,17 @@ class Child(Kind):
     ) -> PodInterface:
         assert record.interface is not None
         with step(f"make a {self.link_kind} on {record.link.name}"):
-            try:
-                links.create(
-                    host.route,
-                    record.interface.name,
-                    self.link_kind,
-                    self.link_data(record.allocation.config.interface),
-                    index=record.interface.index,
-                    parent=record.link.index,
-                    netns_fd=pod.fd,
-                    mac=record.mac if self.has_own_mac else "",
-                )
-            except OSError as error:
-                if error.errno != errno.EBUSY:
-                    raise
-                raise OSError(error.errno, _OTHER_KIND) from None
+            self.create(host, pod, record)
         return record.interface
 
     def configure(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
     ) -> PodInterface:
-        interface = pod_link.configure(
-            pod, record, plan, egress_bps=record.allocation.bandwidth_bps
+        bridge = record.allocation.config.interface.bridge
+        limits = filter(
+            None, [record.allocation.bandwidth_bps, bridge.egress_rate if bridge else 0]
         )
+        interface = pod_link.configure(pod, record, plan, egress_bps=min(limits, default=0))
         return replace(interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
@@ -113,17 +132,19 @@ class Child(Kind):
         with step("delete its child interface"):
             if pod and (child := self.find_in_pod(pod, record)):
                 links.delete(pod.route, child.index)
+            # The pod may have been given a second child after it moved the first on.
+            restored = self._delete_moved(host, pod, record) if pod else Restored()
+            self.leave_host(host, record)
             if not links.get(host.route, record.link.index):
                 return Restored.lost(f"{record.link.name} has gone from the node")
-            # The pod may have been given a second child after it moved the first on.
-            return self._delete_moved(host, pod, record) if pod else Restored()
+            return restored
 
     def _delete_moved(self, host: Namespace, pod: Namespace, record: DeviceRecord) -> Restored:
         """Delete a child that the workload moved on. Only a MAC of its own proves whose it is."""
         assert record.interface is not None
         restored = Restored()
         for netns_id, link in locate.links_beyond(host, pod):
-            if (link.kind, link.parent) != (self.link_kind, record.link.index):
+            if link.kind != self.link_kind or not self.is_child_of(host, link, record):
                 continue
             if self.has_own_mac and link.mac == record.mac:
                 links.delete(pod.route, link.index, netns_id=netns_id)

@@ -2,9 +2,7 @@
 
 from nicbus.config import model
 from nicbus.config.model import Interface
-from nicbus.messages import Allocation
-from nicbus_netagent.device.kinds.child import Child
-from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.device.kinds.stacked import Stacked
 from nicbus_netagent.records import DeviceRecord
 
 _MODES = {"l2": 0, "l3": 1, "l3s": 2}
@@ -16,7 +14,7 @@ def _mode_and_flag(interface: Interface) -> tuple[str, str]:
     return said.mode or "l2", said.flag or "bridge"
 
 
-class Ipvlan(Child):
+class Ipvlan(Stacked):
     link_kind = "ipvlan"
     has_own_mac = False
 
@@ -27,6 +25,3 @@ class Ipvlan(Child):
     def family(self, record: DeviceRecord) -> str:
         mode, flag = _mode_and_flag(record.allocation.config.interface)
         return f"IPVLAN (mode {mode}, flag {flag})"
-
-    def could_be_child(self, link: Link, claim_uid: str, allocation: Allocation) -> bool:
-        return link.kind == self.link_kind and allocation.config.interface.name in (None, link.name)

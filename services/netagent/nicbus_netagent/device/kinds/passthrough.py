@@ -25,7 +25,7 @@ from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import Steps, step
-from nicbus_netagent.kernel import ethtool, links, netns, qdiscs, version
+from nicbus_netagent.kernel import ethtool, links, netns, qdiscs, sysctls, version
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -46,6 +46,22 @@ class Passthrough(Kind):
                 ethtool.resolve(config.ethtool, record.snapshot.offloads)
             except ConfigError as error:
                 yield from error.faults
+
+    def needs_waking(self, record: DeviceRecord) -> bool:
+        return not record.link.up or vf_steps.has_settings(record)
+
+    def wake(self, host: Namespace, record: DeviceRecord) -> None:
+        if (link := self.probe_link(host, record)) is None:
+            raise OSError(errno.ENODEV, f"{record.link.name} has gone")
+        sysctls.write(link.name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, no router.
+        with vf_steps.retrying_resets(record, host):
+            if vf_steps.has_settings(record):
+                # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
+                links.set_up(host.route, link.index, False)
+                vf_steps.apply_settings(host, record)
+                if mac := record.allocation.config.interface.hardware_addr:
+                    vf_steps.set_mac(host.route, link.index, mac, is_vf=True)
+            links.set_up(host.route, link.index, True)
 
     def indexes(self, host: Namespace, record: DeviceRecord) -> Iterator[int]:
         return itertools.count(record.link.index)

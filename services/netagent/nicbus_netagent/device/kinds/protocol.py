@@ -7,6 +7,7 @@ from typing import Protocol
 from nicbus.config.faults import Fault
 from nicbus.messages import Allocation, Unhealthy
 from nicbus.settings import Settings
+from nicbus_netagent.device import locate
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.kernel.links import Link
@@ -21,6 +22,8 @@ class Kind(Protocol):
     shares_host_device: bool = False  # The device stays on the host, and may serve other claims.
     has_link: bool = False  # In the pod.
     moves_link: bool = False  # That link is the host's own.
+    takes_vlan: bool = False  # No other claim can use that VLAN of the device.
+    outlives_parent: bool = False  # Its link stays in the pod, useless, when the device goes.
     has_rdma: bool = True  # The pod gets the device's RDMA side, if it has one.
     ready_reason: str = "NetworkDeviceReady"  # Of the claim's Ready condition.
 
@@ -36,8 +39,20 @@ class Kind(Protocol):
         return link.mac if link else ""
 
     def family(self, record: DeviceRecord) -> str:
-        """What all claims on one shared device must agree on."""
+        """What all claims on one VLAN of a shared device must agree on. Empty suits any."""
         return ""
+
+    def needs_waking(self, record: DeviceRecord) -> bool:
+        """Whether the host must be changed, and so restored, to ask the device's network."""
+        return False
+
+    def wake(self, host: Namespace, record: DeviceRecord) -> None:
+        """Make that change. Raises OSError."""
+        return
+
+    def probe_link(self, host: Namespace, record: DeviceRecord) -> Link | None:
+        """The host's link that is on the device's network."""
+        return locate.on_host(host, record)
 
     def environment(self, record: DeviceRecord, claimed: Sequence[DeviceRecord]) -> dict[str, str]:
         """Variables for the pod's containers. `claimed` holds all of the claim's devices."""
@@ -63,6 +78,10 @@ class Kind(Protocol):
 
     def could_be_child(self, link: Link, claim_uid: str, allocation: Allocation) -> bool:
         """Whether a pod's link may be one that was made for this allocation."""
+        return False
+
+    def is_child_of(self, host: Namespace, link: Link, record: DeviceRecord) -> bool:
+        """Whether a pod's link is on the record's device."""
         return False
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:

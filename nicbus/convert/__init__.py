@@ -1,0 +1,1 @@
+"""Converts the manifests of Multus and its plugins, with no cluster."""

@@ -1,0 +1,161 @@
+"""Reads the resources, then the networks, then the workloads, and gathers the result."""
+
+import json
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nicbus.convert import claims, definitions
+from nicbus.convert.claims import Request
+from nicbus.convert.definitions import Networks
+from nicbus.convert.network import Network, Plain, said
+from nicbus.convert.resources import Resources
+from nicbus.convert.source import Source, Text
+from nicbus.convert.workloads import Template, Workloads
+from nicbus.manifests.files import File
+from nicbus.manifests.objects import Finding, at, maps_at, text_at
+
+_API = "resource.k8s.io/v1"
+_NO_COUNTERPART = {
+    "MultiNetworkPolicy": "nicbus does not filter traffic",
+    "SriovIBNetwork": "claim the InfiniBand VF with a class of your own",
+    "OVSNetwork": "nicbus makes no ports of Open vSwitch",
+    **dict.fromkeys(
+        ("MacvlanNetwork", "HostDeviceNetwork", "IPoIBNetwork"),
+        "convert the NetworkAttachmentDefinition that its operator makes of it",
+    ),
+}
+
+
+class Result(NamedTuple):
+    objects: list[object]
+    values: Plain  # The chart's.
+    findings: list[Finding]
+    unchanged: int
+
+
+def convert(files: list[File]) -> Result:
+    findings = [fault for file in files for fault in file.faults]
+    texts = {file.name: Text(file.text) for file in files}
+    sources = [Source(one, texts[file.name], findings) for file in files for one in file.documents]
+    resources = Resources()
+    networks = Networks(resources)
+    workloads = Workloads(networks)
+    sources = [source for source in sources if not _read_resources(source, resources)]
+    for source in sources:
+        if source.document.kind in definitions.KINDS:
+            networks.read(source)
+    others = [one for one in sources if one.document.kind not in definitions.KINDS]
+    changed, unchanged = [], 0
+    owners = {(one.document.kind, one.document.namespace, one.document.name) for one in others}
+    for source in others:
+        said_before = len(findings)
+        if not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
+            changed.append((templates, source.document.body))
+        else:
+            unchanged += all(one.level != "error" for one in findings[said_before:])
+    for name, resource in resources.by_name.items():
+        if name not in resources.used:
+            workloads.of_resource(f"{resource.prefix or 'intel.com'}/{name}")
+    classes = [*networks.by_class.values(), *workloads.of_resources.values()]
+    requests = [one for made in workloads.templates.values() for one in made.requests]
+    objects = list[object](_classes(classes, requests))
+    for templates, body in changed:
+        objects += [*map(_template, templates), body]
+    return Result(objects, _values(classes, requests, resources), findings, unchanged)
+
+
+def _read_resources(source: Source, resources: Resources) -> bool:
+    """False for an object that defines none."""
+    document = source.document
+    if document.kind == "SriovNetworkNodePolicy":
+        spec = source.settings(at(document.body, "spec"))
+        if spec.peek("resourceName"):  # The operator's own default has none.
+            resources.read_policy(spec)
+        return True
+    data = source.settings(at(document.body, "data") if document.kind == "ConfigMap" else None)
+    keys = [key for key in data if '"resourceList"' in str(data.peek(key))]
+    for key in keys:
+        resources.read_list(data.decoded(key))
+    if is_bare := bool(not document.kind and at(document.body, "resourceList")):
+        resources.read_list(source.settings(document.body))
+    return bool(keys) or is_bare
+
+
+def _is_owned(source: Source, owners: set[tuple[str, str, str]]) -> bool:
+    """By another object that was given, as in `kubectl get all`."""
+    named = maps_at(source.document.body, "metadata", "ownerReferences")
+    namespace = source.document.namespace
+    return any((text_at(one, "kind"), namespace, text_at(one, "name")) in owners for one in named)
+
+
+def _read_other(source: Source, workloads: Workloads) -> list[Template]:
+    document = source.document
+    if why := _NO_COUNTERPART.get(document.kind):
+        source.lost(document.line, f"this kind has no counterpart: {why}")
+    elif not document.kind and at(document.body, "cniVersion"):
+        source.lost(document.line, "put this CNI config in a NetworkAttachmentDefinition")
+    return workloads.convert(source)
+
+
+def _classes(networks: list[Network], requests: list[Request]) -> Iterator[Plain]:
+    """Each with a template of its own if no workload that was given uses it."""
+    users: dict[int, list[Request]] = {}
+    for request in claims.with_bonds(requests):
+        users.setdefault(id(request.network), []).append(request)
+    for network in networks:
+        own = users.get(id(network), [])
+        if network.ports and not own:
+            why = "a bond over a pod's other interfaces is part of its claim: give the workload too"
+            network.source.lost(network.line, why)
+        if not network.selectors:
+            continue
+        # A claim's addresses join its class's, where a pod's `ips` took their place.
+        is_overridden = any("addresses" in one.interface for one in own)
+        for request in own if is_overridden and network.addresses else ():
+            request.interface.setdefault("addresses", list(network.addresses))
+        parameters = network.parameters(with_addresses=not is_overridden)
+        expression = " &&\n".join(['device.driver == "dra.net"', *network.selectors])
+        config = [{"opaque": {"driver": "dra.net", "parameters": parameters}}] if parameters else []
+        spec = {"selectors": [{"cel": {"expression": expression}}], **said(config=config)}
+        metadata = {"name": network.class_name}
+        yield {"apiVersion": _API, "kind": "DeviceClass", "metadata": metadata, "spec": spec}
+        if not own:
+            interface = {"name": "net1"} if network.has_link and network.count == 1 else {}
+            only = Request(
+                network, network.count, interface=interface, egress_bps=network.egress_bps
+            )
+            yield _template(Template(network.name, network.namespace, [only]))
+
+
+def _template(template: Template) -> Plain:
+    return {
+        "apiVersion": _API,
+        "kind": "ResourceClaimTemplate",
+        "metadata": said(name=template.name, namespace=template.namespace),
+        "spec": {"spec": {"devices": claims.devices(template.requests)}},
+    }
+
+
+def _values(networks: list[Network], requests: list[Request], resources: Resources) -> Plain:
+    converted = [one for one in networks if one.is_converted]
+    shared = sorted({one.shares for one in converted} - {""})
+    used = {id(one.network) for one in claims.with_bonds(requests)}
+    taking = {
+        id(one.network) for one in claims.with_bonds(requests) if claims.takes_default_route(one)
+    }
+    for network in converted:
+        for name in sorted(set(network.moves) & set(shared)):
+            why = f"{name} is another network's parent, and a shared link is never moved"
+            network.source.lost(network.line, why)
+        by_itself = id(network) not in used and claims.takes_default_route(Request(network))
+        if by_itself or id(network) in taking:
+            network.source.warn(
+                network.line,
+                "it takes its pods' default route. The node and the Services stay reachable; for "
+                "other nodes' pods, put the cluster's pod subnet in args.clusterSubnets",
+            )
+    share = f'attributes["dra.net/ifName"].StringValue in {json.dumps(shared)}' if shared else ""
+    args = said(
+        share=share, publishVFIO=resources.has_bound_vfs or None, sriovVFs=resources.vf_rules
+    )
+    return said(args=args)

@@ -1,0 +1,89 @@
+"""An attached claim's addresses: those that its links really have, and who else has them."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from nicbus import context
+from nicbus.messages import Allocation
+from nicbus.reasons import Reason
+from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.device import kinds
+from nicbus_netagent.records import DeviceRecord
+
+_MOST_UNASKED = 16  # As many as a claim's status lists.
+_AFTER_START_S = 1.0
+
+
+def probed_addresses(allocation: Allocation) -> list[str]:
+    """Those that prepare asks the network about: IPAM's, and IPv6 ones, whose DAD is skipped.
+
+    A fixed IPv4 address is probed only on request, as cloud networks answer for every address.
+    """
+    config = allocation.config
+    asked = config.ipam.conflict_detection if config.ipam else None
+    if asked is False:
+        return []
+    every = asked or (config.ipam and config.ipam.ranges)
+    return [cidr.partition("/")[0] for cidr in config.interface.addresses if every or ":" in cidr]
+
+
+def _has_addresses(device: DeviceRecord) -> bool:
+    is_there = kinds.of(device).has_link and not device.is_missing
+    return is_there and not device.allocation.is_further_port
+
+
+async def follow(agent: Agent, uid: str) -> bool:
+    """Note what a router or the workload has added or removed. True if that is news."""
+    before = agent.store[uid]
+    present = {at: one for at, one in enumerate(before.devices) if _has_addresses(one)}
+    devices = list(present.values())
+    try:
+        found = await asyncio.to_thread(agent.kernel.addresses_in_pod, netns_of(before), devices)
+    except OSError:  # A link has just gone, which is another event.
+        return False
+    record = earlier = agent.store.get(uid)
+    if record is None or not record.attached:
+        return False
+    for (position, device), own in zip(present.items(), map(set, found), strict=True):
+        interface = record.devices[position].interface
+        if interface is None or interface != device.interface:
+            continue  # Whoever changed it has caused another event.
+        kept = (cidr for cidr in interface.ips if cidr in own)
+        seen = (*kept, *sorted(own.difference(interface.ips))[:_MOST_UNASKED])
+        if (seen_ips := None if seen == interface.ips else seen) != interface.seen_ips:
+            record = record.with_devices(
+                [position], interface=replace(interface, seen_ips=seen_ips)
+            )
+    if record is not earlier:
+        agent.store.transition(record, required=False)
+        agent.publish_attachment(record)
+    return record is not earlier
+
+
+def unprobed(device: DeviceRecord) -> list[str]:
+    if device.allocation.allows_duplicates or not _has_addresses(device):
+        return []
+    probed = set(probed_addresses(device.allocation))
+    said = device.allocation.config.interface.addresses
+    return [cidr for cidr in said if cidr.partition("/")[0] not in probed]
+
+
+async def report_duplicates(agent: Agent, uid: str) -> None:
+    """Of the addresses that prepare did not probe. An answer is no proof, so it stops no pod."""
+    if agent.store[uid].awaiting_link:
+        await agent.tasks[uid].link_wait_over.wait()
+    await asyncio.sleep(_AFTER_START_S)
+    await agent.discovery.gate.wait()
+    record = agent.store[uid]
+    for device in filter(unprobed, record.devices):
+        if not agent.is_alive(record):
+            return
+        owners = await agent.kernel.find_duplicates(netns_of(record), device, unprobed(device))
+        if taken := ", ".join(f"{mac} also answers for {ip}" for ip, mac in owners.items()):
+            message = (
+                f"on the network of device {device.name}, {taken}, so traffic may go to either. "
+                "Give one of them another address. With ipam.conflictDetection: true, a pod waits"
+            )
+            with context.about(device=device.name):
+                agent.emit_event(Reason.DUPLICATE_ADDRESS, record, message)

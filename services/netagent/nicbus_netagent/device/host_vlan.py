@@ -1,0 +1,99 @@
+"""A parent's VLAN on the host, for children to sit on and for probes to go out by.
+
+The node's own is used as it is. One that netagent makes has an alternative name for each of its
+users, so that the kernel keeps the count through any crash, and it goes with the last of them.
+"""
+
+import errno
+import threading
+
+from nicbus_netagent import made_links
+from nicbus_netagent.kernel import links, sysctls
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord
+
+_ID, _PROTOCOL, _8021Q = 1, 5, 0x0081  # The protocol is in network order.
+_changing = threading.Lock()
+
+
+def is_vlan(link: Link, parent_index: int, vlan_id: int) -> bool:
+    if (link.kind, link.parent) != ("vlan", parent_index):
+        return False
+    return (link.setting(_ID), link.setting(_PROTOCOL)) == (vlan_id, _8021Q)
+
+
+def find(host: Namespace, parent_index: int, vlan_id: int) -> Link | None:
+    if made := links.get(host.route, made_links.vlan_name(parent_index, vlan_id)):
+        return made
+    on_host = (link for link in links.dump(host.route) if not link.parent_is_elsewhere)
+    return next((link for link in on_host if is_vlan(link, parent_index, vlan_id)), None)
+
+
+def _user(record: DeviceRecord) -> bytes:
+    return f"dra.net-{record.mark}".encode()
+
+
+def _users(link: Link) -> set[bytes]:
+    return {name.encode() for name in link.alt_names if name.startswith("dra.net-")}
+
+
+def _others(link: Link) -> set[bytes]:
+    """udev may give it names too."""
+    return set(map(link.bytes_of, link.alt_names)) - _users(link)
+
+
+def use(host: Namespace, record: DeviceRecord) -> Link:
+    """The record's VLAN, up. Safe to repeat."""
+    parent, vlan_id = record.link, record.allocation.config.interface.vlan_id
+    with _changing:
+        while (link := find(host, parent.index, vlan_id)) is None:
+            create(host, record, made_links.vlan_name(parent.index, vlan_id))
+        if not made_links.is_made(link):
+            if not link.up:
+                raise OSError(errno.ENETDOWN, f"the node's {link.name} is down: set it up")
+            return link
+        links.set_alt_names(host.route, link, {*_others(link), *_users(link), _user(record)})
+        if not link.up:
+            sysctls.keep_host_off(link.name)
+            links.set_up(host.route, link.index, True)
+        return link
+
+
+def create(
+    host: Namespace,
+    record: DeviceRecord,
+    name: str,
+    *,
+    index: int = 0,
+    netns_fd: int | None = None,
+    mac: str = "",
+) -> None:
+    vlan_id = record.allocation.config.interface.vlan_id
+    try:
+        data: dict[str, object] = {"IFLA_VLAN_ID": vlan_id}
+        parent = record.link.index
+        links.create(
+            host.route, name, "vlan", data, index=index, parent=parent, netns_fd=netns_fd, mac=mac
+        )
+    except OSError as error:
+        if error.errno == errno.EOPNOTSUPP:
+            raise OSError(
+                error.errno, f"{error.strerror}: load the kernel's 8021q module"
+            ) from None
+        if error.errno == errno.EEXIST:
+            cause = f"another link is VLAN {vlan_id} of {record.link.name}, and there can be one"
+            raise OSError(error.errno, f"{cause}. Pods share a VLAN with type Macvlan") from None
+        raise
+
+
+def leave(host: Namespace, record: DeviceRecord) -> None:
+    """Safe to repeat, and where `use` was cut short or never called."""
+    name = made_links.vlan_name(record.link.index, record.allocation.config.interface.vlan_id)
+    with _changing:
+        if (link := links.get(host.route, name)) is None:
+            return
+        if users := _users(link) - {_user(record)}:
+            links.set_alt_names(host.route, link, _others(link) | users)
+        else:
+            links.delete(host.route, link.index)

@@ -1,0 +1,110 @@
+"""A veth whose other end is a port of the node's bridge."""
+
+import errno
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from nicbus.config.faults import Fault
+from nicbus.messages import Unhealthy
+from nicbus_netagent import made_links
+from nicbus_netagent.device.kinds.child import Child
+from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.kernel import bridges, links, qdiscs, sysctls
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.records import DeviceRecord
+
+
+class Bridge(Child):
+    link_kind = "veth"
+    has_own_mac = True
+    has_rdma = False
+    outlives_parent = True
+
+    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
+        yield from super().faults(record, pf)
+        bridge, vlan_id = record.link, record.allocation.config.interface.vlan_id
+        if bridge.kind != "bridge":
+            remedy = f"{bridge.name} is not a Linux bridge: select one, or use Macvlan"
+            yield Fault("interface.type", "Bridge", remedy)
+        elif vlan_id and not bridges.filters_vlans(bridge):
+            remedy = f"{bridge.name} ignores VLANs: set its vlan_filtering to 1 on the node"
+            yield Fault("interface.vlan.id", vlan_id, remedy)
+
+    def create(self, host: Namespace, pod: Namespace, record: DeviceRecord) -> None:
+        assert record.interface is not None
+        peer = Link(index=record.interface.index, name=record.interface.name, mac=record.mac)
+        port = _add_port(host, record, made_links.port_name(record.mark), peer, pod.fd)
+        if said := record.allocation.config.interface.bridge:
+            if said.hairpin:
+                bridges.set_hairpin(host.route, port.index)
+            if said.ingress_rate:
+                qdiscs.limit_egress(host.route, port, said.ingress_rate)
+
+    def is_child_of(self, host: Namespace, link: Link, record: DeviceRecord) -> bool:
+        port = links.get(host.route, made_links.port_name(record.mark))
+        return bool(link.parent_is_elsewhere and port and link.parent == port.index)
+
+    def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
+        link = self.find_in_pod(pod, record)
+        port = link and links.get(pod.route, link.parent, netns_id=link.parent_netns_id)
+        return None if port and port.master else MISSING
+
+    def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
+        link = super().find_in_pod(pod, record)
+        return link if link and link.parent_is_elsewhere else None
+
+    def needs_waking(self, record: DeviceRecord) -> bool:
+        """The bridge's own link is on no port's VLAN, and with no ports it can't send."""
+        return True
+
+    def wake(self, host: Namespace, record: DeviceRecord) -> None:
+        port_name, name = made_links.probe_names(record.mark)
+        _add_port(host, record, port_name, Link(index=0, name=name), None)
+        sysctls.keep_host_off(name)
+        links.set_up(host.route, _existing(host, name).index, True)
+
+    def probe_link(self, host: Namespace, record: DeviceRecord) -> Link | None:
+        return links.get(host.route, made_links.probe_names(record.mark)[1])
+
+    def leave_host(self, host: Namespace, record: DeviceRecord) -> None:
+        for name in (made_links.port_name(record.mark), made_links.probe_names(record.mark)[0]):
+            _delete(host, name)
+        bridge, saved = links.get(host.route, record.link.index), record.link
+        # The kernel gives a bridge that loses its last port the MTU 1500, unless one was set.
+        if bridge and bridge.mtu != saved.mtu and not links.dump(host.route, master=bridge.index):
+            links.change(host.route, bridge.index, mtu=saved.mtu)
+
+
+def _existing(host: Namespace, which: int | str) -> Link:
+    if (link := links.get(host.route, which)) is None:
+        raise OSError(errno.ENODEV, "the bridge, or the veth into it, has gone")
+    return link
+
+
+def _delete(host: Namespace, name: str) -> None:
+    try:
+        links.delete(host.route, _existing(host, name).index)
+    except OSError as error:
+        if error.errno != errno.ENODEV:  # A namespace that ends takes both ends along.
+            raise
+
+
+def _add_port(
+    host: Namespace, record: DeviceRecord, name: str, peer: Link, netns_fd: int | None
+) -> Link:
+    route, bridge = host.route, _existing(host, record.link.index)
+    if bridge.mac.strip("0:") and not links.dump(route, master=bridge.index):
+        links.change(route, bridge.index, mac=bridge.mac)  # Else it would take the port's.
+    # A bridge takes its ports' lowest MAC and MTU, so this port's are never the lowest.
+    mac = bytes.fromhex(f"feff{record.mark[:8]}").hex(":")
+    wanted = Link(index=0, name=name, mac=mac, mtu=bridge.mtu)
+    links.create_veth(route, replace(peer, mtu=bridge.mtu), wanted, netns_fd)
+    port = _existing(host, name)
+    sysctls.write(name, "ipv6/conf/disable_ipv6", 1)
+    links.change(route, port.index, master=bridge.index)
+    if vlan_id := record.allocation.config.interface.vlan_id:
+        bridges.set_access_vlan(route, bridge, port.index, vlan_id)
+    links.set_up(route, port.index, True)
+    return port

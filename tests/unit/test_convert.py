@@ -1,0 +1,277 @@
+"""`nicbus convert`, as a user runs it."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from nicbus.commands import convert as command
+from nicbus.commands import validate
+from tests.support.multus import NETWORKS, SAMPLES, definition, pod, text_of
+
+MACVLAN = {"type": "macvlan", "master": "eth1"}
+STATIC = {"type": "static", "addresses": [{"address": "192.0.2.5/24", "gateway": "192.0.2.1"}]}
+DEFAULT = {"routes": [{"dst": "0.0.0.0/0"}]}
+OPERATOR, SRIOV = (path.read_text() for path in SAMPLES)
+
+
+class Converted(NamedTuple):
+    code: int
+    text: str
+    notes: list[str]
+
+    def all(self, kind):
+        return [one for one in yaml.safe_load_all(self.text) if one and one["kind"] == kind]
+
+    def of_class(self, name):
+        [found] = (one for one in self.all("DeviceClass") if one["metadata"]["name"] == name)
+        config = found["spec"].get("config", [{"opaque": {"parameters": {}}}])
+        return found["spec"]["selectors"][0]["cel"]["expression"], config[0]["opaque"]["parameters"]
+
+    @property
+    def devices(self):
+        return self.all("ResourceClaimTemplate")[-1]["spec"]["spec"]["devices"]
+
+    @property
+    def configs(self):
+        entries = self.devices.get("config", ())
+        return {" ".join(one["requests"]): one["opaque"]["parameters"] for one in entries}
+
+    @property
+    def values(self):
+        lines = [line[2:] for line in self.text.splitlines() if line.startswith("# ")]
+        return yaml.safe_load("\n".join(lines[1:]))
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch, capsys):
+    """Whatever it prints must pass `validate`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*objects, flags=()):
+        Path("in").write_text(text_of(*objects))
+        code, (text, notes) = command.main(["in", *flags]), capsys.readouterr()
+        Path("out").write_text(text)
+        verdict, said = validate.main(["out"]), capsys.readouterr().out
+        assert verdict == 0, said + text
+        return Converted(code, text, notes.splitlines())
+
+    return run
+
+
+def test_the_short_form_numbers_interfaces_and_finds_networks_by_namespace(convert):
+    ours, theirs = definition("lan", MACVLAN), definition("lan", MACVLAN, namespace="team")
+    done = convert(ours, theirs, pod("lan, team/lan@side ,lan"))
+
+    classes = [one["exactly"]["deviceClassName"] for one in done.devices["requests"]]
+    assert (done.code, classes) == (0, ["lan", "team.lan", "lan"])
+    names = {request: config["interface"]["name"] for request, config in done.configs.items()}
+    assert names == {"lan": "net1", "lan-2": "side", "lan-3": "net3"}
+    [changed] = done.all("Pod")
+    assert "annotations" not in changed["metadata"]
+    assert changed["spec"]["containers"][0]["resources"] == {"claims": [{"name": "networks"}]}
+    assert done.values == {
+        "args": {"share": 'attributes["dra.net/ifName"].StringValue in ["eth1"]'}
+    }
+
+
+def test_a_pods_own_addresses_take_the_definitions_place_for_that_pod_alone(convert):
+    asked = {"name": "lan", "ips": ["192.0.2.9/24"], "mac": "12:34:56:12:34:56"}
+    done = convert(
+        definition("lan", MACVLAN | {"ipam": STATIC}), pod([asked], "a"), pod("lan", "b")
+    )
+
+    own, usual = (
+        one["spec"]["spec"]["devices"]["config"][0]["opaque"]["parameters"]["interface"]
+        for one in done.all("ResourceClaimTemplate")
+    )
+    assert (own["addresses"], own["hardwareAddr"]) == (["192.0.2.9/24"], "12:34:56:12:34:56")
+    assert usual["addresses"] == ["192.0.2.5/24"]
+    assert "addresses" not in done.of_class("lan")[1]["interface"]
+
+
+def test_the_annotations_default_route_goes_before_any_networks(convert):
+    done = convert(
+        definition("a", MACVLAN | {"ipam": {"type": "dhcp"}}),
+        definition("b", MACVLAN | {"ipam": {"type": "whereabouts", "range": "198.51.100.0/24"}}),
+        definition("c", MACVLAN | {"ipam": STATIC | DEFAULT}),
+        pod([{"name": "a"}, {"name": "b", "default-route": ["198.51.100.1"]}, {"name": "c"}]),
+    )
+
+    assert done.of_class("c")[1]["defaultRoute"] == ["192.0.2.1"]
+    assert [done.configs[name].get("defaultRoute") for name in "bc"] == [["198.51.100.1"], []]
+    assert done.configs["a"]["interface"]["dhcpDefaultRoute"] is False
+
+
+@pytest.mark.parametrize(
+    ("plugins", "interface"),
+    [
+        ([{"type": "vlan", "master": "eth1", "vlanId": 5}], {"type": "VLAN", "vlan": {"id": 5}}),
+        (
+            [{"Type": "ipvlan", "MASTER": "eth1", "mode": "l3s", "mtu": "1400"}],
+            {"type": "IPVLAN", "ipvlan": {"mode": "l3s"}, "mtu": 1400},
+        ),
+        (
+            [
+                {"type": "bridge", "bridge": "br1", "vlan": 7, "hairpinMode": True},
+                {"type": "bandwidth", "ingressRate": 8000, "egressRate": 9000},
+            ],
+            {
+                "type": "Bridge",
+                "vlan": {"id": 7},
+                "bridge": {"hairpin": True, "ingressRate": 8000, "egressRate": 9000},
+            },
+        ),
+        (
+            [{"type": "host-device", "device": "eth2"}],
+            {"addressing": "Unnumbered", "acceptRA": True},
+        ),
+        (
+            [{"type": "bond", "links": [{"name": "a"}, {"name": "b"}], "ipam": STATIC}],
+            {"bond": {"name": "bond0", "mode": "balance-rr"}, "addresses": ["192.0.2.5/24"]},
+        ),
+    ],
+)
+def test_each_plugin_keeps_its_settings(convert, plugins, interface):
+    done = convert(definition("lan", *plugins), pod("lan"))
+    assert (done.code, done.of_class("lan")[1]) == (0, {"interface": interface})
+
+
+def test_vfs_a_bond_over_them_and_bare_resources_become_one_claim(convert):
+    done = convert(SRIOV, flags=["--strict", "--values", "values.yaml"])
+
+    selector, config = done.of_class("left")
+    assert '.?pfName.orValue("") == "ens1f0"' in selector
+    assert ".?vfIndex.orValue(-1) in [0, 1, 2, 5]" in selector
+    assert config["vf"] == {"vlan": 30, "spoofCheck": False, "trust": True, "maxTxRate": 900}
+    assert config["env"] == {"PCIDEVICE_INTEL_COM_LEFT": "{pciAddresses}"}
+    assert done.of_class("sriov.fast-path")[1]["vf"] == {"driver": "vfio-pci"}
+    counts = {one["name"]: one["exactly"].get("count", 1) for one in done.devices["requests"]}
+    assert counts == {"left": 1, "right": 1, "sriov-fast-path": 2}
+    bond = {"name": "net3", "mode": "active-backup", "miimon": 50, "failOverMac": "active"}
+    assert done.configs["left right"]["interface"]["bond"] == bond
+    assert done.configs["left right"]["ipam"]["ranges"] == [
+        {"subnet": "192.0.2.0/24", "rangeStart": "192.0.2.10", "rangeEnd": "192.0.2.19"}
+    ]
+    spec = done.all("StatefulSet")[0]["spec"]["template"]["spec"]
+    claims = {"claims": [{"name": "networks"}]}
+    assert spec["containers"][0]["resources"] == {"limits": {"memory": "1Gi"}, **claims}
+    assert spec["initContainers"][0]["resources"] == claims
+    assert 'value: "y"' in done.text  # kubectl would read it bare as true.
+    assert done.code == 0
+    assert yaml.safe_load(Path("values.yaml").read_text()) == {"args": {"publishVFIO": True}}
+
+
+def test_the_operators_objects_give_a_class_and_the_count_of_vfs(convert):
+    done = convert(OPERATOR)
+
+    config = done.of_class("storage")[1]
+    first, second = config["ipam"]["ranges"]
+    assert (first["gateway"], first["exclude"]) == ("198.51.100.1", ["198.51.100.20-198.51.100.29"])
+    assert second == {"subnet": "2001:db8:4::/64", "gateway": "2001:db8:4::1"}
+    assert config["routes"] == [{"destination": "0.0.0.0/0", "gateway": "198.51.100.1"}]
+    assert (config["interface"]["vrf"], config["ipam"]["allowRequests"]) == ({"name": "blue"}, True)
+    assert done.configs["storage"] == {
+        "interface": {"name": "data", "addresses": ["198.51.100.12/24"]}
+    }
+    [rule] = done.values["args"]["sriovVFs"]
+    assert rule.startswith('8: attributes["dra.net/ifName"].StringValue in ["ens2f0"]')
+
+
+def test_what_has_no_counterpart_is_named_by_its_line_and_stays_with_multus(convert):
+    ovs = "kind: NetworkAttachmentDefinition\nmetadata: {name: ovs}\nspec:\n  config: '{\n"
+    ovs += """    "bridge": "br1",\n\n    "type": "ovs"}'\n"""
+    policy = {"kind": "MultiNetworkPolicy", "metadata": {"name": "deny"}}
+    done = convert(ovs, definition("lan", MACVLAN), pod("lan,ovs"), policy)
+
+    assert done.code == 1
+    assert done.notes[0].startswith('in:7: error: NetworkAttachmentDefinition ovs: type is "ovs"')
+    assert "stays with Multus" in done.notes[1]
+    assert "MultiNetworkPolicy deny: this kind has no counterpart" in done.notes[2]
+    assert done.notes[3].startswith("not whole")
+    left = done.all("Pod")[0]["metadata"]["annotations"][NETWORKS]
+    assert json.loads(left) == [{"name": "ovs", "interface": "net2"}]
+
+
+@pytest.mark.parametrize(
+    ("objects", "code", "words"),
+    [
+        ([definition("a", {"type": "sriov"}, resource="x.com/y")], 0, "selects any VF"),
+        ([definition("a", {"type": "macvlan"})], 0, "eth0 is a guess"),
+        ([definition("a", MACVLAN | {"vlan": 5})], 0, "vlan is 5: left out"),
+        ([pod("elsewhere/lan")], 0, "names the class elsewhere.lan unseen"),
+        ([definition("a", MACVLAN), pod("a", nodeName="n1")], 0, "now a node affinity"),
+        ([definition("a", MACVLAN), pod("a", hostNetwork=True)], 0, "left as it is"),
+        ([definition("a", MACVLAN | {"mode": "passthru"})], 1, "passthru"),
+        ([definition("a", MACVLAN | {"ipam": {"type": "nv-ipam"}})], 1, "nv-ipam"),
+        ([definition("a", MACVLAN, {"type": "portmap"})], 1, "portmap"),
+        ([definition("a", MACVLAN, {"type": "tuning", "sysctl": {"net.core.x": "1"}})], 1, "core"),
+        ([definition("a", {"type": "bridge", "ipMasq": True})], 1, "no NAT"),
+        ([definition("a", MACVLAN), definition("a", MACVLAN | {"mtu": 99})], 1, "otherwise"),
+        ([definition("a", MACVLAN), pod([{"name": "a", "ips": ["1.2.3"]}])], 1, "1.2.3"),
+        ([definition("a", MACVLAN), pod('[{"name": "a",}]')], 1, "not valid JSON"),
+        ([definition("a", MACVLAN), pod("a b")], 1, "use a network's name"),
+        ([definition("a", MACVLAN) | {"spec": {}}], 1, "in a file on the nodes"),
+        ([{"kind": "CephCluster", "spec": {"network": {"provider": "multus"}}}], 1, "its operator"),
+        (["a:\n\tb: 1\n"], 1, "not valid YAML"),
+    ],
+)
+def test_a_guess_is_a_warning_and_a_loss_is_an_error(convert, objects, code, words):
+    done = convert(*objects)
+    level = "error" if code else "warning"
+    assert done.code == code
+    assert any(f": {level}: " in note and words in note for note in done.notes), done.notes
+
+
+def test_the_output_depends_only_on_the_input_and_needs_no_second_conversion(convert):
+    first = convert(SRIOV)
+    assert convert(SRIOV.replace("\n", "\r\n")).text == first.text
+    again = convert(first.text)
+    assert (again.code, again.text) == (0, "")
+
+
+def test_a_pod_from_a_cluster_loses_what_the_server_wrote_and_an_owned_one_is_left(convert):
+    live = pod("lan") | {"status": {"phase": "Running"}}
+    live["metadata"] |= {"uid": "1", "resourceVersion": "2"}
+    owned = pod("lan", "owned")
+    owned["metadata"]["ownerReferences"] = [{"kind": "Pod", "name": "app"}]
+
+    [changed] = convert({"kind": "List", "items": [definition("lan", MACVLAN), live, owned]}).all(
+        "Pod"
+    )
+
+    assert (changed["metadata"], "status" in changed) == ({"name": "app"}, False)
+
+
+def places(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from places(item)
+
+
+@settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+@given(st.data())
+def test_a_damaged_config_gives_a_message_or_manifests_that_are_valid(convert, data):
+    pool = {"type": "host-local", "subnet": "192.0.2.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
+    bridge = {"type": "bridge", "vlan": 3, "isDefaultGateway": True, "ipam": pool}
+    tuning = {"type": "tuning", "mtu": 1400, "sysctl": {"net.ipv4.conf.IFNAME.rp_filter": "1"}}
+    asked = {"name": "a", "ips": ["192.0.2.7"], "interface": "x", "default-route": ["192.0.2.1"]}
+    parts = [[bridge, tuning], [asked, {"name": "a"}]]
+    junk = st.sampled_from([None, True, 0, -1, 1.5, "", "x", "::/0", [], ["x"], [{}], {}, {"a": 1}])
+    for holder, key in data.draw(st.lists(st.sampled_from(list(places(parts))[1:]), max_size=3)):
+        holder[key] = data.draw(junk)
+
+    done = convert(definition("a", {"plugins": parts[0]}), pod(parts[1]))
+
+    assert done.code == any(": error: " in note for note in done.notes)
