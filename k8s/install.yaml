@@ -118,6 +118,7 @@ spec:
   selector:
     matchLabels:
       app: "nicbus"
+  minReadySeconds: 0
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -429,9 +430,7 @@ spec:
         resources: [pods/status]
   matchConditions:
     - name: by-nicbus
-      expression: >-
-        request.userInfo.username ==
-        "system:serviceaccount:kube-system:nicbus"
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
   variables:
     - name: node
       expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")

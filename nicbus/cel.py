@@ -56,32 +56,33 @@ def compile(expression: str) -> Predicate:  # noqa: A001
     if expression == DEFAULT_FILTER:
         # Most nodes run with this one, and the CEL runtime costs 15 MiB.
         return Predicate(expression, lambda found: Outcome(found.get("dra.net/type") != "veth"))
-    return Predicate(expression, functools.partial(_evaluate, _program(expression, _runtime()[0])))
+    return Predicate(expression, functools.partial(_evaluate, program(expression, _runtime()[0])))
 
 
 @functools.lru_cache(maxsize=256)
 def compile_for_node(expression: str) -> Callable[[Attributes, str, Mapping[str, str]], Outcome]:
     """As `compile`, with `node.name` and `node.labels`, which are the last two arguments."""
-    program = _program(expression, _runtime()[2])
+    compiled = program(expression, _runtime()[2])
 
     def evaluate(attributes: Attributes, name: str, labels: Mapping[str, str]) -> Outcome:
-        return _evaluate(program, attributes, {"node.name": name, "node.labels": dict(labels)})
+        return _evaluate(compiled, attributes, {"node.name": name, "node.labels": dict(labels)})
 
     return evaluate
 
 
-def _program(expression: str, environment: Any) -> Any:
+def program(expression: str, environment: Any) -> Any:
+    """Raises ValueError."""
     from cel_expr_python import cel
 
     try:
-        program = environment.compile(expression)
+        compiled = environment.compile(expression)
     except (RuntimeError, TypeError) as error:
         lines = re.findall(r"<input>:(\d+):(\d+): (.*)", str(error))
         faults = [f"line {line}, column {column}: {fault}" for line, column, fault in lines]
         raise ValueError("; ".join(faults) or str(error)) from None
-    if program.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
-        raise ValueError(f"it gives {program.return_type().name().lower()}, not true or false")
-    return program
+    if compiled.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+        raise ValueError(f"it gives {compiled.return_type().name().lower()}, not true or false")
+    return compiled
 
 
 @functools.cache
@@ -124,7 +125,14 @@ def _evaluate(program: Any, attributes: Attributes, node: dict[str, Any] | None 
     message = _runtime()[1]
     try:
         data = {name: message(**_fields(value)) for name, value in attributes.items()}
-        result = program.eval(data={"attributes": data, **(node or {})})
+    except (ValueError, TypeError, KeyError) as error:
+        return Outcome(False, str(error))
+    return outcome(program, {"attributes": data, **(node or {})})
+
+
+def outcome(program: Any, data: dict[str, Any]) -> Outcome:
+    try:
+        result = program.eval(data=data)
         kind, value = result.type().name(), result.value()
     except (RuntimeError, ValueError, TypeError, KeyError) as error:
         return Outcome(False, str(error))
@@ -133,6 +141,6 @@ def _evaluate(program: Any, attributes: Attributes, node: dict[str, Any] | None 
     if kind != "ERROR":
         return Outcome(False, f"it gave {kind.lower()}, not true or false")
     if missing := _MISSING_KEY.search(str(value)):
-        what = "attribute, and its node no label," if node else "attribute"
+        what = "attribute, and its node no label," if "node.name" in data else "attribute"
         return Outcome(False, f"the device has no {what} {missing[1]}", missing[1])
     return Outcome(False, re.sub(r"^[A-Z_]+: ", "", str(value)))

@@ -8,6 +8,10 @@ from nicbus import __version__
 
 # Each module has `main(argv: list[str]) -> int`.
 COMMANDS = {
+    "get": ("nicbus.commands.get", "list the cluster's devices, claims, addresses or nodes"),
+    "explain": ("nicbus.commands.explain", "say why a pod waits, or what its interfaces are"),
+    "check": ("nicbus.commands.check", "compare the nodes, and name the odd ones"),
+    "bundle": ("nicbus.commands.bundle", "write an archive for support"),
     "up": ("nicbus.commands.up", "run the bus and the four services on this node"),
     "status": ("nicbus.commands.status", "show each part's health, and the node's claims"),
     "devices": ("nicbus.commands.devices", "show every link, and why one is not published"),
@@ -38,6 +42,9 @@ def main() -> int:
     if command in ("version", "--version"):
         print(f"nicbus {__version__}")
         return 0
+    if command.startswith("-") and (later := next(filter(COMMANDS.get, argv), None)):
+        argv.remove(later)  # kubectl takes its flags before the command too.
+        command, argv = later, [command, *argv]
     if command not in COMMANDS:
         print(f"nicbus: there is no command {command!r}\n\n{usage()}", file=sys.stderr)
         return 2

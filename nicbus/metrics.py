@@ -3,6 +3,8 @@
 import prometheus_client
 from prometheus_client import Counter, Histogram
 
+from nicbus.reasons import Reason
+
 # DraNet's buckets, so that its dashboards keep their quantiles.
 DRANET_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
@@ -21,6 +23,12 @@ FAILURES = Counter("nicbus_failures_total", "Failures raised, by Event reason.",
 FAILURES_DROPPED = Counter(
     "nicbus_failures_dropped_total", "Failures lost because too many waited for the bus."
 )
+
+# A series that appears with its first failure shows no increase.
+for _reason in Reason:
+    FAILURES.labels(_reason)
+for _cause in ("misrouted", "malformed", "expired"):
+    BUS_DROPPED.labels(_cause)
 
 
 def render() -> str:

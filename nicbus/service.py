@@ -17,6 +17,7 @@ from nicbus import __version__, flags, memory, metrics
 from nicbus import log as logs
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
+from nicbus.errors import Fatal as Fatal
 from nicbus.failures import Failures
 from nicbus.files import replace_file
 from nicbus.messages import AskStatus, Check, ClaimState, Empty, Metrics, Status, Verdict
@@ -30,10 +31,6 @@ Job = Callable[[], Awaitable[object]]
 HEARTBEAT_S = 10.0
 
 
-class Fatal(Exception):
-    """The service can't run. The message is all that the operator needs: no traceback is shown."""
-
-
 class Service:
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.settings = name, settings
@@ -42,6 +39,7 @@ class Service:
         # A service that knows of claims or devices replaces these.
         self.claims: Callable[[], Sequence[ClaimState]] = tuple
         self.devices: Callable[[], Sequence[Verdict]] = tuple
+        self.more_metrics: Callable[[], Awaitable[str]] | None = None  # Read at each scrape.
         self._started_at = time.time()
         self._checks: dict[str, Check] = {}
         self._changed = asyncio.Event()
@@ -77,7 +75,9 @@ class Service:
         return self.status(devices=ask.devices)
 
     async def _answer_metrics(self, _: Empty) -> Metrics:
-        return Metrics(text=metrics.render())
+        return Metrics(
+            text=metrics.render() + (await self.more_metrics() if self.more_metrics else "")
+        )
 
     async def _keep_status_file(self) -> NoReturn:
         """For `nicbus status` while the bus is down. An old file means a dead or frozen service."""

@@ -60,6 +60,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         tuple[str, ...], "subnets that a pod with defaultRoute reaches by eth0, such as the pods'"
     ] = ()
     network_status: Annotated[bool, "list interfaces in Multus's network-status annotation"] = False
+    claim_fields: Annotated[
+        tuple[str, ...], "the config fields that a claim may set, or none; empty means all"
+    ] = ()
+    reserved_subnets: Annotated[
+        tuple[str, ...], "the addresses that a claim may not name or inherit"
+    ] = ()
 
     # Timing.
     link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0
@@ -87,11 +93,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for gate in self.feature_gates.keys() - FEATURE_GATES:
             raise ValueError(f"--feature-gates has {gate!r}: use {' or '.join(FEATURE_GATES)}")
-        for text in self.cluster_subnets:
-            try:
-                ipaddress.ip_network(text, strict=False)
-            except ValueError:
-                raise ValueError(f"--cluster-subnets has {text!r}: use CIDR prefixes") from None
+        for flag in ("cluster", "reserved"):
+            for text in getattr(self, f"{flag}_subnets"):
+                try:
+                    ipaddress.ip_network(text, strict=False)
+                except ValueError:
+                    raise ValueError(f"--{flag}-subnets has {text!r}: use CIDR prefixes") from None
+        if self.claim_fields:
+            from nicbus.config.tenants import Limits  # bus-init loads no config.
+
+            Limits.of(self.claim_fields, ())
         if not 0 < self.bus_port < 65536:
             raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")
         for name in ("share_max_interfaces", "reconcile_interval", "inventory_max_poll_interval"):

@@ -7,22 +7,38 @@ image:
   # No image is published: push your own with `make push IMAGE=...`.
   repository: nicbus
   tag: "" # Empty means the chart's appVersion.
+  digest: "" # sha256:...
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 rbac:
   create: true
-# Limits the role's `patch` on pods/status to dra.net/ annotations of pods on the token's own node.
-# It is made only together with the role.
 admissionPolicy:
+  # Limits the role's `patch` on pods/status to dra.net/ annotations of pods on the token's own
+  # node. It is made only together with the role.
   create: true
+  # Keeps each node's token to that node's slices, claim statuses and address locks.
+  nodeScope: false
+  # DeviceClasses, by name or regular expression, whose requests every container of a pod is made
+  # to list. It needs the API server's MutatingAdmissionPolicy.
+  listRequestsOf: []
 serviceAccount:
+  create: true
+  name: "" # Empty means the release's full name.
   annotations: {}
+
+# The first two need the Prometheus operator's CRDs, and the third Grafana's sidecar.
+monitoring:
+  podMonitor: false
+  alerts: false
+  dashboard: false
+  labels: {} # For all three, such as the `release` that your Prometheus selects by.
 
 # A class that matches every device of the dra.net driver.
 deviceClass:
   create: false
   name: dra.net
+  extendedResourceName: "" # Such as example.com/nic. It needs the gate DRAExtendedResource.
 
 podAnnotations: {}
 podLabels: {}
@@ -34,6 +50,9 @@ tolerations:
 priorityClassName: system-node-critical
 # How many nodes a rolling update takes at a time.
 maxUnavailable: 1
+# As in a DaemonSet, but that maxSurge is always 0.
+updateStrategy: {}
+minReadySeconds: 0
 
 logVerbosity: 4
 metricsPort: null # 9177
@@ -76,6 +95,8 @@ args: {}
 #  sriovVFs: ['8: attributes["dra.net/ifName"].StringValue == "eth2"']
 #  clusterSubnets: [10.244.0.0/16]
 #  networkStatus: false
+#  claimFields: [interface.name, routes]
+#  reservedSubnets: [192.0.2.0/28]
 #  linkReadyTimeout: 10s
 #  healthRecoveryTime: 10s
 #  verifyInterval: 30s
@@ -91,7 +112,8 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
-# `resources` is laid over each of the four services' own.
+# `resources` is laid over each of the four services' own. It never lowers a memory request, except
+# to a limit.
 resources: {}
 containerResources:
   nats:

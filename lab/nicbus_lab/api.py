@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import ssl
 import threading
 from collections.abc import Callable
@@ -20,6 +21,14 @@ Objects = list[Object]
 # Each API version's kinds, namespaced and not.
 KINDS = {
     "v1": ("Pod Event ConfigMap Secret Service ServiceAccount", "Node Namespace"),
+    "admissionregistration.k8s.io/v1": (
+        "",
+        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
+    ),
+    "admissionregistration.k8s.io/v1beta1": (
+        "",
+        "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding",
+    ),
     "apps/v1": ("DaemonSet Deployment ReplicaSet StatefulSet", ""),
     "batch/v1": ("Job", ""),
     "coordination.k8s.io/v1": ("Lease", ""),
@@ -105,7 +114,7 @@ class Api:
         parts = [
             "/api/v1" if version == "v1" else f"/apis/{version}",
             f"namespaces/{namespace}" if namespaced and namespace else "",
-            kind.lower() + ("es" if kind.endswith("s") else "s"),
+            re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s")),
             name,
         ]
         return "/".join(filter(None, parts))

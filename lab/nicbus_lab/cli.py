@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
     start.add_argument("--containerd2", action="store_true", help="run containerd 2, not 1.7")
     start.add_argument("--foreground", action="store_true", help="stay, until Ctrl-C or SIGTERM")
     enter = add("exec", execute, "run a command on a node, with kubectl, helm and ctr on PATH")
-    enter.add_argument("--node", default="node1", help="node1..., vm1..., control-plane or switch")
+    enter.add_argument("--node", help="node1 (the default), vm1..., control-plane or switch")
     enter.add_argument("command", nargs=argparse.REMAINDER)
     add("down", down, "stop a lab and remove all of it")
     boot = add("guest", guest, "run a command in a fresh QEMU guest", named=False)
@@ -148,6 +148,7 @@ def execute(args: argparse.Namespace) -> int:
     if remove_if_unheld(folder):
         raise LabError(f"the lab {args.name} is not up: start it with `nicbus lab up`")
     pids = {file.parent.name: int(file.read_text()) for file in folder.glob("*/pid")}
+    args.node = args.node or ("node1" if "node1" in pids else "control-plane")
     if args.node not in pids:
         raise LabError(f"--node is {args.node!r}: use one of {', '.join(sorted(pids))}")
     argv = command_of(args) or [os.environ.get("SHELL", "sh")]

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import yaml
+
 from nicbus_lab import programs
+from nicbus_lab.api import Objects
 from nicbus_lab.apt import output_of
 
 CHART = Path("k8s/nicbus")
@@ -14,6 +17,12 @@ def render(chart: Path, *options: str) -> str:
     helm = programs.require([programs.HELM]) / "helm"
     where = ("--namespace=kube-system", "--kube-version=1.34.0")
     return output_of(helm, "template", "nicbus", chart, *where, *options)
+
+
+def objects(chart: Path, *settings: str) -> Objects:
+    """Each setting is as for Helm's --set."""
+    text = render(chart, *(f"--set={setting}" for setting in settings))
+    return list(filter(None, yaml.safe_load_all(text)))
 
 
 def install_yaml(checkout: Path) -> str:

@@ -104,7 +104,8 @@ def control_plane_commands(
         "etcd": ["etcd", "--data-dir=/var/lib/etcd", "--unsafe-no-fsync", "--log-level=warn"],
         "kube-apiserver": [
             "kube-apiserver",
-            options.gates_flag,
+            f"{options.gates_flag},MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             # With DRADeviceTaints on and v1alpha3 off, the scheduler waits for ever.
             f"--runtime-config=resource.k8s.io/v1alpha3={str(options.feature_gates).lower()}",
             "--secure-port=443",

@@ -113,7 +113,7 @@ def _claim_rows(claim: ClaimState) -> Iterator[tuple[str, ...]]:
         failing = (c for c in device.conditions if not c.ok and c.reason != "NotAttached")
         faults = (c.message or c.reason for c in failing)
         where = (device.device, device.interface_name or "-", ",".join(device.ips) or "-")
-        yield *head, *where, "; ".join(faults)
+        yield *head, *where, "; ".join(dict.fromkeys(faults))
     if not claim.devices:
         for name in [allocation.device for allocation in claim.allocations] or ["-"]:
             yield *head, name, "-", "-", ""

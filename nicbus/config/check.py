@@ -1,6 +1,7 @@
 """Checks between fields, and the defaults. Whatever needs the device is left to netagent."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from ipaddress import ip_address, ip_network
 from typing import TypeVar
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from nicbus.config import ranges
 from nicbus.config.faults import ABSENT, ConfigError, Fault, child
 from nicbus.config.fields import fields_of
-from nicbus.config.forms import ListOf, Object, Switches, Variables
+from nicbus.config.forms import ListOf, Object, Switches, Variables, either
 from nicbus.config.merge import IDENTITY
 from nicbus.config.model import (
     SCOPE_LINK,
@@ -183,6 +184,28 @@ def idle_default_routes(config: Config) -> Iterator[Fault]:
                 f"use defaultRoute: [{gateway}]"
             )
             yield Fault(f"routes[{index}].destination", route.destination, remedy)
+
+
+def unreachable_gateways(config: Config) -> Iterator[Fault]:
+    """Of a config that gives all of a family's addresses: the kernel would refuse the route."""
+    sources = config.ipam.ranges if config.ipam else ()
+    if _uses_dhcp(config.interface) or config.profile or any(one.from_link for one in sources):
+        return
+    own = [
+        ip_network(one, strict=False)
+        for one in (*config.interface.addresses, *(s.subnet for s in sources))
+    ]
+    direct = [
+        ip_network(one.destination) for one in config.routes if not next_hop(one, config.ipam)
+    ]
+    named = [(f"routes[{index}].gateway", one.gateway) for index, one in enumerate(config.routes)]
+    for field, text in (*named, *(("defaultRoute", one) for one in config.default_route or ())):
+        ip = ip_address(text or "::")
+        subnets = [str(one) for one in own if one.version == ip.version]
+        is_exempt = ip.is_unspecified or (ip.version == 6 and ip.is_link_local)
+        if subnets and not is_exempt and not any(ip in one for one in (*own, *direct)):
+            remedy = f"use one in {either(subnets[:3])}, or add a route of scope 253 to it"
+            yield Fault(field, text, remedy)
 
 
 def _same_family(field: str, value: str | None, other: str | None) -> Iterator[Fault]:

@@ -280,3 +280,4 @@ class Config(Section, frozen=True):
     default_route: Annotated[
         tuple[str, ...] | None, ListOf(texts.IP, 2), "Gateways that become the pod's default ones"
     ] = None
+    final: Annotated[bool | None, _FLAG, "In a class: a claim can't change what this says"] = None

@@ -8,15 +8,19 @@ from nicbus.config.forms import Unfit, either
 OF_NAMES = ("index", "request")
 OF_VARIABLES = ("interfaces", "addresses", "rdmaDevices", "gidIndex", "pciAddresses")
 
-_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # A shell's ${NAME} is left as it is.
 
 
 def check(text: str, known: Collection[str]) -> None:
-    for word in _PLACEHOLDER.findall(text):
+    for word in words_in(text):
         if word not in known:
             raise Unfit(
                 f"{{{word[:32]}}} means nothing here: use {either(f'{{{k}}}' for k in known)}"
             )
+
+
+def words_in(text: str) -> list[str]:
+    return _PLACEHOLDER.findall(text)
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:

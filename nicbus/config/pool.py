@@ -1,7 +1,7 @@
 """The addresses that an IPAM range can give out."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 
 from nicbus.config.model import Range
 from nicbus.config.texts import Address, span
@@ -24,6 +24,11 @@ class Pool:
 
     def __contains__(self, address: Address) -> bool:
         return address in self.network and any(int(address) in span for span in self._spans)
+
+    def overlaps(self, other: IPv4Network | IPv6Network) -> bool:
+        first, last = int(other[0]), int(other[-1])
+        is_alike = other.version == self.network.version
+        return is_alike and any(span.start <= last and first < span.stop for span in self._spans)
 
     def _usable(self, source: Range) -> Iterator[range]:
         first, last = int(self.network[0]), int(self.network[-1])

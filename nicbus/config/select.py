@@ -6,13 +6,14 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from nicbus.config import ranges
+from nicbus.config import ranges, tenants
 from nicbus.config.check import conflicts
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.fields import fields_of
 from nicbus.config.merge import merge
 from nicbus.config.model import Config, Interface
 from nicbus.config.parse import examine
+from nicbus.config.tenants import Limits
 
 Source = Literal["FromClass", "FromClaim"]
 
@@ -31,6 +32,7 @@ class Selected(msgspec.Struct, frozen=True):
     class_checks: tuple[str, ...] = ()
     requested: tuple[str, ...] = ()  # The addresses that the claim asks of its class's ranges.
     allows_duplicates: bool = False  # The class has turned conflictDetection off.
+    has_own_ranges: bool = False  # They are the claim's, and not the class's.
 
 
 def covers(requests: Sequence[str], request: str) -> bool:
@@ -38,7 +40,7 @@ def covers(requests: Sequence[str], request: str) -> bool:
     return not requests or request in requests or request.partition("/")[0] in requests
 
 
-def for_request(entries: Sequence[Entry], request: str) -> Selected:
+def for_request(entries: Sequence[Entry], request: str, limits: Limits = Limits()) -> Selected:  # noqa: B008
     """Merge the request's configs, class first, or raise ConfigError with the faults of all."""
     matching = [(i, entry) for i, entry in enumerate(entries) if covers(entry.requests, request)]
     matching.sort(key=lambda pair: pair[1].source != "FromClass")
@@ -51,19 +53,22 @@ def for_request(entries: Sequence[Entry], request: str) -> Selected:
             of_class = merge(of_class, layer)
         else:
             of_claim = merge(of_claim, layer)
-            found += _not_for_claims(layer, of_class)
+            found += (*_not_for_claims(layer, of_class), *limits.faults(layer))
             if _takes_requests(of_class):
                 layer = replace(layer, interface=replace(layer.interface, addresses=()))
         origin = _origin(entries, index) if len(matching) > 1 or entry.source == "FromClass" else ""
         faults += (replace(fault, origin=origin, entry=index) for fault in found)
         layers.append(layer)
-    config = merge(*layers)
+    config = replace(merge(*layers), final=None)
+    if not faults and (finals := [layer for layer in layers if layer.final]):
+        faults += tenants.overridden(finals, of_class, of_claim, config)
     if faults := faults or [*conflicts(config), *_not_for_vfio(config)]:
         raise ConfigError(faults)
     return Selected(
         config,
         _class_checks(config, of_claim),
         requested=of_claim.interface.addresses if _takes_requests(of_class) else (),
+        has_own_ranges=bool(of_claim.ipam and of_claim.ipam.ranges),
         allows_duplicates=all(
             one.ipam and one.ipam.conflict_detection is False for one in (of_class, config)
         ),
@@ -98,6 +103,8 @@ def _not_for_claims(layer: Config, of_class: Config) -> Iterator[Fault]:
     if layer.vf:
         remedy = "VF settings are accepted only from a DeviceClass's config, so move them there"
         yield Fault("vf", layer.vf, remedy)
+    if layer.final is not None:
+        yield Fault("final", layer.final, "leave it out, as it is for a DeviceClass's config")
     if link.vlan:
         remedy = "a VLAN is accepted only from a DeviceClass's config, so move it there"
         yield Fault("interface.vlan", link.vlan, remedy)

@@ -17,6 +17,7 @@ def read(plugin: Settings, network: Network) -> None:
             _tuning(plugin, network)
         case "sbr":
             network.config["sourceRouting"] = True
+            plugin.warn("type", "the network's routes stay in the main table too, for any source")
             lacking = {"table": "sourceRouting chooses the table's number itself"}
         case "vrf":
             table = plugin.number("table") or None
@@ -41,6 +42,9 @@ def _tuning(plugin: Settings, network: Network) -> None:
     given, sysctls = plugin.child("sysctl"), {}
     for key in given:
         name = re.sub(r"^(net.ipv[46].(?:conf|neigh).)net[0-9]+(?=[./])", r"\1IFNAME", key)
+        if ".eth0." in name.replace("/", "."):
+            given.lost(key, "nicbus leaves eth0 to the cluster's own network")
+            continue
         try:
             sysctls[texts.SYSCTL_NAME.read(name)] = texts.SYSCTL_VALUE.read(given.get(key))
         except Unfit as unfit:

@@ -36,6 +36,12 @@ class Request:
     def parameters(self) -> Plain:
         return said(interface=self.interface) | self.config
 
+    @property
+    def class_name(self) -> str:
+        """A claim's addresses would join its class's, where a pod's `ips` took their place."""
+        is_overriding = self.network.addresses and "addresses" in self.interface
+        return self.network.class_name + (".own-addresses" if is_overriding else "")
+
 
 def requested(attachment: Attachment, network: Network) -> Request:
     given = attachment.given
@@ -49,9 +55,7 @@ def requested(attachment: Attachment, network: Network) -> Request:
     request.interface |= said(hardwareAddr=given.text("mac"))
     if (ips := given.texts("ips")) and network.has_link:
         request.interface["addresses"] = [_with_length(one, network) for one in ips]
-        if "ipam" in network.config:
-            network.config["ipam"]["allowRequests"] = True
-        elif network.interface.get("addressing") or network.interface.get("dhcp"):
+        if network.interface.get("addressing") or network.interface.get("dhcp"):
             request.interface["addressing"] = "Static"
     elif ips:
         given.warn("ips", "left out, as a VF on vfio-pci has no interface to give it to")
@@ -92,6 +96,9 @@ def settle_default_route(requests: list[Request]) -> None:
     having = [one for one in requests if takes_default_route(one)]
     chosen = [one for one in having if "defaultRoute" in one.config] or having
     for loser in (one for one in having if one is not chosen[-1]):
+        if loser.attachment:
+            why = f"a pod has one default route, so {chosen[-1].network.name} gets it, and not this"
+            loser.attachment.given.warn("name", why)
         loser.config.pop("defaultRoute", None)
         if loser.network.config.get("defaultRoute"):
             loser.config["defaultRoute"] = []
@@ -122,8 +129,9 @@ def join_bonds(requests: list[Request]) -> list[Request]:
         if bond.interface.get("dhcp"):
             del bond.interface["addressing"]
         bond.config = own | bond.config
-        if "addresses" in bond.interface and "ipam" in bond.config:
-            del bond.config["ipam"]  # Only a class's pool takes requests.
+        # Only a class's pool takes requests.
+        if (pool := bond.config.pop("ipam", None)) and "addresses" not in bond.interface:
+            bond.config["ipam"] = {"ranges": pool["ranges"]}
         for name in bond.network.ports:
             by_interface[name].bond = bond
     return kept
@@ -133,7 +141,15 @@ def with_bonds(requests: list[Request]) -> list[Request]:
     return [*requests, *dict.fromkeys(one.bond for one in requests if one.bond)]
 
 
-def faults(request: Request) -> list[str]:
+def _fixed(request: Request) -> set[str]:
+    """The addresses and the MAC that it has from its class."""
+    of_class: Plain = request.network.parameters().get("interface", {})
+    return {"addresses", "hardwareAddr"} & of_class.keys() - request.interface.keys()
+
+
+def faults(request: Request, earlier: list[Request]) -> list[str]:
+    if any(one.network is request.network and _fixed(one) & _fixed(request) for one in earlier):
+        return ["the pod has this network's fixed address or MAC on another interface"]
     own = request.bond.parameters if request.bond else request.parameters
     with_addresses = "addresses" not in request.interface
     return faults_of(request.network.parameters(with_addresses=with_addresses), own)
@@ -156,7 +172,7 @@ def devices(requests: list[Request]) -> Plain:
 def _request(request: Request) -> Plain:
     capacity = {"requests": {"bandwidth": str(request.egress_bps)}} if request.egress_bps else None
     count = request.count if request.count > 1 else None
-    exactly = said(deviceClassName=request.network.class_name, count=count, capacity=capacity)
+    exactly = said(deviceClassName=request.class_name, count=count, capacity=capacity)
     return {"name": request.name, "exactly": exactly}
 
 

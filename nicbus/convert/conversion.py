@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nicbus.convert import claims, definitions
+from nicbus.convert.annotation import NETWORKS
 from nicbus.convert.claims import Request
 from nicbus.convert.definitions import Networks
 from nicbus.convert.network import Network, Plain, said
 from nicbus.convert.resources import Resources
 from nicbus.convert.source import Source, Text
 from nicbus.convert.workloads import Template, Workloads
-from nicbus.manifests.files import File
+from nicbus.manifests.files import File, faults_of
 from nicbus.manifests.objects import Finding, at, maps_at, text_at
 
 _API = "resource.k8s.io/v1"
@@ -34,7 +35,7 @@ class Result(NamedTuple):
 
 
 def convert(files: list[File]) -> Result:
-    findings = [fault for file in files for fault in file.faults]
+    findings = [fault for file in files for fault in faults_of(file, "cni.cncf.io", "sriov")]
     texts = {file.name: Text(file.text) for file in files}
     sources = [Source(one, texts[file.name], findings) for file in files for one in file.documents]
     resources = Resources()
@@ -61,7 +62,8 @@ def convert(files: list[File]) -> Result:
     objects = list[object](_classes(classes, requests))
     for templates, body in changed:
         objects += [*map(_template, templates), body]
-    return Result(objects, _values(classes, requests, resources), findings, unchanged)
+    values = _values(classes, requests, resources, workloads.reads_network_status)
+    return Result(objects, values, findings, unchanged)
 
 
 def _read_resources(source: Source, resources: Resources) -> bool:
@@ -82,10 +84,17 @@ def _read_resources(source: Source, resources: Resources) -> bool:
 
 
 def _is_owned(source: Source, owners: set[tuple[str, str, str]]) -> bool:
-    """By another object that was given, as in `kubectl get all`."""
-    named = maps_at(source.document.body, "metadata", "ownerReferences")
-    namespace = source.document.namespace
-    return any((text_at(one, "kind"), namespace, text_at(one, "name")) in owners for one in named)
+    """By a controller, or by another object that was given, as in `kubectl get all`."""
+    document = source.document
+    for one in maps_at(document.body, "metadata", "ownerReferences"):
+        kind, name = text_at(one, "kind"), text_at(one, "name")
+        if (kind, document.namespace, name) in owners:
+            return True
+        if document.kind == "Pod" and one.get("controller") is True:
+            if text_at(document.body, "metadata", "annotations", NETWORKS):
+                source.warn(one.line, f"left as it is: convert the workload behind {kind} {name}")
+            return True
+    return False
 
 
 def _read_other(source: Source, workloads: Workloads) -> list[Template]:
@@ -98,7 +107,8 @@ def _read_other(source: Source, workloads: Workloads) -> list[Template]:
 
 
 def _classes(networks: list[Network], requests: list[Request]) -> Iterator[Plain]:
-    """Each with a template of its own if no workload that was given uses it."""
+    """Each with a template of its own if no workload that was given uses it. What a class says
+    never depends on the workloads: those of an earlier conversion use it too."""
     users: dict[int, list[Request]] = {}
     for request in claims.with_bonds(requests):
         users.setdefault(id(request.network), []).append(request)
@@ -109,22 +119,22 @@ def _classes(networks: list[Network], requests: list[Request]) -> Iterator[Plain
             network.source.lost(network.line, why)
         if not network.selectors:
             continue
-        # A claim's addresses join its class's, where a pod's `ips` took their place.
-        is_overridden = any("addresses" in one.interface for one in own)
-        for request in own if is_overridden and network.addresses else ():
-            request.interface.setdefault("addresses", list(network.addresses))
-        parameters = network.parameters(with_addresses=not is_overridden)
-        expression = " &&\n".join(['device.driver == "dra.net"', *network.selectors])
-        config = [{"opaque": {"driver": "dra.net", "parameters": parameters}}] if parameters else []
-        spec = {"selectors": [{"cel": {"expression": expression}}], **said(config=config)}
-        metadata = {"name": network.class_name}
-        yield {"apiVersion": _API, "kind": "DeviceClass", "metadata": metadata, "spec": spec}
+        yield _class(network.class_name, network.selectors, network.parameters())
+        if others := {one.class_name for one in own} - {network.class_name}:
+            yield _class(others.pop(), network.selectors, network.parameters(with_addresses=False))
         if not own:
             interface = {"name": "net1"} if network.has_link and network.count == 1 else {}
             only = Request(
                 network, network.count, interface=interface, egress_bps=network.egress_bps
             )
             yield _template(Template(network.name, network.namespace, [only]))
+
+
+def _class(name: str, selectors: list[str], parameters: Plain) -> Plain:
+    expression = " &&\n".join(['device.driver == "dra.net"', *selectors])
+    config = [{"opaque": {"driver": "dra.net", "parameters": parameters}}] if parameters else []
+    spec = {"selectors": [{"cel": {"expression": expression}}], **said(config=config)}
+    return {"apiVersion": _API, "kind": "DeviceClass", "metadata": {"name": name}, "spec": spec}
 
 
 def _template(template: Template) -> Plain:
@@ -136,14 +146,20 @@ def _template(template: Template) -> Plain:
     }
 
 
-def _values(networks: list[Network], requests: list[Request], resources: Resources) -> Plain:
+def _values(
+    networks: list[Network], requests: list[Request], resources: Resources, network_status: bool
+) -> Plain:
     converted = [one for one in networks if one.is_converted]
     shared = sorted({one.shares for one in converted} - {""})
     used = {id(one.network) for one in claims.with_bonds(requests)}
     taking = {
         id(one.network) for one in claims.with_bonds(requests) if claims.takes_default_route(one)
     }
+    with_macvlans = {one.shares for one in converted if one.interface.get("type") == "Macvlan"}
     for network in converted:
+        if network.interface.get("type") == "IPVLAN" and network.shares in with_macvlans:
+            why = f"{network.shares} has a macvlan network too, and a node can't have pods of both"
+            network.source.warn(network.line, why)
         for name in sorted(set(network.moves) & set(shared)):
             why = f"{name} is another network's parent, and a shared link is never moved"
             network.source.lost(network.line, why)
@@ -156,6 +172,9 @@ def _values(networks: list[Network], requests: list[Request], resources: Resourc
             )
     share = f'attributes["dra.net/ifName"].StringValue in {json.dumps(shared)}' if shared else ""
     args = said(
-        share=share, publishVFIO=resources.has_bound_vfs or None, sriovVFs=resources.vf_rules
+        share=share,
+        publishVFIO=resources.has_bound_vfs or None,
+        sriovVFs=resources.vf_rules,
+        networkStatus=network_status or None,
     )
     return said(args=args)

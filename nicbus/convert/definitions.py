@@ -20,7 +20,10 @@ def faults_of(of_class: Plain, of_claim: Plain | None = None) -> list[str]:
     """What prepare would refuse."""
     entries = [select.Entry("FromClass", (), of_class), select.Entry("FromClaim", (), of_claim)]
     try:
-        check.finish(select.for_request(entries, "").config)
+        config = select.for_request(entries, "").config
+        check.finish(config)
+        if config.interface.type and (faults := list(check.unreachable_gateways(config))):
+            raise ConfigError(faults)
     except ConfigError as error:
         return [f"{one.field} would be {show(one.value)}: {one.remedy}" for one in error.faults]
     return []
@@ -56,7 +59,11 @@ class Networks:
         source, line = network.source, network.line
         faults = faults_of(network.parameters()) if network.is_converted else []
         if not is_dns_subdomain(network.name) or not is_dns_label(network.namespace or "default"):
-            faults.append("its name or its namespace is not a valid one")
+            given = at(source.document.body, "metadata", "name")
+            faults.append(
+                f"its name, {show(given)}, or its namespace is not valid: use lower-case letters, "
+                "digits and hyphens, in quotes if YAML would read a number or a boolean"
+            )
         for fault in faults:
             source.lost(line, f"can't convert it: {fault}")
             network.selectors, network.ports = [], []
@@ -66,6 +73,9 @@ class Networks:
         elif (first.selectors, first.parameters()) != (network.selectors, network.parameters()):
             place = f"{first.source.document.file}:{first.source.document.line}"
             source.lost(line, f"{place} defines this network otherwise: convert them apart")
+
+    def namespaces_of(self, name: str) -> list[str]:
+        return sorted(one.namespace or "default" for one in self._by_name.get(name, ()))
 
     def find(self, name: str, namespace: str) -> Network | None:
         """A file may leave an object's namespace to kubectl."""

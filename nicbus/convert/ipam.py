@@ -10,20 +10,11 @@ from nicbus.convert.source import Settings
 
 # Multus takes DNS settings from the pod's first network alone. The rest say where state is kept.
 _IDLE = (
-    *(
-        "type",
-        "name",
-        "dns",
-        "resolvConf",
-        "dataDir",
-        "daemonSocketPath",
-        "datastore",
-        "kubernetes",
-    ),
+    *("type", "name", "dns", "resolvConf", "dataDir", "daemonSocketPath", "datastore"),
     *("log_file", "log_level", "configuration_path", "reconciler_cron_expression"),
     *("leader_lease_duration", "leader_renew_deadline", "leader_retry_period", "sleep_for_race"),
     *("etcd_host", "etcd_username", "etcd_password", "etcd_key_file", "etcd_cert_file"),
-    *("etcd_ca_cert_file", "node_slice_size"),
+    *("etcd_ca_cert_file", "kubernetes"),
 )
 _LACKING = dict.fromkeys(("request", "provide"), "nicbus sends no DHCP options of the user's")
 
@@ -82,7 +73,8 @@ def _add_range(network: Network, subnet: str, gateway: str, **more: object) -> N
         network.gateways += filter(None, [gateway])
         if gateway and ipaddress.ip_address(gateway) not in whole:
             gateway = ""  # Its routes name it.
-    ranges = network.config.setdefault("ipam", {}).setdefault("ranges", [])
+    # Any pod's annotation could ask for an address.
+    ranges = network.config.setdefault("ipam", {"allowRequests": True, "ranges": []})["ranges"]
     ranges.append({"subnet": subnet, **said(**more, gateway=gateway)})
 
 
@@ -135,6 +127,8 @@ def _whereabouts(ipam: Settings, network: Network) -> None:
         if one is not ipam:
             one.finish("a range")
     _static(ipam, network)
+    if ipam.text("node_slice_size"):
+        ipam.warn("node_slice_size", "left out: a pod on any node gets any address of the range")
     if ipam.text("network_name") or ipam.flag("enable_overlapping_ranges") is False:
         key = "network_name" if ipam.text("network_name") else "enable_overlapping_ranges"
         ipam.warn(key, "networks that have one subnet share one pool in nicbus")

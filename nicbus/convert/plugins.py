@@ -17,7 +17,8 @@ def read(config: Settings, network: Network, resources: Resources) -> None:
     if first is not config:
         config.finish("a list of plugins", ignored=(*chained.COMMON, "cniVersions", "disableCheck"))
     if (reader := _READERS.get(kind := first.text("type"))) is None:
-        first.lost("type", f"this plugin has no counterpart; nicbus has {', '.join(_READERS)}")
+        why = "this plugin has no counterpart" if kind else "name a plugin"
+        first.lost("type", f"{why}; nicbus has {', '.join(_READERS)}")
         return
     lacking = reader(first, network, resources)
     follow(first, first.child("ipam"), rest, network)

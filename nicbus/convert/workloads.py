@@ -58,6 +58,7 @@ class Workloads:
     def __init__(self, networks: Networks) -> None:
         self._networks = networks
         self.templates: dict[tuple[str, str], Template] = {}
+        self.reads_network_status = False
         self.of_resources: dict[str, Network] = {}  # For devices that pods take with no network.
 
     def convert(self, source: Source) -> list[Template]:
@@ -95,6 +96,8 @@ class Workloads:
             kept = [dict(one.raw) | {"interface": one.interface} for one in left]
             _inner(_inner(pod, "metadata"), "annotations")[NETWORKS] = json.dumps(kept)
         _add_claim(pod, template.name)
+        paths = (text_at(one, "fieldPath") for one in maps_in(pod))
+        self.reads_network_status |= any(key in path for path in paths for key in _STALE[1:])
         _schedule(source, pod)
         _warn_of_replicas(source, line, requests)
         return template
@@ -103,29 +106,44 @@ class Workloads:
         self, source: Source, attachments: list[Attachment]
     ) -> tuple[list[Request], list[Attachment]]:
         """And the attachments that stay with Multus."""
-        requests = []
+        requests, names = [], {"eth0", "lo"}
         for one in attachments:
-            namespace = one.namespace or source.document.namespace
-            if (network := self._networks.find(one.name, namespace)) is None:
-                network = Network(source, one.given.line(), one.name, namespace, is_guess=True)
-                one.given.warn(
-                    "name",
-                    f"its definition was not given, so the claim names the class "
-                    f"{network.class_name} unseen: convert the two together",
-                )
-            if network.is_converted:
+            network = self._network(source, one)
+            if one.interface in names:
+                why = f"it stays with Multus, as the pod has another interface {one.interface}"
+                one.given.lost("name", why)
+            elif network.is_converted:
                 requests.append(claims.requested(one, network))
             else:
                 one.given.lost("name", "that network was not converted, so it stays with Multus")
+            names.add(one.interface)
         claims.settle_default_route(requests)
-        kept = []
+        kept: list[Request] = []
         for request in claims.join_bonds(requests):
             assert request.attachment is not None
-            for fault in (faults := claims.faults(request)):
+            for fault in (faults := claims.faults(request, kept)):
                 request.attachment.given.lost("name", f"it stays with Multus, as {fault}")
             kept += [] if faults else [request]
         done = [one.attachment for one in claims.with_bonds(kept)]
         return kept, [one for one in attachments if not any(one is other for other in done)]
+
+    def _network(self, source: Source, one: Attachment) -> Network:
+        namespace = one.namespace or source.document.namespace
+        if network := self._networks.find(one.name, namespace):
+            if (network.namespace or "default") != (namespace or "default"):
+                one.given.warn("name", f"taken to be {network.class_name}: one has no namespace")
+            return network
+        network = Network(source, one.given.line(), one.name, namespace, is_guess=True)
+        if not namespace and (several := self._networks.namespaces_of(one.name)):
+            one.given.lost("name", f"it is in {', '.join(several)}: give the workload a namespace")
+            network.is_guess = False
+        else:
+            one.given.warn(
+                "name",
+                f"its definition was not given, so the claim names the class "
+                f"{network.class_name} unseen: convert the two together",
+            )
+        return network
 
     def _take_resources(self, pod: Map, requests: list[Request]) -> list[Request]:
         """Remove those that the claim replaces. Returns requests for what no network takes."""
@@ -218,17 +236,19 @@ def _schedule(source: Source, pod: Map) -> None:
 def _warn_of_replicas(source: Source, line: int, requests: list[Request]) -> None:
     document = source.document
     every = claims.with_bonds(requests)
-    if not any(one.network.addresses or "addresses" in one.interface for one in every):
+    if any(one.network.addresses or "addresses" in one.interface for one in every):
+        single = "fixed address"
+    elif any(one.network.interface.get("type") == "VLAN" for one in every):
+        single = "VLAN link"
+    else:
         return
     replicas = at(document.body, "spec", "replicas")
     strategy = text_at(document.body, "spec", "strategy", "type")
     rolling = at(document.body, "spec", "strategy", "rollingUpdate", "maxSurge") not in (0, "0%")
     if isinstance(replicas, int) and replicas > 1:
-        source.warn(
-            line, "its replicas have one fixed address, so on one node only the first starts"
-        )
+        source.warn(line, f"its replicas have one {single}, so on one node only the first starts")
     elif document.kind == "Deployment" and rolling and strategy != "Recreate":
-        why = "a new pod waits for the old one's fixed address: set strategy.type to Recreate"
+        why = f"a new pod waits for the old one's {single}: set strategy.type to Recreate"
         source.warn(line, why)
 
 

@@ -17,11 +17,11 @@ import msgspec
 from prometheus_client import Counter
 
 from nicbus import __version__, context
+from nicbus.errors import Fatal
 from nicbus.kube import library
 from nicbus.kube.credentials import Credentials
 from nicbus.kube.errors import ApiError, refusal
 from nicbus.kube.objects import is_dns_subdomain
-from nicbus.service import Fatal
 from nicbus.settings import Settings
 
 if TYPE_CHECKING:
@@ -54,16 +54,20 @@ class Ignored(msgspec.Struct):
     """The `type` for an answer that nobody reads."""
 
 
-async def connect(settings: Settings) -> "Api":
+for _method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+    REQUESTS.labels(_method, 0)
+
+
+async def connect(settings: Settings, context: str = "") -> "Api":
     """Load the credentials. No request is made: the API server may well be away at start."""
     path = settings.kubeconfig
     try:
         if path and os.pathsep not in path:
             os.close(os.open(path, os.O_RDONLY))  # The library passes over a missing file.
-        configuration = await library.load_configuration(path)
+        configuration = await library.load_configuration(path, context)
         if not str(configuration.host).startswith(("https://", "http://")):
             raise ValueError(f"the server is {configuration.host!r}, not an https:// address")
-        return Api(configuration, path)
+        return Api(configuration, path, context)
     except Fatal:
         raise
     except Exception as error:  # The loader raises whatever a misshapen file leads it into.
@@ -122,9 +126,9 @@ class Api:
     A body is a struct or plain data. Check names before they go into a path.
     """
 
-    def __init__(self, configuration: "Configuration", kubeconfig: str) -> None:
+    def __init__(self, configuration: "Configuration", kubeconfig: str, context: str = "") -> None:
         self.host = str(configuration.host)
-        self._credentials = Credentials(configuration, kubeconfig)
+        self._credentials = Credentials(configuration, kubeconfig, context)
         self._proxy, self._server_name = _proxy(configuration), configuration.tls_server_name
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**21)
 
@@ -179,6 +183,32 @@ class Api:
     ) -> bytes:
         """Raw bytes both ways, as for protobuf."""
         return await self._call(method, path, None, body, form, accept)
+
+    async def execute(self, pod_path: str, container: str, *command: str) -> bytes:
+        """What a command in a container prints, whatever its exit status."""
+        query = [("container", container), ("stdout", "true"), *(("command", w) for w in command)]
+        token, printed = self._credentials.token, b""
+        try:
+            async with (
+                asyncio.timeout(3 * TIMEOUT_S),
+                self._session.ws_connect(
+                    f"{self.host}{pod_path}/exec",
+                    params=query,
+                    protocols=["v4.channel.k8s.io"],
+                    headers={"Authorization": token} if token else None,
+                    ssl=self._credentials.tls,
+                    server_hostname=self._server_name or None,
+                    proxy=self._proxy,
+                ) as channels,
+            ):
+                async for frame in channels:
+                    if isinstance(frame.data, bytes) and frame.data.startswith(b"\1"):
+                        printed += frame.data[1:]
+        except aiohttp.WSServerHandshakeError as error:
+            raise refusal(error.status, b"it refused the exec") from None
+        except _NO_ANSWER as error:
+            raise self._unreachable("GET", error) from None
+        return printed
 
     @contextlib.asynccontextmanager
     async def stream(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[bytes]]:

@@ -42,7 +42,8 @@ def _context(configuration: "Configuration") -> ssl.SSLContext:
 class Credentials:
     """`tls` is a new object after each change, so that no kept connection is used with it."""
 
-    def __init__(self, configuration: "Configuration", kubeconfig: str) -> None:
+    def __init__(self, configuration: "Configuration", kubeconfig: str, context: str = "") -> None:
+        self._context = context
         self.token = ""
         self.tls: ssl.SSLContext | bool = True  # aiohttp's default, for a server without TLS.
         self._host, self._kubeconfig = str(configuration.host), kubeconfig
@@ -60,7 +61,7 @@ class Credentials:
         """What can't be used, such as a certificate whose key is yet to come, changes nothing."""
         self._read_at, self._seen = time.monotonic(), _versions(self._seen)
         try:
-            configuration = await library.load_configuration(self._kubeconfig)
+            configuration = await library.load_configuration(self._kubeconfig, self._context)
             if configuration.host != self._host:
                 raise ValueError(f"they are now for {configuration.host}, which takes a restart")
             self._take(configuration)

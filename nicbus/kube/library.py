@@ -29,16 +29,23 @@ def _load(module: str) -> ModuleType:
     return importlib.import_module(f"{_ROOT}.{module}")
 
 
-async def load_configuration(kubeconfig: str) -> "Configuration":
+async def load_configuration(kubeconfig: str, context: str = "") -> "Configuration":
     """Read a kubeconfig or, given none, the pod's service account. Token files are read anew."""
     configuration: Configuration = _load("client.configuration").Configuration()
     if kubeconfig:
         await _load("config.kube_config").load_kube_config(
-            kubeconfig, client_configuration=configuration, persist_config=False
+            kubeconfig, context or None, client_configuration=configuration, persist_config=False
         )
     else:
         _load("config.incluster_config").load_incluster_config(configuration, False)
     return configuration
+
+
+def namespace_of(kubeconfig: str, context: str) -> str:
+    """The one that kubectl would use. The kubeconfig has been loaded before."""
+    every, current = _load("config.kube_config").list_kube_config_contexts(kubeconfig)
+    chosen = next((one for one in every if one["name"] == context), current)
+    return str(chosen["context"].get("namespace") or "default")
 
 
 def rest_client(configuration: "Configuration") -> "RESTClientObject":

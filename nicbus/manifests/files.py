@@ -63,8 +63,8 @@ def _expand(names: list[str]) -> Iterator[str]:
 
 
 def _load(name: str, *, is_named: bool) -> File:
-    def unreadable(cause: str, line: int = 0) -> File:
-        return File(name, is_named, faults=(Finding(name, line, "error", "", cause),))
+    def unreadable(cause: str, line: int = 0, text: str = "") -> File:
+        return File(name, is_named, text, faults=(Finding(name, line, "error", "", cause),))
 
     limit = MAX_FILE_MIB << 20
     try:
@@ -81,7 +81,7 @@ def _load(name: str, *, is_named: bool) -> File:
     except OSError as error:
         return unreadable(f"can't read it: {error.strerror}")
     except reading.Unreadable as error:
-        return unreadable(str(error), error.line)
+        return unreadable(str(error), error.line, ascii(raw[: 2**20].replace(b"\0", b"")))
     documents, faults = list[Document](), []
     for document in reading.documents_in(text):
         if isinstance(document, reading.Unreadable):
@@ -89,3 +89,9 @@ def _load(name: str, *, is_named: bool) -> File:
         else:
             documents += objects.unpack(name, document[1], document[0])
     return File(name, is_named, text, tuple(documents), tuple(faults))
+
+
+def faults_of(file: File, *marks: str) -> tuple[Finding, ...]:
+    """A file in a folder that can't be read is passed over, unless it has one of these words."""
+    is_other = file.text and not file.is_named and not any(mark in file.text for mark in marks)
+    return () if is_other else file.faults

@@ -106,6 +106,12 @@ def _is_bare(body: object, kind: str) -> bool:
     return ours or not kind or not (body.keys() - TYPE_KEYS).isdisjoint(fields_of(Config))
 
 
+def is_config(body: object) -> bool:
+    """Whether most of its keys are a config's."""
+    keys = body.keys() - TYPE_KEYS if isinstance(body, Map) else set()
+    return 2 * len(keys & fields_of(Config).keys()) >= len(keys) > 0
+
+
 def _is_opaque(value: Map) -> bool:
     return text_at(value, "driver").strip().lower() == DRIVER and "parameters" in value
 

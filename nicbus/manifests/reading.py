@@ -15,7 +15,13 @@ MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 # How many values a document's aliases may stand for.
 MAX_ALIASED = 200_000
+MAX_ALIASED_CHARS = 8 << 20
+MAX_ITEMS = 2_000_000  # In a file. Each takes a few microseconds, and some 100 bytes.
 
+_MARKS = {
+    **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+}
 _TAG = "tag:yaml.org,2002:"
 _TRUE = {"y", "Y", "yes", "Yes", "YES", "on", "On", "ON", "true", "True", "TRUE"}
 _FALSE = {"n", "N", "no", "No", "NO", "off", "Off", "OFF", "false", "False", "FALSE"}
@@ -70,19 +76,17 @@ def documents_in(text: str) -> Iterator[tuple[object, int] | Unreadable]:
 
 
 def text_of(raw: bytes) -> str:
-    encoding = json.detect_encoding(raw)  # By the BOM, or by where the zero bytes are.
+    """UTF-8, or what its byte order mark says."""
+    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), "utf-8")
     try:
-        text = codecs.decode(raw, encoding)
+        text = raw.decode(encoding)
     except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            line = raw.count(b"\n", 0, error.start) + 1
-            raise Unreadable(line, f"not valid {encoding}: save the file as UTF-8") from None
-        # A Windows editor's "ANSI". Comments are harmless, and values are checked further on.
-        text = raw.decode("utf-8", "surrogateescape")
-        text = re.sub(r"(?m)(^|[ \t])#.*", lambda m: m[0].encode(errors="replace").decode(), text)
-        if bad := re.search("[\udc80-\udcff]", text):
-            line = text.count("\n", 0, bad.start()) + 1
-            raise Unreadable(line, "not valid UTF-8: save the file as UTF-8") from None
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise Unreadable(line, f"not valid {encoding.upper()}: save the file as UTF-8") from None
+    if "\0" in text[:4]:
+        raise Unreadable(1, "it starts with zero bytes, as UTF-16 does: save the file as UTF-8")
+    if sum(map(text.count, ("\n", ",", "- "))) > MAX_ITEMS:
+        raise Unreadable(0, f"it has over {MAX_ITEMS:,} lines and list items: split it")
     # Files joined with `cat` have a BOM at the start of each.
     return re.sub("(?m)^\ufeff", "", re.sub(r"\r+\n?", "\n", text)).removesuffix("\x1a")
 
@@ -169,8 +173,8 @@ class _Builder:
 
     def __init__(self, events: Iterator[Any], first_line: int) -> None:
         self.events, self.first_line = events, first_line
-        self.anchors: dict[str, tuple[object, int]] = {}
-        self.written = self.aliased = 0
+        self.anchors: dict[str, tuple[object, int, int]] = {}  # With its values and characters.
+        self.written = self.aliased = self.written_chars = self.aliased_chars = 0
 
     def documents(self) -> Iterator[tuple[object, int]]:
         for event in self.events:
@@ -185,16 +189,18 @@ class _Builder:
             raise Unreadable(self.line(event), TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
             return self.alias(event)
-        before = self.written + self.aliased
+        before, chars_before = self.written + self.aliased, self.written_chars + self.aliased_chars
         self.written += 1
         if isinstance(event, yaml.ScalarEvent):
             value = _scalar(event)
+            self.written_chars += len(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = Seq([(self.value(item, depth + 1), self.line(item)) for item in self.inside()])
         else:
             value = self.mapping(event, depth + 1)
         if event.anchor:
-            self.anchors[event.anchor] = value, self.written + self.aliased - before
+            chars = self.written_chars + self.aliased_chars - chars_before
+            self.anchors[event.anchor] = value, self.written + self.aliased - before, chars
         return value
 
     def inside(self) -> Iterator[Any]:
@@ -205,8 +211,12 @@ class _Builder:
         if event.anchor not in self.anchors:
             cause = f"alias {show(event.anchor)} has no whole anchor before it in this document"
             raise Unreadable(self.line(event), cause)
-        value, size = self.anchors[event.anchor]
-        self.aliased += size
+        value, size, chars = self.anchors[event.anchor]
+        self.aliased, self.aliased_chars = self.aliased + size, self.aliased_chars + chars
+        if self.aliased_chars > MAX_ALIASED_CHARS:
+            raise Unreadable(
+                self.line(event), f"aliases stand for over {MAX_ALIASED_CHARS >> 20} MiB"
+            )
         if self.aliased > MAX_ALIASED:
             raise Unreadable(self.line(event), f"aliases stand for over {MAX_ALIASED} values")
         return value

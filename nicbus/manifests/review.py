@@ -1,14 +1,16 @@
 """Runs the checks of prepare over a set of documents, and looks at the pods that use them."""
 
+import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 
 from nicbus.config import several
-from nicbus.config.check import finish, idle_default_routes
+from nicbus.config.check import finish, idle_default_routes, unreachable_gateways
 from nicbus.config.faults import ConfigError, Fault, child, show
 from nicbus.config.model import Config
 from nicbus.config.select import Entry, covers, for_request
-from nicbus.manifests import objects
+from nicbus.manifests import objects, selecting, values
 from nicbus.manifests.objects import (
     CLAIM_KINDS,
     DRIVER,
@@ -35,13 +37,18 @@ class Review:
     def __init__(self, documents: Sequence[Document]) -> None:
         self.documents = documents
         self.configs = 0
-        self._named: dict[tuple[str, str], list[Document]] = {}
+        self._named: dict[tuple[str, str], dict[str, list[Document]]] = {}  # Then by namespace.
         for document in documents:
-            self._named.setdefault((document.kind, document.name), []).append(document)
+            namesakes = self._named.setdefault((document.kind, document.name), {})
+            namesakes.setdefault(document.namespace, []).append(document)
+        self._found: dict[tuple[str, ...], Document | None] = {}
 
     def findings(self) -> Iterator[Finding]:
         """A class's fault comes once for each claim that uses the class."""
         for document in self.documents:
+            if not document.kind and values.is_values(document.body):
+                yield from values.findings(document)
+                continue
             if not document.kind:
                 self.configs += 1
                 yield from _check([Opaque(document, document.line, document.body)], [], whole=True)
@@ -54,12 +61,18 @@ class Review:
 
     def _find(self, kind: str, name: str, user: Document) -> Document | None:
         """The object that `user` means. Where several have the name, its own file's last."""
-        found = [
-            other
-            for other in self._named.get((kind, name), [])
-            if not (other.namespace and user.namespace) or other.namespace == user.namespace
-        ]
-        return max(reversed(found), key=lambda other: other.file == user.file, default=None)
+        namespace = "" if kind == "DeviceClass" else user.namespace
+        if (key := (kind, name, namespace, user.file)) not in self._found:
+            namesakes = self._named.get((kind, name), {})
+            found = [
+                one
+                for own in ({"", namespace} if namespace else namesakes)
+                for one in namesakes.get(own, ())
+            ]
+            self._found[key] = max(
+                found, key=lambda one: (one.file == user.file, one.file, one.line), default=None
+            )
+        return self._found[key]
 
     def _class_or_claim(self, document: Document) -> Iterator[Finding]:
         yield from objects.envelope_faults(document)
@@ -70,6 +83,8 @@ class Review:
             yield document.finding(own[MAX_CONFIGS].line, "error", message)
             return
         yield from (finding for config in own for finding in _too_large(config))
+        if document.kind in HOMES:
+            yield from selecting.findings(document)
         if document.kind == "DeviceClass":
             yield from _check(own, [], whole=False)
         elif document.kind in CLAIM_KINDS:
@@ -110,6 +125,7 @@ class Review:
 
     def _pod(self, pod: Document, spec: Map) -> Iterator[Finding]:
         containers = maps_at(spec, "initContainers") + maps_at(spec, "containers")
+        yield from self._name_clashes(pod, spec)
         for entry in maps_at(spec, "resourceClaims"):
             name = text_at(entry, "name")
             bare = [
@@ -127,11 +143,44 @@ class Review:
                 )
                 yield pod.finding(entry.line, "warning", message)
 
-    def _may_be_ours(self, entry: Map, pod: Document) -> bool:
-        """False only where the files show that the claim is another driver's."""
-        claim = self._find("ResourceClaim", text_at(entry, "resourceClaimName"), pod) or self._find(
+    def _claim_of(self, entry: Map, pod: Document) -> Document | None:
+        return self._find("ResourceClaim", text_at(entry, "resourceClaimName"), pod) or self._find(
             "ResourceClaimTemplate", text_at(entry, "resourceClaimTemplateName"), pod
         )
+
+    def _name_clashes(self, pod: Document, spec: Map) -> Iterator[Finding]:
+        """Between a pod's claims. Those within one are that claim's faults."""
+        takers = {"eth0": "the cluster's own network", "lo": "the loopback link"}
+        for entry in maps_at(spec, "resourceClaims"):
+            claim, taker = self._claim_of(entry, pod), f"claim {show(text_at(entry, 'name'))}"
+            for name in dict.fromkeys(self._interface_names(claim) if claim else ()):
+                if takers.setdefault(name, taker) != taker:
+                    message = (
+                        f"{taker} names an interface {name}, as {takers[name]} does: rename one"
+                    )
+                    yield pod.finding(entry.line, "error", message)
+
+    def _interface_names(self, claim: Document) -> Iterator[str]:
+        own = [
+            Entry("FromClaim", one.requests, one.parameters) for one in objects.configs_of(claim)
+        ]
+        counts = objects.counts_of(claim)
+        for request, class_name in itertools.islice(
+            objects.requests_of(claim).items(), several.MAX_DEVICES
+        ):
+            device_class = self._find("DeviceClass", class_name, claim)
+            inherited = objects.configs_of(device_class) if device_class else ()
+            entries = [*(Entry("FromClass", (), one.parameters) for one in inherited), *own]
+            with contextlib.suppress(ConfigError):  # It is reported for the claim.
+                config = for_request(entries[: 2 * MAX_CONFIGS], request).config
+                for index in range(
+                    min(counts[request], several.MAX_DEVICES) * ("/" not in request)
+                ):
+                    yield from filter(None, [several.named(config, request, index).interface.name])
+
+    def _may_be_ours(self, entry: Map, pod: Document) -> bool:
+        """False only where the files show that the claim is another driver's."""
+        claim = self._claim_of(entry, pod)
         if claim is None or _mentions_driver(claim):
             return True
         for name in objects.requests_of(claim).values():
@@ -163,9 +212,14 @@ def _check(of_class: list[Opaque], of_claim: list[Opaque], *, whole: bool) -> It
     try:
         merged = for_request(entries, "").config
         finish(merged)
-        for fault in idle_default_routes(merged) if whole else ():
+        for fault in idle_default_routes(merged) if whole or of_claim else ():
             config, line = _place(fault, configs)
             yield config.document.finding(line, "warning", str(fault))
+        # A link that moves may bring a route to the gateway, and another config may add one.
+        is_certain = whole and merged.interface.type not in (None, "Passthrough")
+        for fault in unreachable_gateways(merged):
+            config, line = _place(fault, configs)
+            yield config.document.finding(line, "error" if is_certain else "warning", str(fault))
     except ConfigError as error:
         for fault in error.faults:
             config, line = _place(fault, configs)

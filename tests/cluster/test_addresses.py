@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nicbus_lab.kube_config import API_ADDRESS
-from tests.support import Driver, examples, wait_for
+from tests.support import Driver, examples, opaque, request, wait_for
 
 SHARE = '--share=attributes["dra.net/ifName"].StringValue.startsWith("shared")'
 GATEWAY = "192.0.2.1"
@@ -192,3 +192,14 @@ def test_pods_meet_on_a_bridge_that_had_no_ports_and_are_listed_beside_multuss(c
         until=lambda listed: listed == [of_multus, ours],
     )
     assert set(cluster.published()) == {"shared-br"}
+
+
+def test_of_two_interfaces_on_one_subnet_the_first_request_carries_the_traffic(cluster, driver):
+    names = ("z", "y", "x", "w")
+    configs = [
+        opaque({"interface": {"name": name, "addresses": [f"192.0.2.{n}/24"]}}, name)
+        for n, name in enumerate(names, start=5)
+    ]
+    claim = cluster.claim_devices([request("shared0", name) for name in names], configs)
+
+    assert path_to(cluster.start_pod(claim), GATEWAY) == "z"

@@ -27,7 +27,6 @@ TUNING = {
     "mtu": 1300,
     "promisc": True,
     "allmulti": True,
-    "txQLen": 77,
     "sysctl": {"net.ipv4.conf.IFNAME.arp_filter": "1"},
 }
 MACVLAN = {"type": "macvlan", "master": "shared0"}
@@ -80,7 +79,7 @@ def seen_by(pod, *, with_mac):
         "addresses": addresses,
         "ways": {target: (way["dev"], way.get("gateway")) for target, way in ways.items()},
         "arp_filter": pod.net.read("/proc/sys/net/ipv4/conf/net1/arp_filter"),
-        "tuned": (link["address"], link.get("txqlen")) if with_mac else None,
+        "tuned": link["address"] if with_mac else None,
     }
 
 
@@ -94,6 +93,7 @@ def test_each_converted_network_looks_as_its_plugins_made_it(cluster, node):
         run_plugins("DEL", old, plugins)
         old.net.sh("ip rule flush; ip rule add priority 32766 table main")
     node.ip("link set data0 up")
+    expected["sbr"]["ways"]["192.0.2.9"] = ("net1", None)  # The difference that convert warns of.
     definitions = [multus.definition(name, *plugins) for name, plugins in NETWORKS.items()]
     converted = convert(*definitions, *(multus.pod(name, name) for name in NETWORKS))
     comment = "".join(line[2:] for line in converted.splitlines(True)[1:] if line.startswith("#"))

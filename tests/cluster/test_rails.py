@@ -31,7 +31,7 @@ def variables(pod, container):
 def test_variables_join_all_requests_and_the_pods_own_win(cluster, node, driver):
     for name, address in (("data10", "192.0.2.10/24"), ("data9", "192.0.2.9/24")):
         node.add_nic(name, address)
-    env = {"MY_LINKS": "={interfaces}", "MY_IPS": "{addresses}"}
+    env = {"MY_LINKS": "={interfaces}", "MY_IPS": "{addresses}", "MY_HCAS": "={rdmaDevices}"}
     claim = cluster.claim_devices(
         [request("data10", "a"), request("data9", "b")],
         [opaque({"interface": {"name": "{request}{index}"}, "env": env})],

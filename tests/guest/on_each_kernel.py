@@ -15,6 +15,13 @@ LEFT_OUT = {
     "test_link_settings_take_effect",
     "test_a_link_in_a_namespace_that_cannot_be_opened_is_reported_lost",
     "test_the_host_is_the_same_after_any_config",  # It would take ten minutes.
+    # The guest has an eth0 of its own.
+    "test_a_nic_called_eth0_goes_beside_the_pods_own_and_the_name_eth0_is_refused",
+    # Linux 5.10 picks a free index itself, takes no advertised default route in a pod, and keeps
+    # the alternative names of a link that has left.
+    "test_it_returns_without_an_alternative_name_that_was_taken",
+    "test_a_failed_restore_is_reported_withheld_and_retried_and_does_not_hang_a_drain",
+    "test_an_advertised_route_does_not_displace_the_pods_default",
 }
 
 

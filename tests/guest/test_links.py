@@ -325,7 +325,7 @@ def vlans(guest):
 def test_children_share_a_vlan_that_goes_with_the_last_of_them(agent, guest, kind):
     add_wire(guest, "shared0")
     add_vlan_gateway(guest, 10)
-    guest.ip("address add 203.0.113.9/32 dev lo")
+    guest.ip("address replace 203.0.113.9/32 dev lo")
     one, other = (start_pod(agent, on_vlan(n, kind, f"s{n}")) for n in (11, 12))
     elsewhere = start_pod(agent, on_vlan(11, "Macvlan", "apart", vlan_id=20))
 

@@ -41,6 +41,12 @@ def shared_agent(booted_guest):
         ip link set {PF} up; ip link set {OTHER_NIC} up
         echo 3 >/sys/class/net/{PF}/device/sriov_numvfs
     """)
+    # Up to Linux 6.1 igb makes VFs before it can answer them, and they learn nothing until reset.
+    wait_for(lambda: "LOWER_UP" in booted_guest.links()[PF]["flags"])
+    booted_guest.sh("""
+        cd /sys/bus/pci/drivers/igbvf
+        for vf in 0000:*; do echo $vf >unbind; echo $vf >bind; done
+    """)
     agent = Agent(booted_guest)
     yield agent
     agent.close()

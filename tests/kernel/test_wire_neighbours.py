@@ -66,6 +66,17 @@ def test_a_proxy_that_answers_for_every_address_hides_no_owner_and_is_none(lab, 
     assert conflicts == {"192.0.2.7": owner, "2001:db8:1::1": neighbour}
 
 
+def test_neither_a_links_own_frames_nor_its_siblings_make_a_duplicate(host, neighbour):
+    nic = host.add_nic("data1", "198.51.100.5/24")
+    host.switch.ip(f"link set {nic.port} type bridge_slave hairpin on")
+    asked = ["198.51.100.5/24", "192.0.2.1/24"]
+
+    with port_on(host, "data1") as port:
+        conflicts = uvloop.run(find_conflicts(port, asked, {host.nics["data0"].mac}))
+
+    assert conflicts == {"192.0.2.1": neighbour}
+
+
 def test_a_link_that_is_not_ethernet_is_left_alone(host, neighbour):
     with port_on(host, "data0", ":".join(["0a"] * 20)) as port:
         announce(port, ["192.0.2.1/24"])

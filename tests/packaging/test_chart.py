@@ -75,7 +75,7 @@ def test_values_written_for_dranet_keep_their_meaning(render):
         logVerbosity=0,
         metricsPort=9999,
         kubeletRootDir="/data/kubelet",
-        resources={"requests": {"cpu": "100m"}, "limits": {}},
+        resources={"requests": {"cpu": "100m", "memory": "50Mi"}, "limits": {}},
         args={"filter": "", "dbPath": "", "moveIBInterfaces": False, "inventoryPollBurst": 10**6},
         extraVolumes=[{"name": "hook", "hostPath": {"path": "/run/hook"}}],
         extraVolumeMounts=[{"name": "hook", "mountPath": "/run/hook"}],
@@ -90,7 +90,7 @@ def test_values_written_for_dranet_keep_their_meaning(render):
     )
     assert "tolerations" not in pod["spec"]
     assert plugin["image"] == "registry.example/nicbus:7"
-    assert plugin["resources"]["requests"]["cpu"] == "100m"
+    assert plugin["resources"]["requests"] == {"cpu": "100m", "memory": "64Mi"}
     mounts = {mount["mountPath"] for mount in plugin["volumeMounts"]}
     assert mounts >= {"/run/hook", "/data/kubelet/plugins_registry"}
 
@@ -108,6 +108,8 @@ def test_values_written_for_dranet_keep_their_meaning(render):
         {"args": {"profileProvider": "webhook"}},
         {"args": {"linkReadyTimeout": "10"}},
         {"metricsPort": 70000},
+        {"image": {"digest": "latest"}},
+        {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}},
         {"netnsDir": "netns"},
         {"dnsPolicy": "Cluster"},
         {"pluginSELinuxType": "system_u:spc_t"},
@@ -162,3 +164,40 @@ def test_only_netagent_is_privileged_and_it_has_no_token(render):
         assert context["readOnlyRootFilesystem"]
         assert name == "netagent" or context["capabilities"] == {"drop": ["ALL"]}
         assert container["resources"]["requests"].keys() == {"cpu", "memory"}
+
+
+@pytest.mark.parametrize(
+    ("resources", "expected"),
+    [
+        ({"requests": {"memory": "1Gi"}}, "1Gi"),
+        ({"requests": {"memory": 50_000_000}}, "64Mi"),
+        ({"requests": {"memory": "0.05G"}, "limits": {"memory": "1G"}}, "64Mi"),
+        ({"limits": {"memory": "60Mi"}}, "60Mi"),
+    ],
+)
+def test_a_memory_request_is_lowered_only_to_a_limit(render, resources, expected):
+    plugin = containers(render(resources=resources))["plugin"]
+    assert plugin["resources"]["requests"]["memory"] == expected
+
+
+def test_the_rollout_the_account_the_digest_and_the_extended_resource_are_values(render):
+    digest = "sha256:" + "0" * 64
+    objects = render(
+        image={"digest": digest},
+        minReadySeconds=30,
+        updateStrategy={"rollingUpdate": {"maxUnavailable": "10%"}},
+        serviceAccount={"name": "network", "create": False},
+        deviceClass={"create": True, "extendedResourceName": "example.com/nic"},
+    )
+    spec = objects["DaemonSet"]["spec"]
+    assert spec["minReadySeconds"] == 30
+    assert spec["updateStrategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": "10%"}
+    assert all(one["image"].endswith(f"@{digest}") for one in containers(objects).values())
+    assert "ServiceAccount" not in objects
+    assert pod_of(objects)["spec"]["serviceAccountName"] == "network"
+    assert objects["ClusterRoleBinding"]["subjects"][0]["name"] == "network"
+    assert "kube-system:network" in json.dumps(objects["ValidatingAdmissionPolicy"])
+    assert objects["DeviceClass"]["spec"]["extendedResourceName"] == "example.com/nic"
+
+    on_delete = render(updateStrategy={"type": "OnDelete"})["DaemonSet"]["spec"]
+    assert on_delete["updateStrategy"] == {"type": "OnDelete"}

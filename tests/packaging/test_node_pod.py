@@ -3,12 +3,13 @@
 import json
 import re
 import signal
+import tarfile
 
 import pytest
 
 from nicbus_lab import image_chart
 from nicbus_lab.cluster import Cluster
-from tests.support import CommandFailed, wait_for
+from tests.support import NICBUS, CommandFailed, wait_for
 
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
@@ -27,6 +28,7 @@ class Release:
             "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
             "deviceClass": {"create": True},
             "args": {"filter": "true", "cloudProviderHint": "NONE"},
+            "admissionPolicy": {"nodeScope": True},
         }
         self.values.write_text(json.dumps(values))
 
@@ -116,6 +118,14 @@ def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
         rf"default/first +attached +default/{pod.name} .* net1 +{address}", status.stdout
     )
     assert re.search("^uplink .* no .*default route", release.nicbus("devices").stdout, re.M)
+
+    archive = cluster.folder / "bundle.tar.gz"
+    made = cluster.control_plane.attempt(*NICBUS, "bundle", archive)
+    assert (made.returncode, made.stderr) == (0, "")
+    with tarfile.open(archive) as bundle:
+        folder = f"nicbus-bundle/nodes/{release.node.name}"
+        assert address in bundle.extractfile(f"{folder}/status.json").read().decode()
+        assert "attached data0" in bundle.extractfile(f"{folder}/netagent.log").read().decode()
 
     pod.delete()
     wait_for(lambda: not cluster.api.find("IPAddress", address.partition("/")[0]))

@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import time
-from pathlib import Path
 
 from tests.sim import generate, run, trace
 from tests.sim.world import World
@@ -27,7 +26,11 @@ def parse():
     add("--workers", type=count, default=0, help="how many processes to use (one for each core)")
     add("--keep-going", action="store_true", help="show one case of each check that fails")
     add("--episode", type=count, help="show the whole trace of this episode of the run")
-    add("--calls", type=Path, help="write each pod's calls to this file, as lines of JSON")
+    add(
+        "--calls",
+        type=argparse.FileType("w"),
+        help="write each pod's calls to this file, as lines of JSON",
+    )
     return parser.parse_args()
 
 
@@ -43,7 +46,7 @@ def main(args):
         return show_episode(generate.scenario(args.episode, rate))
     began_at, total, failed = time.monotonic(), collections.Counter(), {}
     workers = args.workers or len(os.sched_getaffinity(0))
-    with open(args.calls or os.devnull, "w") as calls:
+    with args.calls or open(os.devnull, "w") as calls:
         for result in run.episodes(
             args.seed, args.pods, args.faults, workers=workers, with_calls=bool(args.calls)
         ):

@@ -288,10 +288,11 @@ class Calls:
             return (device.lease.address,) if device.lease and not device.lease_lost else ()
         return interface.addresses or tuple(map(_cidr, device.snapshot.addresses))
 
-    def choose_interfaces(self, pod, devices):
+    def choose_interfaces(self, pod, devices, kept=()):
         self._step(0.001)
         netns, chosen = self._require(pod), []
-        free = (n for n in itertools.count(1000) if n not in netns.links)
+        taken = {*netns.links, *(one.index for one in kept)}
+        free = (n for n in itertools.count(1000) if n not in taken)
         for device in devices:
             link = self._host.links.get(device.link.index)
             if link is None or link.name != device.link.name:

@@ -13,11 +13,11 @@ _CALL = contextlib.nullcontext(types.SimpleNamespace())
 _read_configs = {}
 
 
-def _user_configs(claim):
+def _user_configs(claim, limits):
     """Every claim of the models has one request, and at most one config."""
     key = tuple(bytes(one.opaque.parameters) for one in claim.status.allocation.devices.config)
     if key not in _read_configs:
-        _read_configs[key] = configs.user_configs(claim)
+        _read_configs[key] = configs.user_configs(claim, limits)
     return _read_configs[key]
 
 

@@ -132,3 +132,11 @@ def test_a_prepare_for_one_pod_of_a_claim_leaves_the_others_to_be_woken():
     world = play(Scenario(pods=pods, faults=faults))
 
     assert started_at(world, 0) < 30
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_two_children_that_a_pod_loses_together_do_not_take_each_others_place(seed):
+    faults = (Fault("link-vanishes", "shared0", 5, 3),)
+    world = play(Scenario(seed, pods=(Pod(0, CHILD * 2, runs_s=60),), faults=faults))
+
+    assert sum(event.reason == Reason.REATTACHED for event in world.events) == 2

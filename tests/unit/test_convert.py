@@ -85,13 +85,29 @@ def test_a_pods_own_addresses_take_the_definitions_place_for_that_pod_alone(conv
         definition("lan", MACVLAN | {"ipam": STATIC}), pod([asked], "a"), pod("lan", "b")
     )
 
-    own, usual = (
-        one["spec"]["spec"]["devices"]["config"][0]["opaque"]["parameters"]["interface"]
-        for one in done.all("ResourceClaimTemplate")
+    own, usual = (one["spec"]["spec"]["devices"] for one in done.all("ResourceClaimTemplate"))
+    said = own["config"][0]["opaque"]["parameters"]["interface"]
+    assert (said["addresses"], said["hardwareAddr"]) == (["192.0.2.9/24"], "12:34:56:12:34:56")
+    of_own, of_usual = (
+        done.of_class(one["requests"][0]["exactly"]["deviceClassName"])[1]["interface"]
+        for one in (own, usual)
     )
-    assert (own["addresses"], own["hardwareAddr"]) == (["192.0.2.9/24"], "12:34:56:12:34:56")
-    assert usual["addresses"] == ["192.0.2.5/24"]
-    assert "addresses" not in done.of_class("lan")[1]["interface"]
+    assert (of_own.get("addresses"), of_usual["addresses"]) == (None, ["192.0.2.5/24"])
+
+
+@pytest.mark.parametrize("ipam", [STATIC, {"type": "host-local", "subnet": "192.0.2.0/24"}])
+def test_a_class_is_the_same_whichever_workloads_are_converted_with_it(convert, ipam):
+    network = definition("lan", MACVLAN | {"ipam": ipam})
+    batches = ([], [pod("lan")], [pod([{"name": "lan", "ips": ["192.0.2.9/24"]}])])
+    first, *others = (convert(network, *batch).of_class("lan") for batch in batches)
+    assert others == [first, first]
+
+
+def test_a_workload_that_reads_network_status_gets_the_value_for_it(convert):
+    path = "metadata.annotations['k8s.v1.cni.cncf.io/network-status']"
+    env = [{"name": "NETWORKS", "valueFrom": {"fieldRef": {"fieldPath": path}}}]
+    done = convert(definition("lan", MACVLAN), pod("lan", container={"env": env}))
+    assert done.values["args"]["networkStatus"] is True
 
 
 def test_the_annotations_default_route_goes_before_any_networks(convert):
@@ -206,6 +222,13 @@ def test_what_has_no_counterpart_is_named_by_its_line_and_stays_with_multus(conv
         ([pod("elsewhere/lan")], 0, "names the class elsewhere.lan unseen"),
         ([definition("a", MACVLAN), pod("a", nodeName="n1")], 0, "now a node affinity"),
         ([definition("a", MACVLAN), pod("a", hostNetwork=True)], 0, "left as it is"),
+        ([definition("a", MACVLAN, namespace="b"), pod("a")], 0, "taken to be b.a"),
+        ([definition("a", MACVLAN), definition("b", MACVLAN | {"type": "ipvlan"})], 0, "of both"),
+        ([definition("a", MACVLAN | {"ipam": {"type": "dhcp"}}), pod("a,a")], 0, "one default"),
+        ([definition("a", MACVLAN | {"ipam": STATIC}), pod("a,a")], 1, "on another interface"),
+        ([*(definition("a", MACVLAN, namespace=one) for one in "bc"), pod("a")], 1, "in b, c"),
+        ([definition("a", MACVLAN), pod("a@x,a@x")], 1, "another interface x"),
+        ([definition("a", MACVLAN), pod("a@eth0")], 1, "another interface eth0"),
         ([definition("a", MACVLAN | {"mode": "passthru"})], 1, "passthru"),
         ([definition("a", MACVLAN | {"ipam": {"type": "nv-ipam"}})], 1, "nv-ipam"),
         ([definition("a", MACVLAN, {"type": "portmap"})], 1, "portmap"),
@@ -240,9 +263,11 @@ def test_a_pod_from_a_cluster_loses_what_the_server_wrote_and_an_owned_one_is_le
     owned = pod("lan", "owned")
     owned["metadata"]["ownerReferences"] = [{"kind": "Pod", "name": "app"}]
 
-    [changed] = convert({"kind": "List", "items": [definition("lan", MACVLAN), live, owned]}).all(
-        "Pod"
-    )
+    replica = pod("lan", "replica")
+    replica["metadata"]["ownerReferences"] = [{"kind": "Job", "name": "x", "controller": True}]
+    items = [definition("lan", MACVLAN), live, owned, replica]
+
+    [changed] = convert({"kind": "List", "items": items}).all("Pod")
 
     assert (changed["metadata"], "status" in changed) == ({"name": "app"}, False)
 

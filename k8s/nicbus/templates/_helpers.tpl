@@ -8,6 +8,14 @@
 {{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "nicbus.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default (include "nicbus.fullname" .) }}
+{{- end }}
+
+{{- define "nicbus.user" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "nicbus.serviceAccount" . }}
+{{- end }}
+
 {{- define "nicbus.labels" -}}
 app: {{ include "nicbus.name" . | quote }}
 app.kubernetes.io/name: {{ include "nicbus.name" . | quote }}
@@ -19,7 +27,8 @@ tier: node
 {{- end }}
 
 {{- define "nicbus.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $tagged := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) -}}
+image: {{ list $tagged .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
@@ -79,6 +88,30 @@ securityContext:
   seccompProfile: { type: RuntimeDefault }
 {{- end }}
 
+{{/* Takes a quantity of memory. */}}
+{{- define "nicbus.bytes" -}}
+{{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[kKMGT]i?$" (toString .) }}
+{{- mulf (toString . | trimSuffix $unit | float64) (get $units $unit | default 1) | int64 }}
+{{- end }}
+
+{{/*
+Takes the chart's context and a service's name. A values file for DraNet asks for less memory
+than a service uses, which would make the pod the first to be evicted.
+*/}}
+{{- define "nicbus.resources" -}}
+{{- $own := get (first .).Values.containerResources (last .) | default dict }}
+{{- $merged := mergeOverwrite (deepCopy $own) (deepCopy (first .).Values.resources) }}
+{{- with dig "requests" "memory" "" $own }}
+{{- $limit := dig "limits" "memory" "" $merged | default . }}
+{{- $least := lt (include "nicbus.bytes" $limit | int64) (include "nicbus.bytes" . | int64) | ternary $limit . }}
+{{- if or (lt (include "nicbus.bytes" $merged.requests.memory | int64) (include "nicbus.bytes" . | int64)) (ne (toString $least) (toString .)) }}
+{{- $_ := set $merged.requests "memory" $least }}
+{{- end }}
+{{- end }}
+{{- toYaml $merged }}
+{{- end }}
+
 {{/* Takes the chart's context and a service's name. */}}
 {{- define "nicbus.service" -}}
 {{- $ := index . 0 }}
@@ -88,7 +121,7 @@ name: {{ $name }}
 command: [nicbus, {{ $name }}]
 {{ include "nicbus.flags" $ }}
 resources:
-  {{- mergeOverwrite (get $.Values.containerResources $name | default dict | deepCopy) $.Values.resources | toYaml | nindent 2 }}
+  {{- include "nicbus.resources" . | nindent 2 }}
 {{- /* A service rewrites its status file every 10 s, whether or not the node can work. */}}
 livenessProbe:
   exec:

@@ -16,9 +16,7 @@ spec:
         resources: [pods/status]
   matchConditions:
     - name: by-nicbus
-      expression: >-
-        request.userInfo.username ==
-        "system:serviceaccount:{{ .Release.Namespace }}:{{ include "nicbus.fullname" . }}"
+      expression: request.userInfo.username == {{ include "nicbus.user" . | quote }}
   variables:
     - name: node
       expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")

@@ -9,12 +9,16 @@ spec:
   selector:
     matchLabels:
       app: {{ include "nicbus.name" . | quote }}
+  {{- $strategy := .Values.updateStrategy | default dict }}
+  minReadySeconds: {{ .Values.minReadySeconds | default 0 | int64 }}
   updateStrategy:
-    type: RollingUpdate
+    type: {{ $strategy.type | default "RollingUpdate" }}
+    {{- if ne (toString $strategy.type) "OnDelete" }}
     rollingUpdate:
       {{- /* Two pods on a node would fight over the ports, the sockets and the journal. */}}
       maxSurge: 0
-      maxUnavailable: {{ .Values.maxUnavailable }}
+      maxUnavailable: {{ dig "rollingUpdate" "maxUnavailable" .Values.maxUnavailable $strategy }}
+    {{- end }}
   template:
     metadata:
       labels:
@@ -24,7 +28,7 @@ spec:
         {{- merge (deepCopy .Values.podAnnotations) $default | toYaml | nindent 8 }}
     spec:
       hostNetwork: true
-      serviceAccountName: {{ include "nicbus.fullname" . }}
+      serviceAccountName: {{ include "nicbus.serviceAccount" . }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       {{- range $key := list "dnsPolicy" "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}

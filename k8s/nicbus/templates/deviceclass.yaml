@@ -6,6 +6,9 @@ metadata:
   labels:
     {{- include "nicbus.labels" . | nindent 4 }}
 spec:
+  {{- with .Values.deviceClass.extendedResourceName }}
+  extendedResourceName: {{ quote . }}
+  {{- end }}
   selectors:
     - cel:
         expression: device.driver == "dra.net"

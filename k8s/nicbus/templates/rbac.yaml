@@ -70,6 +70,6 @@ roleRef:
   name: {{ include "nicbus.fullname" . }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "nicbus.fullname" . }}
+    name: {{ include "nicbus.serviceAccount" . }}
     namespace: {{ .Release.Namespace }}
 {{- end }}

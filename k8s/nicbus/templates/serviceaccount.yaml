@@ -1,7 +1,8 @@
+{{- if ne (toString .Values.serviceAccount.create) "false" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "nicbus.fullname" . }}
+  name: {{ include "nicbus.serviceAccount" . }}
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "nicbus.labels" . | nindent 4 }}
@@ -10,3 +11,4 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 automountServiceAccountToken: false
+{{- end }}

@@ -216,10 +216,11 @@ class Slot:
         if not missing:
             return False
         away = any(a <= start.at <= b + START_LAG_S for a, b in self._scene.plugin_away)
-        if round_.listed or not away:
-            how = "lists its claims" if round_.listed else "met a running plugin"
+        is_listed = round_.listed or self._scene.plan.list_requests
+        if is_listed or not away:
+            how = "lists its claims" if is_listed else "met a running plugin"
             self._scene.fail(f"{pod} {how}, yet started without {missing}: {start}")
-        return away and not round_.listed
+        return away and not is_listed
 
     def _just_lost(self, link: str, start: Start) -> bool:
         """Whether the link went while the runtime was starting a container that had passed."""

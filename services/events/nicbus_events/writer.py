@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 WRITTEN = Counter("nicbus_events_written_total", "Failures counted in an Event.", ["reason"])
 DROPPED = Counter("nicbus_events_dropped_total", "Failures that got no Event, by cause.", ["cause"])
+for _cause in ("malformed", "rejected"):
+    DROPPED.labels(_cause)
 
 BURST, WRITES_PER_S = 50, 5.0
 # A 403 may pass: RBAC rules arrive late at an install, and a starting API server has none.

@@ -153,14 +153,14 @@ class LinuxKernel:
         return [plan.make(one) if kinds.of(one).has_link else None for one in devices]
 
     def choose_interfaces(
-        self, pod: PodNetns, devices: Sequence[DeviceRecord]
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], kept: Sequence[PodInterface] = ()
     ) -> list[PodInterface] | None:
         with step("read the pod's interfaces"), Namespace() as host, self._open(pod) as inside:
             # A link may have returned from an earlier sandbox under another index.
             for saved in filter(None, (device.snapshot.link for device in devices)):
                 if (link := links.get(host.route, saved.index)) is None or link.name != saved.name:
                     return None
-            return attach.choose_interfaces(host, inside, devices)
+            return attach.choose_interfaces(host, inside, devices, kept)
 
     def attach(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
@@ -194,7 +194,8 @@ class LinuxKernel:
     ) -> dict[str, str]:
         assert device.interface is not None
         with self._open(pod) as inside:
-            return await probe.find_conflicts(_pod_port(inside, device.interface), cidrs)
+            own_macs = {link.mac for link in links.dump(inside.route)}
+            return await probe.find_conflicts(_pod_port(inside, device.interface), cidrs, own_macs)
 
     def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
         if not (device.snapshot.rdma and (interface := device.interface)):

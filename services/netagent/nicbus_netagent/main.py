@@ -19,6 +19,7 @@ from nicbus_netagent.inventory import InventoryFeed
 from nicbus_netagent.journal import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
 from nicbus_netagent.linux import LinuxKernel
+from nicbus_netagent.metrics import DeviceMetrics
 from nicbus_netagent.switches.follow import Switches
 from nicbus_netagent.vf_counts import VfCounts
 
@@ -47,6 +48,8 @@ class Netagent:
             raise Fatal(str(error)) from None
         self._feed = InventoryFeed(service.bus, self._discovery, journal)
         service.claims, service.devices = self.server.claims, self._feed.verdicts
+        places = service.settings.run_dir, service.settings.sysfs_root
+        service.more_metrics = DeviceMetrics(self.server.store, self._discovery, *places).render
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
         service.bus.serve(

@@ -4,12 +4,13 @@ from collections import Counter
 
 from nicbus.config import parse, select, several
 from nicbus.config.faults import ConfigError
+from nicbus.config.tenants import Limits
 from nicbus.kube.objects import DRIVER
 from nicbus.messages import Code, Refused
 from nicbus_plugin.objects import Claim
 
 
-def user_configs(claim: Claim) -> dict[str, select.Selected]:
+def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Selected]:  # noqa: B008
     """By request. Raises Refused with the faults of all of them."""
     allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
     try:
@@ -29,7 +30,7 @@ def user_configs(claim: Claim) -> dict[str, select.Selected]:
     counts = Counter(result.request for result in claim.to_attach())
     for request in counts:
         try:
-            configs[request] = select.for_request(entries, request)
+            configs[request] = select.for_request(entries, request, limits)
         except ConfigError as error:
             faults.setdefault(str(error), f"the config for request {request} is invalid: {error}")
     if faults:

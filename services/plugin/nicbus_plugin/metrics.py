@@ -29,6 +29,10 @@ _NRI_LATENCY = Histogram(
     ["method", "status"],
     buckets=DRANET_BUCKETS,
 )
+for _method in ("PrepareResourceClaims", "UnprepareResourceClaims"):
+    _DRA_REQUESTS.labels(_method, "failed")
+for _method in ("RunPodSandbox", "StopPodSandbox", "RemovePodSandbox", "CreateContainer"):
+    _NRI_REQUESTS.labels(_method, "failed")
 
 
 @dataclass(slots=True)

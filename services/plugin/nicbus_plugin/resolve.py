@@ -13,6 +13,7 @@ from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
 from nicbus.config.select import Selected
+from nicbus.config.tenants import Limits
 from nicbus.kube.client import Api
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
@@ -82,6 +83,7 @@ class Resolver:
         self._bus, self._settings = service.bus, service.settings
         self._devices, self._providers, self._ipam = devices, providers, ipam
         self._ranges = ranges
+        self._limits = Limits.of(self._settings.claim_fields, self._settings.reserved_subnets)
 
     async def allocations(
         self,
@@ -99,11 +101,13 @@ class Resolver:
             on_hold()
             await self._bus.request(subjects.INTEND, Holds(claim=ref, holds=holds), 2)
 
-        ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim)
+        ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
         found = [(result, await self._device(result.device, running_in)) for result in results]
         found.sort(
             key=lambda pair: (rails.order(pair[1].name, pair[1].attributes), pair[0].share_id)
         )
+        # Of two interfaces on one subnet, the kernel sends by the one that was attached first.
+        found.sort(key=lambda pair: list(configs).index(pair[0].request))
         layers, indexes, seen = [], [], Counter[str]()
         for result, device in found:
             indexes.append(seen[result.request])
@@ -211,6 +215,9 @@ class Resolver:
             try:
                 config = await self._ranges.for_device(config, device, self._attributes(device))
                 config = check.finish(config)
+                ranges = config.ipam.ranges if config.ipam and selected.has_own_ranges else ()
+                if faults := list(self._limits.range_faults(ranges)):
+                    raise ConfigError(faults)
             except ConfigError as error:
                 message = f"the config for device {device.name} is invalid: {error}"
                 raise Refused(Code.INVALID, message) from None

@@ -4,7 +4,7 @@ CDI sets them even while the plugin is down, but for every container alike and o
 So one that a container may set itself is left to NRI, which is asked about each container.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from nicbus.config import placeholders
 from nicbus.messages import Attachment, DeviceStatus
@@ -22,10 +22,16 @@ def values(attachments: Iterable[Attachment]) -> dict[str, str]:
     for device in devices:
         for name, text in device.variables.items():
             by_name.setdefault(name, {}).setdefault(text, []).append(device)
-    return {
-        name: ",".join(placeholders.fill(text, _facts(group)) for text, group in texts.items())
-        for name, texts in by_name.items()
-    }
+    filled = {name: list(_filled(texts)) for name, texts in by_name.items()}
+    return {name: ",".join(texts) for name, texts in filled.items() if texts}
+
+
+def _filled(texts: dict[str, list[DeviceStatus]]) -> Iterator[str]:
+    """One with nothing to list is left out, so that its reader keeps its default."""
+    for text, group in texts.items():
+        facts, words = _facts(group), placeholders.words_in(text)
+        if not words or any(map(facts.get, words)):
+            yield placeholders.fill(text, facts)
 
 
 def _facts(devices: Sequence[DeviceStatus]) -> dict[str, str]:

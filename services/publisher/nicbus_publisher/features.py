@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nicbus.kube import resource_slice
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER
-from nicbus_publisher import resource_slice
-from nicbus_publisher.resource_slice import Entry, Slice, SliceMeta, Taint, Value
+from nicbus.kube.resource_slice import Entry, Slice, SliceMeta, Taint, Value
 
 # A gate is turned on by restarting API servers, which need not include the one being watched.
 RECHECK_S = 600.0

@@ -9,7 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from nicbus_publisher.resource_slice import Entry, Slice, Spec, make_spec
+from nicbus.kube.resource_slice import Entry, Slice, Spec, make_spec
 
 # The API's limit is 128, but 64 once any device has a taint.
 SLICE_SIZE = 64

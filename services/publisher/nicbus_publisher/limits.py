@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from nicbus.kube.objects import DRIVER, is_dns_subdomain
+from nicbus.kube.resource_slice import Value
 from nicbus.messages import Attribute, Version
-from nicbus_publisher.resource_slice import Value
 
 MAX_ATTRIBUTES = 32  # Capacities count too.
 MAX_VALUES = 48  # Each item of a list counts.

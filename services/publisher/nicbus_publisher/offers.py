@@ -8,11 +8,11 @@ import msgspec
 
 from nicbus import cel
 from nicbus.kube.objects import DRIVER, is_dns_label
+from nicbus.kube.resource_slice import Capacity, Entry, Policy, Range, Taint
 from nicbus.messages import Attribute, Device
 from nicbus_publisher import limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.readiness import Offering, Phase, decide
-from nicbus_publisher.resource_slice import Capacity, Entry, Policy, Range, Taint
 
 TAINT = f"{DRIVER}/unhealthy"
 NOT_READY = Taint(key=f"{DRIVER}/not-ready", effect="NoSchedule")

@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 
+from nicbus.kube import resource_slice
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER
+from nicbus.kube.resource_slice import SLICES, Entry, Owner, Slice, SliceMeta, Spec
 from nicbus.kube.watch import Watch
-from nicbus_publisher import layout, resource_slice
+from nicbus_publisher import layout
 from nicbus_publisher.node import NodeReader
-from nicbus_publisher.resource_slice import SLICES, Entry, Owner, Slice, SliceMeta, Spec
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from nicbus import cel
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER
+from nicbus.kube.resource_slice import Entry
 from nicbus.messages import Device, Verdict
 from nicbus.reasons import Reason
 from nicbus.service import Job, Service
@@ -25,7 +26,6 @@ from nicbus_publisher.offers import NOT_READY, Offer, Offers, Provided, restrict
 from nicbus_publisher.pace import FIRST_REST_S, Pace
 from nicbus_publisher.pool import SlicePool
 from nicbus_publisher.readiness import Phase
-from nicbus_publisher.resource_slice import Entry
 
 log = logging.getLogger(__name__)
 

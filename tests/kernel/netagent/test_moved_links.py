@@ -13,7 +13,8 @@ NET1 = {"interface": {"name": "net1", "mtu": 1400}}
 
 def assert_reported_lost(agent, why):
     agent.wait_failure("NetworkDeviceLost", why)
-    assert "back as it was" not in agent.driver["netagent"].output()
+    since_its_attach = agent.driver["netagent"].output().rpartition("netagent: attached ")[2]
+    assert "back as it was" not in since_its_attach
     assert (agent.claims(), agent.pins()) == ((), [])
 
 

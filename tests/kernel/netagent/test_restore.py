@@ -28,11 +28,12 @@ def test_what_a_workload_changed_is_undone(host, agent):
         "link set mine promisc off allmulticast on arp off gso_max_size 9000 group 9",
         "link set mine mode dormant",
         "link property add dev mine altname uplink",
-        "link property del dev mine altname rail-zero",
         "link add br9 type bridge",
         "link set mine master br9 up",
         "address add 203.0.113.9/24 dev mine",
     )
+    # Before Linux 6.6 a moved link's alternative names can't be deleted.
+    pod.net.attempt("ip", "link", "property", "del", "dev", "mine", "altname", "rail-zero")
     pod.net.run("ethtool", "-K", "mine", "tso", "on", "rx", "off")
     pod.net.run("sh", "-c", r"ip link property add dev mine altname $(printf 'caf\351')")
     agent.end_pod(pod)

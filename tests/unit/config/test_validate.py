@@ -91,10 +91,10 @@ def test_a_good_claim_passes_and_another_drivers_config_is_skipped(validate):
         BAD,
         BAD.encode("utf-8-sig"),
         BAD.encode("utf-16"),
-        BAD.encode("utf-16-be"),
+        ("\ufeff" + BAD).encode("utf-16-be"),
         BAD.replace("\n", "\r\n"),
         BAD.replace("\n", "\r"),
-        BAD.replace("\n", "  # café\n").encode("cp1252"),
+        BAD.replace("\n", "  # café\n"),
         BAD.replace(": jumbo", ":\tjumbo\t"),
         BAD.rstrip(),
         BAD + "...\n--- # nothing\n\n---\n# more nothing\n",
@@ -255,7 +255,9 @@ def test_the_command_prints_the_published_schema(validate):
     assert validate(flags=["--schema"])[1] == (DOCS / "config.schema.json").read_text().splitlines()
 
 
-@pytest.mark.parametrize("page", ["config.md", "ipam.md", "sharing.md", "from-multus.md"])
+@pytest.mark.parametrize(
+    "page", ["config.md", "ipam.md", "sharing.md", "from-multus.md", "security.md", "tutorial.md"]
+)
 def test_the_examples_in_the_docs_are_valid(validate, page):
     examples = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / page).read_text())
     code, lines = validate("---\n".join(examples), flags=["--strict"])
@@ -287,3 +289,85 @@ def test_a_damaged_file_always_gets_a_verdict(validate, edits):
     code, (*findings, summary) = validate(text)
     assert all(re.match(r"a:\d+: (error|warning): ", line) for line in findings)
     assert code == (" 0 errors" not in summary)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_a_file_in_another_encoding_is_refused_with_the_cause(validate, encoding):
+    code, (fault, _) = validate(f"# café\n{CLAIM}".encode(encoding))
+    assert code == 1
+    assert "UTF-8" in fault
+
+
+def test_in_a_folder_only_manifests_and_configs_are_checked(validate):
+    files = {
+        "claim.yaml": CLAIM,
+        "pipeline.yaml": "stages: [build]\n",
+        "package.json": '{"name": "site"}',
+        "template.yaml": "a: {{ .Values.x }}\n",
+        "numbers.json": "[1, 2]",
+    }
+    Path("mixed").mkdir()
+    for name, text in files.items():
+        Path("mixed", name).write_text(text)
+    assert validate(flags=["mixed", "--strict"])[0] == 0
+    assert validate(flags=["mixed/pipeline.yaml"])[0] == 1
+
+    Path("mixed/broken.yaml").write_text(CLAIM.replace("[nic]", "[nic"))
+    assert validate(flags=["mixed"])[1][0].startswith("mixed/broken.yaml:")
+
+
+def selecting(expression):
+    return CLAIM.replace("storage}", f"storage, selectors: [cel: {{expression: '{expression}'}}]}}")
+
+
+@pytest.mark.parametrize(
+    ("text", "finding"),
+    [
+        (selecting('device.driver = "dra.net"'), "a:8: error: .*does not compile: line 1"),
+        (selecting('device.attributes["dra.net"].ifname == "a"'), "a:8: .*did you mean ifName"),
+        ("args:\n  filter: attributes[\n", "a:2: error: args.filter"),
+        ("args:\n  share: 'attributes[\"dra.net/mut\"].IntValue'\n", "a:2: error: args.share"),
+        (CLASS + """            when: '"dra.net/ifname" in attributes'\n""", "a:12: .*mean ifName"),
+        ("extraArgs:\n- --filter=a ==\n", "a:2: error: extraArgs"),
+        ("args:\n  claimFields: [interface.nmae]\n", "a:2: error: .*interface.nmae"),
+        (
+            "interface: {type: Macvlan, addresses: [192.0.2.5/24]}\n"
+            "routes: [{destination: 10.0.0.0/8, gateway: 198.51.100.1}]\n",
+            "a:2: error: .*198.51.100.1",
+        ),
+    ],
+    ids=range(8),
+)
+def test_slips_that_would_show_only_in_a_cluster_are_found(validate, text, finding):
+    code, lines = validate(text)
+    assert code == 1
+    assert re.match(finding, lines[0]), lines
+
+
+def test_a_selector_with_a_function_that_only_kubernetes_has_passes(validate):
+    known = selecting('cidr("192.0.2.0/24").containsIP(device.attributes["dra.net"].ipv4)')
+    assert validate(known, flags=["--strict"])[0] == 0
+
+
+def test_two_claims_of_a_pod_may_not_give_one_name(validate):
+    named = CLAIM.replace("mtu: 9000", "name: net1")
+    other = (
+        named.replace("name: data", "name: more").replace(".5/", ".6/").replace(":56\n", ":57\n")
+    )
+    entries = "[{name: a, resourceClaimName: data}, {name: b, resourceClaimName: more}]"
+    pod = f"kind: Pod\nmetadata: {{name: p}}\nspec: {{containers: [], resourceClaims: {entries}}}\n"
+    code, lines = validate(named, other, pod)
+    assert code == 1
+    assert any("error" in line and "net1" in line for line in lines)
+
+
+def test_a_long_string_that_is_aliased_many_times_is_refused(validate):
+    code, (fault, _) = validate(f"a: &a {'x' * 10**6}\nb: [{'*a, ' * 5000}]\n")
+    assert code == 1
+    assert "aliases" in fault
+
+
+def test_a_file_with_too_many_items_is_refused(validate):
+    code, (fault, _) = validate("- 1\n" * 2_100_000)
+    assert code == 1
+    assert "2,000,000" in fault

@@ -2,10 +2,10 @@
 
 import pytest
 
+from nicbus.kube.resource_slice import Entry, Taint
 from nicbus.messages import Check
 from nicbus_publisher.offers import NOT_READY, TAINT, restrict
 from nicbus_publisher.readiness import NEEDED_CHECKS, Look, Phase, Readiness
-from nicbus_publisher.resource_slice import Entry, Taint
 
 WELL, SILENT = Look(), Look(no_answer="nicbus's plugin is not answering")
 

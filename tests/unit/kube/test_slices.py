@@ -9,12 +9,12 @@ import msgspec
 import pytest
 
 from nicbus import cel
+from nicbus.kube.resource_slice import Entry, Slice, SliceMeta, Value
 from nicbus.messages import Device, Version
 from nicbus_publisher import layout, limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.offers import Offers
 from nicbus_publisher.pool import SlicePool
-from nicbus_publisher.resource_slice import Entry, Slice, SliceMeta, Value
 from tests.support.stand_ins import device
 
 _serials = itertools.count()

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
-from prometheus_client import Counter
+from prometheus_client import Counter, Histogram
 
 from nicbus import context
 from nicbus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
+from nicbus.metrics import DRANET_BUCKETS
 from nicbus.reasons import Reason
 from nicbus.tasks import spawn
 from nicbus_netagent.claims import (
@@ -31,6 +32,11 @@ from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 log = logging.getLogger(__name__)
 
 ROLLBACKS = Counter("nicbus_rollbacks_total", "Attaches that failed and were undone.")
+DURATION = Histogram(
+    "nicbus_attach_duration_seconds",
+    "Time from the request to attach a pod's devices until they are ready.",
+    buckets=(*DRANET_BUCKETS, 30, 120),
+)
 
 # A snapshot older than this is taken again, so that what returns is what left.
 SNAPSHOT_LIFE_S = 5.0
@@ -38,7 +44,7 @@ SNAPSHOT_LIFE_S = 5.0
 
 async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachments:
     sandbox, uids = request.sandbox, list(dict.fromkeys(claim.uid for claim in request.claims))
-    store = agent.store
+    store, asked_at = agent.store, time.monotonic()
     with context.about(pod=sandbox.pod, claim=",".join(map(str, request.claims))):
         async with agent.sandbox_locks.hold(sandbox.id), agent.claim_locks.hold(*uids):
             operation.start_only_if_wanted()
@@ -62,6 +68,8 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
                 await over.wait()
         if not all(_is_in(store.get(uid), sandbox) for uid in uids):
             raise Refused(Code.UNAVAILABLE, "the sandbox was stopped while its devices went in")
+        if outside:
+            DURATION.observe(time.monotonic() - asked_at)
         return Attachments(tuple(agent.attachment(store[uid]) for uid in uids))
 
 

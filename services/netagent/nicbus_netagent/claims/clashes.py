@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from nicbus.config.tenants import Limits
 from nicbus.messages import Code, Obstacle, Refused
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import fit, kinds
@@ -40,7 +41,14 @@ def with_node(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
             yield Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=(value,)))
         else:
             yield Refused(Code.INVALID, f"{message}: use another")
+    limits = Limits.of((), agent.settings.reserved_subnets)
     for ip in _inherited(device):
+        if subnet := limits.reserving(ip):
+            yield Refused(
+                Code.INVALID,
+                f"device {device.name}: the pod would inherit {ip}, and --reserved-subnets has "
+                f"{subnet}: give it interface.addresses, or interface.addressing: Unnumbered",
+            )
         # Links that are all there to be claimed may have one address, each on its own network.
         if (owner := node_link_with(agent, device, ip)) and not agent.discovery.is_movable(owner):
             yield Refused(
@@ -113,8 +121,9 @@ def with_other_pods(agent: Agent, claim_uid: str, device: DeviceRecord) -> Itera
             if not taken or _network(other) != network:
                 continue
             pod = f" of pod {record.sandbox.pod}" if record.sandbox else ""
+            by = "" if other.mac in taken else f" by {other.mac},"
             message = (
-                f"device {device.name}: {' and '.join(taken)} is in use by {other.mac}, for claim "
+                f"device {device.name}: {' and '.join(taken)} is in use{by} for claim "
                 f"{record.claim}{pod} on the same network: use another, or wait for that one to end"
             )
             ips = tuple(one for one in taken if one != other.mac)

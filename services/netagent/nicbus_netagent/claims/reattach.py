@@ -118,7 +118,10 @@ async def put_in(agent: Agent, uid: str, position: int, *, healthy: bool) -> Non
             )
         device = store[uid].devices[position]
         with step("attach it"):
-            if not (chosen := await asyncio.to_thread(kernel.choose_interfaces, pod, [device])):
+            kept = None
+            while kept != (kept := _interfaces_in(agent, pod.sandbox.id)):
+                chosen = await asyncio.to_thread(kernel.choose_interfaces, pod, [device], kept)
+            if not chosen:
                 raise Refused(Code.UNAVAILABLE, f"device {device.name} is changing on the node")
             device = replace(device, needs_restore=True, interface=replace(chosen[0], lost=True))
             await save(device)
@@ -137,6 +140,13 @@ async def put_in(agent: Agent, uid: str, position: int, *, healthy: bool) -> Non
                 store[uid].with_device(position, replace(old, lease=None)), required=False
             )
         raise Refused(Code.UNAVAILABLE, str(error)) from None
+
+
+def _interfaces_in(agent: Agent, sandbox_id: str) -> list[PodInterface]:
+    """Those in the journal. A device that is lost too, or on its way in, would take any link
+    under its index for its own."""
+    records = (agent.store[uid] for uid in agent.store.in_sandbox(sandbox_id))
+    return [one.interface for record in records for one in record.devices if one.interface]
 
 
 async def _restore_if_same_link(agent: Agent, uid: str, position: int) -> None:

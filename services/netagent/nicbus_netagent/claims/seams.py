@@ -85,10 +85,11 @@ class Kernel(Protocol):
         """One for each device, for `attach`. The claim logic does not look inside."""
 
     def choose_interfaces(
-        self, pod: PodNetns, devices: Sequence[DeviceRecord]
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], kept: Sequence[PodInterface] = ()
     ) -> list[PodInterface] | None:
-        """A free name and index for each. None where a link is no longer where its snapshot says.
-        Changes nothing. Blocks. Raises StepFailed, or Refused for a name that is taken."""
+        """A name and index for each, free and not among those `kept`. None where a link is no
+        longer where its snapshot says. Changes nothing. Blocks. Raises StepFailed, or Refused for
+        a name that is taken."""
 
     def attach(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]

@@ -90,7 +90,7 @@ def _unavailable(
     as_child = device is not None and kinds.choose(allocation, device).shares_host_device
     for other, used in agent.store.users_of(allocation.device):
         if other.claim.uid != record.claim.uid and not (
-            as_child and kinds.of(used).shares_host_device
+            (as_child or device is None) and kinds.of(used).shares_host_device
         ):
             state = "is being restored after" if other.released else "is still held by"
             return f"{state} claim {other.claim}; the pod starts once it is free"

@@ -17,7 +17,7 @@ from nicbus_netagent.records import DeviceRecord, PodInterface
 
 
 def choose_interfaces(
-    host: Namespace, pod: Namespace, records: Sequence[DeviceRecord]
+    host: Namespace, pod: Namespace, records: Sequence[DeviceRecord], kept: Sequence[PodInterface]
 ) -> list[PodInterface]:
     """Choose a free name and index for each link. A clash is found before anything moves."""
     in_pod = links.dump(pod.route)
@@ -35,7 +35,8 @@ def choose_interfaces(
         names.update([asked] if asked else [])
     names.update(joined.name for one in records if (joined := one.allocation.config.interface.vrf))
     names.update(bond.name for one in records if (bond := one.allocation.config.interface.bond))
-    indexes = {link.index for link in in_pod}
+    names.update(one.name for one in kept)
+    indexes = {link.index for link in in_pod} | {one.index for one in kept}
     chosen = []
     for record in records:
         kind = kinds.of(record)

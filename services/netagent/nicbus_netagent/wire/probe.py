@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface, ip_interface
 
 from nicbus_netagent.wire import filters, frames
@@ -32,8 +32,11 @@ async def answers_at_size(port: Port, address: str, size: int) -> bool:
     return bool(await _ask(port, {ip_interface(address).ip}, frame_bytes=size + _ETHERNET_BYTES))
 
 
-async def find_conflicts(port: Port, cidrs: Sequence[str]) -> dict[str, str]:
-    """As `find_owners`, but a proxy that answers for the whole subnet owns nothing."""
+async def find_conflicts(
+    port: Port, cidrs: Sequence[str], own_macs: Collection[str] = ()
+) -> dict[str, str]:
+    """As `find_owners`, but a proxy that answers for the whole subnet owns nothing. Nor do the
+    asker's other links, each of which answers for all of its addresses."""
     owners = await find_owners(port, cidrs)
     taken = [one for one in map(ip_interface, cidrs) if str(one.ip) in owners]
     controls = {one.ip: _controls(one) for one in taken}
@@ -41,7 +44,7 @@ async def find_conflicts(port: Port, cidrs: Sequence[str]) -> dict[str, str]:
     conflicts = {}
     for ip, others in controls.items():
         proxies = set.intersection(*(answers.get(other, set()) for other in others))
-        if macs := (answers.get(ip, set()) | {owners[str(ip)]}) - proxies:
+        if macs := (answers.get(ip, set()) | {owners[str(ip)]}).difference(proxies, own_macs):
             conflicts[str(ip)] = min(macs)
     return conflicts
 
@@ -70,7 +73,8 @@ async def _ask(
                 channel.send(_question(mac, address).ljust(frame_bytes, b"\0"))
             until = loop.time() + PROBE_S / ROUNDS
             while wanted and (frame := await channel.receive(until)):
-                if (claim := _claim(frame)) and claim[0] in wanted:
+                # A NIC's own switch, or a port in hairpin mode, sends the link's frames back.
+                if (claim := _claim(frame)) and claim[0] in wanted and claim[1] != mac:
                     answers.setdefault(claim[0], set()).add(claim[1].hex(":"))
                     if not every_answer:
                         wanted.remove(claim[0])

@@ -8,8 +8,8 @@ import msgspec
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import Fields
+from nicbus.kube.pages import each
 from nicbus.settings import Settings
-from nicbus_plugin.ipam.locks import each
 from nicbus_plugin.objects import checked
 
 log = logging.getLogger(__name__)

@@ -275,9 +275,11 @@ def _empty(need: _Need, survey: Survey) -> Refused:
     pool = need.pool
     in_use = sum(address in pool for address in need.avoid)
     on_wire = f", {in_use} in use by other hosts on the network" if in_use else ""
+    remedy = "widen the range, or delete claims that are not needed"
+    if survey.is_all_held_by(need.owner.claim):
+        remedy = "this claim alone needs more: give each device a range with `when`, or widen this"
     return Refused(
         Code.UNAVAILABLE,
         f"the IPAM pool {pool[0]}-{pool[pool.size - 1]} of {pool.network} is exhausted, with no "
-        f"free address among its {pool.size} ({survey.holders()}{on_wire}): widen the range, or "
-        "delete claims that are not needed",
+        f"free address among its {pool.size} ({survey.holders()}{on_wire}): {remedy}",
     )

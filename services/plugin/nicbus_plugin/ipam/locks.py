@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from ipaddress import ip_address
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -10,6 +10,7 @@ from nicbus.config.texts import Address
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label, is_dns_subdomain
+from nicbus.kube.pages import each
 from nicbus.messages import Ref
 from nicbus_plugin.ipam.replicas import Replica, Replicas, digest
 
@@ -17,7 +18,6 @@ T = TypeVar("T")
 
 PATH = "/apis/networking.k8s.io/v1/ipaddresses"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims"
-PAGE = 500
 FEW = 4
 
 MANAGED_BY = "ipaddress.kubernetes.io/managed-by"
@@ -101,15 +101,6 @@ class _Status(Fields, kw_only=True):
 
 class _Claim(Object, kw_only=True):
     status: _Status = msgspec.field(default_factory=_Status)
-
-
-class _More(Fields, kw_only=True):
-    token: str = msgspec.field(default="", name="continue")
-
-
-class _Page(msgspec.Struct, Generic[T]):
-    metadata: _More
-    items: list[T] | None = None
 
 
 def subnet_label(subnet: str) -> str:
@@ -240,17 +231,6 @@ class Locks:
             if error.status != 404:
                 raise
             return None
-
-
-async def each(api: Api, path: str, kind: type[T], query: dict[str, str]) -> AsyncIterator[T]:
-    query = {**query, "limit": str(PAGE)}
-    while True:
-        page = await api.get(path, type=_Page[kind], query=query)  # type: ignore[valid-type]
-        for item in page.items or ():
-            yield item
-        if not page.metadata.token:
-            return
-        query["continue"] = page.metadata.token
 
 
 def _lock(found: _IPAddress) -> Lock:

@@ -15,6 +15,7 @@ import msgspec
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER, Fields
+from nicbus.kube.pages import each
 from nicbus.messages import Code, Refused
 from nicbus_plugin.ipam import locks
 from nicbus_plugin.objects import checked, unless_gone
@@ -101,13 +102,13 @@ class ThisNode:
 
     async def _held(self) -> dict[int, _Lock]:
         query = {"labelSelector": f"{LABEL},{locks.MANAGED_BY}={DRIVER}"}
-        found = [lock async for lock in locks.each(self._api, locks.PATH, _Lock, query)]
+        found = [lock async for lock in each(self._api, locks.PATH, _Lock, query)]
         return {index: lock for lock in found if (index := _number(lock)) is not None}
 
     async def _lowest_free(self, held: dict[int, _Lock], blocks: int) -> int:
         """A node with a label takes its lock only for its first pod, and so is looked for too."""
         query = {"labelSelector": LABEL}
-        labelled = {_number(node) async for node in locks.each(self._api, _NODES, _Node, query)}
+        labelled = {_number(node) async for node in each(self._api, _NODES, _Node, query)}
         free = next(n for n in itertools.count() if n not in held and n not in labelled)
         if free < blocks:
             return free

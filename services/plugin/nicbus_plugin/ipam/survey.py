@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from nicbus.config.pool import Pool
 from nicbus.config.texts import Address
+from nicbus.messages import Ref
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner
 
 MAX_FREE = 256
@@ -66,6 +67,9 @@ class Survey:
         kept = sum(bool(lock.replica and not lock.owner) for lock in self._holders)
         sticky = f", {kept} kept for StatefulSets' replicas" if kept else ""
         return f"{kinds[True] - kept} held by claims{sticky}{others}"
+
+    def is_all_held_by(self, claim: Ref) -> bool:
+        return {lock.owner and lock.owner.claim for lock in self._holders} == {claim}
 
     def _pop(self, avoid: Collection[Address]) -> Lead | None:
         for index, lead in enumerate(self._leads):

@@ -1,0 +1,92 @@
+"""The cluster commands on many invented nodes, and a scrape of a node with many devices."""
+
+import argparse
+import statistics
+import sys
+import time
+
+from bench.scale_out import invent
+from nicbus_lab.api import Object
+from nicbus_lab.cluster import Cluster
+from nicbus_lab.driver import NICBUS, Driver
+from nicbus_lab.wait import wait_for
+
+RUNS = 3
+KEYS = {str: "string", int: "int", bool: "bool"}
+COMMANDS = ("get devices", "get devices -o json", "get claims", "get addresses", "get nodes")
+# Prints its command's peak memory in KiB.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def add_node(cluster: Cluster, number: int, count: int) -> None:
+    """With one claim that has half of its devices."""
+    api, name, found = cluster.api, f"node{number}", invent(number, count)
+    api.create({"kind": "Node", "metadata": {"name": name}})
+    devices = [
+        {"name": one.name, "attributes": {k: {KEYS[type(v)]: v} for k, v in one.attributes.items()}}
+        for one in found
+    ]
+    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "dra.net", "nodeName": name, "pool": pool, "devices": devices}
+    manifest = {"kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec}
+    api.create(manifest)
+    taken = [{"driver": "dra.net", "pool": name, "device": one.name} for one in found[::2]]
+    status: Object = {
+        "allocation": {"devices": {"results": [one | {"request": "nic"} for one in taken]}},
+        "devices": [
+            one | {"networkData": {"ips": [f"2001:db8:{rail + 1}::{number + 1:x}/64"]}}
+            for rail, one in enumerate(taken)
+        ],
+    }
+    api.patch(
+        "ResourceClaim", cluster.claim(count=len(taken)).name, {"status": status}, part="status"
+    )
+
+
+def time_commands(cluster: Cluster, nodes: int, devices: int) -> None:
+    for number in range(nodes):
+        add_node(cluster, number, devices)
+    cluster.pod(cluster.claim("dtaa1"), name="waiting")
+    print(f"{nodes} nodes with {devices} devices each, the slowest of {RUNS} runs\n")
+    print("| Command | Seconds | MiB |\n|---|---|---|")
+    for command in (*COMMANDS, "explain pod/waiting", "check"):
+        runs = []
+        for _ in range(RUNS):
+            began = time.monotonic()
+            kib = cluster.control_plane.run(sys.executable, "-c", METER, *NICBUS, *command.split())
+            runs.append((time.monotonic() - began, int(kib) / 1024))
+        print("| `{}` | {:.1f} | {:.0f} |".format(command, *map(max, zip(*runs, strict=True))))
+
+
+def time_scrapes(cluster: Cluster, links: int) -> None:
+    host = cluster.add_host()
+    cluster.api.create({"kind": "Node", "metadata": {"name": host.name}})
+    host.add_nics([f"data{number}" for number in range(links)], bridge=None)
+    driver = Driver(host).start(wait=False)
+    wait_for(lambda: driver.http_get("/metrics")[1].count("\nnicbus_device_healthy") >= links)
+    took = []
+    for _ in range(20):
+        began = time.monotonic()
+        found = driver.http_get("/metrics")[1].count("\nnicbus_device_healthy")
+        took.append(time.monotonic() - began if found >= links else float("inf"))
+    middle, most = statistics.median(took), max(took)
+    print(f"\nA scrape of {links} devices: median {middle:.2f} s, slowest of 20 {most:.2f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--devices", type=int, default=16, help="on each node")
+    parser.add_argument("--links", type=int, default=1000, help="on the node that is scraped")
+    options = parser.parse_args()
+    with Cluster(nodes=0) as cluster:
+        time_commands(cluster, options.nodes, options.devices)
+        time_scrapes(cluster, options.links)
+
+
+if __name__ == "__main__":
+    main()

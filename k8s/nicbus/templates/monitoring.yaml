@@ -1,0 +1,46 @@
+{{- define "nicbus.monitoringMeta" -}}
+name: {{ include "nicbus.fullname" . }}
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- merge (deepCopy (.Values.monitoring.labels | default dict)) (include "nicbus.labels" . | fromYaml) | toYaml | nindent 2 }}
+{{- end }}
+
+{{- $monitoring := .Values.monitoring | default dict }}
+{{- if $monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "nicbus.monitoringMeta" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      app: {{ include "nicbus.name" . | quote }}
+  podMetricsEndpoints:
+    - port: metrics
+      {{- /* `namespace` and `pod` are those of the pod that has the device, not nicbus's own. */}}
+      honorLabels: true
+      relabelings:
+        - { action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node }
+        - { action: replace, replacement: nicbus, targetLabel: job }
+        - { action: labeldrop, regex: namespace|pod|container }
+{{- end }}
+{{- if $monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "nicbus.monitoringMeta" . | nindent 2 }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if $monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "nicbus.monitoringMeta" . | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  nicbus.json: {{ .Files.Get "files/dashboard.json" | fromJson | toJson | quote }}
+{{- end }}

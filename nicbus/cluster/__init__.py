@@ -1,0 +1,1 @@
+"""Looks at a whole cluster through its API server alone, from any machine."""

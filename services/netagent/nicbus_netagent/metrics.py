@@ -1,0 +1,181 @@
+"""The series of devices, RDMA ports and pools: read at each scrape, so none outlives its pod."""
+
+import asyncio
+import contextlib
+import ipaddress
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from nicbus.config.pool import Pool
+from nicbus.messages import Device
+from nicbus_netagent.claims.agent import netns_of
+from nicbus_netagent.claims.seams import PodNetns
+from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.device import kinds
+from nicbus_netagent.discovery import Discovery
+from nicbus_netagent.kernel import counters, mounts
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.pins import Pins
+from nicbus_netagent.records import ClaimRecord, DeviceRecord
+
+# Each read of an RDMA counter may be a command to the NIC's firmware, and a scrape has one second.
+_RDMA_BUDGET_S = 0.5
+_AT_A_TIME = 50  # Devices, between two looks at whether a pod waits.
+
+# By the kernel's name: a family, and its unit in bytes. InfiniBand counts data in fours.
+_TRAFFIC = {
+    "port_rcv_data": ("receive_bytes", 4),
+    "port_xmit_data": ("transmit_bytes", 4),
+    "port_rcv_packets": ("receive_packets", 1),
+    "port_xmit_packets": ("transmit_packets", 1),
+    "rx_bytes": ("receive_bytes", 1),
+    "tx_bytes": ("transmit_bytes", 1),
+    **dict.fromkeys(("rx_pkts", "rcvd_pkts"), ("receive_packets", 1)),
+    **dict.fromkeys(("tx_pkts", "sent_pkts"), ("transmit_packets", 1)),
+}
+_NAMED = {
+    **dict.fromkeys(
+        ("port_rcv_errors", "port_xmit_discards", "symbol_error", "link_downed"), "errors"
+    ),
+    **dict.fromkeys(("packet_seq_err", "local_ack_timeout_err", "out_of_sequence"), "errors"),
+    **dict.fromkeys(("rcvd_seq_err", "retry_exceeded_err", "rx_drops"), "errors"),
+    **dict.fromkeys(("np_cnp_sent", "np_ecn_marked_roce_packets", "rp_cnp_handled"), "congestion"),
+    **dict.fromkeys(("rp_cnp_ignored", "port_xmit_wait", "out_of_buffer"), "congestion"),
+}
+_HELP = {
+    "nicbus_device_healthy": "1 unless the device is tainted, or has gone from its pod.",
+    "nicbus_ipam_addresses": "Addresses of the range that this node's claims have.",
+    "nicbus_ipam_range_size": "Addresses that the range can give out.",
+}
+
+Readings = tuple[dict[int, tuple[int, ...]], dict[str, dict[tuple[str, str], int]]]
+
+
+def _labels(**values: str) -> str:
+    escaped = ((k, v.replace("\\", "\\\\").replace('"', '\\"')) for k, v in values.items() if v)
+    return ",".join(f'{key}="{value}"' for key, value in escaped)
+
+
+class _Page:
+    def __init__(self) -> None:
+        self._families: dict[str, dict[str, int]] = defaultdict(dict)
+
+    def add(self, family: str, labels: str, value: int) -> None:
+        self._families[family][labels] = value
+
+    def add_device(
+        self, labels: str, readings: Readings, index: int, rdma: str, *, is_healthy: bool
+    ) -> None:
+        self.add("nicbus_device_healthy", labels, int(is_healthy))
+        for name, value in zip(counters.OF_LINKS, readings[0].get(index, ()), strict=False):
+            self.add(f"nicbus_device_{name}_total", labels, value)
+        for (port, name), value in readings[1].get(rdma, {}).items():
+            of_port = f"{labels},{_labels(rdma_device=rdma, port=port)}"
+            if name in _NAMED:
+                self.add(
+                    f"nicbus_rdma_port_{_NAMED[name]}_total", f'{of_port},counter="{name}"', value
+                )
+            else:
+                family, unit = _TRAFFIC[name]
+                self.add(f"nicbus_rdma_port_{family}_total", of_port, value * unit)
+
+    def text(self) -> str:
+        lines = []
+        for family, samples in self._families.items():
+            kind = "counter" if family.endswith("_total") else "gauge"
+            lines += [
+                f"# HELP {family} {_HELP.get(family, 'As the kernel counts it.')}",
+                f"# TYPE {family} {kind}",
+            ]
+            lines += (f"{family}{{{labels}}} {value}" for labels, value in samples.items())
+        return "".join(f"{line}\n" for line in lines)
+
+
+class DeviceMetrics:
+    def __init__(self, store: ClaimStore, discovery: Discovery, run_dir: Path, sysfs: Path) -> None:
+        self._store, self._discovery, self._pins, self._sysfs = (
+            store,
+            discovery,
+            Pins(run_dir),
+            sysfs,
+        )
+
+    async def render(self) -> str:
+        page, until = _Page(), time.monotonic() + _RDMA_BUDGET_S
+        devices = {one.name: one for one in self._discovery.devices() if one.use != "none"}
+        in_pods: dict[PodNetns, list[DeviceRecord]] = defaultdict(list)
+        for record in (one for one in self._store if one.attached):
+            in_pods[netns_of(record)] += record.devices
+        away = {
+            d.name for some in in_pods.values() for d in some if not kinds.of(d).shares_host_device
+        }
+        for pod, attached in in_pods.items():
+            await self._discovery.gate.wait()
+            readings = await asyncio.to_thread(self._read_pod, pod, attached, until)
+            for one in attached:
+                self._add_attached(page, pod, one, devices.get(one.name), readings)
+        on_host = [one for one in devices.values() if one.name not in away]
+        readings = await asyncio.to_thread(self._read_host, on_host, until)
+        for number, device in enumerate(on_host):
+            if number % _AT_A_TIME == 0:
+                await asyncio.sleep(0)
+                await self._discovery.gate.wait()
+            labels, is_healthy = _labels(device=device.name), not device.unhealthy
+            page.add_device(
+                labels, readings, device.if_index, device.rdma_device, is_healthy=is_healthy
+            )
+        _add_pools(page, self._store)
+        return page.text()
+
+    @staticmethod
+    def _add_attached(
+        page: _Page, pod: PodNetns, one: DeviceRecord, device: Device | None, readings: Readings
+    ) -> None:
+        ref, interface = pod.sandbox.pod, one.interface
+        name, index = (interface.name, interface.index) if interface else ("", 0)
+        labels = _labels(device=one.name, namespace=ref.namespace, pod=ref.name, interface=name)
+        is_healthy = bool(device and not device.unhealthy and not one.is_missing)
+        rdma = "" if kinds.of(one).shares_host_device else one.device.rdma_device
+        page.add_device(
+            labels, readings, 0 if one.is_missing else index, rdma, is_healthy=is_healthy
+        )
+
+    def _read_host(self, devices: list[Device], until: float) -> Readings:
+        with contextlib.suppress(OSError), Namespace() as host:
+            names = (one.rdma_device for one in devices)
+            return counters.of_links(host.route), _read_rdma(self._sysfs, names, until)
+        return {}, {}
+
+    def _read_pod(self, pod: PodNetns, attached: list[DeviceRecord], until: float) -> Readings:
+        own = [one.snapshot.rdma for one in attached if not kinds.of(one).shares_host_device]
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            if (inside := self._pins.open(*pod)) is not None:
+                stack.enter_context(inside)
+                sysfs = self._sysfs
+                if any(one and one.exclusive for one in own):  # Then only its own sysfs has it.
+                    sysfs = stack.enter_context(mounts.private(inside, "sysfs", read_only=True))
+                names = (one.name for one in own if one)
+                return counters.of_links(inside.route), _read_rdma(sysfs, names, until)
+        return {}, {}
+
+
+def _read_rdma(
+    sysfs: Path, names: Iterable[str], until: float
+) -> dict[str, dict[tuple[str, str], int]]:
+    wanted = (name for name in dict.fromkeys(names) if name and time.monotonic() < until)
+    return {name: counters.of_rdma_ports(sysfs, name, _TRAFFIC.keys() | _NAMED) for name in wanted}
+
+
+def _add_pools(page: _Page, records: Iterable[ClaimRecord]) -> None:
+    used = Counter[str]()
+    for config in (
+        d.allocation.config for record in records if record.prepared for d in record.devices
+    ):
+        own = [ipaddress.ip_interface(cidr).ip for cidr in config.interface.addresses]
+        for pool in map(Pool, config.ipam.ranges if config.ipam else ()):
+            labels = _labels(range=f"{pool[0]}-{pool[pool.size - 1]}")
+            used[labels] += any(ip in pool for ip in own)
+            page.add("nicbus_ipam_range_size", labels, pool.size)
+            page.add("nicbus_ipam_addresses", labels, used[labels])
