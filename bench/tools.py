@@ -24,7 +24,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def add_node(cluster: Cluster, number: int, count: int) -> None:
     """With one claim that has half of its devices."""
-    api, name, found = cluster.api, f"node{number}", invent(number, count)
+    api, name, found = cluster.api, f"invented{number}", invent(number, count)
     api.create({"kind": "Node", "metadata": {"name": name}})
     devices = [
         {"name": one.name, "attributes": {k: {KEYS[type(v)]: v} for k, v in one.attributes.items()}}
