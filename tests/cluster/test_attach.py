@@ -53,7 +53,7 @@ def test_a_pod_gets_its_nic_and_the_next_pod_gets_it_after(cluster, node, driver
     assert node.dump("data0") == before
     assert not list(node.path("/run/cdi").iterdir())
     wait_for(lambda: not list(node.path("/run/nicbus/pods").glob("*/*")))
-    writes = r'nicbus_api_requests_total{service="plugin".*method="(?:PATCH|PUT)"} (\d+)'
+    writes = r'nicbus_api_requests_total{service="plugin".*method="(?:PATCH|PUT)"} ([1-9]\d*)'
     assert re.findall(writes, driver.http_get("/metrics")[1]) == ["2"], "one for each pod"
     assert not [event for event in pod.events() if event["type"] == "Warning"]
 

@@ -1,15 +1,20 @@
 """For `make matrix`: each boot of the VM node takes three minutes."""
 
 from tests.support import wait_for
-from tests.support.vm import (
+from tests.support.vm import (  # noqa: F401
     GATEWAY,
     SLOW_S,
     VFS,
+    cluster,
     end,
+    lab,
     net1,
+    node,
     running,
     start_nicbus,
 )
+
+# ruff: noqa: F811 (the fixtures)
 
 
 def test_pods_get_their_devices_again_after_a_reboot_and_after_a_power_cut(cluster, node):
