@@ -58,7 +58,8 @@ def test_a_deleted_socket_is_served_again_and_the_kubelet_finds_it(cluster, node
     driver["plugin"].wait_output("serving both anew")
 
     assert "net1" in cluster.start_pod(cluster.claim("data0", NET1)).net.links()
-    assert check(node, "kubelet")["ok"]
+    # The kubelet may dial the socket that it knows before it has registered the plugin anew.
+    wait_for(lambda: check(node, "kubelet")["ok"])
 
 
 def test_it_waits_while_another_driver_serves_the_kubelet(node):

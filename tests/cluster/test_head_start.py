@@ -18,7 +18,7 @@ def held_up(stage, cluster):
 
 def test_a_pod_that_ends_before_the_kubelet_asks_leaves_its_nic_to_the_next(stage, cluster, driver):
     nic, _, pod = held_up(stage, cluster)
-    assert 'method="PrepareResourceClaims"' not in driver.http_get("/metrics")[1]
+    assert 'count{method="PrepareResourceClaims"}' not in driver.http_get("/metrics")[1]
 
     pod.delete()
 

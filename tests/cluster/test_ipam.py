@@ -216,7 +216,7 @@ async def test_an_address_outside_a_changed_range_is_freed(a, claim, locked):
 async def test_the_last_addresses_of_a_pool_take_few_requests(
     a, b, claim, locked, monkeypatch, subnet
 ):
-    monkeypatch.setattr(locks, "PAGE", 50)
+    monkeypatch.setattr("nicbus.kube.pages.PAGE", 50)
     filler, last = claim("filler"), claim("last")
     for n in range(120):
         await a.take(filler, {"subnet": "192.0.2.0/25"}, slot=str(n))

@@ -64,4 +64,5 @@ def test_an_install_runs_up_and_the_demo_outside_the_checkout(
     assert "net1" in pod.net.links()
     pod.delete()
 
-    assert_tells_its_story_and_leaves_nothing(nicbus, cwd=tmp_path)
+    if source is wheel:  # pip builds the same wheel from a repository.
+        assert_tells_its_story_and_leaves_nothing(nicbus, cwd=tmp_path)

@@ -130,7 +130,7 @@ GUARDS = {
         "4. a link that the node uses",
     ),
     "the node's address is refused": Guard(
-        survey._node_clashes, "if owner is None or", "if True or", (), "4. a pod was given"
+        clashes.with_node, "asked.items()", "()", (), "4. a pod was given"
     ),
     "the runtime does not wait for a link": Guard(
         sandboxes._wait_until,

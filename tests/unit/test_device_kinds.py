@@ -31,7 +31,7 @@ def test_the_journals_mode_and_the_config_lead_back_to_the_chosen_kind(config, d
     assert type(kinds.of_mode(mode, claimed.config.interface.type)) is type(kind)
 
 
-@pytest.mark.parametrize(("mode", "interface_type"), [("move", "VLAN"), ("bond", None)])
+@pytest.mark.parametrize(("mode", "interface_type"), [("move", "VXLAN"), ("bond", None)])
 def test_an_unknown_kind_is_an_error_and_does_not_move_the_link(mode, interface_type):
     with pytest.raises(AssertionError, match=interface_type or mode):
         kinds.of_mode(mode, interface_type)

@@ -8,7 +8,7 @@ from nicbus_lab.workloads import DRIVER, request
 # The kernel deletes the default route if this link leaves, though the route is the uplink's.
 SOURCE_LINK, SOURCE = "src0", f"{UPLINK_NETWORK}.77"
 _NAME = f'device.attributes["{DRIVER}"].ifName'
-_NOT_A_SLOTS = f'has({_NAME}) && !{_NAME}.startsWith("data") && !{_NAME}.startsWith("shared")'
+_NOT_A_SLOTS = f'has({_NAME}) && !{_NAME}.matches("^(data|shared|bridge)")'
 
 
 class NodeNetwork:
