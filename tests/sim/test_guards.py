@@ -141,7 +141,7 @@ GUARDS = {
     ),
     "a refused claim gives back its address": Guard(
         claims._should_drop,
-        "if not claim.has_holds or may_be_in_use:",
+        "if not (claim.has_holds or claim.excludes_others) or may_be_in_use:",
         "if True:",
         (),
         "5. a claim that is not progressing",
