@@ -1,9 +1,29 @@
 """The lab's guest, without nicbus."""
 
 import signal
+import sys
 import urllib.request
 
 from tests.support import wait_for
+
+# As systemd leaves it.
+CGROUP_V2 = """
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
+"""
+# What a kubelet does with its node's groups.
+A_NODE = """
+from pathlib import Path
+from nicbus_lab.machine import Machine
+
+node = Machine(Path("/run/lab/run/one"), "node", own_cgroups=True)
+node.power_on()
+node.spawn("sleep", "infinity")
+print(node.sh(
+    "cd /sys/fs/cgroup; cat /proc/self/cgroup; mkdir kubepods; cat kubepods/cgroup.controllers"
+))
+node.power_off()
+"""
 
 
 def test_commands_and_background_processes_run_in_the_guest(guest):
@@ -38,3 +58,13 @@ def test_a_reset_undoes_what_a_test_did_to_the_hardware(guest):
     assert guest.dump("eth0") == before
     assert "netns shared" in guest.run("rdma", "system")
     assert guest.run("rdma", "link") == ""
+
+
+def test_with_cgroup_v2_a_node_gets_a_branch_with_controllers_and_leaves_none(guest):
+    guest.sh(CGROUP_V2)
+    try:
+        seen = guest.run(sys.executable, "-c", A_NODE, env={"NICBUS_LAB_DIR": "/run/lab"})
+        assert seen.split() == ["0::/system", "cpu", "memory", "pids"]
+        assert guest.run("find", "/sys/fs/cgroup", "-mindepth", "1", "-type", "d") == ""
+    finally:
+        guest.run("umount", "/sys/fs/cgroup")
