@@ -67,6 +67,8 @@ async def test_a_function_and_its_link_are_one_device(
         "dra.net/sriov": True,
         "dra.net/sriovVfs": 0,
         "dra.net/pciAddress": PF,
+        "resource.kubernetes.io/pciBusID": PF,
+        "dra.net/pciId": "15b3:101b",
         "dra.net/pciVendor": "Example Networks",
         "dra.net/pciDevice": "Fast Adapter",
         "dra.net/pciSubsystem": "0007",
@@ -79,6 +81,18 @@ async def test_a_function_and_its_link_are_one_device(
     assert {name: device.attributes.get(name) for name in wanted} == wanted
     assert found[VF_NAME].attributes["dra.net/pciDevice"] == "unknown"
     assert "dra.net/numaNode" not in found[VF_NAME].attributes
+
+
+async def test_with_no_link_the_firmware_and_speed_are_the_rdma_devices(sysfs, scan):
+    sysfs.add_function(PF)
+    sysfs.add_rdma(PF, "mlx5_0")
+    sysfs.write("class/infiniband/mlx5_0", fw_ver="28.39.1002")
+    sysfs.write("class/infiniband/mlx5_0/ports/1", rate="200 Gb/sec (4X HDR)")
+
+    found = (await scan())[PF_NAME].attributes
+
+    said = [found[f"dra.net/{name}"] for name in ("driver", "firmware", "speed")]
+    assert said == ["mlx5_core", "28.39.1002", 200_000]
 
 
 async def test_with_the_gate_the_numa_node_lists_the_near_ones_of_its_socket(sysfs, scan):
