@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nicbus import selectors
-from nicbus.cluster.command import some
 from nicbus.cluster.objects import Ask, Claim, Constraint, DeviceClass
 from nicbus.cluster.tables import is_ours
 from nicbus.cluster.view import Device, Users, by_node
 from nicbus.config.faults import show
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
-from nicbus.manifests.files import count
 from nicbus.selectors import Selector
+from nicbus.text import count, some
 
 _REMEDIES = {
     "NoCarrier": "check the cable and the switch port",

@@ -90,8 +90,3 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 def natural(text: str) -> list[tuple[int, str]]:
     """A key under which node9 sorts before node10."""
     return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", text)]
-
-
-def some(names: Sequence[str], most: int = 3) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

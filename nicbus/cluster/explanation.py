@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nicbus.cluster import allocation
-from nicbus.cluster.command import some
 from nicbus.cluster.objects import Claim, DeviceClass, Event, Node, Pod
 from nicbus.cluster.view import (
     CLASSES,
@@ -24,6 +23,7 @@ from nicbus.config.model import Config
 from nicbus.config.pool import Pool
 from nicbus.errors import Fatal
 from nicbus.kube.objects import DRIVER, is_dns_subdomain
+from nicbus.text import some
 
 _GOES_ON = "The pod goes on by itself once that is mended, unless its config is the cause."
 _NEW_CLAIM = "A claim's config can't be edited: mend its template or class, and make the pod anew."

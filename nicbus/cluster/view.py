@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nicbus.cluster.objects import Claim, DeviceClass, Event, Lock, Node, Pod, Result
 from nicbus.kube.client import Api
-from nicbus.kube.errors import ApiError
+from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.pages import each
 from nicbus.kube.resource_slice import SLICES, Entry, Slice
@@ -75,12 +75,7 @@ class Cluster:
         return await self._lists[key]
 
     async def found(self, path: str, kind: type[T]) -> T | None:
-        try:
-            return await self.api.get(path, type=kind)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return await unless_gone(self.api.get(path, type=kind))
 
     async def if_allowed(self, what: str, listing: Awaitable[list[T]]) -> list[T]:
         try:
@@ -128,8 +123,8 @@ class Cluster:
     async def nodes(self, labels: str = "") -> list[Node]:
         return await self.listed(path_of(CORE, "nodes"), Node, labelSelector=labels, limit="200")
 
-    async def locks(self, labels: str = "") -> list[Lock]:
-        selector = ",".join(filter(None, [OUR_LOCKS, f"!{DRIVER}/node-index", labels]))
+    async def locks(self) -> list[Lock]:
+        selector = f"{OUR_LOCKS},!{DRIVER}/node-index"
         return await self.if_allowed(
             "IPAddresses", self.listed(LOCKS, Lock, labelSelector=selector)
         )

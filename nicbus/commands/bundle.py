@@ -69,7 +69,9 @@ class _Bundle:
 
         async def printed(name: str) -> object:
             raw = await self._api.execute(path, "netagent", "nicbus", name, "--json")
-            return json.loads(raw) if raw else _fail("it printed nothing")
+            if not raw:
+                raise ValueError("it printed nothing")
+            return json.loads(raw)
 
         folder = f"nodes/{pod.spec.node_name}"
         path = path_of(CORE, "pods", pod.metadata.namespace, pod.metadata.name)
@@ -78,10 +80,6 @@ class _Bundle:
             *(self.add(f"{folder}/{name}.log", log(name)) for name in _CONTAINERS),
             *(self.add(f"{folder}/{n}.json", _as_json(printed(n))) for n in ("status", "devices")),
         )
-
-
-def _fail(why: str) -> object:
-    raise ValueError(why)
 
 
 async def _as_json(reading: Awaitable[object]) -> str:

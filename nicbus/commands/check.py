@@ -5,7 +5,7 @@ import argparse
 from nicbus.cluster import command, comparison
 from nicbus.cluster.view import Cluster
 from nicbus.errors import Fatal
-from nicbus.manifests.files import count
+from nicbus.text import count
 
 
 async def _check(cluster: Cluster, options: argparse.Namespace) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from nicbus.convert import output
 from nicbus.convert.conversion import convert
 from nicbus.manifests import files
-from nicbus.manifests.files import count
+from nicbus.text import count
 
 
 def main(argv: list[str]) -> int:

@@ -8,6 +8,7 @@ from nicbus.cluster import command, tables
 from nicbus.cluster.tables import Row, Scope
 from nicbus.cluster.view import Cluster
 from nicbus.errors import Fatal
+from nicbus.text import some
 
 
 class Kind(NamedTuple):
@@ -46,7 +47,7 @@ def _cell(row: Row, key: str) -> str:
         case bool():
             return "yes" if value else "no"
         case list():
-            return command.some(value).replace(", ", ",")
+            return some(value).replace(", ", ",")
     return str(value)
 
 

@@ -7,10 +7,11 @@ import sys
 
 from nicbus.config.schema import schema
 from nicbus.manifests import files
-from nicbus.manifests.files import MAX_FILE_MIB, STDIN, SUFFIXES, count
+from nicbus.manifests.files import MAX_FILE_MIB, STDIN, SUFFIXES
 from nicbus.manifests.objects import DRIVER, Document, Finding, is_config
 from nicbus.manifests.review import Review
 from nicbus.manifests.values import is_values
+from nicbus.text import count, some
 
 __all__ = ["MAX_FILE_MIB", "STDIN", "SUFFIXES", "main"]
 
@@ -36,7 +37,7 @@ def main(argv: list[str]) -> int:
     for finding in findings:
         files.say(finding, sys.stdout)
     if others := [file.name for file in given if _is_passed_over(file)]:
-        listed = ", ".join(others[:5]) + f" and {len(others) - 5} more" * (len(others) > 5)
+        listed = some(others, 5)
         files.say(f"nicbus validate: passed over {listed}: no manifest or config", sys.stderr)
     errors = sum(finding.level == "error" for finding in findings)
     print(

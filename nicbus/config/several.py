@@ -33,7 +33,7 @@ def faults(
 
 
 def bonded(configs: Sequence[Config]) -> list[tuple[Config, bool]]:
-    """Of a claim's devices in rail order. A bond's first port has the bond's addresses, routes
+    """Of a claim's devices in their order. A bond's first port has the bond's addresses, routes
     and checks. The others, for which the flag is true, keep what they need to be ports."""
     firsts: set[str] = set()
     result = []

@@ -71,7 +71,7 @@ class Limits(NamedTuple):
     @classmethod
     def of(cls, fields: Sequence[str], subnets: Sequence[str]) -> "Limits":
         """Raises ValueError."""
-        for unknown in set(fields) - {*paths(), NO_FIELDS}:
+        for unknown in (one for one in fields if one not in (*paths(), NO_FIELDS)):
             remedy = "use fields of the config, as in interface.name, or none"
             raise ValueError(f"--claim-fields has {unknown!r}: {remedy}")
         return cls(tuple(fields), tuple(ip_network(one, strict=False) for one in subnets))

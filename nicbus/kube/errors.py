@@ -1,10 +1,14 @@
 """A failed request, and how long to wait before the next."""
 
 import random
+from collections.abc import Awaitable
+from typing import TypeVar
 
 import msgspec
 
 from nicbus import backoff
+
+T = TypeVar("T")
 
 MAX_MESSAGE_CHARS = 1000
 
@@ -81,3 +85,12 @@ class Backoff:
             # However long it was away, its refusals as it starts are tried again soon.
             self._failures = min(self._failures, self._AWAY_FAILURES)
         return error.retry_after_s + pause_s * random.uniform(0.5, 1)
+
+
+async def unless_gone(getting: Awaitable[T]) -> T | None:
+    try:
+        return await getting
+    except ApiError as error:
+        if error.status == 404:
+            return None
+        raise

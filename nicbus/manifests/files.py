@@ -47,10 +47,6 @@ def say(text: object, stream: TextIO) -> None:
     )
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _expand(names: list[str]) -> Iterator[str]:
     for name in names:
         if name == "-":

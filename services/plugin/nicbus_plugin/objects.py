@@ -1,15 +1,9 @@
 """The fields of pods and claims that the plugin reads, and the API paths to them."""
 
-from collections.abc import Awaitable
-from typing import TypeVar
-
 import msgspec
 
-from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER, Fields, Meta, Object, is_dns_subdomain
 from nicbus.messages import Code, Ref, Refused
-
-T = TypeVar("T")
 
 
 class PodClaim(Fields, kw_only=True):
@@ -205,12 +199,3 @@ def claim_path(namespace: str, name: str) -> str:
     return (
         f"/apis/resource.k8s.io/v1/namespaces/{checked(namespace)}/resourceclaims/{checked(name)}"
     )
-
-
-async def unless_gone(getting: Awaitable[T]) -> T | None:
-    try:
-        return await getting
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise

@@ -10,12 +10,12 @@ import msgspec
 
 from nicbus import context
 from nicbus.kube.client import Api, Ignored
-from nicbus.kube.errors import ApiError, Backoff
+from nicbus.kube.errors import ApiError, Backoff, unless_gone
 from nicbus.kube.objects import DRIVER, Fields, Meta
 from nicbus.messages import DeviceStatus, Ref
 from nicbus.tasks import PriorityGate, spawn
 from nicbus_plugin.api.status import AFTER_REPLY_S
-from nicbus_plugin.objects import pod_path, unless_gone
+from nicbus_plugin.objects import pod_path
 
 log = logging.getLogger(__name__)
 

@@ -2,19 +2,17 @@
 
 from collections.abc import AsyncIterator, Collection, Mapping
 from ipaddress import ip_address
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from nicbus.config.texts import Address
 from nicbus.kube.client import Api, Ignored
-from nicbus.kube.errors import ApiError
+from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label, is_dns_subdomain
 from nicbus.kube.pages import each
 from nicbus.messages import Ref
 from nicbus_plugin.ipam.replicas import Replica, Replicas, digest
-
-T = TypeVar("T")
 
 PATH = "/apis/networking.k8s.io/v1/ipaddresses"
 CLAIMS = "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims"
@@ -146,7 +144,7 @@ class Locks:
         return True
 
     async def find(self, address: Address) -> Lock | None:
-        found = await self._find(f"{PATH}/{address}", _IPAddress)
+        found = await unless_gone(self._api.get(f"{PATH}/{address}", type=_IPAddress))
         return _lock(found) if found else None
 
     async def remove(self, lock: Lock) -> bool:
@@ -219,18 +217,10 @@ class Locks:
     async def is_current(self, owner: Owner) -> bool:
         """Whether the owner's claim is allocated to the owner's node."""
         path = f"{CLAIMS.format(owner.claim.namespace)}/{owner.claim.name}"
-        claim = await self._find(path, _Claim)
+        claim = await unless_gone(self._api.get(path, type=_Claim))
         if claim is None or claim.metadata.uid != owner.claim.uid:
             return False
         return _Result(driver=DRIVER, pool=owner.node) in claim.status.allocation.devices.results
-
-    async def _find(self, path: str, kind: type[T]) -> T | None:
-        try:
-            return await self._api.get(path, type=kind)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
 
 
 def _lock(found: _IPAddress) -> Lock:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import msgspec
 
 from nicbus.kube.client import Api
+from nicbus.kube.errors import unless_gone
 from nicbus.kube.objects import Fields, Object
 from nicbus.messages import Ref
-from nicbus_plugin.objects import Claim, checked, pod_path, unless_gone
+from nicbus_plugin.objects import Claim, checked, pod_path
 
 _SETS = "/apis/apps/v1/namespaces/{}/statefulsets/{}"
 
