@@ -22,6 +22,8 @@ admissionPolicy:
   # DeviceClasses, by name or regular expression, whose requests every container of a pod is made
   # to list. It needs the API server's MutatingAdmissionPolicy.
   listRequestsOf: []
+  # With listRequestsOf, for a pod that is made before its claim or template: Deny or Warn.
+  onUnknownClaim: Deny
 serviceAccount:
   create: true
   name: "" # Empty means the release's full name.

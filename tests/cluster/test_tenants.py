@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from nicbus_lab.api import ApiError
 from tests.support import Driver, opaque, request, wait_for
 from tests.support.account import make_account  # noqa: F401
 
@@ -112,8 +115,33 @@ def test_a_nodes_token_keeps_off_other_nodes_locks_and_services_addresses(make_a
     assert api.list("IPAddress", labels="ipaddress.kubernetes.io/managed-by=dra.net") == []
 
 
-def test_every_container_is_made_to_list_nicbuss_requests_and_no_gpu(control_plane, make_account):
-    api = make_account("admissionPolicy.listRequestsOf={dra.net,rail-.*}").api
+def try_pod(api, *claims, annotations=None, **spec):
+    """The pod as the API server would store it."""
+    spec = {"resourceClaims": claims, "containers": [{"name": "main", "image": "busybox:1"}]} | spec
+    metadata = {"name": "p", "annotations": annotations}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+    return json.loads(api.request("POST", api.path("Pod") + "?dryRun=All", pod))
+
+
+def refusal_of_pod(api, *claims):
+    try:
+        try_pod(api, *claims)
+    except ApiError as error:
+        return str(error)
+    return ""
+
+
+@pytest.fixture
+def list_requests(control_plane, make_account):
+    """The API server drops a policy a moment after its deletion, and the next test may be quick."""
+    api, setting = control_plane.api, "admissionPolicy.listRequestsOf={dra.net,rail-.*}"
+    yield lambda *settings: make_account(setting, *settings).api
+    api.delete("ValidatingAdmissionPolicyBinding")
+    wait_for(lambda: not refusal_of_pod(api, {"name": "net", "resourceClaimName": "unknown"}))
+
+
+def test_every_container_is_made_to_list_nicbuss_requests_and_no_gpu(control_plane, list_requests):
+    api = list_requests()
     either = {"name": "rail", "firstAvailable": [{"name": "a", "deviceClassName": "rail-0"}]}
     gpu = request(None, "gpu", "gpu.example.com")
     control_plane.claim_devices([gpu, request(None), either], name="mixed", template=True)
@@ -127,14 +155,12 @@ def test_every_container_is_made_to_list_nicbuss_requests_and_no_gpu(control_pla
     own = [{"name": "mixed"}, {"name": "gpu"}]
     main = {"name": "main", "image": "busybox:1", "resources": {"claims": own}}
     spec = {
-        "resourceClaims": claims,
         "initContainers": [{"name": "first", "image": "busybox:1"}],
         "containers": [main, {"name": "sidecar", "image": "busybox:1"}],
     }
 
     def listed():
-        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}
-        made = json.loads(api.request("POST", api.path("Pod") + "?dryRun=All", pod))["spec"]
+        made = try_pod(api, *claims, **spec)["spec"]
         return {
             one["name"]: sorted("/".join(c.values()) for c in one["resources"].get("claims", ()))
             for one in made["initContainers"] + made["containers"]
@@ -143,3 +169,54 @@ def test_every_container_is_made_to_list_nicbuss_requests_and_no_gpu(control_pla
     ours = ["mixed/nic", "mixed/rail", "net"]
     expected = {"first": ours, "main": ["gpu", "mixed", "net"], "sidecar": ours}
     wait_for(listed, until=expected.__eq__, timeout_s=20)
+
+
+@pytest.mark.parametrize("kind", ["ResourceClaim", "ResourceClaimTemplate"])
+def test_a_pod_is_refused_until_its_claim_can_be_listed(control_plane, list_requests, kind):
+    api = list_requests()
+    control_plane.claim(name="early")
+    claims = (
+        {"name": "first", "resourceClaimName": "early"},
+        {"name": "second", f"r{kind[1:]}Name": "late"},
+    )
+    wait_for(lambda: f"does not know {kind} late yet" in refusal_of_pod(api, *claims))
+    assert "annotations" not in try_pod(api)["metadata"]
+
+    control_plane.claim(name="late", template=kind.endswith("Template"))
+
+    made = wait_for(lambda: try_pod(api, *claims, annotations={"team": "a"}))
+    listed = made["spec"]["containers"][0]["resources"]["claims"]
+    assert sorted(one["name"] for one in listed) == ["first", "second"]
+    assert made["metadata"]["annotations"]["team"] == "a"
+
+
+def test_the_policy_reads_new_claims_after_it_was_turned_off_and_on(control_plane, list_requests):
+    api = list_requests()
+    control_plane.claim(name="old")
+    old = {"name": "net", "resourceClaimName": "old"}
+    wait_for(lambda: "annotations" in try_pod(api, old)["metadata"])
+    for kind, name, namespace in list(api.created):
+        if "AdmissionPolicy" in kind:
+            api.delete(kind, name, namespace)
+    wait_for(lambda: "annotations" not in try_pod(api, old)["metadata"])
+
+    list_requests()
+    control_plane.claim(name="new")
+
+    def listed():
+        made = try_pod(api, {"name": "net", "resourceClaimName": "new"})
+        return made["spec"]["containers"][0]["resources"]["claims"]
+
+    assert wait_for(listed) == [{"name": "net"}]
+
+
+def test_a_pod_ahead_of_its_claim_can_be_let_in_with_a_warning(control_plane, list_requests):
+    list_requests("admissionPolicy.onUnknownClaim=Warn")
+    spec = {"resourceClaims": [{"name": "net", "resourceClaimName": "late"}]}
+    run = ("kubectl", "-n", control_plane.api.namespace, "run", "p", "--image=busybox:1")
+    flags = ("--dry-run=server", f"--overrides={json.dumps({'spec': spec})}")
+
+    wait_for(
+        lambda: control_plane.control_plane.attempt(*run, *flags),
+        until=lambda done: done.returncode == 0 and "know ResourceClaim late" in done.stderr,
+    )

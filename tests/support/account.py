@@ -53,7 +53,10 @@ def make_account(control_plane, pytestconfig):
     def make(*settings):
         for one in image_chart.objects(pytestconfig.rootpath / image_chart.CHART, *settings):
             if one["kind"] != "DaemonSet":
+                before = list(control_plane.api.created)
                 control_plane.api.apply(one)
+                if "helm.sh/resource-policy" in one["metadata"].get("annotations", {}):
+                    control_plane.api.created[:] = before  # It outlives the test's release.
         return Account(control_plane)
 
     return make

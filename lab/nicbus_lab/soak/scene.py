@@ -95,7 +95,7 @@ class Scene:
             for one in image_chart.objects(
                 image_chart.CHART, "admissionPolicy.listRequestsOf={.*}"
             ):
-                if one["kind"].startswith("Mutating"):
+                if "AdmissionPolicy" in one["kind"]:
                     cluster.api.apply(one)
         self.network = NodeNetwork(cluster)
         self.witness = Witness(cluster, self.node)
