@@ -57,6 +57,7 @@ services:
       - run:/run/nicbus
       - nri:/run/nri
       - cdi:/run/cdi
+      - cni-results:/var/lib/cni/results
       - kubelet-plugins:/var/lib/kubelet/plugins
       - kubelet-registry:/var/lib/kubelet/plugins_registry
     healthcheck:
@@ -98,6 +99,7 @@ services:
       - run:/run/nicbus
       - nri:/run/nri
       - cdi:/run/cdi
+      - cni-results:/var/lib/cni/results
       - kubelet-plugins:/var/lib/kubelet/plugins
       - kubelet-registry:/var/lib/kubelet/plugins_registry
 
@@ -118,5 +120,6 @@ volumes:
   run:
   nri:
   cdi:
+  cni-results:
   kubelet-plugins:
   kubelet-registry:

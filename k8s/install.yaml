@@ -66,7 +66,7 @@ rules:
   # plugin: IPAM.
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
-    verbs: [get, list, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # plugin: whether the replica that a sticky address is kept for still exists.
   - apiGroups: [apps]
     resources: [statefulsets]
@@ -208,6 +208,7 @@ spec:
             - "--kubelet-root-dir=/var/lib/kubelet"
             - "--nri-socket=/var/run/nri/nri.sock"
             - "--cdi-dir=/var/run/cdi"
+            - "--cni-results-dir=/var/lib/cni/results"
             - --host-usr-dir=/host/usr
           env:
             - name: NODE_IP
@@ -252,6 +253,7 @@ spec:
             - "--kubelet-root-dir=/var/lib/kubelet"
             - "--nri-socket=/var/run/nri/nri.sock"
             - "--cdi-dir=/var/run/cdi"
+            - "--cni-results-dir=/var/lib/cni/results"
             - --host-usr-dir=/host/usr
           env:
             - name: NODE_IP
@@ -285,6 +287,7 @@ spec:
             - { name: plugin-registry, mountPath: "/var/lib/kubelet/plugins_registry" }
             - { name: nri-plugin, mountPath: "/var/run/nri", readOnly: true }
             - { name: cdi, mountPath: "/var/run/cdi" }
+            - { name: cni-results, mountPath: "/var/lib/cni/results", readOnly: true }
             - { name: host-usr, mountPath: /host/usr, readOnly: true }
             - { name: pods, mountPath: /run/nicbus/pods }
             - { name: dranet-run, mountPath: /run/dranet, readOnly: true }
@@ -304,6 +307,7 @@ spec:
             - "--kubelet-root-dir=/var/lib/kubelet"
             - "--nri-socket=/var/run/nri/nri.sock"
             - "--cdi-dir=/var/run/cdi"
+            - "--cni-results-dir=/var/lib/cni/results"
             - --host-usr-dir=/host/usr
           env:
             - name: NODE_IP
@@ -347,6 +351,7 @@ spec:
             - "--kubelet-root-dir=/var/lib/kubelet"
             - "--nri-socket=/var/run/nri/nri.sock"
             - "--cdi-dir=/var/run/cdi"
+            - "--cni-results-dir=/var/lib/cni/results"
             - --host-usr-dir=/host/usr
           env:
             - name: NODE_IP
@@ -398,6 +403,7 @@ spec:
         - { name: bpf-programs, hostPath: { path: /sys/fs/bpf } }
         - { name: host-usr, hostPath: { path: /usr } }
         - { name: cdi, hostPath: { path: "/var/run/cdi", type: DirectoryOrCreate } }
+        - { name: cni-results, hostPath: { path: "/var/lib/cni/results", type: DirectoryOrCreate } }
         - { name: device-plugin, hostPath: { path: "/var/lib/kubelet/plugins/dra.net", type: DirectoryOrCreate } }
         - { name: dranet-run, hostPath: { path: "/var/run/dranet", type: DirectoryOrCreate } }
         - { name: netns, hostPath: { path: "/var/run/netns", type: DirectoryOrCreate } }

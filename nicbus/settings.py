@@ -83,6 +83,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     # Places.
     nri_socket: Annotated[Path, "the runtime's NRI socket"] = Path("/var/run/nri/nri.sock")
     cdi_dir: Annotated[Path, "where the runtime reads CDI specs"] = Path("/var/run/cdi")
+    cni_results_dir: Annotated[
+        str, "where the runtime keeps CNI's results; empty means no attach begins early"
+    ] = "/var/lib/cni/results"
     state_dir: Annotated[Path, "the journal's folder"] = Path("/var/lib/nicbus")
     run_dir: Annotated[Path, "folder of pins/, pods/ and status/"] = Path("/run/nicbus")
     bus_dir: Annotated[Path, "folder of the bus's credentials"] = Path("/run/nicbus/bus")

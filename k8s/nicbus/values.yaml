@@ -65,6 +65,8 @@ busPort: 9178 # On the node's loopback.
 kubeletRootDir: /var/lib/kubelet
 nriSocket: /var/run/nri/nri.sock
 cdiDir: /var/run/cdi
+# Read so that devices move while the runtime starts a sandbox. Empty turns that off.
+cniResultsDir: /var/lib/cni/results
 stateDir: /var/lib/nicbus
 netnsDir: /var/run/netns # Where the runtime keeps its sandboxes' network namespaces.
 

@@ -115,13 +115,13 @@ class Server:
         self.chance = world.clock.random("api")
         self.pods, self.claims, self.locks = {}, {}, {}  # By name. Pods are those on the node.
         self.down_until = self.frozen_until = self.lagging_until = self.losing_until = 0.0
-        self.history, self.watches = [], []
+        self.history, self.watches, self.lock_watches = [], [], []
         self.is_heard = True  # Whether the answer that is being made will reach its caller.
         self._lock_count, self._read_versions = 0, {}
 
     def kill(self, seconds):
         self.down_until = max(self.down_until, self.clock.now + seconds)
-        for watch in self.watches:
+        for watch in (*self.watches, *self.lock_watches):
             watch.send(None)
 
     def freeze(self, seconds):
@@ -238,6 +238,7 @@ class Server:
             raise _refusal(409, "AlreadyExists")
         self._lock_count += 1
         self.locks[address] = body | {"metadata": body["metadata"] | {"uid": str(self._lock_count)}}
+        self._tell_of_lock("ADDED", self.locks[address])
         self.world.note("plugin", "locks", address, "for", body["spec"]["parentRef"]["name"])
         self.world.promises.locked(address, self.locks[address])
         return {}
@@ -245,10 +246,14 @@ class Server:
     def _delete_ipaddresses(self, name, query, uid):
         if uid not in ("", self._find(self.locks, name)["metadata"]["uid"]):
             raise _refusal(409, "Conflict")
-        del self.locks[name]
+        self._tell_of_lock("DELETED", self.locks.pop(name))
         self.world.note("plugin", "unlocks", name)
         self.world.promises.unlocked(name)
         return {}
+
+    def _tell_of_lock(self, kind, lock):
+        for watch in self.lock_watches:
+            watch.send((None, encode({"type": kind, "object": lock})))
 
 
 def _status_entry(device):
@@ -306,7 +311,8 @@ class _Watch:
         if (event := self._events.popleft()) is None:
             raise ApiError(0, "the API server broke off a watch")
         pod, line = event
-        pod.heard_at = pod.heard_at or self._server.clock.now
+        if pod:
+            pod.heard_at = pod.heard_at or self._server.clock.now
         return line
 
 
@@ -384,13 +390,15 @@ class Client:
         await self._call("", path)
         server = self._server
         watch = _Watch(server, self._process)
-        for event in server.history[int(query["resourceVersion"]) :]:
-            watch.send(event)
-        server.watches.append(watch)
+        watches = server.lock_watches if path.endswith("/ipaddresses") else server.watches
+        if watches is server.watches:
+            for event in server.history[int(query["resourceVersion"]) :]:
+                watch.send(event)
+        watches.append(watch)
         try:
             yield watch
         finally:
-            server.watches.remove(watch)
+            watches.remove(watch)
 
 
 def _settle(answer, result):

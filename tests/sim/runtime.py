@@ -5,6 +5,7 @@ import contextlib
 
 import msgspec
 
+from nicbus import messages as m
 from nicbus_plugin.pb import nri_pb2 as nri
 from tests.sim.clock import Process, Signal
 
@@ -53,7 +54,7 @@ class Runtime:
         self.kind, self.has_cdi = world.scenario.runtime, world.scenario.cdi
         self.sandboxes = {}  # By pod, oldest first.
         self.process = self._connection = None
-        self._count = 0
+        self._count, self.failing_until = 0, 0.0
 
     def start(self):
         self.process = Process(self._clock, "runtime")
@@ -111,7 +112,12 @@ class Runtime:
         sandbox = Sandbox(pod, sandbox_id, self._world.kernel.make_netns(sandbox_id), self.kind)
         sandbox.netns.sandbox = sandbox
         self.sandboxes.setdefault(pod, []).append(sandbox)
+        self._write_cni_result(sandbox)
         await self._pause(0.03, 0.4)
+        if self._clock.now < self.failing_until:  # NRI never hears of it.
+            self._world.kernel.drop_netns(sandbox.netns)
+            self._forget(sandbox)
+            raise RuntimeFailure("the sandbox's pause container did not start")
         async with self._holding_back_handshakes():
             self._announced.add(sandbox)
             try:
@@ -122,6 +128,14 @@ class Runtime:
             await self._pause(0.001, 0.02)
             sandbox.is_ready = sandbox.is_listed = True
         return sandbox
+
+    def _write_cni_result(self, sandbox):
+        """A plugin that is slow may read it at any later time."""
+        program = self._world.plugin
+        if self._world.scenario.cni_results and program and program.plugin:
+            told = m.Sandbox(sandbox.id, sandbox.pod.ref, sandbox.netns.path)
+            at = self._clock.now + 0.001 + self._chance.random() ** 16 * 5
+            program.process.post(at, program.plugin.sandbox_networked, told)
 
     async def _destroy(self, sandbox):
         with contextlib.suppress(RuntimeFailure):

@@ -96,6 +96,7 @@ class Scenario(Part, frozen=True):
     seed: int = 0
     runtime: str = "containerd-2.3"
     cdi: bool = True
+    cni_results: bool = False  # The plugin hears of a sandbox before NRI tells of it.
     nics: int = 4  # They are nic0, nic1 and so on. Every third is down on the node.
     pool: int = 32
     nicbus_at: float = -5  # When nicbus is started on the node.

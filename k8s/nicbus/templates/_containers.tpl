@@ -50,6 +50,9 @@ containers:
       - { name: plugin-registry, mountPath: {{ print .Values.kubeletRootDir "/plugins_registry" | quote }} }
       - { name: nri-plugin, mountPath: {{ dir .Values.nriSocket | quote }}, readOnly: true }
       - { name: cdi, mountPath: {{ quote .Values.cdiDir }} }
+      {{- with .Values.cniResultsDir }}
+      - { name: cni-results, mountPath: {{ quote . }}, readOnly: true }
+      {{- end }}
       {{- /* Only to see whether the node has the `test` program that the CDI hook runs. */}}
       - { name: host-usr, mountPath: /host/usr, readOnly: true }
       - { name: pods, mountPath: /run/nicbus/pods }

@@ -54,6 +54,7 @@ args:
   - {{ print "--kubelet-root-dir=" .Values.kubeletRootDir | quote }}
   - {{ print "--nri-socket=" .Values.nriSocket | quote }}
   - {{ print "--cdi-dir=" .Values.cdiDir | quote }}
+  - {{ print "--cni-results-dir=" (.Values.cniResultsDir | default "") | quote }}
   - --host-usr-dir=/host/usr
   {{- range $key, $value := .Values.args }}
   {{- /* As in DraNet's chart, an empty filter means the default one. */}}

@@ -60,6 +60,7 @@ spec:
           "netns" (include "nicbus.netnsDir" .)
           "dranet-run" "/var/run/dranet"
         }}
+        {{- with .Values.cniResultsDir }}{{ $_ := set $folders "cni-results" . }}{{ end }}
         {{- range $name, $path := $folders }}
         - { name: {{ $name }}, hostPath: { path: {{ quote $path }}, type: DirectoryOrCreate } }
         {{- end }}

@@ -44,7 +44,7 @@ rules:
   # plugin: IPAM.
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
-    verbs: [get, list, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # plugin: whether the replica that a sticky address is kept for still exists.
   - apiGroups: [apps]
     resources: [statefulsets]

@@ -25,6 +25,7 @@ _SYNCHRONIZED = "listened"
 class _Accounted(Message, frozen=True):
     pod_uid: str
     sandbox_ids: tuple[str, ...]
+    begun_in: str = ""
 
 
 def _put(folder: Folder, name: str, content: bytes | None) -> None:
@@ -70,17 +71,16 @@ class Checkpoint:
 
     def load(self) -> Start:
         needs, sandboxes = self._needs.load(), self._sandboxes.load()
-        ids = {uid: one.sandbox_ids for uid, one in self._accounted.load().items()}
-        saved = {
-            uid: SavedPod(needs.get(uid), sandboxes.get(uid), ids.get(uid, ()))
-            for uid in {**needs, **sandboxes, **ids}
-        }
+        saved = {uid: SavedPod(needs.get(uid), sandboxes.get(uid)) for uid in needs | sandboxes}
+        for uid, one in self._accounted.load().items():
+            rest = saved.get(uid, SavedPod())
+            saved[uid] = rest._replace(accounted=one.sandbox_ids, begun_in=one.begun_in)
         return Start(saved, _SYNCHRONIZED in self._root.names())
 
     def save(self, uid: str, before: SavedPod, after: SavedPod) -> None:
         # A sandbox is accounted for before it is forgotten, or a crash would make it a missed one.
-        if after.accounted != before.accounted:
-            self._accounted.put(uid, _Accounted(uid, after.accounted) if after.accounted else None)
+        if (ids := (after.accounted, after.begun_in)) != (before.accounted, before.begun_in):
+            self._accounted.put(uid, _Accounted(uid, *ids) if any(ids) else None)
         if after.needs != before.needs:
             self._needs.put(uid, after.needs)
         if after.sandbox != before.sandbox:

@@ -1,9 +1,12 @@
 """`nicbus plugin`: joins the parts that face the kubelet and the runtime."""
 
+from pathlib import Path
+
 from nicbus.kube.client import Api, connect
 from nicbus.providers import Providers
 from nicbus.reasons import Reason
 from nicbus.service import Fatal, Job, Service, run_service
+from nicbus_plugin import cni_results
 from nicbus_plugin.dranet_guard import DranetGuard
 from nicbus_plugin.files import DiskFolder
 from nicbus_plugin.kubelet.dra import DraPlugin
@@ -33,7 +36,7 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     handlers = [*DraPlugin(plugin.prepare, plugin.unprepare).handlers(), *health.handlers()]
     sockets = Sockets(service, handlers, plugin.kubelet_registered)
     guard = DranetGuard(service, sockets.endpoint)
-    return {
+    found: dict[str, Job] = {
         **plugin.jobs,
         "providers": providers.run,
         "health": health.run,
@@ -41,6 +44,9 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
         "kubelet": guard.once_alone(sockets.run),
         "nri": guard.once_alone(runtime.run),
     }
+    if folder := service.settings.cni_results_dir:
+        found["CNI results"] = lambda: cni_results.watch(Path(folder), plugin.sandbox_networked)
+    return found
 
 
 def _providers(service: Service) -> Providers:

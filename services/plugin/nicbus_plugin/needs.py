@@ -57,6 +57,7 @@ class SavedPod(NamedTuple):
     needs: PodNeeds | None = None
     sandbox: SavedSandbox | None = None
     accounted: tuple[str, ...] = ()
+    begun_in: str = ""
 
 
 def excludes_others(allocations: Iterable[Allocation]) -> bool:

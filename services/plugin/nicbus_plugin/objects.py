@@ -31,7 +31,13 @@ class Container(Fields, kw_only=True):
         return {claim.name for claim in claims if not claim.request}
 
 
+class SecurityContext(Fields, kw_only=True):
+    sysctls: tuple[Fields, ...] = ()
+
+
 class PodSpec(Fields, kw_only=True):
+    runtime_class_name: str = ""
+    security_context: SecurityContext | None = None
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
@@ -59,6 +65,13 @@ class Pod(Object, kw_only=True):
     @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def has_plain_sandbox(self) -> bool:
+        """Whether the runtime leaves its network alone after CNI. A sysctl of the pod's would
+        override a link's, and gVisor and Kata take over the links that they find."""
+        sysctls = self.spec.security_context and self.spec.security_context.sysctls
+        return not (self.spec.runtime_class_name or sysctls)
 
     def lists_its_claims(self) -> bool:
         """Whether CDI is sure to hold back every one of its containers."""

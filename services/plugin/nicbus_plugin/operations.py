@@ -91,6 +91,9 @@ class Operations:
                     return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
             case effects.Attach(message):
                 return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
+            case effects.BeginAttach(message):
+                await self._ask(subjects.BEGIN_ATTACH, message)
+                return inputs.AttachBegun()
             case m.Detach():
                 return inputs.DetachReply(request, await self._ask(subjects.DETACH, request))
             case m.ListClaims():

@@ -1,9 +1,10 @@
 """Joins the lifecycle to everything but the kubelet's and the runtime's sockets."""
 
+from nicbus import context
 from nicbus.bus import subjects
 from nicbus.kube.client import Api
 from nicbus.kube.watch import Watch
-from nicbus.messages import ListClaims, Ref
+from nicbus.messages import ListClaims, Ref, Sandbox
 from nicbus.providers import Providers
 from nicbus.service import Job, Service
 from nicbus.tasks import PriorityGate
@@ -68,6 +69,9 @@ class Plugin:
             "pods": self._watch.run,
             "inventory": devices.run,
             "sticky addresses": lambda: ipam.keeper.run(settings.reconcile_interval),
+            "freed addresses": lambda: ipam.releases.run(
+                lambda: driver.post(inputs.AddressFreed())
+            ),
         }
 
     async def prepare(self, ref: Ref) -> Claim:
@@ -82,6 +86,11 @@ class Plugin:
             lambda call: inputs.KubeletUnprepare(ref, call),
             lambda call: inputs.KubeletHungUp(ref, call),
         )
+
+    def sandbox_networked(self, sandbox: Sandbox) -> None:
+        if (pod := self._find_pod(sandbox.pod.uid)) and pod.has_plain_sandbox:
+            with context.request():
+                self.driver.post(inputs.SandboxNetworked(sandbox))
 
     def kubelet_registered(self) -> None:
         self.driver.post(inputs.KubeletRegistered())

@@ -5,12 +5,12 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from nicbus import context
-from nicbus.messages import Code, Message, Obstacle, Refused
+from nicbus.messages import Code, Empty, Message, Obstacle, Refused
 
 log = logging.getLogger(__name__)
 
@@ -40,41 +40,23 @@ class Operation:
         self.has_news.set_result(None)
 
 
-def joinable(
-    work: Callable[[Q, Operation], Awaitable[R]], silent_s: float
-) -> Callable[[Q], Awaitable[R]]:
-    """A handler that answers PENDING in time, and after `silent_s` at most.
+class Joinable(Generic[Q, R]):
+    """One kind of work. The same request again joins the operation that is running."""
 
-    The same request again joins the running operation.
-    """
-    running: dict[bytes, Operation] = {}
+    def __init__(self, work: Callable[[Q, Operation], Awaitable[R]], silent_s: float) -> None:
+        self._work, self._silent_s = work, silent_s
+        self._running: dict[bytes, Operation] = {}
 
-    async def run(request: Q, operation: Operation) -> R:
-        with context.within(math.inf):
-            return await work(request, operation)
+    async def begin(self, request: Q) -> Empty:
+        """Start the work, and leave its news and its failure for the caller who joins it."""
+        self._join(msgspec.json.encode(request), request)
+        return Empty()
 
-    def forget(key: bytes, operation: Operation) -> None:
-        if running.get(key) is operation:
-            del running[key]
-
-    def finished(key: bytes, operation: Operation) -> None:
-        if operation.task.cancelled() or (error := operation.task.exception()) is None:
-            forget(key, operation)
-            return
-        if not isinstance(error, Refused):
-            log.error("the work on a request failed", exc_info=error)
-        # Its caller may be between two requests.
-        asyncio.get_running_loop().call_later(_ASK_AGAIN_S, forget, key, operation)
-
-    async def handle(request: Q) -> R:
-        key = msgspec.json.encode(request)
-        if (operation := running.get(key)) is None:
-            operation = running[key] = new = Operation()
-            new.task = asyncio.create_task(run(request, new), name=type(request).__name__)
-            new.task.add_done_callback(lambda _: finished(key, new))
+    async def answer(self, request: Q) -> R:
+        """Answers PENDING in time, and after `silent_s` at most."""
+        operation = self._join(key := msgspec.json.encode(request), request)
         left_s = context.remaining_s()
-        operation.wanted_until = max(operation.wanted_until, time.monotonic() + left_s)
-        wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), silent_s)
+        wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), self._silent_s)
         ends = [operation.task, operation.has_news]
         await asyncio.wait(ends, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
         if not operation.task.done():
@@ -82,8 +64,32 @@ def joinable(
                 operation.has_news = asyncio.get_running_loop().create_future()
             message, obstacle = operation.pending
             raise Refused(Code.PENDING, message, obstacle=obstacle)
-        forget(key, operation)
+        self._forget(key, operation)
         result: R = operation.task.result()
         return result
 
-    return handle
+    def _join(self, key: bytes, request: Q) -> Operation:
+        if (operation := self._running.get(key)) is None:
+            operation = self._running[key] = new = Operation()
+            new.task = asyncio.create_task(self._run(request, new), name=type(request).__name__)
+            new.task.add_done_callback(lambda _: self._finished(key, new))
+        until = time.monotonic() + context.remaining_s()
+        operation.wanted_until = max(operation.wanted_until, until)
+        return operation
+
+    async def _run(self, request: Q, operation: Operation) -> R:
+        with context.within(math.inf):
+            return await self._work(request, operation)
+
+    def _forget(self, key: bytes, operation: Operation) -> None:
+        if self._running.get(key) is operation:
+            del self._running[key]
+
+    def _finished(self, key: bytes, operation: Operation) -> None:
+        if operation.task.cancelled() or (error := operation.task.exception()) is None:
+            self._forget(key, operation)
+            return
+        if not isinstance(error, Refused):
+            log.error("the work on a request failed", exc_info=error)
+        # Its caller may be between two requests.
+        asyncio.get_running_loop().call_later(_ASK_AGAIN_S, self._forget, key, operation)

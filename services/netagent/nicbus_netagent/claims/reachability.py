@@ -15,7 +15,7 @@ from nicbus_netagent.records import ClaimRecord, DeviceRecord
 
 log = logging.getLogger(__name__)
 
-_WHILE_FAILING = Backoff(0.5, 2.0)
+_WHILE_FAILING = Backoff(0.5, 1.0)
 
 
 def positions(record: ClaimRecord) -> list[int]:

@@ -23,7 +23,7 @@ from nicbus_netagent.claims import (
 )
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.failed_checks import FailedChecks
-from nicbus_netagent.claims.operations import Operation, joinable
+from nicbus_netagent.claims.operations import Joinable, Operation
 from nicbus_netagent.claims.seams import Devices, Kernel, Storage
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device import kinds
@@ -62,7 +62,8 @@ class ClaimServer:
         self._serve(subjects.UNPREPARE, release.unprepare)
         self._serve(subjects.INTEND, release.intend)
         self._serve(subjects.FORGET, release.forget)
-        self._serve(subjects.ATTACH, attach.attach, ATTACH_SILENT_S)
+        attaches = self._serve(subjects.ATTACH, attach.attach, ATTACH_SILENT_S)
+        service.bus.serve(subjects.BEGIN_ATTACH, attaches.begin)
         self._serve(subjects.DETACH, attach.detach)
         self._serve(subjects.SYNC, reconcile.sync)
         service.bus.serve(subjects.LIST, self._list)
@@ -109,12 +110,14 @@ class ClaimServer:
         call: subjects.Call[Q, R],
         work: Callable[[Agent, Q, Operation], Awaitable[R]],
         silent_s: float = math.inf,
-    ) -> None:
+    ) -> Joinable[Q, R]:
         async def once_started(request: Q, operation: Operation) -> R:
             await self.require_started()
             return await work(self._agent, request, operation)
 
-        self._agent.bus.serve(call, joinable(once_started, silent_s))
+        operations = Joinable(once_started, silent_s)
+        self._agent.bus.serve(call, operations.answer)
+        return operations
 
     def _update_inventory(self, name: str) -> None:
         """A device that is claimed whole stays published as it was, wherever it is."""

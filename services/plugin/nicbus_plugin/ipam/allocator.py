@@ -19,6 +19,7 @@ from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.messages import Code, Hold, Ref, Refused
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
+from nicbus_plugin.ipam.releases import Releases
 from nicbus_plugin.ipam.replicas import Replica
 from nicbus_plugin.ipam.sticky import Keeper
 from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
@@ -53,6 +54,7 @@ class Allocator:
         locks = self._locks = Locks(api)
         self._node, self._own_claims = node_name, own_claims
         self.replicas, self.keeper = locks.replicas, Keeper(locks, node_name)
+        self.releases = Releases(api)
         self._unanswered: dict[Owner, float] = {}  # Until when a create may still take effect.
         self._survey_of = lru_cache(MAX_SURVEYS)(
             lambda source: Survey(locks, Pool(source), own_claims)
@@ -83,14 +85,18 @@ class Allocator:
             owner = Owner(claim, key, self._node)
             sticks_to = replica and replica.part(f"{index} {source.subnet}")
             need = _Need(owner, source, Pool(source), avoided, intend, sticks_to)
-            if index in asked:
-                address = await self._take_requested(need, asked[index])
-            else:
-                address = (
-                    await self._take_sticky(need)
-                    or await self._keep(need, holds.get(key))
-                    or await self._find(need)
-                )
+            try:
+                if index in asked:
+                    address = await self._take_requested(need, asked[index])
+                else:
+                    address = (
+                        await self._take_sticky(need)
+                        or await self._keep(need, holds.get(key))
+                        or await self._find(need)
+                    )
+            except Refused:
+                self.releases.want(subnet_label(source.subnet))
+                raise
             addresses.append(f"{address}/{need.pool.network.prefixlen}")
         return addresses
 
@@ -118,6 +124,7 @@ class Allocator:
             is_ours = lock.replica or lock.owner
             is_others = is_ours and not (lock.owner and lock.owner.claim == claim)
             if is_others and not await self._is_abandoned(lock):
+                self.releases.want(lock.subnet_label)
                 return lock
         return None
 

@@ -54,6 +54,12 @@ class Attach(Struct):
     runtime_waits: bool
 
 
+class BeginAttach(Struct):
+    """Have netagent start on an attach that will be asked for."""
+
+    message: m.Attach
+
+
 class WriteSpecs(Struct):
     sandbox: m.Sandbox
     attachments: tuple[m.Attachment, ...]
@@ -116,6 +122,7 @@ Request = (
     | m.Unprepare
     | Release
     | Attach
+    | BeginAttach
     | m.Detach
     | m.ListClaims
     | m.Sync

@@ -70,6 +70,12 @@ class RuntimeLost(Struct):
     why: str
 
 
+class SandboxNetworked(Struct):
+    """CNI has set up a sandbox, which the runtime is yet to start. It may never get further."""
+
+    sandbox: m.Sandbox
+
+
 class RunSandbox(Struct):
     sandbox: m.Sandbox
     call: Call
@@ -103,6 +109,10 @@ class NetagentReturned(Struct):
 
 class InventoryChanged(Struct):
     pass
+
+
+class AddressFreed(Struct):
+    """In a subnet of which a claim wants an address, perhaps by another node."""
 
 
 class HoldIntended(Struct):
@@ -157,6 +167,10 @@ class AttachReply(Struct):
     result: m.Attachments | m.Problem
 
 
+class AttachBegun(Struct):
+    """Or it was not: the attach that follows does all that is left."""
+
+
 class SpecsWritten(Struct):
     request: effects.WriteSpecs
     result: m.Problem | None
@@ -189,6 +203,7 @@ Input = (
     | KubeletHungUp
     | Synchronize
     | RuntimeLost
+    | SandboxNetworked
     | RunSandbox
     | CreateContainer
     | StopSandbox
@@ -197,6 +212,7 @@ Input = (
     | NetagentReturned
     | InventoryChanged
     | m.Attachment
+    | AddressFreed
     | HoldIntended
     | PodRead
     | PodsListed
@@ -206,6 +222,7 @@ Input = (
     | PrepareReply
     | UnprepareReply
     | Released
+    | AttachBegun
     | AttachReply
     | SpecsWritten
     | DetachReply

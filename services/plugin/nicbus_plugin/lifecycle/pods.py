@@ -255,4 +255,5 @@ def _to_save(pod: PodState) -> SavedPod:
         if sandbox and (sandbox.attachments or sandbox.racing)
         else None,
         pod.accounted if is_kept else (),
+        pod.begun_in if is_kept else "",
     )

@@ -27,7 +27,7 @@ def on_start(node: Node, start: Start) -> None:
     for uid, saved in start.saved.items():
         ref = saved.needs.pod if saved.needs else saved.sandbox and saved.sandbox.sandbox.pod
         pod = node.pod(ref or m.Ref("", "", uid))
-        pod.saved, pod.accounted = saved, saved.accounted
+        pod.saved, pod.accounted, pod.begun_in = saved, saved.accounted, saved.begun_in
         for need in saved.needs.needs if saved.needs else ():
             pods.add_need(node, pod, need)
         if saved.needs and saved.needs.complete:

@@ -37,8 +37,30 @@ def current(node: Node, ref: Sandbox, *, found: bool) -> tuple[PodState, Sandbox
         if not was_refused:
             end(node, pod)
         sandbox = pod.sandbox = SandboxState(ref, SandboxPhase.ATTACHING, node.now)
-        sandbox.found, sandbox.racing, pod.last_error = found, was_refused, None
+        sandbox.found, pod.last_error = found, None
+        sandbox.racing = was_refused or pod.begun_in == ref.id
     return pod, sandbox
+
+
+def on_networked(node: Node, ref: Sandbox) -> None:
+    """Move the devices while the runtime starts the sandbox, if nothing stands in the way.
+
+    RunPodSandbox asks for the same attach, so this decides nothing and may come late or never.
+    """
+    if (pod := node.pods.get(ref.pod.uid)) is None or not (pod.is_read and pod.is_staying):
+        return
+    is_known = ref.id in (*pod.accounted, pod.begun_in, pod.sandbox and pod.sandbox.ref.id)
+    if is_known or pod.live_sandbox or pod.last_error or node.obstacle or not pod.to_attach:
+        return
+    claims = ((need, node.claims[need.claim.uid]) for need in pod.to_attach)
+    if all(claim.is_prepared_for(need) and not claim.holder for need, claim in claims):
+        pod.begun_in = ref.id
+        node.touch(pod)
+        node.emit(effects.BeginAttach(_attach_request(pod, ref)))
+
+
+def _attach_request(pod: PodState, ref: Sandbox) -> m.Attach:
+    return m.Attach(ref, tuple(need.claim for need in pod.to_attach))
 
 
 def on_run(node: Node, ref: Sandbox, call: Call) -> None:
@@ -149,6 +171,8 @@ def on_attachment(node: Node, attachment: Attachment) -> None:
         return
     if holder:
         lose(node, holder, claim.ref.uid)
+    elif now_in and (pod := node.pods.get(now_in.pod.uid)) and _is_yet_to_run(pod, now_in):
+        return
     awaits_restore = claim.has_holds and claim.phase is ClaimPhase.IDLE
     if holder or now_in or awaits_restore:  # The first two may have overtaken a reply.
         node.reconcile_soon()
@@ -156,6 +180,10 @@ def on_attachment(node: Node, attachment: Attachment) -> None:
         node.emit(effects.WriteStatus(claim.ref, attachment.devices, if_staying=True))
         for pod in claim.pods.values():
             pods.unblock(node, pod)
+
+
+def _is_yet_to_run(pod: PodState, ref: Sandbox) -> bool:
+    return pod.begun_in == ref.id and not pod.sandbox and ref.id not in pod.accounted
 
 
 def on_attached(node: Node, pod: PodState, sandbox: SandboxState, reply: AttachReply) -> None:
@@ -274,7 +302,7 @@ def _attach(node: Node, pod: PodState, sandbox: SandboxState, lacking: list[Need
             _fail(node, pod, sandbox, problem)
             return
     if not unready:
-        request = m.Attach(sandbox.ref, tuple(need.claim for need in pod.to_attach))
+        request = _attach_request(pod, sandbox.ref)
         sandbox.pending = node.emit(
             effects.Attach(request, bool(sandbox.call and not sandbox.link_wait))
         )

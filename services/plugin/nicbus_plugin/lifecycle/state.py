@@ -131,6 +131,7 @@ class PodState:
     pending: Effect | None = None
     retry: Retry = field(default_factory=Retry)
     sandbox: SandboxState | None = None
+    begun_in: str = ""  # The sandbox in which an attach was begun before the runtime asked.
     last_error: Problem | None = None  # Why its last attempt to attach failed.
     is_waiting: bool = False  # The kubelet may be backing off after a failure of ours.
     wakes: Retry = field(default_factory=Retry)

@@ -43,6 +43,10 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             claims.on_prepare_call(node, ref, call)
         case inputs.KubeletUnprepare(ref, call):
             claims.on_unprepare_call(node, ref, call)
+        case inputs.SandboxNetworked(listed):
+            sandboxes.on_networked(node, listed)
+        case inputs.AttachBegun():
+            pass
         case inputs.RunSandbox(listed, call):
             sandboxes.on_run(node, listed, call)
         case inputs.CreateContainer(listed, call):
@@ -108,6 +112,8 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             node.reconcile_at = node.now
         case inputs.InventoryChanged():
             reconcile.unblock_all(node)
+        case inputs.AddressFreed():
+            claims.hurry_all(node)
         case inputs.Start():
             reconcile.on_start(node, event)
         case _:
