@@ -3,14 +3,11 @@
 import time
 
 from bench import floor, meters, pods
-from bench.rig import NICBUS, Rig
-from bench.table import FLOOR, Measure, Table
+from bench.rig import Rig
+from bench.table import FLOOR, NICBUS, PEER, Measure, Table, Target
+from nicbus_lab.wait import wait_for
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netlink import Netlink
-
-IDLE_S = 60  # Long enough for every periodic job to run once.
-QUIET_S = 2.5  # Long enough for a driver that limits its scans to be ready for another.
-CHURN_BURSTS = 10
 
 
 def _add_links(rig: Rig, parent: str, names: list[str], gap_s: float) -> float:
@@ -25,64 +22,97 @@ def _add_links(rig: Rig, parent: str, names: list[str], gap_s: float) -> float:
 
 
 def appearing(rig: Rig, table: Table, who: str) -> None:
-    alone = Measure("Link appears until it is in a slice, alone", "ms", "1.0x peer, under 100 ms")
-    many = [f"many{n}" for n in range(100)]
-    scenes = [(alone, [[f"lone{n}"] for n in range(4)], 0.0)]
+    alone = Measure("Link appears until it is in a slice, alone", "ms", pods.AS_PEER)
+    many = [f"many{n}" for n in range(rig.size.links)]
+    scenes = [(alone, [[f"lone{n}"] for n in range(rig.size.turns)], 0.0)]
     for how, gap_s in (("made 10 ms apart", 0.01), ("made back to back", 0.0)):
-        scenes += [
-            (Measure(f"The same, as the last of 100 {how}", "ms", "0.2x peer"), [many], gap_s)
-        ]
+        title = f"The same, as the last of {len(many)} {how}"
+        scenes += [(Measure(title, "ms", Target(0.2, 1, PEER)), [many], gap_s)]
     for measure, batches, gap_s in scenes:
         with rig.nics(1) as (parent,), rig.driver(who, [parent]):
             for names in batches:
-                time.sleep(QUIET_S)
+                time.sleep(rig.size.quiet_s)
                 made_at = _add_links(rig, parent, names, gap_s)
                 table.add(measure, who, (rig.slices.when(names[-1:]) - made_at) * 1000)
 
 
-def starting(rig: Rig, table: Table, who: str) -> None:
-    with rig.nics(8) as names, rig.driver(who, names) as running:
-        took_s = time.perf_counter() - running.started_at
-        table.add(Measure("Start until registered and published", "s", "2 s"), who, took_s)
-
-
 def idle(rig: Rig, table: Table, who: str) -> None:
     with rig.nics(8) as names, rig.driver(who, names) as running:
-        time.sleep(QUIET_S)
+        time.sleep(rig.size.quiet_s)
         before_s = meters.cpu_s(running.pids)
-        time.sleep(IDLE_S)
-        percent = (meters.cpu_s(running.pids) - before_s) / IDLE_S * 100
-        table.add(Measure("Idle CPU", "% of a core", "0.5%"), who, percent)
-        memory = Measure("Idle memory, PSS", "MiB", "150 MiB, 200 at worst")
+        time.sleep(rig.size.idle_s)
+        percent = (meters.cpu_s(running.pids) - before_s) / rig.size.idle_s * 100
+        table.add(Measure("Idle CPU", "% of a core", Target(1.5, of=PEER)), who, percent)
+        memory = Measure("Idle memory, PSS", "MiB", Target(130, 150))
         table.add(memory, who, meters.pss_mib(running.pids))
 
 
 def growing(rig: Rig, table: Table, who: str) -> None:
-    for count in (100, 1000, 4000) if who == NICBUS else ():
-        target = "5 s" if count == 1000 else "linear"
+    for count in rig.size.devices if who == NICBUS else ():
+        target = Target(5) if count == 1000 else None
         start = Measure(f"{count:,} devices: start until all are published", "s", target)
-        memory = Measure(f"{count:,} devices: memory, PSS", "MiB", "linear")
-        attach = Measure(f"{count:,} devices: attach", "ms", "flat", against=FLOOR)
+        memory = Measure(f"{count:,} devices: memory, PSS", "MiB")
+        waited = Measure(f"{count:,} devices: driver time per pod", "ms")
         with rig.nics(count) as names:
-            timed = [[name] for name in names[: 2 * pods.PODS_A_ROUND]]
-            floors = [floor.attach_s(rig.node, one, child=False) * 1000 for one in timed]
+            timed = [[name] for name in names[: rig.size.pods]]
+            floors = [floor.attach_s(rig.node, one) * 1000 for one in timed]
             with rig.driver(who, names) as running:
                 table.add(start, who, rig.slices.when(names) - running.started_at)
-                time.sleep(QUIET_S)
+                time.sleep(rig.size.quiet_s)
                 table.add(memory, who, meters.pss_mib(running.pids))
-                table.add(attach, who, *(pods.time_pod(rig, one)[1] for one in timed))
-                table.add(attach, FLOOR, *floors)
+                table.add(waited, who, *(pods.driver_ms(rig, one) for one in timed))
+                table.add(waited, FLOOR, *floors)
 
 
 def churn(rig: Rig, table: Table, who: str) -> None:
     if who != NICBUS:
         return
-    with rig.nics(1000) as names, rig.driver(who, names) as running:
-        for burst in range(1, CHURN_BURSTS + 1):
+    size = rig.size
+    with rig.nics(size.churn_devices) as names, rig.driver(who, names) as running:
+        for burst in range(1, size.bursts + 1):
             pods.start_burst(rig, names)
-            title, target = f"The same, after {burst * pods.BURST:,} pod starts", "flat"
+            title = f"The same, after {burst * size.burst:,} pod starts"
             if burst == 1:
-                title, target = f"Memory with 1,000 devices and {pods.BURST} pods", "idle + 60 MiB"
+                title = f"Memory with {len(names):,} devices and {size.burst} pods"
             if burst % 3 == 1:
-                table.add(Measure(title, "MiB", target), who, meters.pss_mib(running.pids))
+                table.add(Measure(title, "MiB"), who, meters.pss_mib(running.pids))
             rig.delete_pods()
+
+
+def routes(rig: Rig, table: Table, who: str) -> None:
+    if who != NICBUS:
+        return
+    each_s = []
+    for count in rig.size.routes:
+        with rig.nics(1) as names:
+            rig.node.ip(
+                *(
+                    f"route add 2001:db8:{n >> 16:x}:{n & 0xFFFF:x}::/64 dev {names[0]}"
+                    for n in range(count)
+                )
+            )
+            with rig.driver(who, names) as running:
+                time.sleep(rig.size.quiet_s)
+                before_mib, started = meters.pss_mib(running.pids), time.perf_counter()
+                rig.wait_started([rig.pod(names)])
+                rig.delete_pods()
+                _wait_for_routes(rig, names[0], count)
+                each_s.append(time.perf_counter() - started)
+                title = f"A pod's start and end, on a NIC with {count:,} routes"
+                table.add(Measure(title, "s"), who, each_s[-1])
+                time.sleep(rig.size.quiet_s * 4)
+                kept = Measure(f"{count:,} routes: memory that stays", "MiB", Target(20))
+                table.add(kept, who, meters.pss_mib(running.pids) - before_mib)
+    linear = Target(rig.size.routes[1] / rig.size.routes[0])
+    table.add(
+        Measure("Time with more routes, over time with fewer", "", linear),
+        who,
+        each_s[1] / each_s[0],
+    )
+
+
+def _wait_for_routes(rig: Rig, name: str, count: int) -> None:
+    wait_for(
+        lambda: rig.node.run("ip", "-6", "route", "show", "dev", name).count("2001:db8") == count,
+        f"{name} to have its routes again",
+    )

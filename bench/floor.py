@@ -1,8 +1,11 @@
-"""The floor: the kernel operations of an attach, as bare netlink calls and nothing else."""
+"""An attach without a driver: as bare netlink calls, which is the floor, and by CNI's plugins."""
 
+import json
+import subprocess
 import time
 from collections.abc import Sequence
 
+from nicbus_lab import cache
 from nicbus_lab.node import Node
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.addresses import Address
@@ -11,8 +14,8 @@ from nicbus_netagent.kernel.netns import Namespace
 _FIRST_INDEX = 10_000
 
 
-def attach_s(node: Node, names: Sequence[str], *, child: bool) -> float:
-    """Move each link into a new namespace, or make its macvlan there; address it; set it up."""
+def attach_s(node: Node, names: Sequence[str]) -> float:
+    """Move each link into a new namespace, address it and set it up."""
     netns = node.add_netns("floor")
     addresses = [Address.from_cidr(f"198.51.100.{n + 1}/32") for n in range(len(names))]
     with node.entered(), Namespace() as host, Namespace(node.path(netns.path)) as pod:
@@ -20,30 +23,34 @@ def attach_s(node: Node, names: Sequence[str], *, child: bool) -> float:
         inside = pod.route
         started = time.perf_counter()
         for number, link in enumerate(found):
-            name, index = f"net{number}", _FIRST_INDEX + number
-            if child:
-                data: dict[str, object] = {"IFLA_MACVLAN_MODE": 4}
-                links.create(
-                    host.route,
-                    name,
-                    "macvlan",
-                    data,
-                    index=index,
-                    parent=link.index,
-                    netns_fd=pod.fd,
-                )
-            else:
-                links.move(host.route, link.index, pod.fd, name=name, new_index=index)
+            index = _FIRST_INDEX + number
+            links.move(host.route, link.index, pod.fd, name=f"net{number}", new_index=index)
             addresses[number].give(inside, index)
             links.set_up(inside, index, True)
         took_s = time.perf_counter() - started
         for number, link in enumerate(found):
-            if child:
-                links.delete(inside, _FIRST_INDEX + number)
-            else:
-                links.move(
-                    inside, _FIRST_INDEX + number, host.fd, name=link.name, new_index=link.index
-                )
-                links.set_up(host.route, link.index, True)
+            links.move(inside, _FIRST_INDEX + number, host.fd, name=link.name, new_index=link.index)
+            links.set_up(host.route, link.index, True)
+    netns.delete()
+    return took_s
+
+
+def cni_macvlan_s(node: Node, parent: str) -> float:
+    """One ADD of the macvlan plugin with host-local, without the Multus that would call it."""
+    netns, plugin = node.add_netns("cni"), (cache.bin_dir() / "macvlan").resolve()
+    ipam = {"type": "host-local", "subnet": "203.0.113.0/24", "dataDir": str(node.folder / "ipam")}
+    config = {"cniVersion": "1.0.0", "name": "bench", "master": parent, "ipam": ipam}
+    env = {"CNI_CONTAINERID": "bench", "CNI_IFNAME": "net1", "CNI_PATH": str(plugin.parent)}
+    env["CNI_NETNS"] = str(node.path(netns.path))
+
+    def call_s(command: str) -> float:
+        text, variables = json.dumps(config).encode(), env | {"CNI_COMMAND": command}
+        started = time.perf_counter()
+        subprocess.run([plugin], input=text, env=variables, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+    with node.entered():
+        took_s = call_s("ADD")
+        call_s("DEL")
     netns.delete()
     return took_s

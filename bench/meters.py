@@ -4,6 +4,7 @@ import http.client
 import json
 import ssl
 import statistics
+import subprocess
 import sys
 import threading
 import time
@@ -16,11 +17,12 @@ from nicbus_lab.cluster import Cluster
 from nicbus_lab.kube_config import API_ADDRESS
 from nicbus_lab.node import Node
 from nicbus_lab.wait import wait_for
+from nicbus_lab.workloads import TASKS, Task
 
 
 def percentile(samples: Sequence[float], percent: int) -> float:
-    if len(samples) < 2:
-        return samples[0]
+    if len(samples) < 2 or percent == 100:
+        return max(samples)
     return statistics.quantiles(samples, n=100, method="inclusive")[percent - 1]
 
 
@@ -48,6 +50,15 @@ def prepare_s(node: Node) -> float:
     text = node.api.request("GET", f"/api/v1/nodes/{node.name}/proxy/metrics")
     calls = _samples(text, "dra_grpc_operations_duration_seconds_sum")
     return sum(value for labels, value in calls if "NodePrepare" in labels["method_name"])
+
+
+def hooks_s(node: Node, task: Task) -> float:
+    """How long a container's OCI hooks take. The runtime does not say, so each is run again."""
+    spec = json.loads(node.path(f"{TASKS}/{task.id}/config.json").read_bytes())
+    started = time.perf_counter()
+    for hook in (one for stage in spec.get("hooks", {}).values() for one in stage):
+        subprocess.run(hook["args"], executable=hook["path"], check=False)
+    return time.perf_counter() - started
 
 
 def api_writes(cluster: Cluster) -> dict[str, float]:

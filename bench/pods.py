@@ -5,72 +5,73 @@ import time
 from collections.abc import Sequence
 
 from bench import floor, meters
-from bench.rig import NICBUS, Rig
-from bench.table import FLOOR, Measure, Table
+from bench.rig import SHARE, Rig
+from bench.table import CNI, FLOOR, NICBUS, PEER, Measure, Table, Target
 from nicbus_lab.wait import wait_for
 
 BOTH = (50, 99)
-PODS_A_ROUND = 12
-BURST = 110
+AS_PEER = Target(1, of=PEER)
 # Or the peer would publish the node's end of each pod's own veth, and that would count as writes.
 NOT_PODS_VETHS = '--filter=!attributes["dra.net/ifName"].StringValue.startsWith("veth")'
 
 
-def time_pod(rig: Rig, links: Sequence[str]) -> tuple[float, float]:
-    """Start one pod. Returns, in ms, all the time that it waited for the driver, and its attach."""
+def time_pod(rig: Rig, links: Sequence[str], **config: object) -> dict[str, float]:
+    """Start one pod. Returns, in ms, each of its waits for the driver."""
     before_s = meters.prepare_s(rig.node)
     rig.nri.take()
-    rig.wait_started([rig.pod(links)])
+    rig.wait_started([pod := rig.pod(links, **config)])
     calls = rig.nri.take()
-    attach_s = sum(calls["RunPodSandbox"])
-    waited_s = meters.prepare_s(rig.node) - before_s + attach_s + sum(calls["CreateContainer"])
-    return waited_s * 1000, attach_s * 1000
+    waits_s = {
+        "NodePrepareResources": meters.prepare_s(rig.node) - before_s,
+        "RunPodSandbox": sum(calls["RunPodSandbox"]),
+        "CreateContainer and hooks": sum(calls["CreateContainer"])
+        + meters.hooks_s(rig.node, pod.task("main")),
+    }
+    return {name: seconds * 1000 for name, seconds in waits_s.items()}
 
 
-def _time_pods(
-    rig: Rig, table: Table, who: str, what: str, groups: list[list[str]], limit: str
-) -> Measure:
-    total = Measure(f"Driver time per pod, {what}", "ms", "1.0x peer, 1.5x at worst", BOTH)
-    attach = Measure(f"Attach alone, {what}", "ms", f"{limit} floor", against=FLOOR)
-    for links in groups:
-        waited_ms, attach_ms = time_pod(rig, links)
-        table.add(total, who, waited_ms)
-        table.add(attach, who, attach_ms)
-    return attach
+def driver_ms(rig: Rig, links: Sequence[str], **config: object) -> float:
+    return sum(time_pod(rig, links, **config).values())
 
 
 def whole_nics(rig: Rig, table: Table, who: str) -> None:
-    for count, what in ((1, "1 NIC"), (8, "8 NICs")):
-        with rig.nics(count * PODS_A_ROUND) as names:
+    for count, what, aim in ((1, "1 NIC", 0.8), (8, "8 NICs", 0.95)):
+        total = Measure(f"Driver time per pod, {what}", "ms", Target(aim, 1, PEER), BOTH)
+        with rig.nics(count * rig.size.pods) as names:
             groups = [names[at : at + count] for at in range(0, len(names), count)]
-            floors = [
-                floor.attach_s(rig.node, links, child=False) for links in groups if who == NICBUS
-            ]
+            for links in groups if who == NICBUS else ():
+                table.add(total, FLOOR, floor.attach_s(rig.node, links) * 1000)
             with rig.driver(who, names):
-                attach = _time_pods(rig, table, who, what, groups, "1.3x")
-                if floors:
-                    table.add(attach, FLOOR, *(seconds * 1000 for seconds in floors))
+                for links in groups:
+                    waits = time_pod(rig, links)
+                    table.add(total, who, sum(waits.values()))
+                    for name, took_ms in waits.items():
+                        table.add(Measure(f"{what}: {name}", "ms", None, BOTH), who, took_ms)
 
 
 def children(rig: Rig, table: Table, who: str) -> None:
     if who != NICBUS:
         return
-    with rig.nics(1) as names:
-        floors = [floor.attach_s(rig.node, names, child=True) for _ in range(PODS_A_ROUND)]
-        with rig.driver(who, names, "--share=true"):
-            attach = _time_pods(rig, table, who, "macvlan child", [names] * PODS_A_ROUND, "10x")
-            table.add(attach, FLOOR, *(seconds * 1000 for seconds in floors))
+    quick = Measure("Driver time per pod, macvlan child from a pool", "ms", Target(1, of=CNI))
+    probed = Measure("The same, with the probe for the address's owner", "ms")
+    with rig.nics(1, "shared") as names, rig.driver(who, names, SHARE):
+        for measure, probes in ((quick, False), (probed, True)):
+            ipam = {"ranges": [{"subnet": "192.0.2.0/24"}], "conflictDetection": probes}
+            for _ in range(rig.size.pods):
+                table.add(measure, who, driver_ms(rig, names, ipam=ipam))
+                if not probes:
+                    table.add(measure, CNI, floor.cni_macvlan_s(rig.node, names[0]) * 1000)
 
 
 def no_claim(rig: Rig, table: Table, who: str) -> None:
-    measure = Measure("Time added to a pod with no claim", "ms", "2x peer", BOTH)
+    measure = Measure("Time added to a pod with no claim", "ms", Target(2, of=PEER))
     with rig.nics(1) as names, rig.driver(who, names):
-        table.add(measure, who, *(time_pod(rig, [])[0] for _ in range(PODS_A_ROUND)))
+        table.add(measure, who, *(driver_ms(rig, []) for _ in range(rig.size.pods)))
 
 
 def turnover(rig: Rig, table: Table, who: str) -> None:
-    measure = Measure("Pod deleted until the next runs on its NIC", "s", "1.0x peer")
-    turns = 4
+    measure = Measure("Pod deleted until the next runs on its NIC", "s", AS_PEER)
+    turns = rig.size.turns
     with rig.nics(1) as names, rig.driver(who, names, NOT_PODS_VETHS):
         pod = rig.pod(names).wait_running()
         before = meters.api_writes(rig.cluster)
@@ -83,26 +84,25 @@ def turnover(rig: Rig, table: Table, who: str) -> None:
         made = {
             kind: (n - before[kind]) / turns for kind, n in meters.api_writes(rig.cluster).items()
         }
-        table.add(Measure("Slice writes per pod start and stop", "", "0"), who, made["slices"])
-        table.add(
-            Measure("All API writes per pod start and stop", "", "under peer"),
-            who,
-            sum(made.values()),
-        )
+        slices = Measure("Slice writes per pod start and stop", "", Target(0))
+        table.add(slices, who, made["slices"])
+        every = Measure("All API writes per pod start and stop", "", AS_PEER)
+        table.add(every, who, sum(made.values()))
 
 
 def start_burst(rig: Rig, names: Sequence[str]) -> float:
     started = time.perf_counter()
-    rig.wait_started([rig.pod([name]) for name in names[:BURST]])
+    rig.wait_started([rig.pod([name]) for name in names[: rig.size.burst]])
     return time.perf_counter() - started
 
 
 def burst(rig: Rig, table: Table, who: str) -> None:
-    with rig.nics(BURST) as names, rig.driver(who, names):
-        took_s = start_burst(rig, names)
-        table.add(Measure(f"{BURST} pods at once, each with a NIC", "s", "1.0x peer"), who, took_s)
+    whole = Measure(f"{rig.size.burst} pods at once, each with a NIC", "s", AS_PEER)
+    timeouts = Measure("NRI timeouts in that burst", "", Target(0), (100,))
+    with rig.nics(rig.size.burst) as names, rig.driver(who, names):
+        table.add(whole, who, start_burst(rig, names))
         calls = [seconds for found in rig.nri.take().values() for seconds in found]
-        table.add(Measure("NRI timeouts in that burst", "", "0"), who, sum(map(math.isinf, calls)))
+        table.add(timeouts, who, sum(map(math.isinf, calls)))
         wait_for(
             lambda: not set(names) & set(rig.node.links()),
             "every NIC to be in its pod",
