@@ -82,33 +82,30 @@ def churn(rig: Rig, table: Table, who: str) -> None:
 def routes(rig: Rig, table: Table, who: str) -> None:
     if who != NICBUS:
         return
-    each_s = []
-    for count in rig.size.routes:
-        with rig.nics(1) as names:
-            rig.node.ip(
-                *(
-                    f"route add 2001:db8:{n >> 16:x}:{n & 0xFFFF:x}::/64 dev {names[0]}"
-                    for n in range(count)
-                )
-            )
-            with rig.driver(who, names) as running:
-                time.sleep(rig.size.quiet_s)
-                before_mib, started = meters.pss_mib(running.pids), time.perf_counter()
-                rig.wait_started([rig.pod(names)])
+    (few, many), took_s = rig.size.routes, []
+    with rig.nics(2) as names:
+        for name, count in zip(names, (few, many), strict=True):
+            prefixes = (f"2001:db8:{n >> 16:x}:{n & 0xFFFF:x}::/64" for n in range(count))
+            rig.node.ip(*(f"route add {one} dev {name} metric {count}" for one in prefixes))
+        with rig.driver(who, names) as running:
+            time.sleep(rig.size.quiet_s)
+            before_mib = meters.pss_mib(running.pids)
+            for name, count in zip(names, (few, many), strict=True):
+                started = time.perf_counter()
+                rig.wait_started([rig.pod([name])])
                 rig.delete_pods()
-                _wait_for_routes(rig, names[0], count)
-                each_s.append(time.perf_counter() - started)
+                _wait_for_routes(rig, name, count)
+                took_s.append(time.perf_counter() - started)
                 title = f"A pod's start and end, on a NIC with {count:,} routes"
-                table.add(Measure(title, "s"), who, each_s[-1])
-                time.sleep(rig.size.quiet_s * 4)
-                kept = Measure(f"{count:,} routes: memory that stays", "MiB", Target(20))
-                table.add(kept, who, meters.pss_mib(running.pids) - before_mib)
-    linear = Target(rig.size.routes[1] / rig.size.routes[0])
-    table.add(
-        Measure("Time with more routes, over time with fewer", "", linear),
-        who,
-        each_s[1] / each_s[0],
-    )
+                table.add(Measure(title, "s"), who, took_s[-1])
+            table.add(
+                Measure("The second over the first", "", Target(many / few)),
+                who,
+                took_s[1] / took_s[0],
+            )
+            time.sleep(rig.size.idle_s)
+            kept = Measure("Memory that stays after both", "MiB", Target(20))
+            table.add(kept, who, meters.pss_mib(running.pids) - before_mib)
 
 
 def _wait_for_routes(rig: Rig, name: str, count: int) -> None:

@@ -258,3 +258,18 @@ def test_three_nodes_race_and_one_is_killed_midway(control_plane, claim, locked,
 
     assert [run.wait() for run in [start("free", node) for node in nodes]] == [0, 0, 0]
     assert locked() == {}
+
+
+async def test_a_node_that_was_refused_hears_when_another_frees_an_address(a, b, claim):
+    first, second, freed = claim("x"), claim("y"), asyncio.Event()
+    await a.take(first, ONE)
+    with pytest.raises(Refused, match="exhausted"):
+        await b.take(second, ONE)
+
+    listening = asyncio.create_task(b.allocator.releases.run(freed.set))
+
+    async with asyncio.timeout(60):
+        while not freed.is_set():  # Its watch may open after any one release.
+            await a.free(first)
+            await a.take(first, ONE)
+    listening.cancel()

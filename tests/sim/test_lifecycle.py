@@ -166,3 +166,12 @@ def test_a_pod_groups_claim_serves_one_pod_after_another():
 
     assert started_at(world, 0) < 2
     assert started_at(world, 1) < 22
+
+
+@on_each_runtime
+def test_a_nic_that_moved_into_a_sandbox_that_never_started_serves_the_next_one(runtime):
+    faults = (Fault("sandbox-fails", "", -1, 3),)
+    world = play(Scenario(runtime=runtime, cni_results=True, pods=(Pod(0, NIC),), faults=faults))
+
+    assert world.control_plane.pods[0].errors == ["the sandbox's pause container did not start"]
+    assert started_at(world, 0) < 17

@@ -7,10 +7,13 @@ import asyncio
 import contextlib
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from nicbus import context
 from nicbus.failures import Failures
 from nicbus.reasons import Reason
 from nicbus_netagent.device import kinds, locate
+from nicbus_netagent.discovery import routing
 from nicbus_netagent.kernel import addresses, routes
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
@@ -27,6 +30,9 @@ class ForeignChanges:
         """Any thread may call it."""
         saved = device.snapshot
         if saved.link and not saved.guessed and not kinds.of(device).shares_host_device:
+            # It is kept for a minute, and a link may have any number of routes.
+            defaults = tuple(filter(routing.is_default, saved.routes))
+            device = replace(device, snapshot=replace(saved, routes=defaults, neighbours=()))
             self._loop.call_soon_threadsafe(self._restored.put_nowait, device)
 
     async def run(self) -> NoReturn:
@@ -76,7 +82,7 @@ def _added(device: DeviceRecord, index: int) -> list[str]:
             if str(one) not in had and not one.ip.is_link_local and not one.is_advertised
         ]
         # Reading routes costs a walk of the node's tables.
-        if added and not any(routes.Route(payload).is_default for payload in saved.routes):
+        if added and not saved.routes:
             now = routes.read(host.route, link.index)
             added += ["a default route"] * any(one.is_default for one in now)
     return added

@@ -86,11 +86,10 @@ class Netagent:
 
     async def exit_if_unmounted(self) -> NoReturn:
         """Only a new container gets the state folder mounted again, once the host's was deleted."""
-        while True:
-            is_unmounted = self._journal.is_in_spare
-            await asyncio.sleep(_EVENT_LEAVES_S)
-            if is_unmounted:
-                raise Fatal("the state folder was deleted: exiting, to have it mounted anew")
+        while not self._journal.is_in_spare:
+            await self.server.store.until_next_check()
+        await asyncio.sleep(_EVENT_LEAVES_S)
+        raise Fatal("the state folder was deleted: exiting, to have it mounted anew")
 
 
 async def serve(service: Service) -> None:

@@ -3,7 +3,6 @@
 Discovery leaves a claimed device alone, since it can't tell a fault from netagent's own work.
 """
 
-import asyncio
 import time
 from typing import NoReturn
 
@@ -12,14 +11,13 @@ from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds
 from nicbus_netagent.records import ClaimRecord
 
-_PERIOD_S = 2.0
 _MISSING = Unhealthy("DeviceMissing", "it has gone from the node")
 
 
 async def watch(agent: Agent) -> NoReturn:
     idle_since: dict[str, float] = {}
     while True:
-        await asyncio.sleep(_PERIOD_S)
+        await agent.store.until_next_check()
         now = time.monotonic()
         idle = [record for record in agent.store if record.prepared and not record.sandbox]
         idle_since = {one.claim.uid: idle_since.get(one.claim.uid, now) for one in idle}

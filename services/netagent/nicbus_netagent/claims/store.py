@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 from msgspec.structs import replace
 
 from nicbus.messages import Code, Ref, Refused
+from nicbus.tasks import wait_until_set
 from nicbus_netagent.claims.phases import Phase, check_transition, phase_of
 from nicbus_netagent.claims.seams import Storage
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
@@ -17,7 +18,7 @@ from nicbus_netagent.records import ClaimRecord, DeviceRecord
 log = logging.getLogger(__name__)
 
 _FLUSH_AFTER_S = 0.5  # One flush then serves all of a pod's start.
-_CHECK_EVERY_S = 2.0
+_CHECK_EVERY_S, _CHECK_IF_EMPTY_S = 2.0, 20.0
 
 
 class _Waiter(NamedTuple):
@@ -44,7 +45,7 @@ class ClaimStore:
         self._undo: dict[str, ClaimRecord | None] = {}  # What a required write replaces.
         self._waiters: list[_Waiter] = []
         self._is_writing, self._last_error = False, ""
-        self._unflushed = asyncio.Event()
+        self._unflushed, self._has_claims = asyncio.Event(), asyncio.Event()
         for uid, record in journal.records.items():
             self._put(uid, _after_restart(record, boot_id))
 
@@ -109,10 +110,17 @@ class ClaimStore:
             self._write()
         return written
 
+    async def until_next_check(self) -> None:
+        """Paces what watches over claims. It seldom wakes a node that has none."""
+        if not (self._records or self._unwritten):
+            self._has_claims.clear()
+            await wait_until_set(self._has_claims, _CHECK_IF_EMPTY_S)
+        await asyncio.sleep(_CHECK_EVERY_S)
+
     async def keep_checking(self) -> NoReturn:
         """Write what a full disk held back, and the whole journal if it has vanished."""
         while True:
-            await asyncio.sleep(_CHECK_EVERY_S)
+            await self.until_next_check()
             await self.transition(required=False)
 
     async def keep_flushing(self) -> NoReturn:
@@ -168,6 +176,7 @@ class ClaimStore:
         before = self.get(uid)
         if record:
             self._records[uid] = record
+            self._has_claims.set()
         elif before:
             del self._records[uid]
         _reindex(self._by_sandbox, uid, _sandbox_id(before), _sandbox_id(record))

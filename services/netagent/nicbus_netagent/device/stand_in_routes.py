@@ -23,12 +23,9 @@ log = logging.getLogger(__name__)
 
 def _shared(record: DeviceRecord) -> list[Route]:
     """The saved routes that do not go through this link alone."""
-    saved = map(Route, record.snapshot.routes) if record.snapshot.link else ()
-    return [
-        one
-        for one in saved
-        if one.family == socket.AF_INET and one.is_unicast and one.links != {record.link.index}
-    ]
+    ipv4 = (payload for payload in record.snapshot.routes if payload[0] == socket.AF_INET)
+    saved = map(Route, ipv4) if record.snapshot.link else ()
+    return [one for one in saved if one.is_unicast and one.links != {record.link.index}]
 
 
 def add(route: Netlink, record: DeviceRecord, other_links: Mapping[int, int]) -> None:

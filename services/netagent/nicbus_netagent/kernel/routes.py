@@ -31,6 +31,9 @@ _PATH = (_OIF, _GATEWAY, _MULTIPATH, _VIA, _ENCAP_TYPE, _ENCAP)
 _ONLINK = 0x4  # The one flag that is a setting; the rest report state, and are refused.
 _UNICAST = 1
 _IPV6_KERNEL_METRIC, _IPV6_USUAL_METRIC = 256, 1024
+_ON_EVERY_LINK = [
+    (socket.inet_pton(socket.AF_INET6, ip), n) for ip, n in (("fe80::", 64), ("ff00::", 8))
+]
 
 
 class Route:
@@ -96,7 +99,7 @@ class Route:
     @property
     def is_the_kernels(self) -> bool:
         """The kernel makes it, by itself, whenever the link is up or has the address."""
-        if self.destination in ("fe80::/64", "ff00::/8"):
+        if (self._attrs.get(_DST), self._length) in _ON_EVERY_LINK:
             # NetworkManager adds its own, under the kernel's protocol but with another metric.
             usual = self.protocol == PROTO_KERNEL and self.metric == _IPV6_KERNEL_METRIC
             return usual or self.table == LOCAL
@@ -104,7 +107,7 @@ class Route:
 
     @property
     def is_link_local(self) -> bool:
-        return self.destination.startswith("fe80:")
+        return self.family == socket.AF_INET6 and self._attrs.get(_DST, b"")[:2] == b"\xfe\x80"
 
     @property
     def has_encap(self) -> bool:

@@ -1,0 +1,34 @@
+"""Each benchmark runs, at a size whose times mean nothing."""
+
+import subprocess
+import sys
+
+import pytest
+
+from bench.__main__ import SCENARIOS
+
+
+def run(pytestconfig, *args):
+    done = subprocess.run(
+        [sys.executable, "-m", *args], cwd=pytestconfig.rootpath, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.timeout(1200)
+def test_every_scenario_gives_its_rows(pytestconfig):
+    done = run(pytestconfig, "bench", "--small")
+
+    assert [line.split()[1].rstrip(",") for line in done.stderr.splitlines()] == list(SCENARIOS)
+    rows = [line.split(" | ") for line in done.stdout.splitlines()[2:]]
+    assert len(rows) > len(SCENARIOS)
+    assert [title for title, ours, *_ in rows if not ours] == []
+
+
+def test_the_fleet_and_the_commands_are_timed(pytestconfig):
+    fleet = run(pytestconfig, "bench.scale_out", "--nodes=2", "--devices=2", "--idle=0.1")
+    tools = run(pytestconfig, "bench.tools", "--nodes=2", "--devices=2", "--links=2")
+
+    assert "All slices are wiped" in fleet.stdout
+    assert "A scrape of 2 devices" in tools.stdout
