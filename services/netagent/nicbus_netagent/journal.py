@@ -135,7 +135,10 @@ class Journal:
     def _open(self) -> None:
         if self.path.exists():
             self._refuse_newer()
-        self._db = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
+        # A cached statement would keep its last record, which may have any number of routes.
+        self._db = sqlite3.connect(
+            self.path, isolation_level=None, check_same_thread=False, cached_statements=0
+        )
         self._durable = False
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")

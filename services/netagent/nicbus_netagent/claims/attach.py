@@ -167,7 +167,7 @@ async def _move_in(
     agent: Agent, pod: PodNetns, records: list[ClaimRecord], interfaces: list[PodInterface]
 ) -> None:
     kernel, store = agent.kernel, agent.store
-    plans = [one for record in records for one in plan.take(agent, record)]
+    plans = [one for record in records for one in await plan.take(agent, record)]
     records = [
         replace(record, sandbox=pod.sandbox, netns_inode=pod.inode)
         for record in _placed(records, interfaces)

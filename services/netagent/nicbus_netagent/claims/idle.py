@@ -18,13 +18,18 @@ async def watch(agent: Agent) -> NoReturn:
     idle_since: dict[str, float] = {}
     while True:
         await agent.store.until_next_check()
-        now = time.monotonic()
-        idle = [record for record in agent.store if record.prepared and not record.sandbox]
-        idle_since = {one.claim.uid: idle_since.get(one.claim.uid, now) for one in idle}
-        for record in idle:
-            # A link that has just been restored needs time to negotiate.
-            if now - idle_since[record.claim.uid] >= agent.settings.link_ready_timeout:
-                await _look(agent, record)
+        idle_since = await _look_at_all(agent, idle_since)
+
+
+async def _look_at_all(agent: Agent, idle_since: dict[str, float]) -> dict[str, float]:
+    now = time.monotonic()
+    idle = [record for record in agent.store if record.prepared and not record.sandbox]
+    idle_since = {one.claim.uid: idle_since.get(one.claim.uid, now) for one in idle}
+    for record in idle:
+        # A link that has just been restored needs time to negotiate.
+        if now - idle_since[record.claim.uid] >= agent.settings.link_ready_timeout:
+            await _look(agent, record)
+    return idle_since
 
 
 async def _look(agent: Agent, record: ClaimRecord) -> None:

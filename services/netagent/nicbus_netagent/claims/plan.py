@@ -26,9 +26,14 @@ def start(agent: Agent, uid: str) -> None:
         spawn(_plan_ahead(agent, uid), "planning")
 
 
-def take(agent: Agent, record: ClaimRecord) -> list[Plan | None]:
+async def take(agent: Agent, record: ClaimRecord) -> list[Plan | None]:
     made_from, plans = agent.plans.pop(record.claim.uid, (None, []))
-    return plans if made_from is record.devices else agent.kernel.plan(record.devices)
+    return plans if made_from is record.devices else await _make(agent, record)
+
+
+async def _make(agent: Agent, record: ClaimRecord) -> list[Plan | None]:
+    """Off the event loop, as a link may have any number of routes."""
+    return await asyncio.to_thread(agent.kernel.plan, record.devices)
 
 
 async def _plan_ahead(agent: Agent, uid: str) -> None:
@@ -48,4 +53,4 @@ async def _plan_ahead(agent: Agent, uid: str) -> None:
                 log.debug("the snapshot is left to attach: %s", refusal)
                 return
             agent.store.transition(record, required=False)
-        agent.plans[uid] = record.devices, agent.kernel.plan(record.devices)
+        agent.plans[uid] = record.devices, await _make(agent, record)

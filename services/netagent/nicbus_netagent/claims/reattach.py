@@ -125,7 +125,8 @@ async def put_in(agent: Agent, uid: str, position: int, *, healthy: bool) -> Non
                 raise Refused(Code.UNAVAILABLE, f"device {device.name} is changing on the node")
             device = replace(device, needs_restore=True, interface=replace(chosen[0], lost=True))
             await save(device)
-            (placed,) = await asyncio.to_thread(kernel.attach, pod, [device], kernel.plan([device]))
+            plans = await asyncio.to_thread(kernel.plan, [device])
+            (placed,) = await asyncio.to_thread(kernel.attach, pod, [device], plans)
         await save(replace(device, interface=replace(placed, lost=True)))
     except (Refused, StepFailed) as error:
         await restore.restore_devices(agent, uid, [position])

@@ -1,6 +1,7 @@
 """The routes through a link, in every table."""
 
 import errno
+import functools
 import ipaddress
 import logging
 import os
@@ -23,7 +24,7 @@ SCOPE_LINK = 253
 PROTO_KERNEL, PROTO_BOOT, PROTO_RA, PROTO_DHCP = 2, 3, 9, 16
 PROTO_STAND_IN = 213  # nicbus's own: see device/stand_in_routes.py.
 
-_HEADER = struct.Struct("=BBBBBBBBI")
+_HEADER, _TABLE_IN_HEADER = struct.Struct("=BBBBBBBBI"), 4
 _HOP = struct.Struct("=HBBi")
 _DST, _OIF, _GATEWAY, _METRIC, _SOURCE, _MULTIPATH, _CACHE_INFO, _TABLE = 1, 4, 5, 6, 7, 9, 12, 15
 _VIA, _ENCAP_TYPE, _ENCAP, _EXPIRES, _NEXTHOP_ID = 18, 21, 22, 23, 30
@@ -36,17 +37,43 @@ _ON_EVERY_LINK = [
 ]
 
 
+@functools.lru_cache(4)
+def _attributes(payload: bytes) -> dict[int, bytes]:
+    return netlink.attributes(payload, _HEADER.size)
+
+
 class Route:
+    """It keeps little but its message: Python's heap hardly shrinks after many small objects."""
+
+    __slots__ = ("_length", "family", "is_unicast", "payload", "protocol", "scope")
+
     def __init__(self, payload: bytes) -> None:
         *fields, flags = _HEADER.unpack_from(payload)
-        self.payload = _HEADER.pack(*fields, flags & _ONLINK) + payload[_HEADER.size :]
-        self.family, self._length, _, _, table, self.protocol, self.scope, kind = fields
+        if flags & ~_ONLINK:
+            payload = _HEADER.pack(*fields, flags & _ONLINK) + payload[_HEADER.size :]
+        self.payload = payload
+        self.family, self._length, _, _, _, self.protocol, self.scope, kind = fields
         self.is_unicast = bool(kind == _UNICAST)
-        self._attrs = netlink.attributes(payload, _HEADER.size)
-        self.table: int = integer(self._attrs.get(_TABLE)) or table
-        self.metric = integer(self._attrs.get(_METRIC))
-        self.nexthop_id = integer(self._attrs.get(_NEXTHOP_ID))
-        self.is_multipath = _MULTIPATH in self._attrs
+
+    @property
+    def _attrs(self) -> dict[int, bytes]:
+        return _attributes(self.payload)
+
+    @property
+    def table(self) -> int:
+        return integer(self._attrs.get(_TABLE)) or self.payload[_TABLE_IN_HEADER]
+
+    @property
+    def metric(self) -> int:
+        return integer(self._attrs.get(_METRIC))
+
+    @property
+    def nexthop_id(self) -> int:
+        return integer(self._attrs.get(_NEXTHOP_ID))
+
+    @property
+    def is_multipath(self) -> bool:
+        return _MULTIPATH in self._attrs
 
     def __str__(self) -> str:
         via = f" via {ipaddress.ip_address(gateway)}" if (gateway := self.gateway) else ""
@@ -209,9 +236,9 @@ class Route:
                 raise
 
     @property
-    def key(self) -> tuple[object, ...]:
+    def key(self) -> bytes:
         attrs = sorted((n, v) for n, v in self._attrs.items() if n != _CACHE_INFO)
-        return (self.payload[: _HEADER.size], *attrs)
+        return self.payload[: _HEADER.size] + b"".join(attribute(*pair) for pair in attrs)
 
 
 def read(route: Netlink, index: int) -> list[Route]:
