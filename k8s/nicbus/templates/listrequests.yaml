@@ -2,6 +2,8 @@
 {{- $version := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy" | ternary "v1" "v1beta1" }}
 {{- $read := "dra.net/claims-read" }}
 {{- if $classes }}
+{{- /* The API server would refuse the policies that list, and take the one that denies. */}}
+{{- range $classes }}{{ $_ := mustRegexMatch . "" }}{{ end }}
 {{- range $kind, $spec := dict "Claim" "spec" "ClaimTemplate" "spec.spec" }}
 {{- $name := printf "%s-list-%ss" (include "nicbus.fullname" $) (kebabcase $kind) }}
 ---
@@ -144,7 +146,8 @@ spec:
     - expression: size(variables.unread) == 0
       messageExpression: >-
         "the API server does not know " + variables.unread[0] + " yet, so it can't make the pod's containers wait " +
-        "for their network devices. Make that object first; if you just did, try again"
+        "for their network devices. Make that object first; if you just did, try again. " +
+        "If this lasts, check the MutatingAdmissionPolicies {{ include "nicbus.fullname" . }}-list-*"
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
