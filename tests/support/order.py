@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 # The longest first, so that the short ones fill the gaps at the end. Those that run alone come
-# last, when they keep no other worker waiting.
-STAGES = ["vm", "guest", "packaging", "cluster", "control_plane", "kernel", "unit", "alone"]
+# last, when they keep no other worker waiting. The simulator would starve beside guests and
+# drivers, which have a higher priority.
+STAGES = ["vm", "guest", "packaging", "cluster", "control_plane", "sim", "kernel", "unit", "alone"]
 
 
 def _folder(item):
