@@ -4,6 +4,7 @@ containerd and CRI-O both keep each CNI result in a file, through libcni. Only s
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -41,7 +42,7 @@ def sandbox_of(content: bytes) -> Sandbox | None:
     """None for a file that does not name both a pod and a namespace."""
     try:
         cached = msgspec.json.decode(content, type=_Cached)
-    except (msgspec.DecodeError, UnicodeError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
     args = dict(cached.cni_args)
     pod = [args.get(f"K8S_POD_{field}", "") for field in ("NAMESPACE", "NAME", "UID")]
@@ -58,23 +59,25 @@ async def watch(folder: Path, on_sandbox: Callable[[Sandbox], None]) -> NoReturn
         except OSError as error:
             if last_error != (last_error := str(error)):
                 log.warning(
-                    "can't watch --cni-results-dir, so each attach waits for RunPodSandbox: %s",
+                    "can't watch --cni-results-dir %s, so each attach waits for RunPodSandbox: %s",
+                    folder,
                     error,
                 )
             await asyncio.sleep(_AGAIN_S)
 
 
 async def _until_removed(folder: Path, on_sandbox: Callable[[Sandbox], None]) -> None:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):  # The watch says so, if it is no folder.
+        folder.mkdir(mode=0o700, parents=True)
     with Inotify() as inotify:
-        inotify.add_watch(folder, Mask.CLOSE_WRITE)
+        inotify.add_watch(folder, Mask.CLOSE_WRITE | Mask.ONLYDIR)
         async for event in inotify:
             if Mask.IGNORED in event.mask:
                 return
             if event.path and event.path.name.endswith(f"-{_POD_LINK}"):
                 try:
                     content = event.path.read_bytes()
-                except FileNotFoundError:
-                    continue  # The sandbox has been torn down since.
+                except OSError:
+                    continue  # As when the sandbox has been torn down since.
                 if sandbox := sandbox_of(content):
                     on_sandbox(sandbox)

@@ -58,7 +58,17 @@ class PodStatus(Fields, kw_only=True):
     extended_resource_claim_status: ExtendedClaim | None = None
 
 
+class PodAnnotations(Fields, kw_only=True):
+    # containerd's way to choose another runtime, from before RuntimeClasses.
+    untrusted: str = msgspec.field(default="", name="io.kubernetes.cri.untrusted-workload")
+
+
+class PodMeta(Meta, kw_only=True):
+    annotations: PodAnnotations = msgspec.field(default_factory=PodAnnotations)
+
+
 class Pod(Object, kw_only=True):
+    metadata: PodMeta
     spec: PodSpec = msgspec.field(default_factory=PodSpec)
     status: PodStatus = msgspec.field(default_factory=PodStatus)
 
@@ -71,7 +81,7 @@ class Pod(Object, kw_only=True):
         """Whether the runtime leaves its network alone after CNI. A sysctl of the pod's would
         override a link's, and gVisor and Kata take over the links that they find."""
         sysctls = self.spec.security_context and self.spec.security_context.sysctls
-        return not (self.spec.runtime_class_name or sysctls)
+        return not (self.spec.runtime_class_name or self.metadata.annotations.untrusted or sysctls)
 
     def lists_its_claims(self) -> bool:
         """Whether CDI is sure to hold back every one of its containers."""

@@ -1,6 +1,5 @@
 """Joins the lifecycle to everything but the kubelet's and the runtime's sockets."""
 
-from nicbus import context
 from nicbus.bus import subjects
 from nicbus.kube.client import Api
 from nicbus.kube.watch import Watch
@@ -20,7 +19,7 @@ from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode
 from nicbus_plugin.lifecycle import inputs, timing
 from nicbus_plugin.lifecycle.state import Node
-from nicbus_plugin.nri.hooks import Hooks
+from nicbus_plugin.nri.hooks import Hooks, starting
 from nicbus_plugin.objects import Claim, Pod
 from nicbus_plugin.operations import Operations
 from nicbus_plugin.resolve import Resolver
@@ -89,7 +88,7 @@ class Plugin:
 
     def sandbox_networked(self, sandbox: Sandbox) -> None:
         if (pod := self._find_pod(sandbox.pod.uid)) and pod.has_plain_sandbox:
-            with context.request():
+            with starting(sandbox):
                 self.driver.post(inputs.SandboxNetworked(sandbox))
 
     def kubelet_registered(self) -> None:

@@ -4,10 +4,12 @@ import asyncio
 import json
 import shutil
 
+import msgspec
 import pytest
 
 from nicbus.messages import Ref, Sandbox
 from nicbus_plugin import cni_results
+from nicbus_plugin.objects import Pod
 
 NETNS = "/var/run/netns/cni-1"
 ARGS = [["K8S_POD_NAMESPACE", "ml"], ["K8S_POD_NAME", "train"], ["K8S_POD_UID", "u1"]]
@@ -32,6 +34,7 @@ def test_the_namespace_is_the_files_own_or_else_that_of_the_results_eth0():
         b"",
         b"\xff{",
         b"[]",
+        pytest.param(b'{"x":' + b"[" * 100_000, id="deep"),
         cached(netns=NETNS)[:-9],
         cached(),
         cached(result={"interfaces": None}),
@@ -55,3 +58,17 @@ async def test_each_result_for_eth0_is_heard_also_after_the_folder_was_removed(t
             assert await heard.get() == SANDBOX
             shutil.rmtree(folder)
     watching.cancel()
+
+
+@pytest.mark.parametrize(
+    ("annotations", "spec", "is_plain"),
+    [
+        ({"team": "a"}, {"securityContext": {"runAsUser": 1}}, True),
+        ({}, {"runtimeClassName": "gvisor"}, False),
+        ({"io.kubernetes.cri.untrusted-workload": "true"}, {}, False),
+        ({}, {"securityContext": {"sysctls": [{"name": "a", "value": "1"}]}}, False),
+    ],
+)
+def test_only_a_sandbox_that_the_runtime_leaves_alone_is_plain(annotations, spec, is_plain):
+    pod = msgspec.convert({"metadata": {"annotations": annotations}, "spec": spec}, Pod)
+    assert pod.has_plain_sandbox == is_plain

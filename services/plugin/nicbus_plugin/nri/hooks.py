@@ -1,7 +1,9 @@
 """Turns the runtime's calls into the lifecycle's inputs, and its answers into NRI's."""
 
+import contextlib
+import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nicbus import context
 from nicbus.messages import Attachment, Ref, Sandbox
@@ -21,6 +23,14 @@ def _sandbox(pod: nri.PodSandbox) -> Sandbox:
     netns = next((ns.path for ns in pod.linux.namespaces if ns.type == "network"), "")
     ref = Ref(namespace=pod.namespace, name=pod.name, uid=pod.uid)
     return Sandbox(id=pod.id, pod=ref, netns=netns)
+
+
+@contextlib.contextmanager
+def starting(sandbox: Sandbox) -> Iterator[None]:
+    """An early attach and the call that joins it are one request in the logs and on the bus."""
+    request_id = hashlib.sha256(sandbox.id.encode()).hexdigest()[:12]
+    with context.request(context.remaining_s(), request_id), context.about(pod=sandbox.pod):
+        yield
 
 
 def _can_have_claims(pod: nri.PodSandbox) -> bool:
@@ -73,7 +83,8 @@ class Hooks:
         sandbox = _sandbox(pod)
         with metrics.runtime_call(_METHODS[event]) as call, context.about(pod=sandbox.pod):
             if _can_have_claims(pod) and event == nri.RUN_POD_SANDBOX:
-                await self._driver.ask(lambda call: inputs.RunSandbox(sandbox, call))
+                with starting(sandbox):
+                    await self._driver.ask(lambda call: inputs.RunSandbox(sandbox, call))
             elif _can_have_claims(pod):
                 self._driver.post(inputs.StopSandbox(sandbox, event == nri.REMOVE_POD_SANDBOX))
             known = self._driver.node.pods.get(pod.uid)
