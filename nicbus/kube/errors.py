@@ -11,6 +11,7 @@ from nicbus import backoff
 T = TypeVar("T")
 
 MAX_MESSAGE_CHARS = 1000
+REQUEST_LIFE_S = 60.0  # The API server's own limit for a request.
 
 
 class ApiError(Exception):
@@ -28,6 +29,11 @@ class ApiError(Exception):
     def transient(self) -> bool:
         """The server is away or busy, so the same request may work later."""
         return self.status in (0, 401, 408, 429) or self.status >= 500
+
+    @property
+    def may_take_effect(self) -> bool:
+        """The server may still carry the request out, within REQUEST_LIFE_S."""
+        return not self.status or self.status >= 500
 
 
 class _Status(msgspec.Struct):

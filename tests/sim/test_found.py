@@ -140,3 +140,11 @@ def test_two_children_that_a_pod_loses_together_do_not_take_each_others_place(se
     world = play(Scenario(seed, pods=(Pod(0, CHILD * 2, runs_s=60),), faults=faults))
 
     assert sum(event.reason == Reason.REATTACHED for event in world.events) == 2
+
+
+@pytest.mark.parametrize("seed", [1, 7, 16])
+def test_a_status_write_that_timed_out_and_lands_after_a_newer_one_is_put_right(seed):
+    faults = (Fault("kill", "bus", 0, 10), Fault("freeze", "api", 2.5, 70))
+    world = play(Scenario(seed, pods=(Pod(0.1, NIC, runs_s=1),), faults=faults))
+
+    assert events(world, Reason.CLAIM_PREPARE_FAILED) == ["p0-0"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from nicbus import context
 from nicbus.kube.client import Api, Ignored
-from nicbus.kube.errors import ApiError, Backoff
+from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, Backoff
 from nicbus.kube.objects import DRIVER, timestamp
 from nicbus.messages import Condition, DeviceStatus, Ref
 from nicbus.tasks import PriorityGate, spawn, wait_until_set
@@ -83,6 +83,7 @@ class _State:
     if_staying: bool = False
     is_last: bool = False  # The claim has left the node, and is forgotten after this write.
     refuses_json: bool = False
+    in_doubt_until: float = 0  # A write that got no answer may yet land, after a newer one.
     news: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
 
@@ -139,8 +140,12 @@ class Statuses:
                         await self._gate.wait()
                         with context.within(10), context.about(claim=claim):
                             await self._write(claim, state, wanted)
+                if time.monotonic() < state.in_doubt_until:
+                    state.stored = None  # The next reconcile reports it again, and so reads it.
             except ApiError as error:
                 state.stored = None
+                if error.may_take_effect:
+                    state.in_doubt_until = time.monotonic() + REQUEST_LIFE_S
                 if error.transient or error.status in (403, 409):
                     level = logging.WARNING if error.status == 403 else logging.DEBUG
                     log.log(level, "the status of claim %s waits: %s", claim, error)

@@ -16,7 +16,7 @@ from nicbus.config.pool import Pool
 from nicbus.config.ranges import request_faults
 from nicbus.config.texts import Address
 from nicbus.kube.client import Api
-from nicbus.kube.errors import ApiError
+from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
 from nicbus.messages import Code, Hold, Ref, Refused
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
 from nicbus_plugin.ipam.releases import Releases
@@ -31,7 +31,6 @@ HOLD_KIND = "address"
 GUESSES = 3
 MAX_RACES = 32
 MAX_SURVEYS = 32
-REQUEST_LIFE_S = 60.0  # The API server's own limit for a request.
 
 Intend = Callable[[Hold], Awaitable[None]]
 
@@ -247,7 +246,7 @@ class Allocator:
         try:
             return await request()
         except ApiError as error:
-            if not error.status or error.status >= 500:
+            if error.may_take_effect:
                 self._unanswered[need.owner] = time.monotonic() + REQUEST_LIFE_S
             raise
 
