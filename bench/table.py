@@ -56,7 +56,7 @@ class Table:
         return [ours / theirs for ours, theirs in pairs if theirs]
 
     def _judged(self, measure: Measure) -> list[float]:
-        """The figures that its target bounds. None if the other side did not run."""
+        """The figures that its target bounds. Empty if the other side did not run."""
         other = measure.target.of if measure.target else ""
         return self._ratios(measure, other) if other else self._figures(measure, NICBUS)
 

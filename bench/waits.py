@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bench.pods import AS_PEER
 from bench.rig import SHARE, SHARED, Rig
-from bench.table import NICBUS, PEER, Measure, Table, Target
+from bench.table import NICBUS, Measure, Table, Target
 from nicbus_lab import witness
 from nicbus_lab.errors import LabError
 from nicbus_lab.wait import wait_for
@@ -100,7 +100,7 @@ def outage(rig: Rig, table: Table, who: str) -> None:
 
 def starting(rig: Rig, table: Table, who: str) -> None:
     ready = Measure("Start until registered and published", "s", AS_PEER)
-    runs = Measure("Start until a pod that was Pending runs", "s", Target(1, of=PEER), (100,))
+    runs = Measure("Start until a pod that was Pending runs", "s", AS_PEER, (100,))
     with rig.nics(8) as names:
         pod = _held_up(rig.witness.pod(*rig.claims(names[:1])))
         started_at = witness.now()

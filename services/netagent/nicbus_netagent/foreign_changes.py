@@ -82,7 +82,7 @@ def _added(device: DeviceRecord, index: int) -> list[str]:
             if str(one) not in had and not one.ip.is_link_local and not one.is_advertised
         ]
         # Reading routes costs a walk of the node's tables.
-        if added and not saved.routes:
+        if added and not any(map(routing.is_default, saved.routes)):
             now = routes.read(host.route, link.index)
             added += ["a default route"] * any(one.is_default for one in now)
     return added

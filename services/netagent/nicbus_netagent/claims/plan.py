@@ -6,6 +6,7 @@ The runtime takes 100 ms or more to make the sandbox. What is not done by then, 
 import asyncio
 import logging
 import math
+from collections.abc import Sequence
 
 from nicbus import context
 from nicbus.messages import Refused
@@ -14,7 +15,7 @@ from nicbus_netagent.claims import survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.records import ClaimRecord, DeviceRecord
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +29,12 @@ def start(agent: Agent, uid: str) -> None:
 
 async def take(agent: Agent, record: ClaimRecord) -> list[Plan | None]:
     made_from, plans = agent.plans.pop(record.claim.uid, (None, []))
-    return plans if made_from is record.devices else await _make(agent, record)
+    return plans if made_from is record.devices else await make(agent, record.devices)
 
 
-async def _make(agent: Agent, record: ClaimRecord) -> list[Plan | None]:
+async def make(agent: Agent, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
     """Off the event loop, as a link may have any number of routes."""
-    return await asyncio.to_thread(agent.kernel.plan, record.devices)
+    return await asyncio.to_thread(agent.kernel.plan, devices)
 
 
 async def _plan_ahead(agent: Agent, uid: str) -> None:
@@ -53,4 +54,4 @@ async def _plan_ahead(agent: Agent, uid: str) -> None:
                 log.debug("the snapshot is left to attach: %s", refusal)
                 return
             agent.store.transition(record, required=False)
-        agent.plans[uid] = record.devices, await _make(agent, record)
+        agent.plans[uid] = record.devices, await make(agent, record.devices)

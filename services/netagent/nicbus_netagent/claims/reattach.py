@@ -13,7 +13,15 @@ from nicbus import context
 from nicbus.backoff import Backoff
 from nicbus.messages import Code, Device, Refused
 from nicbus.reasons import Reason
-from nicbus_netagent.claims import host_probe, leases, link_wait, reachability, restore, survey
+from nicbus_netagent.claims import (
+    host_probe,
+    leases,
+    link_wait,
+    plan,
+    reachability,
+    restore,
+    survey,
+)
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.health import MISSING
@@ -125,7 +133,7 @@ async def put_in(agent: Agent, uid: str, position: int, *, healthy: bool) -> Non
                 raise Refused(Code.UNAVAILABLE, f"device {device.name} is changing on the node")
             device = replace(device, needs_restore=True, interface=replace(chosen[0], lost=True))
             await save(device)
-            plans = await asyncio.to_thread(kernel.plan, [device])
+            plans = await plan.make(agent, [device])
             (placed,) = await asyncio.to_thread(kernel.attach, pod, [device], plans)
         await save(replace(device, interface=replace(placed, lost=True)))
     except (Refused, StepFailed) as error:
