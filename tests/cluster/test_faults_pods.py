@@ -107,6 +107,26 @@ def test_a_deleted_claim_is_dropped_only_once_its_sandbox_is_dead(stage, node):
     stage.end()
 
 
+def test_a_deleted_pods_nic_returns_once_nothing_runs_though_its_sandbox_is_never_stopped(
+    stage, node
+):
+    Driver(node, "--reconcile-interval=2s").start()
+    dead, running = stage.pair()
+    for actor in (dead, running):
+        actor.pod.wait_running()
+    sandbox, doomed = dead.pod.net, [one for one in tasks(node) if one.pod_uid == dead.pod.uid]
+    node.stop("kubelet")
+
+    for actor in (running, dead):
+        actor.pod.delete(force=True)
+    for task in sorted(doomed, key=lambda one: not one.container):
+        kill_task(node, task.id)
+
+    stage.wait_home(dead.nic)
+    assert "net1" not in sandbox.run("ip", "link")
+    running.wait_whole()
+
+
 def test_a_nic_without_carrier_is_tainted_and_gets_no_pod_until_it_has_one(stage, cluster, driver):
     nic = stage.add_nic()
     cluster.wait_published(nic)

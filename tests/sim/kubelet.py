@@ -77,7 +77,11 @@ class Kubelet:
         # A pod that was deleted by force meanwhile has no worker to unprepare it.
         for pod in list(self._runtime.sandboxes):
             if pod.is_gone:
-                self.process.start(self._collect(pod, self._chance.choice([2, 2, 60])))
+                self.process.start(
+                    self._collect(
+                        pod, self._world.scenario.collected_s or self._chance.choice([2, 2, 60])
+                    )
+                )
         while True:
             await asyncio.sleep(RECONCILE_S)
             for pod in dict.fromkeys(pod for one in self.claims.values() for pod in one.pods):

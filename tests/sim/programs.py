@@ -5,11 +5,13 @@ import functools
 
 from nicbus import context
 from nicbus.bus import subjects
-from nicbus.messages import Check, Refused, Status
+from nicbus.messages import Check, Code, Refused, Status
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_plugin import cdi
 from nicbus_plugin.lifecycle import invariants
 from nicbus_plugin.needs import grants
+from nicbus_plugin.nri.connection import HANDSHAKE_S
+from nicbus_plugin.nri.hooks import listed_sandboxes
 from nicbus_plugin.pb import nri_pb2 as nri
 from nicbus_plugin.plugin import Plugin
 from tests.sim import api, bus, disk, kernel, profiles
@@ -99,6 +101,7 @@ class PluginProgram:
             api.Client(world.api, process),
             profiles.Providers(world.profiles, process),
             functools.partial(disk.Folder, world.disk, process),
+            self._list_sandboxes,
         )
         plugin.driver.node.touched, process.after_step = _Touched(), self._check_state
         for job in plugin.jobs.values():
@@ -166,6 +169,14 @@ class PluginProgram:
                 self.plugin.runtime_changed(False, "the runtime closed the NRI connection")
             pause_s = min(pause_s * 1.5, 0.5)
             await asyncio.sleep(pause_s)
+
+    async def _list_sandboxes(self):
+        runtime = self._world.runtime
+        try:
+            async with asyncio.timeout(HANDSHAKE_S):
+                return listed_sandboxes(*await runtime.call(runtime.list_for_nri))
+        except OSError as error:
+            raise Refused(Code.UNREACHABLE, repr(error)) from None
 
     async def serve_runtime(self, connection, method, sandboxes, *messages):
         async with self._serving:

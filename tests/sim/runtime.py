@@ -15,6 +15,7 @@ EVENTS = {
     "StopPodSandbox": nri.STOP_POD_SANDBOX,
     "RemovePodSandbox": nri.REMOVE_POD_SANDBOX,
 }
+STATES = {"created": nri.CONTAINER_CREATED, "running": nri.CONTAINER_RUNNING}
 
 
 class RuntimeFailure(Exception):
@@ -153,6 +154,7 @@ class Runtime:
                 del self.sandboxes[sandbox.pod]
 
     async def stop_sandbox(self, sandbox):
+        caller = self._world.kubelet.process
         await self.list_sandboxes(sandbox.pod)
         if running := [one for one in sandbox.containers.values() if one.state == "running"]:
             await asyncio.sleep(min(sandbox.pod.spec.grace_s, 2 if sandbox.pod.is_gone else 30))
@@ -162,6 +164,8 @@ class Runtime:
         lingers = self.kind == "containerd-2.3" and sandbox.is_ready and self._chance.random() < 0.3
         sandbox.is_ready = False
         await self._pause(0.01, 0.1)
+        if caller and caller.is_dead:  # Its call is cancelled, and NRI hears nothing.
+            return
         if self.kind == "cri-o":
             self._world.kernel.drop_netns(sandbox.netns)
             await self._nri("StopPodSandbox", sandbox)
@@ -266,36 +270,51 @@ class Runtime:
             self._connection.close()
         self._connection = None
 
-    async def accept(self, connection):
-        """The handshake."""
-        self.process.on_death.append(connection.close)
+    @contextlib.asynccontextmanager
+    async def _shaking_hands(self):
         async with self._handshake:
             while self._starting:
                 await self._started.wait()
             async with self._lock:
-                listed = [one for many in self.sandboxes.values() for one in many if one.is_listed]
-                if self.kind == "cri-o":
-                    listed.reverse()
-                else:
-                    self._chance.shuffle(listed)
-                pods = [self._describe(sandbox, sandbox.is_ready) for sandbox in listed]
-                states = {"created": nri.CONTAINER_CREATED, "running": nri.CONTAINER_RUNNING}
-                containers = [
-                    nri.Container(
-                        id=f"{sandbox.id}-{name}",
-                        pod_sandbox_id=sandbox.id,
-                        name=name,
-                        state=states.get(one.state, nri.CONTAINER_STOPPED),
-                        env=one.env,
-                    )
-                    for sandbox in listed
-                    for name, one in sandbox.containers.items()
-                    if one.state in states or self.kind == "cri-o"
-                ]
-                for one in (one for sandbox in listed for one in sandbox.containers.values()):
-                    one.was_listed |= one.state in states or self.kind == "cri-o"
-                self._connection = connection
-                await self._ask("Synchronize", listed, pods, containers)
+                yield
+
+    def _state(self):
+        """The sandboxes that a handshake tells of, and its two lists."""
+        listed = [one for many in self.sandboxes.values() for one in many if one.is_listed]
+        if self.kind == "cri-o":
+            listed.reverse()
+        else:
+            self._chance.shuffle(listed)
+        pods = [self._describe(sandbox, sandbox.is_ready) for sandbox in listed]
+        containers = [
+            nri.Container(
+                id=f"{sandbox.id}-{name}",
+                pod_sandbox_id=sandbox.id,
+                name=name,
+                state=STATES.get(one.state, nri.CONTAINER_STOPPED),
+                env=one.env,
+            )
+            for sandbox in listed
+            for name, one in sandbox.containers.items()
+            if one.state in STATES or self.kind == "cri-o"
+        ]
+        return listed, pods, containers
+
+    async def accept(self, connection):
+        self.process.on_death.append(connection.close)
+        async with self._shaking_hands():
+            listed, pods, containers = self._state()
+            for one in (one for sandbox in listed for one in sandbox.containers.values()):
+                one.was_listed |= one.state in STATES or self.kind == "cri-o"
+            self._connection = connection
+            await self._ask("Synchronize", listed, pods, containers)
+
+    async def list_for_nri(self):
+        """The handshake of a second connection, whose answer other calls can overtake."""
+        async with self._shaking_hands():
+            _, pods, containers = self._state()
+        await self._pause(0.001, 0.3)
+        return pods, containers
 
     async def _nri(self, method, sandbox, *, has_process=False):
         """None where the plugin did not answer, which counts as consent."""

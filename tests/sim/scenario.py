@@ -100,6 +100,7 @@ class Scenario(Part, frozen=True):
     nics: int = 4  # They are nic0, nic1 and so on. Every third is down on the node.
     pool: int = 32
     nicbus_at: float = -5  # When nicbus is started on the node.
+    collected_s: float = 0  # How long a restarted kubelet leaves the sandboxes of deleted pods.
     pods: tuple[Pod, ...] = ()
     faults: tuple[Fault, ...] = ()
 

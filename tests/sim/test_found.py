@@ -148,3 +148,11 @@ def test_a_status_write_that_timed_out_and_lands_after_a_newer_one_is_put_right(
     world = play(Scenario(seed, pods=(Pod(0.1, NIC, runs_s=1),), faults=faults))
 
     assert events(world, Reason.CLAIM_PREPARE_FAILED) == ["p0-0"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_node_is_not_offered_on_the_first_word_of_a_plugin_that_was_frozen(seed):
+    faults = (Fault("freeze", "plugin", 1, 70), Fault("kill", "runtime", 2, 90))
+    world = play(Scenario(seed, pods=(Pod(50, NIC),), faults=faults))
+
+    assert world.control_plane.pods[0].bound_at - world.when(0) > 92

@@ -175,3 +175,27 @@ def test_a_nic_that_moved_into_a_sandbox_that_never_started_serves_the_next_one(
 
     assert world.control_plane.pods[0].errors == ["the sandbox's pause container did not start"]
     assert started_at(world, 0) < 17
+
+
+@on_each_runtime
+@pytest.mark.parametrize("name", ["", "shared"])
+@pytest.mark.parametrize("restarts", [(), ("plugin",), ("runtime",), ("netagent",)], ids=str)
+def test_a_sandbox_that_was_left_half_stopped_gives_its_nic_to_the_next_pod(
+    runtime, name, restarts
+):
+    claims = (Claim("nic", "mtu", name),)
+    pods = (Pod(0, claims, runs_s=100, grace_s=2), Pod(8, claims))
+    faults = (Fault("force-delete", 0, 5), Fault("kill", "kubelet", 6, 1))
+    faults += tuple(Fault("kill", one, 12, 1) for one in restarts)
+    world = play(Scenario(runtime=runtime, nics=1, collected_s=200, pods=pods, faults=faults))
+
+    assert 20 < started_at(world, 1) < 50
+
+
+@on_each_runtime
+def test_a_deleted_pod_that_still_runs_keeps_its_nic(runtime):
+    pods = (Pod(0, NIC, runs_s=300), Pod(8, NIC))
+    faults = (Fault("kill", "kubelet", 4, 2), Fault("force-delete", 0, 5))
+    world = play(Scenario(runtime=runtime, nics=1, collected_s=100, pods=pods, faults=faults))
+
+    assert started_at(world, 1) > 106

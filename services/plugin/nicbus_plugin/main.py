@@ -13,6 +13,7 @@ from nicbus_plugin.kubelet.dra import DraPlugin
 from nicbus_plugin.kubelet.health import Health
 from nicbus_plugin.kubelet.sockets import Sockets
 from nicbus_plugin.nri.connection import NriConnection
+from nicbus_plugin.nri.listing import list_sandboxes
 from nicbus_plugin.plugin import Plugin
 
 
@@ -30,8 +31,9 @@ async def serve(service: Service) -> None:
 
 def jobs(service: Service, api: Api) -> dict[str, Job]:
     providers = _providers(service)
-    plugin = Plugin(service, api, providers, DiskFolder)
-    runtime = NriConnection(service.settings.nri_socket, plugin.hooks, plugin.runtime_changed)
+    nri_socket = service.settings.nri_socket
+    plugin = Plugin(service, api, providers, DiskFolder, lambda: list_sandboxes(nri_socket))
+    runtime = NriConnection(nri_socket, plugin.hooks, plugin.runtime_changed)
     health = Health(service.bus, plugin.driver, plugin.devices)
     handlers = [*DraPlugin(plugin.prepare, plugin.unprepare).handlers(), *health.handlers()]
     sockets = Sockets(service, handlers, plugin.kubelet_registered)

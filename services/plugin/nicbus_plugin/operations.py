@@ -1,4 +1,4 @@
-"""Carries out the lifecycle's requests to netagent, the API server and the providers."""
+"""Carries out the lifecycle's requests to netagent, the API server, the runtime and providers."""
 
 import asyncio
 import logging
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Q = TypeVar("Q", bound=m.Message)
 R = TypeVar("R", bound=m.Message)
+ListSandboxes = Callable[[], Awaitable[list[inputs.ListedSandbox]]]
 
 WAKE_ANNOTATION = f"{DRIVER}/woken-at"
 
@@ -50,8 +51,9 @@ class Operations:
         statuses: Statuses,
         gate: PriorityGate,
         list_pods: Callable[[], Awaitable[list[Pod]]],
+        list_sandboxes: ListSandboxes,
     ) -> None:
-        self._list_pods = list_pods
+        self._list_pods, self._list_sandboxes = list_pods, list_sandboxes
         self._bus, self._api, self._resolver = bus, api, resolver
         self._statuses, self._gate = statuses, gate
         self._reading_ahead = asyncio.Semaphore(4)
@@ -66,6 +68,8 @@ class Operations:
                     return inputs.PodRead(request, await _outcome(self._read_pod(pod)))
             case effects.ListPods():
                 return inputs.PodsListed(request, await _outcome(self._list_pods()))
+            case effects.ListSandboxes():
+                return inputs.SandboxesListed(request, await _outcome(self._list_sandboxes()))
             case effects.ReadPodClaims(pod):
                 with context.about(pod=pod):
                     return inputs.PodClaimsRead(request, await _outcome(self._read_all(request)))

@@ -21,13 +21,18 @@ from nicbus_plugin.lifecycle import inputs, timing
 from nicbus_plugin.lifecycle.state import Node
 from nicbus_plugin.nri.hooks import Hooks, starting
 from nicbus_plugin.objects import Claim, Pod
-from nicbus_plugin.operations import Operations
+from nicbus_plugin.operations import ListSandboxes, Operations
 from nicbus_plugin.resolve import Resolver
 
 
 class Plugin:
     def __init__(
-        self, service: Service, api: Api, providers: Providers, open_folder: OpenFolder
+        self,
+        service: Service,
+        api: Api,
+        providers: Providers,
+        open_folder: OpenFolder,
+        list_sandboxes: ListSandboxes,
     ) -> None:
         settings, self._service = service.settings, service
         node = Node(settings.node_name, settings.reconcile_interval)
@@ -48,7 +53,9 @@ class Plugin:
         )
         self.driver = driver = Driver(
             node,
-            Operations(service.bus, api, resolver, statuses, gate, self._watch.read_now),
+            Operations(
+                service.bus, api, resolver, statuses, gate, self._watch.read_now, list_sandboxes
+            ),
             Checkpoint(settings.run_dir, open_folder),
             Specs(settings, open_folder, self._find_pod),
             statuses,

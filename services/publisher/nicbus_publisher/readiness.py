@@ -60,6 +60,7 @@ class Readiness:
         self._looked_at = self._obstacle_changed_at = now
         self._outage_s = 0.0
         self._same_looks = 0
+        self._was_silent = False
 
     def observe(self, look: Look, now: float) -> None:
         obstacle = look.obstacle
@@ -71,8 +72,12 @@ class Readiness:
             self.obstacle, self._obstacle_changed_at, self._same_looks = obstacle, now, 0
         self._same_looks += 1
         self.dranet = next((one for one in look.checks if one.name == DRANET), self.dranet)
+        was_silent, self._was_silent = self._was_silent, bool(look.no_answer)
         if obstacle:
             self.phase = Phase.BROKEN if self._outage_s >= self._grace_s else Phase.INTERRUPTED
+            return
+        # A plugin that was frozen may answer before it has seen what it lost meanwhile.
+        if was_silent and self.phase is Phase.BROKEN:
             return
         self.phase = Phase.SERVING
         # A plugin that serves for a moment between its crashes earns no new grace.

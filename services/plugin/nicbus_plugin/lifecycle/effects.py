@@ -25,6 +25,10 @@ class ListPods(Struct):
     """Those that the kubelet may have heard of before the watch."""
 
 
+class ListSandboxes(Struct):
+    """As the runtime has them now."""
+
+
 class ReadPodClaims(Struct):
     pod: m.Ref
     names: tuple[str, ...]
@@ -115,6 +119,7 @@ class SaveSynchronized(Struct):
 Request = (
     ReadPod
     | ListPods
+    | ListSandboxes
     | ReadPodClaims
     | ReadClaim
     | Resolve

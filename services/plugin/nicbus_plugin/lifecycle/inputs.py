@@ -50,6 +50,7 @@ class ListedContainer(NamedTuple):
     is_running: bool
     has_cdi_edits: bool
     device_paths: frozenset[str]
+    has_exited: bool = False
 
 
 class ListedSandbox(NamedTuple):
@@ -60,6 +61,11 @@ class ListedSandbox(NamedTuple):
     @property
     def is_running(self) -> bool:
         return any(container.is_running for container in self.containers)
+
+    @property
+    def may_run(self) -> bool:
+        """Whether it has a process, or a container that is yet to exit."""
+        return self.has_process or not all(one.has_exited for one in self.containers)
 
 
 class Synchronize(Struct):
@@ -130,6 +136,11 @@ class PodRead(Struct):
 class PodsListed(Struct):
     request: effects.ListPods
     result: list[Pod] | m.Problem
+
+
+class SandboxesListed(Struct):
+    request: effects.ListSandboxes
+    result: list[ListedSandbox] | m.Problem
 
 
 class PodClaimsRead(Struct):
@@ -216,6 +227,7 @@ Input = (
     | HoldIntended
     | PodRead
     | PodsListed
+    | SandboxesListed
     | PodClaimsRead
     | ClaimRead
     | Resolved

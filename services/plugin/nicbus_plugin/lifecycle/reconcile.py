@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nicbus import messages as m
 from nicbus.messages import Code, Problem
 from nicbus.reasons import Reason
-from nicbus_plugin.lifecycle import claims, effects, pods, sandboxes, timing
+from nicbus_plugin.lifecycle import abandoned, claims, effects, pods, sandboxes, timing
 from nicbus_plugin.lifecycle.inputs import ListedSandbox, Start
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
@@ -207,6 +207,7 @@ def on_synced(node: Node, result: m.Attachments | Problem) -> None:
             _take_attachments(node, pod, sandbox, by_sandbox[sandbox.ref.id])
         elif sandbox.unsynced:
             node.reconcile_soon()
+    abandoned.look_for(node, result.attachments)
     with_specs = (pod.sandbox for pod in node.pods.values() if pod.sandbox)
     node.emit(effects.KeepOnlySpecs(frozenset(u for one in with_specs for u in one.attachments)))
 

@@ -80,17 +80,30 @@ def on_create_container(node: Node, ref: Sandbox, call: Call) -> None:
 def _begin_call(node: Node, pod: PodState, sandbox: SandboxState, call: Call) -> None:
     _answer(node, sandbox, AT_WORK)  # A call of an earlier connection.
     sandbox.call, pod.is_waiting = call, False
+    node.suspects.pop(sandbox.ref.id, None)  # The list that is awaited may be older than the call.
     pods.hurry_reading(node, pod)
 
 
 def on_stop(node: Node, ref: Sandbox, *, is_removal: bool) -> None:
     pod = node.pod(ref.pod)
-    sandbox = pod.sandbox if pod.sandbox and pod.sandbox.ref.id == ref.id else None
-    had = dict(sandbox.attachments) if sandbox else {}
+    sandbox = _with_id(pod, ref)
     # Even for one that was refused: netagent may have gone on with the attach.
-    if (had or pod.to_attach) and (sandbox or not is_removal):
-        node.detaching[ref.id] = SandboxState(ref, SandboxPhase.ENDED, node.now, had)
-        detach(node, node.detaching[ref.id])
+    if ((sandbox and sandbox.attachments) or pod.to_attach) and (sandbox or not is_removal):
+        take_back(node, ref)
+    elif sandbox:
+        end(node, pod)
+
+
+def _with_id(pod: PodState, ref: Sandbox) -> SandboxState | None:
+    return pod.sandbox if pod.sandbox and pod.sandbox.ref.id == ref.id else None
+
+
+def take_back(node: Node, ref: Sandbox) -> None:
+    """Nothing runs in the sandbox any more, though its namespace may still be there."""
+    sandbox = _with_id(pod := node.pod(ref.pod), ref)
+    had = dict(sandbox.attachments) if sandbox else {}
+    node.detaching[ref.id] = SandboxState(ref, SandboxPhase.ENDED, node.now, had)
+    detach(node, node.detaching[ref.id])
     if sandbox:
         end(node, pod)
 

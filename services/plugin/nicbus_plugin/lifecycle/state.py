@@ -209,6 +209,9 @@ class Node:
     knows_journal: bool = False
     reconciling_since: int | None = None  # The step that sent the request that is awaited.
     reconcile_at: float = -math.inf
+    suspects: dict[str, Sandbox] = field(default_factory=dict)  # By id: their pods have gone.
+    relisting: Effect | None = None  # Of the runtime's sandboxes, to see whether those still run.
+    relist_at: float = -math.inf
 
     # The step that is being taken.
     step: int = 0

@@ -30,6 +30,8 @@ LINK_WAIT_S = 0.03  # Enough for a virtual link. A real port takes seconds.
 REMEMBER_S = 120.0
 # A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
 AWAIT_S = 60.0
+# How long a sandbox may keep devices after its pod before the runtime is asked, and asked again.
+ABANDONED_S = 15.0
 DETACH_QUIET_S = 10.0
 GATHER_S = 0.05  # A burst of causes for reconciling is one round.
 NETAGENT_PROBE_S = 0.25

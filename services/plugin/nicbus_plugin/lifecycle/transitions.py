@@ -5,7 +5,7 @@ import math
 from typing import TypeVar, assert_never
 
 from nicbus import messages as m
-from nicbus_plugin.lifecycle import claims, inputs, pods, reconcile, sandboxes
+from nicbus_plugin.lifecycle import abandoned, claims, inputs, pods, reconcile, sandboxes
 from nicbus_plugin.lifecycle.effects import Effect
 from nicbus_plugin.lifecycle.state import LocalClaim, Node, PodState, SandboxState
 
@@ -102,6 +102,8 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             pods.on_registered(node)
         case inputs.PodsListed():
             pods.on_listed(node, event)
+        case inputs.SandboxesListed():
+            abandoned.on_listed(node, event)
         case inputs.WatchChanged(uids):
             pods.on_watch_changed(node, uids)
         case inputs.Synchronize(all_listed):

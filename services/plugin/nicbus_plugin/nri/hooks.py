@@ -44,7 +44,20 @@ def _container(container: nri.Container) -> inputs.ListedContainer:
         is_running=container.state == nri.CONTAINER_RUNNING,
         has_cdi_edits=cdi.MARK in container.env,
         device_paths=frozenset(device.path for device in container.linux.devices),
+        has_exited=container.state == nri.CONTAINER_STOPPED,
     )
+
+
+def listed_sandboxes(
+    pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
+) -> list[inputs.ListedSandbox]:
+    by_sandbox: dict[str, list[inputs.ListedContainer]] = defaultdict(list)
+    for container in containers:
+        by_sandbox[container.pod_sandbox_id].append(_container(container))
+    return [
+        inputs.ListedSandbox(_sandbox(pod), pod.pid != 0, by_sandbox[pod.id])
+        for pod in filter(_can_have_claims, pods)
+    ]
 
 
 def _adjustment(
@@ -70,14 +83,7 @@ class Hooks:
     def synchronize(
         self, pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
     ) -> None:
-        by_sandbox: dict[str, list[inputs.ListedContainer]] = defaultdict(list)
-        for container in containers:
-            by_sandbox[container.pod_sandbox_id].append(_container(container))
-        listed = [
-            inputs.ListedSandbox(_sandbox(pod), pod.pid != 0, by_sandbox[pod.id])
-            for pod in filter(_can_have_claims, pods)
-        ]
-        self._driver.post(inputs.Synchronize(listed))
+        self._driver.post(inputs.Synchronize(listed_sandboxes(pods, containers)))
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
         sandbox = _sandbox(pod)

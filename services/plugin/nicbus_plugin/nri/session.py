@@ -34,7 +34,7 @@ _SANDBOX_CALLS = {
     "StopPodSandbox": nri.STOP_POD_SANDBOX,
     "RemovePodSandbox": nri.REMOVE_POD_SANDBOX,
 }
-_EVENTS = sum(1 << (event - 1) for event in (*_SANDBOX_CALLS.values(), nri.CREATE_CONTAINER))
+_EVENTS = (*_SANDBOX_CALLS.values(), nri.CREATE_CONTAINER)
 
 
 class Hooks(Protocol):
@@ -49,9 +49,9 @@ class Hooks(Protocol):
     ) -> nri.CreateContainerResponse: ...
 
 
-def registration() -> bytes:
+def registration(name: str = DRIVER) -> bytes:
     """What a plugin sends first."""
-    who = nri.RegisterPluginRequest(plugin_name=DRIVER, plugin_idx=INDEX)
+    who = nri.RegisterPluginRequest(plugin_name=name, plugin_idx=INDEX)
     call = ttrpc.Request(
         service=RUNTIME_SERVICE, method="RegisterPlugin", payload=who.SerializeToString()
     )
@@ -64,10 +64,10 @@ def _failure(code: int, message: str) -> ttrpc.Response:
 
 
 class Session:
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(self, hooks: Hooks, events: Sequence[int] = _EVENTS) -> None:
         self.runtime = "the runtime"
         self.synchronized = False
-        self._hooks = hooks
+        self._hooks, self._events = hooks, events
         self._timeout_s = DEFAULT_TIMEOUT_S
         self._configured_at = time.monotonic()
         self._state = nri.SynchronizeRequest()
@@ -123,7 +123,7 @@ class Session:
         elif call.timeout_nano > 0:
             self._timeout_s = call.timeout_nano / 1e9
         self._configured_at = time.monotonic()
-        return nri.ConfigureResponse(events=_EVENTS)
+        return nri.ConfigureResponse(events=sum(1 << (event - 1) for event in self._events))
 
     async def _synchronize(self, call: ttrpc.Request) -> Proto:
         self._state.more = False

@@ -1,0 +1,56 @@
+"""Reads the runtime's sandboxes. NRI lists them only in a handshake, so this makes one more."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from nicbus.messages import Code, Refused
+from nicbus_plugin.lifecycle.inputs import ListedSandbox
+from nicbus_plugin.nri.connection import HANDSHAKE_S
+from nicbus_plugin.nri.framing import Decoder, ProtocolError
+from nicbus_plugin.nri.hooks import listed_sandboxes
+from nicbus_plugin.nri.session import Session, registration
+from nicbus_plugin.pb import nri_pb2 as nri
+
+# A runtime that requires the plugin must not take this connection for it.
+_NAME = "nicbus-listing"
+# It must name some event, or it gets all. No pod's start waits for this one.
+_EVENTS = (nri.REMOVE_POD_SANDBOX,)
+
+
+class _Hooks:
+    def __init__(self) -> None:
+        self.listed: list[ListedSandbox] = []
+
+    def synchronize(
+        self, pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
+    ) -> None:
+        self.listed = listed_sandboxes(pods, containers)
+
+    async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
+        """The plugin's own connection gets it too."""
+
+    async def create_container(
+        self, pod: nri.PodSandbox, container: nri.Container
+    ) -> nri.CreateContainerResponse:
+        return nri.CreateContainerResponse()
+
+
+async def list_sandboxes(path: Path) -> list[ListedSandbox]:
+    hooks, decoder = _Hooks(), Decoder()
+    session = Session(hooks, _EVENTS)
+    try:
+        async with asyncio.timeout(HANDSHAKE_S):
+            reader, writer = await asyncio.open_unix_connection(path)
+            try:
+                writer.write(registration(_NAME))
+                while not session.synchronized:
+                    if not (data := await reader.read(2**16)):
+                        raise ProtocolError("the runtime closed the connection")
+                    for message in decoder.feed(data):
+                        writer.write(await session.receive(message))
+            finally:
+                writer.close()
+    except (OSError, ProtocolError) as error:
+        raise Refused(Code.UNREACHABLE, f"can't list the runtime's sandboxes: {error!r}") from None
+    return hooks.listed
