@@ -1,14 +1,20 @@
-"""The metrics that every service has. Each keeps its own beside its code."""
+"""The metrics that every service has. Each keeps its own beside its code, with these types."""
 
-import prometheus_client
-from prometheus_client import Counter, Histogram
-
+from nicbus.imports import defer
 from nicbus.reasons import Reason
+
+# The package's `__init__` brings an HTTP server and client, so it waits for the first scrape.
+defer("prometheus_client")
+
+import prometheus_client.values  # noqa: E402  The next one imports it as a name of the package.
+from prometheus_client.metrics import Counter as Counter  # noqa: E402
+from prometheus_client.metrics import Gauge as Gauge  # noqa: E402
+from prometheus_client.metrics import Histogram as Histogram  # noqa: E402
 
 # DraNet's buckets, so that its dashboards keep their quantiles.
 DRANET_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
-prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+prometheus_client.metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 BUS_ROUND_TRIP = Histogram(
     "nicbus_bus_round_trip_seconds",

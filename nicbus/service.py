@@ -22,7 +22,7 @@ from nicbus.failures import Failures
 from nicbus.files import replace_file
 from nicbus.messages import AskStatus, Check, ClaimState, Empty, Metrics, Status, Verdict
 from nicbus.settings import Settings
-from nicbus.tasks import wait_until_set
+from nicbus.tasks import until_next_s, wait_until_set
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Service:
                     replace_file(path, msgspec.json.encode(self.status()))
                 except OSError as error:
                     log.debug("can't write the status file: %s", error)
-                await wait_until_set(self._changed, HEARTBEAT_S)
+                await wait_until_set(self._changed, until_next_s(HEARTBEAT_S))
         finally:
             with contextlib.suppress(OSError):
                 path.unlink()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_EARLY_S = 0.002
 _running: set[asyncio.Task[Any]] = set()
 
 
@@ -26,6 +28,13 @@ def _finished(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled() and (error := task.exception()):
         log.error("%s failed", task.get_name(), exc_info=error)
+
+
+def until_next_s(period_s: float) -> float:
+    """Until the clock's next multiple of the period. An idle node's services so wake together,
+    which takes less CPU time than waking apart."""
+    # A timer may fire a millisecond early, and must not then be set for that millisecond.
+    return period_s - (time.monotonic() + _EARLY_S) % period_s + _EARLY_S
 
 
 async def wait_until_set(event: asyncio.Event, timeout_s: float) -> bool:

@@ -17,14 +17,18 @@ from nicbus import context, metrics
 from nicbus.backoff import Backoff
 from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
-from nicbus.imports import without
+from nicbus.imports import defer, without
 from nicbus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.renamed import alias_of
-from nicbus.tasks import spawn, wait_until_set
+from nicbus.tasks import spawn, until_next_s, wait_until_set
 
+# Of nats-py's JetStream client only the names of headers are used.
+defer("nats")
+defer("nats.js")
 # nats-py would load it for websockets, which the bus does not use: 10 MiB in netagent.
 with without("aiohttp"):
     import nats.errors
+    import nats.js.api
     from nats.aio.client import Client
     from nats.aio.msg import Msg
 
@@ -36,7 +40,7 @@ R = TypeVar("R", bound=Message)
 CONNECT_ERRORS = (OSError, TimeoutError, msgspec.DecodeError, nats.errors.Error)
 # The library stops reading, yet stays connected, after a subject or header that is not UTF-8.
 # Only unanswered pings reveal that, or a frozen server.
-PING_INTERVAL_S = 5
+PING_INTERVAL_S = 10
 _RECONNECT = Backoff(0.02, 0.5, 1.5)
 _REQUEST_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
@@ -73,7 +77,7 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
             allow_reconnect=False,
             connect_timeout=10,
             ping_interval=PING_INTERVAL_S,
-            max_outstanding_pings=2,
+            max_outstanding_pings=1,
             **{"error_cb": complain, **options},
         )
     except BaseException:
@@ -85,7 +89,7 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
 
 async def wait_until_lost(client: Client, closed: asyncio.Event) -> None:
     """The library calls nothing back if the connection breaks while it has unsent data."""
-    while client.is_connected and not await wait_until_set(closed, PING_INTERVAL_S):
+    while client.is_connected and not await wait_until_set(closed, until_next_s(PING_INTERVAL_S)):
         pass
 
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import aiohttp
 import msgspec
-from prometheus_client import Counter
 
 from nicbus import __version__, context
 from nicbus.errors import Fatal
@@ -22,6 +21,7 @@ from nicbus.kube import library
 from nicbus.kube.credentials import Credentials
 from nicbus.kube.errors import ApiError, refusal
 from nicbus.kube.objects import is_dns_subdomain
+from nicbus.metrics import Counter
 from nicbus.settings import Settings
 
 if TYPE_CHECKING:

@@ -18,13 +18,14 @@ UNUSED = {
     "publisher": {"grpc", "pyroute2"},
     "events": {"grpc", "pyroute2"},
 }
+UNUSED_BY_ALL = {"aiohttp.web", "nats.js.client", "prometheus_client.exposition"}
 
 
 @pytest.mark.parametrize("command", UNUSED)
 def test_a_command_loads_no_library_that_it_does_not_use(command):
     code = f"import sys, {COMMANDS[command][0]}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert UNUSED[command] & set(loaded) == set()
+    assert (UNUSED[command] | UNUSED_BY_ALL) & set(loaded) == set()
 
 
 # Prints each package that is put off, or from which a dependency is hidden.

@@ -10,6 +10,7 @@ from nicbus.bus import subjects
 from nicbus.messages import AskStatus, Failure, Refused, Status
 from nicbus.reasons import Reason
 from nicbus.service import Service
+from nicbus.tasks import until_next_s
 from nicbus_events.writer import Writer
 
 OTHERS = tuple(name for name in subjects.SERVICES if name != "events")
@@ -94,4 +95,4 @@ async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
                 message=f"nicbus is not ready on this node: {cause}",
             )
             await writer.take(failure)
-        await asyncio.sleep(LOOK_AGAIN_S if causes else LOOK_EVERY_S)
+        await asyncio.sleep(LOOK_AGAIN_S if causes else until_next_s(LOOK_EVERY_S))

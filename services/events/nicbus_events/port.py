@@ -8,7 +8,10 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
-from aiohttp import web
+# aiohttp.web would also load its router, its file server and its websockets.
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import Response
+from aiohttp.web_server import Server
 
 from nicbus.service import Fatal, Service
 from nicbus.settings import Settings
@@ -57,7 +60,7 @@ class Port:
 
     async def _open(self) -> asyncio.AbstractServer:
         settings = self._service.settings
-        server = web.Server(self._answer, access_log=None)
+        server = Server(self._answer, access_log=None)
         while True:
             try:
                 listener = _listen(*self._address)
@@ -85,16 +88,16 @@ class Port:
     async def _metrics(self) -> Page:
         return 200, await scrape.gather(self._service)
 
-    async def _answer(self, request: web.BaseRequest) -> web.Response:
+    async def _answer(self, request: BaseRequest) -> Response:
         path = request.path
         if path not in self._pages:
-            return web.Response(status=404, text="There are /metrics and /healthz.\n")
+            return Response(status=404, text="There are /metrics and /healthz.\n")
         if request.method not in ("GET", "HEAD"):
-            return web.Response(status=405, headers={"Allow": "GET, HEAD"})
+            return Response(status=405, headers={"Allow": "GET, HEAD"})
         # Callers share the page being made: the port is open, and must not swamp the plugin.
         if path not in self._making or self._making[path].done():
             self._making[path] = asyncio.create_task(self._pages[path](), name=path)
         status, text = await asyncio.shield(self._making[path])
         form = "; version=0.0.4" if path == "/metrics" else ""
         headers = {"Content-Type": f"text/plain{form}; charset=utf-8"}
-        return web.Response(status=status, body=text.encode(), headers=headers)
+        return Response(status=status, body=text.encode(), headers=headers)

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import msgspec
-from prometheus_client import Counter
 
 from nicbus import context
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER, Fields, timestamp
 from nicbus.messages import Failure
+from nicbus.metrics import Counter
 from nicbus.service import Service
 from nicbus.tasks import wait_until_set
 from nicbus_events.series import Ack, Series, SeriesTable

@@ -7,9 +7,10 @@ from typing import NoReturn
 from nicbus import dranet
 from nicbus.kube.objects import DRIVER
 from nicbus.service import Fatal, Job, Service
+from nicbus.tasks import until_next_s
 from nicbus_plugin.kubelet.sockets import is_served
 
-_WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.0
+_WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.5
 
 
 class DranetGuard:
@@ -31,7 +32,7 @@ class DranetGuard:
         self._service.check("dranet", True)
         self._alone.set()
         while True:
-            await asyncio.sleep(_SERVING_LOOK_S)
+            await asyncio.sleep(until_next_s(_SERVING_LOOK_S))
             if dranet.is_live(self._settings):  # As when a node that has both is rebooted.
                 raise Fatal("DraNet has started on this node: the plugin restarts, to wait for it")
 

@@ -9,7 +9,7 @@ from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.messages import AskInventory, AskStatus, Refused
 from nicbus.service import Service
-from nicbus.tasks import wait_until_set
+from nicbus.tasks import until_next_s, wait_until_set
 from nicbus_publisher.readiness import DRANET, Look, Phase, Readiness
 
 ANSWER_TIMEOUT_S = 2.0
@@ -41,7 +41,8 @@ class Monitor:
         while True:
             self._look_now.clear()
             await self._look()
-            await wait_until_set(self._look_now, self.readiness.next_look_s)
+            gap_s, serves = self.readiness.next_look_s, self.readiness.phase is Phase.SERVING
+            await wait_until_set(self._look_now, until_next_s(gap_s) if serves else gap_s)
 
     async def still_serves(self) -> bool:
         """Ask afresh: a node that serves is looked at seldom."""

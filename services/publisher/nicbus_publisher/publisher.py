@@ -7,14 +7,13 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from prometheus_client import Gauge
-
 from nicbus import cel
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.resource_slice import Entry
 from nicbus.messages import Device, Verdict
+from nicbus.metrics import Gauge
 from nicbus.reasons import Reason
 from nicbus.service import Job, Service
 from nicbus.tasks import wait_until_set

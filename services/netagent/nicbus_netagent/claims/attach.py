@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
-from prometheus_client import Counter, Histogram
 
 from nicbus import context
 from nicbus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
-from nicbus.metrics import DRANET_BUCKETS
+from nicbus.metrics import DRANET_BUCKETS, Counter, Histogram
 from nicbus.reasons import Reason
 from nicbus.tasks import spawn
 from nicbus_netagent.claims import (

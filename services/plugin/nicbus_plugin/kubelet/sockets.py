@@ -13,6 +13,7 @@ import grpc
 
 from nicbus.kube.objects import DRIVER
 from nicbus.service import Fatal, Service
+from nicbus.tasks import until_next_s
 from nicbus_plugin.kubelet import dra, health
 from nicbus_plugin.kubelet.relay import Relay
 from nicbus_plugin.pb import registration_pb2 as registration
@@ -127,7 +128,7 @@ class Sockets:
                 async with _serving(self._registry, [self._registration()]):
                     try:
                         while all(path.exists() for path in paths):  # noqa: ASYNC110
-                            await asyncio.sleep(LOOK_S)
+                            await asyncio.sleep(until_next_s(LOOK_S))
                     finally:
                         self._is_in_use = False
                 self._unregistered()
