@@ -152,7 +152,9 @@ def test_a_status_write_that_timed_out_and_lands_after_a_newer_one_is_put_right(
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_node_is_not_offered_on_the_first_word_of_a_plugin_that_was_frozen(seed):
-    faults = (Fault("freeze", "plugin", 1, 70), Fault("kill", "runtime", 2, 90))
-    world = play(Scenario(seed, pods=(Pod(50, NIC),), faults=faults))
+    # It is frozen with a call of the runtime in hand, and reads of the hang-up only after that.
+    faults = (Fault("freeze", "netagent", 0.05, 3), Fault("freeze", "plugin", 0.6, 70))
+    faults += (Fault("kill", "runtime", 4, 90),)
+    world = play(Scenario(seed, pods=(Pod(0, NIC), Pod(50, NIC)), faults=faults))
 
-    assert world.control_plane.pods[0].bound_at - world.when(0) > 92
+    assert world.control_plane.pods[1].bound_at - world.when(0) > 94

@@ -72,3 +72,13 @@ def test_a_node_that_can_not_serve_adds_no_device_and_lifts_no_taint():
     assert restrict(healthy, healthy, Phase.BROKEN, can_taint=False) is None
     for phase in (Phase.INTERRUPTED, Phase.BROKEN):
         assert restrict(healthy, None, phase, can_taint=True) is None
+
+
+def test_after_a_long_silence_one_good_answer_is_not_enough():
+    no_runtime = Look([Check(name="nri", ok=False)])
+    answers = iter([WELL])
+    seen = phases(lambda now: SILENT if now < 70 else next(answers, no_runtime), 100)
+    assert Phase.SERVING not in seen.values()
+
+    seen = phases(lambda now: SILENT if now < 70 else WELL, 100)
+    assert first(seen, Phase.SERVING) < 71.1

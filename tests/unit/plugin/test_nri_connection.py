@@ -13,6 +13,7 @@ from nicbus import context
 from nicbus.messages import Code, Refused
 from nicbus_plugin.nri import framing
 from nicbus_plugin.nri.connection import NriConnection
+from nicbus_plugin.nri.listing import list_sandboxes
 from nicbus_plugin.pb import nri_pb2 as nri
 from nicbus_plugin.pb import ttrpc_pb2 as ttrpc
 
@@ -202,3 +203,34 @@ async def test_a_refused_registration_is_reported_with_its_cause(runtime):
     refusal = ttrpc.Response(status={"code": 2, "message": "bad index"}).SerializeToString()
     runtime.writer.write(framing.encode(2, 1, framing.RESPONSE, refusal))
     assert "refused the plugin: bad index" in (await runtime.reports.get())[1]
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+async def test_a_listing_goes_by_another_name_and_gives_all_or_nothing(hangs_up):
+    runtime, pod = Runtime(), nri.PodSandbox(id="s1", uid="u1")
+    exited = {"pod_sandbox_id": "s1", "state": nri.CONTAINER_STOPPED}
+    created = {"pod_sandbox_id": "s2", "state": nri.CONTAINER_CREATED}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "nri.sock")
+        with pytest.raises(Refused, match="can't list"):
+            await list_sandboxes(path)
+        server = await asyncio.start_unix_server(
+            lambda *ends: runtime.dialled.put_nowait(ends), path
+        )
+        listing = asyncio.create_task(list_sandboxes(path))
+        who = nri.RegisterPluginRequest.FromString((await runtime.accept()).payload)
+        assert who.plugin_name == "nicbus-listing"
+        await runtime.call("Configure", nri.ConfigureRequest())
+        first = nri.SynchronizeRequest(pods=[pod], containers=[exited, created], more=True)
+        await runtime.call("Synchronize", first)
+        if not hangs_up:
+            rest = [{"id": "s2", "uid": "u2"}, {"id": "s3", "uid": "u3", "pid": 7}]
+            await runtime.call("Synchronize", nri.SynchronizeRequest(pods=rest))
+        runtime.writer.close()
+        server.close()
+
+        if hangs_up:
+            with pytest.raises(Refused, match="closed the connection"):
+                await listing
+        else:
+            assert [one.may_run for one in await listing] == [False, True, True]
