@@ -47,7 +47,7 @@ def defer(name: str, homes: Mapping[str, str] | None = None) -> None:
     def find(attribute: str) -> Any:
         if homes and attribute in homes:
             return getattr(importlib.import_module(f"{name}.{homes[attribute]}"), attribute)
-        if attribute.startswith("__") and attribute != "__version__":
+        if attribute.startswith("__") and attribute not in ("__version__", "__all__"):
             raise AttributeError(attribute)
         del vars(package)["__getattr__"]
         loader.exec_module(package)

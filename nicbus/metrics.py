@@ -6,6 +6,10 @@ from nicbus.reasons import Reason
 # The package's `__init__` brings an HTTP server and client, so it waits for the first scrape.
 defer("prometheus_client")
 
+# These three register their series as they are imported.
+import prometheus_client.gc_collector  # noqa: E402
+import prometheus_client.platform_collector  # noqa: E402
+import prometheus_client.process_collector  # noqa: E402
 import prometheus_client.values  # noqa: E402  The next one imports it as a name of the package.
 from prometheus_client.metrics import Counter as Counter  # noqa: E402
 from prometheus_client.metrics import Gauge as Gauge  # noqa: E402

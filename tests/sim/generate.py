@@ -46,6 +46,7 @@ FAULTS = {
     "attach-fails": 3,
     "restore-fails": 2,
     "silent-dhcp": 1,
+    "listing-fails": 0.3,
     "wrong-dhcp": 1,
     "profiles-fail": 1,
     "sandbox-fails": 2,

@@ -55,7 +55,7 @@ class Runtime:
         self.kind, self.has_cdi = world.scenario.runtime, world.scenario.cdi
         self.sandboxes = {}  # By pod, oldest first.
         self.process = self._connection = None
-        self._count, self.failing_until = 0, 0.0
+        self._count, self.failing_until, self.listing_fails_until = 0, 0.0, 0.0
 
     def start(self):
         self.process = Process(self._clock, "runtime")
@@ -311,6 +311,9 @@ class Runtime:
 
     async def list_for_nri(self):
         """The handshake of a second connection, whose answer other calls can overtake."""
+        self._world.note("runtime", "lists", "its sandboxes")
+        if self._clock.now < self.listing_fails_until:
+            raise ConnectionError
         async with self._shaking_hands():
             _, pods, containers = self._state()
         await self._pause(0.001, 0.3)

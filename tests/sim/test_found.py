@@ -158,3 +158,12 @@ def test_a_node_is_not_offered_on_the_first_word_of_a_plugin_that_was_frozen(see
     world = play(Scenario(seed, pods=(Pod(0, NIC), Pod(50, NIC)), faults=faults))
 
     assert world.control_plane.pods[1].bound_at - world.when(0) > 94
+
+
+@pytest.mark.parametrize("at", range(50, 100, 8))
+def test_a_pod_that_was_often_woken_in_vain_is_woken_at_once_after_the_kubelets_restart(at):
+    claims = (Claim("nic", name="named", group=True),)
+    pods = [Pod(0.1 * n, claims, listed=False, runs_s=8) for n in range(12)]
+    world = play(Scenario(nics=1, pods=tuple(pods), faults=(Fault("kill", "kubelet", at, 10),)))
+
+    assert all(starts(world, n) for n in range(12))

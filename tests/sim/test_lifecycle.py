@@ -193,9 +193,14 @@ def test_a_sandbox_that_was_left_half_stopped_gives_its_nic_to_the_next_pod(
 
 
 @on_each_runtime
-def test_a_deleted_pod_that_still_runs_keeps_its_nic(runtime):
+@pytest.mark.parametrize(("fails_s", "listings"), [(0, (3, 4)), (300, (2,))])
+def test_a_deleted_pod_that_still_runs_keeps_its_nic_and_the_runtime_is_seldom_asked(
+    runtime, fails_s, listings
+):
     pods = (Pod(0, NIC, runs_s=300), Pod(8, NIC))
     faults = (Fault("kill", "kubelet", 4, 2), Fault("force-delete", 0, 5))
-    world = play(Scenario(runtime=runtime, nics=1, collected_s=100, pods=pods, faults=faults))
+    faults += (Fault("listing-fails", at=1, lasts_s=fails_s),)
+    world = play(Scenario(runtime=runtime, nics=1, collected_s=200, pods=pods, faults=faults))
 
-    assert started_at(world, 1) > 106
+    assert sum(words[:2] == ("runtime", "lists") for _, words in world.notes) in listings
+    assert started_at(world, 1) > 206

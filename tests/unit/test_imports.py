@@ -83,3 +83,20 @@ def test_a_command_leaves_other_code_its_certificates_and_package_versions():
     said = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "SSL_CERT_FILE" not in said
     assert f"version {importlib.metadata.version('nats-py')}" in said
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("from nats import *; print(connect.__name__)", "connect"),
+        ("import nats; print(nats.NATS().jetstream())", "JetStreamContext"),
+        ("from prometheus_client import *; print(Counter)", "Counter"),
+        (
+            "from prometheus_client.exposition import generate_latest; print(generate_latest())",
+            "process_cpu_seconds_total",
+        ),
+    ],
+)
+def test_a_program_that_imports_nicbus_has_the_whole_of_a_deferred_library(code, said):
+    argv = [sys.executable, "-c", f"import nicbus.service; {code}"]
+    assert said in subprocess.check_output(argv, text=True)

@@ -32,8 +32,10 @@ async def serve(service: Service) -> None:
 def jobs(service: Service, api: Api) -> dict[str, Job]:
     providers = _providers(service)
     nri_socket = service.settings.nri_socket
-    plugin = Plugin(service, api, providers, DiskFolder, lambda: list_sandboxes(nri_socket))
-    runtime = NriConnection(nri_socket, plugin.hooks, plugin.runtime_changed)
+    plugin = Plugin(
+        service, api, providers, DiskFolder, lambda: list_sandboxes(nri_socket, runtime.runtime)
+    )
+    runtime: NriConnection = NriConnection(nri_socket, plugin.hooks, plugin.runtime_changed)
     health = Health(service.bus, plugin.driver, plugin.devices)
     handlers = [*DraPlugin(plugin.prepare, plugin.unprepare).handlers(), *health.handlers()]
     sockets = Sockets(service, handlers, plugin.kubelet_registered)

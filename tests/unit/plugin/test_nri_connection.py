@@ -213,11 +213,11 @@ async def test_a_listing_goes_by_another_name_and_gives_all_or_nothing(hangs_up)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "nri.sock")
         with pytest.raises(Refused, match="can't list"):
-            await list_sandboxes(path)
+            await list_sandboxes(path, "containerd 1.7.16")
         server = await asyncio.start_unix_server(
             lambda *ends: runtime.dialled.put_nowait(ends), path
         )
-        listing = asyncio.create_task(list_sandboxes(path))
+        listing = asyncio.create_task(list_sandboxes(path, "containerd 1.7.16"))
         who = nri.RegisterPluginRequest.FromString((await runtime.accept()).payload)
         assert who.plugin_name == "nicbus-listing"
         await runtime.call("Configure", nri.ConfigureRequest())
@@ -234,3 +234,10 @@ async def test_a_listing_goes_by_another_name_and_gives_all_or_nothing(hangs_up)
                 await listing
         else:
             assert [one.may_run for one in await listing] == [False, True, True]
+
+
+@pytest.mark.parametrize("version", ["1.7.2", "v1.7.15", "1.7.13~ds1"])
+async def test_a_containerd_that_a_handshake_can_deadlock_is_not_asked_again(version, caplog):
+    with pytest.raises(Refused, match="not safe"):
+        await list_sandboxes(Path("nri.sock"), f"containerd {version}")
+    assert "use 1.7.16 or later" in caplog.text

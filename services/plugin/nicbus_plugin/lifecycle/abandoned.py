@@ -24,24 +24,30 @@ def _gone_since(node: Node, ref: m.Sandbox) -> float | None:
 
 def look_for(node: Node, attachments: Iterable[m.Attachment]) -> None:
     """Among all that netagent has attached."""
-    suspects = {}
+    suspects, is_due = {}, False
     for ref in filter(None, (one.sandbox for one in attachments)):
         if (since := _gone_since(node, ref)) is not None:
             node.reconcile_at = min(node.reconcile_at, node.now + timing.ABANDONED_S)
             if since <= node.now - timing.ABANDONED_S:
                 suspects[ref.id] = ref
-    if suspects and node.now >= node.relist_at and not node.runtime_error:
-        node.suspects, node.relist_at = suspects, node.now + timing.ABANDONED_S
-        node.relisting = node.emit(effects.ListSandboxes())
+                # Every pod waits while the runtime lists, so each pause is as long as all before.
+                pause_s = min(node.relisted_at - since, timing.LONGEST_RELIST_PAUSE_S)
+                is_due |= node.now >= node.relisted_at + max(pause_s, timing.ABANDONED_S)
+    if is_due and node.now >= node.relist_retry.at and not (node.relisting or node.runtime_error):
+        node.suspects, node.relisting = suspects, node.emit(effects.ListSandboxes())
 
 
 def on_listed(node: Node, reply: SandboxesListed) -> None:
-    if reply.request is not node.relisting:
-        return
     suspects, node.suspects, node.relisting = node.suspects, {}, None
-    if isinstance(reply.result, m.Problem) or node.runtime_error:
+    if node.runtime_error:
         return
-    running = {one.sandbox.id for one in reply.result if one.may_run}
-    for ref in suspects.values():
-        if ref.id not in running and _gone_since(node, ref) is not None:
+    if isinstance(reply.result, m.Problem):
+        node.relist_retry.after(timing.RELIST, node.now)
+        return
+    node.relisted_at = node.now
+    node.relist_retry.reset()
+    # One that is not listed may run: containerd leaves out what it can't tell the state of.
+    for one in reply.result:
+        ref = suspects.get(one.sandbox.id)
+        if ref and not one.may_run and _gone_since(node, ref) is not None:
             sandboxes.take_back(node, ref)

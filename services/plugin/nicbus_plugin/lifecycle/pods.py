@@ -42,6 +42,7 @@ def on_registered(node: Node) -> None:
     node.is_registered, node.listing = True, node.emit(effects.ListPods())
     for pod in node.pods.values():
         suspect_waiting(pod)
+        pod.wakes.reset()  # The pause is for a pod that the same obstacle stops again and again.
         node.touch(pod)
 
 

@@ -60,6 +60,7 @@ def on_synchronize(node: Node, listed: list[ListedSandbox]) -> None:
         else:
             sandboxes.end(node, pod)
         pod.is_waiting |= not (live and live.is_running)
+        pod.wakes.reset()
         for one in by_pod[uid]:
             if not node.has_synchronized:
                 # It is of an earlier boot or driver: nicbus has prepared nothing for it.
@@ -69,6 +70,7 @@ def on_synchronize(node: Node, listed: list[ListedSandbox]) -> None:
     if not node.has_synchronized:
         node.emit(effects.SaveSynchronized())
     node.has_synchronized, node.runtime_error, node.reconcile_at = True, None, node.now
+    node.relist_retry.reset()
     node.touch(*node.pods.values(), *node.claims.values())
 
 

@@ -211,7 +211,8 @@ class Node:
     reconcile_at: float = -math.inf
     suspects: dict[str, Sandbox] = field(default_factory=dict)  # By id: their pods have gone.
     relisting: Effect | None = None  # Of the runtime's sandboxes, to see whether those still run.
-    relist_at: float = -math.inf
+    relisted_at: float = -math.inf
+    relist_retry: Retry = field(default_factory=Retry)
 
     # The step that is being taken.
     step: int = 0

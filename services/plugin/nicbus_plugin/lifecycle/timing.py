@@ -30,8 +30,9 @@ LINK_WAIT_S = 0.03  # Enough for a virtual link. A real port takes seconds.
 REMEMBER_S = 120.0
 # A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
 AWAIT_S = 60.0
-# How long a sandbox may keep devices after its pod before the runtime is asked, and asked again.
+# How long a sandbox may keep devices after its pod before the runtime is asked.
 ABANDONED_S = 15.0
+LONGEST_RELIST_PAUSE_S = 600.0
 DETACH_QUIET_S = 10.0
 GATHER_S = 0.05  # A burst of causes for reconciling is one round.
 NETAGENT_PROBE_S = 0.25
@@ -41,4 +42,5 @@ QUICK = Backoff(0.05, 0.5, 1.5)  # The next try only asks netagent.
 COSTLY = Backoff(2.0, 5.0, 1.5)  # It asks a provider, searches a pool or probes the network.
 DISTURBING = Backoff(5.0, 15.0)  # It moves a link that has just been restored.
 BACKGROUND = Backoff(0.5, 30.0)  # Nobody waits for it.
+RELIST = Backoff(120.0, 3600.0, 4.0)  # A listing that failed may have held up every pod.
 WAKES = Backoff(1.0, 60.0)  # Between the wakes of a pod that is refused again.

@@ -20,6 +20,7 @@ class NriConnection:
 
     def __init__(self, path: Path, hooks: Hooks, report: Callable[[bool, str], None]) -> None:
         self._path, self._hooks, self._report = path, hooks, report
+        self.runtime = ""  # The name and version of the last one that it was connected to.
 
     async def run(self) -> NoReturn:
         failures = 0
@@ -59,6 +60,7 @@ class NriConnection:
                             writer.write(answer)
                     if session.synchronized and handshake.when() is not None:
                         handshake.reschedule(None)
+                        self.runtime = session.runtime
                         self._report(True, session.runtime)
         finally:
             writer.close()

@@ -1,6 +1,8 @@
 """Reads the runtime's sandboxes. NRI lists them only in a handshake, so this makes one more."""
 
 import asyncio
+import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,10 +14,14 @@ from nicbus_plugin.nri.hooks import listed_sandboxes
 from nicbus_plugin.nri.session import Session, registration
 from nicbus_plugin.pb import nri_pb2 as nri
 
+log = logging.getLogger(__name__)
+
 # A runtime that requires the plugin must not take this connection for it.
 _NAME = "nicbus-listing"
-# It must name some event, or it gets all. No pod's start waits for this one.
+# It must name some event, or it gets all.
 _EVENTS = (nri.REMOVE_POD_SANDBOX,)
+# Before 1.7.16, a handshake that meets a container's event can deadlock containerd.
+_DEADLOCKS = re.compile(r"containerd v?1\.7\.(1[0-5]|\d)(?!\d)")
 
 
 class _Hooks:
@@ -36,7 +42,16 @@ class _Hooks:
         return nri.CreateContainerResponse()
 
 
-async def list_sandboxes(path: Path) -> list[ListedSandbox]:
+def _refusal(cause: str) -> Refused:
+    message = f"can't list the runtime's sandboxes: {cause}"
+    log.warning("%s. A deleted pod keeps its devices until the kubelet stops its sandbox", message)
+    return Refused(Code.UNREACHABLE, message)
+
+
+async def list_sandboxes(path: Path, runtime: str) -> list[ListedSandbox]:
+    """`runtime` is its name and version, as it gave them to the plugin's own connection."""
+    if _DEADLOCKS.match(runtime):
+        raise _refusal(f"that is not safe on {runtime}; use 1.7.16 or later")
     hooks, decoder = _Hooks(), Decoder()
     session = Session(hooks, _EVENTS)
     try:
@@ -52,5 +67,5 @@ async def list_sandboxes(path: Path) -> list[ListedSandbox]:
             finally:
                 writer.close()
     except (OSError, ProtocolError) as error:
-        raise Refused(Code.UNREACHABLE, f"can't list the runtime's sandboxes: {error!r}") from None
+        raise _refusal(str(error) or "it did not answer in time") from None
     return hooks.listed
