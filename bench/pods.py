@@ -15,11 +15,14 @@ AS_PEER = Target(1, of=PEER)
 NOT_PODS_VETHS = '--filter=!attributes["dra.net/ifName"].StringValue.startsWith("veth")'
 
 
-def time_pod(rig: Rig, links: Sequence[str], **config: object) -> dict[str, float]:
+def time_pod(
+    rig: Rig, links: Sequence[str], *, has_token: bool = False, **config: object
+) -> dict[str, float]:
     """Start one pod. Returns, in ms, each of its waits for the driver."""
     before_s = meters.prepare_s(rig.node)
     rig.nri.take()
-    rig.wait_started([pod := rig.pod(links, **config)])
+    pod = rig.cluster.pod(*rig.claims(links, **config), automountServiceAccountToken=has_token)
+    rig.wait_started([pod])
     calls = rig.nri.take()
     waits_s = {
         "NodePrepareResources": meters.prepare_s(rig.node) - before_s,
@@ -30,8 +33,8 @@ def time_pod(rig: Rig, links: Sequence[str], **config: object) -> dict[str, floa
     return {name: seconds * 1000 for name, seconds in waits_s.items()}
 
 
-def driver_ms(rig: Rig, links: Sequence[str], **config: object) -> float:
-    return sum(time_pod(rig, links, **config).values())
+def driver_ms(rig: Rig, links: Sequence[str]) -> float:
+    return sum(time_pod(rig, links).values())
 
 
 def whole_nics(rig: Rig, table: Table, who: str) -> None:
@@ -53,14 +56,18 @@ def children(rig: Rig, table: Table, who: str) -> None:
     if who != NICBUS:
         return
     quick = Measure("Driver time per pod, macvlan child from a pool", "ms", Target(1, of=CNI))
-    probed = Measure("The same, with the probe for the address's owner", "ms")
+    usual = Measure("The same, for a pod that mounts its service account's token", "ms")
+    probed = Measure("The first, with the probe for the address's owner", "ms")
     with rig.nics(1, "shared") as names, rig.driver(who, names, SHARE):
-        for measure, probes in ((quick, False), (probed, True)):
-            ipam = {"ranges": [{"subnet": "192.0.2.0/24"}], "conflictDetection": probes}
+        for measure, what in ((quick, "Child"), (usual, "Child and token"), (probed, "")):
+            ipam = {"ranges": [{"subnet": "192.0.2.0/24"}], "conflictDetection": measure is probed}
             for _ in range(rig.size.pods):
-                table.add(measure, who, driver_ms(rig, names, ipam=ipam))
-                if not probes:
+                waits = time_pod(rig, names, has_token=measure is usual, ipam=ipam)
+                table.add(measure, who, sum(waits.values()))
+                if what:
                     table.add(measure, CNI, floor.cni_macvlan_s(rig.node, names[0]) * 1000)
+                    for name, took_ms in waits.items():
+                        table.add(Measure(f"{what}: {name}", "ms"), who, took_ms)
 
 
 def no_claim(rig: Rig, table: Table, who: str) -> None:
@@ -99,8 +106,11 @@ def start_burst(rig: Rig, names: Sequence[str]) -> float:
 def burst(rig: Rig, table: Table, who: str) -> None:
     whole = Measure(f"{rig.size.burst} pods at once, each with a NIC", "s", AS_PEER)
     timeouts = Measure("NRI timeouts in that burst", "", Target(0), (100,))
-    with rig.nics(rig.size.burst) as names, rig.driver(who, names):
+    with rig.nics(rig.size.burst) as names, rig.driver(who, names) as running:
+        before_s = meters.cpu_s(running.pids)
         table.add(whole, who, start_burst(rig, names))
+        used_s = meters.cpu_s(running.pids) - before_s
+        table.add(Measure("The driver's CPU time in that burst", "s"), who, used_s)
         calls = [seconds for found in rig.nri.take().values() for seconds in found]
         table.add(timeouts, who, sum(map(math.isinf, calls)))
         wait_for(
