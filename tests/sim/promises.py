@@ -135,6 +135,8 @@ class Promises:
         else:
             self._fail("1. the plugin let in a container without its device", sandbox.id)
 
+        could_not_note = world.disk.run_full_until > asked_at - 3
+
         def is_mended():
             if pod.is_leaving or not sandbox.is_ready or self._cause_to_wait(pod):
                 return True
@@ -143,6 +145,9 @@ class Promises:
                 return False
             if not has_event and pod.spec.listed and not (was_answered or container.was_listed):
                 self._except("with CDI off, a container that ended unseen got no Event")
+                return True
+            if not has_event and could_not_note:
+                self._except("with /run full, a start during an attach got no Event")
                 return True
             return has_event
 
@@ -198,7 +203,10 @@ class Promises:
 
     def leaves_pod(self, link):
         sandbox = link.netns.sandbox
-        if link.is_delivered and sandbox.is_ready:
+        # CRI-O's sandbox need have no process of its own, so only its containers show life.
+        is_over = (sandbox.pod.is_gone or sandbox.pod.has_ended) and sandbox.made_by == "cri-o"
+        is_over &= all(one.state in ("done", "failed") for one in sandbox.containers.values())
+        if link.is_delivered and sandbox.is_ready and not is_over:
             self._fail("2. a device left a live sandbox", f"{link.nic.name} left {sandbox.id}")
 
     def destroyed(self, link):

@@ -167,3 +167,11 @@ def test_a_pod_that_was_often_woken_in_vain_is_woken_at_once_after_the_kubelets_
     world = play(Scenario(nics=1, pods=tuple(pods), faults=(Fault("kill", "kubelet", at, 10),)))
 
     assert all(starts(world, n) for n in range(12))
+
+
+def test_on_cri_o_a_deleted_pods_nic_returns_once_its_last_container_has_exited():
+    faults = (Fault("kill", "kubelet", 4, 100), Fault("force-delete", 0, 5))
+    faults += (Fault("kill-container", 0, 25),)
+    world = play(Scenario(runtime="cri-o", pods=(Pod(0, NIC, runs_s=300),), faults=faults))
+
+    assert 25 < first(world, "takes") < 60
