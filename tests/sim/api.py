@@ -346,6 +346,8 @@ class Client:
         if answer.done() and chance() < 0.5:
             return
         is_lost = now < server.losing_until and chance() <= 0.3
+        if is_lost:  # Its caller is none the wiser until it gives up.
+            server.world.troubled_until = max(server.world.troubled_until, now + TIMEOUT_S)
         server.is_heard = not (is_lost or answer.done() or self._process.is_dead)
         try:
             if now < server.down_until:

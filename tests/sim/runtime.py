@@ -126,7 +126,9 @@ class Runtime:
             except RuntimeFailure:
                 await self._destroy(sandbox)
                 raise
-            await self._pause(0.001, 0.02)
+            await self._pause(
+                self._world.scenario.unlisted_s, self._world.scenario.unlisted_s + 0.019
+            )
             sandbox.is_ready = sandbox.is_listed = True
         return sandbox
 

@@ -101,6 +101,7 @@ class Scenario(Part, frozen=True):
     pool: int = 32
     nicbus_at: float = -5  # When nicbus is started on the node.
     collected_s: float = 0  # How long a restarted kubelet leaves the sandboxes of deleted pods.
+    unlisted_s: float = 0.001  # From the answer to RunPodSandbox until the runtime lists it.
     pods: tuple[Pod, ...] = ()
     faults: tuple[Fault, ...] = ()
 

@@ -175,3 +175,12 @@ def test_on_cri_o_a_deleted_pods_nic_returns_once_its_last_container_has_exited(
     world = play(Scenario(runtime="cri-o", pods=(Pod(0, NIC, runs_s=300),), faults=faults))
 
     assert 25 < first(world, "takes") < 60
+
+
+@pytest.mark.parametrize("listed", [True, False])
+@pytest.mark.parametrize("dies_at", [0.02, 0.05, 0.1, 0.2, 0.5, 1])
+def test_a_sandbox_that_containerd_left_out_of_synchronize_is_found(listed, dies_at):
+    pods, faults = (Pod(0, NIC, listed=listed),), (Fault("kill", "plugin", dies_at, 1),)
+    world = play(Scenario(runtime="containerd-1.7", unlisted_s=3, pods=pods, faults=faults))
+
+    assert started_at(world, 0) < 12

@@ -189,7 +189,7 @@ def test_a_sandbox_that_was_left_half_stopped_gives_its_nic_to_the_next_pod(
     faults += tuple(Fault("kill", one, 12, 1) for one in restarts)
     world = play(Scenario(runtime=runtime, nics=1, collected_s=200, pods=pods, faults=faults))
 
-    assert 20 < started_at(world, 1) < 50
+    assert 20 < started_at(world, 1) < 36
 
 
 @on_each_runtime

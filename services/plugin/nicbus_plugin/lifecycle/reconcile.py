@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nicbus import messages as m
 from nicbus.messages import Code, Problem
 from nicbus.reasons import Reason
-from nicbus_plugin.lifecycle import abandoned, claims, effects, pods, sandboxes, timing
+from nicbus_plugin.lifecycle import claims, effects, pods, sandboxes, timing
 from nicbus_plugin.lifecycle.inputs import ListedSandbox, Start
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
@@ -15,6 +15,7 @@ from nicbus_plugin.lifecycle.state import (
     Node,
     PodPhase,
     PodState,
+    Relist,
     SandboxState,
     Unwatched,
 )
@@ -56,7 +57,7 @@ def on_synchronize(node: Node, listed: list[ListedSandbox]) -> None:
         if pod.sandbox and pod.sandbox.racing and pod.sandbox.unwatched is Unwatched.NO:
             pod.sandbox.unwatched = Unwatched.MAYBE
         if live := _choose_live(pod, by_pod[uid]):
-            _take_listed(node, pod, live)
+            take_listed(node, pod, live)
         else:
             sandboxes.end(node, pod)
         pod.is_waiting |= not (live and live.is_running)
@@ -70,7 +71,7 @@ def on_synchronize(node: Node, listed: list[ListedSandbox]) -> None:
     if not node.has_synchronized:
         node.emit(effects.SaveSynchronized())
     node.has_synchronized, node.runtime_error, node.reconcile_at = True, None, node.now
-    node.relist_retry.reset()
+    node.relist = Relist(recheck_at=node.now + timing.SANDBOX_STARTS_S)
     node.touch(*node.pods.values(), *node.claims.values())
 
 
@@ -90,7 +91,7 @@ def _choose_live(pod: PodState, listed: list[ListedSandbox]) -> ListedSandbox | 
     return max(possible, key=rank, default=None)
 
 
-def _take_listed(node: Node, pod: PodState, listed: ListedSandbox) -> None:
+def take_listed(node: Node, pod: PodState, listed: ListedSandbox) -> None:
     _, sandbox = sandboxes.current(node, listed.sandbox, found=True)
     sandbox.unsynced, sandbox.since = True, node.now
     sandbox.in_doubt = not (listed.has_process or (listed.sandbox.netns and listed.is_running))
@@ -209,7 +210,6 @@ def on_synced(node: Node, result: m.Attachments | Problem) -> None:
             _take_attachments(node, pod, sandbox, by_sandbox[sandbox.ref.id])
         elif sandbox.unsynced:
             node.reconcile_soon()
-    abandoned.look_for(node, result.attachments)
     with_specs = (pod.sandbox for pod in node.pods.values() if pod.sandbox)
     node.emit(effects.KeepOnlySpecs(frozenset(u for one in with_specs for u in one.attachments)))
 

@@ -80,13 +80,14 @@ def on_create_container(node: Node, ref: Sandbox, call: Call) -> None:
 def _begin_call(node: Node, pod: PodState, sandbox: SandboxState, call: Call) -> None:
     _answer(node, sandbox, AT_WORK)  # A call of an earlier connection.
     sandbox.call, pod.is_waiting = call, False
-    node.suspects.pop(sandbox.ref.id, None)  # The list that is awaited may be older than the call.
+    node.relist.note_call(sandbox.ref)
     pods.hurry_reading(node, pod)
 
 
 def on_stop(node: Node, ref: Sandbox, *, is_removal: bool) -> None:
     pod = node.pod(ref.pod)
     sandbox = _with_id(pod, ref)
+    node.relist.note_call(ref)
     # Even for one that was refused: netagent may have gone on with the attach.
     if ((sandbox and sandbox.attachments) or pod.to_attach) and (sandbox or not is_removal):
         take_back(node, ref)
@@ -129,6 +130,10 @@ def on_detached(node: Node, reply: DetachReply) -> None:
         node.lose_netagent(reply.result)
     else:
         del node.detaching[sandbox.ref.id]
+        for one in () if isinstance(reply.result, Problem) else reply.result.attachments:
+            if (claim := node.claims.get(one.claim.uid)) and claim.is_leftover:
+                claim.drop_retry.reset()  # The sandbox was what kept it from being dropped.
+                node.touch(claim)
 
 
 def end(node: Node, pod: PodState) -> None:

@@ -190,6 +190,23 @@ class LocalClaim:
         return self.phase is ClaimPhase.PREPARED and self.grants == need.to_attach
 
 
+@dataclass(slots=True)
+class Relist:
+    """The listings of the runtime's sandboxes since its last Synchronize."""
+
+    recheck_at: float = math.inf  # When to look for sandboxes that Synchronize left out.
+    pending: Effect | None = None
+    asked_at: float = -math.inf
+    done_at: float = -math.inf
+    retry: Retry = field(default_factory=Retry)
+    suspects: dict[str, Sandbox] = field(default_factory=dict)  # By id: their pods have gone.
+    overtaken: set[str] = field(default_factory=set)  # Pods with a call newer than the asking.
+
+    def note_call(self, ref: Sandbox) -> None:
+        if self.pending:
+            self.overtaken.add(ref.pod.uid)
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     name: str
@@ -209,10 +226,7 @@ class Node:
     knows_journal: bool = False
     reconciling_since: int | None = None  # The step that sent the request that is awaited.
     reconcile_at: float = -math.inf
-    suspects: dict[str, Sandbox] = field(default_factory=dict)  # By id: their pods have gone.
-    relisting: Effect | None = None  # Of the runtime's sandboxes, to see whether those still run.
-    relisted_at: float = -math.inf
-    relist_retry: Retry = field(default_factory=Retry)
+    relist: Relist = field(default_factory=Relist)
 
     # The step that is being taken.
     step: int = 0

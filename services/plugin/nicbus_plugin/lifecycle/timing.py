@@ -32,6 +32,7 @@ REMEMBER_S = 120.0
 AWAIT_S = 60.0
 # How long a sandbox may keep devices after its pod before the runtime is asked.
 ABANDONED_S = 15.0
+SANDBOX_STARTS_S = 5.0  # By then the runtime lists one that was starting at its Synchronize.
 LONGEST_RELIST_PAUSE_S = 600.0
 DETACH_QUIET_S = 10.0
 GATHER_S = 0.05  # A burst of causes for reconciling is one round.

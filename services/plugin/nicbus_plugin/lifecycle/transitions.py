@@ -5,7 +5,7 @@ import math
 from typing import TypeVar, assert_never
 
 from nicbus import messages as m
-from nicbus_plugin.lifecycle import abandoned, claims, inputs, pods, reconcile, sandboxes
+from nicbus_plugin.lifecycle import claims, inputs, pods, reconcile, relist, sandboxes
 from nicbus_plugin.lifecycle.effects import Effect
 from nicbus_plugin.lifecycle.state import LocalClaim, Node, PodState, SandboxState
 
@@ -93,6 +93,8 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             reconcile.on_journal(node, journal)
         case inputs.SyncReply(attachments):
             reconcile.on_synced(node, attachments)
+            if isinstance(attachments, m.Attachments):
+                relist.consider(node, attachments.attachments)
         case inputs.KubeletHungUp(ref, call):
             claim = node.claim(ref)
             claim.prepare_calls = [other for other in claim.prepare_calls if other is not call]
@@ -103,7 +105,7 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
         case inputs.PodsListed():
             pods.on_listed(node, event)
         case inputs.SandboxesListed():
-            abandoned.on_listed(node, event)
+            relist.on_listed(node, event)
         case inputs.WatchChanged(uids):
             pods.on_watch_changed(node, uids)
         case inputs.Synchronize(all_listed):

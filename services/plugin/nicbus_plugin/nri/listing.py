@@ -44,7 +44,7 @@ class _Hooks:
 
 def _refusal(cause: str) -> Refused:
     message = f"can't list the runtime's sandboxes: {cause}"
-    log.warning("%s. A deleted pod keeps its devices until the kubelet stops its sandbox", message)
+    log.warning("%s", message)
     return Refused(Code.UNREACHABLE, message)
 
 
