@@ -184,3 +184,32 @@ def test_a_sandbox_that_containerd_left_out_of_synchronize_is_found(listed, dies
     world = play(Scenario(runtime="containerd-1.7", unlisted_s=3, pods=pods, faults=faults))
 
     assert started_at(world, 0) < 12
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_delete_that_arrives_late_does_not_free_the_address_of_the_claims_next_pod(seed):
+    claims = (Claim("child", "pool", "named"),)
+    pods = (Pod(0, claims, runs_s=2), Pod(7.2, claims, runs_s=20))
+    # The lock is read after the freeze, and its delete is then slow enough to time out.
+    faults = (Fault("freeze", "api", 2.4, 4.8), Fault("slow-api", at=7.2, lasts_s=0.05))
+    world = play(Scenario(seed, pods=pods, faults=faults))
+
+    assert starts(world, 1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_status_write_of_an_earlier_plugin_that_lands_late_is_put_right(seed):
+    faults = (Fault("kill", "netagent", 0, 3.5), Fault("slow-api", at=2.9, lasts_s=0.5))
+    faults += (Fault("kill", "plugin", 3.4, 0.1),)
+    world = play(Scenario(seed, pods=(Pod(0.1, NIC, runs_s=1),), faults=faults))
+
+    assert starts(world, 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_groups_pod_is_read_though_the_watch_is_yet_to_come_back(seed):
+    pod = Pod(4, (Claim("nic", name="named", group=True),), listed=False)
+    faults = (Fault("kill", "api", 0, 1), Fault("lose-api-answers", at=1, lasts_s=2))
+    world = play(Scenario(seed, pods=(pod,), faults=faults))
+
+    assert events(world, Reason.ATTACHED_LATE) == []

@@ -118,6 +118,10 @@ class Resolver:
         settled = state and state.phase in ("prepared", "attached") and not avoid
         if state and settled and grants(state.allocations) == grants(results):
             return state.allocations  # So that a repeat asks no provider again.
+        if state and state.phase == "released":
+            # A request to free an address may still arrive, so that lock must not be used again.
+            for hold in (one for one in state.holds if one.kind == ADDRESS):
+                await self._ipam.unlock(ref, hold, may_stick=True)
         is_sticky = any(config.ipam and config.ipam.sticky for config in layers)
         replica = await self._ipam.replicas.of(claim) if is_sticky else None
         attempt = _Attempt(ref, state.holds if state else (), avoid, intend, running_in is not None)

@@ -95,6 +95,9 @@ class Statuses:
         self._api, self._node_name, self._is_staying, self._gate = api, node_name, is_staying, gate
         self._states: dict[str, _State] = {}
         self._writing = asyncio.Semaphore(4)
+        self._all_in_doubt_until = (
+            time.monotonic() + REQUEST_LIFE_S
+        )  # By an earlier plugin's writes.
 
     def seen(self, claim: Claim) -> None:
         state, stored = self._states.setdefault(claim.metadata.uid, _State()), _ours(claim)
@@ -140,7 +143,7 @@ class Statuses:
                         await self._gate.wait()
                         with context.within(10), context.about(claim=claim):
                             await self._write(claim, state, wanted)
-                if time.monotonic() < state.in_doubt_until:
+                if time.monotonic() < max(state.in_doubt_until, self._all_in_doubt_until):
                     state.stored = None  # The next reconcile reports it again, and so reads it.
             except ApiError as error:
                 state.stored = None

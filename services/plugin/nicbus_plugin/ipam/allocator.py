@@ -106,7 +106,7 @@ class Allocator:
         """
         now = time.monotonic()
         self._unanswered = {owner: at for owner, at in self._unanswered.items() if at > now}
-        await self._unlock(claim, hold, may_stick=True)
+        await self.unlock(claim, hold, may_stick=True)
         if Owner(claim, hold.key, self._node) in self._unanswered:
             message = "it is free, but a request to lock it got no answer and may still arrive"
             raise Refused(Code.UNAVAILABLE, message)
@@ -127,7 +127,7 @@ class Allocator:
                 return lock
         return None
 
-    async def _unlock(self, claim: Ref, hold: Hold, *, may_stick: bool = False) -> None:
+    async def unlock(self, claim: Ref, hold: Hold, *, may_stick: bool = False) -> None:
         owner = Owner(claim, hold.key, hold.data["node"])
         address = ip_address(hold.data["address"])
         while (lock := await self._locks.find(address)) and lock.owner == owner:
@@ -194,7 +194,7 @@ class Allocator:
         if address in need.pool and address not in need.avoid:
             return None if await self._take(need, address) else address
         # Freed first: the next intent replaces the only record of it.
-        await self._unlock(need.owner.claim, hold)
+        await self.unlock(need.owner.claim, hold)
         return None
 
     async def _find(self, need: _Need) -> Address:
@@ -226,6 +226,9 @@ class Allocator:
         create = partial(self._locks.create, address, need.source.subnet, owner, need.replica)
         while not await self._write(need, create):
             if (lock := await self._locks.find(address)) is None:
+                continue
+            if lock.owner == owner and self._locks.may_be_removed(lock):
+                await self._locks.remove(lock)
                 continue
             if lock.owner == owner:
                 return None

@@ -1,5 +1,6 @@
 """IPAddress objects as locks. The name is the address, so only one create can succeed."""
 
+import time
 from collections.abc import AsyncIterator, Collection, Mapping
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import msgspec
 
 from nicbus.config.texts import Address
 from nicbus.kube.client import Api, Ignored
-from nicbus.kube.errors import ApiError, unless_gone
+from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, unless_gone
 from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label, is_dns_subdomain
 from nicbus.kube.pages import each
 from nicbus.messages import Ref
@@ -109,6 +110,7 @@ def subnet_label(subnet: str) -> str:
 class Locks:
     def __init__(self, api: Api) -> None:
         self._api, self.replicas = api, Replicas(api)
+        self._removing: dict[str, float] = {}  # By uid: until when a delete may still arrive.
 
     async def create(
         self, address: Address, subnet: str, owner: Owner, replica: Replica | None = None
@@ -153,10 +155,18 @@ class Locks:
             path = f"{PATH}/{lock.address}"
             await self._api.delete(path, uid=lock.uid, resource_version=lock.version)
         except ApiError as error:
+            if error.may_take_effect:
+                now = time.monotonic()
+                self._removing = {uid: at for uid, at in self._removing.items() if at > now}
+                self._removing[lock.uid] = now + REQUEST_LIFE_S
             if error.status != 409:
                 raise
             return False
         return True
+
+    def may_be_removed(self, lock: Lock) -> bool:
+        """By a request that got no answer."""
+        return time.monotonic() < self._removing.get(lock.uid, 0)
 
     async def hand_to(self, lock: Lock, owner: Owner) -> bool:
         """Give a sticky lock to a claim. False if it has changed since it was read."""

@@ -115,7 +115,9 @@ def hurry_reading(node: Node, pod: PodState) -> None:
     """The runtime is waiting to hear whether the pod needs devices."""
     pod.retry.reset()
     if pod.claim_names is None:
-        if not pod.pending and node.watch_is_current is not False:
+        # With the API server away it is not worth the wait, unless a claim awaits an unknown pod.
+        is_awaited = (c.phase is ClaimPhase.PREPARED and not c.pods for c in node.claims.values())
+        if not pod.pending and (node.watch_is_current is not False or any(is_awaited)):
             pod.pending = node.emit(effects.ReadPod(pod.ref))
     elif isinstance(pod.pending, effects.ReadPodClaims) and not pod.pending.is_final:
         pod.pending = None
