@@ -213,3 +213,11 @@ def test_a_groups_pod_is_read_though_the_watch_is_yet_to_come_back(seed):
     world = play(Scenario(seed, pods=(pod,), faults=faults))
 
     assert events(world, Reason.ATTACHED_LATE) == []
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_kubelets_unprepare_does_not_cancel_the_clearing_of_a_groups_status(seed):
+    pod = Pod(0, (Claim("nic", name="named", group=True),), end="force", grace_s=10)
+    world = play(Scenario(seed, pods=(pod,)))
+
+    assert [claim.devices for claim in world.control_plane.pods[0].claims] == [[]]

@@ -121,8 +121,10 @@ class Statuses:
         if clear:
             self.report(claim, ())
             self._states[claim.uid].is_last = True
-        elif (state := self._states.pop(claim.uid, None)) and state.task:
-            state.task.cancel()
+        elif (state := self._states.get(claim.uid)) and not state.is_last:
+            del self._states[claim.uid]
+            if state.task:
+                state.task.cancel()
 
     def keep_only(self, claim_uids: Collection[str]) -> None:
         """Forget claims that were read and came to nothing."""
