@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import importlib.util
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -43,14 +44,23 @@ def defer(name: str, homes: Mapping[str, str] | None = None) -> None:
     if spec is None or (loader := spec.loader) is None:
         raise ModuleNotFoundError(f"{name} is not installed", name=name)
     package = importlib.util.module_from_spec(spec)
+    loading: set[int] = set()
 
     def find(attribute: str) -> Any:
-        if homes and attribute in homes:
+        if homes and attribute in homes and threading.get_ident() not in loading:
             return getattr(importlib.import_module(f"{name}.{homes[attribute]}"), attribute)
         if attribute.startswith("__") and attribute not in ("__version__", "__all__"):
             raise AttributeError(attribute)
-        del vars(package)["__getattr__"]
-        loader.exec_module(package)
+        if (thread := threading.get_ident()) in loading:
+            raise AttributeError(attribute)
+        # A second thread runs the file too: to wait here could deadlock with the import locks.
+        loading.add(thread)
+        try:
+            loader.exec_module(package)
+        finally:
+            loading.remove(thread)
+        if vars(package).get("__getattr__") is find:
+            vars(package).pop("__getattr__", None)
         return getattr(package, attribute)
 
     vars(package)["__getattr__"] = find

@@ -189,7 +189,7 @@ def test_a_sandbox_that_containerd_left_out_of_synchronize_is_found(listed, dies
 @pytest.mark.parametrize("seed", range(30))
 def test_a_delete_that_arrives_late_does_not_free_the_address_of_the_claims_next_pod(seed):
     claims = (Claim("child", "pool", "named"),)
-    pods = (Pod(0, claims, runs_s=2), Pod(7.2, claims, runs_s=20))
+    pods = (Pod(0, claims, runs_s=2), Pod(7.2, claims, listed=False, runs_s=20))
     # The lock is read after the freeze, and its delete is then slow enough to time out.
     faults = (Fault("freeze", "api", 2.4, 4.8), Fault("slow-api", at=7.2, lasts_s=0.05))
     world = play(Scenario(seed, pods=pods, faults=faults))

@@ -100,3 +100,23 @@ def test_a_command_leaves_other_code_its_certificates_and_package_versions():
 def test_a_program_that_imports_nicbus_has_the_whole_of_a_deferred_library(code, said):
     argv = [sys.executable, "-c", f"import nicbus.service; {code}"]
     assert said in subprocess.check_output(argv, text=True)
+
+
+def test_a_deferred_package_can_be_asked_by_several_threads_at_once(tmp_path):
+    (tmp_path / "slow").mkdir()
+    (tmp_path / "slow" / "__init__.py").write_text(
+        "import __main__\n__main__.is_loading.set()\n__main__.has_asked.wait()\nname = 'found'"
+    )
+    code = """if True:
+        import threading
+        from nicbus.imports import defer
+        is_loading, has_asked = threading.Event(), threading.Event()
+        defer("slow")
+        import slow
+        first = threading.Thread(target=lambda: slow.name, daemon=True)
+        first.start()
+        is_loading.wait()
+        is_loading = has_asked  # The first goes on only once this thread is loading too.
+        print(slow.name)
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"found\n"
