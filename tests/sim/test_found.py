@@ -221,3 +221,10 @@ def test_the_kubelets_unprepare_does_not_cancel_the_clearing_of_a_groups_status(
     world = play(Scenario(seed, pods=(pod,)))
 
     assert [claim.devices for claim in world.control_plane.pods[0].claims] == [[]]
+
+
+def test_pods_that_come_after_the_connection_cost_the_runtime_no_listing():
+    pods = tuple(Pod(0.05 * n, CHILD) for n in range(30))
+    world = play(Scenario(runtime="containerd-1.7", nicbus_at=-4.5, pods=pods))
+
+    assert not [words for _, words in world.notes if words[:2] == ("runtime", "lists")]

@@ -1,5 +1,6 @@
 """Catching up with the checkpoint, the runtime's list of sandboxes and netagent's journal."""
 
+import math
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -71,7 +72,9 @@ def on_synchronize(node: Node, listed: list[ListedSandbox]) -> None:
     if not node.has_synchronized:
         node.emit(effects.SaveSynchronized())
     node.has_synchronized, node.runtime_error, node.reconcile_at = True, None, node.now
-    node.relist = Relist(recheck_at=node.now + timing.SANDBOX_STARTS_S)
+    node.relist = Relist(
+        node.now + timing.SANDBOX_STARTS_S, node.now if node.watch_is_current else math.inf
+    )
     node.touch(*node.pods.values(), *node.claims.values())
 
 

@@ -46,7 +46,7 @@ def consider(node: Node, attachments: Iterable[m.Attachment]) -> None:
             node.reconcile_at = min(node.reconcile_at, next_at)
     if node.now < relist.recheck_at:
         node.reconcile_at = min(node.reconcile_at, relist.recheck_at)
-    elif any(map(_lacks_a_sandbox, node.pods.values())):
+    elif any(pod.since <= relist.named_by and _lacks_a_sandbox(pod) for pod in node.pods.values()):
         is_due = True
     elif node.watch_is_current:
         relist.recheck_at = math.inf

@@ -195,6 +195,7 @@ class Relist:
     """The listings of the runtime's sandboxes since its last Synchronize."""
 
     recheck_at: float = math.inf  # When to look for sandboxes that Synchronize left out.
+    named_by: float = math.inf  # A pod first named after this had no sandbox at Synchronize.
     pending: Effect | None = None
     asked_at: float = -math.inf
     done_at: float = -math.inf
