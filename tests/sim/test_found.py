@@ -228,3 +228,12 @@ def test_pods_that_come_after_the_connection_cost_the_runtime_no_listing():
     world = play(Scenario(runtime="containerd-1.7", nicbus_at=-4.5, pods=pods))
 
     assert not [words for _, words in world.notes if words[:2] == ("runtime", "lists")]
+
+
+@pytest.mark.parametrize("dies_at", [6 + n / 2 for n in range(40)])
+def test_a_device_that_is_back_is_announced_only_once_the_journal_says_so(dies_at):
+    faults = (Fault("slow-disk", at=2, lasts_s=30), Fault("link-vanishes", "shared0", 3, 1))
+    faults += (Fault("kill", "netagent", dies_at, 1),)
+    world = play(Scenario(pods=(Pod(0, CHILD, init_s=4, runs_s=30),), faults=faults))
+
+    assert len(starts(world, 0)) == 1

@@ -57,10 +57,9 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
         for position in (position for position, ours in enumerate(found) if not ours):
             try:
                 await reattach.put_in(agent, uid, position, healthy=False)
+                await reattach.mark_present(agent, uid, position)
             except Refused as refusal:
                 log.warning("the pod goes on without one of its devices: %s", refusal)
-            else:
-                await reattach.mark_present(agent, uid, position)
     finally:
         monitor.start(agent, uid)
     return True

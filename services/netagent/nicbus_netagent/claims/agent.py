@@ -127,6 +127,11 @@ class Agent:
             tasks.close()
 
     def attachment(self, record: ClaimRecord) -> Attachment:
+        """A device that was missing stays so until its return is on disk."""
+        before = self.store.settled(record.claim.uid)
+        is_same = before and before.attached and record.attached
+        if before and is_same and any(device.is_missing for device in before.devices):
+            record = before
         return status.attachment(record, self.unhealthy, self.findings(record))
 
     def findings(self, record: ClaimRecord) -> dict[int, str]:

@@ -75,7 +75,9 @@ async def _try(agent: Agent, uid: str, position: int) -> bool:
     async with agent.claim_locks.hold(uid):
         if not await _is_in_pod(agent, uid, position):
             return False
-        written = mark_present(agent, uid, position)
+        await mark_present(agent, uid, position)
+        if agent.store[uid].devices[position].is_missing:
+            return False
         agent.discovery.observe(device.name, None)
         leases.start(agent, uid, position)
         link_wait.hear_switches(agent, uid)
@@ -86,8 +88,7 @@ async def _try(agent: Agent, uid: str, position: int) -> bool:
     agent.emit_event(Reason.REATTACHED, record, f"{message}, though {lacks}" if lacks else message)
     # The health watch ignored the device until now, and has no event for its present state.
     agent.tasks[uid].look_again.set()
-    await written
-    return not agent.store[uid].devices[position].is_missing
+    return True
 
 
 async def _is_in_pod(agent: Agent, uid: str, position: int) -> bool:
@@ -98,11 +99,12 @@ async def _is_in_pod(agent: Agent, uid: str, position: int) -> bool:
 
 
 def mark_present(agent: Agent, uid: str, position: int) -> asyncio.Future[None]:
+    """No container may start on it before this is on disk, or a crash would take it out again."""
     record = agent.store[uid]
     interface = record.devices[position].interface
     assert interface is not None
     record = record.with_devices([position], interface=replace(interface, lost=False))
-    return agent.store.transition(replace(record, adopted=False), required=False)
+    return agent.store.transition(replace(record, adopted=False), required=True)
 
 
 async def put_in(agent: Agent, uid: str, position: int, *, healthy: bool) -> None:
