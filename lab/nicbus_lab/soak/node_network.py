@@ -3,6 +3,7 @@
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.network import GATEWAY, UPLINK, UPLINK_NETWORK
+from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import DRIVER, request
 
 # The kernel deletes the default route if this link leaves, though the route is the uplink's.
@@ -21,7 +22,8 @@ class NodeNetwork:
         self._routes = self._read_routes()
         anything = request(None, selectors=[{"cel": {"expression": _NOT_A_SLOTS}}])
         self._claim = cluster.claim_devices([anything], name="catch-all")
-        self._pod = cluster.pod(self._claim, name="catch-all")
+        # The chart's policy refuses it until the API server's cache has the claim.
+        self._pod = wait_for(lambda: cluster.pod(self._claim, name="catch-all"), "its admission")
 
     def lost_routes(self) -> list[Object]:
         now = self._read_routes()
