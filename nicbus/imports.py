@@ -47,11 +47,11 @@ def defer(name: str, homes: Mapping[str, str] | None = None) -> None:
     loading: set[int] = set()
 
     def find(attribute: str) -> Any:
-        if homes and attribute in homes and threading.get_ident() not in loading:
+        if (thread := threading.get_ident()) in loading:
+            raise AttributeError(attribute)
+        if homes and attribute in homes:
             return getattr(importlib.import_module(f"{name}.{homes[attribute]}"), attribute)
         if attribute.startswith("__") and attribute not in ("__version__", "__all__"):
-            raise AttributeError(attribute)
-        if (thread := threading.get_ident()) in loading:
             raise AttributeError(attribute)
         # A second thread runs the file too: to wait here could deadlock with the import locks.
         loading.add(thread)

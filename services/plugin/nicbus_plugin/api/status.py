@@ -95,9 +95,8 @@ class Statuses:
         self._api, self._node_name, self._is_staying, self._gate = api, node_name, is_staying, gate
         self._states: dict[str, _State] = {}
         self._writing = asyncio.Semaphore(4)
-        self._all_in_doubt_until = (
-            time.monotonic() + REQUEST_LIFE_S
-        )  # By an earlier plugin's writes.
+        # An earlier plugin's writes may yet land.
+        self._all_in_doubt_until = time.monotonic() + REQUEST_LIFE_S
 
     def seen(self, claim: Claim) -> None:
         state, stored = self._states.setdefault(claim.metadata.uid, _State()), _ours(claim)

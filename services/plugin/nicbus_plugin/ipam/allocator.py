@@ -227,11 +227,11 @@ class Allocator:
         while not await self._write(need, create):
             if (lock := await self._locks.find(address)) is None:
                 continue
-            if lock.owner == owner and self._locks.may_be_removed(lock):
+            if lock.owner == owner:
+                if not self._locks.may_be_removed(lock):
+                    return None
                 await self._locks.remove(lock)
                 continue
-            if lock.owner == owner:
-                return None
             if not (lock.owner and is_leftover(lock, owner)):
                 return lock
             if await self._locks.is_current(lock.owner):
