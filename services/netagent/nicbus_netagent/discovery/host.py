@@ -9,11 +9,10 @@ from typing import TypeVar
 
 from nicbus.messages import Device
 from nicbus.settings import Settings
-from nicbus_netagent.discovery import hardware, names, offers, pci, routing, uppers
+from nicbus_netagent.discovery import hardware, names, offers, pci, pod_links, routing, uppers
 from nicbus_netagent.discovery.describe import Describer, Found, Selector
 from nicbus_netagent.discovery.events import Events, Stale
 from nicbus_netagent.discovery.node import NodeAddresses
-from nicbus_netagent.discovery.pod_links import PodLinks
 from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table
@@ -59,7 +58,6 @@ class Host:
         self._rdma = RdmaDevices(ns, settings.sysfs_root)
         self._describer = Describer(settings, shares, self.table, self._uplinks, self._rdma)
         self._ports = PortNames(claimed)
-        self._pod_links = PodLinks(ns.route)
         self._found: dict[str, Found] = {}
         self._names: dict[int, str] = {}  # By link index.
         # What this step must describe again.
@@ -186,7 +184,7 @@ class Host:
         # It stays one while its pod is being taken apart.
         if before and (before.link == link or (before.serves_pod and link.parent_is_elsewhere)):
             return before.serves_pod
-        return link in self._pod_links
+        return pod_links.serves_pod(self._ns.route, link)
 
     def _programs(self, link: links.Link) -> tuple[list[str], list[str]]:
         filters: list[str] = []
