@@ -58,6 +58,7 @@ with contextlib.suppress(Exception):
 
 def test_exactly_the_libraries_whose_layout_is_relied_on_have_an_upper_bound(pytestconfig):
     modules = subprocess.check_output([sys.executable, "-c", RECORD], text=True).split()
+    modules.append("aiohttp")  # events imports three of its modules, in place of aiohttp.web.
     owners = importlib.metadata.packages_distributions()
     relied_on = {name for module in modules for name in owners.get(module.partition(".")[0], ())}
 
