@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import grpc
 
 from nicbus_lab.soak.audit import plugin_is_ok
-from nicbus_lab.workloads import kill_task, tasks
+from nicbus_lab.workloads import TASKS, kill_task, tasks
 from nicbus_plugin.pb import dra_pb2 as dra
 from tests.support import Driver, wait_for
 from tests.support.hurt import HURT
@@ -285,3 +285,21 @@ def test_an_unprepare_that_a_claims_next_pod_overtook_does_not_cost_that_pod_its
     stage.wait_reconciled()
     second.wait_whole()
     stage.end(second)
+
+
+def test_the_plugin_connects_though_a_hung_shim_makes_the_runtimes_list_slow(stage, node):
+    driver = Driver(node).start()
+    plain = stage.plain()
+    plain.pod.wait_running()
+    pause = node.path(f"{TASKS}/{plain.pod.task().id}/init.pid").read_text()
+    shim = node.path(f"/proc/{pause}/stat").read_text().split()[3]
+    node.sh('kill -STOP "$1"', shim)
+    try:
+        driver.restart("plugin")
+
+        actor = stage.actor()
+
+        actor.assert_never_bare()
+    finally:
+        node.sh('kill -CONT "$1"', shim)
+    stage.end(actor, plain)

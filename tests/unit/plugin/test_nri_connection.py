@@ -5,13 +5,15 @@ import itertools
 import random
 import struct
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
 from nicbus import context
+from nicbus.backoff import Backoff
 from nicbus.messages import Code, Refused
-from nicbus_plugin.nri import framing
+from nicbus_plugin.nri import connection, framing
 from nicbus_plugin.nri.connection import NriConnection
 from nicbus_plugin.nri.listing import list_sandboxes
 from nicbus_plugin.pb import nri_pb2 as nri
@@ -196,6 +198,49 @@ async def test_it_dials_again_if_synchronize_was_answered_late(runtime):
         await runtime.call("Synchronize", nri.SynchronizeRequest())
     assert "too late" in (await runtime.reports.get())[1]
     await runtime.handshake()
+
+
+async def test_the_time_that_the_runtime_takes_to_make_its_list_is_not_lateness(runtime):
+    await runtime.accept()
+    await runtime.call("Configure", nri.ConfigureRequest(request_timeout=5000))
+    await asyncio.sleep(5)  # The list takes as long as the timeout.
+    await runtime.call("Synchronize", nri.SynchronizeRequest())
+    assert await runtime.reports.get() == (True, "the runtime")
+
+
+@pytest.mark.parametrize("cause", ["a frozen plugin", "a pause in a call", "a pause between parts"])
+async def test_the_time_since_synchronize_began_to_come_is_lateness(runtime, cause):
+    await runtime.accept()
+    await runtime.call("Configure", nri.ConfigureRequest(request_timeout=500))
+    call = framing.encode(1, 99, framing.REQUEST, envelope("Synchronize", b""))
+    if cause == "a frozen plugin":
+        await asyncio.sleep(0.5)
+        runtime.writer.write(call)
+        time.sleep(0.5)
+    elif cause == "a pause in a call":
+        runtime.writer.write(call[:10])
+        await asyncio.sleep(0.5)
+        runtime.writer.write(call[10:])
+    else:
+        await runtime.call("Synchronize", nri.SynchronizeRequest(more=True))
+        await asyncio.sleep(0.5)
+        runtime.writer.write(call)
+    assert "too late" in (await runtime.reports.get())[1]
+
+
+async def test_a_handshake_that_timed_out_is_given_longer_the_next_time(runtime, monkeypatch):
+    await runtime.handshake()
+    monkeypatch.setattr(connection, "_HANDSHAKES", Backoff(0.01, 60, 6000))
+    await runtime.accept()
+    assert "closed" in (await runtime.reports.get())[1]
+    assert "did not finish the NRI handshake" in (await runtime.reports.get())[1]
+
+    await runtime.accept()
+    await runtime.call("Configure", nri.ConfigureRequest(request_timeout=60_000))
+    await asyncio.sleep(0.05)
+    await runtime.call("Synchronize", nri.SynchronizeRequest())
+
+    assert await runtime.reports.get() == (True, "the runtime")
 
 
 async def test_a_refused_registration_is_reported_with_its_cause(runtime):

@@ -42,6 +42,10 @@ class _Channel:
         self._buffer = bytearray()
         self._to_drop = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._buffer or self._to_drop)
+
     def feed(self, data: bytes | bytearray) -> Iterator[Message]:
         buffer = self._buffer
         buffer += data
@@ -66,6 +70,11 @@ class Decoder:
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._channels = {number: _Channel(number) for number in (PLUGIN_CHANNEL, RUNTIME_CHANNEL)}
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it holds no part of a message."""
+        return not self._buffer and all(channel.is_empty for channel in self._channels.values())
 
     def feed(self, data: bytes) -> list[Message]:
         buffer = self._buffer

@@ -9,9 +9,10 @@ from pathlib import Path
 from nicbus.messages import Code, Refused
 from nicbus_plugin.lifecycle.inputs import ListedSandbox
 from nicbus_plugin.nri.connection import HANDSHAKE_S
-from nicbus_plugin.nri.framing import Decoder, ProtocolError
+from nicbus_plugin.nri.conversation import dial
+from nicbus_plugin.nri.framing import ProtocolError
 from nicbus_plugin.nri.hooks import listed_sandboxes
-from nicbus_plugin.nri.session import Session, registration
+from nicbus_plugin.nri.session import Session
 from nicbus_plugin.pb import nri_pb2 as nri
 
 log = logging.getLogger(__name__)
@@ -52,20 +53,10 @@ async def list_sandboxes(path: Path, runtime: str) -> list[ListedSandbox]:
     """`runtime` is its name and version, as it gave them to the plugin's own connection."""
     if _DEADLOCKS.match(runtime):
         raise _refusal(f"that is not safe on {runtime}; use 1.7.16 or later")
-    hooks, decoder = _Hooks(), Decoder()
-    session = Session(hooks, _EVENTS)
+    hooks = _Hooks()
     try:
-        async with asyncio.timeout(HANDSHAKE_S):
-            reader, writer = await asyncio.open_unix_connection(path)
-            try:
-                writer.write(registration(_NAME))
-                while not session.synchronized:
-                    if not (data := await reader.read(2**16)):
-                        raise ProtocolError("the runtime closed the connection")
-                    for message in decoder.feed(data):
-                        writer.write(await session.receive(message))
-            finally:
-                writer.close()
+        async with asyncio.timeout(HANDSHAKE_S), dial(path, Session(hooks, _EVENTS)) as listing:
+            await listing.handshake(_NAME)
     except (OSError, ProtocolError) as error:
         raise _refusal(str(error) or "it did not answer in time") from None
     return hooks.listed

@@ -1,4 +1,4 @@
-"""One connection's conversation with the runtime: the handshake, then its calls."""
+"""The answers to one connection's calls from the runtime, free of I/O."""
 
 import logging
 import time
@@ -28,6 +28,7 @@ DEFAULT_TIMEOUT_S = 2.0
 # A late answer counts as consent, and every pod on the node waits for each answer.
 SHARE_OF_TIMEOUT = 0.65
 MAX_WAIT_S = 3.0
+_SENDING_SHARE = 0.4  # How much of its timeout a busy runtime may have spent before a call leaves.
 
 _SANDBOX_CALLS = {
     "RunPodSandbox": nri.RUN_POD_SANDBOX,
@@ -49,7 +50,7 @@ class Hooks(Protocol):
     ) -> nri.CreateContainerResponse: ...
 
 
-def registration(name: str = DRIVER) -> bytes:
+def registration(name: str) -> bytes:
     """What a plugin sends first."""
     who = nri.RegisterPluginRequest(plugin_name=name, plugin_idx=INDEX)
     call = ttrpc.Request(
@@ -69,7 +70,7 @@ class Session:
         self.synchronized = False
         self._hooks, self._events = hooks, events
         self._timeout_s = DEFAULT_TIMEOUT_S
-        self._configured_at = time.monotonic()
+        self._called_after = time.monotonic()  # The runtime's clock for Synchronize began later.
         self._state = nri.SynchronizeRequest()
         self._methods: dict[str, Callable[[ttrpc.Request], Awaitable[Proto]]] = {
             "Configure": self._configure,
@@ -91,6 +92,11 @@ class Session:
             case channel, kind:
                 log.warning("dropped an NRI message of type %d on channel %d", kind, channel)
         return b""
+
+    def note_silence(self, at: float) -> None:
+        """Nothing had come by then: the runtime makes its list before its clock begins."""
+        if not self._state.more:
+            self._called_after = max(self._called_after, at - _SENDING_SHARE * self._timeout_s)
 
     async def _answer(self, body: bytes | None) -> ttrpc.Response:
         if body is None:
@@ -122,7 +128,7 @@ class Session:
             self._timeout_s = request.request_timeout / 1000
         elif call.timeout_nano > 0:
             self._timeout_s = call.timeout_nano / 1e9
-        self._configured_at = time.monotonic()
+        self._called_after = time.monotonic()
         return nri.ConfigureResponse(events=sum(1 << (event - 1) for event in self._events))
 
     async def _synchronize(self, call: ttrpc.Request) -> Proto:
@@ -130,9 +136,8 @@ class Session:
         self._state.MergeFromString(call.payload)  # The parts of a split call add up.
         if self._state.more:
             return nri.SynchronizeResponse(more=True)
-        # After a late answer NRI 0.6 keeps the connection but never uses it. The call's clock
-        # can't have started before Configure was answered.
-        if time.monotonic() - self._configured_at > 0.9 * self._timeout_s:
+        # After a late answer NRI 0.6 keeps the connection but never uses it.
+        if time.monotonic() - self._called_after > 0.9 * self._timeout_s:
             raise ProtocolError("the answer to Synchronize may have been too late")
         state, self._state = self._state, nri.SynchronizeRequest()
         self._hooks.synchronize(state.pods, state.containers)
