@@ -279,3 +279,28 @@ def test_a_prepare_stops_waiting_for_a_device_once_its_pod_is_being_deleted():
     core.give(inputs.PodChanged(deleted))
 
     assert core.answer().message == "missing"
+
+
+def test_the_runtime_is_asked_again_for_a_pod_that_the_watch_named_after_the_first_listing():
+    def reconcile(core, after_s):
+        core.wait(after_s)
+        while core.take_all(m.ListClaims):
+            core.give(inputs.JournalListed(m.Claims((PREPARED,))))
+            core.take(m.Sync)
+            core.give(inputs.SyncReply(m.Attachments(())))
+
+    before = Core()
+    before.prepare()
+    core = Core(before.saved, journal=(PREPARED,))
+    reconcile(core, timing.SANDBOX_STARTS_S)
+    found = inputs.ListedSandbox(SANDBOX, True, [])
+    core.give(inputs.SandboxesListed(core.take(effects.ListSandboxes), [found]))
+    reconcile(core, 1)
+    assert not core.take_all(effects.ListSandboxes)
+
+    other = m.Ref("team", "other", "other-uid")
+    core.give(inputs.PodChanged(a_pod(other)))
+    core.give(inputs.WatchChanged(frozenset({POD.uid, other.uid})))
+    reconcile(core, 1)
+
+    assert len(core.take_all(effects.ListSandboxes)) == 1

@@ -59,7 +59,8 @@ def on_watch_changed(node: Node, listed: frozenset[str] | None) -> None:
     node.watch_is_current = listed is not None
     if listed is None:
         return
-    node.has_listed_pods, node.relist.named_by = True, min(node.relist.named_by, node.now)
+    node.has_listed_pods = True
+    node.relist.note_pods_named(node.now)
     node.reconcile_soon()
     for uid, pod in node.pods.items():
         pod.retry.reset()

@@ -203,6 +203,12 @@ class Relist:
     suspects: dict[str, Sandbox] = field(default_factory=dict)  # By id: their pods have gone.
     overtaken: set[str] = field(default_factory=set)  # Pods with a call newer than the asking.
 
+    def note_pods_named(self, now: float) -> None:
+        if self.named_by == math.inf:
+            self.named_by = now
+            if self.recheck_at == math.inf:  # A listing came before the watch, and knew too few.
+                self.recheck_at = now
+
     def note_call(self, ref: Sandbox) -> None:
         if self.pending:
             self.overtaken.add(ref.pod.uid)
