@@ -32,16 +32,21 @@ def serves_pod(route: Netlink, link: Link) -> bool:
         peer = None
     if peer:
         # A sandbox's namespace can outlive its name, so no name is no sign that it is another's.
-        return peer.name == _POD_LINK and link.parent_netns_id not in _named_by_others(route)
+        return peer.name == _POD_LINK and not _is_an_operators(route, link.parent_netns_id)
     now = links.get(route, link.index)
     if now and (now.parent, now.parent_netns_id) != (link.parent, link.parent_netns_id):
         return serves_pod(route, now)  # Its peer has only moved.
     return True
 
 
-def _named_by_others(route: Netlink) -> Iterator[int | None]:
-    """The node's number for each namespace whose name no runtime gave."""
-    for path in _FOLDER.glob("*"):
-        if not _SANDBOX.fullmatch(path.name):
-            with contextlib.suppress(OSError), Namespace(str(path)) as namespace:
-                yield namespace.id_in(route)
+def _is_an_operators(route: Netlink, netns_id: int) -> bool:
+    """Whether that namespace has a name, and none that a runtime gave."""
+    paths = set(_FOLDER.glob("*"))
+    sandboxes = {path for path in paths if _SANDBOX.fullmatch(path.name)}
+    return netns_id in _ids(route, paths - sandboxes) and netns_id not in _ids(route, sandboxes)
+
+
+def _ids(route: Netlink, paths: set[Path]) -> Iterator[int | None]:
+    for path in paths:
+        with contextlib.suppress(OSError), Namespace(str(path)) as namespace:
+            yield namespace.id_in(route)
