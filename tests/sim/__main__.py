@@ -25,13 +25,15 @@ def parse():
     add("--faults", type=count, default=10_000, help="how many faults must strike (10000)")
     add("--workers", type=count, default=0, help="how many processes to use (one for each core)")
     add("--keep-going", action="store_true", help="show one case of each check that fails")
-    add("--episode", type=count, help="show the whole trace of this episode of the run")
-    add(
-        "--calls",
-        type=argparse.FileType("w"),
-        help="write each pod's calls to this file, as lines of JSON",
-    )
-    return parser.parse_args()
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--episode", type=count, help="show the whole trace of the episode with this number")
+    add("--calls", help="write each pod's calls to this file, as lines of JSON")
+    args = parser.parse_args()
+    try:  # Only now, so that a bad option empties no file.
+        args.calls = args.calls and argparse.FileType("w")(args.calls)
+    except argparse.ArgumentTypeError as error:
+        parser.error(f"argument --calls: {error}")
+    return args
 
 
 def show_episode(scenario):

@@ -56,6 +56,14 @@ def test_a_size_that_is_no_number_is_refused(pytestconfig):
     assert "'-3' is not a whole number of 0 or more" in done.stderr
 
 
+@pytest.mark.parametrize("wrong", [("--pods", "-3"), ("--episode", "1")])
+def test_a_refused_command_leaves_the_file_of_calls_as_it_was(pytestconfig, tmp_path, wrong):
+    (path := tmp_path / "calls").write_text("earlier")
+
+    assert sim(pytestconfig, "--calls", path, *wrong).returncode == 2
+    assert path.read_text() == "earlier"
+
+
 def test_a_failure_is_shrunk_to_a_scenario_that_fails_alike(monkeypatch):
     monkeypatch.setattr("tests.sim.kernel.Calls.pin", lambda *_: None)
     # CRI-O drops a namespace before it says so.
