@@ -4,18 +4,20 @@ import asyncio
 import re
 import sys
 from collections import Counter, defaultdict
-from ipaddress import ip_interface, ip_network
+from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from nicbus.config.parse import parse
 from nicbus.kube.client import REQUESTS, connect
-from nicbus.messages import Ref, Refused
+from nicbus.messages import Claims, ClaimState, Ref, Refused
 from nicbus.settings import Settings
 from nicbus_plugin.ipam import Allocator, locks
 from tests.support import request
+from tests.support.resolver import resolved
 
 ONE = {"subnet": "192.0.2.7/32"}
 TWO = {"subnet": "192.0.2.0/30"}
@@ -273,3 +275,26 @@ async def test_a_node_that_was_refused_hears_when_another_frees_an_address(a, b,
             await a.free(first)
             await a.take(first, ONE)
     listening.cancel()
+
+
+async def test_an_earlier_plugins_late_delete_does_not_free_the_address_of_a_new_prepare(
+    api, a, claim, locked
+):
+    ref, earlier = claim("reused"), locks.Locks(api)
+    await a.take(ref, ONE, slot="nic/data0")
+    being_deleted = await earlier.find(ip_address("192.0.2.7"))
+    row = ClaimState(claim=ref, phase="released", holds=tuple(a.journal[ref].values()))
+
+    async def netagent(*_request):
+        return Claims(claims=(row,))
+
+    config = await resolved(
+        {"ipam": {"ranges": [ONE]}},
+        claim=ref,
+        bus=SimpleNamespace(request=netagent),
+        ipam=Allocator(api, "node-a"),
+    )
+    await earlier.remove(being_deleted)
+
+    assert config.interface.addresses == ("192.0.2.7/32",)
+    assert locked() == {"192.0.2.7": ref.uid}
