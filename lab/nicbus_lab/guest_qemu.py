@@ -7,8 +7,16 @@ from nicbus_lab.guest_image import Image
 
 # In the private /run of the machine that QEMU runs on.
 AGENT_SOCKET = "/run/agent.sock"
-# On a busy host the kernel's check of its timer fails, and it panics.
-KERNEL_ARGS = "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off no_timer_check"
+KERNEL_ARGS = (
+    "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off"
+    # On a busy host the kernel's check of its timer fails, and it panics.
+    " no_timer_check"
+    # With high-resolution timers Linux 7.3 switches tasks every 0.7 ms. On a slow host an emulated
+    # switch takes much of that, and a busy guest does little else.
+    " highres=off"
+    # It samples the use of memory all the time.
+    " damon_stat.enabled=0"
+)
 PF_ADDRESSES = ("0000:41:00.0", "0000:81:00.0")
 
 
