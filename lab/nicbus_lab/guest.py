@@ -52,11 +52,11 @@ ip rule add priority 32767 table default protocol kernel
 SHARE_RDMA = "[ ! -d /sys/class/infiniband ] || rdma system set netns shared"
 
 
-def _favour(pid: int) -> None:
+def _favour(pid: int, nice: int) -> None:
     """An emulated machine that must share its core evenly with a cluster runs into timeouts."""
     with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, pid, NICE)
-        Path(f"/proc/{pid}/autogroup").write_text(str(NICE))  # Where sessions are weighed.
+        os.setpriority(os.PRIO_PROCESS, pid, nice)
+        Path(f"/proc/{pid}/autogroup").write_text(str(nice))  # Where sessions are weighed.
 
 
 class Replies:
@@ -115,6 +115,7 @@ class Guest(Shell):
 
     name = "guest"
     packages: tuple[str, ...] = ("nicbus", "nicbus_netagent")  # Those that will run in it.
+    nice = NICE  # QEMU's.
 
     def __init__(self, progress: Progress = silent, *, kernel: str = "") -> None:
         """`kernel` is a Debian suite."""
@@ -139,7 +140,7 @@ class Guest(Shell):
         self.console = self._outside.spawn(
             *guest_qemu.command(image, self.shared), *hardware, env=guest_qemu.environment(image)
         )
-        _favour(self.console.pid)
+        _favour(self.console.pid, self.nice)
         port = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         path = str(self._outside.path(guest_qemu.AGENT_SOCKET))
         self._outside.attempt(sys.executable, "-P", "-c", WARM_UP, *self.packages)

@@ -39,6 +39,8 @@ SHUT_DOWN = "kill -TERM -1; sync; busybox poweroff -f"
 
 class _NodeGuest(Guest):
     packages = (*Guest.packages, "nicbus_events", "nicbus_plugin", "nicbus_publisher")
+    # With less than a whole core, the timers of the kubelet and the services can use all it has.
+    nice = -19
 
     def __init__(self, place: tuple[Machine, Path, list[str]], progress: Progress) -> None:
         self._given_place = place
