@@ -10,6 +10,9 @@ import pytest
 # last, when they keep no other worker waiting. The simulator would starve beside guests and
 # drivers, which have a higher priority.
 STAGES = ["vm", "guest", "packaging", "cluster", "control_plane", "sim", "kernel", "unit", "alone"]
+# These share one worker. A busy QEMU takes a core, so two would leave the other tests next to none.
+# The values are timeouts in seconds, within which any one test may have to pay for the boot.
+EMULATED = {"vm": 1800, "guest": 900}
 
 
 def _folder(item):
@@ -55,12 +58,9 @@ def pytest_collection_modifyitems(config, items):
     ours = [item for item in items if item.path.is_relative_to(config.rootpath / "tests")]
     items.sort(key=_rank)
     for item in ours:
-        if _folder(item) == "vm":
-            item.add_marker(pytest.mark.xdist_group("vm"))
-            item.add_marker(pytest.mark.timeout(1800))
-        elif _folder(item) == "guest":
-            item.add_marker(pytest.mark.xdist_group("guest"))  # so that it boots once
-            item.add_marker(pytest.mark.timeout(900))  # any one may pay for the boot
+        if timeout_s := EMULATED.get(_folder(item)):
+            item.add_marker(pytest.mark.xdist_group("qemu"))
+            item.add_marker(pytest.mark.timeout(timeout_s))
         elif item.get_closest_marker("alone"):
             item.add_marker(pytest.mark.xdist_group("alone"))  # so that the other workers end
         elif _shares_a_fixture_with_its_module(item) and not item.get_closest_marker("xdist_group"):
