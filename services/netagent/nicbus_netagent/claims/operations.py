@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 Q = TypeVar("Q", bound=Message)
 R = TypeVar("R")
 
-_REPLY_MARGIN_S = 0.15  # For the answer to reach a caller on a busy node.
+# For the answer to reach a caller on a busy node. One late answer looks like a frozen netagent.
+_REPLY_MARGIN_S = 1.0
 _ASK_AGAIN_S = 1.0  # How long a caller that was answered PENDING is expected back.
 
 
