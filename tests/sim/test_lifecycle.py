@@ -132,6 +132,22 @@ def test_a_slow_disk_delays_pods_and_refuses_none():
     assert max(started_at(world, n) for n in range(4)) < 30
 
 
+def test_a_pod_gets_an_address_from_a_pool_while_the_disk_is_slow():
+    world = play(Scenario(pods=(Pod(0, CHILD),), faults=(Fault("slow-disk", "", -1, 100),)))
+
+    assert started_at(world, 0) < 30
+
+
+@pytest.mark.parametrize("gap_s", [0.75, 0.8, 0.9])
+def test_a_netagent_that_is_short_of_cpu_is_not_taken_for_a_frozen_one(gap_s):
+    pods = (Pod(0, (Claim("nic", "dhcp"),)), *(Pod(n, NIC) for n in range(2, 20, 3)))
+    faults = tuple(Fault("freeze", "netagent", n * gap_s, 0.7) for n in range(30))
+    world = play(Scenario(nics=8, pods=pods, faults=(Fault("silent-dhcp", "", -1, 25), *faults)))
+
+    assert [one.message for one in world.events if "not answering" in one.message] == []
+    assert [pod.errors for pod in world.control_plane.pods[1:]] == [[]] * 6
+
+
 def test_a_health_watch_that_could_not_start_sees_a_later_loss():
     faults = (Fault("no-descriptors", "", -1, 4), Fault("link-vanishes", "nic0", 12, 5))
     world = play(Scenario(nics=1, pods=(Pod(0, NIC, runs_s=30),), faults=faults))

@@ -23,6 +23,7 @@ from nicbus.messages import (
     ClaimState,
     Code,
     Device,
+    Empty,
     Hold,
     Holds,
     ListClaims,
@@ -40,6 +41,7 @@ from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.replicas import Replica
+from nicbus_plugin.lifecycle.timing import REQUEST_S
 from nicbus_plugin.needs import grants
 from nicbus_plugin.objects import Claim, Result, ref_of
 
@@ -99,7 +101,7 @@ class Resolver:
 
         async def intend(*holds: Hold) -> None:
             on_hold()
-            await self._bus.request(subjects.INTEND, Holds(claim=ref, holds=holds), 2)
+            await self._journal(subjects.INTEND, Holds(claim=ref, holds=holds))
 
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
         found = [(result, await self._device(result.device, running_in)) for result in results]
@@ -176,7 +178,7 @@ class Resolver:
         return device.attributes | (self._providers.attributes_for(device) or {})
 
     async def _journalled(self, claim: Ref) -> ClaimState | None:
-        found = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), 2)
+        found = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), REQUEST_S)
         return next(iter(found.claims), None)
 
     async def release(self, claim: Ref, hold: Hold) -> None:
@@ -184,7 +186,18 @@ class Resolver:
             await self._ipam.release(claim, hold)
         else:
             await self._providers.release_profile(claim, hold)
-        await self._bus.request(subjects.FORGET, Holds(claim=claim, holds=(hold,)), 2)
+        await self._journal(subjects.FORGET, Holds(claim=claim, holds=(hold,)))
+
+    async def _journal(self, call: subjects.Call[Holds, Empty], holds: Holds) -> None:
+        """Wait for a slow disk, within the deadline: a new attempt would only write again."""
+        while True:
+            try:
+                await self._bus.request(call, holds, REQUEST_S)
+            except Refused as refusal:
+                if refusal.code != Code.PENDING or context.remaining_s() < REQUEST_S:
+                    raise
+            else:
+                return
 
     async def _device(self, name: str, running_in: Sandbox | None) -> Device:
         device = await self._devices.get(name)
