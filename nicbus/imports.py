@@ -26,12 +26,6 @@ def without(name: str) -> Iterator[None]:
         del sys.modules[name]
 
 
-@contextlib.contextmanager
-def without_ca_bundle() -> Iterator[None]:
-    """Does nothing. The name is kept for programs that import it."""
-    yield
-
-
 def defer(name: str, homes: Mapping[str, str] | None = None) -> None:
     """Put off a package's `__init__` until somebody asks for a name that only it defines.
 

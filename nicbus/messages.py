@@ -83,7 +83,6 @@ class Problem(_Explained, frozen=True):
     code: str
     message: str
     reason: str = ""  # The Event reason, where the caller can't know it.
-    subjects: tuple[str, ...] = ()  # The obstacle's uids, addresses and sandbox id, as one list.
     obstacle: Obstacle = Obstacle()
 
 
@@ -96,13 +95,10 @@ class Refused(Exception):
         message: str,
         *,
         reason: str = "",
-        subjects: tuple[str, ...] = (),
         obstacle: Obstacle = Obstacle(),  # noqa: B008 (it is immutable)
     ) -> None:
         super().__init__(message := escape(message))
         self.code, self.message, self.reason, self.obstacle = code, message, reason, obstacle
-        sandbox_ids = (obstacle.sandbox.id,) if obstacle.sandbox else ()
-        self.subjects = subjects or (*obstacle.claim_uids, *obstacle.addresses, *sandbox_ids)
 
     @classmethod
     def of(cls, problem: Problem) -> "Refused":
@@ -110,7 +106,7 @@ class Refused(Exception):
 
     @property
     def problem(self) -> Problem:
-        return Problem(self.code, self.message, self.reason, self.subjects, self.obstacle)
+        return Problem(self.code, self.message, self.reason, self.obstacle)
 
 
 class Reply(Message, Generic[T], frozen=True):

@@ -17,7 +17,7 @@ from nicbus import __version__, flags, memory, metrics
 from nicbus import log as logs
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.errors import Fatal as Fatal
+from nicbus.errors import Fatal
 from nicbus.failures import Failures
 from nicbus.files import replace_file
 from nicbus.messages import AskStatus, Check, ClaimState, Empty, Metrics, Status, Verdict

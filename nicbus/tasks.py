@@ -100,9 +100,3 @@ class PriorityGate:
                 await asyncio.sleep(0)
                 if self._closers:
                     await self._open.wait()
-
-
-class RightOfWay(PriorityGate):
-    """PriorityGate under its released names."""
-
-    is_contested, taken, give = PriorityGate.is_busy, PriorityGate.closed, PriorityGate.wait

@@ -19,7 +19,6 @@ from nicbus.bus import access, credentials
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
 from nicbus.imports import defer, without
 from nicbus.messages import Code, Message, Problem, Refused, Reply
-from nicbus.renamed import alias_of
 from nicbus.tasks import spawn, until_next_s, wait_until_set
 
 # Of nats-py's JetStream client only the names of headers are used.
@@ -110,8 +109,6 @@ def _request_id(message: Msg) -> str:
 
 class Bus:
     """Register handlers with `serve`, `follow` and `on_connect`, then start `run`."""
-
-    trouble, on_trouble = alias_of("last_error"), alias_of("on_error")
 
     def __init__(self, bus_dir: Path, user: str) -> None:
         self.user = user

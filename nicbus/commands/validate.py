@@ -7,13 +7,10 @@ import sys
 
 from nicbus.config.schema import schema
 from nicbus.manifests import files
-from nicbus.manifests.files import MAX_FILE_MIB, STDIN, SUFFIXES
 from nicbus.manifests.objects import DRIVER, Document, Finding, is_config
 from nicbus.manifests.review import Review
 from nicbus.manifests.values import is_values
 from nicbus.text import count, some
-
-__all__ = ["MAX_FILE_MIB", "STDIN", "SUFFIXES", "main"]
 
 MAX_FINDINGS = 10_000
 

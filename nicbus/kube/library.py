@@ -1,4 +1,4 @@
-"""kubernetes-asyncio's credential loaders and REST client, without its generated models.
+"""kubernetes-asyncio's credential loaders, without its generated models.
 
 The `__init__` files of its packages import every API and model: 50 MiB and most of a second in
 each process. So those files are put off until somebody asks for a name that only they define, and
@@ -13,7 +13,6 @@ from nicbus.imports import defer
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration
-    from kubernetes_asyncio.client.rest import RESTClientObject
 
 _ROOT = "kubernetes_asyncio"
 # What the library's modules import from their own packages, and the module that defines it.
@@ -46,8 +45,3 @@ def namespace_of(kubeconfig: str, context: str) -> str:
     every, current = _load("config.kube_config").list_kube_config_contexts(kubeconfig)
     chosen = next((one for one in every if one["name"] == context), current)
     return str(chosen["context"].get("namespace") or "default")
-
-
-def rest_client(configuration: "Configuration") -> "RESTClientObject":
-    client: RESTClientObject = _load("client.rest").RESTClientObject(configuration)
-    return client

@@ -12,7 +12,6 @@ import msgspec
 from nicbus.kube.client import Api, decode
 from nicbus.kube.errors import ApiError, Backoff, refusal
 from nicbus.kube.objects import Meta, Object
-from nicbus.renamed import alias_of
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +37,6 @@ class Watch(Generic[T]):
     `on_change(before, after)` has None for the side on which the object does not exist. A new
     list is reported as such changes too. `on_state()` follows each list and each new `last_error`.
     """
-
-    trouble = alias_of("last_error")
 
     def __init__(
         self,

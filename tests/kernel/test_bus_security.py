@@ -132,7 +132,7 @@ async def test_a_server_with_another_certificate_gets_neither_a_password_nor_obe
     (loopback_bus.dir / "server/server.key").write_bytes(key)
     loopback_bus.restart()
     netagent = services["netagent"].bus
-    await eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in netagent.trouble)
+    await eventually(lambda: "CERTIFICATE_VERIFY_FAILED" in netagent.last_error)
     assert not netagent.connected.is_set()
 
     bus_init.initialise(loopback_bus.dir, loopback_bus.port)

@@ -13,6 +13,7 @@ import uvloop
 
 from nicbus.messages import Code, Refused
 from nicbus_netagent.wire import dhcp
+from nicbus_netagent.wire.dhcp_codec import Lease
 from tests.support import wait_for
 from tests.support.ports import port_on
 
@@ -75,7 +76,7 @@ def test_a_lease_is_taken_renewed_and_released_under_the_pods_mac_and_the_host_i
     assert wait_for(host.switch.leases) == {str(lease.ip): POD_MAC}
     assert (lease.address, lease.server, lease.router) == (f"{lease.ip}/24", *["192.0.2.1"] * 2)
     assert lease.expires_at - lease.acquired_at == pytest.approx(120)
-    assert msgspec.json.decode(msgspec.json.encode(lease), type=dhcp.Lease) == lease
+    assert msgspec.json.decode(msgspec.json.encode(lease), type=Lease) == lease
     assert acquire(port).address == lease.address
     for rebind in (False, True):
         host.switch.ip("neighbour flush dev br0")  # No link has the address, to answer ARP for it.

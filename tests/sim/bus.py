@@ -48,7 +48,7 @@ class Server:
 class Client:
     def __init__(self, server, process, user):
         self.server, self.process, self.user = server, process, user
-        self.connected, self.trouble = asyncio.Event(), "not connected yet"
+        self.connected, self.last_error = asyncio.Event(), "not connected yet"
         self.session, self.sent_until = 0, 0.0
         self._handlers, self._followers, self._greeters = {}, {}, []
         self._world = server.world
@@ -60,7 +60,7 @@ class Client:
         if (away_s := max(server.down_until, server.frozen_until) - server.clock.now) > 0:
             self.process.call_later(away_s + server.chance.random() * 0.5, self._connect)
             return
-        server.clients[self.user], self.trouble = self, ""
+        server.clients[self.user], self.last_error = self, ""
         self.connected.set()
         for greet in self._greeters:
             greet()
@@ -73,7 +73,7 @@ class Client:
     def disconnect(self):
         self._leave()
         self.connected.clear()
-        self.trouble = "the connection was closed"
+        self.last_error = "the connection was closed"
         self.process.post(self.server.clock.now + 0.02, self._connect)
 
     def receive(self, session, callback, args):
@@ -90,7 +90,7 @@ class Client:
         self._followers[feed.subject] = handler
 
     async def publish(self, feed, message):
-        if self.trouble or self.process.is_dead:
+        if self.last_error or self.process.is_dead:
             return
         self._world.note(self.user, feed.subject, message)
         for client in self.server.clients.values():
@@ -101,8 +101,8 @@ class Client:
         timeout_s = min(timeout_s, context.remaining_s())
         if timeout_s <= 0:
             raise Refused(Code.UNREACHABLE, f"no time was left to ask nicbus's {call.service}")
-        if self.trouble or self.process.is_dead:
-            raise Refused(Code.UNREACHABLE, f"nicbus's bus is away ({self.trouble})")
+        if self.last_error or self.process.is_dead:
+            raise Refused(Code.UNREACHABLE, f"nicbus's bus is away ({self.last_error})")
         server, answer = self.server, self.process.create_future()
         deadline = server.clock.now + timeout_s
         if (other := server.clients.get(call.service)) and call.subject in other._handlers:
@@ -130,7 +130,7 @@ class Client:
                 result = await self._handlers[call.subject](message)
             except Refused as refusal:
                 result = refusal
-        if not self.trouble:
+        if not self.last_error:
             self.server.send(self, caller, _settle, answer, result)
 
 

@@ -45,7 +45,7 @@ class StandIn:
 
     def __enter__(self):
         self._thread.start()
-        assert self._started.wait(30), self.service.bus.trouble
+        assert self._started.wait(30), self.service.bus.last_error
         return self
 
     def __exit__(self, *_):

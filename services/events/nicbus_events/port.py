@@ -13,7 +13,8 @@ from aiohttp.web_request import BaseRequest
 from aiohttp.web_response import Response
 from aiohttp.web_server import Server
 
-from nicbus.service import Fatal, Service
+from nicbus.errors import Fatal
+from nicbus.service import Service
 from nicbus.settings import Settings
 from nicbus_events import health, scrape
 

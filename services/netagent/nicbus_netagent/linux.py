@@ -32,6 +32,7 @@ from nicbus_netagent.device import (
     health,
     kinds,
     network,
+    outcome,
     plan,
     pod_link,
     restore,
@@ -50,6 +51,7 @@ from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.switches.follow import Switches
 from nicbus_netagent.wire import dhcp, foreign_macvlans, probe
 from nicbus_netagent.wire.announce import announce
+from nicbus_netagent.wire.dhcp_codec import Lease
 from nicbus_netagent.wire.port import Port
 
 log = logging.getLogger(__name__)
@@ -171,9 +173,9 @@ class LinuxKernel:
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
         with step("open its namespaces"), Namespace() as host, self._open_if_any(pod) as inside:
             ended = restore.restore(host, inside, device, self._settings.sysfs_root)
-        if ended.outcome is not restore.Outcome.LOST:
+        if ended.outcome is not outcome.Outcome.LOST:
             self._on_restored(device)
-        return Outcome(ended.outcome is restore.Outcome.LOST, ended.name, ended.why)
+        return Outcome(ended.outcome is outcome.Outcome.LOST, ended.name, ended.why)
 
     def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
         with self._open_if_any(pod) as inside:
@@ -242,7 +244,7 @@ class LinuxKernel:
         self,
         pod: PodNetns,
         device: DeviceRecord,
-        on_lease: Callable[[dhcp.Lease], Awaitable[None]],
+        on_lease: Callable[[Lease], Awaitable[None]],
         on_lost: Callable[[str], Awaitable[None]],
         on_unusable: Callable[[str], None],
     ) -> None:
@@ -298,7 +300,7 @@ class LinuxKernel:
                 await asyncio.to_thread(links.change, port.ns.route, port.index, mtu=mtu)
             return await verify.on_host(port, device, check)
 
-    async def acquire_lease(self, device: DeviceRecord, client_id: str) -> dhcp.Lease:
+    async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease:
         # A woken link is set down after each try, so one try must outlast the blocking.
         timeout_s = DHCP_TIMEOUT_S + _SPANNING_TREE_S * self.needs_waking(device)
         async with _host_port(device) as port:

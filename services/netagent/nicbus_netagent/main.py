@@ -8,9 +8,10 @@ from typing import NoReturn
 
 from nicbus import dranet
 from nicbus.bus import subjects
+from nicbus.errors import Fatal
 from nicbus.messages import AskInventory, Inventory
 from nicbus.reasons import Reason
-from nicbus.service import Fatal, Service, run_service
+from nicbus.service import Service, run_service
 from nicbus_netagent import host_networks
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from nicbus.messages import Allocation, Device, DeviceNode, Hold, Ref, Sandbox
 from nicbus_netagent.kernel import ethtool, qdiscs, vf
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 # move: the link goes to the pod. child: the pod gets a new link on it. rdma: there is no
 # link, only an RDMA device. vfio: the function goes to a driver in the pod's own process.

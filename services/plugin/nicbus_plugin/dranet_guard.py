@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from nicbus import dranet
+from nicbus.errors import Fatal
 from nicbus.kube.objects import DRIVER
-from nicbus.service import Fatal, Job, Service
+from nicbus.service import Job, Service
 from nicbus.tasks import until_next_s
 from nicbus_plugin.kubelet.sockets import is_served
 

@@ -68,7 +68,7 @@ class Plugin:
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
         service.bus.follow(subjects.ATTACHMENT, driver.post)
-        service.check("api-server", False, self._watch.trouble, required=False)
+        service.check("api-server", False, self._watch.last_error, required=False)
         self.runtime_changed(False, "not connected yet")
         self.jobs: dict[str, Job] = {
             "lifecycle": driver.run,
@@ -120,5 +120,5 @@ class Plugin:
 
     def _watch_changed(self) -> None:
         is_current = self._watch.current.is_set()
-        self._service.check("api-server", is_current, self._watch.trouble, required=False)
+        self._service.check("api-server", is_current, self._watch.last_error, required=False)
         self.driver.post(inputs.WatchChanged(frozenset(self._watch.items) if is_current else None))

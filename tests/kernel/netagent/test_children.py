@@ -100,7 +100,8 @@ def test_an_address_that_a_sibling_has_is_refused_with_its_mac(host, agent):
     first = agent.start_pod("data0", config, share_id="a")
     with pytest.raises(Refused, match=first.status.hardware_address) as refusal:
         agent.prepare(allocation("data0", config, share_id="b"))
-    assert (refusal.value.code, refusal.value.subjects) == (Code.ADDRESS_IN_USE, ("2001:db8:1::5",))
+    assert refusal.value.code == Code.ADDRESS_IN_USE
+    assert refusal.value.obstacle.addresses == ("2001:db8:1::5",)
 
 
 @pytest.mark.parametrize("harm", ["no carrier", "has gone"])

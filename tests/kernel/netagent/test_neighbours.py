@@ -38,7 +38,7 @@ def test_an_address_that_a_neighbour_owns_is_refused_with_its_mac(host, agent, u
         agent.prepare(allocation("data0", config))
 
     assert refusal.value.code == Code.ADDRESS_IN_USE
-    assert set(refusal.value.subjects) == {"192.0.2.5", "2001:db8:1::5"}
+    assert set(refusal.value.obstacle.addresses) == {"192.0.2.5", "2001:db8:1::5"}
     assert ("UP" in host.links()["data0"]["flags"]) == up
 
 

@@ -9,12 +9,12 @@ import pytest
 from aiohttp import web
 
 from nicbus import context
+from nicbus.errors import Fatal
 from nicbus.kube import client
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import Object
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.watch import Watch
-from nicbus.service import Fatal
 from nicbus.settings import Settings
 
 
@@ -147,7 +147,7 @@ async def test_a_watch_resumes_at_bookmarks_after_silence_and_lists_again_after_
         Object,
         field_selector="spec.nodeName=n",
         on_change=lambda *pair: changes.append([each and each.metadata.name for each in pair]),
-        on_state=lambda: states.append((watch.current.is_set(), watch.trouble[-7:])),
+        on_state=lambda: states.append((watch.current.is_set(), watch.last_error[-7:])),
     )
     running = asyncio.create_task(watch.run())
     await script.ended.wait()

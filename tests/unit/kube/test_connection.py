@@ -16,13 +16,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from nicbus.errors import Fatal
 from nicbus.files import replace_file
 from nicbus.kube import client, proxy
 from nicbus.kube.errors import ApiError
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Unreachable
 from nicbus.providers.http import Http
-from nicbus.service import Fatal
 from nicbus.settings import Settings
 
 PEM = serialization.Encoding.PEM

@@ -8,7 +8,7 @@ from nicbus.messages import Allocation, Unhealthy
 from nicbus.tasks import spawn
 from nicbus_netagent.claims.seams import Devices, Storage
 from nicbus_netagent.journal import JournalError
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 

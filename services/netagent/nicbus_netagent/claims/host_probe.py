@@ -15,7 +15,7 @@ from nicbus_netagent.claims import clashes, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.records import DeviceRecord
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from nicbus.reasons import Reason
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.host_probe import leased_from_node
 from nicbus_netagent.device.steps import StepFailed
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 

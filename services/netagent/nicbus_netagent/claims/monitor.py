@@ -14,7 +14,7 @@ from nicbus_netagent.claims import addresses, leases, link_wait, reachability, r
 from nicbus_netagent.claims.agent import Agent, ClaimTasks, netns_of
 from nicbus_netagent.claims.failed_checks import UNREACHABLE
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.health import MISSING
+from nicbus_netagent.device.pod_link import MISSING
 from nicbus_netagent.records import ClaimRecord, PodInterface
 
 log = logging.getLogger(__name__)

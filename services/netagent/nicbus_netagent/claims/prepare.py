@@ -14,7 +14,7 @@ from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.device import kinds
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 

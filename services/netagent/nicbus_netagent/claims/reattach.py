@@ -24,7 +24,7 @@ from nicbus_netagent.claims import (
 )
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.health import MISSING
+from nicbus_netagent.device.pod_link import MISSING
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.records import DeviceRecord, PodInterface
 

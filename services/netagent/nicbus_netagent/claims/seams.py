@@ -23,7 +23,7 @@ from nicbus.tasks import PriorityGate
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.verify import Finding
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ class Kernel(Protocol):
     # In a pod.
 
     def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
-        """`health.MISSING` for a device that is not in the pod. Empty where the namespace is no
+        """`pod_link.MISSING` for a device that is not in the pod. Empty where the namespace is no
         more. Blocks. Raises OSError."""
 
     def not_ready(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> dict[str, str]:

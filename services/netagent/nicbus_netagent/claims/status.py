@@ -6,7 +6,7 @@ from typing import Literal
 from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
 from nicbus_netagent.claims.failed_checks import UNREACHABLE
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.health import MISSING
+from nicbus_netagent.device.pod_link import MISSING
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 
 Health = Mapping[str, Unhealthy]

@@ -20,7 +20,7 @@ from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.records import DeviceRecord, Snapshot
-from nicbus_netagent.wire.dhcp import Lease
+from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 

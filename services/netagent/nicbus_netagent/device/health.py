@@ -2,12 +2,9 @@
 
 from nicbus.messages import Unhealthy
 from nicbus_netagent.device import kinds, rdma_steps
-from nicbus_netagent.device.pod_link import MISSING
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
-
-__all__ = ["MISSING", "fault", "not_ready"]
 
 
 def fault(pod: Namespace, record: DeviceRecord) -> Unhealthy | None:

@@ -3,11 +3,9 @@
 from pathlib import Path
 
 from nicbus_netagent.device import bond, kinds, vf_steps
-from nicbus_netagent.device.outcome import Outcome, Restored
+from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
-
-__all__ = ["Outcome", "Restored", "restore"]
 
 
 def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path) -> Restored:

@@ -29,8 +29,6 @@ from nicbus_netagent.wire.dhcp_codec import (
 from nicbus_netagent.wire.port import Channel, Port, listen, speak
 from nicbus_netagent.wire.probe import find_owners
 
-__all__ = ["Lease", "LeaseRefused", "LeaseUnusable", "Use", "acquire", "keep", "release", "renew"]
-
 log = logging.getLogger(__name__)
 
 # RFC 2131 starts at 4 s, but a pod is waiting, and a link that has just come up loses frames.

@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 
 import grpc
 
+from nicbus.errors import Fatal
 from nicbus.kube.objects import DRIVER
-from nicbus.service import Fatal, Service
+from nicbus.service import Service
 from nicbus.tasks import until_next_s
 from nicbus_plugin.kubelet import dra, health
 from nicbus_plugin.kubelet.relay import Relay
