@@ -44,6 +44,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     # Which links are offered, and how.
     uplinks: Annotated[tuple[str, ...], "the uplinks, in place of those with a default route"] = ()
+    offer_links: Annotated[tuple[str, ...], "links to offer although the node uses them"] = ()
     api_server_addresses: Annotated[
         tuple[str, ...], "the API server's IP addresses, if not the kubeconfig's or the Service's"
     ] = ()
@@ -55,7 +56,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     )
     sriov_vfs: Annotated[str, "COUNT: CEL; ... makes so many VFs on the PFs that CEL selects"] = ""
 
+    # Who may read the series that name a pod, besides callers on loopback.
+    metrics_token_file: Annotated[str, "file of the token that shows pods' series"] = ""
+    public_pod_metrics: Annotated[bool, "show pods' series to every caller, with no token"] = False
+
     # What pods are given.
+    unlisted_claims: Annotated[
+        Literal["refuse", "allow"], "what prepare does with a pod that nothing would hold back"
+    ] = "refuse"
     cluster_subnets: Annotated[
         tuple[str, ...], "subnets that a pod with defaultRoute reaches by eth0, such as the pods'"
     ] = ()

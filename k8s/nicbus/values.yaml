@@ -19,11 +19,11 @@ admissionPolicy:
   create: true
   # Keeps each node's token to that node's slices, claim statuses and address locks.
   nodeScope: false
-  # DeviceClasses, by name or regular expression, whose requests every container of a pod is made
-  # to list. It needs the API server's MutatingAdmissionPolicy.
-  listRequestsOf: []
-  # With listRequestsOf, for a pod that is made before its claim or template: Deny or Warn.
-  onUnknownClaim: Deny
+# The init container that the API server puts first in a pod that does not list its claims. The
+# runtime holds it back, and so the pod, until the devices are there. It must exit at once.
+startGuard:
+  image: registry.k8s.io/pause:3.10
+  command: [/pause, -v]
 serviceAccount:
   create: true
   name: "" # Empty means the release's full name.
@@ -91,12 +91,16 @@ args: {}
 #  logFormat: json
 #  logEvents: true
 #  uplinks: [bond0]
+#  offerLinks: [wg1]
 #  apiServerAddresses: [192.0.2.1]
 #  share: 'attributes["dra.net/ifName"].StringValue == "eth1"'
 #  shareMaxInterfaces: 256
 #  publishVFIO: false
 #  vfioNoIOMMU: false
 #  sriovVFs: ['8: attributes["dra.net/ifName"].StringValue == "eth2"']
+#  metricsTokenFile: /etc/nicbus/metrics-token
+#  publicPodMetrics: false
+#  unlistedClaims: refuse
 #  clusterSubnets: [10.244.0.0/16]
 #  networkStatus: false
 #  claimFields: [interface.name, routes]

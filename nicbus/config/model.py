@@ -149,6 +149,9 @@ class Interface(Section, frozen=True):
     accept_ra: Annotated[bool | None, _FLAG, "Take addresses and routes from IPv6 routers"] = (
         msgspec.field(default=None, name="acceptRA")
     )
+    require_carrier: Annotated[
+        bool | None, _FLAG, "The pod waits for carrier, RDMA port and GID; true unless set"
+    ] = None
     promiscuous: Annotated[bool | None, _FLAG, "Receive frames for any MAC"] = None
     all_multicast: Annotated[bool | None, _FLAG, "Receive all multicast frames"] = None
     txqlen: Annotated[int | None, Whole(0, _I32, unit="packets"), "The transmit queue's length"] = (
