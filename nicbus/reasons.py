@@ -32,6 +32,7 @@ class Reason(enum.StrEnum):
     JOURNAL_REWRITTEN = "JournalRewritten"
     DEVICE_RENAMED = "NetworkDeviceRenamed"
     DEVICE_CHANGED = "NetworkDeviceChanged"
+    NOT_RESTORED = "NetworkDeviceNotRestored"
     DEVICE_LOST = "NetworkDeviceLost"
     PUBLISH_FAILED = "ResourceSlicePublishFailed"
     SHARING_UNAVAILABLE = "DeviceSharingUnavailable"
