@@ -22,6 +22,7 @@ admissionPolicy:
 # The init container that the API server puts first in a pod that does not list its claims. The
 # runtime holds it back, and so the pod, until the devices are there. It must exit at once.
 startGuard:
+  create: true # Without it, or without mutating policies in the cluster, set args.unlistedClaims.
   image: registry.k8s.io/pause:3.10
   command: [/pause, -v]
 serviceAccount:
