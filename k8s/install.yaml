@@ -413,6 +413,102 @@ spec:
         - { name: pods, hostPath: { path: "/run/nicbus/pods", type: DirectoryOrCreate } }
         - { name: state, hostPath: { path: "/var/lib/nicbus", type: DirectoryOrCreate } }
 ---
+# Source: nicbus/templates/startguard.yaml
+# The runtime holds back only a container that lists a claim. This gives a pod whose first container
+# does not list them all an init container that does, so that the whole pod waits for its devices.
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: nicbus-start-guard
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  # With Fail, a fault here would stop every pod of the cluster. Prepare refuses a pod that it missed.
+  failurePolicy: Ignore
+  reinvocationPolicy: IfNeeded # A webhook may add a container.
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+  matchConditions:
+    # With no init container, the kubelet goes on to the next container when one fails to start.
+    # An entry with a `request` does not count, as that request may be another driver's.
+    - name: may-start-bare
+      expression: >-
+        size(object.spec.?resourceClaims.orValue([])) > 0 &&
+        object.spec.?os.name.orValue("linux") == "linux" &&
+        (size(object.spec.?initContainers.orValue([])) > 0 ? [object.spec.initContainers[0]] : object.spec.containers)
+          .exists(container, object.spec.resourceClaims.exists(claim,
+            !container.?resources.claims.orValue([]).exists(entry,
+              entry.name == claim.name && entry.?request.orValue("") == "")))
+  variables:
+    # The guard of a pod that was copied from another, or one that a webhook has put a container before.
+    - name: earlier
+      expression: >-
+        object.spec.?initContainers.orValue([])
+          .transformList(index, container, container.name == "nicbus-start-guard", index)
+    - name: user
+      expression: object.spec.?securityContext.runAsUser.orValue(0)
+    # An init container that asks for what the first container does changes neither the pod's use of
+    # a quota nor its QoS class, and is within the same LimitRange.
+    - name: requests
+      expression: >-
+        object.spec.containers[0].?resources.requests.orValue({})
+          .transformMap(name, amount, name in ["cpu", "memory", "ephemeral-storage"], string(amount))
+    - name: limits
+      expression: >-
+        object.spec.containers[0].?resources.limits.orValue({})
+          .transformMap(name, amount, name in ["cpu", "memory", "ephemeral-storage"], string(amount))
+  # The values are plain maps: from Kubernetes 1.37 on, a patch can't hold a part of `object`.
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          variables.earlier.map(index, JSONPatch{op: "remove", path: "/spec/initContainers/" + string(index)}) +
+          (size(object.spec.?initContainers.orValue([])) > 0 ? [] :
+            [JSONPatch{op: "add", path: "/spec/initContainers", value: []}]) +
+          [JSONPatch{op: "add", path: "/spec/initContainers/0", value: {
+            "name": dyn("nicbus-start-guard"),
+            "image": dyn("registry.k8s.io/pause:3.10"),
+            "imagePullPolicy": dyn("IfNotPresent"),
+            "command": dyn(["/pause","-v"]),
+            "resources": dyn({
+              "claims": dyn(object.spec.resourceClaims.map(claim, {"name": string(claim.name)})),
+              "requests": dyn(variables.requests),
+              "limits": dyn(variables.limits)
+            }),
+            "securityContext": dyn({
+              "runAsNonRoot": dyn(true),
+              "runAsUser": dyn(variables.user > 0 ? variables.user : 65535),
+              "allowPrivilegeEscalation": dyn(false),
+              "readOnlyRootFilesystem": dyn(true),
+              "capabilities": dyn({"drop": ["ALL"]}),
+              "seccompProfile": dyn({"type": "RuntimeDefault"})
+            })
+          }}]
+---
+# Source: nicbus/templates/startguard.yaml
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-start-guard
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.1.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-start-guard
+---
 # Source: nicbus/templates/admissionpolicy.yaml
 # RBAC can only grant all of pods/status, on every node. This cuts it down to what the plugin does.
 apiVersion: admissionregistration.k8s.io/v1

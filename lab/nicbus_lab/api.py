@@ -20,7 +20,10 @@ Objects = list[Object]
 
 # Each API version's kinds, namespaced and not.
 KINDS = {
-    "v1": ("Pod Event ConfigMap Secret Service ServiceAccount", "Node Namespace"),
+    "v1": (
+        "Pod Event ConfigMap LimitRange ResourceQuota Secret Service ServiceAccount",
+        "Node Namespace",
+    ),
     "admissionregistration.k8s.io/v1": (
         "",
         "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",

@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from nicbus_lab import image, programs, workloads
+from nicbus_lab import image, programs, start_guard, workloads
 from nicbus_lab.api import Object, Objects
 from nicbus_lab.containerd2 import require as require_containerd2
 from nicbus_lab.kube_config import Options
@@ -33,23 +34,25 @@ class Cluster(Lab):
         sync_frequency_s: int | None = None,
         containerd2: bool = False,
         vm_nodes: int = 0,
+        start_guard: bool = True,
         progress: Progress = silent,
     ) -> None:
         check_machine()
-        programs.require(programs.ALL if nodes or vm_nodes else programs.CONTROL_PLANE, progress)
+        without_nodes = (*programs.CONTROL_PLANE, programs.HELM)
+        programs.require(programs.ALL if nodes or vm_nodes else without_nodes, progress)
         runtime = require_containerd2(progress) if containerd2 else None
         super().__init__(name, progress)
         self.options = Options(feature_gates, sync_frequency_s, runtime)
         self._serials = itertools.count(1)
         try:
-            self._start(nodes, progress)
+            self._start(nodes, start_guard, progress)
             for _ in range(vm_nodes):
                 self.add_vm_node(progress)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, count: int, progress: Progress) -> None:
+    def _start(self, count: int, is_guarded: bool, progress: Progress) -> None:
         progress("starting etcd and the API server")
         self.control_plane = ControlPlane(self.switch, self.options)
         self.api, self.kubeconfig = self.control_plane.api, self.control_plane.kubeconfig
@@ -66,6 +69,8 @@ class Cluster(Lab):
             node.start("kubelet", wait=False)
         self.use_namespace("default")
         self.api.create(workloads.device_class(DRIVER))
+        if is_guarded:
+            start_guard.install(self.api)
         self.api.created.clear()
         for node in nodes:
             node.start("kubelet")
@@ -111,6 +116,10 @@ class Cluster(Lab):
         wait_for(
             lambda: self.api.apply({"kind": "ServiceAccount", "metadata": {"name": "default"}})
         )
+
+    def without_start_guard(self) -> AbstractContextManager[None]:
+        """Pods that are made meanwhile get no init container from the chart's policy."""
+        return start_guard.removed(self.api)
 
     def slices(self, node: str = "") -> Objects:
         fields = f"spec.driver={DRIVER}" + (f",spec.nodeName={node}" if node else "")

@@ -1,4 +1,4 @@
-"""The lab's one container image: busybox, as both the sandbox and the workload."""
+"""The lab's one container image: busybox, as the sandbox, the start guard and the workload."""
 
 import hashlib
 import io
@@ -11,14 +11,18 @@ from nicbus_lab import cache, programs
 from nicbus_lab.apt import output_of
 
 IMAGE = "nicbus.test/busybox:1"
-TAGS = [IMAGE, "busybox:1"]  # The second lets k8s/examples/ run unchanged.
+# The second lets k8s/examples/ run unchanged. The third is the chart's default start guard, for
+# which /pause stands in.
+TAGS = [IMAGE, "busybox:1", "registry.k8s.io/pause:3.10"]
+PAUSE = b'#!/bin/sh\n[ "$1" = -v ] || exec sleep 2147483647\n'
 IDLE = ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"]
 GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "armv7l": "arm", "i686": "386"}
 
 
 def archive() -> Path:
     """The image as `docker save` would write it, built at first use."""
-    path = cache.root() / "busybox-image.tar"
+    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
+    path = cache.root() / f"busybox-image-{recipe}.tar"
     if not path.exists():
         busybox = programs.require([programs.BUSYBOX]) / "busybox"
         with cache.locked("image"):
@@ -31,7 +35,7 @@ def archive() -> Path:
 def _build(busybox: Path) -> bytes:
     applets = [name for name in output_of(busybox, "--list").split() if name != "busybox"]
     layer = _tar(
-        {"bin": None, "tmp": None, "bin/busybox": busybox.read_bytes()}
+        {"bin": None, "tmp": None, "bin/busybox": busybox.read_bytes(), "pause": PAUSE}
         | {f"bin/{name}": "busybox" for name in applets}
     )
     config = {

@@ -8,14 +8,16 @@ from nicbus_lab import programs
 from nicbus_lab.api import Objects
 from nicbus_lab.apt import output_of
 
-CHART = Path("k8s/nicbus")
+_PACKAGED = Path(__file__).parent / "chart"  # A wheel has a copy there.
+CHART = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "k8s/nicbus"
 INSTALL_YAML = Path("k8s/install.yaml")
+POLICIES = "admissionregistration.k8s.io/v1beta1/MutatingAdmissionPolicy"
 HEADING = "# Rendered from k8s/nicbus by `make install-yaml`: edit the chart, not this file.\n"
 
 
 def render(chart: Path, *options: str) -> str:
     helm = programs.require([programs.HELM]) / "helm"
-    where = ("--namespace=kube-system", "--kube-version=1.34.0")
+    where = ("--namespace=kube-system", "--kube-version=1.34.0", f"--api-versions={POLICIES}")
     return output_of(helm, "template", "nicbus", chart, *where, *options)
 
 

@@ -30,11 +30,6 @@ def main() -> int:
     parser.add_argument(
         "--sync-frequency", type=int, default=3, help="seconds until the kubelet retries a pod (3)"
     )
-    parser.add_argument(
-        "--list-requests",
-        action="store_true",
-        help="install the chart's MutatingAdmissionPolicy, and excuse no start without a NIC",
-    )
     args = vars(parser.parse_args())
     logs, sync_frequency_s = args.pop("logs"), args.pop("sync_frequency")
     plan = Plan(**args)

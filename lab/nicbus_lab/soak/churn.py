@@ -30,7 +30,7 @@ KINDS = {
     "whole NIC and child": ((WHOLE, CHILD), 18),
     "no claim": ((), 5),
 }
-STARTED, BARE = "pods started", "bare starts within the exception"
+STARTED = "pods started"
 # A container that the runtime let through may take this long to run its first command.
 START_LAG_S = 5.0
 FORGOTTEN, FORGOTTEN_AFTER_S = "pods not started, as the kubelet forgot their reused claim", 60.0
@@ -115,8 +115,7 @@ class Slot:
         for pod, round_, wanted in self._made:
             for start in self._scene.witness.starts(pod.name):
                 self._scene.count("container starts")
-                if self._is_excused(pod, round_, wanted, start):
-                    self._scene.count(BARE)
+                self._check_start(pod, round_, wanted, start)
 
     def _play(self, name: str, round_: Round) -> None:
         scene, reused = self._scene, round_.reuse and bool(self._held)
@@ -204,23 +203,12 @@ class Slot:
                 raise LookupError(f"it lacks {missing}")
 
         scene.await_kubelet(has_devices, f"{pod} to run with its devices")
-        if any(self._is_excused(pod, round_, wanted, s) for s in scene.witness.starts(pod.name)):
-            insist(
-                lambda: pod.events("NetworkDeviceAttachedLate")[0], f"{pod} to get its Event", 90
-            )
-            scene.count("pods told of a late attach")
 
-    def _is_excused(self, pod: Pod, round_: Round, wanted: dict[str, str], start: Start) -> bool:
-        """True for a bare start within the one exception. Any other breaks the promise."""
-        missing = [x for x in _missing(wanted, start.addresses) if not self._just_lost(x, start)]
-        if not missing:
-            return False
-        away = any(a <= start.at <= b + START_LAG_S for a, b in self._scene.plugin_away)
-        is_listed = round_.listed or self._scene.plan.list_requests
-        if is_listed or not away:
-            how = "lists its claims" if is_listed else "met a running plugin"
+    def _check_start(self, pod: Pod, round_: Round, wanted: dict[str, str], start: Start) -> None:
+        lacking = _missing(wanted, start.addresses)
+        if missing := [link for link in lacking if not self._just_lost(link, start)]:
+            how = "lists its claims" if round_.listed else "has the start guard"
             self._scene.fail(f"{pod} {how}, yet started without {missing}: {start}")
-        return away and not is_listed
 
     def _just_lost(self, link: str, start: Start) -> bool:
         """Whether the link went while the runtime was starting a container that had passed."""

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from nicbus_lab import image_chart
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import Driver
@@ -41,7 +40,6 @@ class Plan:
     faults: int = 200
     slots: int = 40  # Pods in flight.
     minutes: float = 30
-    list_requests: bool = False  # With the chart's MutatingAdmissionPolicy.
 
 
 def nic_name(slot: int) -> str:
@@ -91,12 +89,6 @@ class Scene:
         for name in (SHARED, *map(nic_name, slots)):
             self.add_nic(name)
         self.node.ip(f"link add {BRIDGE} address 02:00:00:50:01:00 up type bridge")
-        if plan.list_requests:
-            for one in image_chart.objects(
-                image_chart.CHART, "admissionPolicy.listRequestsOf={.*}"
-            ):
-                if "AdmissionPolicy" in one["kind"]:
-                    cluster.api.apply(one)
         self.network = NodeNetwork(cluster)
         self.witness = Witness(cluster, self.node)
         self.driver = driver_type(self.node, *FLAGS).start()
@@ -104,8 +96,6 @@ class Scene:
         self.counts: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
         self.broken: list[str] = []
-        # From and until when the runtime may not have had the plugin's ear.
-        self.plugin_away: list[list[float]] = []
         self.links_lost: list[tuple[str, float]] = []  # Each one's name, and when.
         self.stopped: set[Process] = set()  # Those of the driver that were asked to exit.
         self.delays = Delays()
