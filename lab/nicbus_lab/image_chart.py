@@ -18,7 +18,7 @@ HEADING = "# Rendered from k8s/nicbus by `make install-yaml`: edit the chart, no
 def render(chart: Path, *options: str) -> str:
     helm = programs.require([programs.HELM]) / "helm"
     where = ("--namespace=kube-system", "--kube-version=1.34.0", f"--api-versions={POLICIES}")
-    return output_of(helm, "template", "nicbus", chart, *where, *options)
+    return output_of(helm, "template", "nicbus", chart, "--no-hooks", *where, *options)
 
 
 def objects(chart: Path, *settings: str) -> Objects:

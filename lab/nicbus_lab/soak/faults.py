@@ -1,14 +1,13 @@
 """The faults. They are dealt from a shuffled deck, so that even a short run meets many kinds."""
 
 import contextlib
-import math
 import random
 import threading
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nicbus_lab import witness, workloads
+from nicbus_lab import workloads
 from nicbus_lab.driver import PARTS
 from nicbus_lab.soak import audit
 from nicbus_lab.soak.churn import STARTED
@@ -134,8 +133,6 @@ class Faults:
         if fault.target not in ("plugin", "containerd", "nicbus"):
             yield
             return
-        away = [witness.now(), math.inf]
-        self._scene.plugin_away.append(away)
         started_after = time.time() if fault.verb == "kill" else 0
         yield
         time.sleep(0.5)  # For a plugin that was frozen to find that the runtime has hung up.
@@ -144,4 +141,3 @@ class Faults:
             "the plugin to reach the runtime again",
             timeout_s=PATIENCE_S,
         )
-        away[1] = witness.now()
