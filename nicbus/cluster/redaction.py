@@ -1,8 +1,6 @@
-"""Takes out of objects and logs whatever could be a secret."""
+"""Takes out of nicbus's own objects and logs whatever could be a secret."""
 
 import re
-
-from nicbus.kube.objects import DRIVER
 
 REDACTED = "[redacted]"
 _PATTERNS = (
@@ -17,8 +15,7 @@ _AFTER = (
         r"""(?i)((?:password|passwd|secret|token|api[_-]?key)\w*\\?["']?\s*[=:]\s*\\?["']?)[^\s"'\\,]+"""
     ),
 )
-_FREE_TEXT = ("annotations", "env", "variables")  # Objects whose values are the user's own.
-_OWN_ANNOTATIONS = (f"{DRIVER}/", "resource.kubernetes.io/")
+_VARIABLES = ("env", "variables")  # Objects whose values are the user's own.
 
 
 def text(said: str) -> str:
@@ -31,16 +28,14 @@ def text(said: str) -> str:
 
 def value(item: object, key: str = "") -> object:
     match item:
+        case list() | str() if key in _VARIABLES:
+            return REDACTED
         case str():
             return text(item)
-        case list() if key == "env":
-            return [one | {"value": REDACTED} if "value" in one else one for one in item]
         case list():
-            return [value(one) for one in item]
-        case dict() if key in _FREE_TEXT:
-            return {k: v if k.startswith(_OWN_ANNOTATIONS) else REDACTED for k, v in item.items()}
-        case dict() if item.get("driver", DRIVER) != DRIVER and "parameters" in item:
-            return item | {"parameters": REDACTED}
+            return [value(entry) for entry in item]
+        case dict() if key in _VARIABLES:
+            return dict.fromkeys(item, REDACTED)
         case dict():
-            return {k: value(v, k) for k, v in item.items() if k != "managedFields"}
+            return {name: value(inner, name) for name, inner in item.items()}
     return item
