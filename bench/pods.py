@@ -55,19 +55,17 @@ def whole_nics(rig: Rig, table: Table, who: str) -> None:
 def children(rig: Rig, table: Table, who: str) -> None:
     if who != NICBUS:
         return
-    quick = Measure("Driver time per pod, macvlan child from a pool", "ms", Target(1, of=CNI))
+    plain = Measure("Driver time per pod, macvlan child from a pool", "ms", Target(1, of=CNI))
     usual = Measure("The same, for a pod that mounts its service account's token", "ms")
-    probed = Measure("The first, with the probe for the address's owner", "ms")
+    ipam = {"ranges": [{"subnet": "192.0.2.0/24"}]}
     with rig.nics(1, "shared") as names, rig.driver(who, names, SHARE):
-        for measure, what in ((quick, "Child"), (usual, "Child and token"), (probed, "")):
-            ipam = {"ranges": [{"subnet": "192.0.2.0/24"}], "conflictDetection": measure is probed}
+        for measure, what in ((plain, "Child"), (usual, "Child and token")):
             for _ in range(rig.size.pods):
                 waits = time_pod(rig, names, has_token=measure is usual, ipam=ipam)
                 table.add(measure, who, sum(waits.values()))
-                if what:
-                    table.add(measure, CNI, floor.cni_macvlan_s(rig.node, names[0]) * 1000)
-                    for name, took_ms in waits.items():
-                        table.add(Measure(f"{what}: {name}", "ms"), who, took_ms)
+                table.add(measure, CNI, floor.cni_macvlan_s(rig.node, names[0]) * 1000)
+                for name, took_ms in waits.items():
+                    table.add(Measure(f"{what}: {name}", "ms"), who, took_ms)
 
 
 def no_claim(rig: Rig, table: Table, who: str) -> None:
