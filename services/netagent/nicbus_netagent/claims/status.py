@@ -5,7 +5,7 @@ from typing import Literal
 
 from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
 from nicbus_netagent.claims.failed_checks import UNREACHABLE
-from nicbus_netagent.device import kinds
+from nicbus_netagent.device import kinds, rdma_files
 from nicbus_netagent.device.pod_link import MISSING
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 
@@ -71,7 +71,7 @@ def _device(
         hardware_address=interface.mac,
         ips=interface.ips if interface.seen_ips is None else interface.seen_ips,
         conditions=conditions,
-        nodes=interface.nodes,
+        nodes=rdma_files.granted(interface.nodes, device, record.devices),
         env=kinds.of(device).environment(device, record.devices),
         missing=missing,
         attributes=(allocation.attributes or device.device.attributes) if record.attached else {},
