@@ -25,6 +25,7 @@ from nicbus_netagent.claims import (
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.seams import PodNetns
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
 
@@ -159,7 +160,16 @@ async def _freshly_recorded(agent: Agent, uid: str) -> ClaimRecord:
         return is_young and agent.discovery.last_seen(device.name) == device.device
 
     record = await restore.require_restored(agent, uid)
-    return record if all(map(is_fresh, record.devices)) else await survey.again(agent, record)
+    if all(map(is_fresh, record.devices)) and await _are_still_free(agent, record):
+        return record
+    return await survey.again(agent, record)
+
+
+async def _are_still_free(agent: Agent, record: ClaimRecord) -> bool:
+    """Of the links that leave the node. No event tells of a connection that has begun on one."""
+    leaving = [device for device in record.devices if not kinds.of(device).shares_host_device]
+    names = [device.name for device in leaving]
+    return not names or await agent.discovery.lookup_all(names) == [d.device for d in leaving]
 
 
 async def _move_in(
@@ -172,6 +182,8 @@ async def _move_in(
         for record in _placed(records, interfaces)
     ]
 
+    has_dead_parent = bool(link_wait.dead_parents(agent, _devices(records)))
+
     def move() -> list[ClaimRecord]:
         with step("pin the pod's network namespace"):
             kernel.pin(pod)
@@ -179,7 +191,9 @@ async def _move_in(
             replace(
                 one,
                 attached=True,
-                awaiting_link=_has_more_to_do(one) or bool(kernel.not_ready(pod, one.devices)),
+                awaiting_link=has_dead_parent
+                or _has_more_to_do(one)
+                or bool(kernel.not_ready(pod, one.devices)),
             )
             for one in _placed(records, kernel.attach(pod, _devices(records), plans))
         ]

@@ -18,7 +18,6 @@ from nicbus_netagent.claims import (
     leases,
     link_wait,
     plan,
-    reachability,
     restore,
     survey,
 )
@@ -67,10 +66,10 @@ async def _try(agent: Agent, uid: str, position: int) -> bool:
     async with agent.claim_locks.hold(uid):
         leases.stop(agent, uid, position)
         await put_in(agent, uid, position, healthy=True)
+        leases.start(agent, uid, position)  # Running containers use it during the wait.
     record = agent.store[uid]
     device = record.devices[position]
-    lacks = await link_wait.until_ready(agent, record, [device])
-    await reachability.until_reachable(agent, uid, [position])
+    lacks = await link_wait.until_usable(agent, uid, position)
     await link_wait.read_gid_indexes(agent, uid, [position])
     async with agent.claim_locks.hold(uid):
         if not await _is_in_pod(agent, uid, position):
@@ -79,7 +78,6 @@ async def _try(agent: Agent, uid: str, position: int) -> bool:
         if agent.store[uid].devices[position].is_missing:
             return False
         agent.discovery.observe(device.name, None)
-        leases.start(agent, uid, position)
         link_wait.hear_switches(agent, uid)
         agent.tasks[uid].start("announcement", lambda: link_wait.announce(agent, agent.store[uid]))
     agent.publish_attachment(agent.store[uid])

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus.messages import Allocation, Code, Device, Obstacle, Refused
-from nicbus_netagent.claims import clashes
+from nicbus.messages import Allocation, Code, Device, Obstacle, Refused, Unhealthy
+from nicbus_netagent.claims import carrier, clashes
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds, plan
 from nicbus_netagent.device.steps import StepFailed
@@ -34,8 +34,10 @@ async def survey(
     """Changes nothing. `record` holds what was known of the devices before, perhaps last boot."""
     found, refusals = [], []
     devices = await agent.discovery.lookup_all([one.device for one in allocations])
-    for allocation, seen in zip(allocations, devices, strict=True):
-        if why := _unavailable(agent, record, allocation, seen, healthy=healthy):
+    health = [seen.unhealthy if seen and healthy else None for seen in devices]
+    blocking = carrier.blocking(allocations, health)
+    for allocation, seen, fault in zip(allocations, devices, blocking, strict=True):
+        if why := _unavailable(agent, record, allocation, seen) or _unhealthy(fault):
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
         elif seen:
             found.append((allocation, seen))
@@ -80,12 +82,7 @@ def _earlier(record: ClaimRecord, allocation: Allocation) -> DeviceRecord | None
 
 
 def _unavailable(
-    agent: Agent,
-    record: ClaimRecord,
-    allocation: Allocation,
-    device: Device | None,
-    *,
-    healthy: bool,
+    agent: Agent, record: ClaimRecord, allocation: Allocation, device: Device | None
 ) -> str:
     as_child = device is not None and kinds.choose(allocation, device).shares_host_device
     for other, used in agent.store.users_of(allocation.device):
@@ -103,9 +100,14 @@ def _unavailable(
         )
     if device.use == "none":
         return f"can't be given to a pod: {device.why_not}"
-    if healthy and device.unhealthy:
-        return f"is unhealthy: {device.unhealthy.message}. The pod starts once it has recovered"
     return ""
+
+
+def _unhealthy(fault: Unhealthy | None) -> str:
+    if not fault:
+        return ""
+    why = f"is unhealthy: {fault.message}. The pod starts once it has recovered"
+    return f"{why}. {carrier.WAY_OUT}" if carrier.is_dead(fault) else why
 
 
 def _identity(device: DeviceRecord) -> tuple[str, ...]:
@@ -138,11 +140,6 @@ def _parent_down(device: DeviceRecord) -> str:
 
 def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> DeviceRecord:
     earlier = _earlier(record, device.allocation)
-    rdma, earlier_rdma = device.snapshot.rdma, earlier and earlier.snapshot.rdma
-    if rdma and earlier_rdma and earlier_rdma.was_active:
-        # Its link may have only just been restored. Attach must still wait for the port.
-        saved = replace(device.snapshot, rdma=replace(rdma, was_active=True))
-        device = replace(device, snapshot=saved)
     if earlier and earlier.lease and earlier.mac == device.mac and not earlier.lease_lost:
         # After a reboot the node may be on another network, so the server is asked again.
         is_good = record.boot_id == agent.store.boot_id and earlier.lease.expires_at > time.time()

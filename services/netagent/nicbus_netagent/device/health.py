@@ -3,8 +3,11 @@
 from nicbus.messages import Unhealthy
 from nicbus_netagent.device import kinds, rdma_steps
 from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord
+
+_DORMANT = 5  # IF_OPER_DORMANT
 
 
 def fault(pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
@@ -12,11 +15,27 @@ def fault(pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
 
 
 def not_ready(pod: Namespace, record: DeviceRecord) -> str:
-    """What the device had before the move and does not have again yet."""
-    kind, saved = kinds.of(record), record.snapshot
+    """The carrier, RDMA port or GID that the device lacks, whatever it had on the host.
+
+    Empty for a link that has gone, which is reported as missing, or that the workload set down.
+    """
+    kind = kinds.of(record)
     link = kind.find_in_pod(pod, record)
-    if link and (record.link.up or record.lease) and link.up and not link.flags & links.IFF_RUNNING:
-        return f"{link.name} has no carrier"
-    if saved.rdma and saved.rdma.was_active:
-        return rdma_steps.not_ready(pod, record, link.index if link and kind.moves_link else 0)
-    return ""
+    if kind.has_link and not (link and link.up):
+        return ""
+    if link and (why := _not_running(link) or _bond_not_running(pod, link)):
+        return why
+    return rdma_steps.not_ready(pod, record, link.index if link and kind.moves_link else 0)
+
+
+def _not_running(link: Link) -> str:
+    if link.operstate == _DORMANT:
+        return f"{link.name} is dormant"
+    # Each flag can lag behind a loss: the kernel updates the second from a work queue.
+    return "" if link.carrier and link.flags & links.IFF_RUNNING else f"{link.name} has no carrier"
+
+
+def _bond_not_running(pod: Namespace, port: Link) -> str:
+    """A bond takes a port into use only at its next look at the ports."""
+    bond = links.get(pod.route, port.master) if port.slave_kind == "bond" else None
+    return _not_running(bond) if bond and bond.up else ""

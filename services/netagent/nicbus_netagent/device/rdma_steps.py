@@ -24,7 +24,6 @@ def record(host: Namespace, device: Device) -> RdmaSnapshot | None:
         exclusive=rdma.is_exclusive(),
         # A VLAN has its parent's device, which stays as it is when the VLAN moves.
         soft_kind=rdma.soft_kind(host, name, device.if_index) if device.if_index else "",
-        was_active=not rdma.port_fault(host, name, device.if_index),
     )
 
 

@@ -70,7 +70,7 @@ class Describer:
         if use == "share":
             speed_mbps = hardware.speed_mbps(self._settings.sysfs_root, link.name) or speed_mbps
         fault = None
-        if link.up and not link.carrier and not self._is_empty_bridge(link):
+        if link.up and not self._has_carrier(link):
             fault = Unhealthy(reason="NoCarrier", message=f"{link.name} has no carrier")
         elif link.up:
             fault = self._port_fault(rdma_device, rdma_port)
@@ -108,10 +108,13 @@ class Describer:
         )
         return Found(device)
 
-    def _is_empty_bridge(self, link: Link) -> bool:
-        """It has no carrier until a pod's veth gives it one."""
+    def _has_carrier(self, link: Link) -> bool:
+        """Pods' veths give a bridge carrier, so it is judged by its other ports, if it has any."""
+        if link.kind != "bridge":
+            return link.carrier
         ports = (self._table.links[index] for index in self._table.ports[link.index])
-        return link.kind == "bridge" and all(port.serves_pod for port in ports)
+        carriers = [port.link.carrier for port in ports if not port.serves_pod]
+        return not carriers or (link.carrier and any(carriers))
 
     def _against_rdma(self, name: str, function: Function | None, link: Link | None) -> str:
         """In exclusive mode the RDMA device must go to the pod."""
