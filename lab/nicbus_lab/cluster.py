@@ -73,7 +73,7 @@ class Cluster(Lab):
             start_guard.install(self.api)
         self.api.created.clear()
         for node in nodes:
-            node.start("kubelet")
+            self._join(node)
 
     def _boot_node(self) -> Node:
         return self._boot(Node(self.control_plane, self.free_number(), self.options))
@@ -96,6 +96,9 @@ class Cluster(Lab):
     def _join(self, node: Node) -> Node:
         self.control_plane.start(*CONTROLLERS)
         node.start("kubelet")
+        # As the controller manager does in most clusters.
+        pod_networks = {"podCIDR": node.pod_network, "podCIDRs": [node.pod_network]}
+        self.api.patch("Node", node.name, {"spec": pod_networks})
         return node
 
     def remove(self, host: Host) -> None:
