@@ -175,7 +175,8 @@ class LinuxKernel:
             ended = restore.restore(host, inside, device, self._settings.sysfs_root)
         if ended.outcome is not outcome.Outcome.LOST:
             self._on_restored(device)
-        return Outcome(ended.outcome is outcome.Outcome.LOST, ended.name, ended.why)
+        is_lost = ended.outcome is outcome.Outcome.LOST
+        return Outcome(is_lost, ended.name, ended.why, ended.left_out)
 
     def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
         with self._open_if_any(pod) as inside:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nicbus.messages import Allocation, Device, DeviceNode, Hold, Ref, Sandbox
-from nicbus_netagent.kernel import ethtool, qdiscs, vf
+from nicbus_netagent.kernel import ethtool, nic_settings, qdiscs, vf
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.wire.dhcp_codec import Lease
 
@@ -54,6 +54,7 @@ class Snapshot(Record, frozen=True):
     sysctls: dict[str, str] = {}
     ipv6_token: bytes = b""
     offloads: ethtool.State | None = None
+    other_settings: nic_settings.State = {}
     queues: qdiscs.State | None = None
     followers: tuple[Link, ...] = ()  # Links that the kernel moves with it.
     vf: VfSnapshot | None = None

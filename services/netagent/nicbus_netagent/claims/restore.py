@@ -109,11 +109,21 @@ async def restore_devices(agent: Agent, uid: str, positions: Sequence[int]) -> C
 
 def describe(device: DeviceRecord, outcome: Outcome) -> str:
     """Empty for a device that is back as it was."""
+    return ". ".join(_news(device, outcome).values())
+
+
+def _news(device: DeviceRecord, outcome: Outcome) -> dict[Reason, str]:
+    subject, news = f"device {device.name}", {}
     if outcome.lost:
-        return f"device {device.name} is lost: {outcome.why}"
-    if outcome.renamed_to:
-        return f"device {device.name} is back on the node as {outcome.renamed_to}: {outcome.why}"
-    return ""
+        news[Reason.DEVICE_LOST] = f"{subject} is lost: {outcome.why}"
+    if name := outcome.renamed_to:
+        news[Reason.DEVICE_RENAMED] = f"{subject} is back on the node as {name}: {outcome.why}"
+    if outcome.left_out:
+        news[Reason.NOT_RESTORED] = (
+            f"{subject} is back, but these settings are not as they were, and need to be put "
+            f"right by hand: {'; '.join(outcome.left_out)}"
+        )
+    return news
 
 
 def _report(
@@ -129,10 +139,10 @@ def _report(
         reason = Reason.RDMA_DETACH_FAILED if result.rdma else Reason.DETACH_FAILED
         agent.emit_event(reason, record, message)
         agent.restore_failed.set()
-    elif result and (message := describe(device, result)):
+    elif result and (news := _news(device, result)):
         # The pod and its claim are about to go, and it is the node that has changed.
-        reason = Reason.DEVICE_LOST if result.lost else Reason.DEVICE_RENAMED
-        agent.failures.on_node(reason, f"after claim {record.claim}, {message}")
+        for reason, message in news.items():
+            agent.failures.on_node(reason, f"after claim {record.claim}, {message}")
     elif result:
         log.info("the device is back as it was")
     # A restore mends no cable, and the next pod must not be sent to the device meanwhile.

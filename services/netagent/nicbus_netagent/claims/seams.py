@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     lost: bool = False  # It no longer exists, or can't be found.
     renamed_to: str = ""  # Its name was taken, and it is back under this one.
     why: str = ""
+    left_out: tuple[str, ...] = ()  # Settings that are not as they were, each with why.
 
 
 class Kernel(Protocol):

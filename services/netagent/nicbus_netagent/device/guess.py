@@ -5,7 +5,6 @@ config and the workload's own changes in it.
 """
 
 import ipaddress
-import logging
 import time
 
 from msgspec.structs import replace
@@ -17,12 +16,10 @@ from nicbus.messages import Device
 from nicbus_netagent.kernel import entries, links, routes
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.neighbours import Neighbour
-from nicbus_netagent.kernel.netlink import Netlink
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.records import DeviceRecord, Snapshot
 from nicbus_netagent.wire.dhcp_codec import Lease
-
-log = logging.getLogger(__name__)
 
 _LAST_METRIC = 2**32 - 1
 _NO_FILTER = bytes(11)  # An rtmsg, less its family.
@@ -104,10 +101,11 @@ def _present_routes(now: Snapshot, config: Config) -> list[Route]:
     return [one for one in map(Route, now.routes) if one.protocol != routes.PROTO_KERNEL]
 
 
-def restore_routes(route: Netlink, index: int, guessed: list[Route]) -> None:
+def restore_routes(route: Netlink, index: int, guessed: list[Route]) -> dict[Route, KernelError]:
     """A wrong guess must neither keep the device from the next pod nor take the node's traffic.
 
     DraNet records no metrics, so a route goes behind any that another link has to the same place.
+    Returns the routes that the kernel refused.
     """
     own = {one.key for one in routes.read(route, index)}
     every = map(Route, entries.dump_each_family(route, RTM_GETROUTE, _NO_FILTER))
@@ -116,8 +114,7 @@ def restore_routes(route: Netlink, index: int, guessed: list[Route]) -> None:
     for at, one in enumerate(wanted):
         if (one.destination, one.table) in taken:
             wanted[at] = one.for_pod(keep_source=True, table=one.table, metric=_LAST_METRIC)
-    for one, error in routes.add_in_any_order(wanted, lambda one: one.put_back(route, 0)).items():
-        log.warning("the route %s, which the link may have had, is left out: %s", one, error)
+    return routes.add_in_any_order(wanted, lambda one: one.put_back(route, 0))
 
 
 def lease(device: DeviceRecord, moved: Moved | None, client_id: str) -> Lease | None:

@@ -14,15 +14,8 @@ class Restored(NamedTuple):
     outcome: Outcome = Outcome.BACK
     name: str = ""  # Of its link on the host, if it was renamed.
     why: str = ""
+    left_out: tuple[str, ...] = ()  # Settings that are not as they were, each with why.
 
     @classmethod
     def lost(cls, why: str) -> "Restored":
         return cls(Outcome.LOST, why=why)
-
-    def __str__(self) -> str:
-        """Completes "the device ..." in a log line or an Event."""
-        if self.outcome is Outcome.LOST:
-            return f"is lost: {self.why}"
-        if self.outcome is Outcome.RENAMED:
-            return f"is back on the node as {self.name}: {self.why}"
-        return "is back as it was"

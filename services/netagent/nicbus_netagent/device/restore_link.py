@@ -1,13 +1,12 @@
 """Making a link that is on the host match its snapshot. Only what differs is written."""
 
 import errno
-import logging
+import functools
 import socket
-import time
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device import guess, ipoib, rdma_steps, stand_in_routes, vf_steps
+from nicbus_netagent.device import ipoib, rdma_steps, restore_network, vf_steps
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.kernel import (
@@ -15,19 +14,16 @@ from nicbus_netagent.kernel import (
     bpf,
     ethtool,
     links,
-    nexthops,
+    nic_settings,
     qdiscs,
     routes,
     rules,
     sysctls,
 )
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, Snapshot
-
-log = logging.getLogger(__name__)
 
 # debug, notrailers, noarp, promisc, allmulti, multicast, portsel, automedia and dynamic.
 _SETTABLE_FLAGS = 0xF3A4
@@ -62,8 +58,9 @@ def restore(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> 
             # A journal of an older release has only the rules for the link's own tables.
             rules.rename_link(route, {*snapshot.naming_rules, *snapshot.rules}, saved.name, name)
     if not taken:
-        return Restored()
-    return Restored(Outcome.RENAMED, name, f"another link has taken the name {' and '.join(taken)}")
+        return Restored(left_out=tuple(steps.left_out))
+    why = f"another link has taken the name {' and '.join(taken)}"
+    return Restored(Outcome.RENAMED, name, why, tuple(steps.left_out))
 
 
 def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> None:
@@ -72,41 +69,50 @@ def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: St
         links.set_up(route, link.index, False)
     if link.name != saved.name:
         links.change(route, link.index, name=saved.name)  # The sysctls are found by name.
+    other_settings = snapshot.other_settings
+    if record.allocation.config.interface.disable_ebpf_programs:
+        other_settings = nic_settings.without_programs(other_settings)
+    nic_settings.clear_the_way(host, link.index, other_settings)
     _restore_attributes(route, link, record, steps)
     with steps("put back its sysctls"):
         sysctls.restore(saved.name, snapshot.sysctls)
     if snapshot.ipv6_token:
         with steps("put back its IPv6 token"):  # Before the link is up, and hears a router.
-            _restore_token(route, link.index, record)
+            _restore_token(route, link.index, snapshot.ipv6_token, steps)
     if snapshot.offloads:
         with steps("put back its ethtool settings"):  # Only now, as forwarding turns LRO off.
             ethtool.restore(host, link.index, snapshot.offloads)
     if saved.up:
         with steps("set it up"):
             links.set_up(route, link.index, True)
-            if saved.carrier and _needs_carrier(snapshot, saved.mtu):
-                links.wait_until_running(route, link.index, _CARRIER_WAIT_S)
+    await_carrier = functools.partial(links.wait_until_running, route, link.index, _CARRIER_WAIT_S)
+    with steps("put back its other settings"):  # Before its routes, as some reset the link.
+        steps.left_out += nic_settings.restore(
+            host, link, other_settings, had_carrier=saved.carrier, await_carrier=await_carrier
+        )
+    if saved.carrier and _needs_carrier(snapshot, saved.mtu):
+        with steps("wait for its carrier"):
+            await_carrier()
     link = links.get(route, link.index) or link  # Asking also makes the kernel act on the carrier.
     if _IPV6_MTU in snapshot.sysctls:
         with steps("put back its IPv6 MTU"):  # Coming up has just reset it.
             sysctls.restore(saved.name, {_IPV6_MTU: snapshot.sysctls[_IPV6_MTU]})
-    _restore_network(route, link.index, record, steps)
+    restore_network.restore(route, link.index, record, steps)
     if snapshot.queues:
         with steps("put back its qdiscs"):
-            for note in qdiscs.restore(route, link, snapshot.queues):
-                log.warning("%s: %s", saved.name, note)
+            steps.left_out += qdiscs.restore(route, link, snapshot.queues)
     with steps("put back its RDMA device", rdma=True):
         rdma_steps.after_link_returns(host, record)
 
 
-def _restore_token(route: Netlink, index: int, record: DeviceRecord) -> None:
+def _restore_token(route: Netlink, index: int, token: bytes, steps: Steps) -> None:
     try:
-        links.set_ipv6_token(route, index, record.snapshot.ipv6_token)
+        links.set_ipv6_token(route, index, token)
     except KernelError as error:
         if error.errno != errno.EINVAL:
             raise
         # The kernel takes one only for a link that asks for advertisements and accepts them.
-        log.warning("the IPv6 token of %s is left out: %s", record.link.name, error)
+        steps.left_out.append(f"IPv6 token ({error})")
 
 
 def _needs_carrier(snapshot: Snapshot, mtu: int) -> bool:
@@ -148,62 +154,3 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
             links.set_flags(route, link.index, saved.flags, _SETTABLE_FLAGS)
     with steps("put back its alternative names"):
         links.set_alt_names(route, link, map(saved.bytes_of, saved.alt_names))
-
-
-def _own_addresses(snapshot: Snapshot) -> list[addresses.Address]:
-    """Those that the kernel will not make again."""
-    makes_link_local = snapshot.sysctls.get("ipv6/conf/addr_gen_mode") != "1"
-    return [
-        one
-        for one in map(addresses.Address, snapshot.addresses)
-        if not one.is_the_kernels or (one.ip.is_link_local and not makes_link_local)
-    ]
-
-
-def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
-    """Those that the kernel will not learn again. A copy of an advertised one would count as
-    static: it would share the node's default route, and make the kernel drop advertisements."""
-    accepts, forwards = (
-        snapshot.sysctls.get(f"ipv6/conf/{k}") for k in ("accept_ra", "forwarding")
-    )
-    learns = accepts == "2" or (accepts, forwards) == ("1", "0")
-    saved = map(routes.Route, snapshot.routes)
-    return [one for one in saved if not (learns and one.protocol == routes.PROTO_RA)]
-
-
-def indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
-    """Of the other links in its routes, those that are here and up, by the index that they had."""
-
-    def find(index: int, name: str) -> Link | None:
-        for link in (links.get(route, index), links.get(route, index + links.SPARE_INDEX_OFFSET)):
-            if link and links.is_spare_name(link.name, name):
-                return link
-        return links.get(route, name)
-
-    found = {was: find(was, name) for was, name in snapshot.other_links.items()}
-    return {was: link.index for was, link in found.items() if link and link.up}
-
-
-def _restore_network(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> None:
-    snapshot = record.snapshot
-    age_s = max(time.time() - snapshot.taken_at, 0)
-    own = _own_addresses(snapshot)
-    with steps("put back its addresses"):
-        addresses.restore(route, index, own, age_s)
-    with steps("put back its routes"):
-        if snapshot.guessed:
-            guess.restore_routes(route, index, list(map(routes.Route, snapshot.routes)))
-        else:
-            now = {**indexes_now(route, snapshot), record.link.index: index}
-            stand_in_routes.remove(route, record)
-            wanted = routes.for_host(_own_routes(snapshot), index, now)
-            if snapshot.nexthops:
-                with steps("put back its nexthops"):  # Their gateways may need the direct routes.
-                    taken = nexthops.taken_ids(route, index, snapshot.nexthops)
-                    wanted = [one for one in wanted if one.nexthop_id not in taken]
-                    routes.restore(route, index, [r for r in wanted if r.is_direct], (), age_s)
-                    nexthops.restore(route, index, snapshot.nexthops, taken)
-            routes.restore(route, index, wanted, {one.prefix for one in own}, age_s)
-    for neighbour in map(Neighbour, snapshot.neighbours):
-        with steps(f"put back its neighbour {neighbour}"):
-            neighbour.give(route, index)

@@ -15,6 +15,7 @@ from nicbus_netagent.kernel import (
     links,
     neighbours,
     nexthops,
+    nic_settings,
     qdiscs,
     routes,
     rules,
@@ -53,6 +54,7 @@ def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapsho
         sysctls=settings,
         ipv6_token=links.get_ipv6_token(ns.route, link.index),
         offloads=ethtool.read(ns, link.index),
+        other_settings=nic_settings.read(ns, link),
         queues=qdiscs.read(ns.route, link),
     )
 

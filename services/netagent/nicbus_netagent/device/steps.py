@@ -23,6 +23,7 @@ class Steps:
 
     def __init__(self) -> None:
         self._failed: list[StepFailed] = []
+        self.left_out: list[str] = []  # Settings that no retry would put back, each with why.
 
     @contextlib.contextmanager
     def __call__(self, what: str, *, rdma: bool = False) -> Iterator[None]:

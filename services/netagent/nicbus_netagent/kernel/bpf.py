@@ -6,9 +6,9 @@ import errno
 import os
 import platform
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from pyroute2.netlink.rtnl import RTM_DELTFILTER, RTM_GETLINK, RTM_GETTFILTER, RTM_SETLINK
+from pyroute2.netlink.rtnl import RTM_DELTFILTER, RTM_GETTFILTER
 
 from nicbus_netagent.kernel import links, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, text, u32
@@ -20,7 +20,7 @@ _SYSCALL = {"x86_64": 321, "ppc64le": 361, "s390x": 351}.get(platform.machine(),
 # linux/bpf.h
 _PROG_DETACH, _PROG_BY_ID, _GET_INFO, _PROG_QUERY = 9, 13, 15, 16
 _LINK_BY_ID, _NEXT_LINK, _LINK_DETACH = 30, 31, 34
-_TCX_HOOKS, _NETKIT_HOOKS = (46, 47), (54, 55)
+TCX_HOOKS, _NETKIT_HOOKS = (46, 47), (54, 55)
 _MOST_PROGRAMS = 64  # On one hook.
 _QUERY = struct.Struct("=II8xQI12xQ16x")
 _QUERY_COUNT = slice(24, 28)
@@ -96,12 +96,16 @@ def tc_filter_names(ns: Namespace, if_index: int) -> list[str]:
     )
 
 
+def tcx_programs(ns: Namespace, if_index: int) -> list[tuple[int, int]]:
+    """Each one's hook and id."""
+    with ns.entered():
+        return [(hook, program) for hook in TCX_HOOKS for program, _ in _attached(if_index, hook)]
+
+
 def tcx_program_names(ns: Namespace, if_index: int) -> list[str]:
     """Sorted and distinct."""
-    with ns.entered():
-        ids = [program for hook in _TCX_HOOKS for program, _ in _attached(if_index, hook)]
     names = set()
-    for program in ids:
+    for _, program in tcx_programs(ns, if_index):
         with contextlib.suppress(FileNotFoundError):  # Unloaded since.
             names.add(text(_info(_PROG_BY_ID, program, _PROGRAM_NAME.stop)[_PROGRAM_NAME]))
     return sorted(names)
@@ -114,8 +118,8 @@ def detach_all(ns: Namespace, if_index: int) -> None:
         raise KernelError(errno.ENODEV, f"there is no link with index {if_index}")
     _delete_filters(ns.route, if_index)
     with ns.entered():
-        for hook in _TCX_HOOKS + _NETKIT_HOOKS * (link.kind == "netkit"):
-            _empty_hook(if_index, hook)
+        for hook in TCX_HOOKS + _NETKIT_HOOKS * (link.kind == "netkit"):
+            empty_hook(if_index, hook)
     detach_xdp(ns.route, if_index)
 
 
@@ -130,8 +134,11 @@ def _delete_filters(route: Netlink, if_index: int) -> None:
             route.request(RTM_DELTFILTER, header + attribute(_TCA_CHAIN, chain))
 
 
-def _empty_hook(if_index: int, hook: int) -> None:
+def empty_hook(if_index: int, hook: int, only: int | None = None) -> None:
+    """Detach each program, or the one with this id. Enter the link's namespace first."""
     for program, bpf_link in _attached(if_index, hook):
+        if only not in (None, program):
+            continue
         with contextlib.suppress(FileNotFoundError):  # Its owner was quicker.
             if bpf_link:
                 _detach_link(bpf_link)
@@ -145,19 +152,23 @@ def _detach_link(bpf_link: int) -> None:
         call(_LINK_DETACH, u32(fd))
 
 
-def detach_xdp(route: Netlink, if_index: int) -> None:
-    header = links.HEADER.pack(0, 0, if_index, 0, 0)
-    link = netlink.attributes(route.request(RTM_GETLINK, header)[0], len(header))
-    xdp = netlink.attributes(link.get(_IFLA_XDP, b""))
-    for number in _XDP_MODES.keys() & xdp.keys():
+def xdp_programs(route: Netlink, if_index: int) -> dict[int, int]:
+    """Each one's id, by its mode."""
+    xdp = netlink.attributes(links.get_attributes(route, if_index).get(_IFLA_XDP, b""))
+    return {mode: integer(xdp[mode]) for mode in _XDP_MODES if mode in xdp}
+
+
+def detach_xdp(route: Netlink, if_index: int, modes: Collection[int] = _XDP_MODES) -> None:
+    programs = xdp_programs(route, if_index)
+    for number in programs.keys() & modes:
         none = attribute(_XDP_FD, struct.pack("=i", -1))
         mode = attribute(_XDP_FLAGS, u32(_XDP_MODES[number]))
         try:
-            route.request(RTM_SETLINK, header + attribute(_IFLA_XDP | netlink.NESTED, none + mode))
+            links.set_attribute(route, if_index, _IFLA_XDP | netlink.NESTED, none + mode)
         except KernelError as error:
             if error.errno != errno.EBUSY:  # Which means that a BPF link holds it.
                 raise
-            _detach_link(_find_xdp_link(if_index, integer(xdp[number])))
+            _detach_link(_find_xdp_link(if_index, programs[number]))
 
 
 def _bpf_links() -> Iterator[int]:

@@ -4,17 +4,16 @@ import contextlib
 import difflib
 import errno
 import fnmatch
-import functools
-import struct
 from collections.abc import Iterable, Iterator
 
 import msgspec
-from pyroute2.netlink import CTRL_CMD_GETFAMILY, GENL_ID_CTRL, NETLINK_GENERIC, ctrlmsg
+from pyroute2.netlink import NETLINK_GENERIC
 
 from nicbus.config.faults import ConfigError, Fault, child
 from nicbus.config.model import Ethtool
-from nicbus_netagent.kernel import netlink
-from nicbus_netagent.kernel.netlink import NESTED, KernelError, attribute, integer, text, u32
+from nicbus_netagent.kernel import ethtool_netlink, netlink
+from nicbus_netagent.kernel.ethtool_netlink import COMPACT, OMIT_REPLY
+from nicbus_netagent.kernel.netlink import NESTED, KernelError, attribute, integer, text
 from nicbus_netagent.kernel.netns import Namespace
 
 # The words of `ethtool -K` and `ethtool -k`, and the kernel names that each stands for.
@@ -38,9 +37,7 @@ ALIASES = {
 }
 
 # linux/ethtool_netlink.h. Each SET command is its GET plus one.
-_GENERIC_HEADER = struct.Struct("=BBxx")
 _FEATURES, _PRIVATE_FLAGS = 11, 13
-_HEADER, _HEADER_INDEX, _HEADER_FLAGS, _COMPACT, _OMIT_REPLY = 1, 1, 3, 1, 2
 _CHANGEABLE, _REQUESTED, _ACTIVE, _NEVER_CHANGES, _FLAGS = 2, 3, 4, 5, 2
 _BITS, _VALUE, _BIT, _BIT_INDEX, _BIT_NAME, _BIT_ON = 3, 4, 1, 1, 2, 3
 _PAUSE_AUTONEG = 2
@@ -179,16 +176,6 @@ def _named_bits(bitset: bytes) -> Iterator[tuple[int, str, bool]]:
         yield integer(fields[_BIT_INDEX]), text(fields.get(_BIT_NAME)), _BIT_ON in fields
 
 
-@functools.cache
-def _family() -> int:
-    """The same in every namespace."""
-    name = [("CTRL_ATTR_FAMILY_NAME", "ethtool")]
-    with netlink.Netlink(NETLINK_GENERIC) as generic:
-        request = netlink.encode(ctrlmsg, name, cmd=CTRL_CMD_GETFAMILY, version=1)
-        answer = netlink.decode(ctrlmsg, generic.request(GENL_ID_CTRL, request)[0])
-    return int(answer.get_attr("CTRL_ATTR_FAMILY_ID"))
-
-
 @contextlib.contextmanager
 def _open(ns: Namespace, index: int) -> Iterator["_Link"]:
     with ns.netlink(NETLINK_GENERIC) as generic:
@@ -203,10 +190,7 @@ class _Link:
         self._generic, self._index = generic, index
 
     def _ask(self, command: int, flags: int = 0, body: bytes = b"") -> dict[int, bytes]:
-        header = attribute(_HEADER_INDEX, u32(self._index)) + attribute(_HEADER_FLAGS, u32(flags))
-        request = _GENERIC_HEADER.pack(command, 1) + attribute(_HEADER | NESTED, header) + body
-        answers = self._generic.request(_family(), request)
-        return netlink.attributes(answers[0], _GENERIC_HEADER.size) if answers else {}
+        return ethtool_netlink.ask(self._generic, self._index, command, flags, body)
 
     def _ask_if_supported(self, command: int) -> dict[int, bytes]:
         try:
@@ -221,7 +205,7 @@ class _Link:
         if not _Link._names:
             bits = _named_bits(self._ask(_FEATURES)[_CHANGEABLE])
             _Link._names = tuple((1 << number, name) for number, name, _ in bits if name)
-        answer = self._ask(_FEATURES, _COMPACT)
+        answer = self._ask(_FEATURES, COMPACT)
         changeable, requested, active, never = (
             _mask(answer[part]) for part in (_CHANGEABLE, _REQUESTED, _ACTIVE, _NEVER_CHANGES)
         )
@@ -244,7 +228,7 @@ class _Link:
             for name, on in values.items()
         )
         bitset = attribute(number | NESTED, attribute(_BITS | NESTED, bits))
-        self._ask(get_command + 1, _OMIT_REPLY, bitset)
+        self._ask(get_command + 1, OMIT_REPLY, bitset)
 
     def set_flags(self, wanted: dict[str, bool]) -> None:
         if not wanted or not (differing := _differing(wanted, self.flags())):
@@ -266,7 +250,7 @@ class _Link:
     def set_tuning(self, group: str, values: dict[int, bytes]) -> None:
         now = self.tuning(group)
         if body := b"".join(attribute(*item) for item in values.items() if item not in now.items()):
-            self._ask(_TUNING[group][0] + 1, _OMIT_REPLY, body)
+            self._ask(_TUNING[group][0] + 1, OMIT_REPLY, body)
 
 
 def _mask(bitset: bytes) -> int:

@@ -249,8 +249,12 @@ def change(route: Netlink, index: int, **values: int | str) -> None:
     route.request(RTM_SETLINK, _header(index) + _changes(values))
 
 
+def set_attribute(route: Netlink, index: int, number: int, value: bytes) -> None:
+    route.request(RTM_SETLINK, _header(index) + attribute(number, value))
+
+
 def set_alias(route: Netlink, index: int, alias: bytes) -> None:
-    route.request(RTM_SETLINK, _header(index) + attribute(IFLA_IFALIAS, alias))
+    set_attribute(route, index, IFLA_IFALIAS, alias)
 
 
 def set_kind_data(route: Netlink, index: int, kind: str, data: bytes) -> None:
@@ -310,14 +314,14 @@ def delete(route: Netlink, index: int, *, netns_id: int | None = None) -> None:
     route.request(RTM_DELLINK, _header(index) + _in_netns(netns_id))
 
 
-def _attributes(route: Netlink, index: int) -> dict[int, bytes]:
+def get_attributes(route: Netlink, index: int) -> dict[int, bytes]:
     answer = route.request(RTM_GETLINK, _header(index) + _SKIP_STATS)[0]
     return netlink.attributes(answer, HEADER.size)
 
 
 def get_ipv6_token(route: Netlink, index: int) -> bytes:
     """What `ip token` sets. Empty for none."""
-    families = netlink.attributes(_attributes(route, index).get(IFLA_AF_SPEC, b""))
+    families = netlink.attributes(get_attributes(route, index).get(IFLA_AF_SPEC, b""))
     token = netlink.attributes(families.get(socket.AF_INET6, b"")).get(_INET6_TOKEN, b"")
     return token if any(token) else b""
 
@@ -331,7 +335,7 @@ def set_alt_names(route: Netlink, link: Link, wanted: Iterable[bytes]) -> None:
     wanted = list(wanted)
     if not (wanted or link.alt_names):
         return
-    listed = netlink.walk(_attributes(route, link.index).get(IFLA_PROP_LIST, b""))
+    listed = netlink.walk(get_attributes(route, link.index).get(IFLA_PROP_LIST, b""))
     present = [name.rstrip(b"\0") for _, name in listed]
     surplus = [(_DELETE_PROPERTY, name) for name in present if name not in wanted]
     missing = [(_NEW_PROPERTY, name) for name in wanted if name not in present]

@@ -1,14 +1,11 @@
 """Nexthop objects (`ip nexthop`). The kernel deletes a link's when the link goes down."""
 
 import errno
-import logging
 import struct
 from collections.abc import Collection, Sequence
 
 from nicbus_netagent.kernel import entries, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
-
-log = logging.getLogger(__name__)
 
 _NEW, _GET = 104, 106
 _HEADER = struct.Struct("=BBBxI")
@@ -62,10 +59,14 @@ def taken_ids(route: Netlink, index: int, saved: Sequence[bytes]) -> set[int]:
     }
 
 
-def restore(route: Netlink, index: int, saved: Sequence[bytes], taken: Collection[int]) -> None:
+def restore(
+    route: Netlink, index: int, saved: Sequence[bytes], taken: Collection[int]
+) -> dict[int, KernelError]:
+    """Returns the ids of those that the kernel will not take back."""
+    left_out = {}
     for payload in saved:
         if (own_id := integer(_get(payload, _ID))) in taken:
-            log.warning("nexthop %d is left out, with its routes: its id is another's now", own_id)
+            left_out[own_id] = KernelError(errno.EEXIST, "the node has given its id to another")
             continue
         changes: dict[int, bytes | None] = {_OIF: u32(index)}
         if members := _members(payload):
@@ -83,7 +84,8 @@ def restore(route: Netlink, index: int, saved: Sequence[bytes], taken: Collectio
             lacks_program = error.errno == errno.EINVAL and _get(payload, _ENCAP)
             if error.errno not in entries.GATEWAY_OUT_OF_REACH and not lacks_program:
                 raise
-            log.warning("nexthop %d is left out, as what it needs has gone: %s", own_id, error)
+            left_out[own_id] = error
+    return left_out
 
 
 def _as_request(payload: bytes, changes: dict[int, bytes | None]) -> bytes:

@@ -114,7 +114,7 @@ def _add_missing(route: Netlink, link: Link, items: list[Item]) -> list[str]:
         except OSError as error:
             if error.errno == errno.ENODEV and item.what != "filter":
                 raise
-            notes.append(f"{item} was not put back: {error.strerror}")
+            notes.append(f"{item} ({error.strerror})")
     return notes
 
 

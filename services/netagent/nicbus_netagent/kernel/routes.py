@@ -297,8 +297,11 @@ def for_host(saved: Sequence[Route], index: int, now: Mapping[int, int]) -> list
 
 def restore(
     route: Netlink, index: int, wanted: Sequence[Route], prefixes: Collection[str], age_s: float
-) -> None:
-    """`prefixes` are those of the addresses that were put back."""
+) -> dict[Route, KernelError]:
+    """Returns the routes that the kernel will not take back, however often it is asked.
+
+    `prefixes` are those of the addresses that were put back.
+    """
     present = {one.key: one for one in read(route, index) if not one.is_the_kernels}
     missing = [one for one in wanted if one.key not in present]
     failed = add_in_any_order(missing, lambda one: one.put_back(route, age_s))
@@ -311,22 +314,23 @@ def restore(
             for changed in missing:  # IPv6 took this for a duplicate of that one.
                 if changed.destination == one.destination and changed not in failed:
                     changed.put_back(route, age_s)
-    for one in _groundless(route, failed):
-        log.warning("the route %s is left out, as what it needs has gone: %s", one, failed.pop(one))
-    raise_failures(failed)
+    for moot in _moot(route, failed):
+        log.info("the route %s has ended with its source or nexthop: %s", moot, failed.pop(moot))
+    left_out = {
+        refused: error
+        for refused, error in failed.items()
+        if error.errno in entries.GATEWAY_OUT_OF_REACH
+        # Of a BPF program only a name is told.
+        or (refused.has_encap and error.errno == errno.EINVAL)
+    }
+    raise_failures({refused: failed[refused] for refused in failed if refused not in left_out})
+    return left_out
 
 
-def _groundless(route: Netlink, failed: dict[Route, KernelError]) -> list[Route]:
-    """Those that no retry would mend: a lease has run out, say, or the node has changed."""
+def _moot(route: Netlink, failed: Collection[Route]) -> list[Route]:
+    """Those whose source address or nexthop has gone, and which would have gone with it anyway."""
     if not failed:
         return []
     sources = {None, *(address.ip for address in addresses.read(route, 0))}
     ids = {0, *nexthops.read_all(route)}
-    return [
-        one
-        for one, error in failed.items()
-        if error.errno in entries.GATEWAY_OUT_OF_REACH
-        or one.source not in sources
-        or one.nexthop_id not in ids
-        or (one.has_encap and error.errno == errno.EINVAL)  # Of a BPF program only a name is told.
-    ]
+    return [one for one in failed if one.source not in sources or one.nexthop_id not in ids]

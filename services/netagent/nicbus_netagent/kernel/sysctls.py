@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 _ROOT = "/proc/sys/net"
-_GROUPS = ("ipv4/conf", "ipv4/neigh", "ipv6/conf", "ipv6/neigh")
+_GROUPS = ("ipv4/conf", "ipv4/neigh", "ipv6/conf", "ipv6/neigh", "mpls/conf")
 # Read-only, or second names for the *_ms files that the kernel complains about.
 _LEFT_OUT = frozenset({"mc_forwarding", "base_reachable_time", "retrans_time"})
 # Writing the secret changes addr_gen_mode, and the two queue lengths are one setting in two units.
@@ -35,7 +35,7 @@ def _path(link_name: str, key: str) -> str:
 def _read_group(link_name: str, group: str) -> Iterator[tuple[str, str]]:
     try:
         folder = os.open(f"{_ROOT}/{group}/{link_name}", os.O_RDONLY | os.O_DIRECTORY)
-    except FileNotFoundError:  # No IPv6: it is compiled out, or the MTU is under 1280.
+    except FileNotFoundError:  # The kernel lacks the family, or the MTU is too small for IPv6.
         return
     try:
         for name in os.listdir(folder):
@@ -84,6 +84,11 @@ def key_of(name: str) -> str:
 def exists(key: str) -> bool:
     """Whether this kernel's links have it."""
     return os.path.exists(_path("lo", key))
+
+
+def has_mpls() -> bool:
+    """Whether the kernel has loaded its MPLS router."""
+    return os.path.exists(f"{_ROOT}/mpls")
 
 
 def restore(link_name: str, saved: Mapping[str, str]) -> None:

@@ -11,6 +11,7 @@ OLDEST = (5, 10)
 # Older ones ignore IFLA_NEW_IFINDEX. A moved link keeps its index if that is free, or gets any.
 MOVES_TO_INDEX = NUMBER >= (5, 13)
 NAMES_HARDWARE = NUMBER >= (5, 14)  # With IFLA_PARENT_DEV_NAME.
+LISTS_RSS_CONTEXTS = NUMBER >= (6, 12)
 # Up to 6.12 at least, rxe and siw devices can't change their namespace.
 MAY_MOVE_SOFT_RDMA = NUMBER > (6, 12)
 

@@ -18,6 +18,7 @@ from nicbus_netagent.device import (
     pod_link,
     rdma_steps,
     restore_link,
+    restore_network,
     stand_in_routes,
     vf_steps,
 )
@@ -74,7 +75,7 @@ class Passthrough(Kind):
         if record.snapshot.queues:
             qdiscs.hold_programs(record.name, record.snapshot.queues)
         with step("keep the node's routes through other links"):
-            others = restore_link.indexes_now(host.route, record.snapshot)
+            others = restore_network.indexes_now(host.route, record.snapshot)
             stand_in_routes.add(host.route, record, others)
         if vf_steps.has_settings(record):
             with step("set it down"):  # The node must not appear on the pod's VLAN.

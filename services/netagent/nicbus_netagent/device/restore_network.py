@@ -1,0 +1,97 @@
+"""Giving a link that is back on the host its addresses, routes, nexthops and neighbours."""
+
+import logging
+import time
+
+from nicbus_netagent.device import guess, stand_in_routes
+from nicbus_netagent.device.steps import Steps
+from nicbus_netagent.kernel import addresses, entries, links, nexthops, routes
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.neighbours import Neighbour
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
+from nicbus_netagent.records import DeviceRecord, Snapshot
+
+log = logging.getLogger(__name__)
+
+
+def _own_addresses(snapshot: Snapshot) -> list[addresses.Address]:
+    """Those that the kernel will not make again."""
+    makes_link_local = snapshot.sysctls.get("ipv6/conf/addr_gen_mode") != "1"
+    return [
+        one
+        for one in map(addresses.Address, snapshot.addresses)
+        if not one.is_the_kernels or (one.ip.is_link_local and not makes_link_local)
+    ]
+
+
+def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
+    """Those that the kernel will not learn again. A copy of an advertised one would count as
+    static: it would share the node's default route, and make the kernel drop advertisements."""
+    accepts, forwards = (
+        snapshot.sysctls.get(f"ipv6/conf/{k}") for k in ("accept_ra", "forwarding")
+    )
+    learns = accepts == "2" or (accepts, forwards) == ("1", "0")
+    saved = map(routes.Route, snapshot.routes)
+    return [one for one in saved if not (learns and one.protocol == routes.PROTO_RA)]
+
+
+def indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
+    """Of the other links in its routes, those that are here and up, by the index that they had."""
+
+    def find(index: int, name: str) -> Link | None:
+        for link in (links.get(route, index), links.get(route, index + links.SPARE_INDEX_OFFSET)):
+            if link and links.is_spare_name(link.name, name):
+                return link
+        return links.get(route, name)
+
+    found = {was: find(was, name) for was, name in snapshot.other_links.items()}
+    return {was: link.index for was, link in found.items() if link and link.up}
+
+
+def restore(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> None:
+    snapshot = record.snapshot
+    age_s = max(time.time() - snapshot.taken_at, 0)
+    own = _own_addresses(snapshot)
+    with steps("put back its addresses"):
+        addresses.restore(route, index, own, age_s)
+    with steps("put back its routes"):
+        if snapshot.guessed:
+            refused = guess.restore_routes(route, index, list(map(routes.Route, snapshot.routes)))
+            left_out = {f"route {key}, which it may have had": refused[key] for key in refused}
+        else:
+            left_out = _restore_routes(route, index, record, age_s, steps)
+        for what, error in left_out.items():
+            if error.errno in entries.GATEWAY_OUT_OF_REACH and _has_lapsed(route, index, own):
+                log.info("%s has ended with the address that led to its gateway", what)
+            else:
+                steps.left_out.append(f"{what} ({error})")
+    for neighbour in map(Neighbour, snapshot.neighbours):
+        with steps(f"put back its neighbour {neighbour}"):
+            neighbour.give(route, index)
+
+
+def _has_lapsed(route: Netlink, index: int, saved: list[addresses.Address]) -> bool:
+    """Whether the lifetime of one of these addresses ran out while the link was away."""
+    present = {address.ip for address in addresses.read(route, index)}
+    return any(address.ip not in present for address in saved)
+
+
+def _restore_routes(
+    route: Netlink, index: int, record: DeviceRecord, age_s: float, steps: Steps
+) -> dict[str, KernelError]:
+    """Returns what the kernel will not take back."""
+    snapshot, left_out = record.snapshot, {}
+    now = {**indexes_now(route, snapshot), record.link.index: index}
+    stand_in_routes.remove(route, record)
+    wanted = routes.for_host(_own_routes(snapshot), index, now)
+    if snapshot.nexthops:
+        with steps("put back its nexthops"):  # Their gateways may need the direct routes.
+            taken = nexthops.taken_ids(route, index, snapshot.nexthops)
+            wanted = [one for one in wanted if one.nexthop_id not in taken]
+            routes.restore(route, index, [one for one in wanted if one.is_direct], (), age_s)
+            for number, error in nexthops.restore(route, index, snapshot.nexthops, taken).items():
+                left_out[f"nexthop {number} with its routes"] = error
+    prefixes = {address.prefix for address in _own_addresses(snapshot)}
+    for refused, error in routes.restore(route, index, wanted, prefixes, age_s).items():
+        left_out[f"route {refused}"] = error
+    return left_out
