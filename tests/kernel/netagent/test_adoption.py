@@ -101,7 +101,8 @@ def test_a_route_that_the_host_refuses_does_not_keep_the_device_away(host, agent
     adopt(agent, pod, "data0")
     agent.end_pod(pod)
 
-    assert (agent.claims(), agent.failures) == ((), [])
+    agent.wait_failure("NetworkDeviceNotRestored", "route 198.51.100.0/24 via 192.0.2.1 in table")
+    assert (agent.claims(), len(agent.failures)) == ((), 1)
     assert agent.start_pod("data0").status.interface_name == "data0"
 
 

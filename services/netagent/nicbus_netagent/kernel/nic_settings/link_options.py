@@ -1,7 +1,7 @@
 """What `ip link set` changes of some links only: protodown, a dummy's carrier, a kind's options."""
 
 from nicbus_netagent.kernel import links, netlink
-from nicbus_netagent.kernel.netlink import NESTED, attribute, text
+from nicbus_netagent.kernel.netlink import NESTED, attribute, integer, text, u32
 from nicbus_netagent.kernel.nic_settings.nic import Group, Nic, Values
 
 # linux/if_link.h
@@ -37,6 +37,8 @@ def _write(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
     if option.endswith("qos-map"):
         cleared = (attribute(_QOS_MAPPING, pair[:4] + bytes(4)) for _, pair in netlink.walk(now))
         number, saved = number | NESTED, b"".join(cleared) + saved
+    elif name == "vlan flags":  # They are reported with a mask of all bits, which is refused.
+        saved = saved[:4] + u32(integer(saved[:4]) ^ integer(now[:4]))
     links.set_kind_data(nic.ns.route, nic.index, kind, attribute(number, saved))
 
 
