@@ -7,11 +7,12 @@ import msgspec
 
 from nicbus.messages import Attribute, Device, Unhealthy
 from nicbus.settings import Settings
-from nicbus_netagent.discovery import attributes, hardware, offers
+from nicbus_netagent.discovery import attributes, hardware, node_links, offers
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table, parent_of
 from nicbus_netagent.discovery.uplinks import Uplinks
+from nicbus_netagent.discovery.usage import Usage
 from nicbus_netagent.kernel import rdma
 from nicbus_netagent.kernel.links import ARPHRD_INFINIBAND, Link
 
@@ -26,6 +27,7 @@ class Found(msgspec.Struct, frozen=True, gc=False):
     device: Device
     is_down: bool = False  # Administratively.
     serves_pod: bool = False
+    is_movable: bool = False  # Unless the node is using it, which only a look at that can say.
 
 
 def share_selector(expression: str) -> Selector:
@@ -48,9 +50,10 @@ class Describer:
         table: Table,
         uplinks: Uplinks,
         rdma: RdmaDevices,
+        usage: Usage,
     ) -> None:
         self._settings, self._shares, self._table, self._uplinks = settings, shares, table, uplinks
-        self._rdma = rdma
+        self._rdma, self._usage = rdma, usage
         self.veto = ""  # Why nothing at all may be offered.
 
     def link(
@@ -66,6 +69,9 @@ class Describer:
             device.attributes.update(self._attributes_of(vf))
         use, why_not = self._use(seen, function, device.attributes)
         if use == "move" and (why_not := self._against_rdma(rdma_device, function, link)):
+            use = "none"
+        is_movable = use == "move" and not node_links.is_offered(link, self._settings)
+        if use != "none" and (why_not := self._against_taking(seen, shared=use == "share")):
             use = "none"
         if use == "share":
             speed_mbps = hardware.speed_mbps(self._settings.sysfs_root, link.name) or speed_mbps
@@ -87,7 +93,7 @@ class Describer:
             speed_mbps=speed_mbps if use == "share" else 0,
             ipv6_gateway=self._uplinks.ipv6_gateways.get(link.index, ""),
         )
-        return Found(device, is_down=not link.up, serves_pod=seen.serves_pod)
+        return Found(device, is_down=not link.up, serves_pod=seen.serves_pod, is_movable=is_movable)
 
     def function(self, name: str, function: Function) -> Found:
         """One whose first link is not on the host, or is ignored, or that has none."""
@@ -108,6 +114,16 @@ class Describer:
         )
         return Found(device)
 
+    def _against_taking(self, seen: Seen, *, shared: bool) -> str:
+        """The reasons that --offer-links lifts. They come last, so that its promise holds."""
+        if node_links.is_offered(seen.link, self._settings):
+            return ""
+        if shared:
+            why = node_links.against_sharing(seen)
+        else:
+            why = node_links.against_moving(seen) or self._usage.withheld.get(seen.link.index, "")
+        return why and node_links.with_way_out(why, seen.link.name)
+
     def _has_carrier(self, link: Link) -> bool:
         """Pods' veths give a bridge carrier, so it is judged by its other ports, if it has any."""
         if link.kind != "bridge":
@@ -124,7 +140,8 @@ class Describer:
             return rdma.immovable(name)
         if function and (link is None or link.type == ARPHRD_INFINIBAND):
             # Moving an RDMA device destroys the IPoIB links of all its ports.
-            for index in self._uplinks.needed.keys() & self._table.on_function[function.address]:
+            used = self._uplinks.needed.keys() | self._usage.withheld.keys() - {link and link.index}
+            for index in used.intersection(self._table.on_function[function.address]):
                 return f"the node needs its link {self._table.name_of(index)}"
         return ""
 

@@ -4,12 +4,22 @@ import errno
 import itertools
 import logging
 import socket
+import time
 from collections.abc import Mapping
 from typing import TypeVar
 
 from nicbus.messages import Device
 from nicbus.settings import Settings
-from nicbus_netagent.discovery import hardware, names, offers, pci, pod_links, routing, uppers
+from nicbus_netagent.discovery import (
+    hardware,
+    names,
+    node_links,
+    offers,
+    pci,
+    pod_links,
+    routing,
+    uppers,
+)
 from nicbus_netagent.discovery.describe import Describer, Found, Selector
 from nicbus_netagent.discovery.events import Events, Stale
 from nicbus_netagent.discovery.node import NodeAddresses
@@ -17,6 +27,7 @@ from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
 from nicbus_netagent.discovery.table import Seen, Table
 from nicbus_netagent.discovery.uplinks import Uplinks
+from nicbus_netagent.discovery.usage import Usage
 from nicbus_netagent.kernel import bpf, driver_info, links
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -56,7 +67,10 @@ class Host:
         self._functions: dict[str, pci.Function] = {}
         self._uplinks = Uplinks(ns.route, self.table, settings.uplinks)
         self._rdma = RdmaDevices(ns, settings.sysfs_root)
-        self._describer = Describer(settings, shares, self.table, self._uplinks, self._rdma)
+        self.usage = Usage(ns, self.table)
+        self._describer = Describer(
+            settings, shares, self.table, self._uplinks, self._rdma, self.usage
+        )
         self._ports = PortNames(claimed)
         self._found: dict[str, Found] = {}
         self._names: dict[int, str] = {}  # By link index.
@@ -99,20 +113,27 @@ class Host:
         self._due.links |= dict.fromkeys([*indexes, *self.table.links])
         self._stale.rdma.update(self._rdma.names())
         self._stale.tables.add(routing.EVERY_TABLE)
+        self.usage.note_rescan()
 
     def begin_rescan(self) -> None:
         """Call before `list_links`: events that are lost after it need another rescan."""
         self.events.drain(self._stale)
         self._stale.everything = False
 
-    def step(self, node: NodeAddresses, wanted: tuple[str, ...], *, urgent: bool) -> Changes:
-        """Read the wanted devices, a batch of those with events and, unless urgent, of a rescan."""
+    def step(
+        self, node: NodeAddresses, wanted: tuple[str, ...], asked_at: float | None = None
+    ) -> Changes:
+        """Read the wanted devices, a batch of those with events, and a batch of a rescan.
+
+        With `asked_at` a caller waits, so the rescan is left out, and what the answer says of the
+        node's use of the wanted devices is no older than that time.
+        """
         stale = self._stale
         self.events.drain(stale)
         if node != self._uplinks.node:
             self._uplinks.node, stale.routes = node, True
         functions, indexes = _take(stale.functions, _BATCH), _take(stale.links, _BATCH)
-        if not urgent:
+        if asked_at is None:
             functions += _take(self._due.functions, _RESCAN_BATCH)
             indexes += _take(self._due.links, _RESCAN_BATCH)
         for name in wanted:
@@ -126,7 +147,29 @@ class Host:
             self._read_rdma()
         self._read_routes()
         changes = self._describe()
+        if self._needs_look(wanted, asked_at):
+            changes |= self._look_at_usage()
         return changes | {name: self._found.get(name) for name in wanted}
+
+    def _needs_look(self, wanted: tuple[str, ...], asked_at: float | None) -> bool:
+        known = [self._found[name] for name in wanted if name in self._found]
+        if asked_at is not None:
+            # Callers who waited for the same look share it.
+            return asked_at > self.usage.looked_at and any(entry.is_movable for entry in known)
+        # What was built on a device that has just been released may have been its own pod's.
+        is_released = any(entry.device.if_index in self.usage.withheld for entry in known)
+        return is_released or (time.monotonic() >= self.usage.due_at and not self.has_work)
+
+    def _look_at_usage(self) -> Changes:
+        def could_leave(index: int) -> bool:
+            seen, entry = self.table.links.get(index), self._found.get(self._names.get(index, ""))
+            # An IPoIB link that is ignored goes when its RDMA device does.
+            if seen and offers.is_ignored_ipoib(seen, self._settings):
+                return not node_links.is_offered(seen.link, self._settings)
+            return bool(entry and entry.is_movable)
+
+        self._changed_links |= self.usage.look(could_leave, has_rdma=bool(self._rdma.names()))
+        return self._describe()
 
     def _links_behind(self, name: str) -> list[int]:
         """The link that had this device name, and any that may have it now."""
@@ -205,6 +248,8 @@ class Host:
                 self._changed_functions.add(state.hardware.pci_address)
         if seen == before:
             return
+        if not any(state and state.serves_pod for state in (before, seen)):
+            self.usage.note_change()
         self.table.replace(index, seen)
         # IPv4 routes go with their link or their address, and no event says so.
         for state in filter(None, (before, seen)):

@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn, TypeVar
 
+from msgspec.structs import replace
+
 from nicbus.messages import Attribute, Device, Unhealthy
 from nicbus.settings import Settings
 from nicbus.tasks import PriorityGate, wait_until_set
-from nicbus_netagent.discovery import node
-from nicbus_netagent.discovery.describe import share_selector
+from nicbus_netagent.discovery import node, node_links
+from nicbus_netagent.discovery.describe import Found, share_selector
 from nicbus_netagent.discovery.host import Changes, Host
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.kernel.netlink import KernelError
@@ -45,6 +47,20 @@ class _Allowance:
 
     def spend(self) -> None:
         self._full_at = max(self._full_at, time.monotonic()) + self._interval_s
+
+
+def _just_now(host: Host, found: Found | None) -> Device | None:
+    """With a connection that is too young for the inventory."""
+    if not found:
+        return None
+    device = found.device
+    if (
+        found.is_movable
+        and not device.why_not
+        and (why := host.usage.just_now.get(device.if_index))
+    ):
+        return replace(device, use="none", why_not=node_links.with_way_out(why, device.if_name))
+    return device
 
 
 class Discovery:
@@ -122,18 +138,15 @@ class Discovery:
         return found.device if found else None
 
     async def lookup(self, name: str) -> Device | None:
-        """The device as it is on the host now, claimed or not, its health undamped."""
+        """The device as it is on the host now, claimed or not, with nothing damped."""
         return (await self.lookup_all([name]))[0]
 
     async def lookup_all(self, names: Sequence[str]) -> list[Device | None]:
         host = await self._ready()
         changes = await self._step(host, *names, urgent=True)
-        if host.has_work or host.needs_rescan or self._polled:
+        if host.has_work or host.needs_rescan or self._polled or host.usage.due_at < math.inf:
             self._wake.set()  # The step took the events that would have woken `run`.
-        return [
-            self._view.renamed(name) or (found.device if (found := changes[name]) else None)
-            for name in names
-        ]
+        return [self._view.renamed(name) or _just_now(host, changes[name]) for name in names]
 
     def hold(self, device: Device) -> None:
         """Keep exactly this in `devices` until `release`, whatever happens on the host."""
@@ -197,10 +210,10 @@ class Discovery:
         return asyncio.get_running_loop().run_in_executor(self._reader, work)
 
     async def _step(self, host: Host, *wanted: str, urgent: bool = False) -> Changes:
-        loop = asyncio.get_running_loop()
+        loop, asked_at = asyncio.get_running_loop(), time.monotonic() if urgent else None
 
         def work() -> Changes:
-            changes = host.step(self._addresses, wanted, urgent=urgent)
+            changes = host.step(self._addresses, wanted, asked_at)
             # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
             loop.call_soon_threadsafe(self._apply, changes, bool(changes) and host.is_behind)
             return changes
@@ -248,7 +261,7 @@ class Discovery:
         for fd in host.events.fds:
             loop.add_reader(fd, self._wake.set)
         try:
-            due_at = min(self._rescan_at(host), self._poll_at())
+            due_at = min(self._rescan_at(host), self._poll_at(), host.usage.due_at)
             await wait_until_set(self._wake, max(due_at - time.monotonic(), 0))
         finally:
             for fd in host.events.fds:

@@ -6,7 +6,6 @@ from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import Seen, Table
 from nicbus_netagent.kernel.links import ARPHRD_ETHER, ARPHRD_INFINIBAND, IFF_LOOPBACK
 
-_RESERVED = ("cilium_net", "cilium_host", "docker0")
 _USER_SPACE_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "pci-stub")
 
 # Kernels before 6.15 don't say which links are tied to their namespace.
@@ -38,8 +37,6 @@ def against_any_use(seen: Seen, function: Function | None, settings: Settings) -
         return "it is the node's end of a pod's own network"
     if made_links.is_made(link):
         return "nicbus made it for pods, and removes it after the last of them"
-    if link.name in _RESERVED:
-        return "it belongs to the node's container network"
     if "\N{REPLACEMENT CHARACTER}" in link.name:
         return "its name is not UTF-8"
     if is_ignored_ipoib(seen, settings):

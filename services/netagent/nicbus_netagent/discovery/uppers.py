@@ -20,6 +20,7 @@ _ENDPOINTS = {
     **dict.fromkeys(("vti", "vti6"), ((4,), (5,))),
     **dict.fromkeys(("wireguard", "tun", "xfrm", "ovpn"), ((), ())),
 }
+_OTHER_TUNNELS = ("bareudp", "gtp", "ppp", "amt", "pfcp", "ovpn-dco")
 _VXLAN_LINK = 3
 _PAIRED_KINDS = ("veth", "netkit")  # One end goes on working when the other moves.
 
@@ -43,6 +44,15 @@ def tunnel_of(link: Link) -> Tunnel | None:
     return Tunnel(local, remote, netlink.integer(data.get(_VXLAN_LINK)) * (link.kind == "vxlan"))
 
 
+def is_tunnel(link: Link) -> bool:
+    return link.kind in _ENDPOINTS or link.kind in _OTHER_TUNNELS
+
+
+def has_address(addresses: Iterable[str]) -> bool:
+    """Other than the IPv6 link-local one, which the kernel gives unasked."""
+    return any(ip.version == 4 or not ip.is_link_local for ip in map(_ip, addresses))
+
+
 def is_upper(link: Link) -> bool:
     has_parent = bool(parent_of(link)) and link.kind not in _PAIRED_KINDS
     return has_parent or any(tunnel_of(link) or ())
@@ -54,7 +64,7 @@ def is_used(route: Netlink, link: Link, addresses: Iterable[str]) -> bool:
         return True  # The kernel would delete it.
     return link.up and (
         (bool(link.master) and link.slave_kind != "vrf")
-        or any(one.version == 4 or not one.is_link_local for one in map(_ip, addresses))
+        or has_address(addresses)
         or routing.has_routes(route, link.index)
     )
 

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import ipaddress
+import socket
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from nicbus.messages import DeviceNode
 from nicbus_netagent.kernel import mounts, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, integer, text
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.kernel.sockets import Endpoint, Socket
 from nicbus_netagent.kernel.sysfs import entries, read
 
 # rdma/rdma_netlink.h
@@ -19,6 +21,15 @@ _NETLINK_RDMA = 20
 _GET, _SET, _NEWLINK, _DELLINK, _PORT_GET, _SYS_GET = ((5 << 10) + op for op in range(1, 7))
 _INDEX, _NAME, _PORT, _PORT_STATE, _NDEV_INDEX, _NDEV_NAME = 1, 2, 3, 12, 50, 51
 _LINK_TYPE, _NETNS_MODE, _PROTOCOL, _NETNS_FD = 65, 66, 67, 68
+_CM_ID_GET, _STATE, _KERNEL_OWNER, _CM_IDS, _SOURCE, _DESTINATION = (
+    (5 << 10) + 11,
+    27,
+    29,
+    30,
+    33,
+    34,
+)
+_CM_LISTEN = 8
 
 _PORT_STATES = {1: "down", 2: "initializing", 3: "armed"}
 _ACTIVE_STATES = (4, 5)
@@ -139,6 +150,32 @@ def without_link(ns: Namespace, names: Collection[str]) -> set[str]:
                     if not any(_NDEV_INDEX in port for port in ports):
                         found.add(name)
     return found
+
+
+def kernel_connections(ns: Namespace) -> list[Socket]:
+    """The rdma_cm connections and listeners of the kernel itself, as for NVMe-oF, iSER or NFS."""
+    connections: list[Socket] = []
+    with _unless_absent(), _open(ns) as rdma:
+        for device in map(netlink.attributes, rdma.dump(_GET, b"")):
+            with contextlib.suppress(KernelError):  # It has just gone.
+                for answer in rdma.dump(_CM_ID_GET, _request(index=integer(device[_INDEX]))):
+                    table = netlink.walk(netlink.attributes(answer).get(_CM_IDS, b""))
+                    cm_ids = (netlink.attributes(entry) for _, entry in table)
+                    connections += (_as_socket(cm_id) for cm_id in cm_ids if _KERNEL_OWNER in cm_id)
+    return connections
+
+
+def _as_socket(cm_id: dict[int, bytes]) -> Socket:
+    is_listener = integer(cm_id.get(_STATE)) == _CM_LISTEN
+    remote = None if is_listener else _endpoint(cm_id.get(_DESTINATION, b""))
+    return Socket(_endpoint(cm_id.get(_SOURCE, b"")), remote)
+
+
+def _endpoint(sockaddr: bytes) -> Endpoint:
+    """It has no address where that is not an IP one."""
+    places: dict[int, bytes] = {socket.AF_INET: sockaddr[4:8], socket.AF_INET6: sockaddr[8:24]}
+    packed = places.get(integer(sockaddr[:2]), b"")
+    return Endpoint.of(packed, int.from_bytes(sockaddr[2:4]))
 
 
 def describe_ports(name: str, states: dict[int, int]) -> str:
