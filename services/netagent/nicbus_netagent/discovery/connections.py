@@ -60,9 +60,11 @@ class Connections:
         for protocol, local, remote, bound_to in connections:
             if (ends := (local.address, remote.address, bound_to)) not in known:
                 known[ends] = self._links_between(*ends)
+            # RDMA needs its device even to reach the node's own address.
+            needed = self._table.owners[local.address] if protocol == "RDMA" else known[ends]
             service = f" ({name})" if (name := _STORAGE_PORTS.get(remote.port)) else ""
             why = f"it carries the node's {protocol} connection to {remote}{service}"
-            uses += (Use(index, why, local.port) for index in known[ends])
+            uses += (Use(index, why, local.port) for index in needed)
         return [*uses, *self._services([*by_protocol["TCP"], *by_protocol["UDP"]])]
 
     def _sockets(self, protocol: str) -> list[Socket]:

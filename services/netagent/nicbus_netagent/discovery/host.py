@@ -68,6 +68,7 @@ class Host:
         self._uplinks = Uplinks(ns.route, self.table, settings.uplinks)
         self._rdma = RdmaDevices(ns, settings.sysfs_root)
         self.usage = Usage(ns, self.table)
+        self.own_parents: set[str] = set()  # By device name. Their children are nicbus's own.
         self._describer = Describer(
             settings, shares, self.table, self._uplinks, self._rdma, self.usage
         )
@@ -152,23 +153,22 @@ class Host:
         return changes | {name: self._found.get(name) for name in wanted}
 
     def _needs_look(self, wanted: tuple[str, ...], asked_at: float | None) -> bool:
-        known = [self._found[name] for name in wanted if name in self._found]
         if asked_at is not None:
+            known = (self._found[name] for name in wanted if name in self._found)
             # Callers who waited for the same look share it.
             return asked_at > self.usage.looked_at and any(entry.is_movable for entry in known)
-        # What was built on a device that has just been released may have been its own pod's.
-        is_released = any(entry.device.if_index in self.usage.withheld for entry in known)
-        return is_released or (time.monotonic() >= self.usage.due_at and not self.has_work)
+        return time.monotonic() >= self.usage.due_at and not self.has_work
 
     def _look_at_usage(self) -> Changes:
         def could_leave(index: int) -> bool:
-            seen, entry = self.table.links.get(index), self._found.get(self._names.get(index, ""))
+            seen, name = self.table.links.get(index), self._names.get(index, "")
             # An IPoIB link that is ignored goes when its RDMA device does.
             if seen and offers.is_ignored_ipoib(seen, self._settings):
                 return not node_links.is_offered(seen.link, self._settings)
-            return bool(entry and entry.is_movable)
+            return name in self._found and self._found[name].is_movable
 
-        self._changed_links |= self.usage.look(could_leave, has_rdma=bool(self._rdma.names()))
+        own = {index for index, name in self._names.items() if name in self.own_parents}
+        self._changed_links |= self.usage.look(could_leave, own, has_rdma=bool(self._rdma.names()))
         return self._describe()
 
     def _links_behind(self, name: str) -> list[int]:

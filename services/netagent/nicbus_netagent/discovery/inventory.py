@@ -82,6 +82,7 @@ class Discovery:
         self._started, self._wake = asyncio.Event(), asyncio.Event()
         self.gate = PriorityGate(_GIVE_WAY_S)  # Events wait for whoever has taken it.
         self.on_reading: Callable[[], object] = tuple  # A device of the host's was read anew.
+        self.own_parents: Callable[[], set[str]] = set  # The devices that have claims' children.
         self._wanted: set[str] = set()  # For the next step to read.
         self._polled: set[str] = set()
         self._rescans = _Allowance(
@@ -211,8 +212,10 @@ class Discovery:
 
     async def _step(self, host: Host, *wanted: str, urgent: bool = False) -> Changes:
         loop, asked_at = asyncio.get_running_loop(), time.monotonic() if urgent else None
+        own_parents = self.own_parents()
 
         def work() -> Changes:
+            host.own_parents = own_parents
             changes = host.step(self._addresses, wanted, asked_at)
             # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
             loop.call_soon_threadsafe(self._apply, changes, bool(changes) and host.is_behind)

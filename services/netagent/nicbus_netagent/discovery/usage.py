@@ -68,7 +68,9 @@ class Usage:
     def note_change(self) -> None:
         self.due_at = min(self.due_at, time.monotonic() + AFTER_CHANGE_S)
 
-    def look(self, is_candidate: Callable[[int], bool], *, has_rdma: bool) -> set[int]:
+    def look(
+        self, could_leave: Callable[[int], bool], own_parents: set[int], *, has_rdma: bool
+    ) -> set[int]:
         """Returns the links whose entry in `withheld` has changed."""
         began_at = time.monotonic()
         try:
@@ -78,7 +80,8 @@ class Usage:
             log.warning("can't see which links the node uses, and will try again: %s", error)
             self.due_at = began_at + AFTER_CHANGE_S
             return set()
-        uses = [use for use in uses if is_candidate(use.if_index)]
+        uses = [use for use in uses if could_leave(use.if_index)]
+        parents = {index: why for index, why in parents.items() if index not in own_parents}
         self.looked_at, self.due_at = began_at, self._damper.update(uses, began_at)
         self.just_now = {use.if_index: use.why for use in reversed(uses)}
         before, self.withheld = self.withheld, self._damper.withheld | parents
