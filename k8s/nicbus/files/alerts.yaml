@@ -50,3 +50,10 @@ groups:
         annotations:
           summary: Over nine tenths of {{ $labels.range }} are in use
           description: Widen the range, or see who has them with `nicbus get addresses -A`.
+      - alert: NicbusPodSeriesWithheld
+        expr: nicbus_pod_series_withheld == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The scrape of {{ $labels.node }} lacks the token, so no alert on a pod's device can fire
+          description: Send the token of --metrics-token-file as a bearer token.

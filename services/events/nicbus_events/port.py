@@ -17,6 +17,7 @@ from nicbus.errors import Fatal
 from nicbus.service import Service
 from nicbus.settings import Settings
 from nicbus_events import health, scrape
+from nicbus_events.access import Access
 
 Page = tuple[int, str]
 
@@ -48,11 +49,12 @@ class Port:
         self._service = service
         self._address = parse_address(service.settings.bind_address)
         self._waited = False
-        self._pages: dict[str, Callable[[], Coroutine[Any, Any, Page]]] = {
+        self._access = Access(service)
+        self._pages: dict[str, Callable[[bool], Coroutine[Any, Any, Page]]] = {
             "/healthz": self._healthz,
             "/metrics": self._metrics,
         }
-        self._making: dict[str, asyncio.Task[Page]] = {}
+        self._making: dict[tuple[str, bool], asyncio.Task[Page]] = {}
 
     async def run(self) -> NoReturn:
         with contextlib.closing(await self._open()):
@@ -80,14 +82,17 @@ class Port:
                     self._service.check("dranet", True)
                 return await asyncio.get_running_loop().create_server(server, sock=listener)
 
-    async def _healthz(self) -> Page:
+    async def _healthz(self, with_pods: bool) -> Page:
         causes = await health.find_causes(self._service, health.PROBE_TIMEOUT_S)
-        return (
-            (503, "".join(f"{cause}\n" for cause in causes.values())) if causes else (200, "ok\n")
-        )
+        if not causes:
+            return 200, "ok\n"
+        if with_pods:
+            return 503, "".join(f"{cause}\n" for cause in causes.values())
+        # A check's message may quote the API server, the kubelet or the runtime, which name pods.
+        return 503, "".join(f"{name} is not ok: `nicbus status` says why\n" for name in causes)
 
-    async def _metrics(self) -> Page:
-        return 200, await scrape.gather(self._service)
+    async def _metrics(self, with_pods: bool) -> Page:
+        return 200, await scrape.gather(self._service, with_pods=with_pods)
 
     async def _answer(self, request: BaseRequest) -> Response:
         path = request.path
@@ -95,10 +100,13 @@ class Port:
             return Response(status=404, text="There are /metrics and /healthz.\n")
         if request.method not in ("GET", "HEAD"):
             return Response(status=405, headers={"Allow": "GET, HEAD"})
+        authorization = request.headers.get("Authorization", "")
+        with_pods = self._access.may_see_pods(request.remote, authorization)
         # Callers share the page being made: the port is open, and must not swamp the plugin.
-        if path not in self._making or self._making[path].done():
-            self._making[path] = asyncio.create_task(self._pages[path](), name=path)
-        status, text = await asyncio.shield(self._making[path])
+        view = path, with_pods
+        if view not in self._making or self._making[view].done():
+            self._making[view] = asyncio.create_task(self._pages[path](with_pods), name=path)
+        status, text = await asyncio.shield(self._making[view])
         form = "; version=0.0.4" if path == "/metrics" else ""
         headers = {"Content-Type": f"text/plain{form}; charset=utf-8"}
         return Response(status=status, body=text.encode(), headers=headers)

@@ -14,10 +14,12 @@ TIMEOUT_S = 1.0
 
 _COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")
 _SAMPLE = re.compile(r"([a-zA-Z_:][\w:]*)(?:\{(.*)\})? (\S+)", re.ASCII)
-_UP = "nicbus_service_up"
+# A quote within a label's value is escaped, so this matches only the name of a label.
+_NAMES_A_POD = re.compile(r'(?:^|,)(?:namespace|pod|claim)="[^"]')
+_UP, _WITHHELD = "nicbus_service_up", "nicbus_pod_series_withheld"
 
 
-def merge(texts: Mapping[str, str | None]) -> str:
+def merge(texts: Mapping[str, str | None], *, with_pods: bool) -> str:
     """Each family once. All but DraNet's, which dashboards rely on, gain a `service` label."""
     comments: dict[str, dict[str, str]] = {}
     samples: dict[str, dict[str, str]] = {}
@@ -29,6 +31,8 @@ def merge(texts: Mapping[str, str | None]) -> str:
                 comments.setdefault(family, {}).setdefault(comment[1], line)
             elif (sample := _SAMPLE.fullmatch(line)) and family:
                 name, labels, value = sample.groups()
+                if not with_pods and _NAMES_A_POD.search(labels or ""):
+                    continue
                 if not family.startswith("dranet_") and not re.search(
                     r'(^|,)service="', labels or ""
                 ):
@@ -37,12 +41,17 @@ def merge(texts: Mapping[str, str | None]) -> str:
                 samples.setdefault(family, {}).setdefault(series, f"{series} {value}")
     lines = [f"# HELP {_UP} Whether the service answered this scrape.", f"# TYPE {_UP} gauge"]
     lines += (f'{_UP}{{service="{name}"}} {int(text is not None)}' for name, text in texts.items())
+    lines += (
+        f"# HELP {_WITHHELD} 1 if pods' series were left out, for want of the token.",
+        f"# TYPE {_WITHHELD} gauge",
+        f'{_WITHHELD}{{service="events"}} {int(not with_pods)}',
+    )
     for family, heading in comments.items():
         lines += (*heading.values(), *samples.get(family, {}).values())
     return "\n".join(lines) + "\n"
 
 
-async def gather(service: Service) -> str:
+async def gather(service: Service, *, with_pods: bool) -> str:
     async def ask(name: str) -> str | None:
         try:
             return (await service.bus.request(subjects.metrics(name), Empty(), TIMEOUT_S)).text
@@ -50,4 +59,4 @@ async def gather(service: Service) -> str:
             return None
 
     texts = dict(zip(OTHERS, await asyncio.gather(*map(ask, OTHERS)), strict=True))
-    return merge(texts | {service.name: metrics.render()})
+    return merge(texts | {service.name: metrics.render()}, with_pods=with_pods)

@@ -99,11 +99,15 @@ def test_one_fault_that_several_services_see_is_one_cause():
 def test_families_are_merged_and_only_dranets_keep_their_labels():
     shared = '# HELP a_total Help.\n# TYPE a_total counter\na_total{x="} 1"} 2.0\n'
     own = "# TYPE dranet_driver_b_total gauge\ndranet_driver_b_total 3.0\n"
-    text = scrape.merge({"plugin": shared + own, "netagent": None, "events": shared + "junk\n"})
+    texts = {"plugin": shared + own, "netagent": None, "events": shared + "junk\n"}
+    text = scrape.merge(texts, with_pods=True)
     assert text.splitlines()[2:] == [
         'nicbus_service_up{service="plugin"} 1',
         'nicbus_service_up{service="netagent"} 0',
         'nicbus_service_up{service="events"} 1',
+        "# HELP nicbus_pod_series_withheld 1 if pods' series were left out, for want of the token.",
+        "# TYPE nicbus_pod_series_withheld gauge",
+        'nicbus_pod_series_withheld{service="events"} 0',
         "# HELP a_total Help.",
         "# TYPE a_total counter",
         'a_total{service="plugin",x="} 1"} 2.0',
