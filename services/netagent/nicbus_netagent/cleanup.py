@@ -1,5 +1,6 @@
 """`nicbus cleanup`: restore every device in the journal, with no bus and no cluster."""
 
+import argparse
 import asyncio
 import contextlib
 import sys
@@ -7,7 +8,10 @@ import sys
 from msgspec.structs import replace
 
 from nicbus import flags, log
+from nicbus.errors import Fatal
 from nicbus.messages import Refused
+from nicbus.settings import Settings
+from nicbus.text import count, escape
 from nicbus_netagent.claims import restore
 from nicbus_netagent.claims.agent import is_alive
 from nicbus_netagent.claims.seams import Kernel
@@ -18,59 +22,126 @@ from nicbus_netagent.linux import LinuxKernel
 from nicbus_netagent.records import ClaimRecord
 
 
-async def _clean(record: ClaimRecord, store: ClaimStore, kernel: Kernel) -> bool:
-    """False where a device is still away."""
-    is_running = is_alive(kernel, record)
-    source = f" from running pod {record.sandbox.pod}" if record.sandbox and is_running else ""
-    record = restore.begun(replace(record, prepared=False, released=True))
-    await store.transition(record, required=False)
-    results = restore.restore_each(kernel, record, range(len(record.devices)))
-    for position, result in results.items():
-        device = record.devices[position]
-        if isinstance(result, StepFailed):
-            print(f"{device.name}: NOT restored: {result}", file=sys.stderr)
-        else:
-            news = restore.describe(device, result) or f"{device.name}: restored{source}"
-            print(f"{news} (claim {record.claim})")
-    record = restore.ended(record, results)
-    for device in record.devices:
-        is_here = not device.needs_restore and record.boot_id == store.boot_id
-        if device.lease and is_here and not kernel.needs_waking(device):  # Nothing would undo that.
-            with contextlib.suppress(OSError, Refused):  # It then runs out by itself.
-                await kernel.release_lease(device)
-    for hold in record.holds:
-        what = hold.data.get("address", hold.key)
-        print(
-            f"claim {record.claim} still holds {hold.kind} {what}, which needs the cluster to free"
+class Cleanup:
+    def __init__(self, journal: Journal, kernel: Kernel) -> None:
+        self._store, self._kernel = ClaimStore(journal, kernel.boot_id), kernel
+        self._needed_pins: set[str] = set()  # Of sandboxes that may still have a device.
+        self.leftovers = 0
+
+    def report_leftover(self, message: str) -> None:
+        self.leftovers += 1
+        print(escape(message), file=sys.stderr)
+
+    def refuse_running_pods(self) -> None:
+        """Raises Fatal."""
+        uses = [
+            f"  pod {record.sandbox.pod} has {', '.join(device.name for device in record.devices)}"
+            f" (claim {record.claim})"
+            for record in self._store
+            if record.sandbox and is_alive(self._kernel, record)
+        ]
+        if uses:
+            advice = (
+                "Delete those pods first. To take their devices away, use --force (in the chart, "
+                "forceCleanup=true)."
+            )
+            heading = "running pods have devices, so nothing was changed:"
+            raise Fatal("\n".join([heading, *map(escape, uses), advice]))
+
+    async def run(self) -> None:
+        for record in self._store:
+            await self._clean(record)
+        self._kernel.keep_only_pins(self._needed_pins)
+
+    async def _clean(self, record: ClaimRecord) -> None:
+        results = await self._restore(record)
+        # A lost device stays in the journal, so that a later run does not report success.
+        home: restore.Results = {
+            position: result
+            for position, result in results.items()
+            if not isinstance(result, StepFailed) and not result.lost
+        }
+        record = restore.ended(_released(record), home)
+        await self._release_leases(record)
+        for hold in record.holds:
+            self.report_leftover(
+                f"claim {record.claim} still holds {hold.kind} {hold.data.get('address', hold.key)}"
+                ", which only a running nicbus frees"
+            )
+        away = tuple(device for device in record.devices if device.needs_restore)
+        await self._store.transition(replace(record, devices=away), required=False)
+
+    async def _restore(self, record: ClaimRecord) -> restore.Results:
+        sandbox, is_running = record.sandbox, is_alive(self._kernel, record)
+        source = f" from running pod {sandbox.pod}" if sandbox and is_running else ""
+        record = _released(record)
+        await self._store.transition(record, required=False)
+        results = restore.restore_each(self._kernel, record, range(len(record.devices)))
+        for position, device in enumerate(record.devices):
+            result, claim = results.get(position), f"(claim {record.claim})"
+            if isinstance(result, StepFailed):
+                self.report_leftover(f"{device.name}: NOT restored: {result} {claim}")
+                self._needed_pins.update([sandbox.id] if sandbox else [])
+            elif result is None:
+                if device.interface and device.interface.lost:
+                    self.report_leftover(f"device {device.name} is lost: it left its pod {claim}")
+            elif difference := restore.describe(device, result):
+                self.report_leftover(f"{difference} {claim}")
+            else:
+                print(escape(f"{device.name}: restored{source} {claim}"))
+        return results
+
+    async def _release_leases(self, record: ClaimRecord) -> None:
+        for device in record.devices:
+            is_here = not device.needs_restore and record.boot_id == self._store.boot_id
+            # Nothing would undo the waking.
+            if device.lease and is_here and not self._kernel.needs_waking(device):
+                with contextlib.suppress(OSError, Refused):  # It then runs out by itself.
+                    await self._kernel.release_lease(device)
+
+
+def _released(record: ClaimRecord) -> ClaimRecord:
+    return restore.begun(replace(record, prepared=False, released=True))
+
+
+async def _count_leftovers(settings: Settings, *, force: bool) -> int:
+    """Clean the node. Raises Fatal, JournalError and OSError."""
+    had_journal, pins = has_journal(settings), list((settings.run_dir / "pins").glob("*"))
+    if not had_journal and not pins:
+        print(f"there is no journal in {settings.state_dir}, so there is nothing to restore")
+        return 0
+    with contextlib.closing(open_journal(settings)) as journal:
+        cleanup = Cleanup(journal, LinuxKernel(settings))
+        for damage in journal.damage:
+            cleanup.report_leftover(damage)
+        if not force:
+            cleanup.refuse_running_pods()
+        await cleanup.run()
+    if not had_journal:
+        cleanup.report_leftover(
+            f"there is no journal in {settings.state_dir}, so the devices in "
+            f"{count(len(pins), 'pinned namespace')} were not restored: check the node's links"
         )
-    away = tuple(device for device in record.devices if device.needs_restore)
-    await store.transition(replace(record, devices=away), required=False)
-    return not away
-
-
-async def _clean_all(journal: Journal, kernel: Kernel) -> bool:
-    store = ClaimStore(journal, kernel.boot_id)
-    whole = [await _clean(record, store, kernel) for record in store]
-    kernel.keep_only_pins(store.sandbox_ids())
-    return all(whole)
+    if not cleanup.leftovers:
+        print("every device is home")
+    return cleanup.leftovers
 
 
 def main(argv: list[str]) -> int:
-    settings = flags.parse("cleanup", argv)
+    parser = argparse.ArgumentParser(prog="nicbus cleanup", add_help=False, allow_abbrev=False)
+    parser.add_argument("--force", action="store_true")
+    options, common_flags = parser.parse_known_args(argv)
+    settings = flags.parse("cleanup", common_flags)
     log.configure("cleanup", settings.v, settings.log_format)
     try:
-        if not has_journal(settings):
-            print(f"there is no journal in {settings.state_dir}, so there is nothing to restore")
-            return 0
-        with contextlib.closing(open_journal(settings)) as journal:
-            for damage in journal.damage:
-                print(damage, file=sys.stderr)
-            is_whole = asyncio.run(_clean_all(journal, LinuxKernel(settings)))
-    except (JournalError, OSError) as error:
+        leftovers = asyncio.run(_count_leftovers(settings, force=options.force))
+    except (Fatal, JournalError, OSError) as error:
         print(f"nicbus cleanup: {error}", file=sys.stderr)
         return 1
-    if not is_whole:
-        print("Mend the cause and run `nicbus cleanup` again.", file=sys.stderr)
-        return 1
-    print("every device is home")
-    return 1 if journal.damage else 0
+    if leftovers:
+        print(
+            f"nicbus cleanup: {count(leftovers, 'leftover')}. Mend the cause and run it again, or "
+            f"give up on what is left by deleting the journal in {settings.state_dir}.",
+            file=sys.stderr,
+        )
+    return int(bool(leftovers))
