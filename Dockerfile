@@ -28,6 +28,7 @@ RUN set -e; \
     python3 -m venv /opt/nicbus; \
     /opt/nicbus/bin/pip install --requirement requirements.txt
 COPY README.md ./
+COPY k8s/nicbus k8s/nicbus
 COPY lab lab
 COPY nicbus nicbus
 COPY services services

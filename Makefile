@@ -1,9 +1,12 @@
 # `demo`, `test`, `matrix` and `quick` need root. Every target sets up what it needs.
 PYTHON ?= python3
 WORKERS ?= 4
-IMAGE ?= nicbus:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' nicbus/__init__.py)
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)".*/\1/p' nicbus/__init__.py)
+IMAGE ?= nicbus
+# An IMAGE with no tag gets the version, which is the tag that the chart asks for.
+TAGGED = $(IMAGE)$(if $(findstring :,$(notdir $(IMAGE))),,:$(VERSION))
 PLATFORMS ?= linux/amd64,linux/arm64
-BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(IMAGE) .
+BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(TAGGED) .
 BIN := .venv/bin
 READY := .venv/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
@@ -74,10 +77,11 @@ image: ## build the image for this machine; IMAGE names it, BASE is its base
 	docker build $(BUILD)
 
 push: ## build the image for PLATFORMS and push it as IMAGE
-	@case '$(IMAGE)' in */*) ;; *) echo "say where: make push IMAGE=REGISTRY/nicbus:TAG" >&2; exit 1; esac
+	@case '$(IMAGE)' in */*) ;; *) echo "say where: make push IMAGE=REGISTRY/nicbus" >&2; exit 1; esac
 	docker buildx build --platform $(PLATFORMS) --push $(BUILD)
 
-install-yaml: $(READY) ## render k8s/install.yaml from the chart
+install-yaml: $(READY) ## give the chart the package's version, and render k8s/install.yaml from it
+	sed -i -e 's/^version: .*/version: $(VERSION)/' -e 's/^appVersion: .*/appVersion: "$(VERSION)"/' k8s/nicbus/Chart.yaml
 	$(BIN)/python -m nicbus_lab.image_chart
 
 # $(call need,DEBIAN-PACKAGE,CHECK) installs the package if the check fails.

@@ -10,7 +10,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 automountServiceAccountToken: false
@@ -24,7 +24,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 rules:
@@ -63,6 +63,10 @@ rules:
     resources: [endpointslices]
     resourceNames: [kubernetes]
     verbs: [get]
+  # plugin: the classes' subnets and gateways, which a claim with addresses of its own may not take.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
   # plugin: IPAM.
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
@@ -75,7 +79,8 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
-  # plugin: the indexes that other nodes' labels have taken, for perNodePrefix.
+  # plugin: the indexes that other nodes' labels have taken, for perNodePrefix; and the pods'
+  # subnets, for defaultRoute.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
@@ -89,7 +94,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 roleRef:
@@ -111,7 +116,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 spec:
@@ -130,7 +135,7 @@ spec:
         app: nicbus
         app.kubernetes.io/instance: nicbus
         app.kubernetes.io/name: nicbus
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
         k8s-app: dranet
         tier: node
       annotations:
@@ -143,11 +148,10 @@ spec:
       dnsPolicy: Default
       priorityClassName: system-node-critical
       tolerations:
-      - effect: NoSchedule
-        operator: Exists
+        - operator: Exists
       initContainers:
         - name: bus-init
-          image: "nicbus:0.1.0"
+          image: "nicbus:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           command:
@@ -170,7 +174,7 @@ spec:
             - { name: bus, mountPath: /run/nicbus }
         - name: nats
           restartPolicy: Always
-          image: "nicbus:0.1.0"
+          image: "nicbus:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           command: [nats-server, --config, /run/nicbus/bus/server/nats.conf]
@@ -197,7 +201,7 @@ spec:
             - { name: bus, subPath: bus/server, mountPath: /run/nicbus/bus/server }
       containers:
         - name: netagent
-          image: "nicbus:0.1.0"
+          image: "nicbus:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           command: [nicbus, netagent]
@@ -242,7 +246,7 @@ spec:
             - { name: bus, subPath: bus/netagent, mountPath: /run/nicbus/bus/netagent, readOnly: true }
             - { name: bus, subPath: bus/tap, mountPath: /run/nicbus/bus/tap, readOnly: true }
         - name: plugin
-          image: "nicbus:0.1.0"
+          image: "nicbus:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           command: [nicbus, plugin]
@@ -296,7 +300,7 @@ spec:
             - { name: bus, subPath: bus/plugin, mountPath: /run/nicbus/bus/plugin, readOnly: true }
             - { name: bus, subPath: bus/tap, mountPath: /run/nicbus/bus/tap, readOnly: true }
         - name: publisher
-          image: "nicbus:0.1.0"
+          image: "nicbus:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           command: [nicbus, publisher]
@@ -340,7 +344,7 @@ spec:
             - { name: status, mountPath: /run/nicbus/status }
             - { name: bus, subPath: bus/publisher, mountPath: /run/nicbus/bus/publisher, readOnly: true }
         - name: events
-          image: "nicbus:0.1.0"
+          image: "nicbus:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           command: [nicbus, events]
@@ -424,7 +428,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 spec:
@@ -503,7 +507,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 spec:
@@ -519,7 +523,7 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 spec:
@@ -542,10 +546,10 @@ spec:
       expression: object.metadata.?annotations.orValue({})
   validations:
     - expression: variables.node != "" && variables.node == oldObject.spec.?nodeName.orValue("")
-      message: nicbus may change only pods on the node that its token is bound to
+      message: nicbus may change only pods on the node that its token is bound to (admissionPolicy.create)
       reason: Forbidden
     - expression: object.?status == oldObject.?status
-      message: nicbus may not change a pod's status
+      message: nicbus may not change a pod's status (admissionPolicy.create)
       reason: Forbidden
     # The API server itself keeps the spec and the rest of the metadata.
     - expression: >-
@@ -556,7 +560,244 @@ spec:
         variables.before.all(key, key.startsWith("dra.net/") || key in variables.after) &&
         variables.after.all(key, key.startsWith("dra.net/") ||
           (key in variables.before && variables.before[key] == variables.after[key]))
-      message: nicbus may change only a pod's dra.net/ annotations
+      message: nicbus may change only a pod's dra.net/ annotations (admissionPolicy.create)
+      reason: Forbidden
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-slices
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-nicbus
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [resourceslices]
+  validations:
+    - expression: >-
+        variables.node != "" && (object == null || object.spec.pool.name == variables.node) &&
+        [object, oldObject].all(slice, slice == null ||
+          slice.spec.driver == "dra.net" && slice.spec.?nodeName.orValue("") == variables.node)
+      message: nicbus may change only the dra.net slices of the node that its token is bound to (admissionPolicy.nodeScope)
+      reason: Forbidden
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-claims
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-nicbus
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+    - name: before
+      expression: oldObject.?status.devices.orValue([])
+    - name: after
+      expression: object.?status.devices.orValue([])
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourceclaims/status]
+  validations:
+    - expression: >-
+        object.?status.allocation == oldObject.?status.allocation &&
+        object.?status.reservedFor == oldObject.?status.reservedFor
+      message: nicbus may not change a claim's allocation or its users (admissionPolicy.nodeScope)
+      reason: Forbidden
+    - expression: >-
+        (variables.before + variables.after).all(entry,
+          entry.driver == "dra.net" && entry.pool == variables.node ||
+          entry in variables.before && entry in variables.after)
+      message: nicbus may change only the status of devices on the node that its token is bound to (admissionPolicy.nodeScope)
+      reason: Forbidden
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-events
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-nicbus
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [events]
+  validations:
+    - expression: >-
+        variables.node != "" && [object, oldObject].all(event, event == null ||
+          event.?source.component.orValue("") == "dra.net" &&
+          event.?source.host.orValue("") == variables.node &&
+          event.?reportingComponent.orValue("") == "dra.net" &&
+          event.?reportingInstance.orValue("") == variables.node)
+      message: nicbus may write only Events that come from dra.net on the node that its token is bound to (admissionPolicy.nodeScope)
+      reason: Forbidden
+    - expression: >-
+        object.involvedObject.kind in ["Pod", "ResourceClaim"] ||
+        object.involvedObject.kind == "Node" && object.involvedObject.name == variables.node
+      message: nicbus may write Events only about pods, claims and its own Node (admissionPolicy.nodeScope)
+      reason: Forbidden
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-locks
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-nicbus
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [networking.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [ipaddresses]
+  validations:
+    - expression: >-
+        [object, oldObject].all(lock, lock == null ||
+          lock.spec.parentRef.resource in ["resourceclaims", "pods", "nodes"] &&
+          lock.metadata.?labels["ipaddress.kubernetes.io/managed-by"].orValue("") == "dra.net")
+      message: nicbus may change only its own IPAddresses, and none of a Service's (admissionPolicy.nodeScope)
+      reason: Forbidden
+    - expression: >-
+        variables.node != "" &&
+        (object == null || (object.spec.parentRef.resource == "nodes" ? object.spec.parentRef.name : object.metadata.?annotations["dra.net/node"].orValue("")) == variables.node)
+      message: nicbus may lock an address only for the node that its token is bound to (admissionPolicy.nodeScope)
+      reason: Forbidden
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-others-locks
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  paramKind: { apiVersion: v1, kind: Node }
+  matchConditions:
+    - name: by-nicbus
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+    - name: holder
+      expression: >-
+        (oldObject.spec.parentRef.resource == "nodes" ? oldObject.spec.parentRef.name : oldObject.metadata.?annotations["dra.net/node"].orValue(""))
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [networking.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE, DELETE]
+        resources: [ipaddresses]
+  validations:
+    # A sticky address that no claim has goes where its replica does. A node's label may have
+    # taken it off its index.
+    - expression: >-
+        params.metadata.name != variables.holder || variables.holder == variables.node ||
+        "dra.net/kept-by" in oldObject.metadata.labels ||
+        (oldObject.spec.parentRef.resource == "nodes"
+          ? params.metadata.?labels["dra.net/node-index"].orValue(oldObject.metadata.labels["dra.net/node-index"])
+            != oldObject.metadata.labels["dra.net/node-index"]
+          : params.?status.conditions.orValue([]).exists(one, one.type == "Ready" && one.status != "True"))
+      message: >-
+        nicbus may not take a lock from another node, unless that node is not ready or has gone
+        (admissionPolicy.nodeScope). If no pod has the address, delete its IPAddress
+      reason: Forbidden
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-service-addresses
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  paramKind: { apiVersion: networking.k8s.io/v1, kind: ServiceCIDR }
+  matchConditions:
+    - name: by-nicbus
+      expression: request.userInfo.username == "system:serviceaccount:kube-system:nicbus"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"][0].orValue("")
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [networking.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [ipaddresses]
+  validations:
+    - expression: >-
+        !params.spec.cidrs.exists(subnet, cidr(subnet).containsIP(ip(object.metadata.name)))
+      message: >-
+        nicbus may not lock an address in a ServiceCIDR (admissionPolicy.nodeScope). Move the pool
+        out of the Services' subnet
       reason: Forbidden
 ---
 # Source: nicbus/templates/admissionpolicy.yaml
@@ -568,9 +809,108 @@ metadata:
     app: "nicbus"
     app.kubernetes.io/name: "nicbus"
     app.kubernetes.io/instance: "nicbus"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     k8s-app: "dranet"
     tier: node
 spec:
   policyName: nicbus
   validationActions: [Deny]
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-slices
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-slices
+  validationActions: [Deny]
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-claims
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-claims
+  validationActions: [Deny]
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-events
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-events
+  validationActions: [Deny]
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-locks
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-locks
+  validationActions: [Deny]
+---
+# Source: nicbus/templates/nodescope.yaml
+# It is evaluated for each Node, so the lock of a node that has gone meets no objection.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-others-locks
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-others-locks
+  validationActions: [Deny]
+  paramRef: { selector: {}, parameterNotFoundAction: Allow }
+---
+# Source: nicbus/templates/nodescope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-service-addresses
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-service-addresses
+  validationActions: [Deny]
+  paramRef: { selector: {}, parameterNotFoundAction: Allow }

@@ -2,6 +2,7 @@ apiVersion: v2
 name: nicbus
 description: A DRA driver that gives pods NICs, RDMA devices and VFs, as dra.net
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+# `make install-yaml` copies both from nicbus/__init__.py.
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.34.0-0"

@@ -13,12 +13,12 @@ imagePullSecrets: []
 
 rbac:
   create: true
+# These bind the service account, whichever role it has.
 admissionPolicy:
-  # Limits the role's `patch` on pods/status to dra.net/ annotations of pods on the token's own
-  # node. It is made only together with the role.
+  # Limits `patch` on pods/status to the dra.net/ annotations of pods on the token's own node.
   create: true
-  # Keeps each node's token to that node's slices, claim statuses and address locks.
-  nodeScope: false
+  # Keeps each node's token to that node's slices, claim statuses, address locks and Events.
+  nodeScope: true
 # The init container that the API server puts first in a pod that does not list its claims. The
 # runtime holds it back, and so the pod, until the devices are there. It must exit at once.
 startGuard:
@@ -36,20 +36,24 @@ monitoring:
   alerts: false
   dashboard: false
   labels: {} # For all three, such as the `release` that your Prometheus selects by.
+  # A Secret of yours, in the release's namespace, whose key `token` shows the series that name a
+  # pod. Empty means that the chart makes one for its PodMonitor.
+  tokenSecret: ""
 
-# A class that matches every device of the dra.net driver.
+# A class of the devices that a pod takes whole.
 deviceClass:
   create: false
   name: dra.net
+  sharedLinks: false # With true, it also has the links that args.share selects.
   extendedResourceName: "" # Such as example.com/nic. It needs the gate DRAExtendedResource.
 
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}
 affinity: {}
+# Every taint: a pod with a claim can't finish ending on a node that the driver has left.
 tolerations:
   - operator: Exists
-    effect: NoSchedule
 priorityClassName: system-node-critical
 # How many nodes a rolling update takes at a time.
 maxUnavailable: 1
@@ -136,6 +140,8 @@ containerResources:
   events:
     requests: { cpu: 10m, memory: 48Mi }
 
-# The step before `helm uninstall`: in place of the driver, each node runs `nicbus cleanup`,
-# which takes every device back from its pod. A node's pod is ready once that is done.
+# The step before `helm uninstall`: in place of the driver, each node runs `nicbus cleanup`. A
+# node's pod is ready once nothing is left. It is refused while pods use dra.net claims.
 cleanup: false
+# With `cleanup`, go on although pods use claims, and take their devices away.
+forceCleanup: false

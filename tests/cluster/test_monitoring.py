@@ -1,6 +1,9 @@
 """The metrics, and the chart's alerts and dashboard, with Debian's Prometheus."""
 
+import base64
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.parse import urlencode
 
 import pytest
@@ -61,6 +64,37 @@ def test_a_devices_series_follow_it_into_a_pod_and_end_with_that(cluster, node):
     wait_for(lambda: samples(driver, "nicbus_device_healthy", device="data0") == [0])
 
 
+def test_other_hosts_see_pods_only_with_the_token_of_the_moment(cluster, node):
+    node.add_nics(["data0", "data1"])
+    node.write("/run/token", "first\n")
+    driver = Driver(node, "--metrics-token-file=/run/token").start()
+    pod = cluster.start_pod(cluster.claim("data0", name="private"), name="private")
+
+    def get(path, token=""):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        with closing(HTTPConnection(node.address, 9177, timeout=10)) as connection:
+            with cluster.control_plane.entered():
+                connection.connect()
+            connection.request("GET", path, headers=headers | {"X-Forwarded-For": "127.0.0.1"})
+            return connection.getresponse().read().decode()
+
+    for page in (get("/metrics"), get("/metrics", "wrong")):
+        assert pod.name not in page
+        assert pod.namespace not in page
+        assert 'device="data1"' in page
+        assert "dranet_driver_dra_plugin_requests_total{" in page
+        assert 'nicbus_pod_series_withheld{service="events"} 1' in page
+    assert pod.name in get("/metrics", "first")
+    node.write("/run/token", "second")
+    assert pod.name not in get("/metrics", "first")
+    assert pod.name in get("/metrics", "second")
+
+    driver.kill("publisher")
+    assert get("/healthz") == "publisher is not ok: `nicbus status` says why\n"
+    assert "publisher is not answering" in get("/healthz", "second")
+    driver.start("publisher")
+
+
 def test_every_query_of_the_dashboard_finds_data(cluster, node, installed, tmp_path):
     programs.require([PROMETHEUS])
     node.add_nics(["data0", "rail0"])
@@ -71,8 +105,10 @@ def test_every_query_of_the_dashboard_finds_data(cluster, node, installed, tmp_p
     port = "class/infiniband/mlx5_0/ports/1"
     sysfs.write(f"{port}/counters", port_rcv_data=5, port_xmit_data=7, symbol_error=0)
     sysfs.write(f"{port}/hw_counters", np_cnp_sent=3)
-    driver = Driver(node, f"--sysfs-root={sysfs.root}").start()
     [endpoint] = installed["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    key = endpoint["authorization"]["credentials"]["key"]
+    node.write("/run/token", base64.b64decode(installed["Secret"]["data"][key]).decode())
+    driver = Driver(node, f"--sysfs-root={sysfs.root}", "--metrics-token-file=/run/token").start()
     # What the operator makes of the PodMonitor, for a pod that it has found.
     found = {"__meta_kubernetes_pod_node_name": node.name, "namespace": "kube-system", "pod": "own"}
     relabel = json.dumps(endpoint["relabelings"]).replace("Label", "_label")
@@ -81,7 +117,8 @@ def test_every_query_of_the_dashboard_finds_data(cluster, node, installed, tmp_p
         "scrape_interval": "1s",
         "honor_labels": endpoint["honorLabels"],
         "relabel_configs": json.loads(relabel),
-        "static_configs": [{"targets": ["127.0.0.1:9177"], "labels": found}],
+        "static_configs": [{"targets": [f"{node.address}:9177"], "labels": found}],
+        "authorization": {"credentials_file": "/run/token"},
     }
     node.write("/run/prometheus.yml", json.dumps({"scrape_configs": [job]}))
     flags = ("--config.file=/run/prometheus.yml", "--storage.tsdb.path=/run/prometheus")

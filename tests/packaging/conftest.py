@@ -2,10 +2,11 @@
 
 import pytest
 
+from nicbus import __version__
 from nicbus_lab import docker
 from nicbus_lab.lab import Lab
 
-IMAGE = "nicbus.test/nicbus:1"
+REPOSITORY = "nicbus.test/nicbus"
 
 
 @pytest.fixture(scope="session")
@@ -28,5 +29,5 @@ def checkout(docker_lab, pytestconfig):
 @pytest.fixture(scope="session")
 def image(engine, checkout):
     base = f"BASE={docker.BASE_IMAGE}"
-    engine.host.run("make", "-C", checkout, "image", f"IMAGE={IMAGE}", base, timeout_s=600)
-    return IMAGE
+    engine.host.run("make", "-C", checkout, "image", f"IMAGE={REPOSITORY}", base, timeout_s=600)
+    return f"{REPOSITORY}:{__version__}"

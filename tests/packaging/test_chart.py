@@ -2,13 +2,14 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 import yaml
 
 from nicbus import __version__, flags
 from nicbus.settings import DEFAULT_FILTER, Settings
-from nicbus_lab import image_chart
+from nicbus_lab import image_chart, programs
 from nicbus_lab.errors import LabError
 
 # The chart's mounts decide these; busPort goes to bus-init alone; the rest have no use in a pod.
@@ -45,7 +46,9 @@ def test_install_yaml_is_what_the_chart_renders(pytestconfig):
     assert written == image_chart.install_yaml(top), "run `make install-yaml`"
 
 
-def test_the_default_image_is_this_version(render):
+def test_the_chart_and_its_default_image_have_the_packages_version(chart, render):
+    about = yaml.safe_load((chart / "Chart.yaml").read_text())
+    assert about["version"] == about["appVersion"] == __version__, "run `make install-yaml`"
     assert {entry["image"] for entry in containers(render()).values()} == {f"nicbus:{__version__}"}
 
 
@@ -80,7 +83,7 @@ def test_values_written_for_dranet_keep_their_meaning(render):
         extraVolumes=[{"name": "hook", "hostPath": {"path": "/run/hook"}}],
         extraVolumeMounts=[{"name": "hook", "mountPath": "/run/hook"}],
     )
-    assert set(objects) == {"DaemonSet", "ServiceAccount"}
+    assert {kind for kind in objects if "Policy" not in kind} == {"DaemonSet", "ServiceAccount"}
     assert objects["ServiceAccount"]["metadata"]["annotations"] == {"role": "r"}
     pod, plugin = pod_of(objects), containers(objects)["plugin"]
     assert pod["metadata"]["labels"].items() >= {"team": "net", "k8s-app": "dranet"}.items()
@@ -112,8 +115,8 @@ def test_values_written_for_dranet_keep_their_meaning(render):
         {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}},
         {"netnsDir": "netns"},
         {"cniResultsDir": "results"},
-        {"admissionPolicy": {"listRequestsOf": ["dra.net", "rail-("]}},
-        {"admissionPolicy": {"onUnknownClaim": "Allow"}},
+        {"monitoring": {"tokenSecret": "a b"}},
+        {"monitoring": {"podMonitor": True}, "args": {"metricsTokenFile": "/token"}},
         {"dnsPolicy": "Cluster"},
         {"pluginSELinuxType": "system_u:spc_t"},
     ],
@@ -204,3 +207,93 @@ def test_the_rollout_the_account_the_digest_and_the_extended_resource_are_values
 
     on_delete = render(updateStrategy={"type": "OnDelete"})["DaemonSet"]["spec"]
     assert on_delete["updateStrategy"] == {"type": "OnDelete"}
+
+
+def test_the_driver_tolerates_every_taint(render):
+    assert pod_of(render())["spec"]["tolerations"] == [{"operator": "Exists"}]
+
+
+def test_the_token_is_limited_whoever_makes_its_role(chart):
+    def policies(*settings):
+        objects = image_chart.objects(chart, *settings)
+        return [item for item in objects if item["kind"].startswith("Validating")]
+
+    assert policies("rbac.create=false") == policies() != []
+    assert policies("admissionPolicy.create=false", "admissionPolicy.nodeScope=false") == []
+
+
+def test_a_value_gives_the_class_every_device_again(render):
+    spec = render(deviceClass={"create": True, "sharedLinks": True})["DeviceClass"]["spec"]
+    assert spec["selectors"] == [{"cel": {"expression": 'device.driver == "dra.net"'}}]
+
+
+@pytest.mark.parametrize("own_secret", ["", "mine"])
+def test_the_pod_monitor_sends_the_token_that_only_events_mounts(render, own_secret):
+    objects = render(monitoring={"podMonitor": True, "tokenSecret": own_secret})
+    name = own_secret or objects["Secret"]["metadata"]["name"]
+    assert ("Secret" in objects) == (not own_secret)
+    (endpoint,) = objects["PodMonitor"]["spec"]["podMetricsEndpoints"]
+    assert endpoint["authorization"] == {"credentials": {"name": name, "key": "token"}}
+    (volume,) = (entry for entry in pod_of(objects)["spec"]["volumes"] if "secret" in entry)
+    assert volume["secret"] == {"secretName": name, "optional": True}
+    mounts = {
+        container: mount["mountPath"]
+        for container, entry in containers(objects).items()
+        for mount in entry["volumeMounts"]
+        if mount["name"] == volume["name"]
+    }
+    assert list(mounts) == ["events"]
+    variables = {
+        entry["name"]: entry.get("value") for entry in containers(objects)["events"]["env"]
+    }
+    assert flags.read([], variables).metrics_token_file == f"{mounts['events']}/token"
+
+
+def test_a_token_is_made_only_where_it_is_needed_and_is_never_the_same(render):
+    assert "Secret" not in render()
+    public = render(monitoring={"podMonitor": True}, args={"publicPodMetrics": True})
+    assert "Secret" not in public
+    assert "authorization" not in json.dumps(public["PodMonitor"])
+    first, second = (render(monitoring={"podMonitor": True})["Secret"] for _ in range(2))
+    assert first["data"] != second["data"]
+
+
+def template(chart, *options):
+    """`helm template` as a user runs it: with hooks, and with no API version given."""
+    command = (programs.require([programs.HELM]) / "helm", "template", "nicbus", chart, *options)
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise LabError(done.stderr)
+    return {item["kind"]: item for item in yaml.safe_load_all(done.stdout) if item}
+
+
+@pytest.mark.parametrize(
+    ("options", "version"),
+    [
+        (["--kube-version=1.35.0", f"--api-versions={image_chart.POLICIES}"], "v1beta1"),
+        (["--kube-version=1.36.0"], "v1"),
+        (["--kube-version=1.37.0"], "v1"),
+    ],
+)
+def test_the_start_guard_has_the_clusters_api_version(chart, options, version):
+    objects = template(chart, *options)
+    for kind in ("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"):
+        assert objects[kind]["apiVersion"] == f"admissionregistration.k8s.io/{version}"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--kube-version=1.34.0"], ["--kube-version=1.36.0", "--set=startGuard.create=false"]],
+)
+def test_with_no_start_guard_the_chart_asks_what_becomes_of_unlisted_claims(chart, options):
+    with pytest.raises(LabError, match=r"args\.unlistedClaims=allow"):
+        template(chart, *options)
+    for setting in ("args.unlistedClaims=refuse", "args.unlistedClaims=allow", "cleanup=true"):
+        assert "MutatingAdmissionPolicy" not in template(chart, *options, f"--set={setting}")
+
+
+def test_the_removal_hook_runs_the_drivers_image_and_is_not_taken_for_the_driver(chart):
+    objects = template(chart, "--kube-version=1.36.0", "--set=image.repository=registry.example/n")
+    pod = objects["Job"]["spec"]["template"]
+    assert pod["spec"]["containers"][0]["image"] == containers(objects)["plugin"]["image"]
+    assert not pod["metadata"]["labels"].keys() & pod_of(objects)["metadata"]["labels"].keys()

@@ -7,9 +7,12 @@ import tarfile
 
 import pytest
 
+from nicbus import __version__
 from nicbus_lab import image_chart
 from nicbus_lab.cluster import Cluster
 from tests.support import NICBUS, CommandFailed, wait_for
+from tests.support import release as released
+from tests.support.stage import SHARE, SHARED
 
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
@@ -23,12 +26,11 @@ class Release:
     def __init__(self, cluster, chart, image):
         self.cluster, self.chart, self.node = cluster, chart, cluster.nodes[0]
         self.values = cluster.folder / "values.json"
-        repository, tag = image.split(":")
         values = {
-            "image": {"repository": repository, "tag": tag, "pullPolicy": "Never"},
+            "image": {"repository": image.partition(":")[0], "pullPolicy": "Never"},
             "deviceClass": {"create": True},
             "args": {"filter": "true", "cloudProviderHint": "NONE"},
-            "admissionPolicy": {"nodeScope": True},
+            "extraArgs": [SHARE],
         }
         self.values.write_text(json.dumps(values))
 
@@ -38,8 +40,17 @@ class Release:
     def kubectl(self, *args):
         return self.cluster.kubectl("-n", SYSTEM, *args)
 
+    def install(self, chart=None, *options):
+        self.helm("install", "nicbus", chart or self.chart, "-f", self.values, *options)
+        self.wait_rolled_out()
+
+    def type(self, words, *options):
+        """The documented command that has these words."""
+        return self.cluster.control_plane.attempt(*released.documented(words), *options)
+
     def upgrade(self, *options):
-        self.helm("upgrade", "--install", "nicbus", self.chart, "-f", self.values, *options)
+        result = self.type("helm upgrade", *options)
+        assert result.returncode == 0, result.stderr
         self.wait_rolled_out()
 
     def wait_rolled_out(self):
@@ -78,9 +89,24 @@ class Release:
 
 
 @pytest.fixture(scope="module")
-def own_cluster(engine, image):
+def old_source(docker_lab):
+    return released.unpack(docker_lab.folder / "release")
+
+
+@pytest.fixture(scope="module")
+def old_image(engine, image, old_source):
+    """The release's code, over this image's libraries."""
+    tag = f"{image.partition(':')[0]}:0.1.0"
+    lines = (f"FROM {image}", "COPY . /old", f"ENV PYTHONPATH={released.python_path('/old')}")
+    (old_source / "Dockerfile").write_text("\n".join(lines))
+    engine.docker("build", f"--tag={tag}", old_source)
+    return tag
+
+
+@pytest.fixture(scope="module")
+def own_cluster(engine, image, old_image):
     with Cluster(sync_frequency_s=3) as cluster:
-        engine.docker("save", f"--output={cluster.folder}/image.tar", image)
+        engine.docker("save", f"--output={cluster.folder}/image.tar", image, old_image)
         cluster.nodes[0].import_image(cluster.folder / "image.tar")
         (cluster.folder / "image.tar").unlink()
         cluster.api.delete("DeviceClass", "dra.net")  # The chart brings its own.
@@ -88,13 +114,51 @@ def own_cluster(engine, image):
 
 
 @pytest.fixture
-def release(own_cluster, checkout, image, show_logs):
+def operator(own_cluster, image, show_logs):
     show_logs(own_cluster)
-    release = Release(own_cluster, checkout / image_chart.CHART, image)
-    if not release.pods():
-        release.upgrade()
+    release = Release(own_cluster, image_chart.CHART, image)
     yield release
     print(release.logs())
+
+
+@pytest.fixture
+def release(operator):
+    if not operator.pods():
+        operator.install()
+    return operator
+
+
+def test_the_documented_upgrade_and_rollback_under_a_running_ping_lose_no_packet(
+    operator, old_source
+):
+    release, cluster = operator, operator.cluster
+    release.helm("uninstall", "nicbus", "--ignore-not-found", "--no-hooks", "--wait")
+    release.install(old_source / "k8s/nicbus")
+    release.node.add_nic("data1")
+    cluster.switch.add_address("198.51.100.1/24")
+    before = release.node.dump("data1")
+    pool = {"subnet": "198.51.100.0/24", "rangeStart": "198.51.100.7", "rangeEnd": "198.51.100.7"}
+    pod = cluster.start_pod(cluster.claim("data1", class_config={"ipam": {"ranges": [pool]}}))
+    assert pod.can_ping("198.51.100.1")
+    ping = cluster.switch.spawn("busybox", "ping", "-i", "0.02", "198.51.100.7")
+    ping.wait_output("seq=1 ")
+
+    release.upgrade()
+    assert release.nicbus("version").stdout == f"nicbus {__version__}\n"
+    assert release.type("helm rollback").returncode == 0
+    release.wait_rolled_out()
+    assert release.nicbus("version").stdout == "nicbus 0.1.0\n"
+    release.upgrade()
+
+    assert ping.running
+    ping.signal(signal.SIGINT)
+    output = ping.wait_output("packets transmitted")
+    sent = int(re.search(r"(\d+) packets transmitted", output)[1])
+    # The last may be in flight.
+    assert set(map(int, re.findall(r"seq=(\d+)", output))) >= set(range(sent - 1))
+    pod.delete()
+    assert release.node.dump("data1") == before
+    wait_for(lambda: not cluster.api.find("IPAddress", "198.51.100.7"))
 
 
 def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
@@ -168,31 +232,12 @@ def test_a_liveness_probe_fails_only_while_its_program_is_frozen(release):
     wait_for(lambda: release.nicbus("status").returncode == 0)
 
 
-def test_an_upgrade_and_a_rollback_under_a_running_ping_lose_no_packet(release):
-    cluster = release.cluster
-    release.node.add_nic("data1", "198.51.100.7/24")
-    cluster.switch.add_address("198.51.100.1/24")
-    before = release.node.dump("data1")
-    pod = cluster.start_pod(cluster.claim("data1"))
-    assert pod.can_ping("198.51.100.1")
-    ping = cluster.switch.spawn("busybox", "ping", "-i", "0.02", "198.51.100.7")
-    ping.wait_output("seq=1 ")
-
-    pods = {release.pod.uid}
-    release.upgrade("--set", "logVerbosity=2")
-    pods.add(release.pod.uid)
-    release.helm("rollback", "nicbus")
-    release.wait_rolled_out()
-    assert len(pods | {release.pod.uid}) == 3
-
-    assert ping.running
-    ping.signal(signal.SIGINT)
-    output = ping.wait_output("packets transmitted")
-    sent = int(re.search(r"(\d+) packets transmitted", output)[1])
-    # The last may be in flight.
-    assert set(map(int, re.findall(r"seq=(\d+)", output))) >= set(range(sent - 1))
+def test_the_charts_class_gives_no_shared_link(release):
+    release.node.add_nic(SHARED)
+    release.cluster.wait_published(SHARED)
+    pod = release.cluster.pod(release.cluster.claim(SHARED))
+    pod.wait_event("FailedScheduling", "cannot allocate all claims")
     pod.delete()
-    assert release.node.dump("data1") == before
 
 
 def test_with_nri_off_the_pod_is_unready_and_says_why_once(release):
@@ -215,6 +260,14 @@ def test_with_nri_off_the_pod_is_unready_and_says_why_once(release):
     assert release.restarts() == restarts
 
 
+def test_with_no_claim_in_use_the_documented_removal_goes_through(release):
+    assert release.type("cleanup=true").returncode == 0
+    release.wait_rolled_out()
+    assert "every device is home" in release.kubectl("logs", "-l", "app=nicbus")
+    assert release.type("helm uninstall").returncode == 0
+    wait_for(lambda: not release.pods() and not release.cluster.api.list("Job", SYSTEM))
+
+
 def test_draining_and_removal_give_every_nic_back_as_it_was(release):
     cluster, node = release.cluster, release.node
     node.add_nic("data2", "203.0.113.2/25")
@@ -227,13 +280,21 @@ def test_draining_and_removal_give_every_nic_back_as_it_was(release):
     assert node.dump("data2") == before["data2"]
     release.kubectl("uncordon", node.name)
 
+    driver_pod = release.pod.uid
     forgotten = cluster.start_pod(cluster.claim("data3", config))
     assert release.nicbus("cleanup").returncode == 1
     assert "net1" in forgotten.net.links()
-    release.upgrade("--set", "cleanup=true")
+    for removal in ("cleanup=true", "helm uninstall"):
+        refused = release.type(removal)
+        assert refused.returncode == 1
+        assert re.search(rf"default/\S+ +{forgotten.name} +{node.name}/data3", refused.stderr)
+    assert release.pod.uid == driver_pod
+    assert "net1" in forgotten.net.links()
+
+    release.upgrade("--set", "cleanup=true,forceCleanup=true")
     assert "data3: restored" in release.kubectl("logs", "-l", "app=nicbus")
     assert node.dump("data3") == before["data3"]
 
-    release.helm("uninstall", "nicbus")
+    assert release.type("helm uninstall").returncode == 0
     wait_for(lambda: not release.pods() and not cluster.slices(), timeout_s=90)
     assert "/run/nicbus" not in node.read("/proc/self/mounts")

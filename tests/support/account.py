@@ -2,8 +2,10 @@
 
 import json
 from contextlib import closing
+from functools import partial
 
 import pytest
+import yaml
 
 from nicbus_lab import image_chart
 from nicbus_lab.api import Api, ApiError
@@ -11,8 +13,12 @@ from nicbus_lab.kube_config import API_ADDRESS
 
 
 class Account:
-    def __init__(self, cluster):
+    def __init__(self, cluster, *settings):
+        """Takes settings as for Helm's --set."""
         self.cluster, self.api = cluster, cluster.api
+        for manifest in image_chart.objects(image_chart.CHART, *settings):
+            if manifest["kind"] != "DaemonSet":
+                self.api.apply(manifest)
 
     def pod(self, name, node, account="", **metadata):
         spec = {"nodeName": node, "containers": [{"name": "main", "image": "busybox:1"}]}
@@ -26,6 +32,18 @@ class Account:
             self.api.create({"kind": "Node", "metadata": {"name": node}})
             self.pod(f"nicbus-{node}", node, "nicbus", namespace="kube-system")
             spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": f"nicbus-{node}"}
+        return self._request_token(spec)
+
+    def kubeconfig(self, node):
+        """The path of one whose token is bound to that real node."""
+        config = yaml.safe_load(self.cluster.kubeconfig.read_text())
+        bound = {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node.name}}
+        for user in config["users"]:
+            user["user"] = {"token": self._request_token(bound)}
+        node.write("/run/nicbus.kubeconfig", json.dumps(config))
+        return "/run/nicbus.kubeconfig"
+
+    def _request_token(self, spec):
         path = self.api.path("ServiceAccount", "nicbus/token", "kube-system")
         return json.loads(self.api.request("POST", path, {"spec": spec}))["status"]["token"]
 
@@ -47,16 +65,5 @@ class Account:
 
 
 @pytest.fixture
-def make_account(control_plane, pytestconfig):
-    """Takes settings as for Helm's --set."""
-
-    def make(*settings):
-        for one in image_chart.objects(pytestconfig.rootpath / image_chart.CHART, *settings):
-            if one["kind"] != "DaemonSet":
-                before = list(control_plane.api.created)
-                control_plane.api.apply(one)
-                if "helm.sh/resource-policy" in one["metadata"].get("annotations", {}):
-                    control_plane.api.created[:] = before  # It outlives the test's release.
-        return Account(control_plane)
-
-    return make
+def make_account(control_plane):
+    return partial(Account, control_plane)

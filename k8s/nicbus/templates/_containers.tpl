@@ -76,6 +76,9 @@ containers:
     {{- include "nicbus.confined" 65532 | nindent 4 }}
     volumeMounts:
       {{- include "nicbus.tokenMount" . | nindent 6 }}
+      {{- if include "nicbus.metricsSecret" . }}
+      - { name: metrics-token, mountPath: /run/nicbus/metrics, readOnly: true }
+      {{- end }}
       {{- include "nicbus.serviceMounts" (list . "events") | nindent 6 }}
 {{- end }}
 
@@ -83,7 +86,7 @@ containers:
 initContainers:
   - name: cleanup
     {{- include "nicbus.image" . | nindent 4 }}
-    command: [nicbus, cleanup]
+    command: [nicbus, cleanup{{ if .Values.forceCleanup }}, --force{{ end }}]
     {{- include "nicbus.flags" . | nindent 4 }}
     resources:
       {{- toYaml .Values.containerResources.netagent | nindent 6 }}

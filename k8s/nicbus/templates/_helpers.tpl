@@ -16,6 +16,14 @@
 system:serviceaccount:{{ .Release.Namespace }}:{{ include "nicbus.serviceAccount" . }}
 {{- end }}
 
+{{/* The Secret whose token shows the series that name a pod. Empty if there is none. */}}
+{{- define "nicbus.metricsSecret" -}}
+{{- if .Values.monitoring.tokenSecret }}{{ .Values.monitoring.tokenSecret }}
+{{- else if and .Values.monitoring.podMonitor (not .Values.args.publicPodMetrics) }}
+{{- include "nicbus.fullname" . }}-metrics
+{{- end }}
+{{- end }}
+
 {{- define "nicbus.labels" -}}
 app: {{ include "nicbus.name" . | quote }}
 app.kubernetes.io/name: {{ include "nicbus.name" . | quote }}
@@ -121,6 +129,9 @@ name: {{ $name }}
 {{ include "nicbus.image" $ }}
 command: [nicbus, {{ $name }}]
 {{ include "nicbus.flags" $ }}
+  {{- if and (eq $name "events") (include "nicbus.metricsSecret" $) }}
+  - { name: NICBUS_METRICS_TOKEN_FILE, value: /run/nicbus/metrics/token }
+  {{- end }}
 resources:
   {{- include "nicbus.resources" . | nindent 2 }}
 {{- /* A service rewrites its status file every 10 s, whether or not the node can work. */}}
@@ -148,7 +159,29 @@ livenessProbe:
 - { name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
 {{- end }}
 
-{{/* An upgrade with --reuse-values may bring no such value. */}}
+{{- define "nicbus.tokenVolume" -}}
+- name: token
+  projected:
+    sources:
+      - serviceAccountToken: { path: token }
+      - configMap:
+          name: kube-root-ca.crt
+          items: [{ key: ca.crt, path: ca.crt }]
+{{- end }}
+
+{{/* What the driver's pods and the hook's have in common. */}}
+{{- define "nicbus.podSettings" -}}
+hostNetwork: true
+serviceAccountName: {{ include "nicbus.serviceAccount" . }}
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- range $key := list "dnsPolicy" "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" }}
+{{- if get $.Values $key }}
+{{ pick $.Values $key | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "nicbus.netnsDir" -}}
 {{ .Values.netnsDir | default "/var/run/netns" | clean }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if and .Values.rbac.create .Values.admissionPolicy.create -}}
+{{- if .Values.admissionPolicy.create -}}
 # RBAC can only grant all of pods/status, on every node. This cuts it down to what the plugin does.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -26,10 +26,10 @@ spec:
       expression: object.metadata.?annotations.orValue({})
   validations:
     - expression: variables.node != "" && variables.node == oldObject.spec.?nodeName.orValue("")
-      message: nicbus may change only pods on the node that its token is bound to
+      message: nicbus may change only pods on the node that its token is bound to (admissionPolicy.create)
       reason: Forbidden
     - expression: object.?status == oldObject.?status
-      message: nicbus may not change a pod's status
+      message: nicbus may not change a pod's status (admissionPolicy.create)
       reason: Forbidden
     # The API server itself keeps the spec and the rest of the metadata.
     - expression: >-
@@ -43,7 +43,7 @@ spec:
           key == "k8s.v1.cni.cncf.io/network-status" ||
           {{- end }}
           (key in variables.before && variables.before[key] == variables.after[key]))
-      message: nicbus may change only a pod's dra.net/ annotations
+      message: nicbus may change only a pod's dra.net/ annotations (admissionPolicy.create)
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -10,6 +10,8 @@ spec:
     matchLabels:
       app: {{ include "nicbus.name" . | quote }}
   {{- $strategy := .Values.updateStrategy | default dict }}
+  {{- /* A node with leftovers stays unready, and must not keep the others from their cleanup. */}}
+  {{- if .Values.cleanup }}{{ $strategy = dict "rollingUpdate" (dict "maxUnavailable" "100%") }}{{ end }}
   minReadySeconds: {{ .Values.minReadySeconds | default 0 | int64 }}
   updateStrategy:
     type: {{ $strategy.type | default "RollingUpdate" }}
@@ -27,26 +29,20 @@ spec:
         {{- $default := dict "kubectl.kubernetes.io/default-container" (ternary "cleanup" "netagent" .Values.cleanup) }}
         {{- merge (deepCopy .Values.podAnnotations) $default | toYaml | nindent 8 }}
     spec:
-      hostNetwork: true
-      serviceAccountName: {{ include "nicbus.serviceAccount" . }}
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      {{- range $key := list "dnsPolicy" "priorityClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
-      {{- if get $.Values $key }}
-      {{- pick $.Values $key | toYaml | nindent 6 }}
-      {{- end }}
+      {{- include "nicbus.podSettings" . | nindent 6 }}
+      {{- with .Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- include (ternary "nicbus.cleanupContainers" "nicbus.driverContainers" .Values.cleanup) . | nindent 6 }}
       volumes:
         - { name: bus, emptyDir: { medium: Memory } }
         - { name: status, emptyDir: { medium: Memory } }
-        - name: token
-          projected:
-            sources:
-              - serviceAccountToken: { path: token }
-              - configMap:
-                  name: kube-root-ca.crt
-                  items: [{ key: ca.crt, path: ca.crt }]
+        {{- include "nicbus.tokenVolume" . | nindent 8 }}
+        {{- with include "nicbus.metricsSecret" . }}
+        {{- /* A missing Secret must not keep the driver from starting. */}}
+        - { name: metrics-token, secret: { secretName: {{ quote . }}, optional: true } }
+        {{- end }}
         - { name: bpf-programs, hostPath: { path: /sys/fs/bpf } }
         - { name: host-usr, hostPath: { path: /usr } }
         {{- $folders := dict

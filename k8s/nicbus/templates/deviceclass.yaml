@@ -12,4 +12,10 @@ spec:
   selectors:
     - cel:
         expression: device.driver == "dra.net"
+    {{- if not .Values.deviceClass.sharedLinks }}
+    {{- /* device.allowMultipleAllocations compiles only with the gate DRAConsumableCapacity. */}}
+    # Only a shared link has this capacity.
+    - cel:
+        expression: '!("interfaces" in device.capacity["dra.net"])'
+    {{- end }}
 {{- end }}

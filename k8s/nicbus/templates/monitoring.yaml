@@ -6,6 +6,22 @@ labels:
 {{- end }}
 
 {{- $monitoring := .Values.monitoring | default dict }}
+{{- $secret := include "nicbus.metricsSecret" . }}
+{{- if and $secret (not $monitoring.tokenSecret) }}
+{{- if .Values.args.metricsTokenFile }}
+{{- fail "The PodMonitor can't read args.metricsTokenFile. Name the Secret that has that token in monitoring.tokenSecret" }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $secret }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "nicbus.labels" . | nindent 4 }}
+data:
+  token: {{ lookup "v1" "Secret" .Release.Namespace $secret | dig "data" "token" (randAlphaNum 43 | b64enc) | quote }}
+{{- end }}
 {{- if $monitoring.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -18,6 +34,10 @@ spec:
       app: {{ include "nicbus.name" . | quote }}
   podMetricsEndpoints:
     - port: metrics
+      {{- with $secret }}
+      authorization:
+        credentials: { name: {{ quote . }}, key: token }
+      {{- end }}
       {{- /* `namespace` and `pod` are those of the pod that has the device, not nicbus's own. */}}
       honorLabels: true
       relabelings:

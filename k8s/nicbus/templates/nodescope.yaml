@@ -49,10 +49,10 @@ spec:
         resources: [resourceslices]
   validations:
     - expression: >-
-        variables.node != "" && [object, oldObject].all(slice, slice == null ||
-          slice.spec.driver == "dra.net" && slice.spec.pool.name == variables.node &&
-          slice.spec.?nodeName.orValue("") == variables.node)
-      message: nicbus may change only the dra.net slices of the node that its token is bound to
+        variables.node != "" && (object == null || object.spec.pool.name == variables.node) &&
+        [object, oldObject].all(slice, slice == null ||
+          slice.spec.driver == "dra.net" && slice.spec.?nodeName.orValue("") == variables.node)
+      message: nicbus may change only the dra.net slices of the node that its token is bound to (admissionPolicy.nodeScope)
       reason: Forbidden
 ---
 {{ include "nicbus.scopeHead" (list . "claims") }}
@@ -70,13 +70,35 @@ spec:
     - expression: >-
         object.?status.allocation == oldObject.?status.allocation &&
         object.?status.reservedFor == oldObject.?status.reservedFor
-      message: nicbus may not change a claim's allocation or its users
+      message: nicbus may not change a claim's allocation or its users (admissionPolicy.nodeScope)
       reason: Forbidden
     - expression: >-
         (variables.before + variables.after).all(entry,
           entry.driver == "dra.net" && entry.pool == variables.node ||
           entry in variables.before && entry in variables.after)
-      message: nicbus may change only the status of devices on the node that its token is bound to
+      message: nicbus may change only the status of devices on the node that its token is bound to (admissionPolicy.nodeScope)
+      reason: Forbidden
+---
+{{ include "nicbus.scopeHead" (list . "events") }}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [events]
+  validations:
+    - expression: >-
+        variables.node != "" && [object, oldObject].all(event, event == null ||
+          event.?source.component.orValue("") == "dra.net" &&
+          event.?source.host.orValue("") == variables.node &&
+          event.?reportingComponent.orValue("") == "dra.net" &&
+          event.?reportingInstance.orValue("") == variables.node)
+      message: nicbus may write only Events that come from dra.net on the node that its token is bound to (admissionPolicy.nodeScope)
+      reason: Forbidden
+    - expression: >-
+        object.involvedObject.kind in ["Pod", "ResourceClaim"] ||
+        object.involvedObject.kind == "Node" && object.involvedObject.name == variables.node
+      message: nicbus may write Events only about pods, claims and its own Node (admissionPolicy.nodeScope)
       reason: Forbidden
 ---
 {{ include "nicbus.scopeHead" (list . "locks") }}
@@ -91,12 +113,12 @@ spec:
         [object, oldObject].all(lock, lock == null ||
           lock.spec.parentRef.resource in ["resourceclaims", "pods", "nodes"] &&
           lock.metadata.?labels["ipaddress.kubernetes.io/managed-by"].orValue("") == "dra.net")
-      message: nicbus may change only its own IPAddresses, and none of a Service's
+      message: nicbus may change only its own IPAddresses, and none of a Service's (admissionPolicy.nodeScope)
       reason: Forbidden
     - expression: >-
         variables.node != "" &&
         (object == null || {{ include "nicbus.lockNode" "object" }} == variables.node)
-      message: nicbus may lock an address only for the node that its token is bound to
+      message: nicbus may lock an address only for the node that its token is bound to (admissionPolicy.nodeScope)
       reason: Forbidden
 ---
 # It is evaluated for each Node, so the lock of a node that has gone meets no objection.
@@ -120,7 +142,9 @@ spec:
           ? params.metadata.?labels["dra.net/node-index"].orValue(oldObject.metadata.labels["dra.net/node-index"])
             != oldObject.metadata.labels["dra.net/node-index"]
           : params.?status.conditions.orValue([]).exists(one, one.type == "Ready" && one.status != "True"))
-      message: nicbus may not take a lock from another node, unless that node is not ready or has gone
+      message: >-
+        nicbus may not take a lock from another node, unless that node is not ready or has gone
+        (admissionPolicy.nodeScope). If no pod has the address, delete its IPAddress
       reason: Forbidden
 ---
 {{ include "nicbus.scopeHead" (list . "service-addresses" "networking.k8s.io/v1" "ServiceCIDR") }}
@@ -133,6 +157,8 @@ spec:
   validations:
     - expression: >-
         !params.spec.cidrs.exists(subnet, cidr(subnet).containsIP(ip(object.metadata.name)))
-      message: nicbus may not lock an address in a ServiceCIDR
+      message: >-
+        nicbus may not lock an address in a ServiceCIDR (admissionPolicy.nodeScope). Move the pool
+        out of the Services' subnet
       reason: Forbidden
 {{- end }}

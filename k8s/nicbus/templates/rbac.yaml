@@ -41,6 +41,10 @@ rules:
     resources: [endpointslices]
     resourceNames: [kubernetes]
     verbs: [get]
+  # plugin: the classes' subnets and gateways, which a claim with addresses of its own may not take.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses]
+    verbs: [list]
   # plugin: IPAM.
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]
@@ -53,7 +57,8 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
-  # plugin: the indexes that other nodes' labels have taken, for perNodePrefix.
+  # plugin: the indexes that other nodes' labels have taken, for perNodePrefix; and the pods'
+  # subnets, for defaultRoute.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
