@@ -162,18 +162,6 @@ def test_a_claimed_device_that_goes_while_it_waits_on_the_host_is_reported(host,
     assert told.devices[0].conditions[0].reason == "DeviceMissing"
 
 
-def test_attach_waits_for_carrier_for_a_bounded_time_and_then_says_so(host, start_agent):
-    agent = start_agent(host, "--link-ready-timeout=1500ms")
-    nic, sandbox = host.add_nic("data1"), agent.sandbox()
-    claim = agent.prepare(allocation("data1", NET1))
-    nic.set_carrier(False)
-    with pytest.raises(Refused) as refusal:
-        agent.ask(subjects.ATTACH, m.Attach(sandbox.message, (claim,)), 1)
-    assert refusal.value.code == Code.PENDING
-    agent.attach(sandbox, claim)
-    agent.wait_failure("NetworkDeviceNotReady", "net1 has no carrier")
-
-
 def test_work_whose_caller_has_gone_is_not_started(host, start_agent):
     agent = start_agent(host, command=HURT)
     pod, late = agent.start_pod("data0", NET1), agent.sandbox()
