@@ -284,10 +284,12 @@ def test_draining_and_removal_give_every_nic_back_as_it_was(release):
     forgotten = cluster.start_pod(cluster.claim("data3", config))
     assert release.nicbus("cleanup").returncode == 1
     assert "net1" in forgotten.net.links()
-    for removal in ("cleanup=true", "helm uninstall"):
+    for removal in ("helm uninstall", "cleanup=true"):
         refused = release.type(removal)
         assert refused.returncode == 1
         assert re.search(rf"default/\S+ +{forgotten.name} +{node.name}/data3", refused.stderr)
+        if removal == "helm uninstall":
+            assert release.type("helm get metadata").returncode == 0
     assert release.pod.uid == driver_pod
     assert "net1" in forgotten.net.links()
 
