@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import gc
 import logging
+import math
 import os
 import signal
+import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, NoReturn
@@ -29,6 +31,10 @@ log = logging.getLogger(__name__)
 Job = Callable[[], Awaitable[object]]
 
 HEARTBEAT_S = 10.0
+# Together they fit the 15 s that `nicbus up` gives a service, and the pod's 30 s.
+FINISH_S, EXIT_S = 10.0, 3.0
+# A terminal and systemd signal every process, and `nicbus up` then passes the same signal on.
+_SAME_SIGNAL_S = 1.0
 
 
 class Service:
@@ -40,6 +46,9 @@ class Service:
         self.claims: Callable[[], Sequence[ClaimState]] = tuple
         self.devices: Callable[[], Sequence[Verdict]] = tuple
         self.more_metrics: Callable[[], Awaitable[str]] | None = None  # Read at each scrape.
+        # At the first signal, while the jobs still run: it completes the work that is under way.
+        self.finish: Job | None = None
+        self.on_exit: Callable[[], object] = tuple  # Called as the jobs are cancelled.
         self._started_at = time.time()
         self._checks: dict[str, Check] = {}
         self._changed = asyncio.Event()
@@ -95,10 +104,8 @@ class Service:
                 path.unlink()
 
     async def run(self, jobs: Mapping[str, Job]) -> None:
-        """Run the jobs until SIGTERM or SIGINT, then cancel them. If one ends, all end."""
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        """Run the jobs until SIGTERM or SIGINT and then `finish`. If one ends, all end."""
+        signals = _StopSignals()
         own = {
             "bus": self.bus.run,
             "failures": self.failures.run,
@@ -108,14 +115,51 @@ class Service:
         # What is loaded by now stays for good: spare the collector from walking it again and again.
         gc.freeze()
         async with asyncio.TaskGroup() as group:
-            tasks = [
+            tasks: list[asyncio.Task[Any]] = [
                 group.create_task(_supervise(name, job), name=name)
                 for name, job in (*own.items(), *jobs.items())
             ]
-            await stop.wait()
+            await signals.first.wait()
             log.info("stopping")
+            if self.finish:
+                tasks.append(group.create_task(_finish(self.finish, signals), name="finishing"))
+                if not await wait_until_set(signals.exit_now, FINISH_S):
+                    log.warning("gave up waiting for the work under way after %g s", FINISH_S)
+            self.on_exit()
             for task in tasks:
                 task.cancel()
+
+
+class _StopSignals:
+    def __init__(self) -> None:
+        self.first, self.exit_now = asyncio.Event(), asyncio.Event()
+        self._first_at = math.inf
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._receive)
+
+    def _receive(self) -> None:
+        self._first_at = min(self._first_at, now := time.monotonic())
+        self.first.set()
+        if now - self._first_at > _SAME_SIGNAL_S:
+            log.info("stopping at once, on a second signal")
+            self.exit_now.set()
+
+
+async def _finish(finish: Job, signals: _StopSignals) -> None:
+    await finish()
+    signals.exit_now.set()
+
+
+def _limit_exit() -> None:
+    """Python waits for its worker threads, and one may be stuck in a call to the kernel."""
+
+    def give_up() -> None:
+        log.error("exiting with work unfinished: the next start completes or undoes it")
+        os._exit(1)
+
+    timer = threading.Timer(EXIT_S, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 async def _supervise(name: str, job: Job) -> NoReturn:
@@ -133,7 +177,9 @@ def run_service(
 
     async def start() -> None:
         log.info("nicbus %s is starting on node %s", __version__, settings.node_name)
-        await serve(Service(name, settings))
+        service = Service(name, settings)
+        service.on_exit = _limit_exit
+        await serve(service)
 
     status = 0
     try:

@@ -110,6 +110,10 @@ class Supervisor:
                 signal.signal(number, self._request_stop)
 
     def _request_stop(self, *_: object) -> None:
+        if self._stopping:  # A second signal tells the services not to finish their work.
+            for child in self._tiers[-1]:
+                if child.process is not None:
+                    child.process.terminate()
         self._stopping = True
 
     def run(self) -> int:

@@ -47,7 +47,9 @@ class Netagent:
             self._vf_counts = VfCounts(service, self._discovery, self.server)
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
+        self._discovery.own_parents = self.server.store.parent_names
         self._feed = InventoryFeed(service.bus, self._discovery, journal)
+        service.finish = self.server.finish
         service.claims, service.devices = self.server.claims, self._feed.verdicts
         places = service.settings.run_dir, service.settings.sysfs_root
         service.more_metrics = DeviceMetrics(self.server.store, self._discovery, *places).render

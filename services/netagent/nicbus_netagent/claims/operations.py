@@ -20,13 +20,15 @@ R = TypeVar("R")
 # For the answer to reach a caller on a busy node. One late answer looks like a frozen netagent.
 _REPLY_MARGIN_S = 1.0
 _ASK_AGAIN_S = 1.0  # How long a caller that was answered PENDING is expected back.
+_HUNG_S = 10.0  # A service that is stopping does not wait for work that is older.
+_LOOK_S = 0.05
 
 
 class Operation:
     task: asyncio.Task[Any]
 
     def __init__(self) -> None:
-        self.wanted_until = 0.0
+        self.began_at, self.wanted_until = time.monotonic(), 0.0
         self.pending = "nicbus is still at work on the devices", Obstacle()
         self.has_news = asyncio.get_running_loop().create_future()
 
@@ -47,6 +49,7 @@ class Joinable(Generic[Q, R]):
     def __init__(self, work: Callable[[Q, Operation], Awaitable[R]], silent_s: float) -> None:
         self._work, self._silent_s = work, silent_s
         self._running: dict[bytes, Operation] = {}
+        self._last_ended_at = -math.inf
 
     async def begin(self, request: Q) -> Empty:
         """Start the work, and leave its news and its failure for the caller who joins it."""
@@ -69,6 +72,15 @@ class Joinable(Generic[Q, R]):
         result: R = operation.task.result()
         return result
 
+    async def until_idle(self) -> None:
+        """Until no work runs, and the caller of the last has had time to ask for its result."""
+        while time.monotonic() < self._busy_until():  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_S)
+
+    def _busy_until(self) -> float:
+        running = (one.began_at + _HUNG_S for one in self._running.values() if not one.task.done())
+        return max([self._last_ended_at + _ASK_AGAIN_S, *running])
+
     def _join(self, key: bytes, request: Q) -> Operation:
         if (operation := self._running.get(key)) is None:
             operation = self._running[key] = new = Operation()
@@ -80,7 +92,9 @@ class Joinable(Generic[Q, R]):
 
     async def _run(self, request: Q, operation: Operation) -> R:
         with context.within(math.inf):
-            return await self._work(request, operation)
+            result = await self._work(request, operation)
+        self._last_ended_at = time.monotonic()
+        return result
 
     def _forget(self, key: bytes, operation: Operation) -> None:
         if self._running.get(key) is operation:

@@ -7,7 +7,17 @@ from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, TypeVar
 
 from nicbus.bus import subjects
-from nicbus.messages import Claims, ClaimState, Code, ListClaims, Message, Refused, Unhealthy
+from nicbus.messages import (
+    Attach,
+    Attachments,
+    Claims,
+    ClaimState,
+    Code,
+    ListClaims,
+    Message,
+    Refused,
+    Unhealthy,
+)
 from nicbus.reasons import Reason
 from nicbus.service import Service
 from nicbus.tasks import wait_until_set
@@ -52,6 +62,7 @@ class ClaimServer:
             FailedChecks(journal, discovery),
         )
         self._started = asyncio.Event()
+        self._is_stopping = False
         self._reserved: set[str] = set()
         store.on_users_changed = self._update_inventory
         store.on_rewritten = lambda text: service.failures.on_node(Reason.JOURNAL_REWRITTEN, text)
@@ -62,8 +73,8 @@ class ClaimServer:
         self._serve(subjects.UNPREPARE, release.unprepare)
         self._serve(subjects.INTEND, release.intend)
         self._serve(subjects.FORGET, release.forget)
-        attaches = self._serve(subjects.ATTACH, attach.attach, ATTACH_SILENT_S)
-        service.bus.serve(subjects.BEGIN_ATTACH, attaches.begin)
+        self._attaches = self._serve(subjects.ATTACH, self._attach, ATTACH_SILENT_S)
+        service.bus.serve(subjects.BEGIN_ATTACH, self._attaches.begin)
         self._serve(subjects.DETACH, attach.detach)
         self._serve(subjects.SYNC, reconcile.sync)
         service.bus.serve(subjects.LIST, self._list)
@@ -80,6 +91,20 @@ class ClaimServer:
             group.create_task(self.store.keep_checking(), name="journal checks")
             group.create_task(self.store.keep_flushing(), name="journal flushes")
         raise AssertionError("these tasks do not return")
+
+    async def finish(self) -> None:
+        """Begin no more attaches, and return once those that are under way have ended."""
+        self._is_stopping = True
+        await self._attaches.until_idle()
+
+    async def _attach(self, agent: Agent, request: Attach, operation: Operation) -> Attachments:
+        # An attach that began early, or whose answer was lost, is asked for again once it is done.
+        if self._is_stopping:
+            attached = self.store.in_sandbox(request.sandbox.id)
+            if any(claim.uid not in attached for claim in request.claims):
+                message = "nicbus's netagent is stopping: the pod starts once it is back"
+                raise Refused(Code.UNAVAILABLE, message)
+        return await attach.attach(agent, request, operation)
 
     async def require_started(self) -> None:
         if not self._started.is_set() and not await wait_until_set(self._started, _START_WAIT_S):
