@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nicbus.cluster import unlisted_pods
 from nicbus.cluster.command import natural
 from nicbus.cluster.view import Cluster, Device, by_node, driver_fault
 from nicbus.errors import Fatal
@@ -51,6 +52,12 @@ async def compare(
         # A VF's link has whatever name was free, and its PF's port.
         rails = {one.entry.name if one.get("pfName") else one.link: one for one in own}
         groups[node.metadata.labels.get(group_by, "")][name] = rails
+    names = {node.metadata.name for node in nodes}
+    findings += (
+        Finding(name, "", "unlisted", message)
+        for name, message in await unlisted_pods.find(cluster)
+        if name in names
+    )
     for label, group in groups.items():
         for peers in [group] if label else _by_hardware(group):
             findings += (*_missing(peers), *_unlike(peers), *_miscabled(peers))

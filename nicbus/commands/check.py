@@ -1,4 +1,4 @@
-"""`nicbus check`: the nodes that differ from their peers."""
+"""`nicbus check`: the nodes that differ from their peers, and the pods that would be refused."""
 
 import argparse
 
@@ -26,7 +26,10 @@ async def _check(cluster: Cluster, options: argparse.Namespace) -> int:
 
 
 def main(argv: list[str]) -> int:
-    description = "Compare the nodes' devices, and name the odd ones. Exits with 1 on a finding."
+    description = (
+        "Compare the nodes' devices and name the odd ones, and the pods that would be refused at "
+        "their next start. Exits with 1 on a finding."
+    )
     parser = command.make_parser("check", description, "wide", "json")
     parser.add_argument("-l", "--selector", default="", help="only the nodes with these labels")
     parser.add_argument(

@@ -1,14 +1,14 @@
 """containerd 2: one NRI call for each kind of event, and plugins that a pod can require."""
 
 from tests.support import Driver
-from tests.support.stage import Stage
+from tests.support.stage import ALLOW, Stage
 
 REQUIRED = {"required-plugins.noderesource.dev": '["dra.net"]'}
 
 
 def test_a_pod_that_requires_the_plugin_waits_for_it_though_it_lists_no_claim(make_cluster):
-    cluster = make_cluster(containerd2=True)
-    stage, driver = Stage(cluster, cluster.nodes[0]), Driver(cluster.nodes[0]).start()
+    cluster = make_cluster(containerd2=True, start_guard=False)
+    stage, driver = Stage(cluster, cluster.nodes[0]), Driver(cluster.nodes[0], ALLOW).start()
     assert "containerd 2." in driver["plugin"].output()
     running = stage.actor()
     running.assert_never_bare()

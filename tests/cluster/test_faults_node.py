@@ -7,6 +7,7 @@ import time
 from nicbus_lab.kube_config import API_ADDRESS
 from nicbus_lab.soak.audit import plugin_is_ok
 from tests.support import Driver, relay, wait_for
+from tests.support.stage import ALLOW
 
 CONTROL_FILE = "/run/control/hold"
 
@@ -55,7 +56,7 @@ def test_after_a_kubelet_restart_the_slices_return_and_pods_come_and_go(
 
 
 def test_a_pod_that_slips_by_while_only_the_plugins_api_path_is_silent_is_mended(
-    stage, cluster, node
+    stage, cluster, node, no_start_guard
 ):
     path = node.spawn(sys.executable, "-P", relay.__file__, "6443", API_ADDRESS, "443")
     path.wait_output("listening")
@@ -63,7 +64,7 @@ def test_a_pod_that_slips_by_while_only_the_plugins_api_path_is_silent_is_mended
     relayed = {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True}
     config["clusters"][0]["cluster"] = relayed
     node.write("/run/relayed.kubeconfig", json.dumps(config))
-    driver = Driver(node, "--reconcile-interval=200ms")
+    driver = Driver(node, ALLOW, "--reconcile-interval=200ms")
     driver.start("plugin", flags=["--kubeconfig=/run/relayed.kubeconfig"]).start()
     first = stage.actor()
     first.pod.wait_running()

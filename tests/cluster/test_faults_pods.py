@@ -11,7 +11,7 @@ from nicbus_lab.workloads import TASKS, kill_task, tasks
 from nicbus_plugin.pb import dra_pb2 as dra
 from tests.support import Driver, wait_for
 from tests.support.hurt import HURT
-from tests.support.stage import LATE
+from tests.support.stage import ALLOW, LATE
 
 MEDDLE = (
     "ip link set net1 down; ip address flush dev net1; "
@@ -266,8 +266,10 @@ def test_a_pod_that_joins_a_claim_while_it_is_being_unprepared_starts(stage, nod
     stage.end(second)
 
 
-def test_an_unprepare_that_a_claims_next_pod_overtook_does_not_cost_that_pod_its_nic(stage, node):
-    driver = Driver(node, "--reconcile-interval=200ms").start()
+def test_an_unprepare_that_a_claims_next_pod_overtook_does_not_cost_that_pod_its_nic(
+    stage, node, no_start_guard
+):
+    driver = Driver(node, ALLOW, "--reconcile-interval=200ms").start()
     first = stage.actor()
     first.pod.wait_running()
     driver.freeze("netagent")

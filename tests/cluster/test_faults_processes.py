@@ -5,7 +5,7 @@ import pytest
 from nicbus_lab.workloads import tasks
 from tests.support import PARTS, Driver, wait_for
 from tests.support.hurt import HURT
-from tests.support.stage import LATE
+from tests.support.stage import ALLOW, LATE
 
 
 @pytest.mark.parametrize("part", PARTS)
@@ -38,10 +38,7 @@ def test_a_process_killed_then_frozen_while_nics_move_in_and_out_costs_none(stag
             actor.hurry_once_attached()
 
         listed.assert_never_bare()
-        if part != "plugin":
-            unlisted.assert_never_bare()
-        elif not all(unlisted.wait_starts()):
-            unlisted.assert_mended_and_told()
+        unlisted.assert_never_bare()
         stage.wait_home(*(actor.nic for actor in leaving))
         for actor in leaving:
             actor.pod.wait_gone()
@@ -51,7 +48,10 @@ def test_a_process_killed_then_frozen_while_nics_move_in_and_out_costs_none(stag
 
 
 @pytest.mark.parametrize("harm", ["freeze", "stop"], ids=["frozen", "absent"])
-def test_a_driver_lost_after_prepare_lets_only_an_unlisted_claim_start_bare(stage, driver, harm):
+def test_a_driver_lost_after_prepare_lets_only_an_unlisted_claim_start_bare(
+    stage, allowing_driver, harm
+):
+    driver = allowing_driver
     with stage.sandboxes_held():
         listed, unlisted = stage.pair()
         plain = stage.plain()
@@ -70,8 +70,10 @@ def test_a_driver_lost_after_prepare_lets_only_an_unlisted_claim_start_bare(stag
     stage.end(listed, unlisted, plain)
 
 
-def test_a_pod_is_told_of_a_bare_start_though_the_attach_ended_with_the_plugin_down(stage, node):
-    driver = Driver(node, command=HURT).start()
+def test_a_pod_is_told_of_a_bare_start_though_the_attach_ended_with_the_plugin_down(
+    stage, node, no_start_guard
+):
+    driver = Driver(node, ALLOW, command=HURT).start()
     stage.order("hold")
     unlisted = stage.actor(listed=False)
     stage.wait_moves_held(1)
@@ -86,7 +88,10 @@ def test_a_pod_is_told_of_a_bare_start_though_the_attach_ended_with_the_plugin_d
     stage.end(unlisted)
 
 
-def test_a_pod_is_told_of_a_bare_start_though_that_container_has_exited_since(stage, driver):
+def test_a_pod_is_told_of_a_bare_start_though_that_container_has_exited_since(
+    stage, allowing_driver
+):
+    driver = allowing_driver
     with stage.sandboxes_held():
         # The container that stays in back-off is one that the runtime does not list.
         unlisted = stage.actor(listed=False, then="[ -e /sys/class/net/net1 ] || exit 1")
@@ -102,8 +107,10 @@ def test_a_pod_is_told_of_a_bare_start_though_that_container_has_exited_since(st
     stage.end(unlisted)
 
 
-def test_pods_are_told_of_bare_starts_in_sandboxes_that_ended_with_the_plugin_down(stage, node):
-    driver = Driver(node, "--reconcile-interval=200ms").start()
+def test_pods_are_told_of_bare_starts_in_sandboxes_that_ended_with_the_plugin_down(
+    stage, node, no_start_guard
+):
+    driver = Driver(node, ALLOW, "--reconcile-interval=200ms").start()
     whole = stage.actor(listed=False)
     whole.wait_starts()
     whole.kill_sandbox()

@@ -2,6 +2,7 @@
 
 from tests.support import Driver, opaque, request, wait_for
 from tests.support.hurt import HURT
+from tests.support.stage import ALLOW
 
 
 def test_with_dhcp_answering_after_5_s_no_container_starts_before_its_lease(stage, cluster, driver):
@@ -51,8 +52,10 @@ def test_eight_nics_that_each_take_half_a_second_are_all_there_at_the_start(stag
     stage.end(*pair)
 
 
-def test_an_attach_that_fails_after_its_sandbox_was_accepted_is_told_and_retried(stage, node):
-    Driver(node, command=HURT).start()
+def test_an_attach_that_fails_after_its_sandbox_was_accepted_is_told_and_retried(
+    stage, node, no_start_guard
+):
+    Driver(node, ALLOW, command=HURT).start()
     stage.order("hold")
     unlisted = stage.actor(listed=False)
     unlisted.pod.wait_event("Failed", "not attached yet")

@@ -4,6 +4,7 @@ import json
 import sys
 
 from tests.support import NICBUS, Driver, wait_for
+from tests.support.stage import ALLOW
 from tests.support.sysfs import Sysfs
 
 NET1 = {"interface": {"name": "net1", "addresses": ["192.0.2.5/24"]}}
@@ -130,7 +131,10 @@ def test_with_netagent_away_a_container_restarts_and_plain_pods_start(cluster, n
     assert not pod.events("Failed")
 
 
-def test_with_the_plugin_down_only_an_unlisted_claim_starts_bare_and_is_told(cluster, node, driver):
+def test_with_the_plugin_down_only_an_unlisted_claim_starts_bare_and_is_told(
+    cluster, node, allowing_driver
+):
+    driver = allowing_driver
     node.add_nics(["data0", "data1"])
     listed = cluster.pod(cluster.claim("data0", NET1), command=WITNESS)
     unlisted = cluster.pod(cluster.claim("data1", {"interface": {"name": "net1"}}), listed=False)
@@ -190,8 +194,10 @@ def test_device_files_come_through_nri_and_with_the_plugin_down_through_cdi(
     assert not listed.events("NetworkDeviceAttachedLate")
 
 
-def test_a_slow_link_holds_containers_back_and_one_that_slips_by_is_told(cluster, node):
-    driver = Driver(node, "--link-ready-timeout=2m").start()
+def test_a_slow_link_holds_containers_back_and_one_that_slips_by_is_told(
+    cluster, node, no_start_guard
+):
+    driver = Driver(node, ALLOW, "--link-ready-timeout=2m").start()
     nic = node.add_nic("data0")
     # The pod network's IPAM waits for this lock, which is between prepare and NRI's hook.
     lock = "/run/cni/networks/lab/lock"

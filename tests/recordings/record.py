@@ -207,9 +207,9 @@ def record(version, names):
     plays = [*STORIES, containerd_upgrade] if version == "1.7" else STORIES
     if unknown := set(names) - {play.__name__ for play in plays}:
         sys.exit(f"containerd {version} has no story {', '.join(sorted(unknown))}")
-    with Cluster(sync_frequency_s=3, containerd2=version == "2.3") as cluster:
+    with Cluster(sync_frequency_s=3, containerd2=version == "2.3", start_guard=False) as cluster:
         (node,) = cluster.nodes
-        driver = Driver(node, *FLAGS, command=RECORD).start()
+        driver = Driver(node, *FLAGS, "--unlisted-claims=allow", command=RECORD).start()
         nic = Stage(cluster, node).add_nic()
         for play in plays:
             if play.__name__ in names or not names:

@@ -13,7 +13,7 @@ from nicbus.kube.objects import DRIVER, timestamp
 from nicbus.messages import Ref
 from nicbus_plugin.pb import claim_pb2 as pb
 from tests.sim.clock import Signal
-from tests.sim.scenario import NODE
+from tests.sim.scenario import GUARD, NODE
 
 NAMESPACE = "default"
 MAGIC = b"k8s\0"
@@ -55,6 +55,7 @@ class PodObject:
         self.spec, self.name, self.uid = spec, f"p{position}", f"p{position}-uid"
         self.ref = Ref(namespace=NAMESPACE, name=self.name, uid=self.uid)
         self.claims = []
+        self.has_guard = False  # The start guard policy has given it a first init container.
         self.results = {}  # By claim of nicbus's, as allocated when the pod was bound.
         self.phase, self.annotations, self.kill_at = "Pending", {}, None
         self.is_gone, self.changed = False, Signal()
@@ -72,10 +73,24 @@ class PodObject:
     def has_ended(self):
         return self.phase in ("Succeeded", "Failed")
 
+    @property
+    def containers(self):
+        """In the order in which they run: whether each lists the pod's claims."""
+        guard = {GUARD: True} if self.has_guard else {}
+        init = {"init": self.spec.listed} if self.spec.init_s else {}
+        return guard | init | {"main": self.spec.listed}
+
+    @property
+    def is_unguarded(self):
+        return bool(self.results) and not (self.spec.listed or self.has_guard)
+
     def json(self, version):
         entries = [(f"c{n}", claim) for n, claim in enumerate(self.claims)]
-        listed = [{"name": name} for name, _ in entries] if self.spec.listed else []
-        container = {"resources": {"claims": listed}}
+        listed = [{"name": name} for name, _ in entries]
+        *init, main = (
+            {"name": name, "resources": {"claims": listed if lists else []}}
+            for name, lists in self.containers.items()
+        )
         meta = {"name": self.name, "namespace": NAMESPACE, "uid": self.uid}
         meta |= {"resourceVersion": str(version), "annotations": self.annotations}
         if self.kill_at is not None:
@@ -83,8 +98,8 @@ class PodObject:
         spec = {
             "nodeName": NODE,
             "restartPolicy": self.spec.restart,
-            "containers": [{"name": "main", **container}],
-            "initContainers": [{"name": "init", **container}] if self.spec.init_s else [],
+            "containers": [main],
+            "initContainers": init,
             "resourceClaims": [
                 {"name": name, "resourceClaimName": claim.name}
                 if claim.spec.name
@@ -156,7 +171,7 @@ class Server:
 
     def serve(self, method, path, query, body):
         *_, group, name = parts = path.removesuffix("/status").split("/")
-        if name in ("pods", "resourceclaims", "ipaddresses"):
+        if name in ("pods", "resourceclaims", "ipaddresses", "deviceclasses"):
             group, name = name, ""
         if "" in parts[1:]:
             raise _refusal(404, "NotFound")
@@ -170,6 +185,9 @@ class Server:
         if name not in objects:
             raise _refusal(404, "NotFound")
         return objects[name]
+
+    def _get_deviceclasses(self, name, query, body):
+        return self._list([])
 
     def _get_pods(self, name, query, body):
         pods = [self._find(self.pods, name)] if name else list(self.pods.values())

@@ -47,6 +47,8 @@ class ControlPlane:
 
     def _create(self, pod):
         pod.created_at = self._clock.now
+        needs_guard = bool(pod.spec.claims) and not pod.spec.listed
+        pod.has_guard = needs_guard and self._world.scenario.start_guard
         for n, spec in enumerate(pod.spec.claims):
             name = spec.name or f"{pod.name}-{n}"
             if name not in self._api.claims:

@@ -54,6 +54,19 @@ def _kill(world, fault):
         getattr(world, fault.target).kill(fault.lasts_s)
 
 
+@kind("terminate")
+def _terminate(world, fault):
+    """With no target, both at once, as when nicbus's pod is deleted."""
+    for name in [fault.target] if fault.target else ["plugin", "netagent"]:
+        world.process.start(world.terminate(name, fault.lasts_s))
+
+
+@kind("turn-cdi-on")
+def _turn_cdi_on(world, fault):
+    world.stop("runtime", fault.lasts_s)
+    world.runtime.has_cdi = True
+
+
 @kind("freeze")
 def _freeze(world, fault):
     if fault.target not in PROGRAMS:
@@ -129,6 +142,8 @@ def _slow_link(world, fault):
 @kind("no-carrier", is_local=True)
 def _no_carrier(world, fault):
     nic = world.kernel.nics[fault.target]
+    if world.clock.now >= nic.unplugged_until:
+        nic.unplugged_since = world.clock.now
     nic.unplugged_until = max(nic.unplugged_until, world.clock.now + fault.lasts_s)
     for at in (world.clock.now, nic.unplugged_until):
         world.kernel.changed_later(nic, at)

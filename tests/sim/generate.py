@@ -33,6 +33,8 @@ CLAIMS = {
 FAULTS = {
     "kill": 30,
     "freeze": 18,
+    "terminate": 8,
+    "turn-cdi-on": 0.3,
     "lose-messages": 4,
     "delay-messages": 4,
     "repeat-messages": 2,
@@ -62,6 +64,8 @@ FAULTS = {
     "node-uses-link": 2,
     "address-taken": 1,
 }
+# Whether the start guard policy is installed, and --unlisted-claims.
+SET_UPS = {(True, "refuse"): 5, (False, "refuse"): 1.5, (False, "allow"): 3, (True, "allow"): 0.5}
 TARGETS = (*PROGRAMS, "bus", "api", *["plugin", "netagent"] * 3)
 
 
@@ -103,6 +107,8 @@ def _fault(chance, kinds, pods, nics, pool):
     target, lasts_s = "", chance.choice([0.1, 0.5, 1, 3, 3, 10, 10, 30, 70])
     if kind in ("kill", "freeze"):
         target = process or chance.choice(TARGETS)
+    elif kind == "terminate":
+        target = process or chance.choice(["", "plugin", "netagent"])
     elif kind in ("kill-sandbox", "kill-container", "force-delete"):
         target, lasts_s, after_s = position, 0, after_s + chance.random()
     elif kind in ("link-vanishes", "slow-link", "no-carrier"):
@@ -136,10 +142,13 @@ def scenario(seed, faults_per_pod, kinds=FAULTS):
             near = faults[n - 1].at + chance.random() * (faults[n - 1].lasts_s + 1)
             faults[n] = replace(faults[n], at=round(near, 3))
     runtime = chance.choice(RUNTIMES)
+    start_guard, unlisted = _pick(random.Random(f"set-up {seed}"), SET_UPS)
     return Scenario(
         seed=seed,
         runtime=runtime,
         cdi=runtime != "containerd-1.7" or chance.random() < 0.5,
+        start_guard=start_guard,
+        unlisted=unlisted,
         cni_results=seed % 4 != 3,
         nics=nics,
         pool=pool,

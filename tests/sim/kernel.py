@@ -36,7 +36,7 @@ class Nic:
         self.on_host = (1500, is_up, (f"198.51.100.{number}/24",) if is_up else (), False)
         self.link = None
         self.vanished_at = self.slow_until = self.unplugged_until = self.used_until = 0.0
-        self.used_since, self.carrier_s = 0.0, 0.0
+        self.used_since = self.unplugged_since = self.carrier_s = 0.0
 
 
 class Link:
@@ -45,6 +45,7 @@ class Link:
         self.netns, self.carrier_at, self.moved_at = None, 0.0, 0.0
         self.mtu, self.is_up, self.addresses, self.lacks_ipv6 = 1500, False, (), False
         self.vlan_id = 0  # Of a child of type VLAN.
+        self.bond = None  # The pod's bond that it is a port of.
         self.serves = None  # The allocation that it is whole for, in a pod.
         self.is_delivered = False  # A container has been let in on it.
 
@@ -58,6 +59,11 @@ class Link:
 
     def has_carrier(self, now):
         return self.is_up and now >= self.carrier_at and now >= self.nic.unplugged_until
+
+    def has_been_dead(self, now):
+        """Ever since it entered its pod."""
+        is_unplugged = self.nic.unplugged_since <= self.moved_at and now < self.nic.unplugged_until
+        return is_unplugged or now < self.carrier_at
 
 
 class Netns:
@@ -310,7 +316,7 @@ class Calls:
             self._step(0.001)
             link = self._whole(netns, device)
             link.mtu = device.allocation.config.interface.mtu or link.mtu
-            link.addresses = addresses
+            link.addresses, link.bond = addresses, device.allocation.config.interface.bond
             self._promises.configured(link, device)
             self._step(0.001)
             if self._clock.now < kernel.refusing_attach_until:
@@ -407,7 +413,7 @@ class Calls:
     def not_ready(self, pod, devices):
         self._step(0.0005)
         netns, now = self._require(pod), self._clock.now
-        expected = [(one, self._in_pod(netns, one)) for one in devices if one.link.up or one.lease]
+        expected = [(one, self._in_pod(netns, one)) for one in devices]
         return {
             device.name: f"{link.name} has no carrier"
             for device, link in expected

@@ -195,14 +195,15 @@ class Kubelet:
             sandbox = await runtime.call(runtime.run_sandbox, pod)
             # The kubelet sees the new sandbox in its next listing.
             self.notice(pod)
-        for name in ("init", "main") if pod.spec.init_s else ("main",):
+        for name in pod.containers:
             state = one.state if (one := sandbox.containers.get(name)) else ""
             if state == "failed" and self._clock.now < one.retry_at:
                 raise RuntimeFailure(f"back-off restarting failed container {name}")
-            if state == "done" and name == "init":
+            if state == "done" and name != "main":
                 continue
             if state != "running":
-                await runtime.call(runtime.run_container, sandbox, name, self._cdi_ids(pod))
+                cdi_ids = self._cdi_ids(pod) if pod.containers[name] else []
+                await runtime.call(runtime.run_container, sandbox, name, cdi_ids)
             break
         if name == "main" and pod.phase == "Pending":
             self.process.call_later(worker.chance.random(), self._report_running, pod)
@@ -218,8 +219,6 @@ class Kubelet:
     # The DRA manager
 
     def _cdi_ids(self, pod):
-        if not pod.spec.listed:
-            return []
         if missing := [claim.name for claim in pod.results if claim.name not in self.claims]:
             raise RuntimeFailure(f"unable to get claim info for ResourceClaim {missing[0]}")
         return [one for claim in pod.results for one in self.claims[claim.name].cdi_ids]

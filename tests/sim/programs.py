@@ -12,7 +12,6 @@ from nicbus_plugin.lifecycle import invariants
 from nicbus_plugin.needs import grants
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.hooks import listed_sandboxes
-from nicbus_plugin.pb import nri_pb2 as nri
 from nicbus_plugin.plugin import Plugin
 from tests.sim import api, bus, disk, kernel, profiles
 from tests.sim.clock import Process
@@ -36,6 +35,8 @@ class Service:
 
     def check(self, name, ok, message="", *, required=True):
         self._checks[name] = Check(name, ok, message, required)
+        if name == "cdi" and not ok:
+            self._world.promises.cdi_judged_off()
 
     async def _status(self, _ask):
         return Status(self._process.name, "", 0, 0, tuple(self._checks.values()))
@@ -53,7 +54,12 @@ class Service:
 class Netagent:
     def __init__(self, world):
         self._world, self.process = world, Process(world.clock, "netagent")
+        self._server = None
         self.process.start(self._run())
+
+    async def finish(self):
+        if self._server:
+            await self._server.finish()
 
     async def _run(self):
         world, process = self._world, self.process
@@ -64,7 +70,7 @@ class Netagent:
             world, process, service.bus, lambda *verdict: server.health_changed(*verdict)
         )
         journal, calls = disk.Journal(world.disk, process), kernel.Calls(world.kernel, process)
-        server = ClaimServer(service, journal, calls, discovery)
+        self._server = server = ClaimServer(service, journal, calls, discovery)
         await asyncio.sleep(0.05 + world.clock.chance.random() ** 4 * 2)
         discovery.start()
         await server.start()
@@ -102,12 +108,17 @@ class PluginProgram:
             profiles.Providers(world.profiles, process),
             functools.partial(disk.Folder, world.disk, process),
             self._list_sandboxes,
+            lambda: str(world.runtime.starts),
         )
         plugin.driver.node.touched, process.after_step = _Touched(), self._check_state
         for job in plugin.jobs.values():
             process.start(job())
         world.kubelet.register_soon()
         await self._stay_connected()
+
+    async def finish(self):
+        if self.plugin:
+            await self.plugin.driver.finish()
 
     def _check_state(self):
         if (node := self.plugin.driver.node).step != self._checked_step:
@@ -190,6 +201,8 @@ class PluginProgram:
                 self._world.record_answer(call, [refusal.message])
                 raise RuntimeFailure(f"dra.net: {refusal.message}") from None
             self._world.record_answer(call, [])
+            if method == "RunPodSandbox":
+                sandboxes[0].was_admitted = connection.is_open
             return answer
 
     async def _hook(self, method, *messages):
@@ -198,5 +211,5 @@ class PluginProgram:
             hooks.synchronize(*messages)
             return self.plugin.runtime_changed(True, self._world.runtime.kind)
         if method == "CreateContainer":
-            return await hooks.create_container(*messages, nri.Container())
+            return await hooks.create_container(*messages)
         return await hooks.sandbox_event(EVENTS[method], *messages)

@@ -6,7 +6,7 @@ A check's name starts with the number of its promise. `counts` has each exceptio
 import asyncio
 
 from nicbus.reasons import Reason
-from tests.sim.scenario import FIXED_ADDRESS, NODE_ADDRESS, POOL_PREFIX
+from tests.sim.scenario import FIXED_ADDRESS, GUARD, NODE_ADDRESS, POOL_PREFIX
 
 NEWS_S = 1.0  # For a change in the kernel to reach the plugin.
 RECOVERY_S = 65.0  # After a fault, what was missed is found by the next reconcile.
@@ -17,6 +17,7 @@ WAKE_S = 10.0
 NRI_S, NRI_WITHOUT_CLAIMS_S, NRI_IMPAIRED_S = 0.5, 0.1, 1.4
 OFFER_GRACE_S = 45.0
 NETNS_UNKNOWN = "the runtime no longer shows its namespace"
+RESTART_ERRORS = ("not registered", "is unavailable", "nicbus is stopping")
 AWAIT_S = 60.0  # For how long the plugin refuses an unprepare for a pod that is about to start.
 
 
@@ -96,7 +97,10 @@ class Promises:
 
     def container_started(self, sandbox, name, was_answered, asked_at):
         pod, now = sandbox.pod, self._clock.now
-        is_held = pod.spec.listed and self._world.runtime.has_cdi
+        gates = filter(None, map(sandbox.containers.get, (GUARD, name)))
+        is_held = any(container.has_cdi_edits for container in gates)
+        if self._is_refused(pod):
+            self._started_unguarded(sandbox)
         if lacking := self._lacking(sandbox):
             self._started_without(sandbox, name, lacking, was_answered, is_held, asked_at)
         elif was_answered or is_held:
@@ -110,11 +114,30 @@ class Promises:
             if pod.results:
                 self._expect_status(pod)
 
+    def _is_refused(self, pod):
+        return pod.is_unguarded and self._world.scenario.unlisted == "refuse"
+
+    def _started_unguarded(self, sandbox):
+        """The kubelet asks nothing about a claim that it has prepared for another pod."""
+        pod = sandbox.pod
+        if not all(claim.spec.name for claim in pod.results):
+            self._fail("1. prepare let through a pod that nothing holds back", sandbox.id)
+        elif sandbox.was_admitted and not self._is_impaired(pod.bound_at - RECOVERY_S):
+            self._fail("1. NRI let in a pod that nothing holds back", sandbox.id)
+        self._except("with no start guard, a pod joined a prepared claim during a fault")
+
+    def cdi_judged_off(self):
+        world = self._world
+        if world.runtime.has_cdi and not self._is_impaired(self._clock.now):
+            self._fail("6. a runtime with CDI on was taken for one without", "")
+        world.tell_operator_of_cdi()
+
     def _check_carrier(self, sandbox):
-        now, limit_s = self._clock.now, self._world.settings.link_ready_timeout
-        for link in sandbox.netns.links.values():
-            is_early = now < link.carrier_at and now < link.moved_at + limit_s
-            if is_early and link.nic.on_host[1] and not self._is_impaired(link.moved_at):
+        now, links = self._clock.now, sandbox.netns.links.values()
+        live_bonds = [link.bond for link in links if link.bond and not link.has_been_dead(now)]
+        for link in links:
+            is_dead = link.has_been_dead(now) and link.bond not in live_bonds
+            if is_dead and not self._is_impaired(link.moved_at):
                 self._fail("1. a container started before its link had carrier", sandbox.id)
 
     def _started_without(self, sandbox, name, lacking, was_answered, is_held, asked_at):
@@ -129,7 +152,9 @@ class Promises:
         if is_held:
             self._fail("1. CDI let in a container without its device", f"{sandbox.id}: {lacking}")
         elif not was_answered:
-            self._except("a container that CDI does not hold started while the plugin was away")
+            self._except(
+                f"{self._why_not_held(pod)}, a container started while the plugin was away"
+            )
         elif self._is_unheard_of(pod, asked_at):
             self._except("the plugin could not hear of a pod, and let its container in")
         else:
@@ -143,7 +168,8 @@ class Promises:
             has_event = self._has_event([pod.name], asked_at - 3, Reason.ATTACHED_LATE)
             if self._lacking(sandbox):
                 return False
-            if not has_event and pod.spec.listed and not (was_answered or container.was_listed):
+            is_unseen = not (was_answered or container.was_listed)
+            if not has_event and not pod.is_unguarded and is_unseen:
                 self._except("with CDI off, a container that ended unseen got no Event")
                 return True
             if not has_event and could_not_note:
@@ -154,6 +180,14 @@ class Promises:
         detail = f"{sandbox.id} started at {now - world.when(0):.3f} without {', '.join(lacking)}"
         check = "1. the device and its Event did not follow"
         self._expect(check, detail, is_mended, pod=pod, within_s=STUCK_S / 2)
+
+    def _why_not_held(self, pod):
+        scenario = self._world.scenario
+        if pod.is_unguarded:
+            return f"with no start guard and `{scenario.unlisted}`"
+        if scenario.cdi:
+            self._fail("1. CDI let in a container without its device", pod.name)
+        return "with CDI off"
 
     def _is_unheard_of(self, pod, at):
         """Its watch has not got that far, and the API server is too slow to ask."""
@@ -211,6 +245,11 @@ class Promises:
 
     def destroyed(self, link):
         self._fail("2. a NIC was destroyed with its pod's namespace", link.nic.name)
+
+    def netagent_finished(self):
+        for record in self._world.disk.committed.values():
+            if record.sandbox and not (record.attached or record.restoring):
+                self._fail("2. SIGTERM cut an attach short", record.sandbox.id)
 
     def restore_failed(self):
         check = "3. a restore failed with no Event"
@@ -394,7 +433,7 @@ class Promises:
                 self._fail("6. a device that can't be had was offered", name)
 
     def kubelet_failed(self, pod, error):
-        if "not registered" not in str(error) and "is unavailable" not in str(error):
+        if not any(text in str(error) for text in RESTART_ERRORS):
             return
         now, errors = self._clock.now, len(pod.errors)
 
@@ -431,7 +470,7 @@ class Promises:
         """The kubelet has dropped a claim, though these pods joined it during the unprepare."""
         now = self._clock.now
         for pod in others:
-            if pod.is_leaving or not pod.spec.listed:
+            if pod.is_leaving or pod.is_unguarded:
                 continue
             was_heard = pod.heard_at and now - AWAIT_S < pod.heard_at < now - 0.1
             if was_heard and not self._is_impaired(pod.bound_at):
@@ -445,6 +484,9 @@ class Promises:
             return pod.excuse
         if not all(claim.is_valid for claim in pod.spec.claims):
             return "its config is wrong"
+        sandboxes = self._world.runtime.sandboxes.get(pod, ())
+        if self._is_refused(pod) and not any(sandbox.is_ready for sandbox in sandboxes):
+            return "nothing would hold it back"
         kernel = self._world.kernel
         names = {nic.name for nic in kernel.nics.values()}
         if any(one["device"] not in names for many in pod.results.values() for one in many):
@@ -498,7 +540,7 @@ class Promises:
                 f"{path}/{name}"
                 for path, files in world.disk.folders.items()
                 for name in files
-                if name != "listened"  # One for the node: it has been connected to NRI.
+                if name not in ("listened", "cdi-off")  # These are about the node.
             ],
             "links made on the node": list(world.kernel.made),
             "locks": list(world.api.locks),

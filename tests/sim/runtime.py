@@ -23,7 +23,8 @@ class RuntimeFailure(Exception):
 
 
 class Container:
-    def __init__(self, env):
+    def __init__(self, env, has_cdi_edits):
+        self.has_cdi_edits = has_cdi_edits
         self.state, self.env, self.retry_at = "created", env, 0.0  # running, done or failed
         self.was_listed = False  # To the plugin, in Synchronize.
 
@@ -34,6 +35,7 @@ class Sandbox:
         self.is_ready = False  # Its pause process runs, and the kubelet has been told so.
         self.is_stopped = False
         self.is_listed = False
+        self.was_admitted = False  # By the plugin's own answer to RunPodSandbox.
         self.containers = {}
 
 
@@ -55,11 +57,13 @@ class Runtime:
         self.kind, self.has_cdi = world.scenario.runtime, world.scenario.cdi
         self.sandboxes = {}  # By pod, oldest first.
         self.process = self._connection = None
+        self.starts = 0
         self._count, self.failing_until, self.listing_fails_until = 0, 0.0, 0.0
 
     def start(self):
         self.process = Process(self._clock, "runtime")
         self.process.on_death.append(self._disconnect)
+        self.starts += 1
         self._lock = asyncio.Lock()  # One for all NRI calls.
         self._announced = set()  # containerd sends Stop and Remove only for these.
         self._starting, self._started = 0, Signal()
@@ -195,9 +199,10 @@ class Runtime:
             raise RuntimeFailure("the sandbox is not running")
         env, admitted = self._resolve(cdi_ids if self.has_cdi else ())
         async with self._holding_back_handshakes():
-            answer = await self._nri("CreateContainer", sandbox, has_process=True)
+            told, has_edits = nri.Container(name=name, env=env), bool(env)
+            answer = await self._nri("CreateContainer", sandbox, told, has_process=True)
             env += (f"{one.key}={one.value}" for one in (answer.adjust.env if answer else ()))
-            container = sandbox.containers[name] = Container(env)
+            container = sandbox.containers[name] = Container(env, has_edits)
         asked_at = self._clock.now
         await self._pause(0.02, 0.1)
         self._world.kubelet.notice(sandbox.pod)
@@ -209,9 +214,10 @@ class Runtime:
         container.state = "running"
         self._world.note("runtime", "starts", name, "in", sandbox.id)
         self._world.promises.container_started(sandbox, name, answer is not None, asked_at)
-        if name == "init":
+        if name != "main":
+            runs_s = sandbox.pod.spec.init_s if name == "init" else 0.01
             self._world.process.call_later(
-                sandbox.pod.spec.init_s, self.end_containers, sandbox.pod, "done", container
+                runs_s, self.end_containers, sandbox.pod, "done", container
             )
 
     def _resolve(self, cdi_ids):
@@ -321,7 +327,7 @@ class Runtime:
         await self._pause(0.001, 0.3)
         return pods, containers
 
-    async def _nri(self, method, sandbox, *, has_process=False):
+    async def _nri(self, method, sandbox, *more, has_process=False):
         """None where the plugin did not answer, which counts as consent."""
         async with self._lock:
             if not self._connection:
@@ -329,7 +335,8 @@ class Runtime:
                 return None
             began_at = self._clock.now
             try:
-                return await self._ask(method, [sandbox], self._describe(sandbox, has_process))
+                described = self._describe(sandbox, has_process)
+                return await self._ask(method, [sandbox], described, *more)
             finally:
                 self._world.promises.nri_call_ended(method, sandbox, began_at)
 

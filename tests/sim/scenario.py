@@ -6,6 +6,7 @@ import msgspec
 
 RUNTIMES = ("containerd-1.7", "containerd-2.3", "cri-o")
 NODE = "node"
+GUARD = "nicbus-start-guard"
 NODE_ADDRESS = "192.0.2.1"
 POOL_PREFIX = "192.0.2."
 FIRST_IN_POOL = 10
@@ -96,6 +97,8 @@ class Scenario(Part, frozen=True):
     seed: int = 0
     runtime: str = "containerd-2.3"
     cdi: bool = True
+    start_guard: bool = True  # The chart's policy is installed.
+    unlisted: str = "refuse"  # --unlisted-claims
     cni_results: bool = False  # The plugin hears of a sandbox before NRI tells of it.
     nics: int = 4  # They are nic0, nic1 and so on. Every third is down on the node.
     pool: int = 32

@@ -6,6 +6,7 @@ from nicbus.reasons import Reason
 from tests.sim.scenario import Claim, Fault, Pod, Scenario
 from tests.sim.stories import events, first, play, started_at, starts
 
+UNGUARDED = {"start_guard": False, "unlisted": "allow"}
 NIC, CHILD = (Claim("nic"),), (Claim("child", "pool"),)
 
 
@@ -103,7 +104,11 @@ def test_a_lock_that_is_made_after_its_request_timed_out_is_released():
         Fault("slow-api", at=9.739, lasts_s=10, steps=51),
         Fault("freeze", "api", 11.951, 30, 33),
     )
-    world = play(Scenario(20000043, runtime="containerd-1.7", cdi=False, pods=pods, faults=faults))
+    world = play(
+        Scenario(
+            20000043, runtime="containerd-1.7", cdi=False, **UNGUARDED, pods=pods, faults=faults
+        )
+    )
 
     assert world.api.locks == {}
 
@@ -164,7 +169,9 @@ def test_a_node_is_not_offered_on_the_first_word_of_a_plugin_that_was_frozen(see
 def test_a_pod_that_was_often_woken_in_vain_is_woken_at_once_after_the_kubelets_restart(at):
     claims = (Claim("nic", name="named", group=True),)
     pods = [Pod(0.1 * n, claims, listed=False, runs_s=8) for n in range(12)]
-    world = play(Scenario(nics=1, pods=tuple(pods), faults=(Fault("kill", "kubelet", at, 10),)))
+    world = play(
+        Scenario(nics=1, **UNGUARDED, pods=tuple(pods), faults=(Fault("kill", "kubelet", at, 10),))
+    )
 
     assert all(starts(world, n) for n in range(12))
 
@@ -192,7 +199,7 @@ def test_a_delete_that_arrives_late_does_not_free_the_address_of_the_claims_next
     pods = (Pod(0, claims, runs_s=2), Pod(7.2, claims, listed=False, runs_s=20))
     # The lock is read after the freeze, and its delete is then slow enough to time out.
     faults = (Fault("freeze", "api", 2.4, 4.8), Fault("slow-api", at=7.2, lasts_s=0.05))
-    world = play(Scenario(seed, pods=pods, faults=faults))
+    world = play(Scenario(seed, **UNGUARDED, pods=pods, faults=faults))
 
     assert starts(world, 1)
 
@@ -210,7 +217,7 @@ def test_a_status_write_of_an_earlier_plugin_that_lands_late_is_put_right(seed):
 def test_a_groups_pod_is_read_though_the_watch_is_yet_to_come_back(seed):
     pod = Pod(4, (Claim("nic", name="named", group=True),), listed=False)
     faults = (Fault("kill", "api", 0, 1), Fault("lose-api-answers", at=1, lasts_s=2))
-    world = play(Scenario(seed, pods=(pod,), faults=faults))
+    world = play(Scenario(seed, **UNGUARDED, pods=(pod,), faults=faults))
 
     assert events(world, Reason.ATTACHED_LATE) == []
 

@@ -20,7 +20,7 @@ from nicbus_netagent.claims import (
 )
 from nicbus_plugin import cdi
 from nicbus_plugin.ipam.survey import Survey
-from nicbus_plugin.lifecycle import claims, pods, reconcile, sandboxes
+from nicbus_plugin.lifecycle import claims, guards, pods, reconcile, sandboxes
 from nicbus_publisher import readiness
 from tests.sim import generate, run
 
@@ -76,10 +76,31 @@ GUARDS = {
     ),
     "a start without the device gets an Event": Guard(
         sandboxes._report_late,
-        "if sandbox.racing and not (",
-        "if False and not (",
+        "if sandbox.racing and not",
+        "if False and not",
         ("kill plugin",),
         "1. the device and its Event",
+    ),
+    "prepare refuses a pod that nothing holds back": Guard(
+        guards.prepare_refusal,
+        "if any(_is_running(pod)",
+        "if True or any(_is_running(pod)",
+        ("kill plugin",),
+        "1. prepare let through",
+    ),
+    "only a container that lists a claim shows that CDI is off": Guard(
+        guards.on_unmarked_container,
+        "if unlisted.lists_any(",
+        "if True or unlisted.lists_any(",
+        (),
+        "6. a runtime with CDI on",
+    ),
+    "netagent stays for the attaches under way": Guard(
+        server.ClaimServer.finish,
+        "await self._attaches.until_idle()",
+        "pass",
+        ("terminate netagent",),
+        "2. SIGTERM cut",
     ),
     "a pod's namespace is pinned": Guard(
         attach._move_in, "kernel.pin(pod)", "pass", (), "2. a NIC was destroyed"

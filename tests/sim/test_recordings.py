@@ -71,7 +71,8 @@ class Replay(World):
 
     def __init__(self, runtime, recorded, seed):
         pod = Pod(at=0, claims=(Claim("nic", name="nic"),), listed=False)
-        super().__init__(Scenario(seed=seed, runtime=runtime, pods=(pod,) * len(PODS)))
+        pods = (pod,) * len(PODS)
+        super().__init__(Scenario(seed=seed, runtime=runtime, start_guard=False, pods=pods))
         self.promises, self.publisher = mock.Mock(), mock.Mock(offered={"nic0": "move"})
         self.recorded, self.lines, self._sandbox_ids = recorded, [], {}
 

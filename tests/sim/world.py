@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
+from nicbus.service import FINISH_S
 from nicbus.settings import Settings
 from tests.sim import api, bus, faults, shortcuts, trace
 from tests.sim.clock import START, Clock, Process
@@ -21,11 +22,11 @@ from tests.sim.programs import Netagent, PluginProgram
 from tests.sim.promises import Promises
 from tests.sim.publisher import Publisher
 from tests.sim.runtime import Runtime
-from tests.sim.scenario import NODE
+from tests.sim.scenario import NODE, Fault
 
 ZERO = START + 10  # A scenario's time 0.
 MAX_WAIT_FOR_STEPS_S = 3
-SETTINGS = Settings(hostname_override=NODE)
+OPERATOR_S = 40  # From a failing check to its remedy.
 
 
 class Violation(NamedTuple):
@@ -42,7 +43,8 @@ class Event(NamedTuple):
 
 class World:
     def __init__(self, scenario):
-        self.scenario, self.settings = scenario, SETTINGS
+        self.scenario = scenario
+        self.settings = Settings(hostname_override=NODE, unlisted_claims=scenario.unlisted)
         stalled = functools.partial(self.fail, "5. an event loop waited for the kernel or the disk")
         self.clock = Clock(scenario.seed, self._crashed, stalled)
         self.process = Process(self.clock, "world")
@@ -50,6 +52,7 @@ class World:
         self.counts = collections.Counter()
         # When the last fault ends; and the last one that slows a program or a path between two.
         self.troubled_until = self.impaired_until = 0.0
+        self.struck_at = self.impaired_before = 0.0  # The last fault; `impaired_until` before it.
         # By program.
         self.frozen_at, self.frozen_until = {}, collections.defaultdict(float)
         self.away_until, self.plugin, self.netagent = {}, None, None
@@ -101,6 +104,33 @@ class World:
         self.promises.stopped(name)
         self.process.call_at(until, self._start, name)
 
+    async def terminate(self, name, seconds):
+        """SIGTERM. It is started again so long after it has exited."""
+        if not (process := self.process_of(name)):
+            return
+        signalled_at, was_impaired = self.clock.now, self.impaired_before >= self.clock.now - 3
+        self.trouble_for(FINISH_S + seconds)
+        with contextlib.suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(FINISH_S):
+                await process.call(getattr(self, name).finish)
+        if process.is_dead:
+            return
+        self.note(name, "exits")
+        if name == "plugin":  # It removes its sockets.
+            self.kubelet.is_registered = False
+        elif not was_impaired and self.struck_at <= signalled_at:
+            self.promises.netagent_finished()
+        self.stop(name, seconds)
+
+    def trouble_for(self, seconds):
+        self.troubled_until = max(self.troubled_until, self.clock.now + seconds)
+        self.impaired_until = max(self.impaired_until, self.clock.now + seconds)
+
+    def tell_operator_of_cdi(self):
+        fault = Fault("turn-cdi-on", at=self.clock.now - ZERO + OPERATOR_S, lasts_s=1)
+        self.trouble_for(OPERATOR_S)
+        self.process.start(self._strike(fault))
+
     def _start(self, name):
         if self.process_of(name) or self.clock.now < self.away_until.get(name, 0):
             return
@@ -124,6 +154,7 @@ class World:
             struck.set_result(None)
             self.note("FAULT", fault.kind, fault.target, f"for {fault.lasts_s:g} s")
             self.counts["faults"] += 1
+            self.struck_at, self.impaired_before = self.clock.now, self.impaired_until
             until = self.clock.now + fault.lasts_s
             self.troubled_until = max(self.troubled_until, until)
             if fault.kind not in faults.LOCAL:
@@ -151,7 +182,8 @@ class World:
         return call
 
     def record_runtime_call(self, method, sandboxes, messages, containers=()):
-        messages = messages if method == "Synchronize" else [messages]
+        if method != "Synchronize":
+            messages, containers = [messages], ()
         subjects = [
             trace.Listed(sandbox, sandbox.netns.is_mounted, message, containers)
             for sandbox, message in zip(sandboxes, messages, strict=True)

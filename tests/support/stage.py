@@ -9,10 +9,11 @@ import pytest
 from nicbus_lab import workloads
 from nicbus_lab.soak import audit
 from nicbus_lab.witness import Witness
-from tests.support import TimedOut, wait_for
+from tests.support import Driver, TimedOut, wait_for
 from tests.support.hurt import HELD, ORDERS
 
 LATE = "NetworkDeviceAttachedLate"
+ALLOW = "--unlisted-claims=allow"
 SHARED = "shared0"
 SHARE = f'--share=attributes["dra.net/ifName"].StringValue == "{SHARED}"'
 CNI_LOCK = "/run/cni/networks/lab/lock"
@@ -153,6 +154,18 @@ class Stage:
     def wait_moves_held(self, count):
         held = self.node.path(HELD)
         wait_for(lambda: len(held.read_text().splitlines()) >= count, f"{count} moves to begin")
+
+
+@pytest.fixture
+def no_start_guard(cluster):
+    with cluster.without_start_guard():
+        yield
+
+
+@pytest.fixture
+def allowing_driver(node, no_start_guard):
+    """As under DraNet, nothing holds back a pod that does not list its claim."""
+    return Driver(node, ALLOW).start()
 
 
 @pytest.fixture

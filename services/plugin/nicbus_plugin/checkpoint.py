@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SYNCHRONIZED = "listened"
+_CDI_OFF = "cdi-off"
 
 
 class _Accounted(Message, frozen=True):
@@ -75,7 +76,13 @@ class Checkpoint:
         for uid, one in self._accounted.load().items():
             rest = saved.get(uid, SavedPod())
             saved[uid] = rest._replace(accounted=one.sandbox_ids, begun_in=one.begun_in)
-        return Start(saved, _SYNCHRONIZED in self._root.names())
+        return Start(saved, _SYNCHRONIZED in self._root.names(), self._load_cdi_off())
+
+    def _load_cdi_off(self) -> str | None:
+        try:
+            return self._root.read(_CDI_OFF).decode(errors="replace")
+        except OSError:
+            return None
 
     def save(self, uid: str, before: SavedPod, after: SavedPod) -> None:
         # A sandbox is accounted for before it is forgotten, or a crash would make it a missed one.
@@ -88,3 +95,6 @@ class Checkpoint:
 
     def save_synchronized(self) -> None:
         _put(self._root, _SYNCHRONIZED, b"")
+
+    def save_cdi_off(self, runtime_id: str | None) -> None:
+        _put(self._root, _CDI_OFF, None if runtime_id is None else runtime_id.encode())

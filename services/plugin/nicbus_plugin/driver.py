@@ -14,9 +14,12 @@ from nicbus.tasks import spawn
 from nicbus_plugin.api.status import Statuses
 from nicbus_plugin.cdi import Specs
 from nicbus_plugin.checkpoint import Checkpoint
-from nicbus_plugin.lifecycle import effects, inputs, transitions
+from nicbus_plugin.lifecycle import effects, inputs, stopping, transitions
 from nicbus_plugin.lifecycle.state import Call, Node
 from nicbus_plugin.operations import Operations
+
+_LOOK_S = 0.05
+_LAST_WORDS_S = 0.5  # For the answer to the runtime, the pod's wake and the claim's status.
 
 
 class Driver:
@@ -31,6 +34,7 @@ class Driver:
     ) -> None:
         self.node = node
         self.on_needs: Callable[[], object] = tuple  # A pod's needs have changed, or it has ended.
+        self.on_cdi_seen: Callable[[], object] = tuple  # `node.is_cdi_off` may have changed.
         # With a pod, one of its claims, and that claim's devices in it.
         self.on_attached: Callable[[Ref, Ref, Sequence[DeviceStatus]], object] = lambda *_: None
         self._operations, self._checkpoint, self._specs = operations, checkpoint, specs
@@ -46,6 +50,14 @@ class Driver:
     async def run(self) -> NoReturn:
         """Ends the service if a step fails: a restart rebuilds the state, which is in doubt."""
         await self._fault
+
+    async def finish(self) -> None:
+        """Take no new pod, and return once those that are being attached have their devices."""
+        self.post(inputs.Stopping())
+        if stopping.is_under_way(self.node, time.monotonic()):
+            while stopping.is_under_way(self.node, time.monotonic()):  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_LAST_WORDS_S)
 
     def post(self, event: inputs.Input) -> None:
         """Take the input's step now, or after those that are being taken."""
@@ -133,6 +145,9 @@ class Driver:
                     emit(reason, about, message)
             case effects.SaveSynchronized():
                 self._checkpoint.save_synchronized()
+            case effects.SaveCdiOff(runtime_id):
+                self._checkpoint.save_cdi_off(runtime_id)
+                self.on_cdi_seen()
             case _:
                 spawn(self._request(effect), type(effect).__name__)
 

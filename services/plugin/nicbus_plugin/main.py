@@ -13,7 +13,7 @@ from nicbus_plugin.files import DiskFolder
 from nicbus_plugin.kubelet.dra import DraPlugin
 from nicbus_plugin.kubelet.health import Health
 from nicbus_plugin.kubelet.sockets import Sockets
-from nicbus_plugin.nri.connection import NriConnection
+from nicbus_plugin.nri.connection import NriConnection, identify_runtime
 from nicbus_plugin.nri.listing import list_sandboxes
 from nicbus_plugin.plugin import Plugin
 
@@ -34,8 +34,14 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     providers = _providers(service)
     nri_socket = service.settings.nri_socket
     plugin = Plugin(
-        service, api, providers, DiskFolder, lambda: list_sandboxes(nri_socket, runtime.runtime)
+        service,
+        api,
+        providers,
+        DiskFolder,
+        lambda: list_sandboxes(nri_socket, runtime.runtime),
+        lambda: identify_runtime(nri_socket),
     )
+    service.finish = plugin.driver.finish
     runtime: NriConnection = NriConnection(nri_socket, plugin.hooks, plugin.runtime_changed)
     health = Health(service.bus, plugin.driver, plugin.devices)
     handlers = [*DraPlugin(plugin.prepare, plugin.unprepare).handlers(), *health.handlers()]

@@ -14,10 +14,11 @@ from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import DRIVER
 from nicbus.messages import Code, Problem, Refused
+from nicbus.pods import Pod
 from nicbus.tasks import PriorityGate
 from nicbus_plugin.api.status import Statuses
 from nicbus_plugin.lifecycle import effects, inputs, timing
-from nicbus_plugin.objects import Claim, Pod, claim_path, pod_path
+from nicbus_plugin.objects import Claim, claim_path, pod_path
 from nicbus_plugin.resolve import Resolver
 
 log = logging.getLogger(__name__)

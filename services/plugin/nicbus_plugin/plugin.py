@@ -1,9 +1,12 @@
 """Joins the lifecycle to everything but the kubelet's and the runtime's sockets."""
 
+from collections.abc import Callable
+
 from nicbus.bus import subjects
 from nicbus.kube.client import Api
 from nicbus.kube.watch import Watch
 from nicbus.messages import ListClaims, Ref, Sandbox
+from nicbus.pods import Pod
 from nicbus.providers import Providers
 from nicbus.service import Job, Service
 from nicbus.tasks import PriorityGate
@@ -17,10 +20,10 @@ from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode
-from nicbus_plugin.lifecycle import inputs, timing
+from nicbus_plugin.lifecycle import guards, inputs, timing
 from nicbus_plugin.lifecycle.state import Node
 from nicbus_plugin.nri.hooks import Hooks, starting
-from nicbus_plugin.objects import Claim, Pod
+from nicbus_plugin.objects import Claim
 from nicbus_plugin.operations import ListSandboxes, Operations
 from nicbus_plugin.resolve import Resolver
 
@@ -33,9 +36,11 @@ class Plugin:
         providers: Providers,
         open_folder: OpenFolder,
         list_sandboxes: ListSandboxes,
+        identify_runtime: Callable[[], str],
     ) -> None:
         settings, self._service = service.settings, service
-        node = Node(settings.node_name, settings.reconcile_interval)
+        refuses_unlisted = settings.unlisted_claims == "refuse"
+        node = Node(settings.node_name, settings.reconcile_interval, refuses_unlisted)
         # Closed for an attach that the runtime, and so every pod on the node, waits for.
         gate = PriorityGate(patience_s=3.0)
         self.devices = devices = Devices(service)
@@ -63,7 +68,8 @@ class Plugin:
         )
         if settings.network_status:
             driver.on_attached = NetworkStatuses(api, gate).report
-        self.hooks = Hooks(driver, self._find_pod)
+        driver.on_cdi_seen = self._cdi_seen
+        self.hooks = Hooks(driver, self._find_pod, identify_runtime)
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
@@ -106,6 +112,16 @@ class Plugin:
         if not ok:
             self.driver.post(inputs.RuntimeLost(message))
         self._service.check("nri", ok, message)
+
+    def _cdi_seen(self) -> None:
+        node = self.driver.node
+        if not node.is_cdi_off:
+            self._service.check("cdi", True, "it has not been seen off since the runtime restarted")
+        elif node.refuses_unlisted:
+            self._service.check("cdi", False, f"new pods are refused, as {guards.CDI_OFF}")
+        else:
+            message = "it is off in the runtime, which --unlisted-claims=allow accepts"
+            self._service.check("cdi", True, message)
 
     async def _journalled_claims(self) -> set[str]:
         journal = await self._service.bus.request(subjects.LIST, ListClaims(), timing.REQUEST_S)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from nicbus.config import placeholders
 from nicbus.messages import Attachment, DeviceStatus
+from nicbus.pods import Pod
 from nicbus_plugin import rails
-from nicbus_plugin.objects import Container, Pod
 
 FindPod = Callable[[str], Pod | None]  # By uid.
 
@@ -48,16 +48,12 @@ def _facts(devices: Sequence[DeviceStatus]) -> dict[str, str]:
     }
 
 
-def _containers(pod: Pod) -> tuple[Container, ...]:
-    return (*pod.spec.init_containers, *pod.spec.containers)
-
-
 def for_cdi(attachments: Sequence[Attachment], find_pod: FindPod) -> dict[str, str]:
     """Those that no container which lists a claim can have set."""
     found, sandbox = values(attachments), attachments[0].sandbox if attachments else None
     if not (found and sandbox and (pod := find_pod(sandbox.pod.uid))):
         return {}
-    listing = [one for one in _containers(pod) if pod.requests_listed_by(one)]
+    listing = [one for one in pod.all_containers if pod.requests_listed_by(one)]
     if any(container.env_from for container in listing):
         return {}
     own = {variable.name for container in listing for variable in container.env}
@@ -77,7 +73,7 @@ def for_container(
     found = values(attachments)
     if pod is None:
         return {key: value for key, value in found.items() if is_marked and key not in has}
-    container = next((one for one in _containers(pod) if one.name == name), Container())
+    container = pod.container(name)
     listed = pod.requests_listed_by(container)
     wanted = {
         key

@@ -9,7 +9,7 @@ from nicbus.messages import Check
 
 DRANET = "dranet"
 # The plugin's checks that a pod's start depends on. A cause comes before its consequences.
-NEEDED_CHECKS = (DRANET, "kubelet", "nri", "netagent")
+NEEDED_CHECKS = (DRANET, "kubelet", "nri", "cdi", "netagent")
 
 # Each look wakes four processes, so a node that serves gets only a few in each grace.
 _LOOKS_IN_GRACE, _LEAST_GAP_S = 3, 0.1

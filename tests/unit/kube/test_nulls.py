@@ -8,7 +8,8 @@ from nicbus.kube.client import decode
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import Fields
 from nicbus.kube.resource_slice import Slice
-from nicbus_plugin.objects import Claim, Pod
+from nicbus.pods import Pod
+from nicbus_plugin.objects import Claim
 
 POOL = {"name": "n", "generation": 1, "resourceSliceCount": 1}
 

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from nicbus.messages import Attachment, Condition, DeviceNode, DeviceStatus, Ref, Refused, Sandbox
+from nicbus.pods import Pod
 from nicbus.settings import Settings
 from nicbus_plugin import cdi
 from nicbus_plugin.api import status
@@ -13,7 +14,7 @@ from nicbus_plugin.checkpoint import JsonStore
 from nicbus_plugin.configs import user_configs
 from nicbus_plugin.files import DiskFolder
 from nicbus_plugin.needs import PodNeeds, grants
-from nicbus_plugin.objects import Claim, Pod
+from nicbus_plugin.objects import Claim
 
 REF = Ref(namespace="default", name="a", uid="1f")
 VERBS = DeviceNode(path="/dev/infiniband/uverbs0", major=231, minor=192)

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from nicbus.messages import Ref, Sandbox
+from nicbus.pods import Pod
 from nicbus_plugin import cni_results
-from nicbus_plugin.objects import Pod
 
 NETNS = "/var/run/netns/cni-1"
 ARGS = [["K8S_POD_NAMESPACE", "ml"], ["K8S_POD_NAME", "train"], ["K8S_POD_UID", "u1"]]

@@ -5,11 +5,12 @@ import pytest
 
 from nicbus import messages as m
 from nicbus.messages import Code, Obstacle, Problem
+from nicbus.pods import Pod
 from nicbus_plugin.lifecycle import effects, inputs, invariants, timing
 from nicbus_plugin.lifecycle.state import Call, Node
 from nicbus_plugin.lifecycle.transitions import step
 from nicbus_plugin.needs import SavedPod
-from nicbus_plugin.objects import Claim, Pod
+from nicbus_plugin.objects import Claim
 
 POD, CLAIM = m.Ref("team", "pod", "pod-uid"), m.Ref("team", "fast", "claim-uid")
 SANDBOX = m.Sandbox("live", POD, "/run/netns/live")
@@ -21,6 +22,7 @@ PREPARED = m.ClaimState(CLAIM, "attached", ALLOCATIONS)
 
 def a_pod(ref=POD):
     spec = {"resourceClaims": [{"name": "nic", "resourceClaimName": "fast"}]}
+    spec["containers"] = [{"name": "main", "resources": {"claims": [{"name": "nic"}]}}]
     metadata = msgspec.to_builtins(ref)
     return msgspec.convert(
         {"metadata": metadata, "spec": spec, "status": {"phase": "Pending"}}, Pod

@@ -3,10 +3,11 @@
 from typing import assert_never
 
 from nicbus import messages as m
+from nicbus import unlisted
 from nicbus.messages import Code, Problem, Ref, Refused
 from nicbus.reasons import Reason
 from nicbus_plugin.configs import user_configs
-from nicbus_plugin.lifecycle import effects, pods, sandboxes, timing
+from nicbus_plugin.lifecycle import effects, guards, pods, sandboxes, stopping, timing
 from nicbus_plugin.lifecycle.inputs import ClaimRead, PrepareReply, Resolved, UnprepareReply
 from nicbus_plugin.lifecycle.state import (
     AT_WORK,
@@ -33,11 +34,14 @@ def on_prepare_call(node: Node, ref: Ref, call: Call) -> None:
     claim = node.claim(ref)
     claim.prepare_calls.append(call)
     claim.ahead_until, claim.is_leftover, claim.last_error = None, False, None
+    claim.was_refused = False
     claim.retry.reset()
     asking = [pod for pod in claim.pods.values() if not pod.live_sandbox]
     for pod in asking:
         pod.last_error = None
         pod.is_waiting &= len(asking) > 1  # The call does not say whose it is.
+    if guards.prepare_refusal(node, claim):
+        claim.found = None  # It may have been reserved for another pod since it was read.
 
 
 def on_unprepare_call(node: Node, ref: Ref, call: Call) -> None:
@@ -72,6 +76,8 @@ def on_read(node: Node, claim: LocalClaim, reply: ClaimRead) -> None:
             _fail(node, claim, problem)
         elif claim.found:
             pods.learn_users(node, claim.found)
+            for pod in claim.pods.values() if claim.prepare_calls else ():
+                pods.read_manifest(node, pod)
     elif was_suspect and not isinstance(found, Problem):
         is_here = found and not problem and any(r.pool == node.name for r in found.to_attach())
         has_pod = found and any(user.resource == "pods" for user in found.status.reserved_for)
@@ -196,6 +202,7 @@ def on_released(node: Node, claim: LocalClaim, problem: Problem | None) -> None:
     while claim.unprepare_calls:
         node.emit(effects.Answer(claim.unprepare_calls.pop(), newcomer))
     claim.found, claim.last_error, claim.conflicts = None, None, []
+    claim.cdi_requests = frozenset()
     node.emit(effects.DropStatus(claim.ref, claim.outlives_pods and not newcomer))
     hurry_all(node)
 
@@ -238,31 +245,57 @@ def _answer_prepare(node: Node, claim: LocalClaim, call: Call) -> None:
     """The kubelet is slow to retry, so a call waits out what may pass."""
     # Without NRI the runtime would start the pod and tell nicbus nothing.
     blocked = node.runtime_error if claim.grants else None
-    if _is_fresh(claim, call) and not blocked and not claim.unprepare_calls:
+    refusal = stopping.STOPPING if node.is_stopping else guards.prepare_refusal(node, claim)
+    if claim.found and _is_fresh(claim, call) and not (blocked or refusal or claim.unprepare_calls):
         claim.prepare_calls.remove(call)
+        allocated = (result.request for result in claim.found.to_attach())
+        claim.cdi_requests = frozenset(unlisted.requests(claim.ref.name, allocated))
         node.emit(effects.Answer(call, claim.found))
         return
+    if refusal and _is_final(node, claim, call, refusal):
+        claim.was_refused = True
+        if is_verdict(refusal):
+            _report_prepare(node, claim, call, refusal)
+        _refuse_prepare(node, claim, call, refusal)
+        return
     is_invalid = claim.last_error and claim.last_error.code == Code.INVALID
-    problem = (None if is_invalid else node.obstacle) or claim.last_error or AT_WORK
+    problem = (None if is_invalid else node.obstacle) or claim.last_error or refusal or AT_WORK
     # The kubelet can't end a pod while its call waits.
     is_futile = is_verdict(problem) and claim.pods and not node.has_staying_pod(claim.ref.uid)
     is_final = is_invalid or is_futile or node.has_come(call.deadline, claim)
     is_overdue = problem.code != Code.PENDING and node.has_come(
         call.asked_at + timing.QUIET_S, claim
     )
-    if (is_final or is_overdue) and problem.message not in call.reported:
+    if is_final or is_overdue:
+        _report_prepare(node, claim, call, problem)
+    if is_final:
+        claim.last_error = claim.last_error or problem
+        _refuse_prepare(node, claim, call, problem)
+
+
+def _is_final(node: Node, claim: LocalClaim, call: Call, refusal: Problem) -> bool:
+    if refusal is not guards.POD_UNKNOWN:
+        return True
+    # Only a group's claim does not name its pods. Any other's have ended, or the watch shows one.
+    is_orphan = not (claim.pods or claim.outlives_pods)
+    return is_orphan and node.has_come(call.asked_at + timing.QUIET_S, claim)
+
+
+def _report_prepare(node: Node, claim: LocalClaim, call: Call, problem: Problem) -> None:
+    if problem.message not in call.reported:
         call.reported.add(problem.message)
         reason, message = Reason.CLAIM_PREPARE_FAILED, explain(problem)
         node.emit(effects.EmitEvent("ResourceClaim", claim.ref, reason, message))
         if claim.found and not claim.holder:
             devices = not_ready(grants(claim.found.to_attach()), reason, message)
             node.emit(effects.WriteStatus(claim.ref, devices))
-    if is_final:
-        claim.prepare_calls.remove(call)
-        claim.last_error = claim.last_error or problem
-        node.emit(effects.Answer(call, problem))
-        for pod in claim.pods.values():
-            pod.is_waiting |= not pod.live_sandbox
+
+
+def _refuse_prepare(node: Node, claim: LocalClaim, call: Call, problem: Problem) -> None:
+    claim.prepare_calls.remove(call)
+    node.emit(effects.Answer(call, problem))
+    for pod in claim.pods.values():
+        pod.is_waiting |= not pod.live_sandbox
 
 
 def _report_unprepare(node: Node, claim: LocalClaim, call: Call, problem: Problem) -> None:
@@ -335,7 +368,8 @@ def _is_wanted(node: Node, claim: LocalClaim) -> bool:
         if is_attaching and need and need.to_attach and not claim.is_prepared_for(need):
             return True
         # It is tried on between the kubelet's calls, so that the pod can be woken.
-        if error and is_retryable(error) and pod.is_waiting and pod.is_staying:
+        is_waiting = pod.is_waiting and pod.is_staying
+        if error and is_retryable(error) and is_waiting and not _is_refused(node, pod):
             return True
     is_ahead = claim.ahead_until is not None and node.now < claim.ahead_until
     return is_ahead and bool(claim.pods) and not error and claim.phase is not ClaimPhase.PREPARED
@@ -363,7 +397,13 @@ def _should_drop(node: Node, claim: LocalClaim, *, is_wanted: bool) -> bool:
     return bool(claim.pods) and all(_is_stalled(node, pod) for pod in claim.pods.values())
 
 
+def _is_refused(node: Node, pod: PodState) -> bool:
+    return not pod.live_sandbox and guards.refusal(node, pod) is not None
+
+
 def _is_stalled(node: Node, pod: PodState) -> bool:
+    if _is_refused(node, pod):
+        return True
     errors = (pod.last_error, *(claim.last_error for claim in node.claims_of(pod)))
     return pod.ref.uid not in node.attaching and any(map(is_verdict, errors))
 
@@ -385,6 +425,8 @@ def _resolve(node: Node, claim: LocalClaim) -> None:
         enter(node, claim, ClaimPhase.UNPREPARING)
     elif not found.to_attach():
         _succeed(node, claim)
+    elif claim.prepare_calls and guards.prepare_refusal(node, claim):
+        return  # No address is taken for a pod that may yet be refused.
     elif not node.obstacle:
         request = effects.Resolve(claim.ref, found, _avoided(claim), _running_in(claim))
         claim.pending = node.emit(request)

@@ -116,6 +116,12 @@ class SaveSynchronized(Struct):
     pass
 
 
+class SaveCdiOff(Struct):
+    """Keep and show which runtime ignores CDI. None once that runtime has been restarted."""
+
+    runtime_id: str | None
+
+
 Request = (
     ReadPod
     | ListPods
@@ -144,4 +150,5 @@ Effect = (
     | KeepOnlySpecs
     | SavePod
     | SaveSynchronized
+    | SaveCdiOff
 )

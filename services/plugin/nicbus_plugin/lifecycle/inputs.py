@@ -5,19 +5,25 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from nicbus import messages as m
+from nicbus.pods import Pod
 from nicbus_plugin.lifecycle import effects
 from nicbus_plugin.lifecycle.state import Call
 from nicbus_plugin.needs import SavedPod
-from nicbus_plugin.objects import Claim, Pod
+from nicbus_plugin.objects import Claim
 
 
 class Start(Struct):
     saved: dict[str, SavedPod]
     has_synchronized: bool  # With the runtime, since the node booted.
+    cdi_off_in: str | None = None
 
 
 class Tick(Struct):
     """The time in `Node.due_at` has come."""
+
+
+class Stopping(Struct):
+    """The plugin has had SIGTERM."""
 
 
 # From the kubelet
@@ -70,6 +76,7 @@ class ListedSandbox(NamedTuple):
 
 class Synchronize(Struct):
     listed: list[ListedSandbox]
+    runtime_id: str = ""
 
 
 class RuntimeLost(Struct):
@@ -90,6 +97,7 @@ class RunSandbox(Struct):
 class CreateContainer(Struct):
     sandbox: m.Sandbox
     call: Call
+    unmarked: str = ""  # The container's name, if it came without CDI's edits.
 
 
 class StopSandbox(Struct):
@@ -208,6 +216,7 @@ class Woken(Struct):
 Input = (
     Start
     | Tick
+    | Stopping
     | KubeletRegistered
     | KubeletPrepare
     | KubeletUnprepare

@@ -1,8 +1,9 @@
 """Which pods need which claims, and when to wake one. NRI names no claims, and prepare no pod."""
 
 from nicbus.messages import Code, Problem, Ref
+from nicbus.pods import Pod
 from nicbus.reasons import Reason
-from nicbus_plugin.lifecycle import effects, timing
+from nicbus_plugin.lifecycle import effects, guards, timing
 from nicbus_plugin.lifecycle.inputs import PodClaimsRead, PodRead, PodsListed
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
@@ -14,7 +15,7 @@ from nicbus_plugin.lifecycle.state import (
     is_retryable,
 )
 from nicbus_plugin.needs import Need, PodNeeds, SavedPod, SavedSandbox, need_of
-from nicbus_plugin.objects import Claim, Pod, ref_of
+from nicbus_plugin.objects import Claim, ref_of
 
 LIST_THE_CLAIM = "To prevent this, list the claim under each container's resources.claims"
 # The kubelet soon removes a pod's dead sandboxes, so only the latest can be listed again.
@@ -28,7 +29,8 @@ def on_changed(node: Node, found: Pod, *, is_deleted: bool = False) -> None:
             pod.needs = dict.fromkeys(names) | pod.needs
         if node.listing or not (node.is_registered and node.has_listed_pods):
             suspect_waiting(pod)
-    pod.ref, pod.claim_names, pod.lists_claims = ref_of(found), names, found.lists_its_claims()
+    pod.ref, pod.claim_names, pod.manifest = ref_of(found), names, found
+    _touch_asked_claims(node, pod)
     if is_deleted or found.has_ended:
         _enter(node, pod, PodPhase.ENDED)
     elif found.metadata.deletion_timestamp:
@@ -36,6 +38,11 @@ def on_changed(node: Node, found: Pod, *, is_deleted: bool = False) -> None:
     else:
         is_pending = found.status.phase == "Pending"
         _enter(node, pod, PodPhase.PENDING if is_pending else PodPhase.RUNNING)
+
+
+def _touch_asked_claims(node: Node, pod: PodState) -> None:
+    """A prepare may be waiting to hear what the pod lists."""
+    node.touch(*(claim for claim in node.claims_of(pod) if claim.prepare_calls))
 
 
 def on_registered(node: Node) -> None:
@@ -101,6 +108,7 @@ def add_need(node: Node, pod: PodState, need: Need) -> None:
         node.touch(namesake)
     if pod.phase is not PodPhase.ENDED:
         claim = node.claim(need.claim)
+        pod.is_waiting |= claim.was_refused and not (pod.ref.uid in claim.pods or pod.sandbox)
         claim.pods[pod.ref.uid], claim.outlives_pods = pod, need.outlives_pod
 
 
@@ -124,11 +132,20 @@ def hurry_reading(node: Node, pod: PodState) -> None:
         pod.pending = None
 
 
+def read_manifest(node: Node, pod: PodState) -> None:
+    """A prepare is waiting to hear what the pod lists, and the watch may be behind."""
+    if node.refuses_unlisted and not pod.pending:
+        pod.retry.reset()
+        node.touch(pod)
+        if pod.manifest is None:
+            pod.pending = node.emit(effects.ReadPod(pod.ref))
+
+
 def on_read(node: Node, pod: PodState, reply: PodRead) -> None:
     if isinstance(reply.result, Problem):
         node.watch_is_current = bool(node.watch_is_current)
     elif reply.result and reply.result.metadata.uid == pod.ref.uid:
-        if pod.claim_names is None:
+        if pod.manifest is None:
             on_changed(node, reply.result)
     elif pod.needs:
         _enter(node, pod, PodPhase.ENDED)
@@ -142,6 +159,7 @@ def on_claims_read(node: Node, pod: PodState, reply: PodClaimsRead) -> None:
             pod.last_error = Problem(Code.UNREACHABLE, message)
         return
     unblock(node, pod)
+    ours = []
     for name, found in zip(reply.request.names, reply.result, strict=True):
         if not (reply.request.is_final or (found and found.is_reserved_for(pod.ref.uid))):
             continue
@@ -150,9 +168,12 @@ def on_claims_read(node: Node, pod: PodState, reply: PodClaimsRead) -> None:
             claim = node.claim(need.claim)
             if claim.phase is not ClaimPhase.PREPARING:
                 claim.found = found
-            _prepare_ahead(node, pod, claim)
+            ours.append(claim)
         else:
             pod.needs.setdefault(name, None)
+    _touch_asked_claims(node, pod)
+    for claim in () if node.is_stopping or guards.refusal(node, pod) else ours:
+        _prepare_ahead(node, pod, claim)
 
 
 def _prepare_ahead(node: Node, pod: PodState, claim: LocalClaim) -> None:
@@ -228,7 +249,7 @@ def _save(node: Node, pod: PodState) -> None:
 
 def _report_missed(node: Node, pod: PodState) -> None:
     names = ", ".join(grant.device for need in pod.to_attach for grant in need.to_attach)
-    if names and pod.lists_claims is False:
+    if names and pod.manifest and not guards.is_held_back(node, pod):
         message = (
             f"the pod's containers may have run without {names} while nicbus was away, in a "
             f"sandbox that has ended since. If the pod failed, run it again. {LIST_THE_CLAIM}"
@@ -243,6 +264,8 @@ def _can_start(node: Node, pod: PodState) -> bool:
         return False
     if sandbox := pod.live_sandbox:
         return sandbox.phase is SandboxPhase.READY and not sandbox.unsynced
+    if node.is_stopping or guards.refusal(node, pod):
+        return False
     return not (node.obstacle or pod.last_error) and not any(
         claim.last_error or claim.unprepare_calls or claim.prepare_calls
         for claim in node.claims_of(pod)

@@ -24,7 +24,7 @@ from nicbus_plugin.needs import excludes_others, grants
 
 
 def on_start(node: Node, start: Start) -> None:
-    node.has_synchronized = start.has_synchronized
+    node.has_synchronized, node.cdi_off_in = start.has_synchronized, start.cdi_off_in
     on_runtime_lost(node, "not connected yet")
     for uid, saved in start.saved.items():
         ref = saved.needs.pod if saved.needs else saved.sandbox and saved.sandbox.sandbox.pod
@@ -106,6 +106,8 @@ def take_listed(node: Node, pod: PodState, listed: ListedSandbox) -> None:
     if sandbox.racing or not sandbox.attachments:
         if was_bare and sandbox.unwatched is not Unwatched.BEFORE_ATTACH:
             is_during = sandbox.racing
+            if sandbox.attachments and sandbox.unwatched is not Unwatched.DURING_ATTACH:
+                sandbox.unmarked = tuple(c.name for c in listed.containers if not c.has_cdi_edits)
             sandbox.unwatched = Unwatched.DURING_ATTACH if is_during else Unwatched.BEFORE_ATTACH
         elif sandbox.unwatched is Unwatched.NO:
             sandbox.unwatched = Unwatched.MAYBE

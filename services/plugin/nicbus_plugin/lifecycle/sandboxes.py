@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from nicbus import messages as m
 from nicbus.messages import Attachment, Code, Problem, Sandbox
 from nicbus.reasons import Reason
-from nicbus_plugin.lifecycle import effects, pods, timing
+from nicbus_plugin.lifecycle import effects, guards, pods, stopping, timing
 from nicbus_plugin.lifecycle.inputs import AttachReply, DetachReply, SpecsWritten
 from nicbus_plugin.lifecycle.state import (
     AT_WORK,
@@ -52,9 +52,11 @@ def on_networked(node: Node, ref: Sandbox) -> None:
     is_known = ref.id in (*pod.accounted, pod.begun_in, pod.sandbox and pod.sandbox.ref.id)
     if is_known or pod.live_sandbox or pod.last_error or node.obstacle or not pod.to_attach:
         return
+    if node.is_stopping or guards.refusal(node, pod):
+        return
     claims = ((need, node.claims[need.claim.uid]) for need in pod.to_attach)
     if all(claim.is_prepared_for(need) and not claim.holder for need, claim in claims):
-        pod.begun_in = ref.id
+        pod.begun_in, pod.begun_at = ref.id, node.now
         node.touch(pod)
         node.emit(effects.BeginAttach(_attach_request(pod, ref)))
 
@@ -67,13 +69,16 @@ def on_run(node: Node, ref: Sandbox, call: Call) -> None:
     pod, sandbox = current(node, ref, found=False)
     sandbox.ref, sandbox.phase, sandbox.unwatched = ref, SandboxPhase.ADMITTING, Unwatched.NO
     sandbox.found = sandbox.unsynced = sandbox.in_doubt = False
+    guards.note_cdi_ids(node, pod, sandbox)
     _begin_call(node, pod, sandbox, call)
 
 
-def on_create_container(node: Node, ref: Sandbox, call: Call) -> None:
+def on_create_container(node: Node, ref: Sandbox, call: Call, unmarked: str) -> None:
     # Older runtimes may leave a sandbox out of both Synchronize and RunPodSandbox.
     pod, sandbox = current(node, ref, found=True)
     sandbox.in_doubt = False
+    if unmarked:
+        guards.on_unmarked_container(node, pod, sandbox, unmarked)
     _begin_call(node, pod, sandbox, call)
 
 
@@ -275,6 +280,10 @@ def _report(node: Node, pod: PodState, sandbox: SandboxState, problem: Problem) 
 def settle(node: Node, pod: PodState) -> None:
     if (sandbox := pod.live_sandbox) is None:
         return
+    if sandbox.phase is SandboxPhase.ADMITTING and (refusal := guards.refusal(node, pod)):
+        _report(node, pod, sandbox, refusal)
+        _refuse(node, pod, sandbox, refusal)
+        return
     lacking = [need for need in pod.to_attach if need.claim.uid not in sandbox.attachments]
     if lacking or not pod.is_read:
         _enter(pod, sandbox, SandboxPhase.ATTACHING)
@@ -303,7 +312,7 @@ def _attach(node: Node, pod: PodState, sandbox: SandboxState, lacking: list[Need
         return
     claims = [(need, node.claims[need.claim.uid]) for need in lacking]
     if pod.ref.uid not in node.attaching:
-        if not node.has_come(sandbox.retry.at, pod):
+        if stopping.forbids_attach(node, pod, sandbox) or not node.has_come(sandbox.retry.at, pod):
             return
         node.attaching[pod.ref.uid] = sandbox
         pod.last_error, sandbox.since, sandbox.racing = None, node.now, True
@@ -353,11 +362,15 @@ def _report_late(node: Node, pod: PodState, sandbox: SandboxState) -> None:
     if sandbox.unwatched is Unwatched.NO:
         sandbox.racing &= not sandbox.started or bool(node.runtime_error)
         return
-    is_doubtful = sandbox.unwatched is Unwatched.MAYBE
+    # Behind a start guard it is usual for a container to list no claim, and so to have no edits.
+    is_doubtful = sandbox.unwatched is Unwatched.MAYBE or (
+        bool(sandbox.unmarked) and not any(guards.lists_a_claim(pod, n) for n in sandbox.unmarked)
+    )
     if is_doubtful and sandbox.racing and pod.phase is PodPhase.UNKNOWN:
         return  # It depends on whether the pod lists its claims.
     late = (d.device for a in sandbox.attachments.values() if not a.adopted for d in a.devices)
-    if sandbox.racing and not (is_doubtful and pod.lists_claims) and (names := ", ".join(late)):
+    was_held_back = is_doubtful and guards.is_held_back(node, pod)
+    if sandbox.racing and not was_held_back and (names := ", ".join(late)):
         verb = "started" if sandbox.unwatched is Unwatched.BEFORE_ATTACH else "may have started"
         message = (
             f"the pod's containers {verb} without {names} while nicbus was away. It is attached "
@@ -365,7 +378,7 @@ def _report_late(node: Node, pod: PodState, sandbox: SandboxState) -> None:
             f"only at its start. {pods.LIST_THE_CLAIM}"
         )
         node.emit(effects.EmitEvent("Pod", pod.ref, Reason.ATTACHED_LATE, message))
-    sandbox.unwatched, sandbox.racing = Unwatched.NO, False
+    sandbox.unwatched, sandbox.racing, sandbox.unmarked = Unwatched.NO, False, ()
 
 
 def _obstacle(node: Node, pod: PodState, sandbox: SandboxState) -> Problem | None:
@@ -382,6 +395,8 @@ def _obstacle(node: Node, pod: PodState, sandbox: SandboxState) -> Problem | Non
         return Problem(Code.PENDING, message)
     if pod.claim_names is None and not pod.pending:
         return _POD_UNREAD
+    if pod.to_attach and stopping.forbids_attach(node, pod, sandbox):
+        return pod.last_error or stopping.STOPPING
     waiting = sandbox.link_wait[1] if sandbox.link_wait else AT_WORK
     return pod.last_error or node.obstacle or waiting
 
@@ -418,15 +433,20 @@ def _decide(node: Node, pod: PodState, sandbox: SandboxState, call: Call) -> Non
     if sandbox.phase is not SandboxPhase.ADMITTING:
         _answer_create(node, pod, sandbox, problem)
     elif problem and not is_pending:
-        sandbox.phase, sandbox.racing, sandbox.pending = SandboxPhase.REFUSED, False, None
-        for uid in list(sandbox.attachments):
-            lose(node, pod, uid)
-        _end_attempt(node, pod)
-        _answer(node, sandbox, problem)
+        _refuse(node, pod, sandbox, problem)
     else:  # Its containers are refused until the work has ended.
         sandbox.phase = SandboxPhase.ATTACHING
         node.touch(pod)
         _answer(node, sandbox, None)
+
+
+def _refuse(node: Node, pod: PodState, sandbox: SandboxState, problem: Problem) -> None:
+    sandbox.phase, sandbox.racing, sandbox.pending = SandboxPhase.REFUSED, False, None
+    pod.is_waiting = True
+    for uid in list(sandbox.attachments):
+        lose(node, pod, uid)
+    _end_attempt(node, pod)
+    _answer(node, sandbox, problem)
 
 
 def _answer_create(

@@ -10,6 +10,8 @@ from typing import TypeVar
 
 from nicbus.backoff import Backoff
 from nicbus.messages import Allocation, Attachment, Code, Problem, Ref, Sandbox
+from nicbus.pods import Pod
+from nicbus.unlisted import Request
 from nicbus_plugin.lifecycle import timing
 from nicbus_plugin.lifecycle.effects import Effect
 from nicbus_plugin.needs import Grant, Need, SavedPod
@@ -108,6 +110,8 @@ class SandboxState:
     link_wait: tuple[float, Problem] | None = None  # Since when only a link is awaited.
     reported: str = ""
     unwatched: Unwatched = Unwatched.NO
+    unmarked: tuple[str, ...] = ()  # Containers found in it without CDI's edits, after its attach.
+    cdi_requests: frozenset[Request] = frozenset()  # The kubelet had their ids when it was made.
     racing: bool = False  # Were NRI lost now, a container could start ahead of the attach.
     started: bool = False  # The runtime has created a container in it.
     found: bool = False  # It may have devices that netagent knows nothing of.
@@ -127,11 +131,12 @@ class PodState:
     claim_names: tuple[str, ...] | None = None  # None until the pod itself has been read.
     # By claim name; None for another driver's. A claim that is deleted under its pod stays.
     needs: dict[str, Need | None] = field(default_factory=dict)
-    lists_claims: bool | None = None  # Whether CDI holds back every one of its containers.
+    manifest: Pod | None = None  # As it was last read. The checkpoint does not have it.
     pending: Effect | None = None
     retry: Retry = field(default_factory=Retry)
     sandbox: SandboxState | None = None
     begun_in: str = ""  # The sandbox in which an attach was begun before the runtime asked.
+    begun_at: float = -math.inf
     last_error: Problem | None = None  # Why its last attempt to attach failed.
     is_waiting: bool = False  # The kubelet may be backing off after a failure of ours.
     wakes: Retry = field(default_factory=Retry)
@@ -167,6 +172,7 @@ class LocalClaim:
     allocations: tuple[Allocation, ...] = ()  # Only while PREPARING, so none outlives its lock.
     grants: tuple[Grant, ...] = ()  # The devices that netagent has for it.
     checked_at: float = -math.inf
+    cdi_requests: frozenset[Request] = frozenset()  # This process gave the kubelet their ids.
     has_holds: bool = False  # The journal may have addresses or profiles for it.
     excludes_others: bool = False  # It is prepared, with a fixed address, MAC or VLAN.
     conflicts: list[Problem] = field(default_factory=list)  # Pool addresses found in use.
@@ -179,6 +185,7 @@ class LocalClaim:
     is_suspect: bool = False  # It is in the journal, and no pod names it.
     is_leftover: bool = False  # It is of no use unless a pod names it again.
     outlives_pods: bool = False
+    was_refused: bool = False  # The kubelet's last call was, perhaps for a pod not heard of yet.
     pending: Effect | None = None
     last_error: Problem | None = None
     release_error: Problem | None = None
@@ -218,6 +225,7 @@ class Relist:
 class Node:
     name: str
     reconcile_interval_s: float
+    refuses_unlisted: bool = True
     pods: dict[str, PodState] = field(default_factory=dict)
     claims: dict[str, LocalClaim] = field(default_factory=dict)
     attaching: dict[str, SandboxState] = field(default_factory=dict)  # Attempts, by pod uid.
@@ -228,6 +236,9 @@ class Node:
     has_synchronized: bool = False
     is_registered: bool = False
     listing: Effect | None = None  # Of the pods that were bound before the registration.
+    is_stopping: bool = False
+    runtime_id: str = ""  # It changes when the runtime restarts.
+    cdi_off_in: str | None = None  # The id of the runtime that was seen to ignore CDI.
     runtime_error: Problem | None = None
     netagent_error: Problem | None = None
     knows_journal: bool = False
@@ -248,6 +259,10 @@ class Node:
         """Why no claim can be prepared or attached now."""
         starting = None if self.knows_journal else AT_WORK
         return self.runtime_error or self.netagent_error or starting
+
+    @property
+    def is_cdi_off(self) -> bool:
+        return self.cdi_off_in == self.runtime_id
 
     @property
     def due_at(self) -> float:

@@ -26,6 +26,11 @@ MOVE_OVERDUE_S = 1.3
 BRIEF_WAIT_S = 0.3
 LINK_WAIT_S = 0.03  # Enough for a virtual link. A real port takes seconds.
 
+# A plugin that is stopping stays for an attach until it is this old, and this long for the
+# runtime to ask about one that began early.
+ATTACH_HUNG_S = 10.0
+EARLY_ATTACH_S = 2.0
+
 # The kubelet may still start a pod that was deleted by force.
 REMEMBER_S = 120.0
 # A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.

@@ -5,7 +5,16 @@ import math
 from typing import TypeVar, assert_never
 
 from nicbus import messages as m
-from nicbus_plugin.lifecycle import claims, inputs, pods, reconcile, relist, sandboxes
+from nicbus_plugin.lifecycle import (
+    claims,
+    guards,
+    inputs,
+    pods,
+    reconcile,
+    relist,
+    sandboxes,
+    stopping,
+)
 from nicbus_plugin.lifecycle.effects import Effect
 from nicbus_plugin.lifecycle.state import LocalClaim, Node, PodState, SandboxState
 
@@ -49,8 +58,8 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             pass
         case inputs.RunSandbox(listed, call):
             sandboxes.on_run(node, listed, call)
-        case inputs.CreateContainer(listed, call):
-            sandboxes.on_create_container(node, listed, call)
+        case inputs.CreateContainer(listed, call, unmarked):
+            sandboxes.on_create_container(node, listed, call, unmarked)
         case inputs.StopSandbox(listed, is_removal):
             sandboxes.on_stop(node, listed, is_removal=is_removal)
         case m.Attachment():
@@ -108,7 +117,8 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             relist.on_listed(node, event)
         case inputs.WatchChanged(uids):
             pods.on_watch_changed(node, uids)
-        case inputs.Synchronize(all_listed):
+        case inputs.Synchronize(all_listed, runtime_id):
+            guards.on_runtime_known(node, runtime_id)
             reconcile.on_synchronize(node, all_listed)
         case inputs.RuntimeLost(why):
             reconcile.on_runtime_lost(node, why)
@@ -118,6 +128,8 @@ def _apply(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for
             reconcile.unblock_all(node)
         case inputs.AddressFreed():
             claims.hurry_all(node)
+        case inputs.Stopping():
+            stopping.on_stopping(node)
         case inputs.Start():
             reconcile.on_start(node, event)
         case _:

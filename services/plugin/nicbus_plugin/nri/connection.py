@@ -18,6 +18,15 @@ _HANDSHAKES = Backoff(HANDSHAKE_S, 240.0)
 _REDIAL = Backoff(0.02, 0.5, 1.5)
 
 
+def identify_runtime(path: Path) -> str:
+    """A text that changes when the runtime restarts, as it then makes its socket anew."""
+    try:
+        socket = path.stat()
+    except OSError:  # It has just stopped.
+        return ""
+    return f"{socket.st_ino}-{socket.st_mtime_ns}"
+
+
 class NriConnection:
     """`report` is told whether events are flowing, and from which runtime or why not."""
 

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from nicbus import context
 from nicbus.messages import Attachment, Ref, Sandbox
@@ -77,13 +77,16 @@ def _adjustment(
 
 
 class Hooks:
-    def __init__(self, driver: Driver, find_pod: variables.FindPod) -> None:
-        self._driver, self._find_pod = driver, find_pod
+    def __init__(
+        self, driver: Driver, find_pod: variables.FindPod, identify_runtime: Callable[[], str]
+    ) -> None:
+        self._driver, self._find_pod, self._identify_runtime = driver, find_pod, identify_runtime
 
     def synchronize(
         self, pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
     ) -> None:
-        self._driver.post(inputs.Synchronize(listed_sandboxes(pods, containers)))
+        listed = listed_sandboxes(pods, containers)
+        self._driver.post(inputs.Synchronize(listed, self._identify_runtime()))
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
         sandbox = _sandbox(pod)
@@ -100,10 +103,12 @@ class Hooks:
         self, pod: nri.PodSandbox, container: nri.Container
     ) -> nri.CreateContainerResponse:
         sandbox, attachments = _sandbox(pod), ()
+        is_marked = cdi.MARK in container.env
+        unmarked = "" if is_marked else container.name
         with metrics.runtime_call("CreateContainer") as call, context.about(pod=sandbox.pod):
             if _can_have_claims(pod):
                 attachments = await self._driver.ask(
-                    lambda call: inputs.CreateContainer(sandbox, call)
+                    lambda call: inputs.CreateContainer(sandbox, call, unmarked)
                 )
             call.status = "success" if attachments else "noop"
             env = variables.for_container(
@@ -111,6 +116,6 @@ class Hooks:
                 self._find_pod(pod.uid),
                 container.name,
                 {entry.partition("=")[0] for entry in container.env},
-                is_marked=cdi.MARK in container.env,
+                is_marked=is_marked,
             )
             return _adjustment(attachments, env)

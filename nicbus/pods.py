@@ -1,0 +1,109 @@
+"""The fields of a pod that say which claims it has, and which containers list them."""
+
+import msgspec
+
+from nicbus.kube.objects import Fields, Meta, Object
+
+
+class PodClaim(Fields, kw_only=True):
+    name: str = ""
+    resource_claim_name: str = ""
+    request: str = ""  # In a container: it takes only this one of the claim's requests.
+
+
+class Resources(Fields, kw_only=True):
+    claims: tuple[PodClaim, ...] = ()
+
+
+class Variable(Fields, kw_only=True):
+    name: str = ""
+
+
+class Container(Fields, kw_only=True):
+    name: str = ""
+    resources: Resources | None = None
+    env: tuple[Variable, ...] = ()
+    env_from: tuple[Fields, ...] = ()
+
+
+class SecurityContext(Fields, kw_only=True):
+    sysctls: tuple[Fields, ...] = ()
+
+
+class PodSpec(Fields, kw_only=True):
+    node_name: str = ""
+    runtime_class_name: str = ""
+    security_context: SecurityContext | None = None
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
+
+
+class RequestMapping(Fields, kw_only=True):
+    container_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedClaim(PodClaim, kw_only=True):
+    request_mappings: tuple[RequestMapping, ...] = ()
+
+
+class PodStatus(Fields, kw_only=True):
+    phase: str = ""
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: ExtendedClaim | None = None
+
+
+class PodAnnotations(Fields, kw_only=True):
+    # containerd's way to choose another runtime, from before RuntimeClasses.
+    untrusted: str = msgspec.field(default="", name="io.kubernetes.cri.untrusted-workload")
+
+
+class PodMeta(Meta, kw_only=True):
+    annotations: PodAnnotations = msgspec.field(default_factory=PodAnnotations)
+
+
+class Pod(Object, kw_only=True):
+    metadata: PodMeta
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = msgspec.field(default_factory=PodStatus)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def has_plain_sandbox(self) -> bool:
+        """Whether the runtime leaves its network alone after CNI. A sysctl of the pod's would
+        override a link's, and gVisor and Kata take over the links that they find."""
+        sysctls = self.spec.security_context and self.spec.security_context.sysctls
+        return not (self.spec.runtime_class_name or self.metadata.annotations.untrusted or sysctls)
+
+    @property
+    def all_containers(self) -> tuple[Container, ...]:
+        return (*self.spec.init_containers, *self.spec.containers)
+
+    def container(self, name: str) -> Container:
+        """An empty one stands for an ephemeral container, which can list nothing."""
+        return next((one for one in self.all_containers if one.name == name), Container())
+
+    def claims_by_entry(self) -> dict[str, str]:
+        """The ResourceClaim behind each name in spec.resourceClaims."""
+        entries = (*self.spec.resource_claims, *self.status.resource_claim_statuses)
+        return {entry.name: entry.resource_claim_name for entry in entries}
+
+    def requests_listed_by(self, container: Container) -> set[tuple[str, str]]:
+        """Claims' names, each with one of its requests or with "" for all."""
+        names = self.claims_by_entry()
+        listed = container.resources.claims if container.resources else ()
+        found = {(names.get(claim.name, ""), claim.request) for claim in listed}
+        if extended := self.status.extended_resource_claim_status:
+            mine = (m for m in extended.request_mappings if m.container_name == container.name)
+            found |= {(extended.resource_claim_name, m.request_name) for m in mine}
+        return found
+
+    def claim_names(self) -> tuple[str, ...]:
+        """A template's claim has no name until the pod's status gives it one."""
+        extended = filter(None, [self.status.extended_resource_claim_status])
+        entries = (*self.spec.resource_claims, *self.status.resource_claim_statuses, *extended)
+        return tuple(sorted({entry.resource_claim_name for entry in entries} - {""}))
