@@ -31,6 +31,9 @@ STICKY = f"{DRIVER}/sticky"
 KEPT_BY = f"{DRIVER}/kept-by"
 CLAIM_NAME = f"{DRIVER}/claim"  # An annotation, as is the next.
 REUSED = f"{DRIVER}/reused"
+# A label that asks the chart's admission policy to look at the node that holds the lock. That costs
+# the API server a pass over all Nodes, so a node's own locks go without.
+RECLAIM = f"{DRIVER}/reclaim"
 
 
 class Owner(NamedTuple):
@@ -107,6 +110,20 @@ def subnet_label(subnet: str) -> str:
     return subnet.replace(":", "-").replace("/", "_").lstrip("-")
 
 
+async def delete(api: Api, address: str, uid: str, version: str = "") -> None:
+    """Delete that very lock, whichever node holds it."""
+    path = f"{PATH}/{address}"
+    try:
+        await api.delete(path, uid=uid, resource_version=version)
+    except ApiError as error:
+        if error.status != 403 or RECLAIM not in error.message:
+            raise
+        mark = {"labels": {RECLAIM: "true"}} | ({"resourceVersion": version} if version else {})
+        if marked := await unless_gone(api.patch(path, {"metadata": mark}, type=_IPAddress)):
+            version = version and marked.metadata.resource_version
+            await api.delete(path, uid=uid, resource_version=version)
+
+
 class Locks:
     def __init__(self, api: Api) -> None:
         self._api, self.replicas = api, Replicas(api)
@@ -152,8 +169,7 @@ class Locks:
     async def remove(self, lock: Lock) -> bool:
         """Delete this very lock. False if another has taken its place."""
         try:
-            path = f"{PATH}/{lock.address}"
-            await self._api.delete(path, uid=lock.uid, resource_version=lock.version)
+            await delete(self._api, str(lock.address), lock.uid, lock.version)
         except ApiError as error:
             if error.may_take_effect:
                 now = time.monotonic()
@@ -171,11 +187,13 @@ class Locks:
     async def hand_to(self, lock: Lock, owner: Owner) -> bool:
         """Give a sticky lock to a claim. False if it has changed since it was read."""
         said = {NODE: owner.node, SLOT: owner.slot, CLAIM_NAME: owner.claim.name, REUSED: "true"}
-        return await self._change(lock, {CLAIM_UID: owner.claim.uid, KEPT_BY: None}, said)
+        is_others = lock.owner is not None and lock.owner.node != owner.node
+        labels = {CLAIM_UID: owner.claim.uid, KEPT_BY: None, RECLAIM: "true" if is_others else None}
+        return await self._change(lock, labels, said)
 
     async def keep(self, lock: Lock, node: str) -> bool:
         """Take a sticky lock from its claim. That node frees it once its replica has gone."""
-        labels = {CLAIM_UID: None, KEPT_BY: digest(node)}
+        labels = {CLAIM_UID: None, KEPT_BY: digest(node), RECLAIM: None}
         return await self._change(lock, labels, dict.fromkeys((SLOT, CLAIM_NAME)))
 
     async def _change(

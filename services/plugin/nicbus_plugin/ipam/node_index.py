@@ -136,7 +136,7 @@ class ThisNode:
 
     async def _remove(self, lock: _Lock) -> None:
         try:
-            await self._api.delete(f"{locks.PATH}/{lock.metadata.name}", uid=lock.metadata.uid)
+            await locks.delete(self._api, lock.metadata.name, lock.metadata.uid)
         except ApiError as error:
             if error.status != 409:
                 raise
