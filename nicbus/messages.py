@@ -177,6 +177,9 @@ class Allocation(Message, frozen=True):
     allows_duplicates: bool = False  # Another pod may have its address or MAC.
     is_further_port: bool = False  # Of a bond, which an earlier device configures.
     cluster_subnets: tuple[str, ...] = ()  # What stays behind eth0 if it takes the default route.
+    # The IP versions in which `cluster_subnets` may lack the pod network, which attach checks.
+    guessed_families: tuple[int, ...] = ()
+    class_gateways: tuple[str, ...] = ()  # Where the claim names a MAC: it may not be theirs.
 
 
 class Hold(Message, frozen=True):

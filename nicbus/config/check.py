@@ -31,7 +31,7 @@ UNSPECIFIED = ("0.0.0.0", "::")
 SHARED_RDMA_DEVICE = (
     "leave it out, as others use this link's RDMA device too, or claim the NIC whole"
 )
-_TYPE_OF_BLOCK: dict[str, InterfaceType] = {
+TYPE_OF_BLOCK: dict[str, InterfaceType] = {
     "macvlan": "Macvlan",
     "ipvlan": "IPVLAN",
     "bridge": "Bridge",
@@ -87,12 +87,12 @@ def next_hop(route: Route, ipam: Ipam | None) -> str | None:
     return next((one for one in gateways if (":" in one) == (":" in route.destination)), None)
 
 
-def _uses_dhcp(link: Interface) -> bool:
+def uses_dhcp(link: Interface) -> bool:
     return bool(link.dhcp) or link.addressing == "DHCP"
 
 
-def _type_of(link: Interface) -> InterfaceType | None:
-    implied = (kind for key, kind in _TYPE_OF_BLOCK.items() if getattr(link, key))
+def type_of(link: Interface) -> InterfaceType | None:
+    implied = (kind for key, kind in TYPE_OF_BLOCK.items() if getattr(link, key))
     return link.type or next(implied, "VLAN" if link.vlan else None)
 
 
@@ -115,8 +115,8 @@ def _addressing_conflicts(config: Config) -> Iterator[Fault]:
 
 def _type_conflicts(config: Config) -> Iterator[Fault]:
     link = config.interface
-    kind = _type_of(link)
-    for key, needed in _TYPE_OF_BLOCK.items():
+    kind = type_of(link)
+    for key, needed in TYPE_OF_BLOCK.items():
         if (settings := getattr(link, key)) and kind != needed:
             remedy = f"leave it out, as it needs interface.type {needed} and the type is {kind}"
             yield Fault(f"interface.{key}", settings, remedy)
@@ -189,7 +189,7 @@ def idle_default_routes(config: Config) -> Iterator[Fault]:
 def unreachable_gateways(config: Config) -> Iterator[Fault]:
     """Of a config that gives all of a family's addresses: the kernel would refuse the route."""
     sources = config.ipam.ranges if config.ipam else ()
-    if _uses_dhcp(config.interface) or config.profile or any(one.from_link for one in sources):
+    if uses_dhcp(config.interface) or config.profile or any(one.from_link for one in sources):
         return
     own = [
         ip_network(one, strict=False)
@@ -216,7 +216,7 @@ def _same_family(field: str, value: str | None, other: str | None) -> Iterator[F
 def _incomplete(config: Config) -> Iterator[Fault]:
     """Fields that need another, which any layer could have given."""
     link = config.interface
-    if link.dhcp_default_route and not _uses_dhcp(link):
+    if link.dhcp_default_route and not uses_dhcp(link):
         yield Fault("interface.dhcpDefaultRoute", True, "leave it out, or set interface.dhcp: true")
     if link.addressing == "Unnumbered" and config.verify:
         for key in sorted(set(config.verify.checks) - {"minSpeed"}):
@@ -225,7 +225,7 @@ def _incomplete(config: Config) -> Iterator[Fault]:
         yield Fault("interface.vlan.id", ABSENT, "give the VLAN's id, in the DeviceClass")
     if link.bond and link.bond.lacp_rate == "fast" and link.bond.mode != "802.3ad":
         yield Fault("interface.bond.lacpRate", "fast", "leave it out, or use mode 802.3ad")
-    if config.ipam and not config.ipam.ranges and not (_uses_dhcp(link) or link.addressing):
+    if config.ipam and not config.ipam.ranges and not (uses_dhcp(link) or link.addressing):
         said = {"sticky": config.ipam.sticky, "allowRequests": config.ipam.allow_requests}
         for key in filter(said.get, said):
             yield Fault(f"ipam.{key}", True, "leave it out, or give ipam.ranges too")
@@ -247,8 +247,8 @@ def _over_limits(section: msgspec.Struct, path: str) -> Iterator[Fault]:
 
 
 def _with_defaults(link: Interface) -> Interface:
-    link = replace(link, type=_type_of(link), addresses=tuple(dict.fromkeys(link.addresses)))
-    if _uses_dhcp(link):
+    link = replace(link, type=type_of(link), addresses=tuple(dict.fromkeys(link.addresses)))
+    if uses_dhcp(link):
         link = replace(link, dhcp=True, addressing="DHCP")
     if link.type == "Macvlan":
         link = replace(link, macvlan=Macvlan(mode=(link.macvlan or Macvlan()).mode or "bridge"))

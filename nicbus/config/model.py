@@ -283,4 +283,9 @@ class Config(Section, frozen=True):
     default_route: Annotated[
         tuple[str, ...] | None, ListOf(texts.IP, 2), "Gateways that become the pod's default ones"
     ] = None
-    final: Annotated[bool | None, _FLAG, "In a class: a claim can't change what this says"] = None
+    final: Annotated[
+        bool | None, _FLAG, "In a class: false lets a claim change what this config says"
+    ] = None
+    reserve_subnets: Annotated[
+        bool | None, _FLAG, "In a class: false lets any claim use its subnets and gateways"
+    ] = None

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from nicbus.config import ranges, tenants
+from nicbus.config import final, ranges
 from nicbus.config.check import conflicts
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.fields import fields_of
@@ -32,7 +32,14 @@ class Selected(msgspec.Struct, frozen=True):
     class_checks: tuple[str, ...] = ()
     requested: tuple[str, ...] = ()  # The addresses that the claim asks of its class's ranges.
     allows_duplicates: bool = False  # The class has turned conflictDetection off.
-    has_own_ranges: bool = False  # They are the claim's, and not the class's.
+    of_class: Config = Config()
+    of_claim: Config = Config()  # Without the `requested` addresses.
+    # What the class or the flags do not let the claim say. A pod that already runs is let off.
+    forbidden: tuple[Fault, ...] = ()
+
+    @property
+    def has_own_ranges(self) -> bool:
+        return bool(self.of_claim.ipam and self.of_claim.ipam.ranges)
 
 
 def covers(requests: Sequence[str], request: str) -> bool:
@@ -42,37 +49,60 @@ def covers(requests: Sequence[str], request: str) -> bool:
 
 def for_request(entries: Sequence[Entry], request: str, limits: Limits = Limits()) -> Selected:  # noqa: B008
     """Merge the request's configs, class first, or raise ConfigError with the faults of all."""
+    selected = merged_for(entries, request, limits)
+    if selected.forbidden:
+        raise ConfigError(selected.forbidden)
+    return selected
+
+
+def merged_for(entries: Sequence[Entry], request: str, limits: Limits = Limits()) -> Selected:  # noqa: B008
+    """As `for_request`, but a config that works is returned even if the claim may not have it."""
     matching = [(i, entry) for i, entry in enumerate(entries) if covers(entry.requests, request)]
     matching.sort(key=lambda pair: pair[1].source != "FromClass")
     layers: list[Config] = []
+    class_layers: list[Config] = []
     faults: list[Fault] = []
+    forbidden: list[Fault] = []
     of_class = of_claim = Config()
     for index, entry in matching:
-        layer, found = examine(entry.parameters, earlier=layers)
+        layer, invalid = examine(entry.parameters, earlier=layers)
+        over_limits: list[Fault] = []
         if entry.source == "FromClass":
             of_class = merge(of_class, layer)
+            class_layers.append(layer)
         else:
             of_claim = merge(of_claim, layer)
-            found += (*_not_for_claims(layer, of_class), *limits.faults(layer))
+            invalid += _not_for_claims(layer, of_class)
+            over_limits += limits.faults(layer)
             if _takes_requests(of_class):
-                layer = replace(layer, interface=replace(layer.interface, addresses=()))
+                layer = _without_addresses(layer)
         origin = _origin(entries, index) if len(matching) > 1 or entry.source == "FromClass" else ""
-        faults += (replace(fault, origin=origin, entry=index) for fault in found)
+        faults += (replace(fault, origin=origin, entry=index) for fault in invalid)
+        forbidden += (replace(fault, origin=origin, entry=index) for fault in over_limits)
         layers.append(layer)
-    config = replace(merge(*layers), final=None)
-    if not faults and (finals := [layer for layer in layers if layer.final]):
-        faults += tenants.overridden(finals, of_class, of_claim, config)
-    if faults := faults or [*conflicts(config), *_not_for_vfio(config)]:
-        raise ConfigError(faults)
+    if faults:
+        raise ConfigError(faults + forbidden)
+    config = replace(merge(*layers), final=None, reserve_subnets=None)
+    own = _without_addresses(of_claim) if _takes_requests(of_class) else of_claim
+    forbidden += final.overrides(class_layers, own)
+    if faults := [*conflicts(config), *_not_for_vfio(config)]:
+        # A conflict's remedy is of no use where the class forbids it.
+        raise ConfigError(forbidden or faults)
     return Selected(
         config,
         _class_checks(config, of_claim),
         requested=of_claim.interface.addresses if _takes_requests(of_class) else (),
-        has_own_ranges=bool(of_claim.ipam and of_claim.ipam.ranges),
         allows_duplicates=all(
             one.ipam and one.ipam.conflict_detection is False for one in (of_class, config)
         ),
+        of_class=of_class,
+        of_claim=own,
+        forbidden=tuple(forbidden),
     )
+
+
+def _without_addresses(config: Config) -> Config:
+    return replace(config, interface=replace(config.interface, addresses=()))
 
 
 def _takes_requests(of_class: Config) -> bool:
@@ -103,8 +133,9 @@ def _not_for_claims(layer: Config, of_class: Config) -> Iterator[Fault]:
     if layer.vf:
         remedy = "VF settings are accepted only from a DeviceClass's config, so move them there"
         yield Fault("vf", layer.vf, remedy)
-    if layer.final is not None:
-        yield Fault("final", layer.final, "leave it out, as it is for a DeviceClass's config")
+    for key, value in (("final", layer.final), ("reserveSubnets", layer.reserve_subnets)):
+        if value is not None:
+            yield Fault(key, value, "leave it out, as it is for a DeviceClass's config")
     if link.vlan:
         remedy = "a VLAN is accepted only from a DeviceClass's config, so move it there"
         yield Fault("interface.vlan", link.vlan, remedy)

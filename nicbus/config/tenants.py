@@ -1,4 +1,4 @@
-"""What an administrator can keep a claim's config from doing."""
+"""What the operator's flags keep a claim's config from doing."""
 
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
@@ -6,23 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from nicbus.config.faults import ABSENT, Fault
+from nicbus.config.faults import Fault
 from nicbus.config.fields import fields_of
 from nicbus.config.forms import Object
 from nicbus.config.model import Config, Range
 from nicbus.config.pool import Pool
 
 NO_FIELDS = "none"
-# The fields that a link's sysctl would override.
-_SYSCTLS = {
-    "forwarding": "forwarding",
-    "arp_ignore": "arpIgnore",
-    "arp_announce": "arpAnnounce",
-    "accept_ra": "acceptRA",
-    "autoconf": "acceptRA",
-    "mtu": "mtu",
-}
-_BY_KEY = ("env", "interface.sysctls")
+_BY_KEY = ("env", "interface.sysctls", "ethtool.features", "ethtool.privateFlags")
 
 
 def paths(section: type[msgspec.Struct] = Config, prefix: str = "") -> Iterator[str]:
@@ -33,33 +24,18 @@ def paths(section: type[msgspec.Struct] = Config, prefix: str = "") -> Iterator[
             yield from paths(field.form.section, f"{prefix}{key}.")
 
 
-def _said(section: msgspec.Struct, prefix: str = "") -> Iterator[tuple[str, object]]:
+def stated(section: msgspec.Struct, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """The path and value of each field that is set."""
     for key, field in fields_of(type(section)).items():
         value, path = getattr(section, field.attribute), prefix + key
         if isinstance(value, msgspec.Struct):
-            inner = list(_said(value, f"{path}."))
+            inner = list(stated(value, f"{path}."))
             # A block such as `macvlan: {}` sets the type by being there.
             yield from inner or [(path, value)] * (prefix == "interface.")
         elif path in _BY_KEY and value:
             yield from ((f"{path}.{name}", text) for name, text in value.items())
         elif value is not None and (value not in ((), {}) or key == "defaultRoute"):
             yield path, value
-
-
-def overridden(
-    finals: Sequence[Config], of_class: Config, of_claim: Config, merged: Config
-) -> Iterator[Fault]:
-    """What the final configs say, and the claim has changed, added to or made void."""
-    before, own, after = (dict(_said(one)) for one in (of_class, of_claim, merged))
-    fixed = {path: before[path] for one in finals for path, _ in _said(one) if path in before}
-    remedy = "leave it out, as the DeviceClass's config is final and sets {}"
-    for path, value in fixed.items():
-        if path != "final" and after.get(path, ABSENT) != value:
-            yield Fault(path, own.get(path, ABSENT), remedy.format(path))
-    for path in after.keys() - before.keys():
-        field = f"interface.{_SYSCTLS.get(path.rpartition('.')[2])}"
-        if path.startswith("interface.sysctls.") and field in fixed:
-            yield Fault(path, after[path], remedy.format(field))
 
 
 class Limits(NamedTuple):
@@ -79,7 +55,7 @@ class Limits(NamedTuple):
     def faults(self, layer: Config) -> Iterator[Fault]:
         """Of a claim's own config."""
         allowed = tuple(f"{one}." for one in self.fields)
-        for path, value in _said(layer) if allowed else ():
+        for path, value in stated(layer) if allowed else ():
             if not f"{path}.".startswith(allowed):
                 rule = f"--claim-fields lets a claim set only: {', '.join(self.fields)}"
                 yield Fault(path, value, f"leave it out, as {rule}")

@@ -4,16 +4,53 @@ from types import SimpleNamespace
 
 import msgspec
 
+from nicbus.bus import subjects
 from nicbus.config.parse import parse
-from nicbus.messages import Device
+from nicbus.messages import Claims, Device
 from nicbus.settings import Settings
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.objects import Claim
 from nicbus_plugin.resolve import Resolver
 
 
-async def resolved(own, provided=None, *, claim=None, bus=None, ipam=None):
-    """The config that netagent would get, from the claim's own and a provider's."""
+class Lists:
+    """An API server that has these objects, by the last part of their path."""
+
+    def __init__(self, **objects):
+        self.objects, self.asked = objects, []
+
+    async def get(self, path, *, type, query=None):  # noqa: A002
+        self.asked.append(name := path.rpartition("/")[2])
+        answer = self.objects.get(name, [])
+        if isinstance(answer, Exception):
+            raise answer
+        body = {"metadata": {}, "items": answer} if isinstance(answer, list) else answer
+        return msgspec.json.decode(msgspec.json.encode(body), type=type)
+
+
+def netagent(*claims, network=None):
+    """A bus to a netagent with this journal, on whose links the host has this network."""
+
+    async def request(call, *_):
+        return network if call is subjects.GET_NETWORK else Claims(claims=claims)
+
+    return SimpleNamespace(request=request)
+
+
+async def allocated(
+    own,
+    provided=None,
+    *,
+    of_class=None,
+    profile=None,
+    claim=None,
+    bus=None,
+    ipam=None,
+    api=None,
+    running_in=None,
+    **flags,
+):
+    """What netagent would get, from the claim's own config, its class's and a provider's."""
 
     async def get(name):
         return Device(name=name, if_name=name)
@@ -21,17 +58,29 @@ async def resolved(own, provided=None, *, claim=None, bus=None, ipam=None):
     async def config_for(_device):
         return parse(provided or {}, ignore_unknown=True)
 
-    allocated = {
-        "results": [{"request": "nic", "driver": "dra.net", "pool": "n", "device": "data0"}],
-        "config": [{"source": "FromClaim", "opaque": {"driver": "dra.net", "parameters": own}}],
-    }
-    manifest = {"metadata": claim or {}, "status": {"allocation": {"devices": allocated}}}
-    service = SimpleNamespace(bus=bus, settings=Settings())
-    providers = SimpleNamespace(config_for=config_for, attributes_for=lambda _: {})
-    resolver = Resolver(
-        service, SimpleNamespace(get=get), providers, ipam, LocalRanges(None, None), None
+    async def allocate_profile(*_):
+        return parse(profile or {}, ignore_unknown=True)
+
+    configs = [
+        {"source": source, "opaque": {"driver": "dra.net", "parameters": parameters}}
+        for source, parameters in (("FromClass", of_class), ("FromClaim", own))
+        if parameters is not None
+    ]
+    results = [{"request": "nic", "driver": "dra.net", "pool": "n", "device": "data0"}]
+    status = {"allocation": {"devices": {"results": results, "config": configs}}}
+    manifest = msgspec.json.encode({"metadata": claim or {}, "status": status})
+    settings = Settings(hostname_override="n", db_path="", **flags)
+    service = SimpleNamespace(bus=(bus := bus or netagent()), settings=settings)
+    providers = SimpleNamespace(
+        config_for=config_for, allocate_profile=allocate_profile, attributes_for=lambda _: {}
     )
+    devices, ranges = SimpleNamespace(get=get), LocalRanges(bus, None)
+    resolver = Resolver(service, devices, providers, ipam, ranges, api or Lists())
     [allocation] = await resolver.allocations(
-        msgspec.json.decode(msgspec.json.encode(manifest), type=Claim), avoid=(), running_in=None
+        msgspec.json.decode(manifest, type=Claim), avoid=(), running_in=running_in
     )
-    return allocation.config
+    return allocation
+
+
+async def resolved(own, provided=None, **more):
+    return (await allocated(own, provided, **more)).config

@@ -1,6 +1,7 @@
 """The config that a claim and its class give each request."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from nicbus.config import parse, select, several
 from nicbus.config.faults import ConfigError
@@ -11,7 +12,7 @@ from nicbus_plugin.objects import Claim
 
 
 def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Selected]:  # noqa: B008
-    """By request. Raises Refused with the faults of all of them."""
+    """By request. Raises Refused with the faults of all, but not for what is only `forbidden`."""
     allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
     try:
         entries = [
@@ -26,16 +27,29 @@ def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Se
     except ConfigError as error:
         raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {error}") from None
     configs: dict[str, select.Selected] = {}
-    faults: dict[str, str] = {}
+    errors: dict[str, ConfigError] = {}
     counts = Counter(result.request for result in claim.to_attach())
     for request in counts:
         try:
-            configs[request] = select.for_request(entries, request, limits)
+            configs[request] = select.merged_for(entries, request, limits)
         except ConfigError as error:
-            faults.setdefault(str(error), f"the config for request {request} is invalid: {error}")
-    if faults:
-        raise Refused(Code.INVALID, ". Also, ".join(faults.values()))
+            errors[request] = error
+    _refuse(errors)
     merged = {request: selected.config for request, selected in configs.items()}
     if together := dict.fromkeys(map(str, several.faults(entries, merged, counts))):
         raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {'; '.join(together)}")
     return configs
+
+
+def require_allowed(configs: Mapping[str, select.Selected]) -> None:
+    """Raises Refused for what the classes or the flags do not let the claim say."""
+    forbidden = {request: selected.forbidden for request, selected in configs.items()}
+    _refuse({request: ConfigError(faults) for request, faults in forbidden.items() if faults})
+
+
+def _refuse(errors: Mapping[str, ConfigError]) -> None:
+    messages: dict[str, str] = {}
+    for request, error in errors.items():
+        messages.setdefault(str(error), f"the config for request {request} is invalid: {error}")
+    if messages:
+        raise Refused(Code.INVALID, ". Also, ".join(messages.values()))

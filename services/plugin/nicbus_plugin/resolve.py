@@ -1,7 +1,7 @@
 """From a claim's allocation to what netagent prepares: configs, profiles and IPAM addresses."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from nicbus.config import check, several
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
+from nicbus.config.reserved import Wanted
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
 from nicbus.kube.client import Api
@@ -35,7 +36,8 @@ from nicbus.providers import Providers
 from nicbus.service import Service
 from nicbus_plugin import rails
 from nicbus_plugin.api import cluster_subnets
-from nicbus_plugin.configs import user_configs
+from nicbus_plugin.api.classes import Classes
+from nicbus_plugin.configs import require_allowed, user_configs
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
@@ -51,12 +53,25 @@ def _bandwidth_bps(result: Result) -> int:
     return parse_quantity(capacity.get("bandwidth", capacity.get(f"{DRIVER}/bandwidth", 0)))
 
 
-def _takes_holds(config: Config) -> bool:
-    return bool(config.profile or (config.ipam and config.ipam.ranges))
+def _asks_others(selected: Selected, config: Config) -> bool:
+    """Whether resolving it needs a provider, IPAM, the classes or the cluster's subnets."""
+    link = selected.of_claim.interface
+    is_checked = link.addresses or link.hardware_addr or cluster_subnets.matters_to(config)
+    return bool(is_checked or config.profile or (config.ipam and config.ipam.ranges))
 
 
-def _takes_default_route(config: Config) -> bool:
-    return bool(config.default_route or config.interface.dhcp_default_route)
+def _prepared(state: ClaimState | None, results: Sequence[Result]) -> tuple[Allocation, ...]:
+    """The journal's allocations, if netagent has prepared these very devices."""
+    if state and state.phase in ("prepared", "attached"):
+        return state.allocations if grants(state.allocations) == grants(results) else ()
+    return ()
+
+
+def _with_profile(answer: Config, config: Config, selected: Selected) -> Config:
+    """A profile that the claim chose can't turn off the probe, as the claim itself can't."""
+    if selected.of_claim.profile and answer.ipam:
+        answer = replace(answer, ipam=replace(answer.ipam, conflict_detection=None))
+    return merge(answer, config)
 
 
 class _Attempt(NamedTuple):
@@ -67,6 +82,7 @@ class _Attempt(NamedTuple):
     avoid: Collection[str]
     intend: Callable[[Hold], Awaitable[None]]
     is_running: bool  # Its pod was, before nicbus knew the claim.
+    classes: Classes
 
 
 class Resolver:
@@ -85,6 +101,7 @@ class Resolver:
         self._bus, self._settings = service.bus, service.settings
         self._devices, self._providers, self._ipam = devices, providers, ipam
         self._ranges = ranges
+        self._cluster_subnets = cluster_subnets.ClusterSubnets(api, self._settings)
         self._limits = Limits.of(self._settings.claim_fields, self._settings.reserved_subnets)
 
     async def allocations(
@@ -104,6 +121,11 @@ class Resolver:
             await self._journal(subjects.INTEND, Holds(claim=ref, holds=holds))
 
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
+        is_running = running_in is not None
+        if not is_running and any(selected.forbidden for selected in configs.values()):
+            if prepared := _prepared(await self._journalled(ref), results):
+                return prepared
+            require_allowed(configs)
         found = [(result, await self._device(result.device, running_in)) for result in results]
         found.sort(
             key=lambda pair: (rails.order(pair[1].name, pair[1].attributes), pair[0].share_id)
@@ -116,17 +138,19 @@ class Resolver:
             seen[result.request] += 1
             own = several.named(configs[result.request].config, result.request, indexes[-1])
             layers.append(merge(await self._providers.config_for(device), own))
-        state = await self._journalled(ref) if any(map(_takes_holds, layers)) else None
-        settled = state and state.phase in ("prepared", "attached") and not avoid
-        if state and settled and grants(state.allocations) == grants(results):
-            return state.allocations  # So that a repeat asks no provider again.
+        selections = [configs[result.request] for result, _ in found]
+        asks_others = any(map(_asks_others, selections, layers))
+        state = await self._journalled(ref) if asks_others else None
+        if not avoid and (prepared := _prepared(state, results)):
+            return prepared  # A repeat asks no provider again, and meets no newer class or rule.
         if state and state.phase == "released":
             # A request to free an address may still arrive, so that lock must not be used again.
             for hold in (one for one in state.holds if one.kind == ADDRESS):
                 await self._ipam.unlock(ref, hold, may_stick=True)
         is_sticky = any(config.ipam and config.ipam.sticky for config in layers)
         replica = await self._ipam.replicas.of(claim) if is_sticky else None
-        attempt = _Attempt(ref, state.holds if state else (), avoid, intend, running_in is not None)
+        classes = Classes(self._api, self._bus, self._settings.node_name)
+        attempt = _Attempt(ref, state.holds if state else (), avoid, intend, is_running, classes)
         allocations = []
         for (result, device), index, (config, is_further_port) in zip(
             found, indexes, several.bonded(layers), strict=True
@@ -134,6 +158,7 @@ class Resolver:
             selected = configs[result.request]
             if is_further_port:
                 selected = replace(selected, requested=(), class_checks=())
+            names_mac = selected.of_claim.interface.hardware_addr and not is_running
             sticks_to = replica and replica.part(f"{result.request} {index}")
             allocations.append(
                 Allocation(
@@ -148,19 +173,11 @@ class Resolver:
                     pod_claim_name=claim.metadata.annotations.pod_claim_name,
                     allows_duplicates=selected.allows_duplicates,
                     is_further_port=is_further_port,
+                    class_gateways=await classes.gateways(device.name) if names_mac else (),
                 )
             )
-        return await self._with_cluster_subnets(allocations)
-
-    async def _with_cluster_subnets(self, allocations: list[Allocation]) -> tuple[Allocation, ...]:
-        taking = [one for one in allocations if _takes_default_route(one.config)]
-        if not taking:
-            return tuple(allocations)
-        required = any(one.config.default_route for one in taking)
-        subnets = await cluster_subnets.read(self._api, self._settings, required=required)
-        return tuple(
-            replace(one, cluster_subnets=subnets) if one in taking else one for one in allocations
-        )
+        add_subnets = self._cluster_subnets.added_to
+        return tuple([await add_subnets(each, is_running=is_running) for each in allocations])
 
     async def _require_unlocked(self, claim: Ref, device: Device, cidrs: Collection[str]) -> None:
         """A fixed address may not be one that a pool has given out."""
@@ -221,23 +238,36 @@ class Resolver:
         selected: Selected,
         replica: Replica | None,
     ) -> Config:
-        claim, held, avoid, intend, is_running = attempt
+        claim, held, avoid, intend, is_running, classes = attempt
+
+        async def require_unreserved(wanted: Wanted) -> None:
+            if any(wanted) and not is_running:
+                await classes.require_unreserved(device.name, wanted, selected.of_class)
+
+        own = selected.of_claim
         with context.about(device=device.name):
+            fixed = [cidr for cidr in own.interface.addresses if cidr in config.interface.addresses]
+            await require_unreserved(Wanted(fixed, profile=own.profile))
+            has_own_ranges = selected.has_own_ranges
             if config.profile:
                 answer = await self._providers.allocate_profile(claim, device, config, intend)
-                config = merge(answer, config)
+                config = _with_profile(answer, config, selected)
+                if own.profile and own.profile != selected.of_class.profile:
+                    await require_unreserved(Wanted(answer.interface.addresses))
+                    has_own_ranges |= bool(answer.ipam and answer.ipam.ranges)
             if config.interface.vrf:
                 # The user's own clash is refused earlier. One with a provider they can't mend.
                 config = replace(config, rules=())
             try:
                 config = await self._ranges.for_device(config, device, self._attributes(device))
                 config = check.finish(config)
-                ranges = config.ipam.ranges if config.ipam and selected.has_own_ranges else ()
-                if faults := list(self._limits.range_faults(ranges)):
+                ranges = config.ipam.ranges if config.ipam and has_own_ranges else ()
+                if not is_running and (faults := list(self._limits.range_faults(ranges))):
                     raise ConfigError(faults)
             except ConfigError as error:
                 message = f"the config for device {device.name} is invalid: {error}"
                 raise Refused(Code.INVALID, message) from None
+            await require_unreserved(Wanted(ranges=ranges))
             if config.interface.addresses and not (selected.allows_duplicates or is_running):
                 await self._require_unlocked(claim, device, config.interface.addresses)
             if config.ipam and config.ipam.ranges:

@@ -92,7 +92,7 @@ def test_the_class_comes_first_then_the_claims_configs_in_order():
     entries = [
         of_claim({"interface": {"mtu": 2000, "name": "first"}}),
         of_claim({"interface": {"name": "second"}}),
-        of_class({"interface": {"mtu": 1500, "arpIgnore": 1}}),
+        of_class({"interface": {"mtu": 1500, "arpIgnore": 1}, "final": False}),
     ]
     link = for_request(entries, "nic").config.interface
     assert (link.name, link.mtu, link.arp_ignore) == ("second", 2000, 1)
@@ -127,7 +127,8 @@ def test_faults_of_all_matching_configs_are_reported_each_with_its_origin():
 
 def test_a_conflict_between_class_and_claim_says_how_to_end_it():
     error = refused(
-        of_class({"interface": {"dhcp": True}}), of_claim({"interface": {"addresses": "::2/64"}})
+        of_class({"interface": {"dhcp": True}, "final": False}),
+        of_claim({"interface": {"addresses": "::2/64"}}),
     )
     assert "set interface.dhcp to false" in str(error)
 
@@ -162,7 +163,8 @@ def test_a_vfio_device_takes_a_mac_and_no_other_interface_setting():
 )
 def test_where_the_class_sets_ipam_the_claim_cannot_choose_addresses(choice):
     assert "can't choose addresses" in str(refused(of_claim(choice), of_class(IPAM)))
-    assert for_request([of_claim(choice), of_class(IPAM, "other")], "nic").config == parse(choice)
+    entries = [of_claim(choice), of_class(IPAM, "other"), of_class({"final": False})]
+    assert for_request(entries, "nic").config == parse(choice)
 
 
 def test_a_route_without_a_gateway_takes_that_of_the_classs_range():

@@ -65,7 +65,7 @@ def test_an_address_that_is_asked_of_a_pool_is_not_a_fixed_one():
 
 @pytest.mark.parametrize("later", [[], ["192.0.2.9"]])
 def test_a_later_default_route_takes_the_earlier_ones_place(later):
-    found = selected({"defaultRoute": ["192.0.2.1"]}, {"defaultRoute": later})
+    found = selected({"defaultRoute": ["192.0.2.1"], "final": False}, {"defaultRoute": later})
     assert found.config.default_route == tuple(later)
 
 

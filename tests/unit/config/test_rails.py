@@ -80,7 +80,7 @@ def test_a_refusal_has_its_remedy(config, words):
     ],
 )
 def test_a_claim_cannot_have_a_device_tainted_by_its_own_choices(of_claim, checks):
-    entries = [Entry("FromClass", (), VERIFY), Entry("FromClaim", (), of_claim)]
+    entries = [Entry("FromClass", (), VERIFY | {"final": False}), Entry("FromClaim", (), of_claim)]
     assert for_request(entries, "nic").class_checks == checks
 
 

@@ -6,9 +6,6 @@ from nicbus.config import parse, select
 from nicbus.config.faults import ConfigError
 from nicbus.config.tenants import Limits
 
-POOL = {"ipam": {"ranges": [{"subnet": "192.0.2.0/24"}]}}
-ROUTE = {"destination": "198.51.100.0/24", "gateway": "192.0.2.1"}
-
 
 def chosen(of_class, of_claim, fields=(), reserved=()):
     entries = [
@@ -16,31 +13,6 @@ def chosen(of_class, of_claim, fields=(), reserved=()):
         for source, said in (("FromClass", of_class), ("FromClaim", of_claim))
     ]
     return select.for_request(entries, "nic", Limits.of(fields, reserved)).config
-
-
-@pytest.mark.parametrize(
-    ("of_class", "of_claim", "field"),
-    [
-        ({"interface": {"mtu": 1400}}, {"interface": {"mtu": 9000}}, "interface.mtu"),
-        ({"routes": [ROUTE]}, {"routes": [ROUTE | {"gateway": "192.0.2.9"}]}, "routes"),
-        (POOL, {"interface": {"addresses": ["192.0.2.1/24"]}}, "addresses|ipam"),
-        (POOL, {"ipam": {"ranges": [{"subnet": "203.0.113.0/24"}]}}, "ipam"),
-        (
-            {"interface": {"forwarding": False}},
-            {"interface": {"sysctls": {"net.ipv4.conf.IFNAME.forwarding": "1"}}},
-            "forwarding",
-        ),
-    ],
-)
-def test_a_claim_cannot_override_a_final_config(of_class, of_claim, field):
-    with pytest.raises(ConfigError, match=field):
-        chosen(of_class | {"final": True}, of_claim)
-
-
-def test_a_claim_may_say_what_a_final_config_does_not_or_says_too():
-    final = {"final": True, "interface": {"mtu": 1400}}
-    interface = chosen(final, {"interface": {"mtu": 1400, "name": "net1"}}).interface
-    assert (interface.mtu, interface.name) == (1400, "net1")
 
 
 def test_claim_fields_name_a_field_or_a_whole_section():
