@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, ip_network
 
 import pytest
 import uvloop
@@ -64,6 +64,35 @@ def test_a_proxy_that_answers_for_every_address_hides_no_owner_and_is_none(lab, 
         conflicts = uvloop.run(find_conflicts(port, asked))
 
     assert conflicts == {"192.0.2.7": owner, "2001:db8:1::1": neighbour}
+
+
+@pytest.mark.parametrize(
+    ("answered", "cidr"),
+    [
+        ("192.0.2.0/24", "192.0.2.4/31"),
+        ("192.0.2.0/24", "192.0.2.5/30"),
+        ("192.0.2.0/24", "192.0.2.5/8"),
+        ("192.0.2.8/29", "192.0.2.10/29"),
+    ],
+)
+def test_a_proxy_is_known_in_a_subnet_of_any_size(host, neighbour, answered, cidr):
+    host.switch.ip(f"route add local {answered} dev br0")
+
+    with port_on(host, "data0") as port:
+        assert uvloop.run(find_owners(port, [cidr]))
+        assert uvloop.run(find_conflicts(port, [cidr])) == {}
+
+
+def test_no_prefix_length_makes_a_router_pass_for_a_proxy(host, neighbour):
+    """It has a second address beside its first, and answers for all that is off its subnet."""
+    host.switch.add_address("192.0.2.2/24")
+    for elsewhere in ip_network("192.0.0.0/8").address_exclude(ip_network("192.0.2.0/24")):
+        host.switch.ip(f"route add local {elsewhere} dev br0")
+
+    with port_on(host, "data0") as port:
+        for length in (8, 24, 29, 30, 31, 32):
+            conflicts = uvloop.run(find_conflicts(port, [f"192.0.2.1/{length}"]))
+            assert conflicts == {"192.0.2.1": neighbour}, length
 
 
 def test_neither_a_links_own_frames_nor_its_siblings_make_a_duplicate(host, neighbour):

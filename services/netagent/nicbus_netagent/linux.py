@@ -27,12 +27,14 @@ from nicbus_netagent.claims.host_probe import client_id
 from nicbus_netagent.claims.seams import Outcome, PodNetns
 from nicbus_netagent.device import (
     attach,
+    cluster_routes,
     fit,
     guess,
     health,
     kinds,
     network,
     outcome,
+    owners,
     plan,
     pod_link,
     restore,
@@ -44,12 +46,11 @@ from nicbus_netagent.device import (
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.kernel import links, rdma
-from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.addresses import read as read_addresses
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.switches.follow import Switches
-from nicbus_netagent.wire import dhcp, foreign_macvlans, probe
+from nicbus_netagent.wire import dhcp, probe
 from nicbus_netagent.wire.announce import announce
 from nicbus_netagent.wire.dhcp_codec import Lease
 from nicbus_netagent.wire.port import Port
@@ -167,6 +168,7 @@ class LinuxKernel:
     def attach(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
     ) -> list[PodInterface]:
+        devices = [cluster_routes.with_flag(d, self._settings.cluster_subnets) for d in devices]
         with step("open the pod's namespace"), Namespace() as host, self._open(pod) as inside:
             return attach.attach(host, inside, devices, plans, self._settings.sysfs_root)
 
@@ -315,14 +317,12 @@ class LinuxKernel:
     async def find_owners(
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:
-        # A moved link's own addresses go with it, and the node's other links answer for them.
-        own = {str(Address(raw).ip) for raw in device.snapshot.addresses}
-        addresses = [ip for ip in addresses if ip not in own]
         async with _host_port(device) as port:
-            local = await asyncio.to_thread(foreign_macvlans.find_owners, port, addresses, own_macs)
-            configured = device.allocation.config.interface.addresses
-            cidrs = [cidr for cidr in configured if cidr.partition("/")[0] in addresses]
-            return local or await probe.find_conflicts(port, cidrs)
+            return await owners.of_addresses(port, device, addresses, own_macs)
+
+    async def find_mac_owner(self, device: DeviceRecord) -> str:
+        async with _host_port(device) as port:
+            return await owners.of_mac(port, device)
 
 
 @contextlib.asynccontextmanager

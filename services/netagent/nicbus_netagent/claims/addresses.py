@@ -5,7 +5,6 @@ import asyncio
 from msgspec.structs import replace
 
 from nicbus import context
-from nicbus.messages import Allocation
 from nicbus.reasons import Reason
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.device import kinds
@@ -13,19 +12,6 @@ from nicbus_netagent.records import DeviceRecord
 
 _MOST_UNASKED = 16  # As many as a claim's status lists.
 _AFTER_START_S = 1.0
-
-
-def probed_addresses(allocation: Allocation) -> list[str]:
-    """Those that prepare asks the network about: IPAM's, and IPv6 ones, whose DAD is skipped.
-
-    A fixed IPv4 address is probed only on request, as cloud networks answer for every address.
-    """
-    config = allocation.config
-    asked = config.ipam.conflict_detection if config.ipam else None
-    if asked is False:
-        return []
-    every = asked or (config.ipam and config.ipam.ranges)
-    return [cidr.partition("/")[0] for cidr in config.interface.addresses if every or ":" in cidr]
 
 
 def _has_addresses(device: DeviceRecord) -> bool:
@@ -61,29 +47,31 @@ async def follow(agent: Agent, uid: str) -> bool:
     return record is not earlier
 
 
-def unprobed(device: DeviceRecord) -> list[str]:
-    if device.allocation.allows_duplicates or not _has_addresses(device):
-        return []
-    probed = set(probed_addresses(device.allocation))
-    said = device.allocation.config.interface.addresses
-    return [cidr for cidr in said if cidr.partition("/")[0] not in probed]
+def fixed(device: DeviceRecord) -> tuple[str, ...]:
+    """The addresses that no lock keeps from a pod on another node."""
+    config = device.allocation.config
+    is_pooled = config.ipam and config.ipam.ranges
+    if is_pooled or device.allocation.allows_duplicates or not _has_addresses(device):
+        return ()
+    return config.interface.addresses
 
 
 async def report_duplicates(agent: Agent, uid: str) -> None:
-    """Of the addresses that prepare did not probe. An answer is no proof, so it stops no pod."""
+    """Prepare's probe misses a pod that starts at the same moment, and all while the link has no
+    carrier. The pod runs by now, so it is only told."""
     if agent.store[uid].awaiting_link:
         await agent.tasks[uid].link_wait_over.wait()
     await asyncio.sleep(_AFTER_START_S)
     await agent.discovery.gate.wait()
     record = agent.store[uid]
-    for device in filter(unprobed, record.devices):
+    for device in filter(fixed, record.devices):
         if not agent.is_alive(record):
             return
-        owners = await agent.kernel.find_duplicates(netns_of(record), device, unprobed(device))
+        owners = await agent.kernel.find_duplicates(netns_of(record), device, fixed(device))
         if taken := ", ".join(f"{mac} also answers for {ip}" for ip, mac in owners.items()):
             message = (
                 f"on the network of device {device.name}, {taken}, so traffic may go to either. "
-                "Give one of them another address. With ipam.conflictDetection: true, a pod waits"
+                "Give one of them another address"
             )
             with context.about(device=device.name):
                 agent.emit_event(Reason.DUPLICATE_ADDRESS, record, message)

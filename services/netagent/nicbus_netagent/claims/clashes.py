@@ -13,7 +13,8 @@ def _bare(cidrs: Sequence[str]) -> list[str]:
     return [cidr.partition("/")[0] for cidr in cidrs if cidr]
 
 
-def _inherited(device: DeviceRecord) -> list[str]:
+def inherited(device: DeviceRecord) -> list[str]:
+    """The bare addresses that its pod would take over from the host's link."""
     said, found = device.allocation.config.interface, device.device.attributes
     if not kinds.of(device).moves_link or said.addresses or said.addressing not in (None, "Static"):
         return []
@@ -42,7 +43,7 @@ def with_node(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
         else:
             yield Refused(Code.INVALID, f"{message}: use another")
     limits = Limits.of((), agent.settings.reserved_subnets)
-    for ip in _inherited(device):
+    for ip in inherited(device):
         if subnet := limits.reserving(ip):
             yield Refused(
                 Code.INVALID,
@@ -117,7 +118,7 @@ def with_other_pods(agent: Agent, claim_uid: str, device: DeviceRecord) -> Itera
         if record.claim.uid == claim_uid or record.boot_id != agent.store.boot_id:
             continue
         for other in record.devices:
-            taken = sorted(wanted.intersection(_identities(other)))
+            taken = sorted(wanted.intersection((*_identities(other), *inherited(other), other.mac)))
             if not taken or _network(other) != network:
                 continue
             pod = f" of pod {record.sandbox.pod}" if record.sandbox else ""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nicbus import context
 from nicbus.messages import Allocation, Code, Refused
-from nicbus_netagent.claims import clashes, restore, survey
+from nicbus_netagent.claims import carrier, clashes, probes, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.records import DeviceRecord
@@ -49,6 +49,8 @@ async def run(
                     )
                     if why := leased_from_node(agent, device, lease):
                         raise Refused(Code.UNAVAILABLE, why)
+                    asking = carrier.on_live_port(replace(device, lease=lease), devices)
+                    await probes.require_free_lease(agent, asking)
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
         except Refused as no:

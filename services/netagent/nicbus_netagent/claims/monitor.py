@@ -47,7 +47,7 @@ def start(agent: Agent, uid: str) -> None:
     tasks.start("health watch", partial(_watch, agent, uid))
     tasks.start("announcement", partial(_announce, agent, uid))
     link_wait.hear_switches(agent, uid)
-    if any(map(addresses.unprobed, record.devices)):
+    if any(map(addresses.fixed, record.devices)):
         tasks.start("duplicate check", partial(addresses.report_duplicates, agent, uid))
     if reachability.positions(record):
         tasks.start("network check", partial(reachability.keep_checking, agent, uid))
@@ -68,10 +68,8 @@ async def _announce(agent: Agent, uid: str) -> None:
 async def _complete(agent: Agent, uid: str) -> None:
     """End an attach that waits for its links."""
     record = agent.store[uid]
-    if lacks := await link_wait.until_ready(agent, record, record.devices):
-        outlook = "" if reachability.positions(record) else "the pod starts, though "
-        agent.emit_event(Reason.NOT_READY, record, outlook + lacks)
-    await reachability.until_reachable(agent, uid, reachability.positions(record))
+    if lacks := await link_wait.until_usable(agent, uid):
+        agent.emit_event(Reason.NOT_READY, record, f"the pod starts, though {lacks}")
     await link_wait.read_gid_indexes(agent, uid, range(len(record.devices)))
     await check(agent, uid)
     async with agent.claim_locks.hold(uid):

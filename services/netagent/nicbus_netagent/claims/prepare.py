@@ -7,12 +7,20 @@ from msgspec.structs import replace
 
 from nicbus import context
 from nicbus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
-from nicbus_netagent.claims import adopt, clashes, host_probe, plan, release, restore, survey
-from nicbus_netagent.claims.addresses import probed_addresses
+from nicbus_netagent.claims import (
+    adopt,
+    carrier,
+    clashes,
+    host_probe,
+    plan,
+    probes,
+    release,
+    restore,
+    survey,
+)
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
-from nicbus_netagent.device import kinds
 from nicbus_netagent.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
 
@@ -54,6 +62,7 @@ async def _check_attached(agent: Agent, record: ClaimRecord, request: Prepare) -
         )
     # A journal entry is no proof that the device is there.
     faults = await asyncio.to_thread(agent.kernel.faults, pod, record.devices)
+    faults = carrier.blocking([device.allocation for device in record.devices], faults)
     survey.refuse_with(
         [
             Refused(Code.UNAVAILABLE, f"device {device.name} is unhealthy: {fault.message}")
@@ -84,6 +93,8 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
             devices = await survey.survey(
                 agent, record, request.devices, healthy=True, outline=outline
             )
+            if outline and any(map(probes.are_needed, devices)):  # For what a pod would inherit.
+                devices = await survey.survey(agent, record, request.devices, healthy=True)
         # With no wait from here to the transition, so that of two claims only the second clashes.
         uid = record.claim.uid
         survey.refuse_with(
@@ -93,8 +104,7 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
         asking = [
             position
             for position, one in enumerate(devices)
-            if one.lacks_a_lease
-            or (kinds.of(one).has_link and not probed and probed_addresses(one.allocation))
+            if one.lacks_a_lease or (not probed and probes.are_needed(one))
         ]
         record = replace(
             record,
@@ -113,27 +123,17 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
 
 def _needs_whole_snapshot(allocation: Allocation) -> bool:
     """To check the config against, or to restore a link that was woken for a probe."""
-    config = allocation.config
+    config, link = allocation.config, allocation.config.interface
     return bool(
-        config.ethtool or config.verify or config.interface.dhcp or probed_addresses(allocation)
+        config.ethtool or config.verify or link.dhcp or link.addresses or link.hardware_addr
     )
-
-
-async def _require_free_addresses(agent: Agent, device: DeviceRecord) -> None:
-    own_macs = {other.mac for _, other in agent.store.users_of(device.name)}
-    addresses = probed_addresses(device.allocation)
-    if owners := await agent.kernel.find_owners(device, addresses, own_macs):
-        taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
-        message = f"{taken} on its network: use another address, or free that one"
-        raise Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=tuple(owners)))
 
 
 async def _ask_the_networks(agent: Agent, uid: str, positions: list[int]) -> None:
     async def ask(device: DeviceRecord) -> Lease | None:
-        if device.lacks_a_lease:
-            return await host_probe.acquire_lease(agent, uid, device)
-        await _require_free_addresses(agent, device)
-        return None
+        device = carrier.on_live_port(device, agent.store[uid].devices)
+        await probes.require_free(agent, device)
+        return await host_probe.acquire_lease(agent, uid, device) if device.lacks_a_lease else None
 
     survey.refuse_with(await host_probe.run(agent, uid, positions, ask))
     restore.refuse_unrestored(agent.store[uid].devices)

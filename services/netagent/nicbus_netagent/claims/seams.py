@@ -174,6 +174,9 @@ class Kernel(Protocol):
         """The MAC of each bare address that another host has. Children with `own_macs` are left
         out."""
 
+    async def find_mac_owner(self, device: DeviceRecord) -> str:
+        """An address of another host that has the MAC which the pod is to have, if any."""
+
 
 class Devices(Protocol):
     """What the claim logic asks of discovery."""

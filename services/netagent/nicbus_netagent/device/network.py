@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 
 def apply(route: Netlink, record: DeviceRecord, interface: PodInterface, plan: Plan) -> None:
     config = record.allocation.config
-    if config.default_route or config.interface.dhcp_default_route:
+    if cluster_routes.are_needed(record.allocation):
         with step("keep the cluster reachable by eth0"):
-            cluster_routes.keep(route, record.allocation.cluster_subnets)
+            cluster_routes.keep(route, record.allocation)
     if config.interface.bond:
         with step("read its bond's routes"):
             plan = _without_present_routes(route, interface.index, plan)
@@ -54,7 +54,10 @@ def _add_addresses_and_routes(route: Netlink, index: int, plan: Plan) -> None:
             address.give(route, index)
 
     def give(one: routes.Route) -> None:
-        one.give(route, index, first=one in (plan.default_route, *plan.chosen_defaults))
+        if one in (plan.default_route, *plan.chosen_defaults):
+            one.give(route, index, first=True)
+        else:
+            cluster_routes.behind_eth0(route, one).give(route, index)
 
     # Either kind may need a route of the other to reach its gateway, so they go in together.
     required = [*plan.routes, *filter(None, [plan.default_route])]

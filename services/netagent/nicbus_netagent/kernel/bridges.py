@@ -10,13 +10,17 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import Netlink, attribute
 
 # linux/if_link.h and linux/if_bridge.h.
-_VLAN_FILTERING, _DEFAULT_PVID = 7, 39
+_STP_STATE, _VLAN_FILTERING, _DEFAULT_PVID = 5, 7, 39
 _PROTINFO, _HAIRPIN = 12, 4
 _VLAN_INFO, _PVID, _UNTAGGED = 2, 0x2, 0x4
 
 
 def filters_vlans(bridge: Link) -> bool:
     return bool(bridge.setting(_VLAN_FILTERING))
+
+
+def runs_stp(bridge: Link) -> bool:
+    return bool(bridge.setting(_STP_STATE))
 
 
 def _of_port(index: int) -> bytes:

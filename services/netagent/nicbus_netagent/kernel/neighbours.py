@@ -52,6 +52,16 @@ def _is_managed(payload: bytes) -> bool:
     return bool(integer(netlink.attributes(payload, _HEADER.size).get(_MORE_FLAGS)) & _MANAGED)
 
 
+def known_by(route: Netlink, mac: str) -> list[str]:
+    """The addresses that the namespace has resolved to this MAC, on any link."""
+    known = []
+    for answer in route.dump(RTM_GETNEIGH, _HEADER.pack(0, 0, 0, 0, 0)):
+        fields = netlink.attributes(answer, _HEADER.size)
+        if answer[0] in entries.FAMILIES and fields.get(_MAC) == links.mac_bytes(mac):
+            known.append(str(ipaddress.ip_address(fields[_DST])))
+    return known
+
+
 def secondary_macs(route: Netlink, index: int) -> set[str]:
     """The unicast MACs that the link takes besides its own. Each macvlan child adds one."""
     answers = route.dump(RTM_GETNEIGH, _HEADER.pack(socket.AF_BRIDGE, index, 0, 0, 0))

@@ -1,9 +1,16 @@
-"""Asks a link whether another host has an address."""
+"""Asks a link whether another host has an address or a MAC."""
 
 import asyncio
 import random
 from collections.abc import Collection, Sequence
-from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface, ip_interface
+from ipaddress import (
+    IPv4Address,
+    IPv4Interface,
+    IPv6Address,
+    IPv6Interface,
+    ip_address,
+    ip_interface,
+)
 
 from nicbus_netagent.wire import filters, frames
 from nicbus_netagent.wire.port import Port, listen
@@ -12,7 +19,9 @@ from nicbus_netagent.wire.port import Port, listen
 # every pod's start would pay for the difference.
 PROBE_S = 0.12
 ROUNDS = 3
-_CONTROLS, _LEAST_BITS = 8, 4
+_BY_CHANCE = 4
+# Host bits of the blocks from which other addresses are asked for: a /29, a /28 and a /24.
+_NEAREST_BITS, _LENT_BITS, _MOST_BITS = 3, 4, 8
 _ETHERNET_BYTES = 14
 
 Ip = IPv4Address | IPv6Address
@@ -43,24 +52,54 @@ async def find_conflicts(
     answers = await _ask(port, set(controls).union(*controls.values()), every_answer=True)
     conflicts = {}
     for ip, others in controls.items():
-        proxies = set.intersection(*(answers.get(other, set()) for other in others))
-        if macs := (answers.get(ip, set()) | {owners[str(ip)]}).difference(proxies, own_macs):
-            conflicts[str(ip)] = min(macs)
+        macs = (answers.get(ip, set()) | {owners[str(ip)]}).difference(own_macs)
+        replies = [answers.get(other, set()) for other in others]
+        if real_owners := [mac for mac in macs if not _is_proxy(mac, replies)]:
+            conflicts[str(ip)] = min(real_owners)
     return conflicts
 
 
+def _is_proxy(mac: str, replies: list[set[str]]) -> bool:
+    """Some proxies leave an address that is in use to its owner, but none leaves one unanswered."""
+    return all(replies) and 2 * sum(mac in macs for macs in replies) >= len(replies)
+
+
 def _controls(address: IPv4Interface | IPv6Interface) -> set[Ip]:
-    """Other addresses of its subnet, by chance. No one host is likely to own them all."""
-    subnet = address.network
-    subnet = subnet.supernet(new_prefix=min(subnet.prefixlen, subnet.max_prefixlen - _LEAST_BITS))
-    found: set[Ip] = set()
-    while len(found) < _CONTROLS:
-        found |= {subnet[random.randrange(1, subnet.num_addresses - 1)]} - {address.ip}
-    return found
+    """Other addresses, which no one host is likely to own all of.
+
+    They are near, whatever prefix length a claim gives: a router with proxy ARP answers for all
+    that is far. A subnet too small to have enough of them lends from the addresses round it.
+    """
+    host_bits = min(address.max_prefixlen - address.network.prefixlen, _MOST_BITS)
+    nearest = _hosts_round(address, _NEAREST_BITS)
+    further = _hosts_round(address, host_bits if host_bits >= _NEAREST_BITS else _LENT_BITS)
+    return {*nearest, *random.sample(further, min(len(further), _BY_CHANCE))}
+
+
+def _hosts_round(address: IPv4Interface | IPv6Interface, bits: int) -> list[Ip]:
+    first = address.ip - int(address.ip) % 2**bits
+    return [ip for offset in range(1, 2**bits - 1) if (ip := first + offset) != address.ip]
+
+
+async def find_mac(port: Port, mac: str, addresses: Sequence[str]) -> str:
+    """The address for which a host answers with this MAC: one of these, or the IPv6 link-local
+    address that is made from the MAC. Empty if there is none."""
+    if not port.is_ethernet:
+        return ""
+    octets = bytes.fromhex(mac.replace(":", ""))
+    identifier = bytes([octets[0] ^ 2]) + octets[1:3] + b"\xff\xfe" + octets[3:]
+    asked = [*map(ip_address, addresses), IPv6Address(b"\xfe\x80" + bytes(6) + identifier)]
+    answers = await _ask(port, set(asked), every_answer=True, even_own_mac=True)
+    return next((str(ip) for ip in asked if mac in answers.get(ip, ())), "")
 
 
 async def _ask(
-    port: Port, wanted: set[Ip], *, every_answer: bool = False, frame_bytes: int = 0
+    port: Port,
+    wanted: set[Ip],
+    *,
+    every_answer: bool = False,
+    even_own_mac: bool = False,
+    frame_bytes: int = 0,
 ) -> dict[Ip, set[str]]:
     if not wanted or not port.is_ethernet:
         return {}
@@ -73,8 +112,10 @@ async def _ask(
                 channel.send(_question(mac, address).ljust(frame_bytes, b"\0"))
             until = loop.time() + PROBE_S / ROUNDS
             while wanted and (frame := await channel.receive(until)):
+                if not (claim := _claim(frame)) or claim[0] not in wanted:
+                    continue
                 # A NIC's own switch, or a port in hairpin mode, sends the link's frames back.
-                if (claim := _claim(frame)) and claim[0] in wanted and claim[1] != mac:
+                if claim[1] != mac or even_own_mac:
                     answers.setdefault(claim[0], set()).add(claim[1].hex(":"))
                     if not every_answer:
                         wanted.remove(claim[0])

@@ -1,0 +1,61 @@
+"""What prepare asks a device's network, so that no pod takes another host's address or MAC."""
+
+from nicbus.messages import Code, Obstacle, Refused
+from nicbus_netagent.claims import clashes
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.device import kinds
+from nicbus_netagent.records import DeviceRecord
+
+_WAY_OUT = "If both are to have it, set ipam.conflictDetection: false in the DeviceClass"
+
+
+def _is_on(device: DeviceRecord) -> bool:
+    ipam = device.allocation.config.ipam
+    return kinds.of(device).has_link and not (ipam and ipam.conflict_detection is False)
+
+
+def _addresses(device: DeviceRecord) -> list[str]:
+    """What a pod inherits from a link that is up is on the network already."""
+    named = [cidr.partition("/")[0] for cidr in device.allocation.config.interface.addresses]
+    return named or ([] if device.link.up else clashes.inherited(device))
+
+
+def _has_new_mac(device: DeviceRecord) -> bool:
+    return device.allocation.config.interface.hardware_addr not in (None, device.link.mac)
+
+
+def are_needed(device: DeviceRecord) -> bool:
+    return _is_on(device) and bool(_addresses(device) or _has_new_mac(device))
+
+
+async def require_free(agent: Agent, device: DeviceRecord) -> None:
+    """The MAC goes first, as the addresses are asked for under it. Raises Refused and OSError."""
+    if not _is_on(device):
+        return
+    if _has_new_mac(device) and (ip := await agent.kernel.find_mac_owner(device)):
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"interface.hardwareAddr {device.mac} is in use by the host at {ip} on its network: "
+            f"use another MAC. {_WAY_OUT}",
+        )
+    if owners := await _owners(agent, device, _addresses(device)):
+        taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
+        message = f"{taken} on its network: use another address, or free that one. {_WAY_OUT}"
+        raise Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=tuple(owners)))
+
+
+async def require_free_lease(agent: Agent, device: DeviceRecord) -> None:
+    """A server does not know of an address that was set by hand. Raises Refused and OSError."""
+    assert device.lease is not None
+    ip = device.lease.address.partition("/")[0]
+    if _is_on(device) and (owners := await _owners(agent, device, [ip])):
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"DHCP server {device.lease.server} gave {ip}, which is in use by {owners[ip]} on its "
+            f"network: take it out of the server's range. {_WAY_OUT}",
+        )
+
+
+async def _owners(agent: Agent, device: DeviceRecord, ips: list[str]) -> dict[str, str]:
+    own_macs = {other.mac for _, other in agent.store.users_of(device.name)}
+    return await agent.kernel.find_owners(device, ips, own_macs) if ips else {}

@@ -1,0 +1,81 @@
+"""Who else on a device's network has an address or the MAC that its pod is to have."""
+
+import asyncio
+import dataclasses
+from collections.abc import Collection, Sequence
+from ipaddress import ip_interface
+
+from nicbus.config import reserved
+from nicbus.messages import Code, Refused
+from nicbus_netagent.device import plan
+from nicbus_netagent.kernel import addresses, bridges, links, neighbours
+from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.wire import foreign_macvlans, probe
+from nicbus_netagent.wire.port import Port
+
+_MOST_ASKED = 16  # Switches limit the rate of ARP frames from a port.
+
+
+async def of_addresses(
+    port: Port, device: DeviceRecord, ips: Sequence[str], own_macs: Collection[str]
+) -> dict[str, str]:
+    """The MAC of each bare address that another host has."""
+    on_host = {str(addresses.Address(raw).ip) for raw in device.snapshot.addresses}
+    node_macs: set[str] = set()
+    if device.link.up:  # A moved link's own addresses are in use by that link, and go with it.
+        ips = [ip for ip in ips if ip not in on_host]
+    elif on_host:  # The node's other links answer for them.
+        node_macs = {link.mac for link in await asyncio.to_thread(links.dump, port.ns.route)}
+    if ips:
+        await _require_carrier(port, device)
+    if local := await asyncio.to_thread(foreign_macvlans.find_owners, port, ips, own_macs):
+        return local
+    cidrs = [str(address) for address in plan.make(device).addresses if str(address.ip) in ips]
+    return await probe.find_conflicts(_unblocked(port, device), cidrs, node_macs)
+
+
+async def of_mac(port: Port, device: DeviceRecord) -> str:
+    """An address for which another host answers with the pod's MAC, if any.
+
+    No question asks for a MAC, so the addresses that its owner is likely to have are asked for.
+    They are asked under the link's own MAC: a switch learns from every frame where its sender is.
+    """
+    await _require_carrier(port, device)
+    own = dataclasses.replace(port, mac=(await port.link()).mac)
+    likely = await asyncio.to_thread(_likely_addresses, port, device)
+    return await probe.find_mac(_unblocked(own, device), device.mac, likely[:_MOST_ASKED])
+
+
+async def _require_carrier(port: Port, device: DeviceRecord) -> None:
+    """Silence on a dead link proves nothing. A bond's port may be dead while another works."""
+    interface = device.allocation.config.interface
+    if interface.require_carrier is False or interface.bond:
+        return
+    if not (await port.wait_for_carrier()).carrier:
+        raise Refused(
+            Code.UNAVAILABLE,
+            f"{device.link.name} has no carrier, so nicbus can't ask whether another host has the "
+            "pod's address or MAC. The pod starts once it has, or with "
+            "interface.requireCarrier: false",
+        )
+
+
+def _likely_addresses(port: Port, device: DeviceRecord) -> list[str]:
+    """Those that the node knows by that MAC, the gateways, and the ends of the subnets."""
+    config, route = device.allocation.config, port.ns.route
+    likely = neighbours.known_by(route, device.mac)
+    likely += (*device.allocation.class_gateways, *reserved.gateways_of(config))
+    on_host = (address for address in addresses.read(route, port.index) if address.is_global)
+    for cidr in (*config.interface.addresses, *map(str, on_host)):
+        subnet = ip_interface(cidr).network
+        ends = (1, -2) if subnet.num_addresses > 2 else (0, -1)
+        likely += (str(subnet[end]) for end in ends)
+    return list(dict.fromkeys(likely))
+
+
+def _unblocked(port: Port, device: DeviceRecord) -> Port:
+    """Spanning tree blocks a bridge's new port for 30 s, so the bridge itself asks."""
+    interface, bridge = device.allocation.config.interface, device.link
+    if interface.type == "Bridge" and not interface.vlan_id and bridges.runs_stp(bridge):
+        return Port(port.ns, bridge.index, bridge.mac)
+    return port

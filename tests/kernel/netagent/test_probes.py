@@ -1,0 +1,109 @@
+"""A pod that names another host's address or MAC waits, and the network is none the wiser."""
+
+import pytest
+
+from nicbus.messages import Code, Refused
+from tests.support import wait_for
+from tests.support.agent import allocation
+
+SHARE = '--share=attributes["dra.net/ifName"].StringValue.startsWith("shared")'
+GATEWAY = "192.0.2.1"
+OFF = {"ipam": {"conflictDetection": False}}
+
+
+@pytest.fixture
+def gateway_mac(host):
+    host.add_nics(["shared0", "data0"])
+    host.switch.add_address(f"{GATEWAY}/24")
+    return host.switch.links()["br0"]["address"]
+
+
+def net1(*addresses, **more):
+    return {"interface": {"name": "net1", "addresses": list(addresses), **more}}
+
+
+def refusal_of(agent, device, config, **fields):
+    with pytest.raises(Refused) as refusal:
+        agent.prepare(allocation(device, config, **fields))
+    assert refusal.value.code != Code.INVALID  # The pod starts once the owner has left.
+    return str(refusal.value)
+
+
+def test_the_gateways_address_is_refused_to_every_kind(lab, host, gateway_mac, start_agent):
+    bystander = lab.add_host()
+    bystander.add_nic("data0", "192.0.2.7/24")
+    assert bystander.can_ping(GATEWAY)
+    host.add_nics(["port0", "port1", "down0"])
+    host.ip("link set down0 down")
+    for number, stp in enumerate((0, 1)):
+        host.ip(f"link add shared-br{number} type bridge forward_delay 200")
+        host.ip(f"link set port{number} master shared-br{number}", f"link set shared-br{number} up")
+        host.ip(f"link set shared-br{number} type bridge stp_state {stp}")
+    agent = start_agent(host, SHARE)
+    owned = f"{GATEWAY} is in use by {gateway_mac}"
+
+    for device in ("data0", "down0", "shared0"):
+        assert owned in refusal_of(agent, device, net1(f"{GATEWAY}/24"))
+    for device in ("shared-br0", "shared-br1"):
+        assert owned in refusal_of(agent, device, net1(f"{GATEWAY}/24", type="Bridge"))
+    host.ip(f"address add {GATEWAY}/24 dev down0")
+    wait_for(lambda: GATEWAY in str(agent.devices()["down0"].attributes))
+    assert owned in refusal_of(agent, "down0", {})
+
+    [entry] = bystander.ip_json(f"neighbour show {GATEWAY}")
+    assert entry["lladdr"] == gateway_mac
+    assert "UP" not in host.links()["down0"]["flags"]
+
+
+def test_a_link_that_is_down_still_brings_an_address_that_nobody_else_has(host, gateway_mac, agent):
+    host.add_nic("down0", "192.0.2.8/24")
+    host.ip("link set down0 down")
+    assert agent.start_pod("down0").net.addresses("down0") == ["192.0.2.8/24"]
+
+
+def test_a_leased_address_that_a_host_has_is_given_back(lab, host, gateway_mac, agent):
+    owner = lab.add_host().add_nic("data0", "192.0.2.100/24").mac
+    host.switch.dnsmasq("--dhcp-range=192.0.2.100,192.0.2.100", "--no-ping")
+    message = refusal_of(agent, "data0", net1(dhcp=True))
+    assert f"gave 192.0.2.100, which is in use by {owner}" in message
+    wait_for(lambda: not host.switch.leases(), "the lease to be released")
+
+
+def test_another_hosts_mac_is_refused_and_no_switch_learns_it(lab, host, gateway_mac, start_agent):
+    other = lab.add_host()
+    nic = other.add_nic("data0", "192.0.2.7/24")
+    wait_for(lambda: other.ip_json("-6 address show dev data0 -tentative"), until=any)
+    agent = start_agent(host, SHARE)
+
+    message = refusal_of(agent, "shared0", net1("192.0.2.5/24", hardwareAddr=gateway_mac))
+    assert f"{gateway_mac} is in use by the host at {GATEWAY}" in message
+    leasing = net1(dhcp=True, hardwareAddr=gateway_mac)
+    assert GATEWAY in refusal_of(agent, "data0", leasing, class_gateways=(GATEWAY,))
+    assert "the host at fe80::" in refusal_of(agent, "shared0", net1(hardwareAddr=nic.mac))
+    learnt = host.switch.run("bridge", "fdb", "show", "br", "br0")
+    assert f"{nic.mac} dev {nic.port}" in learnt
+
+    first = agent.start_pod("shared0", net1(), share_id="a")
+    copied = net1(hardwareAddr=first.status.hardware_address)
+    assert f"claim {first.claim}" in refusal_of(agent, "shared0", copied, share_id="b")
+    free = agent.start_pod("data0", net1("192.0.2.5/24", hardwareAddr="02:00:5e:00:53:01"))
+    assert free.net.can_ping(GATEWAY)
+
+
+def test_a_class_can_let_two_hosts_have_one_address(gateway_mac, agent):
+    pod = agent.start_pod("data0", net1(f"{GATEWAY}/24") | OFF, allows_duplicates=True)
+    assert pod.net.addresses("net1") == [f"{GATEWAY}/24"]
+
+
+def test_a_dead_link_is_no_proof_that_an_address_is_free(host, gateway_mac, start_agent):
+    host.ip("link set data0 down")
+    host.switch.ip(f"link set {host.nics['data0'].port} down")
+    agent = start_agent(host, "--link-ready-timeout=100ms")
+    assert "data0 has no carrier" in refusal_of(agent, "data0", net1(f"{GATEWAY}/24"))
+
+
+def test_an_owner_that_came_after_the_probe_is_an_event(host, gateway_mac, agent):
+    claim = agent.prepare(allocation("data0", net1("192.0.2.5/24")))
+    host.switch.add_address("192.0.2.5/24")
+    agent.attach(agent.sandbox(), claim)
+    agent.wait_failure("DuplicateAddress", f"{gateway_mac} also answers for 192.0.2.5")
