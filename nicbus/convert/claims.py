@@ -38,9 +38,22 @@ class Request:
 
     @property
     def class_name(self) -> str:
+        """Its network's class, or a second one that lets it say what its annotation did."""
+        if self._replaces_addresses:
+            return f"{self.network.class_name}.own-addresses"
+        is_overriding = faults_of(self.network.parameters(), (self.bond or self).parameters)
+        return self.network.class_name + (".own-settings" if is_overriding else "")
+
+    @property
+    def second_class(self) -> Plain:
+        """The config of that second class."""
+        kept = self.network.parameters(with_addresses=not self._replaces_addresses)
+        return kept | {"final": False}
+
+    @property
+    def _replaces_addresses(self) -> bool:
         """A claim's addresses would join its class's, where a pod's `ips` took their place."""
-        is_overriding = self.network.addresses and "addresses" in self.interface
-        return self.network.class_name + (".own-addresses" if is_overriding else "")
+        return bool(self.network.addresses and "addresses" in self.interface)
 
 
 def requested(attachment: Attachment, network: Network) -> Request:
@@ -150,9 +163,7 @@ def _fixed(request: Request) -> set[str]:
 def faults(request: Request, earlier: list[Request]) -> list[str]:
     if any(one.network is request.network and _fixed(one) & _fixed(request) for one in earlier):
         return ["the pod has this network's fixed address or MAC on another interface"]
-    own = request.bond.parameters if request.bond else request.parameters
-    with_addresses = "addresses" not in request.interface
-    return faults_of(request.network.parameters(with_addresses=with_addresses), own)
+    return faults_of(request.second_class, (request.bond or request).parameters)
 
 
 def devices(requests: list[Request]) -> Plain:

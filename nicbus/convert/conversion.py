@@ -119,15 +119,31 @@ def _classes(networks: list[Network], requests: list[Request]) -> Iterator[Plain
             network.source.lost(network.line, why)
         if not network.selectors:
             continue
-        yield _class(network.class_name, network.selectors, network.parameters())
-        if others := {one.class_name for one in own} - {network.class_name}:
-            yield _class(others.pop(), network.selectors, network.parameters(with_addresses=False))
+        is_open = _shares_subnets(network, networks)
+        configs = {network.class_name: network.parameters()}
+        for request in own:
+            configs.setdefault(request.class_name, request.second_class)
+        for name, parameters in configs.items():
+            opening = {"reserveSubnets": False} if is_open else {}
+            yield _class(name, network.selectors, parameters | opening)
         if not own:
             interface = {"name": "net1"} if network.has_link and network.count == 1 else {}
             only = Request(
                 network, network.count, interface=interface, egress_bps=network.egress_bps
             )
             yield _template(Template(network.name, network.namespace, [only]))
+
+
+def _shares_subnets(network: Network, networks: list[Network]) -> bool:
+    """Whether a pod's `ips` may name an address of its subnets by way of another class."""
+    if network.addresses:
+        return True
+
+    def is_beside(other: Network) -> bool:
+        same_parent = network.shares and other.shares == network.shares
+        return bool(same_parent or other.selectors == network.selectors)
+
+    return "ipam" in network.config and any(n.is_static and is_beside(n) for n in networks)
 
 
 def _class(name: str, selectors: list[str], parameters: Plain) -> Plain:
@@ -167,8 +183,8 @@ def _values(
         if by_itself or id(network) in taking:
             network.source.warn(
                 network.line,
-                "it takes its pods' default route. The node and the Services stay reachable; for "
-                "other nodes' pods, put the cluster's pod subnet in args.clusterSubnets",
+                "it takes its pods' default route. Unless the Nodes' podCIDRs or eth0's routes "
+                "tell the pod subnet, its pods are refused until args.clusterSubnets has that",
             )
     share = f'attributes["dra.net/ifName"].StringValue in {json.dumps(shared)}' if shared else ""
     args = said(

@@ -28,6 +28,7 @@ def read(ipam: Settings, network: Network) -> bool:
             ipam.finish("a network with no IPAM type")
             return True
         case "static":
+            network.is_static = True
             _static(ipam, network)
         case "host-local":
             _host_local(ipam, network)

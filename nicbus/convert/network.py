@@ -42,6 +42,7 @@ class Network:
     ports: list[str] = field(default_factory=list)  # A bond's, among the pod's other interfaces.
     egress_bps: int = 0
     is_guess: bool = False  # Its definition was not given.
+    is_static: bool = False  # Its IPAM plugin gives a pod whatever `ips` the pod asks for.
 
     @property
     def class_name(self) -> str:

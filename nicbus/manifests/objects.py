@@ -184,28 +184,24 @@ def _envelope_keys(document: Document, value: Map, known: tuple[str, str]) -> It
         yield document.finding(value.lines[key], "error", message)
 
 
-def counts_of(claim: Document) -> dict[str, int]:
-    """The least number of devices that each request or subrequest is allocated."""
-    found = {}
+def asks_of(claim: Document) -> dict[str, object]:
+    """Each request, or `request/subrequest`, with the object that has its class and selectors."""
+    asks: dict[str, object] = {}
     for request in maps_at(claim_spec(claim), "devices", "requests"):
         name = text_at(request, "name")
         subrequests = maps_at(request, "firstAvailable")
-        asks: dict[str, object] = {f"{name}/{text_at(sub, 'name')}": sub for sub in subrequests}
-        for key, ask in (asks or {name: request.get("exactly", request)}).items():
-            count = ask.get("count") if isinstance(ask, Map) else None
-            found[key] = count if isinstance(count, int) and count > 0 else 1
-    return found
+        asks |= {f"{name}/{text_at(sub, 'name')}": sub for sub in subrequests}
+        if not subrequests:
+            asks[name] = request.get("exactly", request)  # v1beta1 has no `exactly`.
+    return asks
+
+
+def counts_of(claim: Document) -> dict[str, int]:
+    """The least number of devices that each request or subrequest is allocated."""
+    counts = {request: at(ask, "count") for request, ask in asks_of(claim).items()}
+    return {key: n if isinstance(n, int) and n > 0 else 1 for key, n in counts.items()}
 
 
 def requests_of(claim: Document) -> dict[str, str]:
     """Each request, or `request/subrequest`, with its DeviceClass."""
-    found = {}
-    for request in maps_at(claim_spec(claim), "devices", "requests"):
-        name = text_at(request, "name")
-        subrequests = maps_at(request, "firstAvailable")
-        for sub in subrequests:
-            found[f"{name}/{text_at(sub, 'name')}"] = text_at(sub, "deviceClassName")
-        if not subrequests:
-            # v1beta1 has no `exactly`.
-            found[name] = text_at(request.get("exactly", request), "deviceClassName")
-    return found
+    return {request: text_at(ask, "deviceClassName") for request, ask in asks_of(claim).items()}

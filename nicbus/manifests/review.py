@@ -9,8 +9,8 @@ from nicbus.config import several
 from nicbus.config.check import finish, idle_default_routes, unreachable_gateways
 from nicbus.config.faults import ConfigError, Fault, child, show
 from nicbus.config.model import Config
-from nicbus.config.select import Entry, covers, for_request
-from nicbus.manifests import objects, selecting, values
+from nicbus.config.select import Entry, covers, merged_for
+from nicbus.manifests import objects, selecting, subnets, values
 from nicbus.manifests.objects import (
     CLAIM_KINDS,
     DRIVER,
@@ -42,6 +42,7 @@ class Review:
             namesakes = self._named.setdefault((document.kind, document.name), {})
             namesakes.setdefault(document.namespace, []).append(document)
         self._found: dict[tuple[str, ...], Document | None] = {}
+        self._subnets = subnets.Subnets(item for item in documents if item.kind == "DeviceClass")
 
     def findings(self) -> Iterator[Finding]:
         """A class's fault comes once for each claim that uses the class."""
@@ -93,11 +94,16 @@ class Review:
     def _claim(self, claim: Document, own: list[Opaque]) -> Iterator[Finding]:
         requests = objects.requests_of(claim)
         joined = [(Entry("FromClaim", one.requests, one.parameters), one) for one in own]
-        for request, class_name in requests.items():
-            device_class = self._find("DeviceClass", class_name, claim)
+        for request, ask in objects.asks_of(claim).items():
+            device_class = self._find("DeviceClass", requests[request], claim)
             inherited = list(objects.configs_of(device_class)) if device_class else []
             matching = [config for config in own if covers(config.requests, request)]
+            # The chart's own class has no config.
+            knows_class = device_class is not None or requests[request] == DRIVER
             yield from _check(inherited, matching, whole=device_class is not None)
+            clauses = subnets.clauses_of(ask)
+            clauses |= subnets.clauses_of(device_class and objects.at(device_class.body, "spec"))
+            yield from self._tenant_rules(inherited, matching, clauses, knows_class=knows_class)
             joined += ((Entry("FromClass", [request], one.parameters), one) for one in inherited)
         if len(requests) <= several.MAX_DEVICES * 8:  # The API's limits allow no more.
             yield from _check_together(joined, objects.counts_of(claim))
@@ -109,6 +115,29 @@ class Review:
                     known = show(list(requests))
                     message = f"requests names {show(name)}: use one of the claim's own, {known}"
                     yield claim.finding(config.requests_line, "error", message)
+
+    def _tenant_rules(
+        self,
+        of_class: list[Opaque],
+        of_claim: list[Opaque],
+        clauses: frozenset[str],
+        *,
+        knows_class: bool,
+    ) -> Iterator[Finding]:
+        """What the claim overrides of its own class, and what it takes of another."""
+        if not of_claim:
+            return
+        try:
+            selected = merged_for(_entries(of_class, of_claim), "")
+        except ConfigError:
+            return  # It is reported with the config's other faults.
+        level: subnets.Level = "error" if knows_class else "warning"
+        for fault, its_level in (
+            *((fault, level) for fault in selected.forbidden),
+            *self._subnets.faults(selected, clauses, knows_class=knows_class),
+        ):
+            config, line = _place(fault, of_claim)
+            yield config.document.finding(line, its_level, str(fault))
 
     def _strays(self, document: Document) -> Iterator[Finding]:
         for stray in objects.strays_of(document):
@@ -124,24 +153,31 @@ class Review:
                 yield document.finding(stray.line, "error" if native else "warning", message)
 
     def _pod(self, pod: Document, spec: Map) -> Iterator[Finding]:
-        containers = maps_at(spec, "initContainers") + maps_at(spec, "containers")
         yield from self._name_clashes(pod, spec)
-        for entry in maps_at(spec, "resourceClaims"):
-            name = text_at(entry, "name")
-            bare = [
-                show(text_at(container, "name"))
-                for container in containers
-                if all(use.get("name") != name for use in maps_at(container, "resources", "claims"))
-            ]
-            if bare and self._may_be_ours(entry, pod):
-                who = (
-                    f"containers {', '.join(bare)} do" if bare[1:] else f"container {bare[0]} does"
-                )
-                message = (
-                    f"{who} not list claim {show(name)} in resources.claims, "
-                    "and so could start without the device while nicbus is down"
-                )
-                yield pod.finding(entry.line, "warning", message)
+        entries = maps_at(spec, "resourceClaims")
+        ours = {text_at(entry, "name"): entry for entry in entries if self._may_be_ours(entry, pod)}
+
+        def is_held_back(container: Map) -> bool:
+            return any(
+                self._may_be_ours(ours[name], pod, text_at(use, "request"))
+                for use in maps_at(container, "resources", "claims")
+                if (name := text_at(use, "name")) in ours
+            )
+
+        # No container starts before the first init container has. With none, any may be first.
+        first_init = maps_at(spec, "initContainers")[:1]
+        firsts = first_init or maps_at(spec, "containers")
+        bare = [show(text_at(first, "name")) for first in firsts if not is_held_back(first)]
+        if ours and bare:
+            name, entry = next(iter(ours.items()))
+            kind = "first init container" if first_init else "container"
+            who = f"{kind}s {', '.join(bare)} do" if bare[1:] else f"{kind} {bare[0]} does"
+            message = (
+                f"{who} not list claim {show(name)} in resources.claims, so the chart's policy "
+                "gives the pod the init container nicbus-start-guard. Without that policy the pod "
+                "is refused (--unlisted-claims=refuse): list the claim there to need neither"
+            )
+            yield pod.finding(entry.line, "warning", message)
 
     def _claim_of(self, entry: Map, pod: Document) -> Document | None:
         return self._find("ResourceClaim", text_at(entry, "resourceClaimName"), pod) or self._find(
@@ -172,18 +208,24 @@ class Review:
             inherited = objects.configs_of(device_class) if device_class else ()
             entries = [*(Entry("FromClass", (), one.parameters) for one in inherited), *own]
             with contextlib.suppress(ConfigError):  # It is reported for the claim.
-                config = for_request(entries[: 2 * MAX_CONFIGS], request).config
+                config = merged_for(entries[: 2 * MAX_CONFIGS], request).config
                 for index in range(
                     min(counts[request], several.MAX_DEVICES) * ("/" not in request)
                 ):
                     yield from filter(None, [several.named(config, request, index).interface.name])
 
-    def _may_be_ours(self, entry: Map, pod: Document) -> bool:
-        """False only where the files show that the claim is another driver's."""
+    def _may_be_ours(self, entry: Map, pod: Document, request: str = "") -> bool:
+        """False only where the files show that the claim, or that request, is another driver's."""
         claim = self._claim_of(entry, pod)
-        if claim is None or _mentions_driver(claim):
+        if claim is None:
             return True
-        for name in objects.requests_of(claim).values():
+        for key, ask in objects.asks_of(claim).items():
+            is_listed = not request or covers([request], key)
+            if not is_listed or objects.at(ask, "adminAccess") is True:  # That attaches nothing.
+                continue
+            if not request and _mentions_driver(claim):
+                return True
+            name = text_at(ask, "deviceClassName")
             device_class = self._find("DeviceClass", name, claim)
             # A driver's own class is named after it, as gpu.example.com is.
             if _mentions_driver(device_class) if device_class else "." not in name or "net" in name:
@@ -203,14 +245,17 @@ def _too_large(config: Opaque) -> Iterator[Finding]:
         yield config.document.finding(config.line, "error", message)
 
 
+def _entries(of_class: list[Opaque], of_claim: list[Opaque]) -> list[Entry]:
+    entries = [Entry("FromClass", (), config.parameters) for config in of_class]
+    return entries + [Entry("FromClaim", (), config.parameters) for config in of_claim]
+
+
 def _check(of_class: list[Opaque], of_claim: list[Opaque], *, whole: bool) -> Iterator[Finding]:
     """`whole` says that no other config of the user's can join these."""
     configs = of_class + of_claim
-    entries = [Entry("FromClass", (), config.parameters) for config in of_class]
-    entries += (Entry("FromClaim", (), config.parameters) for config in of_claim)
     merged: Config | None = None
     try:
-        merged = for_request(entries, "").config
+        merged = merged_for(_entries(of_class, of_claim), "").config
         finish(merged)
         for fault in idle_default_routes(merged) if whole or of_claim else ():
             config, line = _place(fault, configs)
@@ -238,7 +283,7 @@ def _check_together(
     """What is wrong only among a claim's devices."""
     entries = [entry for entry, _ in joined]
     try:
-        configs = {request: for_request(entries, request).config for request in counts}
+        configs = {request: merged_for(entries, request).config for request in counts}
     except ConfigError:
         return  # Reported for each request.
     # Only one of a request's subrequests is allocated, and which is not known here.

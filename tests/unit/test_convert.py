@@ -103,6 +103,26 @@ def test_a_class_is_the_same_whichever_workloads_are_converted_with_it(convert, 
     assert others == [first, first]
 
 
+def test_only_a_pod_whose_annotation_overrides_its_network_gets_a_class_that_allows_it(convert):
+    leased = definition("lan", MACVLAN | {"ipam": {"type": "dhcp"}})
+    asked = {"name": "lan", "default-route": ["192.0.2.1"]}
+    done = convert(leased, pod([asked], "a"), pod("lan", "b"))
+
+    templates = (made["spec"]["spec"]["devices"] for made in done.all("ResourceClaimTemplate"))
+    classes = [devices["requests"][0]["exactly"]["deviceClassName"] for devices in templates]
+    assert classes == ["lan.own-settings", "lan"]
+    assert [done.of_class(name)[1].get("final") for name in classes] == [False, None]
+
+
+@pytest.mark.parametrize(("master", "reserves"), [("eth1", False), ("eth2", None)])
+def test_a_pool_is_opened_only_to_a_static_network_on_its_own_link(convert, master, reserves):
+    pooled = MACVLAN | {"ipam": {"type": "host-local", "subnet": "192.0.2.0/24"}}
+    static = MACVLAN | {"master": master, "ipam": {"type": "static"}}
+    asked = {"name": "static", "ips": ["192.0.2.9/24"]}
+    done = convert(definition("pool", pooled), definition("static", static), pod([asked]))
+    assert (done.code, done.of_class("pool")[1].get("reserveSubnets")) == (0, reserves)
+
+
 def test_a_workload_that_reads_network_status_gets_the_value_for_it(convert):
     path = "metadata.annotations['k8s.v1.cni.cncf.io/network-status']"
     env = [{"name": "NETWORKS", "valueFrom": {"fieldRef": {"fieldPath": path}}}]
@@ -154,7 +174,9 @@ def test_the_annotations_default_route_goes_before_any_networks(convert):
 )
 def test_each_plugin_keeps_its_settings(convert, plugins, interface):
     done = convert(definition("lan", *plugins), pod("lan"))
-    assert (done.code, done.of_class("lan")[1]) == (0, {"interface": interface})
+    # Another pod's `ips` may replace a static address.
+    opening = {"reserveSubnets": False} if "addresses" in interface else {}
+    assert (done.code, done.of_class("lan")[1]) == (0, {"interface": interface} | opening)
 
 
 def test_vfs_a_bond_over_them_and_bare_resources_become_one_claim(convert):

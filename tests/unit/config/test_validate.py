@@ -206,6 +206,57 @@ def test_a_container_that_does_not_list_the_pods_claim_draws_a_warning(validate)
     assert validate(POD, flags=["--strict"])[0] == 1
 
 
+@pytest.mark.parametrize(
+    ("init", "words"),
+    [
+        ("[{name: a, resources: {claims: [{name: net}]}}, {name: b}]", ""),
+        ("[{name: a, resources: {claims: [{name: net, request: nic}]}}]", ""),
+        ("[{name: a, resources: {claims: [{name: net, request: gpu}]}}]", 'container "a" does'),
+        ("[{name: a}, {name: b, resources: {claims: [{name: net}]}}]", "nicbus-start-guard"),
+    ],
+)
+def test_the_first_init_container_alone_holds_a_pod_back(validate, init, words):
+    gpu = "    - {name: gpu, exactly: {deviceClassName: gpu.example.com}}\n    config:"
+    pod = f"{POD}          initContainers: {init}\n"
+    code, lines = validate(pod, CLAIM.replace("    config:", gpu), flags=["--strict"])
+    assert (code, words in lines[0]) == (int(bool(words)), True)
+
+
+def selecting(expression):
+    return f"selectors: [{{cel: {{expression: '{expression}'}}}}]"
+
+
+ON_A, ON_B = (selecting(f'device.attributes["dra.net"].ifName == "{name}"') for name in "ab")
+
+
+@pytest.mark.parametrize(
+    ("of_class", "of_claim", "finding"),
+    [
+        (selecting('device.driver == "dra.net"'), ON_A, "b:17: error: .*only through that class"),
+        (ON_A, ON_A, "b:17: error: .*192.0.2.0/24 of DeviceClass storage"),
+        (ON_A, "count: 1", "b:17: warning: .*if DeviceClass storage selects the device"),
+        (ON_A, ON_B, "2 dra.net configs in 2 files: 0 errors, 0 warnings"),
+    ],
+)
+def test_a_claim_that_bypasses_a_class_is_found(validate, of_class, of_claim, finding):
+    claim = CLAIM.replace("storage}", f"dra.net, {of_claim}}}")
+    device_class = CLASS.replace("spec:\n", f"spec:\n  {of_class}\n")
+    assert re.match(finding, validate(device_class, claim)[1][0])
+    assert (
+        validate(f"{device_class}        reserveSubnets: false\n", claim, flags=["--strict"])[0]
+        == 0
+    )
+
+
+def test_an_override_is_an_error_unless_the_class_allows_it_or_is_not_given(validate):
+    device_class = CLASS.split("        ipam:")[0] + "        interface: {mtu: 1500}\n"
+    assert re.match("b:19: error: .*mtu is 9000.*final: false", validate(device_class, CLAIM)[1][0])
+    assert validate(f"{device_class}        final: false\n", CLAIM)[0] == 0
+    unprobed = f"{CLAIM}          ipam: {{conflictDetection: false}}\n"
+    assert validate(unprobed)[1][0].startswith("a:20: warning")
+    assert validate(unprobed.replace("storage", "dra.net"))[1][0].startswith("a:20: error")
+
+
 def test_no_warning_where_all_list_the_claim_or_it_is_another_drivers(validate):
     gpu = CLAIM.split("    config:")[0].replace("storage", "gpu.example.com")
     assert validate(POD, gpu, flags=["--strict"])[0] == 0
