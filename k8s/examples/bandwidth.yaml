@@ -3,6 +3,15 @@
 # Needs a link that --share selects: see docs/sharing.md.
 #   kubectl get resourceclaim bandwidth -o jsonpath='{.status.allocation.devices.results}'
 apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: bandwidth
+spec:
+  selectors:
+  - cel:
+      expression: device.driver == "dra.net" && device.allowMultipleAllocations
+---
+apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata:
   name: bandwidth
@@ -11,10 +20,7 @@ spec:
     requests:
     - name: nic
       exactly:
-        deviceClassName: dra.net
-        selectors:
-        - cel:
-            expression: device.allowMultipleAllocations
+        deviceClassName: bandwidth
         capacity:
           requests: {bandwidth: 100M}
     config:

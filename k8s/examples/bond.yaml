@@ -18,6 +18,7 @@ spec:
         interface:
           name: 'port{index}'
           bond: {name: bond0, mode: active-backup, miimon: 100, failOverMac: active}
+        reserveSubnets: false # Other examples' claims have fixed addresses in this subnet.
         ipam:
           ranges:
           - {subnet: 192.0.2.0/24, rangeStart: 192.0.2.96, rangeEnd: 192.0.2.99}

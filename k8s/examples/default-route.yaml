@@ -1,5 +1,5 @@
-# net1 is the pod's default route, and the node and the Services stay reachable by eth0. The claim
-# asks for one address of its class's pool.
+# net1 is the pod's default route, and the node, the Services and other pods stay reachable by eth0.
+# The claim asks for one address of its class's pool.
 # Needs a link that --share selects: see docs/sharing.md.
 #   kubectl exec default-route -- ip route
 apiVersion: resource.k8s.io/v1
@@ -21,8 +21,8 @@ spec:
         ipam:
           allowRequests: true
           ranges:
-          - {subnet: 192.0.2.0/24, rangeStart: 192.0.2.48, rangeEnd: 192.0.2.55}
-        defaultRoute: [192.0.2.1]
+          - {subnet: 10.78.0.0/24, rangeStart: 10.78.0.48, rangeEnd: 10.78.0.55}
+        defaultRoute: [10.78.0.1]
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
@@ -39,7 +39,7 @@ spec:
         driver: dra.net
         parameters:
           interface:
-            addresses: [192.0.2.50/24]
+            addresses: [10.78.0.50/24]
 ---
 apiVersion: v1
 kind: Pod

@@ -20,12 +20,12 @@ spec:
           name: storage
         ipam:
           ranges:
-          - subnet: 192.0.2.0/24
-            rangeStart: 192.0.2.64
-            rangeEnd: 192.0.2.95
-            gateway: 192.0.2.1
-          - subnet: 2001:db8:1::/64
-            exclude: ["2001:db8:1::/112"]
+          - subnet: 10.78.0.0/24
+            rangeStart: 10.78.0.64
+            rangeEnd: 10.78.0.95
+            gateway: 10.78.0.1
+          - subnet: 2001:db8:78::/64
+            exclude: ["2001:db8:78::/112"]
         routes:
         - destination: 198.51.100.0/24
 ---

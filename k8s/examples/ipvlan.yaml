@@ -3,6 +3,15 @@
 # Needs a link that --share selects: see docs/sharing.md.
 #   kubectl exec ipvlan -- ip address show net1
 apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: ipvlan
+spec:
+  selectors:
+  - cel:
+      expression: device.driver == "dra.net" && device.allowMultipleAllocations
+---
+apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
 metadata:
   name: ipvlan
@@ -11,10 +20,7 @@ spec:
     requests:
     - name: nic
       exactly:
-        deviceClassName: dra.net
-        selectors:
-        - cel:
-            expression: device.allowMultipleAllocations
+        deviceClassName: ipvlan
     config:
     - opaque:
         driver: dra.net

@@ -3,6 +3,15 @@
 # Needs a link that --share selects: see docs/sharing.md.
 #   kubectl exec deployment/macvlan -- ip address show net1
 apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata:
+  name: macvlan
+spec:
+  selectors:
+  - cel:
+      expression: device.driver == "dra.net" && device.allowMultipleAllocations
+---
+apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
 metadata:
   name: macvlan
@@ -12,10 +21,7 @@ spec:
       requests:
       - name: nic
         exactly:
-          deviceClassName: dra.net
-          selectors:
-          - cel:
-              expression: device.allowMultipleAllocations
+          deviceClassName: macvlan
       config:
       - opaque:
           driver: dra.net

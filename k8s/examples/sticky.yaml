@@ -20,7 +20,7 @@ spec:
         ipam:
           sticky: true
           ranges:
-          - {subnet: 192.0.2.0/24, rangeStart: 192.0.2.208, rangeEnd: 192.0.2.239}
+          - {subnet: 10.78.0.0/24, rangeStart: 10.78.0.208, rangeEnd: 10.78.0.239}
 ---
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate

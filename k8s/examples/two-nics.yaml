@@ -1,4 +1,4 @@
-# One claim, two NICs, and a config for each: front has 192.0.2.11 and back has 198.51.100.11.
+# One claim, two NICs, and a config for each: front has 192.0.2.11 and back has 10.80.0.11.
 #   kubectl exec two-nics -- ip address
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim
@@ -33,7 +33,7 @@ spec:
         parameters:
           interface:
             name: back
-            addresses: [198.51.100.11/24]
+            addresses: [10.80.0.11/24]
 ---
 apiVersion: v1
 kind: Pod

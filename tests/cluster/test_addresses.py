@@ -53,10 +53,13 @@ def test_a_second_pod_with_one_fixed_address_waits_for_the_first(cluster, node, 
     claim.wait_event(REFUSED, f"of pod {first.namespace}/{first.name}")
     assert not second.has_started()
     apart = cluster.start_pod(cluster.claim("shared1", fixed("192.0.2.5")), node=node)
-    far = cluster.start_pod(cluster.claim("shared0", fixed("192.0.2.5")), node=node2)
-    far.wait_event("DuplicateAddress", first.net.links()["net1"]["address"])
+    far_claim = cluster.claim("shared0", fixed("192.0.2.5"))
+    far = cluster.pod(far_claim, node=node2)
+    far_claim.wait_event(REFUSED, f"in use by {first.net.links()['net1']['address']}")
+    assert not far.has_started()
     assert not apart.events("DuplicateAddress")
 
+    far.delete()
     first.delete()
     assert second.wait_running().net.addresses("net1") == ["192.0.2.5/24"]
 
@@ -67,7 +70,7 @@ def test_only_a_class_can_allow_a_duplicate(cluster, driver):
     by_itself = cluster.claim("shared0", fixed("192.0.2.5") | off)
     cluster.pod(by_itself)
 
-    by_itself.wait_event(REFUSED, "192.0.2.5 is in use")
+    by_itself.wait_event(REFUSED, "only a DeviceClass may turn off the probe")
     allowed = cluster.start_pod(cluster.claim("shared0", fixed("192.0.2.5"), class_config=off))
     assert allowed.net.addresses("net1") == ["192.0.2.5/24"]
 
@@ -85,7 +88,8 @@ def test_a_pod_that_cannot_start_keeps_no_fixed_address_from_another(cluster, no
 
 def test_a_pools_address_is_not_given_to_a_pod_that_names_it(cluster, node, driver):
     node.add_nic("data0")
-    pooled = cluster.claim("shared0", class_config=pool("192.0.2.10", "192.0.2.10"))
+    unreserved = pool("192.0.2.10", "192.0.2.10") | {"reserveSubnets": False}
+    pooled = cluster.claim("shared0", class_config=unreserved)
     first = cluster.start_pod(pooled)
     claim = cluster.claim("data0", fixed("192.0.2.10"))
     second = cluster.pod(claim)
@@ -150,6 +154,7 @@ def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(cluster, n
 def test_the_default_route_leaves_the_node_probes_and_services_on_eth0(cluster, node):
     start(node, "--cluster-subnets=10.244.0.0/16")
     node.switch.add_address("203.0.113.1/32")
+    node.switch.add_address("10.78.0.1/24")
     cluster.api.apply(examples.text_of("default-route"))
     probe = {"httpGet": {"path": "/hostname", "port": 80}, "periodSeconds": 1}
     probed = cluster.pod(
@@ -159,7 +164,7 @@ def test_the_default_route_leaves_the_node_probes_and_services_on_eth0(cluster, 
     )
     pod = cluster.find_pod("default-route").wait_running()
 
-    assert pod.net.addresses("net1") == ["192.0.2.50/24"]
+    assert pod.net.addresses("net1") == ["10.78.0.50/24"]
     assert path_to(pod, "203.0.113.1") == "net1"
     assert pod.can_ping("203.0.113.1")
     for target in (node.address, API_ADDRESS, "10.244.7.7"):

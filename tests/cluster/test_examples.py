@@ -160,7 +160,7 @@ def test_a_template_gives_each_replica_a_nic(pods_of):
 def test_two_nics_each_get_their_own_config(pods_of):
     [pod] = pods_of("two-nics")
     assert pod.net.addresses("front") == ["192.0.2.11/24"]
-    assert pod.net.addresses("back") == ["198.51.100.11/24"]
+    assert pod.net.addresses("back") == ["10.80.0.11/24"]
 
 
 def test_selectors_prefer_the_jumbo_nic(cluster, pods_of):
@@ -233,9 +233,9 @@ def test_a_class_gives_each_pod_addresses_of_both_families_and_a_route(cluster, 
     pods = pods_of("ipam-class", 2)
     addresses = [pod.net.addresses("storage") for pod in pods]
     for pod, (four, six) in zip(pods, addresses, strict=True):
-        assert within(four, "192.0.2.64", "192.0.2.95")
-        assert within(six, "2001:db8:1::1:0", "2001:db8:1:0:ffff:ffff:ffff:ffff")
-        assert path_to(pod, "198.51.100.1") == ("storage", GATEWAY)
+        assert within(four, "10.78.0.64", "10.78.0.95")
+        assert within(six, "2001:db8:78::1:0", "2001:db8:78:0:ffff:ffff:ffff:ffff")
+        assert path_to(pod, "198.51.100.1") == ("storage", "10.78.0.1")
     locks = cluster.api.list("IPAddress", labels="ipaddress.kubernetes.io/managed-by=dra.net")
     given = {str(ip_of(one)) for pair in addresses for one in pair}
     assert len(given & {lock["metadata"]["name"] for lock in locks}) == 4
