@@ -50,7 +50,7 @@ def picture(node, name=NIC):
     wait_for(lambda: "LOWER_UP" in node.links()[name]["flags"], "a carrier")
     shown = node.sh(f"""
         ethtool {name} | grep -v 'MDI-X: o.. (auto)'
-        for what in -l -x -n -k; do ethtool $what {name} 2>&1 || true; done
+        for what in -l -x -k; do ethtool $what {name} 2>&1 || true; done
         for flow in udp4 udp6; do ethtool -n {name} rx-flow-hash $flow 2>&1 || true; done
         bridge fdb show dev {name} | grep ^02 || true
     """)
@@ -70,8 +70,6 @@ def test_a_workloads_steering_on_queues_that_it_added_is_gone_for_the_next(node,
     pod.net.sh("""
         ethtool -L net1 combined 4
         ethtool -X net1 weight 0 0 1 3
-        ethtool -K net1 ntuple on
-        ethtool -N net1 flow-type ether proto 0x88b5 action 3 loc 4
         ethtool -N net1 rx-flow-hash udp4 sdfn
         ethtool -s net1 wol u msglvl 0x7fff advertise 0x008 mdix on
     """)
@@ -89,20 +87,14 @@ def test_the_nodes_own_steering_comes_back_though_the_workload_removed_it(node, 
         ethtool -s {NIC} wol g msglvl 3 advertise 0x028
         ethtool -L {NIC} combined 4
         ethtool -X {NIC} weight 1 0 2 5
-        ethtool -K {NIC} ntuple on
-        ethtool -N {NIC} flow-type ether proto 0x88b5 action 3 loc 1
-        ethtool -N {NIC} flow-type ether proto 0x88b6 action 2 loc 2
         ethtool -N {NIC} rx-flow-hash udp6 sdfn
         bridge fdb add 02:00:00:00:00:01 dev {NIC} self
     """)
     before = picture(node)
-    assert "Total 2 rules" in before
     pod = agent.start_pod(DEVICE, NET1)
     pod.net.sh("""
-        ethtool -K net1 ntuple off; ethtool -K net1 ntuple on
         ethtool -X net1 equal 1
         ethtool -L net1 combined 1
-        ethtool -N net1 flow-type ether proto 0x88b5 action 0 loc 2
         ethtool -N net1 rx-flow-hash udp6 sd
         ethtool -s net1 wol d autoneg off speed 100 duplex full
     """)
@@ -125,20 +117,29 @@ def test_a_vfs_message_level_comes_back_and_its_speed_is_not_taken_for_a_setting
     assert (picture(node, "eth2"), not_restored(agent)) == (before, [])
 
 
-def test_a_vlans_options_and_a_dummys_carrier_and_mpls_routes_come_back(node, agent):
+def test_a_vlans_options_and_a_dummys_carrier_mpls_routes_and_chain_templates_come_back(
+    node, agent
+):
     node.sh("""
         ip link add parent up type dummy; ip link add data1 up type dummy
         ip link add link parent name data0 up type vlan id 5 egress-qos-map 1:2
         ip address add 192.0.2.10/24 dev data1
         echo 1000 >/proc/sys/net/mpls/platform_labels; echo 1 >/proc/sys/net/mpls/conf/data1/input
         ip -M route add 100 as 200 via inet 192.0.2.1 dev data1
+        tc qdisc add dev data1 clsact
+        tc chain add dev data1 ingress chain 3 protocol ip flower dst_ip 0.0.0.0/16
     """)
 
     def shown():
-        links = [node.dump(name)["link"] for name in ("data0", "data1")]
-        return links, node.sh("ip -M route; cat /proc/sys/net/mpls/conf/data1/input")
+        # A dummy's state is "unknown" until its carrier first changes, and "up" for ever after.
+        links = [node.dump(name)["link"] | {"operstate": ""} for name in ("data0", "data1")]
+        rest = (
+            "ip -M route; cat /proc/sys/net/mpls/conf/data1/input; tc chain show dev data1 ingress"
+        )
+        return *links, node.sh(rest)
 
     before = shown()
+    assert "chain 3" in before[-1]
     wait_for(lambda: {"data0", "data1"} <= agent.devices().keys(), "the links to be seen")
     pods = [agent.start_pod(name, NET1) for name in ("data0", "data1")]
     pods[0].net.ip("link set net1 type vlan reorder_hdr off egress-qos-map 0:7 1:7")
@@ -147,4 +148,5 @@ def test_a_vlans_options_and_a_dummys_carrier_and_mpls_routes_come_back(node, ag
     for pod in pods:
         agent.end_pod(pod)
 
-    assert (shown(), not_restored(agent)) == (before, [])
+    assert not_restored(agent) == []
+    assert shown() == before

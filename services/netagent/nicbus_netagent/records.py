@@ -28,7 +28,6 @@ class RdmaSnapshot(Record, frozen=True):
     name: str
     exclusive: bool = False  # The kernel's RDMA namespace mode.
     soft_kind: str = ""  # rxe or siw, which live only as long as their link stays put.
-    was_active: bool = False
     tos: dict[int, int] = {}  # By port, where the claim changes it.
 
 

@@ -98,7 +98,9 @@ def test_an_xdp_program_in_place_of_the_nodes_goes_and_the_loss_is_an_event(host
     agent.end_pod(pod)
 
     assert attached_programs(host) == ({}, [])
-    assert left_out(agent) == [f"XDP program {program} (the workload detached it)"]
+    assert left_out(agent) == [
+        f"XDP program {program} (it was detached, and only its owner can attach it)"
+    ]
 
 
 def test_programs_that_the_claim_had_detached_are_not_missed(host, agent):

@@ -29,6 +29,7 @@ from nicbus_netagent.kernel.netlink import NESTED, KernelError, Netlink, attribu
 _HEADER = struct.Struct("=4xiIII")
 _ROOT, _INGRESS, _CLSACT_HOOKS = 0xFFFFFFFF, 0xFFFFFFF1, (0xFFFFFFF2, 0xFFFFFFF3)
 _KIND, _OPTIONS, _SIZE_TABLE, _CHAIN, _INGRESS_BLOCK, _EGRESS_BLOCK = 1, 2, 8, 11, 13, 14
+_NEW_CHAIN, _GET_CHAIN = 100, 102
 _SHARED_BLOCK = -1  # In place of a link's index.
 _TBF_PARAMETERS, _TBF_RATE64, _TBF_BURST = 1, 4, 6
 _TBF = struct.Struct("=xB6xI12xI8x")  # The link layer, the rate and the queue's limit.
@@ -53,6 +54,7 @@ class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     options: bytes = b""  # Without counters, and ready to be sent.
     extras: bytes = b""  # Its chain, shared blocks or size table.
     program: tc_options.Program | None = None
+    is_template: bool = False
 
     @property
     def place(self) -> tuple[object, ...]:
@@ -61,24 +63,29 @@ class Item(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def __str__(self) -> str:
         if self.what != "filter":
             return f"{self.kind} {self.what} {_show(self.handle)}"
+        if self.is_template:
+            return f"{self.kind} chain template (parent {_show(self.parent)})"
         name = f" {self.program.name}" if self.program else ""
         return f"{self.kind} filter{name} (parent {_show(self.parent)} pref {self.info >> 16})"
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     items: tuple[Item, ...] = ()  # In the order in which they can be made.
+    # Of chains. Each has the form of a filter, and is kept apart so that older releases skip it.
+    templates: tuple[Item, ...] = ()
 
 
 def read(route: Netlink, link: Link) -> State:
     """Walks down from the link's two roots, since a dump of qdiscs covers every link."""
     tree = [item for parent in (_ROOT, _INGRESS) for item in _tree(route, link.index, parent)]
-    filters = [
-        found
+    parents = [
+        parent
         for item in tree
         for parent in (_CLSACT_HOOKS if item.kind == "clsact" else (item.handle,))
-        for found in _filters(route, link.index, parent)
     ]
-    return State(items=(*tree, *dict.fromkeys(filters)))
+    filters = [item for parent in parents for item in _filters(route, link.index, parent)]
+    templates = [item for parent in parents for item in _templates(route, link.index, parent)]
+    return State(items=(*tree, *dict.fromkeys(filters)), templates=tuple(dict.fromkeys(templates)))
 
 
 def hold_programs(device: str, state: State) -> None:
@@ -100,11 +107,13 @@ def restore(route: Netlink, link: Link, state: State) -> list[str]:
     # Filters are compared last: a qdisc that joins a shared block finds the block's still there.
     tree = [item for item in state.items if item.what != "filter"]
     filters = [item for item in state.items if item.what == "filter"]
-    return _add_missing(route, link, tree) + _add_missing(route, link, filters)
+    stages = (tree, [*state.templates, *filters])
+    return [note for items in stages for note in _add_missing(route, link, items)]
 
 
 def _add_missing(route: Netlink, link: Link, items: list[Item]) -> list[str]:
-    present = {item.place for item in read(route, link).items}
+    now = read(route, link)
+    present = {item.place for item in (*now.items, *now.templates)}
     notes = []
     for item in items:
         if item.place in present:
@@ -204,11 +213,23 @@ def _filters(route: Netlink, index: int, parent: int) -> list[Item]:
     return found
 
 
+def _templates(route: Netlink, index: int, parent: int) -> list[Item]:
+    dumped = route.dump(_GET_CHAIN, _HEADER.pack(index, 0, parent, 0))
+    chains = (_parse("filter", payload) for payload in dumped)
+    # The kernel gives the qdisc as the parent, not its hook, and may leave junk in `info`.
+    changes = {"info": 0, "is_template": True}
+    return [
+        msgspec.structs.replace(chain, parent=chain.parent if chain.shared else parent, **changes)
+        for chain in chains
+        if chain.kind
+    ]
+
+
 def _add(route: Netlink, index: int, item: Item) -> None:
     kind, flags = {
         "qdisc": (RTM_NEWQDISC, netlink.REPLACE),
         "class": (RTM_NEWTCLASS, NLM_F_CREATE),
-        "filter": (RTM_NEWTFILTER, netlink.ADD),
+        "filter": (_NEW_CHAIN if item.is_template else RTM_NEWTFILTER, netlink.ADD),
     }[item.what]
     with contextlib.ExitStack() as stack:
         options = item.options

@@ -18,7 +18,7 @@ def _read(nic: Nic) -> Values:
 
 def _write(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
     if saved:  # Its owner may hold it by a BPF link, which nobody else can attach again.
-        raise KernelError(errno.ENOENT, "the workload detached it")
+        raise KernelError(errno.ENOENT, "it was detached, and only its owner can attach it")
     if name.startswith("XDP"):
         bpf.detach_xdp(nic.ns.route, nic.index, modes=[integer(now)])
     else:
