@@ -1,12 +1,15 @@
 """A workload's settings on the guest's igb NICs, and on kinds of link that the host lacks."""
 
+import contextlib
 import sys
 
 import pytest
 
+from tests.guest.test_sriov import agent, node  # noqa: F401
 from tests.support import wait_for
 from tests.support.agent import Agent
 
+# ruff: noqa: F811 (the fixtures)
 NIC, DEVICE = "eth1", "pci-0000-81-00-0"
 NET1 = {"interface": {"name": "net1"}}
 # The lab has no program for this. `hwstamp_ctl` makes the same two calls.
@@ -22,24 +25,9 @@ print(*config)
 @pytest.fixture(scope="module")
 def shared_agent(booted_guest):
     booted_guest.sh("modprobe mpls_router; ip link set eth0 up")
-    agent = Agent(booted_guest)
-    yield agent
-    agent.close()
+    with contextlib.closing(Agent(booted_guest)) as running:
+        yield running
     booted_guest.reset()
-
-
-@pytest.fixture
-def agent(shared_agent, show_logs):
-    show_logs(shared_agent.machine)
-    shared_agent.failures.clear()
-    yield shared_agent
-    for state in shared_agent.claims():
-        shared_agent.unprepare(state.claim)
-
-
-@pytest.fixture
-def node(agent):
-    return agent.machine
 
 
 def timestamps(place, name, *values):

@@ -61,7 +61,8 @@ def test_a_workloads_extra_macs_go_and_the_nodes_come_back(host, agent):
     assert len(macs(host)) == len(before) - 3  # The multicast one was in both lists.
 
 
-def test_a_drivers_link_modes_and_message_level_come_back(host, agent):
+def test_a_drivers_link_modes_and_message_level_come_back(host, start_agent):
+    agent = start_agent(host, "--offer-links=data0")
     host.sh("ip tuntap add data0 mode tap; ethtool -s data0 speed 1000 duplex full msglvl 7")
     before = host.run("ethtool", "data0")
     pod = agent.start_pod("data0", {"interface": {"name": "net1", "requireCarrier": False}})

@@ -11,30 +11,11 @@ from pyroute2.netlink import NETLINK_GENERIC
 
 from nicbus.config.faults import ConfigError, Fault, child
 from nicbus.config.model import Ethtool
+from nicbus.config.offloads import ALIASES
 from nicbus_netagent.kernel import ethtool_netlink, netlink
 from nicbus_netagent.kernel.ethtool_netlink import COMPACT, OMIT_REPLY
 from nicbus_netagent.kernel.netlink import NESTED, KernelError, attribute, integer, text
 from nicbus_netagent.kernel.netns import Namespace
-
-# The words of `ethtool -K` and `ethtool -k`, and the kernel names that each stands for.
-ALIASES = {
-    alias: pattern
-    for pattern, aliases in {
-        "rx-checksum": ("rx", "rx-checksumming"),
-        "tx-checksum-*": ("tx", "tx-checksumming"),
-        "tx-scatter-gather*": ("sg", "scatter-gather"),
-        "tx-tcp*-segmentation": ("tso", "tcp-segmentation-offload"),
-        "tx-udp-fragmentation": ("ufo", "udp-fragmentation-offload"),
-        "tx-generic-segmentation": ("gso", "generic-segmentation-offload"),
-        "rx-gro": ("gro", "generic-receive-offload"),
-        "rx-lro": ("lro", "large-receive-offload"),
-        "rx-vlan-hw-parse": ("rxvlan", "rx-vlan-offload"),
-        "tx-vlan-hw-insert": ("txvlan", "tx-vlan-offload"),
-        "rx-ntuple-filter": ("ntuple", "ntuple-filters"),
-        "rx-hashing": ("rxhash", "receive-hashing"),
-    }.items()
-    for alias in aliases
-}
 
 # linux/ethtool_netlink.h. Each SET command is its GET plus one.
 _FEATURES, _PRIVATE_FLAGS = 11, 13
