@@ -157,6 +157,21 @@ def test_with_the_plugin_down_only_an_unlisted_claim_starts_bare_and_is_told(
     assert not listed.events("NetworkDeviceAttachedLate")
 
 
+def test_on_a_host_with_no_test_program_an_old_spec_admits_no_new_sandbox(stage, node):
+    driver = Driver(node, "--host-usr-dir=/run/no-usr").start()
+    actor = stage.actor(listed=False)
+    actor.assert_never_bare()
+    driver.kill("plugin")
+
+    actor.kill_sandbox()
+
+    actor.pod.wait_event("Failed", "/dev/nicbus-sandbox")
+    assert len(actor.starts()) == 1
+    driver.start("plugin")
+    actor.assert_never_bare(2)
+    stage.end(actor)
+
+
 def test_device_files_come_through_nri_and_with_the_plugin_down_through_cdi(
     cluster, node, tmp_path
 ):

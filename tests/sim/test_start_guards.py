@@ -111,3 +111,12 @@ def test_a_service_with_nothing_under_way_stops_at_once():
     world = play(Scenario(pods=(Pod(0, NIC),), faults=(Fault("terminate", "", 3, 1),)))
 
     assert [at < 3.1 for at, words in world.notes if "exits" in words] == [True, True]
+
+
+@pytest.mark.parametrize(("signalled_at", "exits_by"), [(5, 12.5), (30, 30.1)])
+def test_an_attach_that_waits_on_a_dead_link_does_not_keep_a_service(signalled_at, exits_by):
+    faults = (Fault("no-carrier", "nic2", 0, 60), Fault("terminate", "", signalled_at, 1))
+    world = play(Scenario(nics=3, pods=(Pod(1, NIC, runs_s=100),) * 3, faults=faults))
+
+    assert [at < exits_by for at, words in world.notes if "exits" in words] == [True, True]
+    assert 60 < max(started_at(world, position) for position in range(3)) < 65

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 KIND = f"{DRIVER}/nic"
 HOOK = "/usr/bin/test"
+SANDBOX_MOUNT = "/dev/nicbus-sandbox"
 MARK = "NICBUS_ATTACHED=true"  # A device's edits must not be empty.
 _PREFIX = f"{DRIVER}-nic-"
 
@@ -84,6 +85,10 @@ def spec(
         whole["containerEdits"] = {
             "hooks": [{"hookName": "createContainer", "path": HOOK, "args": args}]
         }
+    elif attachment.sandbox:
+        # This needs no program of the host's, and fails once that sandbox has ended.
+        mount = {"hostPath": attachment.sandbox.netns, "containerPath": SANDBOX_MOUNT}
+        whole["containerEdits"] = {"mounts": [mount | {"options": ["bind"]}]}
     return whole
 
 
@@ -95,7 +100,9 @@ class Specs:
         self._metadata = MetadataFiles(settings, open_folder)
         self._hook = os.path.lexists(settings.host_usr_dir / "bin" / "test")
         if not self._hook:
-            log.warning("the host has no %s, so CDI specs go without their hook", HOOK)
+            log.warning(
+                "the host has no %s, so CDI specs have a mount in place of their hook", HOOK
+            )
 
     def write(self, attachments: Sequence[Attachment]) -> None:
         """Write those of one pod. A file that is right is left alone: each write costs a reload."""

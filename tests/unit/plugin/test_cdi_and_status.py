@@ -61,9 +61,11 @@ def test_a_spec_defines_exactly_the_ids_that_prepare_gave_in_any_order(tmp_path)
     ]
 
 
-def test_the_hook_is_left_out_on_a_host_that_has_no_test_program(tmp_path):
+def test_a_mount_stands_in_for_the_hook_on_a_host_that_has_no_test_program(tmp_path):
     usr, one = tmp_path / "usr", attachment(device("a"))
-    assert "containerEdits" not in written(tmp_path / "cdi", one, host_usr_dir=usr)
+    edits = written(tmp_path / "cdi", one, host_usr_dir=usr)["containerEdits"]
+    assert "hooks" not in edits
+    assert [mount["hostPath"] for mount in edits["mounts"]] == ["/run/netns/cni-1"]
 
     (usr / "bin").mkdir(parents=True)
     (usr / "bin/test").symlink_to("/bin/only-on-the-host")
