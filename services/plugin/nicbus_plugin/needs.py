@@ -51,6 +51,7 @@ class SavedSandbox(Message, frozen=True):
     sandbox: Sandbox
     attachments: tuple[Attachment, ...] = ()
     racing: bool = False
+    ran_bare: bool = False  # Containers were found in it before it had its devices.
 
 
 class SavedPod(NamedTuple):

@@ -115,3 +115,15 @@ def test_a_stopping_plugin_stays_for_containers_that_need_device_files_from_it()
     pod = a_pod()
     core.give(inputs.PodChanged(replace(pod, status=replace(pod.status, phase="Running"))))
     assert not stopping.is_under_way(core.node, core.now)
+
+
+def test_a_bare_start_is_told_though_the_plugin_restarts_and_the_container_has_exited():
+    bare = inputs.ListedContainer("main", True, has_cdi_edits=False, device_paths=frozenset())
+    earlier = Core(listed=[inputs.ListedSandbox(SANDBOX, True, [bare])])
+    learn(earlier, a_pod(), a_claim())
+
+    listed = [inputs.ListedSandbox(SANDBOX, True, [])]
+    core = Core(earlier.saved, listed, (PREPARED,), (attachment(),))
+    core.give(inputs.PodChanged(a_pod()))
+
+    assert "may have started without data0" in core.take(effects.EmitEvent).message

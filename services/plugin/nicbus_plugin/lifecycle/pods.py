@@ -278,7 +278,9 @@ def _to_save(pod: PodState) -> SavedPod:
     is_kept = any(need.outlives_pod or pod.phase is not PodPhase.ENDED for need in needs)
     return SavedPod(
         PodNeeds(pod.ref, needs, pod.is_read) if is_kept else None,
-        SavedSandbox(sandbox.ref, tuple(sandbox.attachments.values()), sandbox.racing)
+        SavedSandbox(
+            sandbox.ref, tuple(sandbox.attachments.values()), sandbox.racing, sandbox.ran_bare
+        )
         if sandbox and (sandbox.attachments or sandbox.racing)
         else None,
         pod.accounted if is_kept else (),

@@ -37,6 +37,8 @@ def on_start(node: Node, start: Start) -> None:
         if saved.sandbox:
             _, sandbox = sandboxes.current(node, saved.sandbox.sandbox, found=False)
             sandbox.racing = saved.sandbox.racing
+            if saved.sandbox.ran_bare:
+                sandbox.unwatched = Unwatched.DURING_ATTACH
             for attachment in saved.sandbox.attachments:
                 if holder := (claim := node.claim(attachment.claim)).holder:
                     sandboxes.lose(node, holder, claim.ref.uid)

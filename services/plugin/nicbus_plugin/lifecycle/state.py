@@ -119,6 +119,11 @@ class SandboxState:
     in_doubt: bool = False  # The runtime listed it with no sign of life.
 
     @property
+    def ran_bare(self) -> bool:
+        was_unwatched = self.unwatched in (Unwatched.DURING_ATTACH, Unwatched.BEFORE_ATTACH)
+        return self.racing and was_unwatched and not self.unmarked
+
+    @property
     def is_live(self) -> bool:
         return self.phase not in (SandboxPhase.REFUSED, SandboxPhase.ENDED)
 
