@@ -1,9 +1,20 @@
 """What one node's token may change with the chart's defaults, asked of the real API server."""
 
+import asyncio
+import itertools
+from ipaddress import ip_address
+
+from nicbus.kube.client import connect
+from nicbus.kube.errors import ApiError
+from nicbus.messages import Ref
+from nicbus.settings import Settings
+from nicbus_plugin.ipam.locks import Locks, Owner
+from nicbus_plugin.ipam.replicas import Replica
 from tests.support import wait_for
 from tests.support.account import make_account  # noqa: F401
 
 # ruff: noqa: F811 (the fixture)
+RECLAIM = {"dra.net/reclaim": "true"}
 OTHERS = "may not take a lock from another node"
 
 
@@ -59,31 +70,69 @@ def test_a_nodes_token_changes_only_that_nodes_slices_and_statuses(control_plane
 
 def test_a_nodes_token_keeps_off_other_nodes_locks_and_services_addresses(make_account):
     account = make_account()
-    api, here, there = account.api, account.token("here"), account.token("there")
+    here, there = account.token("here"), account.token("there")
     until_refused(account, "ServiceCIDR", here, "create", lock("198.18.0.1", "here"))
-    assert "only for the node" in account.attempt(here, "create", lock("192.0.2.9", "there"))
+    for labels in ({}, RECLAIM):
+        forged = lock("192.0.2.9", "there", **labels)
+        assert "only for the node" in account.attempt(here, "create", forged)
     assert "none of a Service's" in account.attempt(here, "delete", "IPAddress", "198.18.0.1")
-    for address in ("192.0.2.1", "192.0.2.2"):
-        assert account.attempt(there, "create", lock(address, "there")) == ""
-    api.create(lock("192.0.2.3", "there", **{"dra.net/kept-by": "x"}))
-    api.create(lock("192.0.2.4", "gone"))
-    until_refused(
-        account,
-        OTHERS,
-        here,
-        "patch",
-        "IPAddress",
-        "192.0.2.1",
-        {"metadata": {"annotations": {"dra.net/node": "here"}}},
-    )
+    assert account.attempt(there, "create", lock("192.0.2.1", "there")) == ""
+    assert account.attempt(there, "create", lock("192.0.2.2", "there", **RECLAIM)) == ""
+    until_refused(account, OTHERS, here, "patch", "IPAddress", "192.0.2.2", {})
 
-    assert OTHERS in account.attempt(here, "delete", "IPAddress", "192.0.2.1")
-    for token, address in ((there, "192.0.2.2"), (here, "192.0.2.3"), (here, "192.0.2.4")):
-        assert account.attempt(token, "delete", "IPAddress", address) == ""
-    down = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
-    api.patch("Node", "there", down, part="status")
-    wait_for(lambda: not account.attempt(here, "delete", "IPAddress", "192.0.2.1"))
-    assert api.list("IPAddress", labels="ipaddress.kubernetes.io/managed-by=dra.net") == []
+    taken = {"annotations": {"dra.net/node": "here"}}
+    kept = {"labels": {"dra.net/kept-by": "here"}}
+    for address in ("192.0.2.1", "192.0.2.2"):
+        for change in (taken, kept, taken | kept, {"labels": RECLAIM}, taken | {"labels": RECLAIM}):
+            refusal = account.attempt(here, "patch", "IPAddress", address, {"metadata": change})
+            assert "admissionPolicy.nodeScope" in refusal, change
+        assert "admissionPolicy.nodeScope" in account.attempt(here, "delete", "IPAddress", address)
+        assert account.attempt(there, "delete", "IPAddress", address) == ""
+
+
+def test_the_plugin_takes_a_lock_only_from_a_node_that_is_down_or_gone(control_plane, make_account):
+    account = make_account()
+    api, here = account.api, account.token("here")
+    for name, ready in (("ready", "True"), ("down", "Unknown")):
+        status = {"conditions": [{"type": "Ready", "status": ready}]}
+        api.create({"kind": "Node", "metadata": {"name": name}, "status": status})
+    api.create(lock("192.0.2.99", "ready", **RECLAIM))
+    until_refused(account, OTHERS, here, "patch", "IPAddress", "192.0.2.99", {})
+    addresses = map(ip_address("192.0.2.1").__add__, itertools.count())
+    replica, claim = Replica("default", "db-0", "key"), Ref("default", "claim", "uid")
+
+    async def is_taken(mine, admins, node, way):
+        address, sticky = next(addresses), None if way == "remove" else replica
+        await admins.create(address, "192.0.2.0/24", Owner(claim, "nic#0", node), sticky)
+        api.created.append(("IPAddress", str(address), None))
+        if way == "kept":
+            await admins.keep(await admins.find(address), node)
+        held = await mine.find(address)
+        try:
+            if way in ("hand over", "kept"):
+                assert await mine.hand_to(held, Owner(claim, "nic#0", "here"))
+                assert await mine.keep(await mine.find(address), "here")
+                held = await mine.find(address)
+            return await mine.remove(held) and not await mine.find(address)
+        except ApiError as error:
+            assert OTHERS in error.message  # noqa: PT017
+            return False
+
+    async def try_each():
+        limited = Settings(kubeconfig=str(kubeconfig))
+        whole = Settings(kubeconfig=str(control_plane.kubeconfig))
+        async with await connect(limited) as own_api, await connect(whole) as admins_api:
+            return {
+                (node, way)
+                for node in ("here", "ready", "down", "gone")
+                for way in ("remove", "remove sticky", "hand over", "kept")
+                if not await is_taken(Locks(own_api), Locks(admins_api), node, way)
+            }
+
+    kubeconfig = account.kubeconfig("here")
+    with control_plane.control_plane.entered():
+        refused = asyncio.run(try_each())
+    assert refused == {("ready", way) for way in ("remove", "remove sticky", "hand over")}
 
 
 def event(name, node, kind="Pod", about="a", component="dra.net"):

@@ -119,7 +119,7 @@ def test_running_pods_keep_their_devices_through_a_change_of_version(
     is_upgrade = direction == "upgrade"
     old_env, new_env = (released, {}) if is_upgrade else ({}, released)
     # The old version has every right, and the new one only the chart's, kept to this node.
-    as_the_chart = f"--kubeconfig={Account(cluster, *NO_GUARD).kubeconfig(node)}"
+    as_the_chart = f"--kubeconfig={Account(cluster, *NO_GUARD).kubeconfig(node.name)}"
     nics = add_nics(stage, 4)
     old = Driver(node, *FLAGS, env=old_env).start()
     # The release had no start guard, and let a claim override its class.

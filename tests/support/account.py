@@ -35,13 +35,14 @@ class Account:
         return self._request_token(spec)
 
     def kubeconfig(self, node):
-        """The path of one whose token is bound to that real node."""
+        """The path of a kubeconfig whose token is bound to the Node of that name."""
         config = yaml.safe_load(self.cluster.kubeconfig.read_text())
-        bound = {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node.name}}
+        bound = {"boundObjectRef": {"apiVersion": "v1", "kind": "Node", "name": node}}
         for user in config["users"]:
             user["user"] = {"token": self._request_token(bound)}
-        node.write("/run/nicbus.kubeconfig", json.dumps(config))
-        return "/run/nicbus.kubeconfig"
+        path = self.cluster.kubeconfig.with_name(f"nicbus-{node}.kubeconfig")
+        path.write_text(json.dumps(config))
+        return path
 
     def _request_token(self, spec):
         path = self.api.path("ServiceAccount", "nicbus/token", "kube-system")

@@ -102,6 +102,15 @@ spec:
       reason: Forbidden
 ---
 {{ include "nicbus.scopeHead" (list . "locks") }}
+    - name: holder
+      expression: >-
+        {{ include "nicbus.lockNode" "object" }}
+    - name: oldHolder
+      expression: >-
+        {{ include "nicbus.lockNode" "oldObject" }}
+    - name: isReclaimed
+      expression: >-
+        [object, oldObject].exists(lock, lock != null && "dra.net/reclaim" in lock.metadata.?labels.orValue({}))
   matchConstraints:
     resourceRules:
       - apiGroups: [networking.k8s.io]
@@ -116,25 +125,33 @@ spec:
       message: nicbus may change only its own IPAddresses, and none of a Service's (admissionPolicy.nodeScope)
       reason: Forbidden
     - expression: >-
-        variables.node != "" &&
-        (object == null || {{ include "nicbus.lockNode" "object" }} == variables.node)
+        variables.node != "" && (object == null || variables.holder == variables.node ||
+          variables.isReclaimed && oldObject != null && variables.holder == variables.oldHolder)
       message: nicbus may lock an address only for the node that its token is bound to (admissionPolicy.nodeScope)
       reason: Forbidden
+    # A sticky address that no claim has goes where its replica does.
+    - expression: >-
+        oldObject == null || variables.oldHolder == variables.node || variables.isReclaimed ||
+        "dra.net/kept-by" in oldObject.metadata.labels
+      message: nicbus must label another node's lock dra.net/reclaim before it takes it (admissionPolicy.nodeScope)
+      reason: Forbidden
 ---
-# It is evaluated for each Node, so the lock of a node that has gone meets no objection.
+# It is evaluated for each Node, so the lock of a node that has gone meets no objection. That is
+# costly in a large cluster, and so only done for a lock with the label that the policy above asks for.
 {{ include "nicbus.scopeHead" (list . "others-locks" "v1" "Node") }}
     - name: holder
       expression: >-
         {{ include "nicbus.lockNode" "oldObject" }}
   matchConstraints:
+    objectSelector:
+      matchExpressions: [{ key: dra.net/reclaim, operator: Exists }]
     resourceRules:
       - apiGroups: [networking.k8s.io]
         apiVersions: [v1]
         operations: [UPDATE, DELETE]
         resources: [ipaddresses]
   validations:
-    # A sticky address that no claim has goes where its replica does. A node's label may have
-    # taken it off its index.
+    # A node's label may have taken it off its index.
     - expression: >-
         params.metadata.name != variables.holder || variables.holder == variables.node ||
         "dra.net/kept-by" in oldObject.metadata.labels ||
