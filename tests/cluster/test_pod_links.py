@@ -25,7 +25,7 @@ def test_a_pods_own_veth_is_never_offered_and_its_start_and_end_write_no_slice(
 
 def test_other_veths_are_offered_wherever_their_peers_are(cluster, node, driver):
     far = node.add_netns("far")
-    node.ip("link add left type veth peer name right")
+    node.ip("link add left type veth peer name right", "link set right up")
     first = cluster.start_pod(cluster.claim("left"))
     node.ip(f"link add near type veth peer name eth0 netns {far.name}")
 

@@ -407,3 +407,19 @@ def test_a_bond_outlives_a_carrier_and_a_port_and_its_ports_return_as_they_were(
     agent.detach(pod)
     assert list(pod.net.links()) == ["lo"]
     assert settled_dump(guest, "data1") == before
+
+
+def test_a_bond_starts_on_one_live_port_and_checks_its_address_by_that_port(agent, guest):
+    add_wire(guest, "data1")
+    guest.ip("link add data0 up type veth peer name unplugged netns far")
+    device(agent, "data0", lambda found: found.attributes["dra.net/state"] != "up")
+
+    def ports(address):
+        bond = {"bond": {"name": "bond0"}}
+        first = {"interface": bond | {"addresses": [address]}, "ipam": {"conflictDetection": True}}
+        further = {"interface": bond | {"addressing": "Unnumbered"}}
+        return allocation("data0", first), allocation("data1", further, is_further_port=True)
+
+    with pytest.raises(m.Refused, match=f"{GATEWAY} is in use"):
+        agent.prepare(*ports(f"{GATEWAY}/24"))
+    assert start_pod(agent, *ports("192.0.2.5/24")).net.can_ping(GATEWAY, timeout_s=15)

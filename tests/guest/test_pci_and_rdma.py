@@ -3,6 +3,7 @@
 import pytest
 
 from nicbus import messages as m
+from nicbus.bus import subjects
 from nicbus_lab.guest import RESET, SHARE_RDMA
 from nicbus_lab.guest_qemu import PF_ADDRESSES
 from tests.support import wait_for
@@ -110,6 +111,12 @@ def device_nodes(guest, rdma_device):
     return guest.sh(script).splitlines()
 
 
+def without_umad(nodes):
+    kept = [node for node in nodes if "/umad" not in node]
+    assert kept != nodes
+    return kept
+
+
 def given_nodes(pod):
     return [f"{node.path} {node.major} {node.minor}" for node in pod.status.nodes]
 
@@ -165,7 +172,8 @@ def test_bonds_bridges_and_whatever_is_under_an_uplink_stay(agent, guest):
     published(agent, "tunnel")
     devices = agent.devices()
     free = {name for name, device in devices.items() if device.use != "none"}
-    assert free == {"member", "spare", "tunnel"}
+    assert free == {"member", "spare"}
+    assert devices["tunnel"].why_not.startswith("it is a tunnel of the node's, of type ipip")
     assert devices[PF0].why_not == "it is a port of bond bond7"
     assert devices["trunk"].why_not == "the node's uplink wan is built on it"
     assert devices["member"].attributes["dra.net/type"] == "dummy"
@@ -215,7 +223,7 @@ def test_four_pods_share_a_roce_nic_but_not_in_exclusive_mode(agent, guest):
     pods = [agent.start_pod("roce0", net1(f"192.0.2.{n}"), share_id=str(n)) for n in (1, 2, 3, 4)]
     assert len({pod.status.hardware_address for pod in pods}) == 4
     nodes = device_nodes(guest, "rxe0")
-    assert all(given_nodes(pod) == nodes for pod in pods)
+    assert all(given_nodes(pod) == without_umad(nodes) for pod in pods)
     gids = guest.sh("cat /sys/class/infiniband/rxe0/ports/1/gids/? 2>/dev/null || true")
     assert all(f"ffff:c000:020{n}" in gids for n in (1, 2, 3, 4))
 
@@ -232,7 +240,7 @@ def test_an_rdma_device_is_never_taken_for_that_of_another_link(agent, guest):
     nodes = device_nodes(guest, "rxe0")
 
     on_vlan = agent.start_pod("tagged")
-    assert (given_nodes(on_vlan), rdma_links(guest)["rxe0"]) == (nodes, "roce0")
+    assert (given_nodes(on_vlan), rdma_links(guest)["rxe0"]) == (without_umad(nodes), "roce0")
     agent.end_pod(on_vlan)
     assert rdma_links(guest)["rxe0"] == "roce0"
 
@@ -240,16 +248,20 @@ def test_an_rdma_device_is_never_taken_for_that_of_another_link(agent, guest):
     assert agent.start_pod("net1").status.nodes == ()
 
 
-def test_attach_waits_for_a_port_that_was_active_though_the_link_is_recorded_anew(agent, guest):
+def test_a_pod_waits_for_an_rdma_port_that_was_never_active_and_starts_with_its_gid(agent, guest):
     add_roce_pair(agent, "shared")
-    claim = agent.prepare(allocation("roce0"))
-    guest.ip("link set roce0 down")  # Only the port then says that there is something to wait for.
-    guest.ip("link set roce1 down")
+    guest.ip("link set roce0 down", "link set roce1 down")
     published(agent, "roce1", lambda found: found.attributes["dra.net/state"] == "down")
+    claim, pod = agent.prepare(allocation("roce0", net1("192.0.2.1"))), agent.sandbox()
+    agent.begin(subjects.ATTACH, m.Attach(pod.message, (claim,)), 60)
+    agent.wait_failure("NetworkDeviceNotReady", "interface.requireCarrier: false")
 
-    agent.attach(agent.sandbox(), claim)
+    guest.ip("link set roce1 up")
+    agent.attach(pod, claim)
 
-    agent.wait_failure("NetworkDeviceNotReady", "RDMA device rxe0")
+    shown = pod.net.run("ibv_devinfo", "--verbose", "--ib-dev=rxe0")
+    assert "PORT_ACTIVE" in shown
+    assert "::ffff:192.0.2.1" in shown
 
 
 def test_another_card_in_the_slot_of_one_that_was_in_a_pod_is_offered(agent, guest):

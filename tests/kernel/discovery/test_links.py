@@ -135,7 +135,7 @@ async def test_a_flood_is_told_of_at_its_end_or_once_it_has_lasted(
 
 
 async def test_a_start_survives_links_that_never_hold_still(host, discover, monkeypatch):
-    def interrupted(*_, **__):
+    def interrupted(_):
         raise KernelError(errno.EAGAIN, "the tables kept changing")
 
     host.add_nic("data0")

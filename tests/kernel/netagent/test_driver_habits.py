@@ -121,7 +121,9 @@ def test_an_ipoib_link_is_known_by_its_guid_when_the_rest_of_its_address_has_cha
 
 def test_a_netvsc_link_is_described_by_its_vf_which_comes_back_under_its_name(host, sysfs, start):
     sysfs.add_function(ADDRESSES[NETVSC_VF], numa=1)
-    host.ip(f"link add eth5 index {NETVSC_INDEX} group {NETVSC} type veth")
+    hypervisor = host.add_netns("hyperv")
+    host.ip(f"link add eth5 index {NETVSC_INDEX} group {NETVSC} type veth peer port netns hyperv")
+    hypervisor.ip("link set port up")
     agent = start()
     assert "dra.net/numaNode" not in agent.devices()["eth5"].attributes
 
