@@ -16,6 +16,7 @@ _COMPARED_APART = (
     *("routes", "rules", "neighbors", "interface.addresses"),
     *("interface.dhcp", "interface.addressing", "interface.type"),
 )
+_STRICT_ARP = {"interface.arpIgnore": ("1", "2", "8"), "interface.arpAnnounce": ("2",)}
 _FIELD_OF_SYSCTL = {
     "forwarding": "interface.forwarding",
     "force_forwarding": "interface.forwarding",
@@ -73,6 +74,19 @@ def _unguarded(of_class: Config, of_claim: Config) -> Iterator[Fault]:
         else:
             continue
         yield Fault(path, value, f"leave it out, as {rule}; {_WAY_OUT}")
+
+
+def loose_arp(class_layers: Sequence[Config], of_claim: Config) -> Iterator[Fault]:
+    """Settings with which a child would speak for the addresses of its pod's other links."""
+    if any(layer.final is False for layer in class_layers):
+        return
+    granted = dict(stated(merge(*class_layers)))
+    for path, value in stated(of_claim):
+        field = _FIELD_OF_SYSCTL.get(path.rpartition(".")[2]) if path.startswith(_SYSCTL) else path
+        strict = _STRICT_ARP.get(field or "")
+        if strict and str(value) not in ("", *strict) and path not in granted:
+            rule = "only a DeviceClass may let a child answer for other links' addresses"
+            yield Fault(path, value, f"use {strict[0]} or leave it out, as {rule}; {_WAY_OUT}")
 
 
 def _values(fixed: Config, of_class: Config, of_claim: Config) -> Iterator[_Override]:

@@ -7,6 +7,7 @@ from nicbus.config.model import TABLE_MAIN, Config, Route, Rule
 from nicbus.config.ranges import Network
 
 ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
+POD_NETWORK_PREFIX = {4: 16, 6: 56}  # The usual length, by IP version.
 _ETH0_IPV6_METRIC = 1024  # The kernel's usual one, which CNI plugins leave as it is.
 # A shorter prefix is no site's network, but a piece of a default route, as 0.0.0.0/1 is.
 _SHORTEST_SITE_PREFIX = 7
@@ -56,6 +57,11 @@ def ahead_of_eth0(config: Config) -> Iterator[tuple[str, Network, int]]:
             if is_for_all and table_of(rule) == table and overlap(rule.destination, str(prefix)):
                 matched = ip_network(rule.destination or prefix)
                 yield field, max(prefix, matched, key=lambda network: network.prefixlen), table
+
+
+def is_wide(prefix: Network) -> bool:
+    """Whether it is large enough to hold a cluster's pod network."""
+    return prefix.prefixlen <= POD_NETWORK_PREFIX[prefix.version]
 
 
 def is_default(prefix: Network) -> bool:

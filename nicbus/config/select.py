@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nicbus.config import final, ranges
-from nicbus.config.check import conflicts
+from nicbus.config.check import conflicts, type_of
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.fields import fields_of
 from nicbus.config.merge import merge
@@ -36,6 +36,7 @@ class Selected(msgspec.Struct, frozen=True):
     of_claim: Config = Config()  # Without the `requested` addresses.
     # What the class or the flags do not let the claim say. A pod that already runs is let off.
     forbidden: tuple[Fault, ...] = ()
+    forbidden_if_shared: tuple[Fault, ...] = ()  # A shared link gives a child with no type said.
 
     @property
     def has_own_ranges(self) -> bool:
@@ -85,6 +86,9 @@ def merged_for(entries: Sequence[Entry], request: str, limits: Limits = Limits()
     config = replace(merge(*layers), final=None, reserve_subnets=None)
     own = _without_addresses(of_claim) if _takes_requests(of_class) else of_claim
     forbidden += final.overrides(class_layers, own)
+    loose_arp = tuple(final.loose_arp(class_layers, own))
+    is_child = type_of(config.interface) not in (None, "Passthrough")
+    forbidden += loose_arp if is_child else ()
     if faults := [*conflicts(config), *_not_for_vfio(config)]:
         # A conflict's remedy is of no use where the class forbids it.
         raise ConfigError(forbidden or faults)
@@ -98,6 +102,7 @@ def merged_for(entries: Sequence[Entry], request: str, limits: Limits = Limits()
         of_class=of_class,
         of_claim=own,
         forbidden=tuple(forbidden),
+        forbidden_if_shared=() if is_child else loose_arp,
     )
 
 

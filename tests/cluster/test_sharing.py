@@ -125,7 +125,7 @@ def test_an_address_in_use_on_the_wire_is_skipped_and_a_static_one_names_its_own
         node.switch.add_address(address)
     owner = node.switch.links()["br0"]["address"]
     Driver(node, SHARE).start()
-    four = cluster.claim("shared0", static("192.0.2.2/24", ipam={"conflictDetection": True}))
+    four = cluster.claim("shared0", static("192.0.2.2/24"))
     six = cluster.claim("shared0", static("2001:db8:1::1/64"))
     pooled = cluster.pod(cluster.claim("shared0", pool(GATEWAY, "192.0.2.4")))
     refused = [cluster.pod(claim) for claim in (four, six)]
@@ -141,7 +141,7 @@ def test_an_address_in_use_on_the_wire_is_skipped_and_a_static_one_names_its_own
 def test_a_claim_cannot_choose_what_is_the_admins(cluster, node):
     nic = node.add_nic("shared0", "192.0.2.10/24")
     Driver(node, SHARE).start()
-    network = pool("192.0.2.20", "192.0.2.29")
+    network = pool("192.0.2.20", "192.0.2.29") | {"reserveSubnets": False}
     attempts = {
         "interface.addresses": (static("192.0.2.5/24"), network),
         "interface.dhcp": ({"interface": {"dhcp": True}}, network),

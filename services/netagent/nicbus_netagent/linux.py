@@ -170,7 +170,14 @@ class LinuxKernel:
     ) -> list[PodInterface]:
         devices = [cluster_routes.with_flag(d, self._settings.cluster_subnets) for d in devices]
         with step("open the pod's namespace"), Namespace() as host, self._open(pod) as inside:
-            return attach.attach(host, inside, devices, plans, self._settings.sysfs_root)
+            interfaces = attach.attach(host, inside, devices, plans, self._settings.sysfs_root)
+            self._keep_pods_on_eth0(inside, plans)
+            return interfaces
+
+    def _keep_pods_on_eth0(self, pod: Namespace, plans: Sequence[Plan | None]) -> None:
+        with step("keep the cluster's pods reachable by eth0"):
+            subnets = self._settings.cluster_subnets
+            cluster_routes.keep_from_unasked_routes(pod.route, plans, subnets)
 
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
         with step("open its namespaces"), Namespace() as host, self._open_if_any(pod) as inside:
@@ -280,6 +287,7 @@ class LinuxKernel:
         if not is_same and (interface := after.interface):
             with step("change the pod's address"), self._open(pod) as inside:
                 network.change_lease(inside.route, after, old, new)
+                self._keep_pods_on_eth0(inside, [new])
                 announce(_pod_port(inside, interface), list(map(str, new.addresses)))
 
     def needs_waking(self, device: DeviceRecord) -> bool:

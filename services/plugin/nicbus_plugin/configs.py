@@ -1,7 +1,7 @@
 """The config that a claim and its class give each request."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from nicbus.config import parse, select, several
 from nicbus.config.faults import ConfigError
@@ -34,20 +34,27 @@ def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Se
             configs[request] = select.merged_for(entries, request, limits)
         except ConfigError as error:
             errors[request] = error
-    _refuse(errors)
+    refuse(errors)
     merged = {request: selected.config for request, selected in configs.items()}
     if together := dict.fromkeys(map(str, several.faults(entries, merged, counts))):
         raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {'; '.join(together)}")
     return configs
 
 
-def require_allowed(configs: Mapping[str, select.Selected]) -> None:
-    """Raises Refused for what the classes or the flags do not let the claim say."""
-    forbidden = {request: selected.forbidden for request, selected in configs.items()}
-    _refuse({request: ConfigError(faults) for request, faults in forbidden.items() if faults})
+def forbidden(
+    configs: Mapping[str, select.Selected], shared: Collection[str]
+) -> dict[str, ConfigError]:
+    """By request, what the classes or the flags do not let the claim say. The requests in `shared`
+    have a shared link."""
+    errors = {}
+    for request, selected in configs.items():
+        on_device = selected.forbidden_if_shared if request in shared else ()
+        if faults := selected.forbidden + on_device:
+            errors[request] = ConfigError(faults)
+    return errors
 
 
-def _refuse(errors: Mapping[str, ConfigError]) -> None:
+def refuse(errors: Mapping[str, ConfigError]) -> None:
     messages: dict[str, str] = {}
     for request, error in errors.items():
         messages.setdefault(str(error), f"the config for request {request} is invalid: {error}")

@@ -37,7 +37,7 @@ from nicbus.service import Service
 from nicbus_plugin import rails
 from nicbus_plugin.api import cluster_subnets
 from nicbus_plugin.api.classes import Classes
-from nicbus_plugin.configs import require_allowed, user_configs
+from nicbus_plugin.configs import forbidden, refuse, user_configs
 from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
@@ -122,11 +122,12 @@ class Resolver:
 
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
         is_running = running_in is not None
-        if not is_running and any(selected.forbidden for selected in configs.values()):
+        found = [(result, await self._device(result.device, running_in)) for result in results]
+        shared = {result.request for result, device in found if device.use == "share"}
+        if not is_running and (errors := forbidden(configs, shared)):
             if prepared := _prepared(await self._journalled(ref), results):
                 return prepared
-            require_allowed(configs)
-        found = [(result, await self._device(result.device, running_in)) for result in results]
+            refuse(errors)
         found.sort(
             key=lambda pair: (rails.order(pair[1].name, pair[1].attributes), pair[0].share_id)
         )

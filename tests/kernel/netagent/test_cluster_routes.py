@@ -71,3 +71,17 @@ def test_a_pod_whose_network_nothing_tells_is_refused_until_the_flag_does(host, 
 
     start_agent(host, "--cluster-subnets=10.244.0.0/16").attach(pod, claim)
     assert ways(pod) == ["eth0", "net1"]
+
+
+def test_a_wide_route_from_the_host_or_from_a_lease_leaves_the_pods_on_eth0(host, agent):
+    host.add_nic("data1", "192.0.2.7/24")
+    host.ip(f"route add 10.0.0.0/8 via {GATEWAY} dev data1")
+    host.switch.add_address(f"{GATEWAY}/24")
+    option = f"--dhcp-option=121,10.0.0.0/8,{GATEWAY}"
+    host.switch.dnsmasq("--dhcp-range=192.0.2.100,192.0.2.110", "--no-ping", option)
+
+    for device, config in (("data1", {}), ("data0", {"interface": {"dhcp": True}})):
+        pod = sandbox(agent)
+        agent.attach(pod, agent.prepare(allocation(device, config)))
+        assert ways(pod)[0] == "eth0"
+        assert pod.net.ip_json("route get 10.7.0.1")[0]["dev"] == device

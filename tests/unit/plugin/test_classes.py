@@ -143,6 +143,13 @@ async def test_a_claim_that_was_prepared_or_runs_already_meets_no_new_rule(own, 
     assert await prepare(own, api, of_class=of_class, running_in=Sandbox("s", REF, "/ns"))
 
 
+async def test_a_claim_may_loosen_arp_on_a_whole_nic_but_not_on_a_shared_link():
+    loose = {"interface": {"arpIgnore": 0}}
+    assert (await prepare(loose, Lists())).config.interface.arp_ignore == 0
+    with pytest.raises(Refused, match=r"interface\.arpIgnore is 0: use 1"):
+        await prepare(loose, Lists(), use="share")
+
+
 def nodes(*pod_cidrs):
     listed = [{"spec": {"podCIDRs": [cidr]}} for cidr in pod_cidrs]
     services = [{"spec": {"cidrs": ["10.96.0.0/12"]}}]

@@ -1,7 +1,7 @@
 """What keeps a pod in its cluster when another interface takes the default route."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ipaddress import ip_network
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from nicbus.config import routing
 from nicbus.config.ranges import Network
 from nicbus.messages import Allocation
 from nicbus_netagent.device import source_routing
+from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.kernel import addresses, links, routes
 from nicbus_netagent.kernel.addresses import Address
@@ -61,6 +62,33 @@ def keep(route: Netlink, allocation: Allocation) -> None:
     kept = [way for way in (*main, *added) if way.is_unicast and not way.is_default]
     copies = [way.for_pod(keep_source=True, table=t, metric=0) for t in tables for way in kept]
     routes.raise_failures(routes.add_in_any_order(copies, lambda way: way.give(route, link.index)))
+
+
+def keep_from_unasked_routes(
+    route: Netlink, plans: Iterable[Plan | None], flag_subnets: Sequence[str]
+) -> None:
+    """A route from a lease or from the host may cover the pod network, as 10.0.0.0/8 often does.
+
+    The plugin never saw it, so without the flag the pod network is taken to be of the usual size.
+    """
+    unasked: list[Route] = []
+    for plan in filter(None, plans):
+        unasked += plan.inherited_routes
+        unasked += (way for way in plan.routes if way.protocol == routes.PROTO_DHCP)
+    prefixes = (ip_network(way.destination) for way in unasked if way.table == routes.MAIN)
+    wide = [prefix for prefix in prefixes if prefix.prefixlen and routing.is_wide(prefix)]
+    if not (wide and (link := links.get(route, _POD_LINK))):
+        return
+    subnets = [ip_network(text, strict=False) for text in flag_subnets]
+    if not subnets:
+        own = (address.ip for address in addresses.read(route, link.index) if address.is_global)
+        guessed = (ip_network((ip, routing.POD_NETWORK_PREFIX[ip.version]), False) for ip in own)
+        # A route to just that subnet is meant: pods have addresses of the network that it is for.
+        subnets = [subnet for subnet in guessed if subnet not in wide]
+    covered = [subnet for subnet in subnets if any(routing.has(prefix, subnet) for prefix in wide)]
+    main = [way for way in routes.read(route, link.index) if way.table == routes.MAIN]
+    for way in _missing_routes(main, covered):
+        way.give(route, link.index, first=True)
 
 
 def behind_eth0(route: Netlink, way: Route) -> Route:

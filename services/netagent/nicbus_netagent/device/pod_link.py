@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from nicbus.config.faults import ConfigError, Fault
-from nicbus.config.model import Config, Interface
+from nicbus.config.model import Interface
 from nicbus.messages import Unhealthy
 from nicbus_netagent.device import bond, network, source_routing, vrf
 from nicbus_netagent.device.plan import SECOND_DEFAULT_METRIC, Plan
@@ -73,7 +73,7 @@ def _set_up(pod: Namespace, record: DeviceRecord, target: PodInterface, plan: Pl
             master = bond.join(pod, _read_back(pod, record, target), interface.bond)
         target = replace(target, bond_name=master.name, bond_index=master.index)
     if not record.allocation.is_further_port:
-        _before_addresses(pod, config, target.addressed, plan)
+        _before_addresses(pod, record, target.addressed, plan)
     if interface.disable_ebpf_programs:
         with step("detach its eBPF programs"):
             bpf.detach_all(pod, index)
@@ -89,11 +89,15 @@ def _set_up(pod: Namespace, record: DeviceRecord, target: PodInterface, plan: Pl
     return target
 
 
-def _before_addresses(pod: Namespace, config: Config, target: PodInterface, plan: Plan) -> None:
-    interface = config.interface
+def _before_addresses(
+    pod: Namespace, record: DeviceRecord, target: PodInterface, plan: Plan
+) -> None:
+    config, interface = record.allocation.config, record.allocation.config.interface
+    # Else it would answer for the addresses of the pod's other links, which nobody probed here.
+    has_strict_arp = config.source_routing or record.mode == "child"
     with step("set its sysctls"), pod.entered():
         has_ipv6 = any(address.family == socket.AF_INET6 for address in plan.addresses)
-        for key, value in source_routing.ARP.items() if config.source_routing else ():
+        for key, value in source_routing.ARP.items() if has_strict_arp else ():
             sysctls.write(target.name, key, value)
         _write_sysctls(target.name, interface, has_ipv6=has_ipv6)
         for name, text in (interface.sysctls or {}).items():

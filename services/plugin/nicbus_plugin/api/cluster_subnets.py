@@ -25,8 +25,6 @@ _SERVICE_CIDRS = "/apis/networking.k8s.io/v1/servicecidrs"
 _NODES = "/api/v1/nodes"
 _FRESH_S = 10.0
 _SPARE_BITS = 8  # Room for 256 nodes' blocks: a /24 stands for its /16.
-# By IP version. A route with a longer prefix is too narrow to hold a cluster's pod network.
-_WIDE_PREFIX = {4: 16, 6: 56}
 
 
 class _Spec(Fields, kw_only=True):
@@ -109,7 +107,7 @@ def _widened(block: Network) -> Network:
 
 def _wide_prefixes(config: Config) -> list[Network]:
     prefixes = (prefix for _, prefix, _ in routing.ahead_of_eth0(config))
-    return [prefix for prefix in prefixes if prefix.prefixlen <= _WIDE_PREFIX[prefix.version]]
+    return [prefix for prefix in prefixes if routing.is_wide(prefix)]
 
 
 def matters_to(config: Config) -> bool:
