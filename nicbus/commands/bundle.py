@@ -167,6 +167,11 @@ async def _fill(bundle: _Bundle, cluster: Cluster, asked: list[str]) -> None:
     await bundle.add_cluster()
     with contextlib.suppress(ApiError):  # The lists that it needs are named as missing.
         findings, _ = await comparison.compare(cluster)
+        findings = [
+            finding
+            for finding in findings
+            if finding.check != "unlisted" or bundle.is_about_it(finding.message)
+        ]
         bundle.write("check.json", json.dumps([one._asdict() for one in findings], indent=2))
     pods = await cluster.driver_pods()
     odd_first = [*dict.fromkeys([*(one.node for one in findings), *sorted(pods)])]
