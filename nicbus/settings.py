@@ -76,7 +76,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = ()
 
     # Timing.
-    link_ready_timeout: Annotated[float, "how long a pod waits for carrier, RDMA port, GIDs"] = 10.0
+    link_ready_timeout: Annotated[float, "how long until a wait for carrier is an Event"] = 10.0
     health_recovery_time: Annotated[float, "how long a flapping link must stay up"] = 10.0
     verify_interval: Annotated[float, "time between a running pod's `verify` checks; 0 is none"] = (
         30.0
