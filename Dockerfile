@@ -29,11 +29,15 @@ RUN set -e; \
     /opt/nicbus/bin/pip install --requirement requirements.txt
 COPY README.md ./
 COPY k8s/nicbus k8s/nicbus
+COPY cli cli
 COPY lab lab
 COPY nicbus nicbus
 COPY services services
 # pip compiles the bytecode, which a container with a read-only root could not cache.
 RUN /opt/nicbus/bin/pip install --no-deps . && /opt/nicbus/bin/pip uninstall --yes pip
+# The lab makes throwaway clusters, and has no place on a real one's nodes.
+ARG WITH_LAB
+RUN [ -n "$WITH_LAB" ] || rm -r /opt/nicbus/lib/python3*/site-packages/nicbus_lab
 
 FROM system
 COPY --from=build /opt/nicbus /opt/nicbus

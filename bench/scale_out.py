@@ -16,10 +16,10 @@ from contextlib import AsyncExitStack
 
 import uvloop
 
+from nicbus.bus.messages import Attribute, Device
 from nicbus.kube.client import REQUESTS, connect
-from nicbus.messages import Attribute, Device
-from nicbus.service import Service
-from nicbus.settings import Settings
+from nicbus.service.core import Service
+from nicbus.settings.model import Settings
 from nicbus_lab.cluster import Cluster
 from nicbus_publisher.node import READ_EVERY_S
 from nicbus_publisher.publisher import Publisher

@@ -1,4 +1,4 @@
-"""What the services share: messages, the bus, claim config, the API client and the CLI."""
+"""What the services share: claim config, the bus, the API client and providers."""
 
 __version__ = "0.2.0"  # `make install-yaml` copies it to the chart.
 

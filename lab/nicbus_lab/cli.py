@@ -116,7 +116,7 @@ def hold(args: argparse.Namespace) -> int:
 def detach(argv: list[str]) -> int:
     """Leave a `--foreground` run behind to own the lab."""
     owner = subprocess.Popen(
-        [sys.executable, "-P", "-m", "nicbus", "lab", *argv, "--foreground"],
+        [sys.executable, "-P", "-m", "nicbus_cli", "lab", *argv, "--foreground"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

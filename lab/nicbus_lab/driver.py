@@ -11,7 +11,7 @@ from nicbus_lab.process import Process
 from nicbus_lab.shell import Arg, Env, Result, Shell, words
 from nicbus_lab.wait import wait_for
 
-NICBUS = (sys.executable, "-P", "-m", "nicbus")
+NICBUS = (sys.executable, "-P", "-m", "nicbus_cli")
 PARTS = ("nats", "netagent", "plugin", "publisher", "events")
 BUS_CONFIG = "/run/nicbus/bus/server/nats.conf"
 HTTP_PORT = 9177

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_lab import guest_image, guest_qemu
 from nicbus_lab.driver import HTTP_PORT, Driver
 from nicbus_lab.errors import LabError, TimedOut
@@ -114,7 +114,11 @@ class Guest(Shell):
     """It sees this machine's files, but what it writes stays in its memory, except in `shared`."""
 
     name = "guest"
-    packages: tuple[str, ...] = ("nicbus", "nicbus_netagent")  # Those that will run in it.
+    packages: tuple[str, ...] = (
+        "nicbus",
+        "nicbus_cli.node",
+        "nicbus_netagent",
+    )  # Those that will run in it.
     nice = NICE  # QEMU's.
 
     def __init__(self, progress: Progress = silent, *, kernel: str = "") -> None:

@@ -13,13 +13,13 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
-from nicbus import context, metrics
-from nicbus.backoff import Backoff
+from nicbus.base import context, metrics
+from nicbus.base.backoff import Backoff
+from nicbus.base.imports import defer, without
+from nicbus.base.tasks import spawn, until_next_s, wait_until_set
 from nicbus.bus import access, credentials
+from nicbus.bus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
-from nicbus.imports import defer, without
-from nicbus.messages import Code, Message, Problem, Refused, Reply
-from nicbus.tasks import spawn, until_next_s, wait_until_set
 
 # Of nats-py's JetStream client only the names of headers are used.
 defer("nats")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 
 Q = TypeVar("Q", bound=m.Message)
 R = TypeVar("R", bound=m.Message)

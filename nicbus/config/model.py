@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
-from nicbus.config import texts
+from nicbus.config import value_types
 from nicbus.config.forms import Choice, Flag, ListOf, Object, Speed, Switches, Variables, Whole
 
 InterfaceType = Literal["Passthrough", "Macvlan", "IPVLAN", "VLAN", "Bridge"]
@@ -58,7 +58,7 @@ class Section(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, ren
 
 
 class Vrf(Section, frozen=True):
-    name: Annotated[str, texts.VRF_NAME, "The VRF's name in the pod"]
+    name: Annotated[str, value_types.VRF_NAME, "The VRF's name in the pod"]
     table: Annotated[
         int | None, Whole(1, _U32, but=(253, 254, 255)), "Its table; by default made from the name"
     ] = None
@@ -90,7 +90,7 @@ class Bridge(Section, frozen=True):
 
 
 class Bond(Section, frozen=True):
-    name: Annotated[str, texts.VRF_NAME, "The bond's name in the pod"]
+    name: Annotated[str, value_types.VRF_NAME, "The bond's name in the pod"]
     mode: Annotated[BondMode | None, _numbered(BondMode), "active-backup by default"] = None
     miimon: Annotated[
         int | None, Whole(0, 60_000, unit="milliseconds"), "Time between looks at the carriers"
@@ -106,7 +106,9 @@ class Bond(Section, frozen=True):
 
 class Interface(Section, frozen=True):
     name: Annotated[
-        str | None, texts.INTERFACE_NAME, "The name in the pod; it may have {index} and {request}"
+        str | None,
+        value_types.INTERFACE_NAME,
+        "The name in the pod; it may have {index} and {request}",
     ] = None
     type: Annotated[
         InterfaceType | None, Choice(*get_args(InterfaceType)), "Move the link, or make a child"
@@ -117,14 +119,16 @@ class Interface(Section, frozen=True):
         Addressing | None, Choice(*get_args(Addressing)), "Where the addresses come from"
     ] = None
     addresses: Annotated[
-        tuple[str, ...], ListOf(texts.OWN_ADDRESS, MAX_ITEMS), "Addresses, each with its length"
+        tuple[str, ...],
+        ListOf(value_types.OWN_ADDRESS, MAX_ITEMS),
+        "Addresses, each with its length",
     ] = ()
     dhcp: Annotated[bool | None, _FLAG, "Lease an IPv4 address"] = None
     dhcp_default_route: Annotated[
         bool | None, _FLAG, "Let the lease's router become the pod's default route"
     ] = None
     mtu: Annotated[int | None, Whole(68, _I32, unit="bytes"), "The MTU"] = None
-    hardware_addr: Annotated[str | None, texts.OWN_MAC, "The MAC"] = None
+    hardware_addr: Annotated[str | None, value_types.OWN_MAC, "The MAC"] = None
     gso_max_size: Annotated[int | None, _SIZE, "The largest GSO packet"] = None
     gro_max_size: Annotated[int | None, _SIZE, "The largest GRO packet"] = None
     gso_ipv4_max_size: Annotated[int | None, _SIZE, "The largest IPv4 GSO packet"] = msgspec.field(
@@ -143,7 +147,7 @@ class Interface(Section, frozen=True):
     bond: Annotated[Bond | None, Object(Bond), "A bond in the pod, of which this is a port"] = None
     sysctls: Annotated[
         dict[str, str] | None,
-        Variables(texts.SYSCTL_NAME, texts.SYSCTL_VALUE, MAX_SYSCTLS),
+        Variables(value_types.SYSCTL_NAME, value_types.SYSCTL_VALUE, MAX_SYSCTLS),
         "The link's own sysctls, as in net.ipv4.conf.IFNAME.arp_filter",
     ] = None
     accept_ra: Annotated[bool | None, _FLAG, "Take addresses and routes from IPv6 routers"] = (
@@ -165,9 +169,11 @@ class Interface(Section, frozen=True):
 
 
 class Route(Section, frozen=True):
-    destination: Annotated[str, texts.PREFIX, "The prefix; host bits are masked"]
-    gateway: Annotated[str | None, texts.IP, "The next hop; by default an IPAM range's"] = None
-    source: Annotated[str | None, texts.IP, "The preferred source address"] = None
+    destination: Annotated[str, value_types.PREFIX, "The prefix; host bits are masked"]
+    gateway: Annotated[str | None, value_types.IP, "The next hop; by default an IPAM range's"] = (
+        None
+    )
+    source: Annotated[str | None, value_types.IP, "The preferred source address"] = None
     scope: Annotated[
         int | None, _SCOPE.explained("use 0 (universe) or 253 (link)"), "0 is universe, 253 is link"
     ] = None
@@ -177,14 +183,14 @@ class Route(Section, frozen=True):
 
 class Rule(Section, frozen=True):
     priority: Annotated[int | None, Whole(0, 32767), "Lower numbers are tried first"] = None
-    source: Annotated[str | None, texts.PREFIX, "Match packets from this prefix"] = None
-    destination: Annotated[str | None, texts.PREFIX, "Match packets to this prefix"] = None
+    source: Annotated[str | None, value_types.PREFIX, "Match packets from this prefix"] = None
+    destination: Annotated[str | None, value_types.PREFIX, "Match packets to this prefix"] = None
     table: Annotated[int | None, Whole(0, _U32), "The table to look in; 0 is the main one"] = None
 
 
 class Neighbor(Section, frozen=True):
-    destination: Annotated[str, texts.IP, "The neighbour's address"]
-    hardware_addr: Annotated[str, texts.MAC, "The neighbour's MAC"]
+    destination: Annotated[str, value_types.IP, "The neighbour's address"]
+    hardware_addr: Annotated[str, value_types.MAC, "The neighbour's MAC"]
 
 
 class Ethtool(Section, frozen=True):
@@ -195,14 +201,16 @@ class Ethtool(Section, frozen=True):
 
 
 class Range(Section, frozen=True):
-    subnet: Annotated[str, texts.PREFIX, "The subnet; required without fromLink"] = ""
-    range_start: Annotated[str | None, texts.IP, "The first address to give out"] = None
-    range_end: Annotated[str | None, texts.IP, "The last address to give out"] = None
-    gateway: Annotated[str | None, texts.IP, "The subnet's router; never given out"] = None
+    subnet: Annotated[str, value_types.PREFIX, "The subnet; required without fromLink"] = ""
+    range_start: Annotated[str | None, value_types.IP, "The first address to give out"] = None
+    range_end: Annotated[str | None, value_types.IP, "The last address to give out"] = None
+    gateway: Annotated[str | None, value_types.IP, "The subnet's router; never given out"] = None
     exclude: Annotated[
-        tuple[str, ...], ListOf(texts.EXCLUDED, MAX_EXCLUDED), "Addresses never given out"
+        tuple[str, ...], ListOf(value_types.EXCLUDED, MAX_EXCLUDED), "Addresses never given out"
     ] = ()
-    when: Annotated[str | None, texts.CONDITION, "CEL: the devices that the range is for"] = None
+    when: Annotated[str | None, value_types.CONDITION, "CEL: the devices that the range is for"] = (
+        None
+    )
     per_node_prefix: Annotated[
         int | None, Whole(1, 128), "Give each node a block of the subnet, of this prefix length"
     ] = None
@@ -258,7 +266,7 @@ class Verify(Section, frozen=True):
 
 
 class Config(Section, frozen=True):
-    profile: Annotated[str | None, texts.ANY_TEXT, "A name for the profile provider"] = None
+    profile: Annotated[str | None, value_types.ANY_TEXT, "A name for the profile provider"] = None
     interface: Annotated[Interface, Object(Interface), "The interface in the pod"] = Interface()
     routes: Annotated[
         tuple[Route, ...], ListOf(Object(Route), MAX_ITEMS), "Routes through the interface"
@@ -275,13 +283,15 @@ class Config(Section, frozen=True):
     ] = None
     env: Annotated[
         dict[str, str] | None,
-        Variables(texts.VARIABLE_NAME, texts.VARIABLE_VALUE, MAX_VARIABLES),
+        Variables(value_types.VARIABLE_NAME, value_types.VARIABLE_VALUE, MAX_VARIABLES),
         "Variables for the containers that list the claim",
     ] = None
     rdma: Annotated[Rdma | None, Object(Rdma), "Settings of the RDMA device"] = None
     verify: Annotated[Verify | None, Object(Verify), "What must work before the pod starts"] = None
     default_route: Annotated[
-        tuple[str, ...] | None, ListOf(texts.IP, 2), "Gateways that become the pod's default ones"
+        tuple[str, ...] | None,
+        ListOf(value_types.IP, 2),
+        "Gateways that become the pod's default ones",
     ] = None
     final: Annotated[
         bool | None, _FLAG, "In a class: false lets a claim change what this config says"

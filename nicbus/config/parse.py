@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from nicbus.config import check, texts
+from nicbus.config import check, value_types
 from nicbus.config.faults import ABSENT, ConfigError, Fault, child
 from nicbus.config.fields import TYPE_KEYS, Field, fields_of
 from nicbus.config.forms import (
@@ -141,7 +141,7 @@ class _Reader:
         given = {str(key): item for key, item in value.items()}
         for key, item in given.items():
             if section is Config and key in TYPE_KEYS:
-                self.read(texts.ANY_TEXT, item, key)
+                self.read(value_types.ANY_TEXT, item, key)
             elif key not in fields:
                 # difflib is loaded only once a config is wrong.
                 from nicbus.config.spelling import advise

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 
 from nicbus.config.model import Range
-from nicbus.config.texts import Address, span
+from nicbus.config.value_types import Address, span
 
 
 class Pool:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from nicbus.config.faults import ABSENT, Fault
 from nicbus.config.model import Range
 from nicbus.config.pool import Pool
-from nicbus.config.texts import span
+from nicbus.config.value_types import span
 
 Network = IPv4Network | IPv6Network
 

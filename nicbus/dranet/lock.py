@@ -3,7 +3,7 @@
 import fcntl
 import os
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 
 def is_live(settings: Settings) -> bool:

@@ -7,10 +7,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Attribute, Device
 from nicbus.config.model import Config
 from nicbus.config.parse import examine
 from nicbus.dranet import bolt
-from nicbus.messages import Attribute, Device
 
 
 class Moved(msgspec.Struct, frozen=True, kw_only=True):

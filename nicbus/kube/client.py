@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Self, TypeVar
 import aiohttp
 import msgspec
 
-from nicbus import __version__, context
-from nicbus.errors import Fatal
+from nicbus import __version__
+from nicbus.base import context
+from nicbus.base.errors import Fatal
+from nicbus.base.metrics import Counter
 from nicbus.kube import library
 from nicbus.kube.credentials import Credentials
 from nicbus.kube.errors import ApiError, refusal
 from nicbus.kube.objects import is_dns_subdomain
-from nicbus.metrics import Counter
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration

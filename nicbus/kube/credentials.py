@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from nicbus import tls
+from nicbus.base import tls
 from nicbus.kube import library
 
 if TYPE_CHECKING:

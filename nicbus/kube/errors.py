@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from nicbus import backoff
+from nicbus.base import backoff
 
 T = TypeVar("T")
 

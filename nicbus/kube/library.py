@@ -9,7 +9,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nicbus.imports import defer
+from nicbus.base.imports import defer
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration

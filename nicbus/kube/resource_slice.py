@@ -2,9 +2,9 @@
 
 import msgspec
 
+from nicbus.bus.messages import Attribute, Version
 from nicbus.kube.objects import DRIVER, Fields, Meta, Object
 from nicbus.kube.quantity import parse_quantity
-from nicbus.messages import Attribute, Version
 
 SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 

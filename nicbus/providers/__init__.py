@@ -9,16 +9,16 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.bus.messages import Attribute, Check, Code, Device, Hold, Ref, Refused
 from nicbus.config.faults import show
 from nicbus.config.model import Config
-from nicbus.messages import Attribute, Check, Code, Device, Hold, Ref, Refused
 from nicbus.providers import clouds
 from nicbus.providers.address import Address, parse_address
 from nicbus.providers.answers import BadAnswer, Identity, ProviderError
-from nicbus.providers.news import News
+from nicbus.providers.notifications import News
 from nicbus.providers.source import Source
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:
     from nicbus.providers.cloud import Cloud

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nicbus.bus.messages import Attribute, Device, Version
 from nicbus.config.faults import Fault, child
-from nicbus.messages import Attribute, Device, Version
 
 MAX_ATTRIBUTES = 32
 MAX_VALUE_BYTES = 64

@@ -8,13 +8,13 @@ from typing import ClassVar, TypeVar
 
 import msgspec
 
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
-from nicbus.messages import Attribute
 from nicbus.providers.address import Address
 from nicbus.providers.answers import BadAnswer, BadStatus, Identity
 from nicbus.providers.http import Http, Response
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 T = TypeVar("T")
 

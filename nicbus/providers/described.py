@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Awaitable, Set
 from typing import NoReturn, TypeVar
 
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
-from nicbus.messages import Attribute
 from nicbus.providers.answers import BadAnswer, BadStatus, Identity, ProviderError, Unreachable
-from nicbus.providers.news import News, Retry
+from nicbus.providers.notifications import News, Retry
 from nicbus.providers.source import Source
 from nicbus.providers.webhook import Webhook
-from nicbus.tasks import wait_until_set
 
 T = TypeVar("T")
 

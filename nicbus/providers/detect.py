@@ -9,8 +9,8 @@ from nicbus.providers import clouds
 from nicbus.providers.address import Address, parse_address
 from nicbus.providers.answers import BadStatus, ProviderError, Silent
 from nicbus.providers.cloud import Cloud
-from nicbus.providers.news import Retry
-from nicbus.settings import Settings
+from nicbus.providers.notifications import Retry
+from nicbus.settings.model import Settings
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import aiohttp
 import msgspec
 
-from nicbus import tls
+from nicbus.base import tls
 from nicbus.config.faults import show
 from nicbus.providers.address import Address
 from nicbus.providers.answers import BadAnswer, BadStatus, Silent, Unreachable

@@ -5,14 +5,14 @@ import time
 from collections.abc import Set
 from typing import NoReturn
 
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
-from nicbus.messages import Attribute
 from nicbus.providers.answers import Identity, ProviderError, admit
 from nicbus.providers.cloud import Cloud
-from nicbus.providers.news import News, Retry
+from nicbus.providers.notifications import News, Retry
 from nicbus.providers.source import Source
-from nicbus.tasks import wait_until_set
 
 REFRESH_S = 300.0
 # Metadata services throttle, and each pod's veth is a link that appears.

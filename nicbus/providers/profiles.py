@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.bus.messages import Code, Hold, Ref, Refused
 from nicbus.config.faults import show
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
-from nicbus.messages import Code, Hold, Ref, Refused
 from nicbus.providers.answers import BadAnswer, BadStatus, Identity, ProviderError
 from nicbus.providers.http import Response
 from nicbus.providers.webhook import Webhook, identify, read_config, write_config

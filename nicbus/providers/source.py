@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Set
 from typing import NoReturn
 
+from nicbus.bus.messages import Attribute
 from nicbus.config.model import Config
-from nicbus.messages import Attribute
 from nicbus.providers.answers import Identity
 
 

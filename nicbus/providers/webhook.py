@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
+from nicbus.bus.messages import Attribute, Version
 from nicbus.config.faults import ConfigError, Fault, child
 from nicbus.config.model import Config
 from nicbus.config.parse import parse
-from nicbus.messages import Attribute, Version
 from nicbus.providers.address import Address
 from nicbus.providers.answers import MAX_ATTRIBUTES, BadAnswer, Identity, admit
 from nicbus.providers.http import Http, Response

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import msgspec
 
+from nicbus.bus.messages import Hold, Ref
 from nicbus.config.model import Ipam, Range
 from nicbus.kube.client import connect
-from nicbus.messages import Hold, Ref
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_plugin.ipam import Allocator
 
 # Hardly more than the 100 that are needed, so that the nodes race for the last ones.

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from nicbus.messages import Failure, Ref
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
+from nicbus.bus.messages import Failure, Ref
 from tests.support import Driver, wait_for
 from tests.support.stand_ins import Netagent, StandIn
 

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
+from nicbus.bus.messages import Claims, ClaimState, Ref, Refused
 from nicbus.config.parse import parse
 from nicbus.kube.client import REQUESTS, connect
-from nicbus.messages import Claims, ClaimState, Ref, Refused
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_plugin.ipam import Allocator, locks
 from tests.support import request
 from tests.support.resolver import resolved

@@ -10,7 +10,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
 from nicbus_lab import image_chart, programs
 from nicbus_lab.apt import output_of
 from nicbus_lab.programs import Package

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 from ipaddress import ip_address
 
+from nicbus.bus.messages import Ref
 from nicbus.kube.client import connect
 from nicbus.kube.errors import ApiError
-from nicbus.messages import Ref
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_plugin.ipam.locks import Locks, Owner
 from nicbus_plugin.ipam.replicas import Replica
 from tests.support import wait_for

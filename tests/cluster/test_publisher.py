@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from nicbus.bus.messages import AskStatus, Device, Refused, Unhealthy
 from nicbus.bus.subjects import status
-from nicbus.messages import AskStatus, Device, Refused, Unhealthy
 from tests.support import Driver, wait_for
 from tests.support.stand_ins import Netagent, StandIn, device, devices
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
 from nicbus_lab import start_guard, workloads
 from nicbus_lab.driver import Driver  # Each version must make its own bus config.
 from nicbus_lab.workloads import kill_task
@@ -26,12 +26,12 @@ LOCKS = "ipaddress.kubernetes.io/managed-by=dra.net"
 
 @pytest.fixture
 def released(node, commit):
-    """The variables that select the release's code on the node."""
+    """The arguments of a Driver that runs the release on the node."""
     folder = node.folder / "release"
     env = {"PYTHONPATH": release.python_path(release.unpack(folder, commit))}
     where = "import nicbus, nicbus_plugin; print(nicbus.__file__, nicbus_plugin.__file__)"
     assert node.run(sys.executable, "-P", "-c", where, env=env).count(str(folder)) == 2
-    yield env
+    yield {"env": env, "command": release.NICBUS}
     shutil.rmtree(folder)
 
 
@@ -101,14 +101,14 @@ def add_nics(stage, count):
     return nics
 
 
-def change_version(stage, old, *flags, env):
+def change_version(stage, old, *flags, **version):
     node = stage.node
     old.stop()
     left = " ".join(stage.leftovers())
     for kind in ("pods/needs/", "pods/accounted/", "/pins/", "/run/cdi/", "journal row"):
-        assert kind in left or env, "the release stored too little for this to be a test"
+        assert kind in left or version, "the release stored too little for this to be a test"
     node.run("rm", "-r", "/run/nicbus/bus")  # An emptyDir, which goes with the pod.
-    Driver(node, *FLAGS, *flags, env=env).start()
+    Driver(node, *FLAGS, *flags, **version).start()
 
 
 @pytest.mark.parametrize("commit", [release.RELEASE])
@@ -117,11 +117,11 @@ def test_running_pods_keep_their_devices_through_a_change_of_version(
     stage, cluster, node, released, direction
 ):
     is_upgrade = direction == "upgrade"
-    old_env, new_env = (released, {}) if is_upgrade else ({}, released)
+    old_version, new_version = (released, {}) if is_upgrade else ({}, released)
     # The old version has every right, and the new one only the chart's, kept to this node.
     as_the_chart = f"--kubeconfig={Account(cluster, *NO_GUARD).kubeconfig(node.name)}"
     nics = add_nics(stage, 4)
-    old = Driver(node, *FLAGS, env=old_env).start()
+    old = Driver(node, *FLAGS, **old_version).start()
     # The release had no start guard, and let a claim override its class.
     with start_guard.removed(cluster.api) if is_upgrade else contextlib.nullcontext():
         whole = [stage.actor(nics[0]), stage.actor(nics[1], listed=False)]
@@ -144,7 +144,7 @@ def test_running_pods_keep_their_devices_through_a_change_of_version(
     with stage.sandboxes_held():
         prepared = stage.actor(nics[2], listed=False)
         stage.wait_sandboxes(len([*running, plain, replica, prepared]))
-        change_version(stage, old, as_the_chart, env=new_env)
+        change_version(stage, old, as_the_chart, **new_version)
         stage.wait_reconciled()
 
     prepared.assert_never_bare()
@@ -182,7 +182,7 @@ def test_running_pods_keep_their_devices_through_a_change_of_version(
 @pytest.mark.parametrize("commit", [release.EARLIER])
 def test_what_an_earlier_version_stored_opens_whole(stage, cluster, node, released):
     (nic,) = add_nics(stage, 1)
-    old = Driver(node, *FLAGS, env=released).start()
+    old = Driver(node, *FLAGS, **released).start()
     with start_guard.removed(cluster.api):
         running = [stage.actor(nic, listed=False), stage.child("203.0.113.1")]
     for actor in running:
@@ -190,7 +190,7 @@ def test_what_an_earlier_version_stored_opens_whole(stage, cluster, node, releas
     running[0].kill_sandbox()  # The run folder then accounts for a dead sandbox.
     running[0].assert_never_bare(2)
 
-    change_version(stage, old, env={})
+    change_version(stage, old)
     stage.wait_reconciled()
 
     for actor in running:

@@ -5,7 +5,7 @@ netagent starts slowly under emulation, so these tests share one.
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus_lab.guest import RESET
 from nicbus_lab.guest_qemu import PF_ADDRESSES
 from tests.support import wait_for

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from nicbus_lab.guest import Guest
 from nicbus_lab.guest_image import OLDEST_KERNEL_SUITE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from nicbus_lab.guest import RESET, SHARE_RDMA
 from nicbus_lab.guest_qemu import PF_ADDRESSES

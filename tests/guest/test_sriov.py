@@ -5,7 +5,7 @@ netagent starts slowly under emulation, so these tests share one, and each ends 
 
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.support import tc, wait_for
 from tests.support.agent import Agent, allocation
 

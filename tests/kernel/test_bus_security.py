@@ -6,9 +6,9 @@ import json
 import msgspec
 import pytest
 
-from nicbus import messages as m
 from nicbus.bus import access, client, credentials, subjects
-from nicbus.commands import bus_init
+from nicbus.bus import messages as m
+from nicbus_cli.node import bus_init
 from tests.support import Driver
 from tests.support.bus_peers import ATTACH, PREPARE, Raw, Services, deadline, eventually
 

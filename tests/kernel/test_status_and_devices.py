@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from tests.support import NICBUS
 from tests.support.bus_peers import ALLOCATION, CLAIM, IN_POD, SANDBOX, Services, eventually
 

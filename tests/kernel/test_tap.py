@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from tests.support import NICBUS
 from tests.support.bus_peers import ATTACH, CLAIM, PREPARE, Raw, Services, eventually

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 import uvloop
 
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.wire import dhcp
 from nicbus_netagent.wire.dhcp_codec import Lease
 from tests.support import wait_for

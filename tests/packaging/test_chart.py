@@ -7,8 +7,9 @@ import subprocess
 import pytest
 import yaml
 
-from nicbus import __version__, flags
-from nicbus.settings import DEFAULT_FILTER, Settings
+from nicbus import __version__
+from nicbus.settings import flags
+from nicbus.settings.model import DEFAULT_FILTER, Settings
 from nicbus_lab import image_chart, programs
 from nicbus_lab.errors import LabError
 

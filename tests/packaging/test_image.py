@@ -24,13 +24,16 @@ def test_it_has_the_bus_the_pci_names_and_bytecode_but_no_compiler(engine, image
 
     assert run("nicbus", "version") == f"nicbus {__version__}"
     assert run("python", "-c", UNCOMPILED) == "[]"
+    found = "import importlib.util as i; print(i.find_spec('nicbus_lab'), i.find_spec('bench'))"
+    assert run("python", "-c", found) == "None None"
+    assert "from a checkout" in run("sh", "-c", "nicbus demo 2>&1 || true")
     look = "which nats-server cc gcc g++ clang as ld; ls /usr/share/misc/pci.ids"
     assert run("sh", "-c", look).split() == ["/usr/sbin/nats-server", "/usr/share/misc/pci.ids"]
 
 
 def test_the_unit_tests_pass_on_its_python(engine, image, checkout):
     tools = image_inputs.packages(checkout, TEST_TOOLS)
-    options = ("--rm", "--network=none", "--workdir=/src", "--env=PYTHONPATH=/tools")
+    options = ("--rm", "--network=none", "--workdir=/src", "--env=PYTHONPATH=/tools:/src/lab")
     volumes = (f"--volume={checkout}:/src", f"--volume={tools}:/tools")
     left_out = (f"--ignore=tests/unit/{name}" for name in OF_THE_CHECKOUT)
     pytest_there = ("--entrypoint=python", image, "-m", "pytest", "tests/unit", *left_out)

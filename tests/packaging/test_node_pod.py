@@ -28,7 +28,10 @@ def old_source(docker_lab):
 def old_image(engine, image, old_source):
     """The release's code, over this image's libraries."""
     tag = f"{image.partition(':')[0]}:0.1.0"
-    lines = (f"FROM {image}", "COPY . /old", f"ENV PYTHONPATH={released.python_path('/old')}")
+    lines = (
+        *(f"FROM {image}", "COPY . /old", f"ENV PYTHONPATH={released.python_path('/old')}"),
+        "RUN sed -i s/nicbus_cli.main/nicbus.cli/ /opt/nicbus/bin/nicbus",
+    )
     (old_source / "Dockerfile").write_text("\n".join(lines))
     engine.docker("build", f"--tag={tag}", old_source)
     return tag

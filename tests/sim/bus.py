@@ -6,9 +6,9 @@ Each sender's messages stay in order. Messages are frozen structs, so they trave
 import asyncio
 import contextvars
 
-from nicbus import context
-from nicbus.messages import Code, Refused
-from nicbus.tasks import spawn
+from nicbus.base import context
+from nicbus.base.tasks import spawn
+from nicbus.bus.messages import Code, Refused
 
 NOTICE_FREEZE_S = 12.0  # Two pings go unanswered.
 

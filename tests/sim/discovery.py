@@ -2,10 +2,10 @@
 
 import asyncio
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.base.tasks import PriorityGate, spawn
 from nicbus.bus import subjects
-from nicbus.messages import Device, Inventory
-from nicbus.tasks import PriorityGate, spawn
+from nicbus.bus.messages import Device, Inventory
 from nicbus_netagent.discovery import attributes
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.view import View

@@ -2,7 +2,7 @@
 
 import errno
 
-from nicbus_netagent.journal import JournalError
+from nicbus_netagent.journal.database import JournalError
 
 
 class Disk:

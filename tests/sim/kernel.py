@@ -9,14 +9,14 @@ import time
 
 from msgspec.structs import replace
 
-from nicbus.messages import Code, Refused, Unhealthy
+from nicbus.bus.messages import Code, Refused, Unhealthy
 from nicbus_netagent.claims.seams import Outcome
 from nicbus_netagent.device import fit, kinds
 from nicbus_netagent.device.pod_link import MISSING
 from nicbus_netagent.device.steps import StepFailed
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.addresses import Address
-from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.wire.dhcp_codec import Lease
 from tests.sim.scenario import NODE_ADDRESS
 

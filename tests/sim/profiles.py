@@ -2,8 +2,8 @@
 
 import asyncio
 
+from nicbus.bus.messages import Code, Hold, Refused
 from nicbus.config.model import Config, Interface
-from nicbus.messages import Code, Hold, Refused
 
 
 class Webhook:

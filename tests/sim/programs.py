@@ -3,13 +3,13 @@
 import asyncio
 import functools
 
-from nicbus import context
+from nicbus.base import context
 from nicbus.bus import subjects
-from nicbus.messages import Check, Code, Refused, Status
+from nicbus.bus.messages import Check, Code, Refused, Status
 from nicbus_netagent.claims.server import ClaimServer
-from nicbus_plugin import cdi
+from nicbus_plugin.containers import cdi
 from nicbus_plugin.lifecycle import invariants
-from nicbus_plugin.needs import grants
+from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.hooks import listed_sandboxes
 from nicbus_plugin.plugin import Plugin

@@ -5,7 +5,7 @@ A check's name starts with the number of its promise. `counts` has each exceptio
 
 import asyncio
 
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
 from tests.sim.scenario import FIXED_ADDRESS, GUARD, NODE_ADDRESS, POOL_PREFIX
 
 NEWS_S = 1.0  # For a change in the kernel to reach the plugin.

@@ -3,7 +3,7 @@
 import asyncio
 
 from nicbus.bus import subjects
-from nicbus.messages import AskInventory, AskStatus, Refused
+from nicbus.bus.messages import AskInventory, AskStatus, Refused
 from nicbus_publisher.readiness import Look, Offering, Readiness, decide
 from tests.sim import bus
 from tests.sim.clock import Process, Signal

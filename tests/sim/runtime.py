@@ -5,7 +5,7 @@ import contextlib
 
 import msgspec
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus_plugin.pb import nri_pb2 as nri
 from tests.sim.clock import Process, Signal
 

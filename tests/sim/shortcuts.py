@@ -6,8 +6,12 @@ import types
 from unittest import mock
 
 from nicbus.config import check, merge
+from nicbus.kube import claims
 from nicbus.kube import objects as kube_objects
-from nicbus_plugin import checkpoint, configs, metrics, objects, resolve
+from nicbus_plugin import metrics
+from nicbus_plugin.effects import checkpoint
+from nicbus_plugin.lifecycle import configs
+from nicbus_plugin.resolve import resolver
 
 _CALL = contextlib.nullcontext(types.SimpleNamespace())
 _read_configs = {}
@@ -24,10 +28,10 @@ def _user_configs(claim, limits):
 _is_name = functools.lru_cache(4096)(kube_objects.is_dns_subdomain)
 _REPLACEMENTS = (
     # Pure functions of a few values.
-    (resolve, "user_configs", _user_configs),
-    (resolve, "merge", functools.lru_cache(256)(merge.merge)),
+    (resolver, "user_configs", _user_configs),
+    (resolver, "merge", functools.lru_cache(256)(merge.merge)),
     (check, "finish", functools.lru_cache(256)(check.finish)),
-    (objects, "is_dns_subdomain", _is_name),
+    (claims, "is_dns_subdomain", _is_name),
     (checkpoint, "is_dns_subdomain", _is_name),
     (metrics, "runtime_call", lambda _method: _CALL),
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
 from tests.sim.scenario import Claim, Fault, Pod, Scenario
 from tests.sim.stories import events, play, started_at
 

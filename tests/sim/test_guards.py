@@ -7,18 +7,9 @@ from typing import NamedTuple
 
 import pytest
 
-from nicbus_netagent.claims import (
-    agent,
-    attach,
-    clashes,
-    monitor,
-    release,
-    restore,
-    server,
-    store,
-    survey,
-)
-from nicbus_plugin import cdi
+from nicbus_netagent.claims import agent, attach, clashes, release, restore, server, store, survey
+from nicbus_netagent.monitor import attached
+from nicbus_plugin.containers import cdi
 from nicbus_plugin.ipam.survey import Survey
 from nicbus_plugin.lifecycle import claims, guards, pods, reconcile, sandboxes
 from nicbus_publisher import readiness
@@ -47,14 +38,14 @@ GUARDS = {
         "AssertionError at invariants",
     ),
     "netagent reports a device that has gone": Guard(
-        monitor._look,
+        attached._look,
         "_mark_lost(agent, uid, position)",
         "fault = None",
         ("link-vanishes",),
         "1. a ",
     ),
     "a device that is back is attached again": Guard(
-        monitor._look,
+        attached._look,
         "if fault == MISSING:\n            tasks.start(",
         "if False:\n            tasks.start(",
         ("link-vanishes",),

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
 from tests.sim.scenario import RUNTIMES, Claim, Fault, Pod, Scenario
 from tests.sim.stories import events, first, play, started_at, starts
 

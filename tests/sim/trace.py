@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus_plugin.pb import nri_pb2 as nri
 
 

@@ -9,8 +9,8 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from nicbus.service import FINISH_S
-from nicbus.settings import Settings
+from nicbus.service.core import FINISH_S
+from nicbus.settings.model import Settings
 from tests.sim import api, bus, faults, shortcuts, trace
 from tests.sim.clock import START, Clock, Process
 from tests.sim.control_plane import ControlPlane

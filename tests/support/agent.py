@@ -9,7 +9,7 @@ import uuid
 import msgspec
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.config.check import finish

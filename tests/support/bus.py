@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from nicbus.commands import bus_init
+from nicbus_cli.node import bus_init
 from nicbus_lab import programs
 from nicbus_lab.process import Child
 

@@ -5,10 +5,10 @@ import contextlib
 import json
 import time
 
-from nicbus import messages as m
 from nicbus.bus import credentials, subjects
-from nicbus.service import Service
-from nicbus.settings import Settings
+from nicbus.bus import messages as m
+from nicbus.service.core import Service
+from nicbus.settings.model import Settings
 
 CLAIM = m.Ref(namespace="ml", name="train-nic", uid="c1")
 POD = m.Ref(namespace="ml", name="train", uid="p1")

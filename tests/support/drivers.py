@@ -115,7 +115,7 @@ def _refuse_while_in_reset(links, error_class):
 
 
 if __name__ == "__main__":
-    from nicbus.cli import main
+    from nicbus_cli.main import main
 
     if sys.argv[1] == "netagent":
         _install(Path(sys.argv[-1].removeprefix("--sysfs-root=")))

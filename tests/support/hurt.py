@@ -51,7 +51,8 @@ def _before_commit(*_):
 
 
 def _hurt_netagent():
-    from nicbus_netagent import journal, pins
+    from nicbus_netagent import pins
+    from nicbus_netagent.journal import database
     from nicbus_netagent.kernel import links, netlink, sysctls
 
     writes = {}
@@ -88,9 +89,9 @@ def _hurt_netagent():
     links.move = move
     precede(netlink.Netlink, "request", before_request)
     precede(links, "move", _before_move)
-    precede(journal.Journal, "_write", _before_commit)
+    precede(database.Journal, "_write", _before_commit)
     for owner, name in [
-        (journal.Journal, "_write"),
+        (database.Journal, "_write"),
         (sysctls, "write_global"),
         (pins.Pins, "pin"),
         (pins.Pins, "unpin"),
@@ -99,7 +100,7 @@ def _hurt_netagent():
 
 
 if __name__ == "__main__":
-    from nicbus.cli import main
+    from nicbus_cli.main import main
 
     if sys.argv[1] == "netagent":
         _hurt_netagent()

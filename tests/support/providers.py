@@ -2,7 +2,7 @@
 
 import asyncio
 
-from nicbus.messages import Device
+from nicbus.bus.messages import Device
 from nicbus.providers import Providers
 
 

@@ -102,7 +102,7 @@ def _record_dra():
 
 
 if __name__ == "__main__":
-    from nicbus.cli import main
+    from nicbus_cli.main import main
 
     if sys.argv[1] == "plugin":
         _record_nri()

@@ -3,6 +3,7 @@
 import io
 import re
 import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 RELEASE = "d781ea0"
 EARLIER = "1bc1896"  # What it stored must still open.
 TOP = Path(__file__).parents[2]
+NICBUS = (sys.executable, "-P", "-m", "nicbus")  # With `python_path`, this runs the release.
 _ROOTS = ("", "services/events", "services/netagent", "services/plugin", "services/publisher")
 
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import msgspec
 
 from nicbus.bus import subjects
+from nicbus.bus.messages import Claims, Device
 from nicbus.config.parse import parse
-from nicbus.messages import Claims, Device
-from nicbus.settings import Settings
+from nicbus.kube.claims import Claim
+from nicbus.settings.model import Settings
 from nicbus_plugin.ipam.local_ranges import LocalRanges
-from nicbus_plugin.objects import Claim
-from nicbus_plugin.resolve import Resolver
+from nicbus_plugin.resolve.resolver import Resolver
 
 
 class Lists:

@@ -5,9 +5,9 @@ import threading
 import uuid
 
 from nicbus.bus import subjects
-from nicbus.messages import Device, Inventory
-from nicbus.service import Service
-from nicbus.settings import Settings
+from nicbus.bus.messages import Device, Inventory
+from nicbus.service.core import Service
+from nicbus.settings.model import Settings
 
 
 def device(name, attributes=None, **fields):

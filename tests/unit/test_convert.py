@@ -9,8 +9,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nicbus.commands import convert as command
-from nicbus.commands import validate
+from nicbus_cli.manifests import convert as command
+from nicbus_cli.manifests import validate
 from tests.support.multus import NETWORKS, SAMPLES, definition, pod, text_of
 
 MACVLAN = {"type": "macvlan", "master": "eth1"}

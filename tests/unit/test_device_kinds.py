@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from nicbus.messages import Device
+from nicbus.bus.messages import Device
 from nicbus_netagent.device import kinds
 from tests.support.agent import allocation
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from nicbus.bus.messages import Device
 from nicbus.config.model import Neighbor, Route, Rule
 from nicbus.dranet import as_recorded, is_live, read_devices
-from nicbus.messages import Device
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from tests.support.dranet import bolt_file, record, state_file
 
 CONFIG = {

@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from nicbus.cli import COMMANDS
+from nicbus_cli.main import COMMANDS
 
 UNUSED = {
     "bus-init": {"asyncio", "nats"},
@@ -31,8 +31,8 @@ def test_a_command_loads_no_library_that_it_does_not_use(command):
 # Prints each package that is put off, or from which a dependency is hidden.
 RECORD = """
 import asyncio, contextlib, importlib, sys
-from nicbus import imports
-from nicbus.cli import COMMANDS
+from nicbus.base import imports
+from nicbus_cli.main import COMMANDS
 
 defer, without = imports.defer, imports.without
 
@@ -73,7 +73,7 @@ def test_exactly_the_libraries_whose_layout_is_relied_on_have_an_upper_bound(pyt
 def test_a_command_leaves_other_code_its_certificates_and_package_versions():
     code = """if True:
         import contextlib, os, sys
-        from nicbus import cli
+        from nicbus_cli import main as cli
         sys.addaudithook(lambda event, args: event == "os.putenv" and print("set", args[0]))
         sys.argv[1:] = ["events", "--help"]
         with contextlib.suppress(SystemExit):
@@ -99,7 +99,7 @@ def test_a_command_leaves_other_code_its_certificates_and_package_versions():
     ],
 )
 def test_a_program_that_imports_nicbus_has_the_whole_of_a_deferred_library(code, said):
-    argv = [sys.executable, "-c", f"import nicbus.service; {code}"]
+    argv = [sys.executable, "-c", f"import nicbus.service.core; {code}"]
     assert said in subprocess.check_output(argv, text=True)
 
 
@@ -110,7 +110,7 @@ def test_a_deferred_package_can_be_asked_by_several_threads_at_once(tmp_path):
     )
     code = """if True:
         import threading
-        from nicbus.imports import defer
+        from nicbus.base.imports import defer
         is_loading, has_asked = threading.Event(), threading.Event()
         defer("slow")
         import slow

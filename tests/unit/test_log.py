@@ -2,8 +2,8 @@ import asyncio
 import json
 import logging
 
-from nicbus import context
-from nicbus.log import Formatter
+from nicbus.base import context
+from nicbus.service.log import Formatter
 
 
 def line(message, *, as_json):

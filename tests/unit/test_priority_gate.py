@@ -1,6 +1,6 @@
 import asyncio
 
-from nicbus.tasks import PriorityGate
+from nicbus.base.tasks import PriorityGate
 
 
 async def test_waiters_go_in_order_and_closing_it_again_stops_the_rest():

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nicbus import tasks
+from nicbus.base import tasks
 
 
 @pytest.mark.parametrize(

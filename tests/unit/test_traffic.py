@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nicbus import messages as m
-from nicbus.commands import traffic, traffic_lines
-from nicbus.commands.traffic import Filter, Traffic
+from nicbus.bus import messages as m
+from nicbus_cli.node import traffic, traffic_lines
+from nicbus_cli.node.traffic import Filter, Traffic
 from tests.support.bus_peers import ATTACH, CLAIM, POD, PREPARE, SANDBOX
 
 OTHER = m.Ref(namespace="web", name="other", uid="c2")

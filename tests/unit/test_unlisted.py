@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from nicbus import unlisted
-from nicbus.pods import Pod
+from nicbus.kube import unlisted
+from nicbus.kube.pods import Pod
 
 NIC, GPU = [{"name": "nic"}], [{"name": "gpu"}]
 SERVED = unlisted.requests("fast", ["net/first-choice"]) | unlisted.requests("made", ["net"])

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, get_args
 
-from nicbus.settings import Hint
+from nicbus.settings.model import Hint
 
 if TYPE_CHECKING:
     from nicbus.providers.cloud import Cloud

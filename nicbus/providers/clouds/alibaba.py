@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
-from nicbus.messages import Attribute
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Identity
 from nicbus.providers.cloud import Cloud, Tokens, optional
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 
 class Alibaba(Cloud):

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import msgspec
 
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
-from nicbus.messages import Attribute
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Identity
 from nicbus.providers.cloud import Cloud, Tokens
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 GROUP_SIZES = (4, 8, 16)
 MAX_TABLE_BYTES = 1 << 20

@@ -6,8 +6,8 @@ from itertools import accumulate
 
 import msgspec
 
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
-from nicbus.messages import Attribute
 from nicbus.providers.answers import MAX_VALUE_BYTES, BadAnswer, Identity
 from nicbus.providers.cloud import Cloud, each, optional, plain_mac
 from nicbus.providers.http import Response

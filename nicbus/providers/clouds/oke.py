@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
-from nicbus.messages import Attribute
 from nicbus.providers.answers import Identity
 from nicbus.providers.cloud import Cloud, optional
 from nicbus.providers.http import Response

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import until_next_s
 from nicbus.bus import subjects
-from nicbus.messages import AskStatus, Failure, Refused, Status
-from nicbus.reasons import Reason
-from nicbus.service import Service
-from nicbus.tasks import until_next_s
+from nicbus.bus.messages import AskStatus, Failure, Refused, Status
+from nicbus.service.core import Service
 from nicbus_events.writer import Writer
 
 OTHERS = tuple(name for name in subjects.SERVICES if name != "events")

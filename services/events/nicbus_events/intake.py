@@ -12,15 +12,15 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from nicbus.backoff import Backoff
+from nicbus.base.backoff import Backoff
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus import access
 from nicbus.bus.client import Bus, cancellable
+from nicbus.bus.messages import Failure, Refused
 from nicbus.bus.subjects import FAILURE_PREFIX
-from nicbus.failures import MAX_MESSAGE_CHARS
 from nicbus.kube.objects import is_dns_label, is_dns_subdomain
-from nicbus.messages import Failure, Refused
-from nicbus.reasons import Reason
-from nicbus.tasks import wait_until_set
+from nicbus.service.failures import MAX_MESSAGE_CHARS
 from nicbus_events.writer import DROPPED, Writer
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import functools
 
 from nicbus.kube.client import check_node_name, connect
-from nicbus.service import Job, Service, run_service
+from nicbus.service.core import Job, Service, run_service
 from nicbus_events.health import report_unready_node
 from nicbus_events.intake import Intake
 from nicbus_events.port import Port

@@ -4,10 +4,10 @@ import asyncio
 import re
 from collections.abc import Mapping
 
-from nicbus import metrics
+from nicbus.base import metrics
 from nicbus.bus import subjects
-from nicbus.messages import Empty, Refused
-from nicbus.service import Service
+from nicbus.bus.messages import Empty, Refused
+from nicbus.service.core import Service
 from nicbus_events.health import OTHERS
 
 TIMEOUT_S = 1.0

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from nicbus.messages import Failure, Ref
+from nicbus.bus.messages import Failure, Ref
 
 # Between two writes of one Event. It doubles while repeats keep coming.
 FIRST_GAP_S, LONGEST_GAP_S = 1.0, 30.0

@@ -8,14 +8,14 @@ from typing import NoReturn
 
 import msgspec
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.base.metrics import Counter
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Failure
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER, Fields, timestamp
-from nicbus.messages import Failure
-from nicbus.metrics import Counter
-from nicbus.service import Service
-from nicbus.tasks import wait_until_set
+from nicbus.service.core import Service
 from nicbus_events.series import Ack, Series, SeriesTable
 
 log = logging.getLogger(__name__)

@@ -7,19 +7,20 @@ import sys
 
 from msgspec.structs import replace
 
-from nicbus import flags, log
-from nicbus.errors import Fatal
-from nicbus.messages import Refused
-from nicbus.settings import Settings
-from nicbus.text import count, escape
+from nicbus.base.errors import Fatal
+from nicbus.base.text import count, escape
+from nicbus.bus.messages import Refused
+from nicbus.service import log
+from nicbus.settings import flags
+from nicbus.settings.model import Settings
 from nicbus_netagent.claims import restore
 from nicbus_netagent.claims.agent import is_alive
 from nicbus_netagent.claims.seams import Kernel
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device.steps import StepFailed
-from nicbus_netagent.journal import Journal, JournalError, has_journal, open_journal
+from nicbus_netagent.journal.database import Journal, JournalError, has_journal, open_journal
+from nicbus_netagent.journal.records import ClaimRecord
 from nicbus_netagent.linux import LinuxKernel
-from nicbus_netagent.records import ClaimRecord
 
 
 class Cleanup:

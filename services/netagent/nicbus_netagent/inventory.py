@@ -5,12 +5,12 @@ import logging
 import time
 from typing import NoReturn
 
-from nicbus import context
+from nicbus.base import context
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.messages import AskInventory, Inventory, Verdict
+from nicbus.bus.messages import AskInventory, Inventory, Verdict
 from nicbus_netagent.discovery import Discovery
-from nicbus_netagent.journal import Journal, JournalError
+from nicbus_netagent.journal.database import Journal, JournalError
 
 log = logging.getLogger(__name__)
 

@@ -18,18 +18,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Allocation, Device, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.dranet import Moved, read_devices
-from nicbus.messages import Allocation, Device, Unhealthy
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent import pins
 from nicbus_netagent.claims.host_probe import client_id
 from nicbus_netagent.claims.seams import Outcome, PodNetns
 from nicbus_netagent.device import (
     attach,
-    cluster_routes,
     fit,
-    guess,
     health,
     kinds,
     network,
@@ -39,17 +37,17 @@ from nicbus_netagent.device import (
     pod_link,
     restore,
     snapshot,
-    takeover,
-    traffic_class,
-    verify,
 )
+from nicbus_netagent.device.adopt import infer_snapshot, takeover
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.settings import cluster_routes, traffic_class
 from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel import links, rdma
 from nicbus_netagent.kernel.addresses import read as read_addresses
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.switches.follow import Switches
+from nicbus_netagent.verify import checks
 from nicbus_netagent.wire import dhcp, probe
 from nicbus_netagent.wire.announce import announce
 from nicbus_netagent.wire.dhcp_codec import Lease
@@ -123,7 +121,7 @@ class LinuxKernel:
                     )
                 faults = [*fit.faults(record, pf), *traffic_class.faults(record)]
                 faults += pod_link.sysctl_faults(record)
-                if not (faults := faults or list(verify.faults(record))):
+                if not (faults := faults or list(checks.faults(record))):
                     kinds.of(record).check_node(record, self._settings)
                 examined.append((record, faults))
         return examined
@@ -140,7 +138,9 @@ class LinuxKernel:
             for one, seen in wanted:
                 moved = by_dranet.get(one.device)
                 ours = takeover.recognise(host, inside, one, seen, moved, self._settings, claim_uid)
-                lease = guess.lease(ours, moved, client_id(claim_uid, one)) if ours else None
+                lease = (
+                    infer_snapshot.lease(ours, moved, client_id(claim_uid, one)) if ours else None
+                )
                 found.append(ours and replace(ours, lease=lease))
         return found
 
@@ -217,9 +217,9 @@ class LinuxKernel:
 
     async def verify(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
-    ) -> list[verify.Finding | None]:
+    ) -> list[checks.Finding | None]:
         with self._open(pod) as inside:
-            return await verify.in_pod(inside, devices, beside)
+            return await checks.in_pod(inside, devices, beside)
 
     async def hear_switches(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
         if self._switches:
@@ -309,7 +309,7 @@ class LinuxKernel:
             mtu = device.allocation.config.interface.mtu or 0
             if check == "mtu" and mtu > device.link.mtu:
                 await asyncio.to_thread(links.change, port.ns.route, port.index, mtu=mtu)
-            return await verify.on_host(port, device, check)
+            return await checks.on_host(port, device, check)
 
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease:
         # A woken link is set down after each try, so one try must outlast the blocking.

@@ -7,20 +7,20 @@ from functools import partial
 from typing import NoReturn
 
 from nicbus import dranet
+from nicbus.base.errors import Fatal
+from nicbus.base.reasons import Reason
 from nicbus.bus import subjects
-from nicbus.errors import Fatal
-from nicbus.messages import AskInventory, Inventory
-from nicbus.reasons import Reason
-from nicbus.service import Service, run_service
+from nicbus.bus.messages import AskInventory, Inventory
+from nicbus.service.core import Service, run_service
 from nicbus_netagent import host_networks
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery
-from nicbus_netagent.foreign_changes import ForeignChanges
 from nicbus_netagent.inventory import InventoryFeed
-from nicbus_netagent.journal import Journal, JournalError, open_journal
+from nicbus_netagent.journal.database import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
 from nicbus_netagent.linux import LinuxKernel
 from nicbus_netagent.metrics import DeviceMetrics
+from nicbus_netagent.monitor.foreign_changes import ForeignChanges
 from nicbus_netagent.switches.follow import Switches
 from nicbus_netagent.vf_counts import VfCounts
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from nicbus.messages import Sandbox
+from nicbus.bus.messages import Sandbox
 from nicbus_netagent.kernel.netns import Namespace, checked, libc
 
 _MS_BIND, _MNT_DETACH = 0x1000, 0x2

@@ -5,11 +5,11 @@ import logging
 from pathlib import Path
 from typing import NoReturn
 
-from nicbus import vf_rules
-from nicbus.messages import Device
-from nicbus.reasons import Reason
-from nicbus.service import Service
-from nicbus.tasks import wait_until_set
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Device
+from nicbus.service.core import Service
+from nicbus.settings import vf_rules
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery, pci
 from nicbus_netagent.discovery.names import of_function

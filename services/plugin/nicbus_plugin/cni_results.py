@@ -13,8 +13,8 @@ from typing import NoReturn
 import msgspec
 from asyncinotify import Inotify, Mask
 
+from nicbus.bus.messages import Ref, Sandbox
 from nicbus.kube.objects import Fields
-from nicbus.messages import Ref, Sandbox
 
 log = logging.getLogger(__name__)
 

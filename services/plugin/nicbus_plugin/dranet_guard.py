@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from nicbus import dranet
-from nicbus.errors import Fatal
+from nicbus.base.errors import Fatal
+from nicbus.base.tasks import until_next_s
 from nicbus.kube.objects import DRIVER
-from nicbus.service import Job, Service
-from nicbus.tasks import until_next_s
+from nicbus.service.core import Job, Service
 from nicbus_plugin.kubelet.sockets import is_served
 
 _WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.5

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from nicbus.files import replace_file
+from nicbus.base.files import replace_file
 
 
 class Folder(Protocol):

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from nicbus.errors import Fatal
+from nicbus.base.errors import Fatal
+from nicbus.base.reasons import Reason
 from nicbus.kube.client import Api, connect
 from nicbus.providers import Providers
-from nicbus.reasons import Reason
-from nicbus.service import Job, Service, run_service
+from nicbus.service.core import Job, Service, run_service
 from nicbus_plugin import cni_results
 from nicbus_plugin.dranet_guard import DranetGuard
 from nicbus_plugin.files import DiskFolder

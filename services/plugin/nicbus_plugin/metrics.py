@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nicbus.metrics import DRANET_BUCKETS, Counter, Histogram
+from nicbus.base.metrics import DRANET_BUCKETS, Counter, Histogram
 
 _DRA_REQUESTS = Counter(
     "dranet_driver_dra_plugin_requests_total", "Calls from the kubelet.", ["method", "status"]

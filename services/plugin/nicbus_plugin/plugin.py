@@ -2,30 +2,30 @@
 
 from collections.abc import Callable
 
+from nicbus.base.tasks import PriorityGate
 from nicbus.bus import subjects
+from nicbus.bus.messages import ListClaims, Ref, Sandbox
+from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
+from nicbus.kube.pods import Pod
 from nicbus.kube.watch import Watch
-from nicbus.messages import ListClaims, Ref, Sandbox
-from nicbus.pods import Pod
 from nicbus.providers import Providers
-from nicbus.service import Job, Service
-from nicbus.tasks import PriorityGate
-from nicbus_plugin.api.network_status import NetworkStatuses
-from nicbus_plugin.api.status import Statuses
-from nicbus_plugin.cdi import Specs
-from nicbus_plugin.checkpoint import Checkpoint
-from nicbus_plugin.driver import Driver
+from nicbus.service.core import Job, Service
+from nicbus_plugin.containers.cdi import Specs
+from nicbus_plugin.effects.checkpoint import Checkpoint
+from nicbus_plugin.effects.driver import Driver
+from nicbus_plugin.effects.network_status import NetworkStatuses
+from nicbus_plugin.effects.operations import ListSandboxes, Operations
+from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.files import OpenFolder
-from nicbus_plugin.inventory import Devices
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode
 from nicbus_plugin.lifecycle import guards, inputs, timing
 from nicbus_plugin.lifecycle.state import Node
 from nicbus_plugin.nri.hooks import Hooks, starting
-from nicbus_plugin.objects import Claim
-from nicbus_plugin.operations import ListSandboxes, Operations
-from nicbus_plugin.resolve import Resolver
+from nicbus_plugin.resolve.inventory import Devices
+from nicbus_plugin.resolve.resolver import Resolver
 
 
 class Plugin:

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 from typing import NoReturn
 
-from nicbus.backoff import Backoff
+from nicbus.base.backoff import Backoff
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus import subjects
-from nicbus.messages import AskInventory, Device, Inventory, Refused
-from nicbus.service import Service
-from nicbus.tasks import wait_until_set
+from nicbus.bus.messages import AskInventory, Device, Inventory, Refused
+from nicbus.service.core import Service
 
 # Also ask now and then: an update is lost if netagent alone was off the bus when it came.
 ASK_EVERY_S = 60.0

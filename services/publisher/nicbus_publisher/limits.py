@@ -4,9 +4,9 @@ import functools
 import re
 from collections.abc import Mapping
 
+from nicbus.bus.messages import Attribute, Version
 from nicbus.kube.objects import DRIVER, is_dns_subdomain
 from nicbus.kube.resource_slice import Value
-from nicbus.messages import Attribute, Version
 
 MAX_ATTRIBUTES = 32  # Capacities count too.
 MAX_VALUES = 48  # Each item of a list counts.

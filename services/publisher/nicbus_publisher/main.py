@@ -1,11 +1,11 @@
 """`nicbus publisher`: the inventory, with providers' attributes, becomes ResourceSlices."""
 
-from nicbus import cel
-from nicbus.errors import Fatal
+from nicbus.base import cel
+from nicbus.base.errors import Fatal
+from nicbus.base.reasons import Reason
 from nicbus.kube.client import check_node_name, connect
 from nicbus.providers import Providers
-from nicbus.reasons import Reason
-from nicbus.service import Service, run_service
+from nicbus.service.core import Service, run_service
 from nicbus_publisher.publisher import Publisher
 
 

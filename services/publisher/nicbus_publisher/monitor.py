@@ -5,11 +5,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
+from nicbus.base.tasks import until_next_s, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.messages import AskInventory, AskStatus, Refused
-from nicbus.service import Service
-from nicbus.tasks import until_next_s, wait_until_set
+from nicbus.bus.messages import AskInventory, AskStatus, Refused
+from nicbus.service.core import Service
 from nicbus_publisher.readiness import DRANET, Look, Phase, Readiness
 
 ANSWER_TIMEOUT_S = 2.0

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 import msgspec
 
+from nicbus.bus.messages import AskInventory
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import Fields, Object
-from nicbus.messages import AskInventory
-from nicbus.service import Service
+from nicbus.service.core import Service
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple, assert_never
 
 import msgspec
 
-from nicbus import cel
+from nicbus.base import cel
+from nicbus.bus.messages import Attribute, Device
 from nicbus.kube.objects import DRIVER, is_dns_label
 from nicbus.kube.resource_slice import Capacity, Entry, Policy, Range, Taint
-from nicbus.messages import Attribute, Device
 from nicbus_publisher import limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.readiness import Offering, Phase, decide

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from nicbus.backoff import Backoff
+from nicbus.base.backoff import Backoff
 
 FIRST_REST_S, LONGEST_REST_S = 0.02, 0.25
 _REST = Backoff(FIRST_REST_S, LONGEST_REST_S)

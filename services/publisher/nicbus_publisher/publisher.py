@@ -7,16 +7,16 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-from nicbus import cel
+from nicbus.base import cel
+from nicbus.base.metrics import Gauge
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Device, Verdict
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.resource_slice import Entry
-from nicbus.messages import Device, Verdict
-from nicbus.metrics import Gauge
-from nicbus.reasons import Reason
-from nicbus.service import Job, Service
-from nicbus.tasks import wait_until_set
+from nicbus.service.core import Job, Service
 from nicbus_publisher.features import Prober
 from nicbus_publisher.inventory import Follower
 from nicbus_publisher.monitor import Ask, Monitor, ask_services

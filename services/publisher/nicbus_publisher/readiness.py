@@ -4,8 +4,8 @@ import enum
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
-from nicbus.backoff import Backoff
-from nicbus.messages import Check
+from nicbus.base.backoff import Backoff
+from nicbus.bus.messages import Check
 
 DRANET = "dranet"
 # The plugin's checks that a pod's start depends on. A cause comes before its consequences.

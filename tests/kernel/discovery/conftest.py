@@ -3,7 +3,7 @@ import contextlib
 
 import pytest
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import Discovery
 
 

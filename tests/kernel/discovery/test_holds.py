@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from nicbus.messages import Unhealthy
-from nicbus.settings import DEFAULT_FILTER, Settings
+from nicbus.bus.messages import Unhealthy
+from nicbus.settings.model import DEFAULT_FILTER, Settings
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.view import View
 

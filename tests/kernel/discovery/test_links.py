@@ -5,7 +5,7 @@ import errno
 
 import pytest
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import Discovery, events, inventory
 from nicbus_netagent.discovery.host import Host
 from nicbus_netagent.kernel import links

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
 from tests.support.dranet import record, state_file

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.support.agent import allocation
 
 GATEWAY, FAR_POD, OUTSIDE = "192.0.2.1", "10.244.9.9", "100.64.0.1"

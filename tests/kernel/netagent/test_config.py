@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netlink import Netlink
 from tests.support import wait_for

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from nicbus_netagent.discovery.names import of_function
 from tests.support import drivers, wait_for
 from tests.support.agent import allocation

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from nicbus import messages as m
-from nicbus.messages import Refused
+from nicbus.bus import messages as m
+from nicbus.bus.messages import Refused
 from nicbus_netagent.claims.store import ClaimStore
-from nicbus_netagent.journal import Journal
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.journal.database import Journal
+from nicbus_netagent.journal.records import ClaimRecord
 from tests.support import Driver
 from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump

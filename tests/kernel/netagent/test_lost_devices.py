@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from tests.support import wait_for
 from tests.support.agent import allocation

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from tests.kernel.netagent.test_crashes import dies_at
 from tests.support import wait_for

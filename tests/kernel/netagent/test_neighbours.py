@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
 

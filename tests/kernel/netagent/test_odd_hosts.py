@@ -3,7 +3,7 @@
 import pytest
 
 from nicbus.bus import subjects
-from nicbus.messages import Detach, Refused
+from nicbus.bus.messages import Detach, Refused
 from tests.support import Driver, bpf, wait_for
 from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
 

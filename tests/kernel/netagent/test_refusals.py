@@ -2,9 +2,9 @@
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
 

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
 from tests.support.configs import link_configs

@@ -2,9 +2,9 @@
 
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from tests.support import Driver, wait_for
 from tests.support.agent import allocation
 from tests.support.hurt import HURT, ORDERS

@@ -2,7 +2,7 @@
 
 import socket
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from nicbus_lab import programs
 from nicbus_lab.programs import Package

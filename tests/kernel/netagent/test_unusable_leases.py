@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.kernel.netagent.test_dhcp import DHCP, RANGE, routes
 from tests.support import wait_for
 from tests.support.agent import allocation

@@ -2,12 +2,12 @@
 
 import pytest
 
-from nicbus import vf_rules
-from nicbus.config import several
+from nicbus.config import multi_device
 from nicbus.config.check import finish, idle_default_routes
 from nicbus.config.faults import ConfigError
 from nicbus.config.parse import parse
 from nicbus.config.select import Entry, for_request
+from nicbus.settings import vf_rules
 
 RANGES = [{"subnet": "192.0.2.0/24", "rangeStart": "192.0.2.10"}]
 OPEN = {"ipam": {"ranges": RANGES, "allowRequests": True}}
@@ -80,14 +80,15 @@ def test_a_default_route_that_carries_nothing_is_pointed_out():
 def test_a_bond_has_one_address_and_its_ports_must_agree():
     said = link(bond=BOND | {"mode": 1}, addresses="192.0.2.5/24")
     config = parse(said)
-    assert not list(several.faults([Entry("FromClaim", (), said)], {"a": config}, {"a": 2}))
+    assert not list(multi_device.faults([Entry("FromClaim", (), said)], {"a": config}, {"a": 2}))
     ports = [
-        (one.interface.addresses, is_further) for one, is_further in several.bonded([config] * 2)
+        (one.interface.addresses, is_further)
+        for one, is_further in multi_device.bonded([config] * 2)
     ]
     assert ports == [(("192.0.2.5/24",), False), ((), True)]
 
     configs = {"a": config, "b": parse(link(bond=BOND))}
-    [fault] = several.faults([], configs, {"a": 1, "b": 1})
+    [fault] = multi_device.faults([], configs, {"a": 1, "b": 1})
     assert "give them one config" in str(fault)
 
 

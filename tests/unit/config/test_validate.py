@@ -9,7 +9,7 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nicbus.commands.validate import main
+from nicbus_cli.manifests.validate import main
 
 DOCS = Path(__file__).parents[3] / "docs"
 CLASS = """\
@@ -297,7 +297,7 @@ def test_folders_are_searched_and_a_missing_file_is_an_error(validate):
 
 
 def test_the_command_reads_standard_input():
-    command = [sys.executable, "-m", "nicbus", "validate", "-"]
+    command = [sys.executable, "-m", "nicbus_cli", "validate", "-"]
     done = subprocess.run(command, input=BAD, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.splitlines()[0]) == (1, f"<stdin>:19: {MTU_FAULT}")
 

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from nicbus.messages import Unhealthy
+from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.discovery.health import Damper
 
 LOST = Unhealthy(reason="NoCarrier", message="no carrier")

@@ -3,10 +3,16 @@
 import msgspec
 import pytest
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus_netagent.claims import status
+from nicbus_netagent.journal.records import (
+    ClaimRecord,
+    DeviceRecord,
+    PodInterface,
+    RdmaSnapshot,
+    Snapshot,
+)
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface, RdmaSnapshot, Snapshot
 from nicbus_plugin.nri import hooks
 from tests.support.agent import allocation
 

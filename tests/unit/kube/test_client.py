@@ -8,14 +8,14 @@ import sys
 import pytest
 from aiohttp import web
 
-from nicbus import context
-from nicbus.errors import Fatal
+from nicbus.base import context
+from nicbus.base.errors import Fatal
 from nicbus.kube import client
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import Object
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.watch import Watch
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 
 def thing(name, version="1"):

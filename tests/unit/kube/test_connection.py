@@ -16,14 +16,14 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from nicbus.errors import Fatal
-from nicbus.files import replace_file
+from nicbus.base.errors import Fatal
+from nicbus.base.files import replace_file
 from nicbus.kube import client, proxy
 from nicbus.kube.errors import ApiError
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Unreachable
 from nicbus.providers.http import Http
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 PEM = serialization.Encoding.PEM
 NAME = "api.cluster.test"

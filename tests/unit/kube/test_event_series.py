@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from nicbus.errors import Fatal
-from nicbus.messages import Check, Failure, Ref, Status
-from nicbus.reasons import Reason
+from nicbus.base.errors import Fatal
+from nicbus.base.reasons import Reason
+from nicbus.bus.messages import Check, Failure, Ref, Status
 from nicbus_events import health, port, scrape
 from nicbus_events.series import FORGET_S, MAX_WAITING, SeriesTable
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.service import Service
-from nicbus.settings import Settings
+from nicbus.service.core import Service
+from nicbus.settings.model import Settings
 from nicbus_events import scrape
 from nicbus_events.access import CHECK, Access
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from nicbus.kube.claims import Claim
 from nicbus.kube.client import decode
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import Fields
+from nicbus.kube.pods import Pod
 from nicbus.kube.resource_slice import Slice
-from nicbus.pods import Pod
-from nicbus_plugin.objects import Claim
 
 POOL = {"name": "n", "generation": 1, "resourceSliceCount": 1}
 

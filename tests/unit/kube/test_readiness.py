@@ -2,8 +2,8 @@
 
 import pytest
 
+from nicbus.bus.messages import Check
 from nicbus.kube.resource_slice import Entry, Taint
-from nicbus.messages import Check
 from nicbus_publisher.offers import NOT_READY, TAINT, restrict
 from nicbus_publisher.readiness import NEEDED_CHECKS, Look, Phase, Readiness
 

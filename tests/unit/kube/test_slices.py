@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from nicbus import cel
+from nicbus.base import cel
+from nicbus.bus.messages import Device, Version
 from nicbus.kube.resource_slice import Entry, Slice, SliceMeta, Value
-from nicbus.messages import Device, Version
 from nicbus_publisher import layout, limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.offers import Offers

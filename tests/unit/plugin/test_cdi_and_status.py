@@ -5,16 +5,24 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nicbus.messages import Attachment, Condition, DeviceNode, DeviceStatus, Ref, Refused, Sandbox
-from nicbus.pods import Pod
-from nicbus.settings import Settings
-from nicbus_plugin import cdi
-from nicbus_plugin.api import status
-from nicbus_plugin.checkpoint import JsonStore
-from nicbus_plugin.configs import user_configs
+from nicbus.bus.messages import (
+    Attachment,
+    Condition,
+    DeviceNode,
+    DeviceStatus,
+    Ref,
+    Refused,
+    Sandbox,
+)
+from nicbus.kube.claims import Claim
+from nicbus.kube.pods import Pod
+from nicbus.settings.model import Settings
+from nicbus_plugin.containers import cdi
+from nicbus_plugin.effects import status
+from nicbus_plugin.effects.checkpoint import JsonStore
 from nicbus_plugin.files import DiskFolder
-from nicbus_plugin.needs import PodNeeds, grants
-from nicbus_plugin.objects import Claim
+from nicbus_plugin.lifecycle.configs import user_configs
+from nicbus_plugin.lifecycle.needs import PodNeeds, grants
 
 REF = Ref(namespace="default", name="a", uid="1f")
 VERBS = DeviceNode(path="/dev/infiniband/uverbs0", major=231, minor=192)

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from nicbus.bus.messages import Allocation, ClaimState, Code, Network, Ref, Refused, Sandbox
 from nicbus.kube.errors import ApiError
-from nicbus.messages import Allocation, ClaimState, Code, Network, Ref, Refused, Sandbox
 from tests.support.resolver import Lists, allocated, netagent
 
 REF = Ref("a", "b", "c")

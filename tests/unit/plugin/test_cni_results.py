@@ -7,8 +7,8 @@ import shutil
 import msgspec
 import pytest
 
-from nicbus.messages import Ref, Sandbox
-from nicbus.pods import Pod
+from nicbus.bus.messages import Ref, Sandbox
+from nicbus.kube.pods import Pod
 from nicbus_plugin import cni_results
 
 NETNS = "/var/run/netns/cni-1"

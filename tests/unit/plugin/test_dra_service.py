@@ -2,10 +2,10 @@ import grpc
 import msgspec
 import pytest
 
-from nicbus import context
-from nicbus.messages import Code, Refused
+from nicbus.base import context
+from nicbus.bus.messages import Code, Refused
+from nicbus.kube.claims import Claim
 from nicbus_plugin.kubelet.dra import DraPlugin
-from nicbus_plugin.objects import Claim
 from nicbus_plugin.pb import dra_pb2 as dra
 
 RESULTS = [

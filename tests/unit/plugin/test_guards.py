@@ -3,11 +3,11 @@
 import msgspec
 from msgspec.structs import replace
 
-from nicbus import messages as m
-from nicbus.pods import Container
+from nicbus.bus import messages as m
+from nicbus.kube.claims import Claim
+from nicbus.kube.pods import Container
 from nicbus_plugin.lifecycle import effects, inputs, stopping
 from nicbus_plugin.lifecycle.state import Call
-from nicbus_plugin.objects import Claim
 from tests.support.lifecycle import (
     CLAIM,
     POD,

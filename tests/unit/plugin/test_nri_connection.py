@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from nicbus import context
-from nicbus.backoff import Backoff
-from nicbus.messages import Code, Refused
+from nicbus.base import context
+from nicbus.base.backoff import Backoff
+from nicbus.bus.messages import Code, Refused
 from nicbus_plugin.nri import connection, framing
 from nicbus_plugin.nri.connection import NriConnection
 from nicbus_plugin.nri.listing import list_sandboxes

@@ -1,6 +1,6 @@
 import pytest
 
-from nicbus.messages import Refused
+from nicbus.bus.messages import Refused
 from tests.support.resolver import resolved
 
 VRF = {"interface": {"vrf": {"name": "blue"}}}

@@ -4,9 +4,9 @@ import socket
 
 import pytest
 
-from nicbus.providers import clouds, metadata, news
+from nicbus.providers import clouds, metadata, notifications
 from nicbus.providers.cloud import Cloud
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from tests.support.provider_servers import endpoints
 from tests.support.providers import Running
 
@@ -25,8 +25,8 @@ def nowhere(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(news, "FIRST_RETRY_S", 0.01)
-    monkeypatch.setattr(news, "LAST_RETRY_S", 0.05)
+    monkeypatch.setattr(notifications, "FIRST_RETRY_S", 0.01)
+    monkeypatch.setattr(notifications, "LAST_RETRY_S", 0.05)
     monkeypatch.setattr(metadata, "MIN_GAP_S", 0.02)
 
 

@@ -8,7 +8,7 @@ from nicbus.config.check import finish
 from nicbus.providers.address import parse_address
 from nicbus.providers.answers import Identity, ProviderError, admit
 from nicbus.providers.detect import make_cloud
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from tests.support.provider_servers import Alibaba, Aws, Azure, Gce, Oke
 from tests.support.providers import nic
 

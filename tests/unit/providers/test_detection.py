@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from nicbus import flags
 from nicbus.config.model import Config
 from nicbus.providers import detect
+from nicbus.settings import flags
 from tests.support.provider_servers import (
     Alibaba,
     Aws,

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.bus.messages import Code, Refused
 from nicbus.config.model import Config
-from nicbus.messages import Code, Refused
 from nicbus.providers import cloud, metadata
 from tests.support.provider_servers import Azure, Gce, Reply, StandIn
 from tests.support.providers import nic, until

@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from nicbus import context
+from nicbus.base import context
+from nicbus.bus.messages import Code, Hold, Ref, Refused
 from nicbus.config.model import Config, Interface
-from nicbus.messages import Code, Hold, Ref, Refused
 from tests.support.provider_servers import Gce, Reply, Webhook
 from tests.support.providers import nic
 

@@ -9,9 +9,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from nicbus.bus.messages import Code, Refused, Version
 from nicbus.config.model import Config, Interface
-from nicbus.messages import Code, Refused, Version
-from nicbus.providers import described, news
+from nicbus.providers import described, notifications
 from tests.support.provider_servers import Reply, Webhook
 from tests.support.providers import nic, until
 
@@ -263,7 +263,7 @@ async def test_one_mistake_for_many_devices_makes_few_events_and_goes_with_them(
     webhook.documents[Webhook.ATTRIBUTES] = {"bad name": {"int": 1}}
     providers = ask(*(nic(name=f"d{n}") for n in range(50)))
     await until(lambda: len(providers.offers) == 50)
-    assert len(providers.events) == news.MAX_REPORTED
+    assert len(providers.events) == notifications.MAX_REPORTED
     assert "and 49 more" in providers.status().message
 
     providers.see()

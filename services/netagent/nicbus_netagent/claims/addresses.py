@@ -4,11 +4,11 @@ import asyncio
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.reasons import Reason
+from nicbus.base import context
+from nicbus.base.reasons import Reason
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.device import kinds
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord
 
 _MOST_UNASKED = 16  # As many as a claim's status lists.
 _AFTER_START_S = 1.0

@@ -5,13 +5,14 @@ import logging
 
 from msgspec.structs import replace
 
-from nicbus.messages import Code, Prepare, Refused, Sandbox
-from nicbus_netagent.claims import monitor, reattach
+from nicbus.bus.messages import Code, Prepare, Refused, Sandbox
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.attach import find_netns
-from nicbus_netagent.device import kinds, takeover
+from nicbus_netagent.device import kinds
+from nicbus_netagent.device.adopt import takeover
 from nicbus_netagent.device.steps import StepFailed
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.journal.records import ClaimRecord
+from nicbus_netagent.monitor import attached, reattach
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
         )
         written = store.transition(record, required=True)
     await written
-    monitor.pin(agent, record)
+    attached.pin(agent, record)
     log.info("took over %s in pod %s", ", ".join(one.name for one in found if one), sandbox.pod)
     try:
         for position in (position for position, ours in enumerate(found) if not ours):
@@ -61,5 +62,5 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
             except Refused as refusal:
                 log.warning("the pod goes on without one of its devices: %s", refusal)
     finally:
-        monitor.start(agent, uid)
+        attached.start(agent, uid)
     return True

@@ -11,21 +11,21 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.backoff import Backoff
+from nicbus.base import context
+from nicbus.base.backoff import Backoff
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import KeyedLocks, spawn
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.failures import Failures
-from nicbus.messages import Attachment, Unhealthy
-from nicbus.reasons import Reason
-from nicbus.settings import Settings
-from nicbus.tasks import KeyedLocks, spawn
+from nicbus.bus.messages import Attachment, Unhealthy
+from nicbus.service.failures import Failures
+from nicbus.settings.model import Settings
 from nicbus_netagent.claims import status
-from nicbus_netagent.claims.failed_checks import FailedChecks
 from nicbus_netagent.claims.seams import Devices, Kernel, PodNetns
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.verify.failed_checks import FailedChecks
 
 log = logging.getLogger(__name__)
 

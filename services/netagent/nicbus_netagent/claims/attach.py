@@ -8,26 +8,20 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
-from nicbus.metrics import DRANET_BUCKETS, Counter, Histogram
-from nicbus.reasons import Reason
-from nicbus.tasks import spawn
-from nicbus_netagent.claims import (
-    link_wait,
-    monitor,
-    plan,
-    reachability,
-    reconcile,
-    restore,
-    survey,
-)
+from nicbus.base import context
+from nicbus.base.metrics import DRANET_BUCKETS, Counter, Histogram
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import spawn
+from nicbus.bus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
+from nicbus_netagent.claims import plan, reconcile, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
+from nicbus_netagent.monitor import attached, link_wait
+from nicbus_netagent.verify import reachability
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +48,10 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
                 with agent.discovery.gate.closed():
                     await _attach_all(agent, pod, outside)
             for uid in uids:
-                monitor.start(agent, uid)
+                attached.start(agent, uid)
             for uid in uids:
                 if uid not in outside:
-                    await monitor.check(agent, uid)
+                    await attached.check(agent, uid)
             waits = [agent.tasks[uid].link_wait_over for uid in uids if store[uid].awaiting_link]
         if waits:
             message = (

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from nicbus.messages import Allocation, Unhealthy
-from nicbus_netagent.records import DeviceRecord
+from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus_netagent.journal.records import DeviceRecord
 
 WAY_OUT = (
     "A pod starts only on a working link, unless its config has interface.requireCarrier: false"

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from nicbus.bus.messages import Code, Obstacle, Refused
 from nicbus.config.tenants import Limits
-from nicbus.messages import Code, Obstacle, Refused
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import fit, kinds
-from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 
 
 def _bare(cidrs: Sequence[str]) -> list[str]:

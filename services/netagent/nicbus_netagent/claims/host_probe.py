@@ -9,12 +9,12 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.messages import Allocation, Code, Refused
+from nicbus.base import context
+from nicbus.bus.messages import Allocation, Code, Refused
 from nicbus_netagent.claims import carrier, clashes, probes, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device.steps import StepFailed, step
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from nicbus import context
-from nicbus.messages import Code, Empty, Message, Obstacle, Refused
+from nicbus.base import context
+from nicbus.bus.messages import Code, Empty, Message, Obstacle, Refused
 
 log = logging.getLogger(__name__)
 

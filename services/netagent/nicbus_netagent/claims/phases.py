@@ -2,7 +2,7 @@
 
 import enum
 
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.journal.records import ClaimRecord
 
 
 class Phase(enum.StrEnum):

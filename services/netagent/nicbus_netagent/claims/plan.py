@@ -8,14 +8,14 @@ import logging
 import math
 from collections.abc import Sequence
 
-from nicbus import context
-from nicbus.messages import Refused
-from nicbus.tasks import spawn
+from nicbus.base import context
+from nicbus.base.tasks import spawn
+from nicbus.bus.messages import Refused
 from nicbus_netagent.claims import survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 
 log = logging.getLogger(__name__)
 

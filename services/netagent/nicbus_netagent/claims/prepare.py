@@ -5,8 +5,8 @@ import logging
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
+from nicbus.base import context
+from nicbus.bus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
 from nicbus_netagent.claims import (
     adopt,
     carrier,
@@ -21,7 +21,7 @@ from nicbus_netagent.claims import (
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
-from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)

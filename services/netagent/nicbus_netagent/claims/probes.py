@@ -1,10 +1,10 @@
 """What prepare asks a device's network, so that no pod takes another host's address or MAC."""
 
-from nicbus.messages import Code, Obstacle, Refused
+from nicbus.bus.messages import Code, Obstacle, Refused
 from nicbus_netagent.claims import clashes
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord
 
 _WAY_OUT = "If both are to have it, set ipam.conflictDetection: false in the DeviceClass"
 

@@ -6,15 +6,16 @@ import logging
 from collections.abc import Callable
 from typing import NoReturn
 
-from nicbus import context
-from nicbus.backoff import Backoff
-from nicbus.messages import Attachments, Sync
-from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import monitor, release, restore
+from nicbus.base import context
+from nicbus.base.backoff import Backoff
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Attachments, Sync
+from nicbus_netagent.claims import release, restore
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.journal.records import ClaimRecord
+from nicbus_netagent.monitor import attached
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +60,11 @@ async def resume(agent: Agent) -> None:
     """At start: take up the claims that are attached."""
     running = [record for record in agent.store if record.attached and agent.is_alive(record)]
     for record in running:
-        monitor.pin(agent, record)
-        monitor.start(agent, record.claim.uid)
+        attached.pin(agent, record)
+        attached.start(agent, record.claim.uid)
     _sweep_pins(agent)
     # No answer may vouch for a device that went while netagent was away.
-    await asyncio.gather(*(monitor.check(agent, record.claim.uid) for record in running))
+    await asyncio.gather(*(attached.check(agent, record.claim.uid) for record in running))
 
 
 async def sync(agent: Agent, request: Sync, operation: Operation) -> Attachments:

@@ -4,13 +4,13 @@ import logging
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.messages import Code, Empty, Holds, Obstacle, Refused, Unprepare, Unprepared
+from nicbus.base import context
+from nicbus.bus.messages import Code, Empty, Holds, Obstacle, Refused, Unprepare, Unprepared
 from nicbus_netagent.claims import host_probe, restore
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
-from nicbus_netagent.records import ClaimRecord
+from nicbus_netagent.journal.records import ClaimRecord
 
 log = logging.getLogger(__name__)
 

@@ -10,15 +10,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.messages import Code, Refused, Unhealthy
-from nicbus.reasons import Reason
+from nicbus.base import context
+from nicbus.base.reasons import Reason
+from nicbus.bus.messages import Code, Refused, Unhealthy
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.seams import Kernel, Outcome
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.discovery.health import is_reading
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
 
 log = logging.getLogger(__name__)
 

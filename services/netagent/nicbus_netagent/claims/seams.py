@@ -17,12 +17,12 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
+from nicbus.base.tasks import PriorityGate
+from nicbus.bus.messages import Allocation, Attribute, Device, Sandbox, Unhealthy
 from nicbus.config.faults import Fault
-from nicbus.messages import Allocation, Attribute, Device, Sandbox, Unhealthy
-from nicbus.tasks import PriorityGate
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.device.verify import Finding
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
+from nicbus_netagent.verify.checks import Finding
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 T = TypeVar("T")

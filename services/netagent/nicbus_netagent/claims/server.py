@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NoReturn, TypeVar
 
+from nicbus.base.reasons import Reason
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus import subjects
-from nicbus.messages import (
+from nicbus.bus.messages import (
     Attach,
     Attachments,
     Claims,
@@ -18,25 +20,16 @@ from nicbus.messages import (
     Refused,
     Unhealthy,
 )
-from nicbus.reasons import Reason
-from nicbus.service import Service
-from nicbus.tasks import wait_until_set
-from nicbus_netagent.claims import (
-    attach,
-    idle,
-    monitor,
-    prepare,
-    recheck,
-    reconcile,
-    release,
-    status,
-)
+from nicbus.service.core import Service
+from nicbus_netagent.claims import attach, prepare, reconcile, release, status
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.claims.failed_checks import FailedChecks
 from nicbus_netagent.claims.operations import Joinable, Operation
 from nicbus_netagent.claims.seams import Devices, Kernel, Storage
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device import kinds
+from nicbus_netagent.monitor import attached, idle
+from nicbus_netagent.verify import recheck
+from nicbus_netagent.verify.failed_checks import FailedChecks
 
 Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
@@ -100,8 +93,8 @@ class ClaimServer:
     async def _attach(self, agent: Agent, request: Attach, operation: Operation) -> Attachments:
         # An attach that began early, or whose answer was lost, is asked for again once it is done.
         if self._is_stopping:
-            attached = self.store.in_sandbox(request.sandbox.id)
-            if any(claim.uid not in attached for claim in request.claims):
+            in_sandbox = self.store.in_sandbox(request.sandbox.id)
+            if any(claim.uid not in in_sandbox for claim in request.claims):
                 message = "nicbus's netagent is stopping: the pod starts once it is back"
                 raise Refused(Code.UNAVAILABLE, message)
         return await attach.attach(agent, request, operation)
@@ -115,7 +108,7 @@ class ClaimServer:
         return self._agent.device_locks.hold(*names)
 
     def health_changed(self, name: str, fault: Unhealthy | None) -> None:
-        monitor.health_changed(self._agent, name, fault)
+        attached.health_changed(self._agent, name, fault)
 
     def claims(self, uid: str = "") -> tuple[ClaimState, ...]:
         uids = [uid] if uid else [record.claim.uid for record in self.store]

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from nicbus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
-from nicbus_netagent.claims.failed_checks import UNREACHABLE
+from nicbus.bus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
 from nicbus_netagent.device import kinds, rdma_files
 from nicbus_netagent.device.pod_link import MISSING
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, PodInterface
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
+from nicbus_netagent.verify.failed_checks import UNREACHABLE
 
 Health = Mapping[str, Unhealthy]
 

@@ -10,12 +10,12 @@ from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from nicbus.messages import Code, Ref, Refused
-from nicbus.tasks import wait_until_set
+from nicbus.base.tasks import wait_until_set
+from nicbus.bus.messages import Code, Ref, Refused
 from nicbus_netagent.claims.phases import Phase, check_transition, phase_of
 from nicbus_netagent.claims.seams import Storage
 from nicbus_netagent.device import kinds
-from nicbus_netagent.records import ClaimRecord, DeviceRecord
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 
 log = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus.messages import Allocation, Code, Device, Obstacle, Refused, Unhealthy
+from nicbus.bus.messages import Allocation, Code, Device, Obstacle, Refused, Unhealthy
 from nicbus_netagent.claims import carrier, clashes
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds, plan
 from nicbus_netagent.device.steps import StepFailed
-from nicbus_netagent.records import ClaimRecord, DeviceRecord, Snapshot
+from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, Snapshot
 
 
 def refuse_with(refusals: Sequence[Refused]) -> None:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nicbus import context
-from nicbus.messages import Code, Refused
+from nicbus.base import context
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.device import kinds, sandboxed_runtimes, vf_steps
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, PodInterface
 
 
 def choose_interfaces(

@@ -6,9 +6,9 @@ import msgspec
 
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.records import DeviceRecord
 
 _IPV6_LEAST_MTU = 1280
 # DraNet passes over the last two on a device with no link, and refuses the rest.

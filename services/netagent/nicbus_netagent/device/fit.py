@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from nicbus.bus.messages import Allocation, Device
 from nicbus.config.faults import Fault
-from nicbus.messages import Allocation, Device
 from nicbus_netagent import made_links
 from nicbus_netagent.device import kinds
+from nicbus_netagent.journal.records import DeviceRecord, Mode
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.records import DeviceRecord, Mode
 
 
 def mode_of(allocation: Allocation, device: Device) -> Mode:

@@ -4,7 +4,7 @@ The kernel moves it after that link, and renames it where its name is taken. Its
 flags follow the synthetic link's.
 """
 
-from nicbus.messages import Device
+from nicbus.bus.messages import Device
 from nicbus_netagent.device import locate
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link

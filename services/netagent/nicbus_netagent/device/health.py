@@ -1,11 +1,11 @@
 """How a device is doing inside its pod."""
 
-from nicbus.messages import Unhealthy
+from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.device import kinds, rdma_steps
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 _DORMANT = 5  # IF_OPER_DORMANT
 

@@ -8,10 +8,10 @@ import errno
 import threading
 
 from nicbus_netagent import made_links
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 _ID, _PROTOCOL, _8021Q = 1, 5, 0x0081  # The protocol is in network order.
 _changing = threading.Lock()

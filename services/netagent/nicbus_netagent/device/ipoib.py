@@ -4,11 +4,11 @@ import errno
 import time
 
 from nicbus_netagent.device import locate
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links, netlink, rdma
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 _MODE, _UMCAST = 2, 3  # linux/if_link.h
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nicbus_netagent.device import vf_steps
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links, netns, version
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.kernel.sysfs import link_names
-from nicbus_netagent.records import DeviceRecord
 
 NEVER_SEEN = "it was neither in the pod nor on the node when nicbus took the claim over"
 

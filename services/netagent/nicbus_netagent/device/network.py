@@ -4,12 +4,12 @@ import contextlib
 import logging
 import socket
 
-from nicbus_netagent.device import cluster_routes, source_routing
 from nicbus_netagent.device.plan import Plan, gateways
+from nicbus_netagent.device.settings import cluster_routes, source_routing
 from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.kernel import addresses, entries, routes
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
-from nicbus_netagent.records import DeviceRecord, PodInterface
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from ipaddress import ip_interface
 
+from nicbus.bus.messages import Code, Refused
 from nicbus.config import reserved
-from nicbus.messages import Code, Refused
 from nicbus_netagent.device import plan
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import addresses, bridges, links, neighbours
-from nicbus_netagent.records import DeviceRecord
 from nicbus_netagent.wire import foreign_macvlans, probe
 from nicbus_netagent.wire.port import Port
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nicbus.config.model import Config
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import routes
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.kernel.rules import Rule
-from nicbus_netagent.records import DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import ANYWHERE, Lease, Use, gateway_fault
 
 # Before and behind the pod's own IPv6 default route, which CNI plugins add with the usual 1024.

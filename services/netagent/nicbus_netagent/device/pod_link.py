@@ -6,16 +6,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.model import Interface
-from nicbus.messages import Unhealthy
-from nicbus_netagent.device import bond, network, source_routing, vrf
+from nicbus_netagent.device import network
 from nicbus_netagent.device.plan import SECOND_DEFAULT_METRIC, Plan
+from nicbus_netagent.device.settings import bond, source_routing, vrf
 from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.kernel import bpf, ethtool, links, qdiscs, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, PodInterface
 
 _SIZE_FIELDS = {
     "mtu": "mtu",

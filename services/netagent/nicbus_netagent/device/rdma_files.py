@@ -6,9 +6,9 @@ The journal lists every file and the choice is made on the way out, so it holds 
 
 from collections.abc import Sequence
 
-from nicbus.messages import DeviceNode
+from nicbus.bus.messages import DeviceNode
 from nicbus_netagent.device import kinds
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord
 
 _UMAD, _ISSM = "/dev/infiniband/umad", "/dev/infiniband/issm"
 _STACKED_KINDS = ("vlan", "macvlan", "ipvlan")  # These use the RDMA device of their parent.

@@ -5,13 +5,13 @@ import errno
 import time
 from pathlib import Path
 
-from nicbus.messages import Device, DeviceNode, Unhealthy
-from nicbus_netagent.device import traffic_class
+from nicbus.bus.messages import Device, DeviceNode, Unhealthy
 from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.settings import traffic_class
 from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord, RdmaSnapshot
 from nicbus_netagent.kernel import links, netns, rdma
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, RdmaSnapshot
 
 _RETURN_WAIT_S = 1.0
 

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from nicbus_netagent.device import bond, kinds, vf_steps
+from nicbus_netagent.device import kinds, vf_steps
 from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.settings import bond
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 
 def restore(host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path) -> Restored:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nicbus_netagent.device import ipoib, rdma_steps, restore_network, vf_steps
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.steps import Steps
+from nicbus_netagent.journal.records import DeviceRecord, Snapshot
 from nicbus_netagent.kernel import (
     addresses,
     bpf,
@@ -23,7 +24,6 @@ from nicbus_netagent.kernel import (
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Snapshot
 
 # debug, notrailers, noarp, promisc, allmulti, multicast, portsel, automedia and dynamic.
 _SETTABLE_FLAGS = 0xF3A4

@@ -3,13 +3,14 @@
 import logging
 import time
 
-from nicbus_netagent.device import guess, stand_in_routes
+from nicbus_netagent.device import stand_in_routes
+from nicbus_netagent.device.adopt import infer_snapshot
 from nicbus_netagent.device.steps import Steps
+from nicbus_netagent.journal.records import DeviceRecord, Snapshot
 from nicbus_netagent.kernel import addresses, entries, links, nexthops, routes
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
-from nicbus_netagent.records import DeviceRecord, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,9 @@ def restore(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> N
         addresses.restore(route, index, own, age_s)
     with steps("put back its routes"):
         if snapshot.guessed:
-            refused = guess.restore_routes(route, index, list(map(routes.Route, snapshot.routes)))
+            refused = infer_snapshot.restore_routes(
+                route, index, list(map(routes.Route, snapshot.routes))
+            )
             left_out = {f"route {key}, which it may have had": refused[key] for key in refused}
         else:
             left_out = _restore_routes(route, index, record, age_s, steps)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.kernel import addresses
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace

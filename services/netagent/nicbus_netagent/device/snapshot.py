@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus.messages import Device
+from nicbus.bus.messages import Device
 from nicbus_netagent.device import followers, kinds, rdma_steps, vf_steps
+from nicbus_netagent.journal.records import Mode, Snapshot
 from nicbus_netagent.kernel import (
     addresses,
     ethtool,
@@ -23,7 +24,6 @@ from nicbus_netagent.kernel import (
 )
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import Mode, Snapshot
 
 
 def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:

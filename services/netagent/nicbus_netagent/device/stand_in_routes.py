@@ -13,10 +13,10 @@ from collections.abc import Mapping
 from pyroute2.netlink import NLM_F_CREATE
 from pyroute2.netlink.rtnl import RTM_NEWROUTE
 
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import addresses, entries, routes
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
-from nicbus_netagent.records import DeviceRecord
 
 log = logging.getLogger(__name__)
 

@@ -6,13 +6,13 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from nicbus.messages import Device
+from nicbus.bus.messages import Device
 from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord, VfSnapshot
 from nicbus_netagent.kernel import links, vf
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, VfSnapshot
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from nicbus.messages import Attribute, Device, Unhealthy
-from nicbus.settings import Settings
+from nicbus.bus.messages import Attribute, Device, Unhealthy
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import attributes, hardware, node_links, offers
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
@@ -34,7 +34,7 @@ def share_selector(expression: str) -> Selector:
     """Raises ValueError for a bad expression."""
     if not expression.strip():
         return lambda _: False
-    from nicbus import cel  # Most nodes share nothing.
+    from nicbus.base import cel  # Most nodes share nothing.
 
     try:
         return cel.compile(expression)

@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from nicbus.messages import Unhealthy
+from nicbus.bus.messages import Unhealthy
 
 _BLIP_S = 0.5  # A lone loss shorter than this is not shown.
 _FLAPPING_LOSSES = 2

@@ -8,8 +8,8 @@ import time
 from collections.abc import Mapping
 from typing import TypeVar
 
-from nicbus.messages import Device
-from nicbus.settings import Settings
+from nicbus.bus.messages import Device
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import (
     hardware,
     names,

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 
 log = logging.getLogger(__name__)
 

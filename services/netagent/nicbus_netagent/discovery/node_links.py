@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import uppers
 from nicbus_netagent.discovery.table import Seen
 from nicbus_netagent.kernel import netlink

@@ -1,6 +1,6 @@
 """Why a link or a function is not offered. Each answer ends a sentence that a user will read."""
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent import made_links
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import Seen, Table

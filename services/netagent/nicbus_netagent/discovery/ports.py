@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nicbus.messages import Device
+from nicbus.bus.messages import Device
 from nicbus_netagent.discovery import names
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import Seen

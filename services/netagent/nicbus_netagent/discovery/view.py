@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from nicbus.messages import Attribute, Device, Unhealthy
-from nicbus.settings import DEFAULT_FILTER, Settings
+from nicbus.bus.messages import Attribute, Device, Unhealthy
+from nicbus.settings.model import DEFAULT_FILTER, Settings
 from nicbus_netagent.discovery import attributes, names
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.health import Damper

@@ -1,6 +1,6 @@
 """Reading and writing the kernel. These calls block, so slow ones run in worker threads."""
 
-from nicbus.imports import defer
+from nicbus.base.imports import defer
 
 # Its __init__ loads every API that it has, where only the message classes are used.
 defer("pyroute2")

@@ -6,9 +6,9 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from nicbus.messages import Attribute, Device
+from nicbus.bus.messages import Attribute, Device
 from nicbus_netagent.discovery import Discovery
-from nicbus_netagent.journal import Journal, JournalError
+from nicbus_netagent.journal.database import Journal, JournalError
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.switches.listener import Listener
 from nicbus_netagent.switches.table import Table

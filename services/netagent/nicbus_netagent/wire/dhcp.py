@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager
 from ipaddress import IPv4Address, IPv4Interface
 from typing import NoReturn
 
-from nicbus.backoff import Backoff
-from nicbus.messages import Code, Refused
+from nicbus.base.backoff import Backoff
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.kernel.links import mac_bytes
 from nicbus_netagent.wire import dhcp_codec, filters, frames
 from nicbus_netagent.wire.dhcp_codec import (

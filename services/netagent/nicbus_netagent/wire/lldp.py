@@ -7,7 +7,7 @@ import socket
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from nicbus.text import escape
+from nicbus.base.text import escape
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire import filters, port
 

@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nicbus.tasks import wait_until_set
+from nicbus.base.tasks import wait_until_set
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire import frames
 

@@ -10,7 +10,7 @@ import struct
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from nicbus import tasks
+from nicbus.base import tasks
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace, checked, libc

@@ -5,14 +5,14 @@ from ipaddress import ip_address, ip_interface, ip_network
 
 from msgspec.structs import replace
 
-from nicbus import cel
+from nicbus.base import cel
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
+from nicbus.bus.messages import AskNetwork, Attribute, Code, Device, Refused
 from nicbus.config import check, ranges
 from nicbus.config.faults import ABSENT, ConfigError, Fault
 from nicbus.config.model import SCOPE_LINK, Config, Range, Route
 from nicbus.config.pool import Pool
-from nicbus.messages import AskNetwork, Attribute, Code, Device, Refused
 from nicbus_plugin.ipam.node_index import LABEL, ThisNode
 
 

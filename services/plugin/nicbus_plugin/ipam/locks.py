@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import msgspec
 
-from nicbus.config.texts import Address
+from nicbus.bus.messages import Ref
+from nicbus.config.value_types import Address
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, unless_gone
 from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label, is_dns_subdomain
 from nicbus.kube.pages import each
-from nicbus.messages import Ref
 from nicbus_plugin.ipam.replicas import Replica, Replicas, digest
 
 PATH = "/apis/networking.k8s.io/v1/ipaddresses"

@@ -12,13 +12,13 @@ from ipaddress import IPv6Address
 
 import msgspec
 
+from nicbus.bus.messages import Code, Refused
+from nicbus.kube.claims import checked
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import DRIVER, Fields
 from nicbus.kube.pages import each
-from nicbus.messages import Code, Refused
 from nicbus_plugin.ipam import locks
-from nicbus_plugin.objects import checked
 
 log = logging.getLogger(__name__)
 

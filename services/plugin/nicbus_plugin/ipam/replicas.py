@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from nicbus.bus.messages import Ref
+from nicbus.kube.claims import Claim, checked, pod_path
 from nicbus.kube.client import Api
 from nicbus.kube.errors import unless_gone
 from nicbus.kube.objects import Fields, Object
-from nicbus.messages import Ref
-from nicbus_plugin.objects import Claim, checked, pod_path
 
 _SETS = "/apis/apps/v1/namespaces/{}/statefulsets/{}"
 

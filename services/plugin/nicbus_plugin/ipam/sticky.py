@@ -4,8 +4,8 @@ import asyncio
 import logging
 from typing import NoReturn
 
+from nicbus.bus.messages import Refused
 from nicbus.kube.errors import ApiError
-from nicbus.messages import Refused
 from nicbus_plugin.ipam.locks import Lock, Locks
 
 log = logging.getLogger(__name__)

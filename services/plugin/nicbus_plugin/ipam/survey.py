@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Container
 from typing import NamedTuple
 
+from nicbus.bus.messages import Ref
 from nicbus.config.pool import Pool
-from nicbus.config.texts import Address
-from nicbus.messages import Ref
+from nicbus.config.value_types import Address
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner
 
 MAX_FREE = 256

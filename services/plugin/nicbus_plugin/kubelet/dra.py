@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 import grpc
 
-from nicbus import context
-from nicbus.messages import Ref, Refused
-from nicbus_plugin import cdi, metrics
-from nicbus_plugin.needs import grants
-from nicbus_plugin.objects import Claim, checked
+from nicbus.base import context
+from nicbus.bus.messages import Ref, Refused
+from nicbus.kube.claims import Claim, checked
+from nicbus_plugin import metrics
+from nicbus_plugin.containers import cdi
+from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.pb import dra_pb2 as dra
 
 log = logging.getLogger(__name__)

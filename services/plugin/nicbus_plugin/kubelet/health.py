@@ -10,13 +10,13 @@ from typing import Any, NoReturn
 
 import grpc
 
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.messages import ListClaims, Refused
-from nicbus.tasks import wait_until_set
-from nicbus_plugin.driver import Driver
-from nicbus_plugin.inventory import Devices
+from nicbus.bus.messages import ListClaims, Refused
+from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.pb import health_pb2 as health
+from nicbus_plugin.resolve.inventory import Devices
 
 VERSIONS = ("v1", "v1alpha1")
 RESEND_S = 10.0  # The kubelet doubts a report after 30 s.

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import grpc
 
-from nicbus.errors import Fatal
+from nicbus.base.errors import Fatal
+from nicbus.base.tasks import until_next_s
 from nicbus.kube.objects import DRIVER
-from nicbus.service import Service
-from nicbus.tasks import until_next_s
+from nicbus.service.core import Service
 from nicbus_plugin.kubelet import dra, health
 from nicbus_plugin.kubelet.relay import Relay
 from nicbus_plugin.pb import registration_pb2 as registration

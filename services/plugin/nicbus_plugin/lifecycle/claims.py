@@ -2,13 +2,15 @@
 
 from typing import assert_never
 
-from nicbus import messages as m
-from nicbus import unlisted
-from nicbus.messages import Code, Problem, Ref, Refused
-from nicbus.reasons import Reason
-from nicbus_plugin.configs import user_configs
+from nicbus.base.reasons import Reason
+from nicbus.bus import messages as m
+from nicbus.bus.messages import Code, Problem, Ref, Refused
+from nicbus.kube import unlisted
+from nicbus.kube.claims import Claim
 from nicbus_plugin.lifecycle import effects, guards, pods, sandboxes, stopping, timing
+from nicbus_plugin.lifecycle.configs import user_configs
 from nicbus_plugin.lifecycle.inputs import ClaimRead, PrepareReply, Resolved, UnprepareReply
+from nicbus_plugin.lifecycle.needs import excludes_others, grants, not_ready
 from nicbus_plugin.lifecycle.state import (
     AT_WORK,
     Call,
@@ -21,8 +23,6 @@ from nicbus_plugin.lifecycle.state import (
     is_retryable,
     is_verdict,
 )
-from nicbus_plugin.needs import excludes_others, grants, not_ready
-from nicbus_plugin.objects import Claim
 
 
 def enter(node: Node, claim: LocalClaim, phase: ClaimPhase) -> None:

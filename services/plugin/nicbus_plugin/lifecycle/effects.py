@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from nicbus import messages as m
-from nicbus.reasons import Reason
-from nicbus_plugin.needs import SavedPod
-from nicbus_plugin.objects import Claim
+from nicbus.base.reasons import Reason
+from nicbus.bus import messages as m
+from nicbus.kube.claims import Claim
+from nicbus_plugin.lifecycle.needs import SavedPod
 
 if TYPE_CHECKING:
     from nicbus_plugin.lifecycle.state import Call

@@ -5,8 +5,8 @@ prepare a claim again for a second pod or a new sandbox. A sandbox that exists i
 Left without its devices it would start bare as soon as the plugin went away.
 """
 
-from nicbus import unlisted
-from nicbus.messages import Code, Problem
+from nicbus.bus.messages import Code, Problem
+from nicbus.kube import unlisted
 from nicbus_plugin.lifecycle import effects
 from nicbus_plugin.lifecycle.state import LocalClaim, Node, PodState, SandboxPhase, SandboxState
 

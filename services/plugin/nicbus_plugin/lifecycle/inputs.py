@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from nicbus import messages as m
-from nicbus.pods import Pod
+from nicbus.bus import messages as m
+from nicbus.kube.claims import Claim
+from nicbus.kube.pods import Pod
 from nicbus_plugin.lifecycle import effects
+from nicbus_plugin.lifecycle.needs import SavedPod
 from nicbus_plugin.lifecycle.state import Call
-from nicbus_plugin.needs import SavedPod
-from nicbus_plugin.objects import Claim
 
 
 class Start(Struct):

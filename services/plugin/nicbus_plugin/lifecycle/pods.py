@@ -1,10 +1,12 @@
 """Which pods need which claims, and when to wake one. NRI names no claims, and prepare no pod."""
 
-from nicbus.messages import Code, Problem, Ref
-from nicbus.pods import Pod
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
+from nicbus.bus.messages import Code, Problem, Ref
+from nicbus.kube.claims import Claim, ref_of
+from nicbus.kube.pods import Pod
 from nicbus_plugin.lifecycle import effects, guards, timing
 from nicbus_plugin.lifecycle.inputs import PodClaimsRead, PodRead, PodsListed
+from nicbus_plugin.lifecycle.needs import Need, PodNeeds, SavedPod, SavedSandbox, need_of
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
     LocalClaim,
@@ -14,8 +16,6 @@ from nicbus_plugin.lifecycle.state import (
     SandboxPhase,
     is_retryable,
 )
-from nicbus_plugin.needs import Need, PodNeeds, SavedPod, SavedSandbox, need_of
-from nicbus_plugin.objects import Claim, ref_of
 
 LIST_THE_CLAIM = "To prevent this, list the claim under each container's resources.claims"
 # The kubelet soon removes a pod's dead sandboxes, so only the latest can be listed again.

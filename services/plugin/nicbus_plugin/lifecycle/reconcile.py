@@ -5,11 +5,12 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from nicbus import messages as m
-from nicbus.messages import Code, Problem
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
+from nicbus.bus import messages as m
+from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import claims, effects, pods, sandboxes, timing
 from nicbus_plugin.lifecycle.inputs import ListedSandbox, Start
+from nicbus_plugin.lifecycle.needs import excludes_others, grants
 from nicbus_plugin.lifecycle.state import (
     ClaimPhase,
     LocalClaim,
@@ -20,7 +21,6 @@ from nicbus_plugin.lifecycle.state import (
     SandboxState,
     Unwatched,
 )
-from nicbus_plugin.needs import excludes_others, grants
 
 
 def on_start(node: Node, start: Start) -> None:

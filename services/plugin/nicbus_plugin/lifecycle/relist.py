@@ -11,7 +11,7 @@ containers, no later call tells of it either.
 import math
 from collections.abc import Iterable
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus_plugin.lifecycle import effects, reconcile, sandboxes, timing
 from nicbus_plugin.lifecycle.inputs import SandboxesListed
 from nicbus_plugin.lifecycle.state import Node, PodPhase, PodState

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from nicbus import messages as m
-from nicbus.messages import Attachment, Code, Problem, Sandbox
-from nicbus.reasons import Reason
+from nicbus.base.reasons import Reason
+from nicbus.bus import messages as m
+from nicbus.bus.messages import Attachment, Code, Problem, Sandbox
 from nicbus_plugin.lifecycle import effects, guards, pods, stopping, timing
 from nicbus_plugin.lifecycle.inputs import AttachReply, DetachReply, SpecsWritten
+from nicbus_plugin.lifecycle.needs import Need, grants, not_ready
 from nicbus_plugin.lifecycle.state import (
     AT_WORK,
     Call,
@@ -21,7 +22,6 @@ from nicbus_plugin.lifecycle.state import (
     is_retryable,
     is_verdict,
 )
-from nicbus_plugin.needs import Need, grants, not_ready
 
 _POD_ENDED = Problem(Code.INVALID, "the pod has ended or was deleted")
 _POD_UNREAD = Problem(

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TypeVar
 
-from nicbus.backoff import Backoff
-from nicbus.messages import Allocation, Attachment, Code, Problem, Ref, Sandbox
-from nicbus.pods import Pod
-from nicbus.unlisted import Request
+from nicbus.base.backoff import Backoff
+from nicbus.bus.messages import Allocation, Attachment, Code, Problem, Ref, Sandbox
+from nicbus.kube.claims import Claim
+from nicbus.kube.pods import Pod
+from nicbus.kube.unlisted import Request
 from nicbus_plugin.lifecycle import timing
 from nicbus_plugin.lifecycle.effects import Effect
-from nicbus_plugin.needs import Grant, Need, SavedPod
-from nicbus_plugin.objects import Claim
+from nicbus_plugin.lifecycle.needs import Grant, Need, SavedPod
 
 E = TypeVar("E", bound=Effect)
 

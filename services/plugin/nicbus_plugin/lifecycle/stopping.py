@@ -1,6 +1,6 @@
 """After SIGTERM: which attaches the plugin stays for. It begins no other."""
 
-from nicbus.messages import Code, Problem
+from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import timing
 from nicbus_plugin.lifecycle.state import Node, PodPhase, PodState, SandboxPhase, SandboxState
 

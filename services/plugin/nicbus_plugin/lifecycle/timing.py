@@ -1,6 +1,6 @@
 """The lifecycle's times. Several depend on each other, or on a limit of Kubernetes."""
 
-from nicbus.backoff import Backoff
+from nicbus.base.backoff import Backoff
 
 # One request to netagent. A frozen one shows only as a timeout; a busy one answers `pending`.
 REQUEST_S = 2.0

@@ -4,7 +4,7 @@ import heapq
 import math
 from typing import TypeVar, assert_never
 
-from nicbus import messages as m
+from nicbus.bus import messages as m
 from nicbus_plugin.lifecycle import (
     claims,
     guards,

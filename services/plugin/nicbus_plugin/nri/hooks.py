@@ -5,10 +5,11 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from nicbus import context
-from nicbus.messages import Attachment, Ref, Sandbox
-from nicbus_plugin import cdi, metrics, variables
-from nicbus_plugin.driver import Driver
+from nicbus.base import context
+from nicbus.bus.messages import Attachment, Ref, Sandbox
+from nicbus_plugin import metrics
+from nicbus_plugin.containers import cdi, variables
+from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.lifecycle import inputs
 from nicbus_plugin.pb import nri_pb2 as nri
 

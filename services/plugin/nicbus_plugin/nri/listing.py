@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from nicbus.messages import Code, Refused
+from nicbus.bus.messages import Code, Refused
 from nicbus_plugin.lifecycle.inputs import ListedSandbox
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.conversation import dial

@@ -2,8 +2,8 @@
 
 from typing import assert_never
 
+from nicbus.bus.messages import Allocation, Device
 from nicbus.config.model import InterfaceType
-from nicbus.messages import Allocation, Device
 from nicbus_netagent.device.kinds.bridge import Bridge
 from nicbus_netagent.device.kinds.ipvlan import Ipvlan
 from nicbus_netagent.device.kinds.macvlan import Macvlan
@@ -12,8 +12,8 @@ from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.kinds.rdma import Rdma
 from nicbus_netagent.device.kinds.vfio import Vfio
 from nicbus_netagent.device.kinds.vlan import Vlan
+from nicbus_netagent.journal.records import DeviceRecord, Mode
 from nicbus_netagent.kernel import vfio
-from nicbus_netagent.records import DeviceRecord, Mode
 
 __all__ = ["Kind", "choose", "of", "of_mode"]
 

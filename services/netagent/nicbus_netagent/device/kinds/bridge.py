@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
-from nicbus.messages import Unhealthy
 from nicbus_netagent import made_links
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import bridges, links, qdiscs, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 
 class Bridge(Child):

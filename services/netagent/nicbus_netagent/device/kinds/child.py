@@ -7,18 +7,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Allocation, Unhealthy
 from nicbus.config.faults import Fault
-from nicbus.messages import Allocation, Unhealthy
 from nicbus_netagent import made_links
 from nicbus_netagent.device import config_faults, host_vlan, locate, pod_link, rdma_steps
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
 
 _FIRST_INDEX = 1000  # Past those of the NICs, which come and go on the host.
 

@@ -3,7 +3,7 @@
 from nicbus.config import model
 from nicbus.config.model import Interface
 from nicbus_netagent.device.kinds.stacked import Stacked
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord
 
 _MODES = {"l2": 0, "l3": 1, "l3s": 2}
 _FLAGS = {"bridge": 0, "private": 1, "vepa": 2}

@@ -2,7 +2,7 @@
 
 from nicbus.config.model import Interface
 from nicbus_netagent.device.kinds.stacked import Stacked
-from nicbus_netagent.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord
 
 _MODES = {"private": 1, "vepa": 2, "bridge": 4}
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import ConfigError, Fault
-from nicbus.messages import Unhealthy
 from nicbus_netagent.device import (
     config_faults,
     followers,
@@ -26,11 +26,11 @@ from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import Steps, step
+from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import ethtool, links, netns, qdiscs, sysctls, version
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
 
 
 class Passthrough(Kind):

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from nicbus.bus.messages import Allocation, Unhealthy
 from nicbus.config.faults import Fault
-from nicbus.messages import Allocation, Unhealthy
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent.device import locate
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
 
 
 class Kind(Protocol):

@@ -6,9 +6,9 @@ from abc import abstractmethod
 from nicbus.config.model import Interface
 from nicbus_netagent.device import host_vlan
 from nicbus_netagent.device.kinds.child import Child
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 _OTHER_KIND = (
     "it has children of the other kind, perhaps a CNI plugin's, and a parent carries macvlan or "

@@ -6,18 +6,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
-from nicbus.messages import Unhealthy
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent.device import config_faults, locate, restore_link, vf_steps
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import Steps, step
+from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import qdiscs, vfio
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord, Mode, PodInterface
 
 
 class Vfio(Kind):

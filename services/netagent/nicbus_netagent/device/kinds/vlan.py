@@ -1,13 +1,13 @@
 """A child that is one of its parent's VLANs, and so the only user of that VLAN on the node."""
 
-from nicbus.settings import Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent import made_links
 from nicbus_netagent.device import host_vlan
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.steps import StepFailed, step
+from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.records import DeviceRecord
 
 
 class Vlan(Child):

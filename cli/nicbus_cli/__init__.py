@@ -1,0 +1,1 @@
+"""The `nicbus` command. No service imports it."""

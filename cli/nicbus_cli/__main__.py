@@ -1,0 +1,3 @@
+from nicbus_cli.main import main
+
+raise SystemExit(main())

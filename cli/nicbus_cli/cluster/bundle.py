@@ -1,0 +1,214 @@
+"""`nicbus bundle`: one archive for support."""
+
+import argparse
+import asyncio
+import contextlib
+import io
+import json
+import re
+import tarfile
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from nicbus import __version__
+from nicbus.base.errors import Fatal
+from nicbus.kube.errors import ApiError
+from nicbus.kube.objects import DRIVER
+from nicbus.kube.pages import each
+from nicbus_cli.cluster import command, comparison, excerpts, redaction, tables
+from nicbus_cli.cluster.excerpts import Object, excerpt
+from nicbus_cli.cluster.objects import Pod
+from nicbus_cli.cluster.view import CORE, LOCKS, OUR_LOCKS, RESOURCES, Cluster, path_of
+
+MOST_NODES = 10
+LOG_LINES = 5000
+_CONTAINERS = ("netagent", "plugin", "publisher", "events", "nats")
+
+
+class _Bundle:
+    """With a namespace, it has nothing of another one."""
+
+    def __init__(self, cluster: Cluster, archive: tarfile.TarFile, namespace: str) -> None:
+        self._cluster, self._api, self._archive = cluster, cluster.api, archive
+        self.namespace = namespace
+        self.missing: list[str] = []
+        self.nodes_in_use: set[str] = set()  # By the claims that are in the bundle.
+        self._classes: set[str] = set()
+
+    def write(self, name: str, text: str) -> None:
+        member = tarfile.TarInfo(f"nicbus-bundle/{name}")
+        member.size, member.mtime = len(data := text.encode(errors="replace")), int(time.time())
+        self._archive.addfile(member, io.BytesIO(data))
+
+    async def add(self, name: str, making: Awaitable[str]) -> None:
+        try:
+            self.write(name, await making)
+        except (ApiError, ValueError) as error:
+            self.missing.append(redaction.text(f"{name}: {error}"))
+
+    async def add_cluster(self) -> None:
+        ours = f"spec.driver={DRIVER}"
+        reported = f"reportingComponent={DRIVER}"
+        lists = {
+            "resourceslices": self._lines(
+                path_of(RESOURCES, "resourceslices"), _slice, fieldSelector=ours
+            ),
+            "deviceclasses": self._lines(path_of(RESOURCES, "deviceclasses"), self._class),
+            "resourceclaims": self._lines(
+                path_of(RESOURCES, "resourceclaims", self.namespace), self._claim
+            ),
+            "ipaddresses": self._lines(LOCKS, self._lock, labelSelector=OUR_LOCKS),
+            "events": self._lines(
+                path_of(CORE, "events", self.namespace), self._event, fieldSelector=reported
+            ),
+        }
+        await self.add("version.json", _as_json(self._api.get("/version", type=dict)))
+        await self.add("nodes.json", _as_json(tables.nodes(self._cluster, tables.Scope())))
+        for name, lines in lists.items():  # In turn: the classes tell which claims are nicbus's.
+            await self.add(f"{name}.jsonl", lines)
+
+    async def _lines(self, path: str, part_of: Callable[[Object], object], **query: str) -> str:
+        items = each(self._api, path, dict[str, Any], {**query, "limit": "100"})
+        return "".join([json.dumps(part) + "\n" async for item in items if (part := part_of(item))])
+
+    def _class(self, device_class: Object) -> object:
+        if not excerpts.is_our_class(device_class):
+            return None
+        self._classes.add(device_class["metadata"]["name"])
+        return excerpt(device_class, excerpts.DEVICE_CLASS)
+
+    def _claim(self, claim: Object) -> object:
+        self.nodes_in_use.update(result["pool"] for result in excerpts.our_results(claim))
+        return excerpts.our_part(claim, self._classes)
+
+    def _lock(self, lock: Object) -> object:
+        return self._covers(lock["spec"]["parentRef"]) and excerpt(lock, excerpts.LOCK)
+
+    def _event(self, event: Object) -> object:
+        return self._covers(event["involvedObject"]) and excerpt(event, excerpts.EVENT)
+
+    def _covers(self, reference: Object) -> bool:
+        return self.namespace in ("", reference.get("namespace"))
+
+    def is_about_it(self, text: str) -> bool:
+        """Whether the text names a pod or a claim of the namespace, if there is one."""
+        return not self.namespace or bool(re.search(rf"""(^|[\s="']){self.namespace}/""", text))
+
+    async def add_node(self, pod: Pod) -> None:
+        async def log(container: str) -> str:
+            asked = f"{path}/log?container={container}&tailLines={LOG_LINES}"
+            raw = await self._api.exchange("GET", asked, accept="*/*")
+            lines = redaction.text(raw.decode(errors="replace")).splitlines(keepends=True)
+            return "".join(filter(self.is_about_it, lines))
+
+        async def printed(name: str) -> Any:
+            raw = await self._api.execute(path, "netagent", "nicbus", name, "--json")
+            if not raw:
+                raise ValueError("it printed nothing")
+            return json.loads(raw)
+
+        async def status() -> object:
+            report = await printed("status")
+            # What a provider gave for a hold is the provider's own.
+            claims = [
+                claim | {"holds": excerpt(claim.get("holds", []), excerpts.HOLD)}
+                for claim in report["claims"] or ()
+                if self._covers(claim["claim"])
+            ]
+            return report | {"claims": report["claims"] and claims}
+
+        async def devices() -> object:
+            return [
+                device | {"claims": list(filter(self.is_about_it, device["claims"]))}
+                for device in await printed("devices")
+            ]
+
+        async def manifest() -> str:
+            whole = await self._api.get(path, type=dict)
+            return json.dumps(excerpt(whole, excerpts.DRIVER_POD), indent=2) + "\n"
+
+        folder = f"nodes/{pod.spec.node_name}"
+        path = path_of(CORE, "pods", pod.metadata.namespace, pod.metadata.name)
+        await asyncio.gather(
+            self.add(f"{folder}/pod.json", manifest()),
+            *(self.add(f"{folder}/{name}.log", log(name)) for name in _CONTAINERS),
+            self.add(f"{folder}/status.json", _as_json(status())),
+            self.add(f"{folder}/devices.json", _as_json(devices())),
+        )
+
+
+def _slice(resource_slice: Object) -> object:
+    return excerpt(resource_slice, excerpts.SLICE)
+
+
+async def _as_json(reading: Awaitable[object]) -> str:
+    return json.dumps(redaction.value(await reading), indent=2) + "\n"
+
+
+async def _bundle(cluster: Cluster, options: argparse.Namespace) -> int:
+    await cluster.api.get("/version", type=dict)  # With no cluster, no archive is begun.
+    path = options.file or Path(time.strftime("nicbus-bundle-%Y%m%d-%H%M%S.tar.gz"))
+    try:
+        with tarfile.open(path, "x:gz") as archive:
+            bundle = _Bundle(cluster, archive, options.only_namespace)
+            await _fill(bundle, cluster, options.node)
+    except OSError as error:
+        raise Fatal(f"can't write {path}: {error.strerror}") from None
+    for line in bundle.missing:
+        command.say(f"not in the bundle: {line}")
+    print(path)
+    return 0
+
+
+async def _fill(bundle: _Bundle, cluster: Cluster, asked: list[str]) -> None:
+    findings: list[comparison.Finding] = []
+    await bundle.add_cluster()
+    with contextlib.suppress(ApiError):  # The lists that it needs are named as missing.
+        findings, _ = await comparison.compare(cluster)
+        findings = [
+            finding
+            for finding in findings
+            if finding.check != "unlisted" or bundle.is_about_it(finding.message)
+        ]
+        bundle.write("check.json", json.dumps([one._asdict() for one in findings], indent=2))
+    pods = await cluster.driver_pods()
+    odd_first = [*dict.fromkeys([*(one.node for one in findings), *sorted(pods)])]
+    if bundle.namespace:
+        odd_first = [name for name in odd_first if name in bundle.nodes_in_use]
+    for name in dict.fromkeys(asked) or odd_first[:MOST_NODES]:
+        if name in pods:
+            await bundle.add_node(pods[name])
+        else:
+            bundle.missing.append(f"nodes/{name}: no pod of nicbus's was found there")
+    if not asked and len(odd_first) > MOST_NODES:
+        bundle.missing.append(
+            f"the logs of {len(odd_first) - MOST_NODES} more nodes: name some with --node"
+        )
+    if not pods:
+        bundle.missing.append("every node's logs: no pod of nicbus's was found")
+    others = [f"what is not about the namespace {bundle.namespace}"] if bundle.namespace else []
+    lines = [*others, *bundle.missing] or ["nothing"]
+    bundle.write(
+        "README.txt", f"Written by nicbus {__version__}. Not in it:\n" + "\n".join(lines) + "\n"
+    )
+
+
+def main(argv: list[str]) -> int:
+    description = (
+        "Write the driver's objects, Events, logs and status to one archive, with no secrets."
+    )
+    description += " It covers every namespace, unless -n names one."
+    parser = command.make_parser("bundle", description)
+    parser.add_argument("file", nargs="?", type=Path, help="the .tar.gz to make; it must not exist")
+    parser.add_argument(
+        "--node",
+        type=command.name,
+        action="append",
+        default=[],
+        help=f"take this node's logs; by default up to {MOST_NODES} nodes', the odd ones first",
+    )
+    options = parser.parse_args(argv)
+    options.only_namespace = options.namespace or ""  # The context's does not narrow a bundle.
+    return command.run(_bundle, options, "bundle")

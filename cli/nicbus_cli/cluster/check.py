@@ -1,0 +1,41 @@
+"""`nicbus check`: the nodes that differ from their peers, and the pods that would be refused."""
+
+import argparse
+
+from nicbus.base.errors import Fatal
+from nicbus.base.text import count
+from nicbus_cli.cluster import command, comparison
+from nicbus_cli.cluster.view import Cluster
+
+
+async def _check(cluster: Cluster, options: argparse.Namespace) -> int:
+    findings, nodes = await comparison.compare(cluster, options.selector, options.group_by)
+    if not nodes:
+        raise Fatal("no such node has nicbus's pod or its devices")
+    if options.output == "json":
+        command.print_json({"nodes": nodes, "findings": [one._asdict() for one in findings]})
+        return int(bool(findings))
+    if findings:
+        command.print_table(("NODE", "DEVICE", "CHECK", "FINDING"), findings)
+    odd = len({one.node for one in findings})
+    print(
+        f"{count(nodes, 'node')} compared: {count(len(findings), 'finding')}"
+        + f", on {odd}" * bool(odd)
+    )
+    return int(bool(findings))
+
+
+def main(argv: list[str]) -> int:
+    description = (
+        "Compare the nodes' devices and name the odd ones, and the pods that would be refused at "
+        "their next start. Exits with 1 on a finding."
+    )
+    parser = command.make_parser("check", description, "wide", "json")
+    parser.add_argument("-l", "--selector", default="", help="only the nodes with these labels")
+    parser.add_argument(
+        "--group-by",
+        default=comparison.INSTANCE_TYPE,
+        metavar="LABEL",
+        help="peers have the same value of it (%(default)s); without it, the same kinds of NIC",
+    )
+    return command.run(_check, parser.parse_args(argv), "check")

@@ -1,0 +1,104 @@
+"""`nicbus get`: the cluster's devices, claims, addresses or nodes."""
+
+import argparse
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from nicbus.base.errors import Fatal
+from nicbus.base.text import some
+from nicbus_cli.cluster import command, tables
+from nicbus_cli.cluster.tables import Row, Scope
+from nicbus_cli.cluster.view import Cluster
+
+
+class Kind(NamedTuple):
+    read: Callable[[Cluster, Scope], Awaitable[list[Row]]]
+    columns: str  # Each is a key of the row or an attribute, after its heading if that differs.
+    wide: str
+    is_namespaced: bool = False
+
+
+KINDS = {
+    "devices": Kind(
+        tables.devices,
+        "node name link shared used-by=usedBy faults",
+        "type speed mtu rdma=rdmaDevice pci=pciAddress firmware switch port=switchPort",
+    ),
+    "claims": Kind(
+        tables.claims,
+        "name state pods node interfaces addresses",
+        "devices faults",
+        is_namespaced=True,
+    ),
+    "addresses": Kind(
+        tables.addresses,
+        "address=name source state claim pods node",
+        "interface mac",
+        is_namespaced=True,
+    ),
+    "nodes": Kind(tables.nodes, "name ready devices free unhealthy claims faults", "pod switches"),
+}
+_SPELLINGS = {word: kind for kind in KINDS for word in (kind, kind[:-1], kind.removesuffix("es"))}
+_SPELLINGS |= dict.fromkeys(("resourceclaim", "resourceclaims"), "claims")
+
+
+def _cell(row: Row, key: str) -> str:
+    match value := row.get(key, row.get("attributes", {}).get(f"dra.net/{key}", "")):
+        case bool():
+            return "yes" if value else "no"
+        case list():
+            return some(value).replace(", ", ",")
+    return str(value)
+
+
+async def _get(cluster: Cluster, options: argparse.Namespace) -> int:
+    kind = KINDS[name := _SPELLINGS[options.kind]]
+    namespace = "" if options.all_namespaces or not kind.is_namespaced else options.namespace
+    rows = await kind.read(cluster, Scope(namespace, options.selector, options.node))
+    if options.node and not rows:
+        names = [node.metadata.name for node in await cluster.if_allowed("nodes", cluster.nodes())]
+        if names and options.node not in names:
+            raise Fatal(f"there is no node {options.node}")
+    if options.names:
+        rows = [row for row in rows if {row["name"], row.get("link")} & set(options.names)]
+    missing = set(options.names).difference(*((row["name"], row.get("link")) for row in rows))
+    rows = [row for row in rows if not (options.unhealthy and row["healthy"])]
+    columns = f"{'namespace' * (kind.is_namespaced and not namespace)} {kind.columns}".split()
+    columns += (
+        kind.wide.split()
+        if options.output == "wide"
+        else ["faults"] * options.unhealthy * (name == "claims")
+    )
+    if options.output == "json":
+        command.print_json({"items": rows})
+    elif rows:
+        keys = [column.rpartition("=")[2] for column in columns]
+        header = [column.partition("=")[0].upper() for column in columns]
+        cells = [[_cell(row, key) for key in keys] for row in rows]
+        command.print_table(() if options.no_headers else header, cells)
+    elif not missing:
+        where = f" in namespace {namespace}" if namespace else ""
+        command.say(f"No {'unhealthy ' * options.unhealthy}{name} found{where}.")
+    if missing:
+        command.say(f"nicbus get: not among the {name}: {', '.join(sorted(missing))}")
+    return int(bool(missing))
+
+
+def main(argv: list[str]) -> int:
+    parser = command.make_parser("get", "List what nicbus has in the cluster.", "wide", "json")
+    parser.add_argument("kind", metavar="|".join(KINDS))
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("-A", "--all-namespaces", action="store_true")
+    parser.add_argument(
+        "-l", "--selector", default="", help="labels of the claims or, for devices too, the nodes"
+    )
+    parser.add_argument("--node", type=command.name, help="only those on this node")
+    parser.add_argument("--unhealthy", action="store_true", help="only those with a fault")
+    parser.add_argument("--no-headers", action="store_true")
+    options = parser.parse_intermixed_args(argv)
+    options.kind, *named = options.kind.lower().split("/", 1)
+    options.names += named
+    if options.kind not in _SPELLINGS:
+        parser.error(f"there are no {options.kind!r} to get: use {', '.join(KINDS)}")
+    options.node = options.node or ""
+    return command.run(_get, options, "get")

@@ -1,0 +1,40 @@
+"""`nicbus in-use`: the claims that still need the driver. The chart runs it before a removal."""
+
+import argparse
+
+from nicbus.base.text import count, some
+from nicbus_cli.cluster import command
+from nicbus_cli.cluster.view import Cluster
+
+ADVICE = """\
+Without nicbus their pods can't finish ending, and their NICs and addresses don't come back.
+Delete those pods first, and wait until they are gone. To go on regardless:
+  helm upgrade ... --set cleanup=true,forceCleanup=true   takes the devices out of the pods
+  helm uninstall ... --no-hooks                           leaves the devices in the pods
+After a refused uninstall, Helm upgrades the release again only once it has been rolled back to its
+present revision: see Removing in docs/install.md."""
+
+
+async def _report(cluster: Cluster, _: argparse.Namespace) -> int:
+    rows = [
+        (
+            str(claim.metadata),
+            some([user.name for user in claim.status.reserved_for]),
+            some([f"{result.pool}/{result.device}" for result in claim.results]),
+        )
+        for claim in await cluster.claims()
+        if claim.results and claim.status.reserved_for
+    ]
+    if not rows:
+        print("no dra.net claim is in use")
+        return 0
+    command.print_table(("CLAIM", "USED BY", "DEVICES"), rows)
+    print(f"\nnicbus is not safe to remove, with {count(len(rows), 'claim')} in use.\n{ADVICE}")
+    return 1
+
+
+def main(argv: list[str]) -> int:
+    description = "List the dra.net claims in use, in all namespaces. Exits with 1 if there is one."
+    return command.run(
+        _report, command.make_parser("in-use", description).parse_args(argv), "in-use"
+    )

@@ -1,0 +1,64 @@
+"""The `nicbus` command. A subcommand's module is imported only when it runs, to save memory."""
+
+import importlib
+import importlib.util
+import os
+import sys
+
+from nicbus import __version__
+
+# Each module has `main(argv: list[str]) -> int`.
+COMMANDS = {
+    "get": ("nicbus_cli.cluster.get", "list the cluster's devices, claims, addresses or nodes"),
+    "explain": ("nicbus_cli.cluster.explain", "say why a pod waits, or what its interfaces are"),
+    "check": ("nicbus_cli.cluster.check", "compare the nodes, and name the odd ones"),
+    "bundle": ("nicbus_cli.cluster.bundle", "write an archive for support"),
+    "in-use": ("nicbus_cli.cluster.in_use", "list the claims that still need nicbus"),
+    "up": ("nicbus_cli.node.up", "run the bus and the four services on this node"),
+    "status": ("nicbus_cli.node.status", "show each part's health, and the node's claims"),
+    "devices": ("nicbus_cli.node.devices", "show every link, and why one is not published"),
+    "tap": ("nicbus_cli.node.tap", "follow the traffic on the bus"),
+    "validate": ("nicbus_cli.manifests.validate", "check the dra.net configs in manifests"),
+    "convert": ("nicbus_cli.manifests.convert", "turn Multus's manifests into classes and claims"),
+    "cleanup": ("nicbus_netagent.cleanup", "restore every device; --force also from running pods"),
+    "plugin": ("nicbus_plugin.main", "the service that faces the kubelet and the runtime"),
+    "netagent": ("nicbus_netagent.main", "the service that does the kernel work"),
+    "publisher": ("nicbus_publisher.main", "the service that writes ResourceSlices"),
+    "events": ("nicbus_events.main", "the service that writes Events and serves metrics"),
+    "bus-init": ("nicbus_cli.node.bus_init", "make the bus's certificate, passwords and config"),
+    "demo": ("nicbus_lab.demo", "show nicbus at work on a throwaway cluster"),
+    "lab": ("nicbus_lab.cli", "start, enter or stop the throwaway cluster"),
+}
+
+
+def usage() -> str:
+    rows = (f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
+    return "\n".join(["usage: nicbus COMMAND [--help], or nicbus --version", "", *rows])
+
+
+def main() -> int:
+    command, *argv = sys.argv[1:] or ["help"]
+    if command in ("help", "-h", "-help", "--help"):
+        print(usage())
+        return 0
+    if command in ("version", "--version"):
+        print(f"nicbus {__version__}")
+        return 0
+    if command.startswith("-") and (later := next(filter(COMMANDS.get, argv), None)):
+        argv.remove(later)  # kubectl takes its flags before the command too.
+        command, argv = later, [command, *argv]
+    if command not in COMMANDS:
+        print(f"nicbus: there is no command {command!r}\n\n{usage()}", file=sys.stderr)
+        return 2
+    module, _ = COMMANDS[command]
+    if not importlib.util.find_spec(module.partition(".")[0]):
+        print(f"nicbus: the image has no lab, so run `{command}` from a checkout", file=sys.stderr)
+        return 2
+    try:
+        return int(importlib.import_module(module).main(argv))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has gone: keep the flush at exit from complaining too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

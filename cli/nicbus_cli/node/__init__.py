@@ -1,0 +1,1 @@
+"""The commands that run on a node, or look at one through its bus."""

@@ -1,3 +1,0 @@
-from nicbus.cli import main
-
-raise SystemExit(main())

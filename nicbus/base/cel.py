@@ -1,0 +1,146 @@
+"""CEL over a device's attributes, for --filter, --share and an IPAM range's `when`.
+
+`attributes` maps each full name to an object with StringValue, IntValue, BoolValue, VersionValue
+and IntValues. A field of another type than the attribute's reads as its zero value.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from nicbus.bus.messages import Attribute, Version
+from nicbus.settings.model import DEFAULT_FILTER
+
+Attributes = Mapping[str, Attribute]
+
+_PACKAGE, _MESSAGE = "v1", "DeviceAttribute"
+_MISSING_KEY = re.compile(r'Key not found in map : "?([^"]*)')
+
+
+class Outcome(NamedTuple):
+    """True, false or an error. In a condition, an error counts as false."""
+
+    matched: bool
+    error: str = ""
+    missing: str = ""  # The attribute whose absence is the error, if that is the error.
+
+    def __bool__(self) -> bool:
+        return self.matched
+
+
+class Predicate:
+    """Call it with a device's attributes. It never raises."""
+
+    def __init__(self, expression: str, evaluate: Callable[[Attributes], Outcome]) -> None:
+        self.expression = expression
+        self._evaluate = evaluate
+        self._last: dict[str, tuple[Attributes, Outcome]] = {}
+
+    def __call__(self, attributes: Attributes, name: str = "") -> Outcome:
+        """Given the device's `name`, the outcome is kept until its attributes change."""
+        if (last := self._last.get(name)) and last[0] == attributes:
+            return last[1]
+        outcome = self._evaluate(attributes)
+        if name:
+            self._last[name] = (dict(attributes), outcome)
+        return outcome
+
+    def keep_only(self, names: Mapping[str, object] | set[str]) -> None:
+        """Forget the devices that have gone."""
+        self._last = {name: last for name, last in self._last.items() if name in names}
+
+
+def compile(expression: str) -> Predicate:  # noqa: A001
+    """Raises ValueError for an expression that is malformed, ill-typed or not a condition."""
+    if expression == DEFAULT_FILTER:
+        # Most nodes run with this one, and the CEL runtime costs 15 MiB.
+        return Predicate(expression, lambda found: Outcome(found.get("dra.net/type") != "veth"))
+    return Predicate(expression, functools.partial(_evaluate, program(expression, _runtime()[0])))
+
+
+@functools.lru_cache(maxsize=256)
+def compile_for_node(expression: str) -> Callable[[Attributes, str, Mapping[str, str]], Outcome]:
+    """As `compile`, with `node.name` and `node.labels`, which are the last two arguments."""
+    compiled = program(expression, _runtime()[2])
+
+    def evaluate(attributes: Attributes, name: str, labels: Mapping[str, str]) -> Outcome:
+        return _evaluate(compiled, attributes, {"node.name": name, "node.labels": dict(labels)})
+
+    return evaluate
+
+
+def program(expression: str, environment: Any) -> Any:
+    """Raises ValueError."""
+    from cel_expr_python import cel
+
+    try:
+        compiled = environment.compile(expression)
+    except (RuntimeError, TypeError) as error:
+        lines = re.findall(r"<input>:(\d+):(\d+): (.*)", str(error))
+        faults = [f"line {line}, column {column}: {fault}" for line, column, fault in lines]
+        raise ValueError("; ".join(faults) or str(error)) from None
+    if compiled.return_type() not in (cel.Type.BOOL, cel.Type.DYN):
+        raise ValueError(f"it gives {compiled.return_type().name().lower()}, not true or false")
+    return compiled
+
+
+@functools.cache
+def _runtime() -> tuple[Any, Any, Any]:
+    """The environment, a message class that lets CEL check field names, and the one with `node`."""
+    from cel_expr_python import cel
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="attribute.proto", package=_PACKAGE)
+    fields = file.message_type.add(name=_MESSAGE).field
+    for number, (name, kind, label) in enumerate(
+        (
+            ("StringValue", field.TYPE_STRING, field.LABEL_OPTIONAL),
+            ("IntValue", field.TYPE_INT64, field.LABEL_OPTIONAL),
+            ("BoolValue", field.TYPE_BOOL, field.LABEL_OPTIONAL),
+            ("VersionValue", field.TYPE_STRING, field.LABEL_OPTIONAL),
+            ("IntValues", field.TYPE_INT64, field.LABEL_REPEATED),
+        ),
+        start=1,
+    ):
+        fields.add(name=name, number=number, type=kind, label=label)
+    pool, full_name = descriptor_pool.DescriptorPool(), f"{_PACKAGE}.{_MESSAGE}"
+    pool.Add(file)
+    variables = {"attributes": cel.Type.Map(cel.Type.STRING, cel.Type(full_name))}
+    message = message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))
+    node = {"node.name": cel.Type.STRING, "node.labels": cel.Type.Map(*[cel.Type.STRING] * 2)}
+    with_node = cel.NewEnv(pool, variables=variables | node)
+    return cel.NewEnv(pool, variables=variables), message, with_node
+
+
+def _fields(value: Attribute) -> dict[str, object]:
+    if isinstance(value, Version):
+        return {"VersionValue": value.version}
+    names = {str: "StringValue", bool: "BoolValue", int: "IntValue", list: "IntValues"}
+    return {names[type(value)]: value}
+
+
+def _evaluate(program: Any, attributes: Attributes, node: dict[str, Any] | None = None) -> Outcome:
+    message = _runtime()[1]
+    try:
+        data = {name: message(**_fields(value)) for name, value in attributes.items()}
+    except (ValueError, TypeError, KeyError) as error:
+        return Outcome(False, str(error))
+    return outcome(program, {"attributes": data, **(node or {})})
+
+
+def outcome(program: Any, data: dict[str, Any]) -> Outcome:
+    try:
+        result = program.eval(data=data)
+        kind, value = result.type().name(), result.value()
+    except (RuntimeError, ValueError, TypeError, KeyError) as error:
+        return Outcome(False, str(error))
+    if isinstance(value, bool):
+        return Outcome(value)
+    if kind != "ERROR":
+        return Outcome(False, f"it gave {kind.lower()}, not true or false")
+    if missing := _MISSING_KEY.search(str(value)):
+        what = "attribute, and its node no label," if "node.name" in data else "attribute"
+        return Outcome(False, f"the device has no {what} {missing[1]}", missing[1])
+    return Outcome(False, re.sub(r"^[A-Z_]+: ", "", str(value)))

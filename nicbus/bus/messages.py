@@ -1,0 +1,357 @@
+"""Every message on the bus. They travel as JSON, and a reader ignores fields it does not know.
+
+These are a public contract: add fields with defaults, and never rename or remove one.
+"""
+
+import enum
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from nicbus.base.text import escape
+from nicbus.config.model import Config
+
+T = TypeVar("T")
+
+
+class Version(msgspec.Struct, frozen=True):
+    """An attribute of the API's `version` type. Only a webhook gives these."""
+
+    version: str
+
+
+Attribute = str | bool | int | list[int] | Version
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class _Explained(Message, frozen=True):
+    """Its `message` ends in an Event or a status, and may quote a name that a workload chose."""
+
+    def __post_init__(self) -> None:
+        message: str = self.message  # type: ignore[attr-defined]
+        msgspec.structs.force_setattr(self, "message", escape(message))
+
+
+class Empty(Message, frozen=True):
+    pass
+
+
+class Ref(Message, frozen=True):
+    """A Kubernetes object."""
+
+    namespace: str
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Sandbox(Message, frozen=True):
+    id: str
+    pod: Ref
+    netns: str  # The runtime's path for its network namespace; empty for the host's.
+
+
+# Replies
+
+
+class Code(enum.StrEnum):
+    INVALID = "invalid"  # Asking again will give the same answer.
+    UNAVAILABLE = "unavailable"  # May pass: a device is away or held, a server is silent.
+    PENDING = "pending"  # The work goes on past the caller's deadline: ask again.
+    NOT_PREPARED = "not-prepared"  # Prepare the obstacle's claims, then ask again.
+    ADDRESS_IN_USE = "address-in-use"  # Another host answers for the obstacle's addresses.
+    UNREACHABLE = "unreachable"  # No answer came: the bus or the service is away.
+    FAILED = "failed"  # The work was tried, failed and was undone.
+
+
+class Obstacle(Message, frozen=True):
+    """What stands in a request's way, for a caller that acts on it."""
+
+    claim_uids: tuple[str, ...] = ()  # Claims that are not prepared.
+    addresses: tuple[str, ...] = ()  # Bare addresses that another host has.
+    sandbox: Sandbox | None = None  # The live sandbox that has the claim's devices.
+    netns_missing: bool = False  # The sandbox's network namespace has gone.
+    link_not_ready: bool = False  # The devices are in the pod; carrier, port or GID is awaited.
+
+
+class Problem(_Explained, frozen=True):
+    code: str
+    message: str
+    reason: str = ""  # The Event reason, where the caller can't know it.
+    obstacle: Obstacle = Obstacle()
+
+
+class Refused(Exception):
+    """A problem whose message is fit for an Event. A handler's is raised again in its caller."""
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        reason: str = "",
+        obstacle: Obstacle = Obstacle(),  # noqa: B008 (it is immutable)
+    ) -> None:
+        super().__init__(message := escape(message))
+        self.code, self.message, self.reason, self.obstacle = code, message, reason, obstacle
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Refused":
+        return cls(**msgspec.structs.asdict(problem))
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.code, self.message, self.reason, self.obstacle)
+
+
+class Reply(Message, Generic[T], frozen=True):
+    result: T | None = None
+    error: Problem | None = None
+
+
+# The inventory
+
+
+class Unhealthy(_Explained, frozen=True):
+    reason: str  # DeviceMissing, NoCarrier, RDMAPortDown, RestoreFailed or Unreachable.
+    message: str
+
+
+class Device(Message, frozen=True):
+    """A link or PCI function. While it is claimed it keeps the values that it had on the host."""
+
+    name: str
+    attributes: dict[str, Attribute] = {}  # By full name, not yet cut to the API's limits.
+    use: Literal["move", "share", "none"] = "move"
+    why_not: str = ""  # Why `use` is "none".
+    unhealthy: Unhealthy | None = None
+
+    if_name: str = ""  # Empty where there is no link: an IB-only or vfio-bound function.
+    if_index: int = 0
+    mac: str = ""
+    pci_address: str = ""
+    pci_id: str = ""  # Vendor and device, as 8086:10c9.
+    driver: str = ""
+    rdma_device: str = ""
+    pf_name: str = ""  # Of a VF: its PF's link.
+    vf_index: int | None = None
+    speed_mbps: int = 0  # Of a shared link; 0 is unknown.
+    ipv6_gateway: str = ""  # Of the link's default route in the main table.
+
+
+class AskInventory(Message, frozen=True):
+    """netagent has no API token, so the publisher names the addresses that the node needs."""
+
+    node_addresses: tuple[str, ...] = ()
+    api_server_addresses: tuple[str, ...] = ()
+    devices: bool = True  # False asks only whether netagent answers, and changes nothing.
+
+
+class Inventory(Message, frozen=True):
+    epoch: str  # New at each start of netagent.
+    serial: int  # Rises with each change within an epoch.
+    devices: tuple[Device, ...] = ()
+
+
+# A claim's life
+
+
+class Allocation(Message, frozen=True):
+    """One allocation result, with its config merged, checked and given its IPAM addresses."""
+
+    request: str
+    pool: str
+    device: str
+    share_id: str = ""
+    config: Config = Config()
+    bandwidth_bps: int = 0  # The egress limit of a child; 0 is none.
+    class_checks: tuple[str, ...] = ()  # The `verify` keys whose failure taints the device.
+    # For the containers' metadata file.
+    attributes: dict[str, Attribute] | None = None
+    pod_claim_name: str = ""  # Of a template's claim: its name in the pod's spec.
+    allows_duplicates: bool = False  # Another pod may have its address or MAC.
+    is_further_port: bool = False  # Of a bond, which an earlier device configures.
+    cluster_subnets: tuple[str, ...] = ()  # What stays behind eth0 if it takes the default route.
+    # The IP versions in which `cluster_subnets` may lack the pod network, which attach checks.
+    guessed_families: tuple[int, ...] = ()
+    class_gateways: tuple[str, ...] = ()  # Where the claim names a MAC: it may not be theirs.
+
+
+class Hold(Message, frozen=True):
+    """Something taken outside the node for a claim: an address or a webhook profile."""
+
+    kind: str
+    key: str
+    data: dict[str, Any] = {}
+
+
+class Condition(_Explained, frozen=True):
+    type: str
+    ok: bool
+    reason: str
+    message: str = ""
+
+
+class DeviceNode(Message, frozen=True):
+    """A character device for the pod's containers."""
+
+    path: str
+    major: int
+    minor: int
+    mode: int = 0o666
+
+
+class DeviceStatus(Message, frozen=True):
+    request: str
+    pool: str
+    device: str
+    share_id: str = ""
+    interface_name: str = ""
+    hardware_address: str = ""
+    ips: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    nodes: tuple[DeviceNode, ...] = ()
+    env: dict[str, str] = {}
+    missing: bool = False  # It has gone from the sandbox that it was attached to.
+    attributes: dict[str, Attribute] = {}
+    variables: dict[str, str] = {}  # The config's `env`, its placeholders not yet filled in.
+    gid_index: int | None = None  # Read only where a variable needs it.
+    pod_claim_name: str = ""
+
+
+class Attachment(Message, frozen=True):
+    """Where a claim's devices are now. With no sandbox they are in no pod."""
+
+    claim: Ref
+    sandbox: Sandbox | None = None
+    devices: tuple[DeviceStatus, ...] = ()
+    adopted: bool = False  # They were found in the sandbox, as after DraNet or a lost journal.
+
+
+class Prepare(Message, frozen=True):
+    claim: Ref
+    devices: tuple[Allocation, ...]
+    # A sandbox that was running before nicbus knew the claim: DraNet may have left devices in it.
+    running_in: Sandbox | None = None
+
+
+class Unprepare(Message, frozen=True):
+    claim: Ref
+    only_if_idle: bool = False  # Refuse with UNAVAILABLE while its sandbox is alive.
+
+
+class Unprepared(Message, frozen=True):
+    # What may be released now. Until the devices are restored, holds are kept back for `list`.
+    holds: tuple[Hold, ...] = ()
+
+
+class Holds(Message, frozen=True):
+    """For `intend`, which adds or replaces holds by kind and key, and for `forget`."""
+
+    claim: Ref
+    holds: tuple[Hold, ...]
+
+
+class ListClaims(Message, frozen=True):
+    uid: str = ""  # Empty for all.
+
+
+class ClaimState(Message, frozen=True):
+    claim: Ref
+    # intended: holds only. releasing: unprepared, but not yet restored. released: only holds left.
+    phase: Literal["intended", "prepared", "attached", "releasing", "released"]
+    allocations: tuple[Allocation, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    sandbox: Sandbox | None = None
+    devices: tuple[DeviceStatus, ...] = ()
+
+
+class Claims(Message, frozen=True):
+    claims: tuple[ClaimState, ...] = ()
+
+
+class AskNetwork(Message, frozen=True):
+    device: str
+
+
+class Network(Message, frozen=True):
+    """What a device's link has on the host, or had before it went to a pod."""
+
+    addresses: tuple[str, ...] = ()  # The global ones, with prefix lengths.
+    gateways: tuple[str, ...] = ()  # Of its routes, the default ones first.
+
+
+class Attach(Message, frozen=True):
+    sandbox: Sandbox
+    claims: tuple[Ref, ...]
+
+
+class Detach(Message, frozen=True):
+    sandbox: Sandbox  # Found by id: the runtime may no longer give a path.
+
+
+class Sync(Message, frozen=True):
+    """The sandboxes that the plugin believes alive. netagent restores from others that are dead."""
+
+    sandbox_ids: tuple[str, ...] = ()
+
+
+class Attachments(Message, frozen=True):
+    attachments: tuple[Attachment, ...] = ()
+
+
+# Failures, status and metrics
+
+
+class Failure(_Explained, frozen=True):
+    id: str
+    at: float  # Unix time.
+    service: str
+    reason: str
+    kind: Literal["Pod", "ResourceClaim", "Node"]
+    message: str
+    object: Ref | None = None  # None for this Node.
+    device: str = ""
+
+
+class Check(Message, frozen=True):
+    name: str
+    ok: bool
+    message: str = ""
+    required: bool = True  # False for a fault that leaves the node ready for other work.
+
+
+class Verdict(Message, frozen=True):
+    """What became of one device on its way to a ResourceSlice."""
+
+    device: Device
+    published: bool
+    why_not: str = ""
+    notes: tuple[str, ...] = ()  # Values that were cut, and attributes that were dropped.
+
+
+class AskStatus(Message, frozen=True):
+    devices: bool = False
+
+
+class Status(Message, frozen=True):
+    service: str
+    version: str
+    pid: int
+    started_at: float
+    checks: tuple[Check, ...] = ()
+    claims: tuple[ClaimState, ...] = ()  # From netagent.
+    devices: tuple[Verdict, ...] = ()  # From the publisher and netagent, when asked.
+
+    @property
+    def ready(self) -> bool:
+        return all(check.ok for check in self.checks if check.required)
+
+
+class Metrics(Message, frozen=True):
+    text: str  # In Prometheus's text format.

@@ -1,0 +1,122 @@
+"""Raising a failure: it is logged, counted and handed to the stream that events reads."""
+
+import asyncio
+import collections
+import logging
+import time
+from typing import Literal, NoReturn
+
+import msgspec
+import nats.errors
+
+from nicbus.base import context, metrics
+from nicbus.base.reasons import Reason
+from nicbus.base.text import escape
+from nicbus.bus import access
+from nicbus.bus.client import Bus, cancellable
+from nicbus.bus.messages import Failure, Ref, Refused
+from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM, REQUEST_ID_HEADER
+
+log = logging.getLogger(__name__)
+
+MAX_WAITING = 1000
+MAX_MESSAGE_CHARS = 4000
+
+_STREAM = {
+    "name": FAILURE_STREAM,
+    "subjects": [FAILURE_PREFIX + "*"],
+    "retention": "workqueue",
+    "storage": "file",
+    "discard": "old",
+    "max_msgs": 4096,
+    "max_bytes": 16 * 2**20,
+}
+_CONSUMER = {
+    "stream_name": FAILURE_STREAM,
+    "config": {"durable_name": FAILURE_CONSUMER, "ack_policy": "explicit", "ack_wait": 10 * 10**9},
+}
+
+
+class _Answer(msgspec.Struct):
+    error: dict[str, object] | None = None
+
+
+class Failures:
+    """Failures wait here, in order, while the bus is away. Call from the event loop's thread."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._waiting: collections.deque[tuple[Failure, str]] = collections.deque()
+        self._work = asyncio.Event()
+        self._stream_is_due = False
+        bus.on_connect(self._connected)
+
+    def on_pod(self, reason: Reason, pod: Ref, message: str) -> None:
+        self._raise(reason, "Pod", pod, message)
+
+    def on_claim(self, reason: Reason, claim: Ref, message: str) -> None:
+        self._raise(reason, "ResourceClaim", claim, message)
+
+    def on_node(self, reason: Reason, message: str) -> None:
+        self._raise(reason, "Node", None, message)
+
+    def _raise(
+        self,
+        reason: Reason,
+        kind: Literal["Pod", "ResourceClaim", "Node"],
+        target: Ref | None,
+        message: str,
+    ) -> None:
+        log.warning("%s: %s", reason, message)
+        metrics.FAILURES.labels(reason).inc()
+        if len(self._waiting) >= MAX_WAITING:
+            metrics.FAILURES_DROPPED.inc()
+            return
+        now = context.current()
+        failure = Failure(
+            id=context.new_id(),
+            at=time.time(),
+            service=self._bus.user,
+            reason=reason,
+            kind=kind,
+            object=target,
+            message=escape(message)[:MAX_MESSAGE_CHARS],
+            device=now.device,
+        )
+        self._waiting.append((failure, now.request_id or failure.id))
+        self._work.set()
+
+    def _connected(self) -> None:
+        self._stream_is_due = self._bus.user in access.STREAM_KEEPERS
+        self._work.set()
+
+    async def _call(self, subject: str, body: object, headers: dict[str, str] | None) -> None:
+        data = msgspec.json.encode(body)
+        with cancellable():
+            answer = await self._bus.client.request(subject, data, timeout=3, headers=headers)
+        if error := msgspec.json.decode(answer.data, type=_Answer).error:
+            raise nats.errors.Error(f"{subject}: {error.get('description')}")
+
+    async def _send_all(self) -> None:
+        if self._stream_is_due:
+            await self._call(access.CREATE_STREAM, _STREAM, None)
+            await self._call(access.CREATE_CONSUMER, _CONSUMER, None)
+            self._stream_is_due = False
+        while self._waiting:
+            failure, request_id = self._waiting[0]
+            # The stream drops a second copy of an id, so a lost acknowledgement does no harm.
+            headers = {"Nats-Msg-Id": failure.id, REQUEST_ID_HEADER: request_id}
+            await self._call(FAILURE_PREFIX + failure.reason, failure, headers)
+            self._waiting.popleft()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._work.wait()
+            await self._bus.connected.wait()
+            self._work.clear()
+            try:
+                await self._send_all()
+            except (Refused, TimeoutError, nats.errors.Error, msgspec.DecodeError) as error:
+                log.debug("failures wait for the bus: %r", error)
+                self._work.set()
+                await asyncio.sleep(0.5)

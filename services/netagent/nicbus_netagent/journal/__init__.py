@@ -1,0 +1,1 @@
+"""The record of each claim on the disk, from which its devices are restored."""

@@ -1,0 +1,155 @@
+"""What the journal holds.
+
+Every later release must read these. Add fields with defaults and keep the journal's version;
+any other change needs a new version and a migration.
+"""
+
+from collections.abc import Collection
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from nicbus.bus.messages import Allocation, Device, DeviceNode, Hold, Ref, Sandbox
+from nicbus_netagent.kernel import ethtool, nic_settings, qdiscs, vf
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.wire.dhcp_codec import Lease
+
+# move: the link goes to the pod. child: the pod gets a new link on it. rdma: there is no
+# link, only an RDMA device. vfio: the function goes to a driver in the pod's own process.
+Mode = Literal["move", "child", "rdma", "vfio"]
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    pass
+
+
+class RdmaSnapshot(Record, frozen=True):
+    name: str
+    exclusive: bool = False  # The kernel's RDMA namespace mode.
+    soft_kind: str = ""  # rxe or siw, which live only as long as their link stays put.
+    tos: dict[int, int] = {}  # By port, where the claim changes it.
+
+
+class VfSnapshot(Record, frozen=True):
+    pf_index: int
+    vf_index: int
+    state: vf.State
+
+
+class Snapshot(Record, frozen=True):
+    """A device as it was on the host. Of a child's parent, which is left alone, only the link."""
+
+    taken_at: float
+    link: Link | None = None
+    # The kernel's own messages.
+    addresses: tuple[bytes, ...] = ()
+    nexthops: tuple[bytes, ...] = ()
+    routes: tuple[bytes, ...] = ()
+    rules: tuple[bytes, ...] = ()
+    naming_rules: tuple[bytes, ...] = ()  # Those with its name as iif or oif, for any table.
+    neighbours: tuple[bytes, ...] = ()
+    other_links: dict[int, str] = {}  # The names of the others in its routes: indexes don't last.
+    sysctls: dict[str, str] = {}
+    ipv6_token: bytes = b""
+    offloads: ethtool.State | None = None
+    other_settings: nic_settings.State = {}
+    queues: qdiscs.State | None = None
+    followers: tuple[Link, ...] = ()  # Links that the kernel moves with it.
+    vf: VfSnapshot | None = None
+    rdma: RdmaSnapshot | None = None
+    guessed: bool = False  # Worked out from the link in its pod, as it was never seen on the host.
+
+    @property
+    def is_outline(self) -> bool:
+        """Enough to check a config against, and not to restore from."""
+        return not self.taken_at
+
+
+class PodInterface(Record, frozen=True):
+    """Where a device is in its pod. The index is chosen and journalled before the link goes: a
+    workload can change a link's name and MAC, but not its index."""
+
+    name: str = ""
+    index: int = 0
+    mac: str = ""
+    ips: tuple[str, ...] = ()
+    nodes: tuple[DeviceNode, ...] = ()
+    gid_index: int | None = None
+    lost: bool = False  # It has gone from the pod, and is not yet whole there again.
+    bond_name: str = ""
+    bond_index: int = 0
+    seen_ips: tuple[str, ...] | None = None  # What the link has, where that is not `ips`.
+
+    @property
+    def addressed(self) -> "PodInterface":
+        """The link that has its addresses: its bond, or itself."""
+        if not self.bond_index:
+            return self
+        return replace(self, name=self.bond_name, index=self.bond_index)
+
+
+class DeviceRecord(Record, frozen=True):
+    allocation: Allocation
+    mode: Mode
+    device: Device
+    snapshot: Snapshot
+    mac: str = ""  # The MAC that it is to have in the pod.
+    lease: Lease | None = None
+    lease_lost: str = ""  # Why, while it is lost.
+    # The kernel may differ from the snapshot.
+    needs_restore: bool = msgspec.field(default=False, name="away")
+    interface: PodInterface | None = msgspec.field(default=None, name="place")
+    mark: str = ""  # In the names of what is made for it on the host.
+
+    @property
+    def name(self) -> str:
+        return self.allocation.device
+
+    @property
+    def is_missing(self) -> bool:
+        """From the sandbox of a claim that is attached."""
+        return self.interface is None or self.interface.lost
+
+    @property
+    def lacks_a_lease(self) -> bool:
+        return bool(self.allocation.config.interface.dhcp) and self.lease is None
+
+    @property
+    def link(self) -> Link:
+        """For the modes that can't be without one."""
+        assert self.snapshot.link is not None
+        return self.snapshot.link
+
+
+class ClaimRecord(Record, frozen=True):
+    claim: Ref
+    boot_id: str = ""  # The devices are its own only in this boot; else it once had them.
+    devices: tuple[DeviceRecord, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    prepared: bool = False
+    released: bool = False  # Unprepared. It stays for its holds, or for a device still away.
+    sandbox: Sandbox | None = None  # Set, and pinned, from before the first move to the last.
+    netns_inode: int = 0
+    attached: bool = False  # Every device is whole in the sandbox.
+    adopted: bool = False  # They were found there.
+    awaiting_link: bool = False  # They are, but a carrier, a port or a GID is still awaited.
+    restoring: bool = False  # What is half done is being undone.
+
+    @property
+    def half_done(self) -> bool:
+        """Something was begun that only a restore can end."""
+        return not self.attached and (
+            self.sandbox is not None or any(d.needs_restore for d in self.devices)
+        )
+
+    def with_device(self, position: int, device: DeviceRecord) -> "ClaimRecord":
+        devices = (*self.devices[:position], device, *self.devices[position + 1 :])
+        return replace(self, devices=devices)
+
+    def with_devices(self, positions: Collection[int], **changes: object) -> "ClaimRecord":
+        devices = tuple(
+            replace(device, **changes) if position in positions else device
+            for position, device in enumerate(self.devices)
+        )
+        return replace(self, devices=devices)

@@ -1,0 +1,1 @@
+"""Watching claimed devices, and putting right what has changed under them."""

@@ -1,0 +1,1 @@
+"""The config's `verify`: checking that a device's network works."""

@@ -1,0 +1,139 @@
+"""CDI specs. Prepare hands out their ids, and a spec exists only while its claim is attached."""
+
+import contextlib
+import itertools
+import logging
+import os
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from nicbus.bus.messages import Attachment, DeviceNode, DeviceStatus
+from nicbus.kube.claims import checked
+from nicbus.kube.objects import DRIVER
+from nicbus.settings.model import Settings
+from nicbus_plugin.containers import variables
+from nicbus_plugin.containers.metadata import MetadataFiles
+from nicbus_plugin.files import OpenFolder
+from nicbus_plugin.lifecycle.needs import Grant, grants
+
+log = logging.getLogger(__name__)
+
+KIND = f"{DRIVER}/nic"
+HOOK = "/usr/bin/test"
+SANDBOX_MOUNT = "/dev/nicbus-sandbox"
+MARK = "NICBUS_ATTACHED=true"  # A device's edits must not be empty.
+_PREFIX = f"{DRIVER}-nic-"
+
+
+def _names(claim_uid: str, granted: Iterable[Grant]) -> dict[Grant, str]:
+    # No device names: the kubelet keeps its ids if a claim is allocated anew while it is prepared.
+    by_request = itertools.groupby(sorted(granted), lambda grant: grant.request.partition("/")[0])
+    return {
+        grant: f"{claim_uid}-{request}-{number}"
+        for request, group in by_request
+        for number, grant in enumerate(group)
+    }
+
+
+def ids(claim_uid: str, granted: Iterable[Grant]) -> dict[Grant, str]:
+    return {grant: f"{KIND}={name}" for grant, name in _names(claim_uid, granted).items()}
+
+
+def environment(devices: Iterable[DeviceStatus]) -> dict[str, str]:
+    """A variable that several devices set lists their values with commas."""
+    values: dict[str, dict[str, None]] = {}
+    for device in devices:
+        for name, value in device.env.items():
+            values.setdefault(name, {})[value] = None
+    return {name: ",".join(found) for name, found in values.items()}
+
+
+def _node(node: DeviceNode) -> dict[str, object]:
+    numbers = {"major": node.major, "minor": node.minor, "fileMode": node.mode}
+    return {"path": node.path, "type": "c", "permissions": "rw", **numbers}
+
+
+def spec(
+    attachment: Attachment,
+    env: dict[str, str],
+    configured: dict[str, str],
+    metadata: MetadataFiles,
+    *,
+    hook: bool,
+) -> dict[str, Any]:
+    """Every device sets `env`. Of `configured`, each sets those that its own config names."""
+
+    def edits(device: DeviceStatus) -> dict[str, object]:
+        own = {name: value for name, value in configured.items() if name in device.variables}
+        return {
+            "env": [MARK, *(f"{name}={value}" for name, value in (env | own).items())],
+            "deviceNodes": list(map(_node, device.nodes)),
+            "mounts": [metadata.mount(attachment.claim, device)],
+        }
+
+    names = _names(attachment.claim.uid, grants(attachment.devices))
+    devices = [
+        {"name": names[grants([device])[0]], "containerEdits": edits(device)}
+        for device in attachment.devices
+    ]
+    whole: dict[str, Any] = {"cdiVersion": "0.6.0", "kind": KIND, "devices": devices}
+    if hook and attachment.sandbox:
+        # The spec then admits this one sandbox, whether or not nicbus is running.
+        args = ["test", "/proc/self/ns/net", "-ef", attachment.sandbox.netns]
+        whole["containerEdits"] = {
+            "hooks": [{"hookName": "createContainer", "path": HOOK, "args": args}]
+        }
+    elif attachment.sandbox:
+        # This needs no program of the host's, and fails once that sandbox has ended.
+        mount = {"hostPath": attachment.sandbox.netns, "containerPath": SANDBOX_MOUNT}
+        whole["containerEdits"] = {"mounts": [mount | {"options": ["bind"]}]}
+    return whole
+
+
+class Specs:
+    def __init__(
+        self, settings: Settings, open_folder: OpenFolder, find_pod: variables.FindPod
+    ) -> None:
+        self._folder, self._find_pod = open_folder(settings.cdi_dir), find_pod
+        self._metadata = MetadataFiles(settings, open_folder)
+        self._hook = os.path.lexists(settings.host_usr_dir / "bin" / "test")
+        if not self._hook:
+            log.warning(
+                "the host has no %s, so CDI specs have a mount in place of their hook", HOOK
+            )
+
+    def write(self, attachments: Sequence[Attachment]) -> None:
+        """Write those of one pod. A file that is right is left alone: each write costs a reload."""
+        env = environment(device for one in attachments for device in one.devices)
+        configured = variables.for_cdi(attachments, self._find_pod)
+        for attachment in attachments:
+            self._metadata.write(attachment)  # Before the spec that mounts it.
+            name = _file_name(attachment.claim.uid)
+            whole = spec(attachment, env, configured, self._metadata, hook=self._hook)
+            content = msgspec.json.encode(whole)
+            with contextlib.suppress(FileNotFoundError):
+                if self._folder.read(name) == content:
+                    continue
+            self._folder.write(name, content)
+
+    def remove(self, claim_uid: str) -> None:
+        try:
+            self._folder.remove(_file_name(claim_uid))
+            self._metadata.remove(claim_uid)
+        except OSError as error:
+            log.warning("can't remove a CDI spec: %s", error)
+
+    def keep_only(self, claim_uids: Collection[str]) -> None:
+        kept = set(map(_file_name, claim_uids))
+        with contextlib.suppress(OSError):
+            for name in self._folder.names():
+                if name.startswith(_PREFIX) and name.endswith(".json") and name not in kept:
+                    log.info("removing the stale CDI spec %s", name)
+                    self._folder.remove(name)
+            self._metadata.keep_only(claim_uids)
+
+
+def _file_name(claim_uid: str) -> str:
+    return f"{_PREFIX}{checked(claim_uid)}.json"

@@ -1,0 +1,100 @@
+"""What the lifecycle keeps across a restart of the plugin, in up to three files for each pod.
+
+All of it can be rebuilt from the API server and netagent, so a fault here is only logged.
+"""
+
+import logging
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+
+from nicbus.bus.messages import Message
+from nicbus.kube.objects import is_dns_subdomain
+from nicbus_plugin.files import Folder, OpenFolder
+from nicbus_plugin.lifecycle.inputs import Start
+from nicbus_plugin.lifecycle.needs import PodNeeds, SavedPod, SavedSandbox
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SYNCHRONIZED = "listened"
+_CDI_OFF = "cdi-off"
+
+
+class _Accounted(Message, frozen=True):
+    pod_uid: str
+    sandbox_ids: tuple[str, ...]
+    begun_in: str = ""
+
+
+def _put(folder: Folder, name: str, content: bytes | None) -> None:
+    try:
+        if content is None:
+            folder.remove(name)
+        else:
+            folder.write(name, content)
+    except OSError as error:
+        log.warning("can't update the checkpoint: %s", error)
+
+
+class JsonStore(Generic[T]):
+    """One value for each uid."""
+
+    def __init__(self, folder: Folder, kind: type[T]) -> None:
+        self._folder, self._kind = folder, kind
+
+    def load(self) -> dict[str, T]:
+        found = {}
+        for name in self._folder.names():
+            if (uid := name.removesuffix(".json")) != name:
+                try:
+                    found[uid] = msgspec.json.decode(self._folder.read(name), type=self._kind)
+                except (OSError, msgspec.DecodeError, UnicodeError) as error:
+                    log.warning("dropped the checkpoint of pod %s: %s", uid, error)
+                    self.put(uid, None)
+        return found
+
+    def put(self, uid: str, value: T | None) -> None:
+        """None removes it."""
+        if is_dns_subdomain(uid):
+            _put(self._folder, f"{uid}.json", None if value is None else msgspec.json.encode(value))
+
+
+class Checkpoint:
+    def __init__(self, run_dir: Path, open_folder: OpenFolder) -> None:
+        root = run_dir / "pods"
+        self._root = open_folder(root)
+        self._needs = JsonStore(open_folder(root / "needs"), PodNeeds)
+        self._sandboxes = JsonStore(open_folder(root / "sandboxes"), SavedSandbox)
+        self._accounted = JsonStore(open_folder(root / "accounted"), _Accounted)
+
+    def load(self) -> Start:
+        needs, sandboxes = self._needs.load(), self._sandboxes.load()
+        saved = {uid: SavedPod(needs.get(uid), sandboxes.get(uid)) for uid in needs | sandboxes}
+        for uid, one in self._accounted.load().items():
+            rest = saved.get(uid, SavedPod())
+            saved[uid] = rest._replace(accounted=one.sandbox_ids, begun_in=one.begun_in)
+        return Start(saved, _SYNCHRONIZED in self._root.names(), self._load_cdi_off())
+
+    def _load_cdi_off(self) -> str | None:
+        try:
+            return self._root.read(_CDI_OFF).decode(errors="replace")
+        except OSError:
+            return None
+
+    def save(self, uid: str, before: SavedPod, after: SavedPod) -> None:
+        # A sandbox is accounted for before it is forgotten, or a crash would make it a missed one.
+        if (ids := (after.accounted, after.begun_in)) != (before.accounted, before.begun_in):
+            self._accounted.put(uid, _Accounted(uid, *ids) if any(ids) else None)
+        if after.needs != before.needs:
+            self._needs.put(uid, after.needs)
+        if after.sandbox != before.sandbox:
+            self._sandboxes.put(uid, after.sandbox)
+
+    def save_synchronized(self) -> None:
+        _put(self._root, _SYNCHRONIZED, b"")
+
+    def save_cdi_off(self, runtime_id: str | None) -> None:
+        _put(self._root, _CDI_OFF, None if runtime_id is None else runtime_id.encode())

@@ -1,0 +1,157 @@
+"""Runs the lifecycle: one queue of inputs, one timer, and every effect in the order given."""
+
+import asyncio
+import collections
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from nicbus.base import context
+from nicbus.base.tasks import spawn
+from nicbus.bus.messages import Code, DeviceStatus, Problem, Ref, Refused
+from nicbus.service.failures import Failures
+from nicbus_plugin.containers.cdi import Specs
+from nicbus_plugin.effects.checkpoint import Checkpoint
+from nicbus_plugin.effects.operations import Operations
+from nicbus_plugin.effects.status import Statuses
+from nicbus_plugin.lifecycle import effects, inputs, stopping, transitions
+from nicbus_plugin.lifecycle.state import Call, Node
+
+_LOOK_S = 0.05
+_LAST_WORDS_S = 0.5  # For the answer to the runtime, the pod's wake and the claim's status.
+
+
+class Driver:
+    def __init__(
+        self,
+        node: Node,
+        operations: Operations,
+        checkpoint: Checkpoint,
+        specs: Specs,
+        statuses: Statuses,
+        failures: Failures,
+    ) -> None:
+        self.node = node
+        self.on_needs: Callable[[], object] = tuple  # A pod's needs have changed, or it has ended.
+        self.on_cdi_seen: Callable[[], object] = tuple  # `node.is_cdi_off` may have changed.
+        # With a pod, one of its claims, and that claim's devices in it.
+        self.on_attached: Callable[[Ref, Ref, Sequence[DeviceStatus]], object] = lambda *_: None
+        self._operations, self._checkpoint, self._specs = operations, checkpoint, specs
+        self._statuses, self._failures = statuses, failures
+        self._loop = asyncio.get_running_loop()
+        self._queue: collections.deque[inputs.Input] = collections.deque()
+        self._answers: dict[Call, asyncio.Future[Any]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        self._fault: asyncio.Future[NoReturn] = self._loop.create_future()
+        self.post(checkpoint.load())
+
+    async def run(self) -> NoReturn:
+        """Ends the service if a step fails: a restart rebuilds the state, which is in doubt."""
+        await self._fault
+
+    async def finish(self) -> None:
+        """Take no new pod, and return once those that are being attached have their devices."""
+        self.post(inputs.Stopping())
+        if stopping.is_under_way(self.node, time.monotonic()):
+            while stopping.is_under_way(self.node, time.monotonic()):  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_LAST_WORDS_S)
+
+    def post(self, event: inputs.Input) -> None:
+        """Take the input's step now, or after those that are being taken."""
+        self._queue.append(event)
+        if len(self._queue) > 1 or self._fault.done():
+            return
+        try:
+            while self._queue:
+                for effect in transitions.step(self.node, self._queue[0], time.monotonic()):
+                    self._carry_out(effect)
+                self._queue.popleft()
+        except Exception as error:
+            self._fault.set_exception(error)
+            return
+        if (due_at := self.node.due_at) < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = due_at
+            # uvloop's timers are in whole milliseconds, and may fire that much too soon.
+            delay_s = max(due_at - time.monotonic(), 0) + 0.001
+            self._timer = self._loop.call_later(delay_s, self._tick)
+
+    async def ask(
+        self,
+        event: Callable[[Call], inputs.Input],
+        if_cancelled: Callable[[Call], inputs.Input] | None = None,
+    ) -> Any:
+        """Post a call and await its answer, due by the context's deadline. Raises Refused."""
+        call = Call(time.monotonic(), context.current().deadline)
+        answer = self._answers[call] = self._loop.create_future()
+        try:
+            self.post(event(call))
+            result = await answer
+        except asyncio.CancelledError:
+            if if_cancelled:
+                self.post(if_cancelled(call))
+            raise
+        finally:
+            del self._answers[call]
+        if isinstance(result, Problem):
+            raise Refused.of(result)
+        return result
+
+    def _tick(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        with context.request():
+            self.post(inputs.Tick())
+
+    def _carry_out(self, effect: effects.Effect) -> None:  # noqa: C901 (one case for each effect)
+        match effect:
+            case effects.Answer(call, result):
+                if (answer := self._answers.get(call)) and not answer.done():
+                    answer.set_result(result)
+            case effects.SavePod(uid, before, after):
+                self._checkpoint.save(uid, before, after)
+                if before.needs != after.needs:
+                    self.on_needs()
+            case effects.WriteSpecs(_, attachments):
+                problem = None
+                try:
+                    self._specs.write(attachments)
+                except OSError as error:
+                    message = (
+                        f"nicbus can't write the claim's CDI spec: {error}; check --cdi-dir and "
+                        "--kubelet-root-dir"
+                    )
+                    problem = Problem(Code.FAILED, message)
+                self.post(inputs.SpecsWritten(effect, problem))
+            case effects.RemoveSpec(uid):
+                self._specs.remove(uid)
+            case effects.KeepOnlySpecs(uids):
+                self._specs.keep_only(uids)
+                self._statuses.keep_only(self.node.claims)
+            case effects.WriteStatus(claim, devices, if_staying):
+                self._statuses.report(claim, devices, if_staying=if_staying)
+                if (known := self.node.claims.get(claim.uid)) and known.holder:
+                    self.on_attached(known.holder.ref, claim, devices)
+            case effects.DropStatus(claim, clear):
+                self._statuses.drop(claim, clear=clear)
+            case effects.EmitEvent(kind, about, reason, message):
+                is_pod = kind == "Pod"
+                subject = context.about(pod=about) if is_pod else context.about(claim=about)
+                emit = self._failures.on_pod if is_pod else self._failures.on_claim
+                with context.request(request_id=context.current().request_id), subject:
+                    emit(reason, about, message)
+            case effects.SaveSynchronized():
+                self._checkpoint.save_synchronized()
+            case effects.SaveCdiOff(runtime_id):
+                self._checkpoint.save_cdi_off(runtime_id)
+                self.on_cdi_seen()
+            case _:
+                spawn(self._request(effect), type(effect).__name__)
+
+    async def _request(self, request: effects.Request) -> None:
+        # It keeps the id of the call that led to it, but neither that call's deadline nor its pod.
+        with context.request(request_id=context.current().request_id):
+            self.post(await self._operations.run(request, self.post))

@@ -1,0 +1,155 @@
+"""Carries out the lifecycle's requests to netagent, the API server, the runtime and providers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, assert_never
+
+from nicbus.base import context
+from nicbus.base.tasks import PriorityGate
+from nicbus.bus import messages as m
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.bus.messages import Code, Problem, Refused
+from nicbus.kube.claims import Claim, claim_path, pod_path
+from nicbus.kube.client import Api, Ignored
+from nicbus.kube.errors import ApiError, unless_gone
+from nicbus.kube.objects import DRIVER
+from nicbus.kube.pods import Pod
+from nicbus_plugin.effects.status import Statuses
+from nicbus_plugin.lifecycle import effects, inputs, timing
+from nicbus_plugin.resolve.resolver import Resolver
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Q = TypeVar("Q", bound=m.Message)
+R = TypeVar("R", bound=m.Message)
+ListSandboxes = Callable[[], Awaitable[list[inputs.ListedSandbox]]]
+
+WAKE_ANNOTATION = f"{DRIVER}/woken-at"
+
+
+async def _outcome(work: Awaitable[T]) -> T | Problem:
+    try:
+        return await work
+    except Refused as refusal:
+        return refusal.problem
+    except ApiError as error:
+        return Problem(Code.UNREACHABLE if error.transient else Code.FAILED, str(error))
+    except Exception as error:  # Every request gets its reply, or its owner would wait for ever.
+        log.exception("a request failed")
+        return Problem(Code.FAILED, f"nicbus's plugin failed with {error!r}: see its log")
+
+
+class Operations:
+    def __init__(
+        self,
+        bus: Bus,
+        api: Api,
+        resolver: Resolver,
+        statuses: Statuses,
+        gate: PriorityGate,
+        list_pods: Callable[[], Awaitable[list[Pod]]],
+        list_sandboxes: ListSandboxes,
+    ) -> None:
+        self._list_pods, self._list_sandboxes = list_pods, list_sandboxes
+        self._bus, self._api, self._resolver = bus, api, resolver
+        self._statuses, self._gate = statuses, gate
+        self._reading_ahead = asyncio.Semaphore(4)
+
+    async def run(  # noqa: C901 (one case for each request)
+        self, request: effects.Request, post: Callable[[inputs.Input], None]
+    ) -> inputs.Input:
+        """Returns the reply. `post` takes what the lifecycle must hear before that."""
+        match request:
+            case effects.ReadPod(pod):
+                with context.about(pod=pod), context.within(timing.READ_POD_S):
+                    return inputs.PodRead(request, await _outcome(self._read_pod(pod)))
+            case effects.ListPods():
+                return inputs.PodsListed(request, await _outcome(self._list_pods()))
+            case effects.ListSandboxes():
+                return inputs.SandboxesListed(request, await _outcome(self._list_sandboxes()))
+            case effects.ReadPodClaims(pod):
+                with context.about(pod=pod):
+                    return inputs.PodClaimsRead(request, await _outcome(self._read_all(request)))
+            case effects.ReadClaim(claim):
+                reading = self._read_claim(claim.namespace, claim.name)
+                return inputs.ClaimRead(request, await _outcome(reading))
+            case effects.Resolve(claim, found, avoid, running_in):
+                await self._gate.wait()
+                with context.about(claim=claim), context.within(timing.RESOLVE_S):
+                    resolving = self._resolver.allocations(
+                        found, avoid, running_in, lambda: post(inputs.HoldIntended(claim))
+                    )
+                    return inputs.Resolved(request, await _outcome(resolving))
+            case m.Prepare():
+                return inputs.PrepareReply(request, await self._ask(subjects.PREPARE, request))
+            case m.Unprepare():
+                return inputs.UnprepareReply(request, await self._ask(subjects.UNPREPARE, request))
+            case effects.Release(claim):
+                with context.about(claim=claim), context.within(timing.RELEASE_S):
+                    return inputs.Released(request, await self._release(request))
+            case effects.Attach(message, runtime_waits=True):
+                with self._gate.closed():
+                    return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
+            case effects.Attach(message):
+                return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
+            case effects.BeginAttach(message):
+                await self._ask(subjects.BEGIN_ATTACH, message)
+                return inputs.AttachBegun()
+            case m.Detach():
+                return inputs.DetachReply(request, await self._ask(subjects.DETACH, request))
+            case m.ListClaims():
+                return inputs.JournalListed(await self._ask(subjects.LIST, request))
+            case m.Sync():
+                return inputs.SyncReply(await self._ask(subjects.SYNC, request))
+            case effects.Wake(pod):
+                with context.about(pod=pod):
+                    return inputs.Woken(request, await _outcome(self._wake(pod)))
+            case _:
+                assert_never(request)
+
+    async def _ask(self, call: subjects.Call[Q, R], message: Q) -> R | Problem:
+        return await _outcome(self._bus.request(call, message, timing.REQUEST_S))
+
+    async def _read_pod(self, pod: m.Ref) -> Pod | None:
+        return await unless_gone(self._api.get(pod_path(pod), type=Pod))
+
+    async def _read_claim(self, namespace: str, name: str) -> Claim | None:
+        claim = await unless_gone(self._api.get(claim_path(namespace, name), type=Claim))
+        if claim and claim.results():
+            self._statuses.seen(claim)
+        return claim
+
+    async def _read_all(self, request: effects.ReadPodClaims) -> list[Claim | None]:
+        async def read() -> list[Claim | None]:
+            reads = (self._read_claim(request.pod.namespace, name) for name in request.names)
+            return await asyncio.gather(*reads) if request.names[1:] else [await next(reads)]
+
+        if request.is_final:
+            return await read()
+        async with self._reading_ahead:
+            await self._gate.wait()
+            return await read()
+
+    async def _release(self, request: effects.Release) -> Problem | None:
+        faults = [
+            f"{hold.kind} {hold.data.get('address', hold.key)}: {problem.message}"
+            for hold in request.holds
+            if (problem := await _outcome(self._resolver.release(request.claim, hold)))
+        ]
+        message = f"nicbus will try again to release {'; '.join(faults)}"
+        return Problem(Code.UNAVAILABLE, message) if faults else None
+
+    async def _wake(self, pod: m.Ref) -> None:
+        """The kubelet syncs a pod whose annotations change. `status` gives no right to its spec."""
+        metadata = {"uid": pod.uid, "annotations": {WAKE_ANNOTATION: f"{time.time():.3f}"}}
+        try:
+            await self._api.patch(f"{pod_path(pod)}/status", {"metadata": metadata}, type=Ignored)
+        except ApiError as error:
+            if error.status == 403:
+                log.warning("can't wake the pod, so it waits for the kubelet's retry: %s", error)
+            raise
+        log.info("woke the pod")

@@ -1,0 +1,62 @@
+"""The config that a claim and its class give each request."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from nicbus.bus.messages import Code, Refused
+from nicbus.config import multi_device, parse, select
+from nicbus.config.faults import ConfigError
+from nicbus.config.tenants import Limits
+from nicbus.kube.claims import Claim
+from nicbus.kube.objects import DRIVER
+
+
+def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Selected]:  # noqa: B008
+    """By request. Raises Refused with the faults of all, but not for what is only `forbidden`."""
+    allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
+    try:
+        entries = [
+            select.Entry(
+                "FromClass" if entry.source == "FromClass" else "FromClaim",
+                entry.requests,
+                parse.decode(bytes(entry.opaque.parameters)),
+            )
+            for entry in allocated
+            if entry.opaque and entry.opaque.driver == DRIVER
+        ]
+    except ConfigError as error:
+        raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {error}") from None
+    configs: dict[str, select.Selected] = {}
+    errors: dict[str, ConfigError] = {}
+    counts = Counter(result.request for result in claim.to_attach())
+    for request in counts:
+        try:
+            configs[request] = select.merged_for(entries, request, limits)
+        except ConfigError as error:
+            errors[request] = error
+    refuse(errors)
+    merged = {request: selected.config for request, selected in configs.items()}
+    if together := dict.fromkeys(map(str, multi_device.faults(entries, merged, counts))):
+        raise Refused(Code.INVALID, f"the {DRIVER} config is invalid: {'; '.join(together)}")
+    return configs
+
+
+def forbidden(
+    configs: Mapping[str, select.Selected], shared: Collection[str]
+) -> dict[str, ConfigError]:
+    """By request, what the classes or the flags do not let the claim say. The requests in `shared`
+    have a shared link."""
+    errors = {}
+    for request, selected in configs.items():
+        on_device = selected.forbidden_if_shared if request in shared else ()
+        if faults := selected.forbidden + on_device:
+            errors[request] = ConfigError(faults)
+    return errors
+
+
+def refuse(errors: Mapping[str, ConfigError]) -> None:
+    messages: dict[str, str] = {}
+    for request, error in errors.items():
+        messages.setdefault(str(error), f"the config for request {request} is invalid: {error}")
+    if messages:
+        raise Refused(Code.INVALID, ". Also, ".join(messages.values()))

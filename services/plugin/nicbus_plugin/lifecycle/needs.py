@@ -1,0 +1,79 @@
+"""What a pod needs from nicbus, as read from its claims, and what is saved of a pod."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nicbus.bus.messages import (
+    Allocation,
+    Attachment,
+    Condition,
+    DeviceStatus,
+    Message,
+    Ref,
+    Sandbox,
+)
+from nicbus.kube.claims import Claim, Result, ref_of
+from nicbus.kube.objects import DRIVER
+
+
+class Grant(NamedTuple):
+    """What tells one allocation result from another."""
+
+    request: str
+    pool: str
+    device: str
+    share_id: str
+
+
+def grants(results: Iterable[Result | Allocation | DeviceStatus]) -> tuple[Grant, ...]:
+    return tuple(sorted(Grant(r.request, r.pool, r.device, r.share_id) for r in results))
+
+
+def not_ready(granted: Iterable[Grant], reason: str, message: str) -> tuple[DeviceStatus, ...]:
+    conditions = (Condition(type="Ready", ok=False, reason=reason, message=message),)
+    return tuple(DeviceStatus(**grant._asdict(), conditions=conditions) for grant in granted)
+
+
+class Need(Message, frozen=True):
+    claim: Ref
+    to_attach: tuple[Grant, ...] = ()
+    to_watch: tuple[Grant, ...] = ()  # Admin access: only their health is reported.
+    outlives_pod: bool = False  # The claim stays allocated for a group of pods.
+
+
+def need_of(claim: Claim) -> Need | None:
+    """None for a claim with none of this driver's devices."""
+    if not (results := claim.results()):
+        return None
+    watched = grants(result for result in results if result.admin_access)
+    return Need(ref_of(claim), grants(claim.to_attach()), watched, claim.is_reserved_for_group)
+
+
+class PodNeeds(Message, frozen=True):
+    pod: Ref
+    needs: tuple[Need, ...] = ()
+    complete: bool = False  # All of the pod's claims have been read.
+
+
+class SavedSandbox(Message, frozen=True):
+    sandbox: Sandbox
+    attachments: tuple[Attachment, ...] = ()
+    racing: bool = False
+    ran_bare: bool = False  # Containers were found in it before it had its devices.
+
+
+class SavedPod(NamedTuple):
+    needs: PodNeeds | None = None
+    sandbox: SavedSandbox | None = None
+    accounted: tuple[str, ...] = ()
+    begun_in: str = ""
+
+
+def excludes_others(allocations: Iterable[Allocation]) -> bool:
+    """Whether netagent may keep another claim waiting for their address, MAC or VLAN."""
+    for one in allocations:
+        link = one.config.interface
+        is_shared = one.share_id or f"{DRIVER}/pfName" in (one.attributes or {})
+        if is_shared and (link.addresses or link.hardware_addr or link.type == "VLAN"):
+            return True
+    return False

@@ -1,0 +1,1 @@
+"""From a claim's allocation to the configs that netagent prepares."""

@@ -1,0 +1,146 @@
+"""Holds a claim with addresses of its own to the subnets and gateways of the DeviceClasses."""
+
+import functools
+from collections.abc import Sequence
+
+import msgspec
+
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.bus.messages import AskNetwork, Code, Network, Refused
+from nicbus.config import parse, reserved
+from nicbus.config.faults import ConfigError
+from nicbus.config.model import Config
+from nicbus.config.reserved import Reserved, Wanted
+from nicbus.kube.claims import Opaque
+from nicbus.kube.client import Api
+from nicbus.kube.errors import ApiError
+from nicbus.kube.objects import DRIVER, Fields, Object
+from nicbus.kube.pages import each
+from nicbus.kube.resource_slice import SLICES, Entry, Slice
+from nicbus_plugin.lifecycle.timing import REQUEST_S
+
+_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
+
+
+class _Cel(Fields, kw_only=True):
+    expression: str = ""
+
+
+class _Selector(Fields, kw_only=True):
+    cel: _Cel = msgspec.field(default_factory=_Cel)
+
+
+class _ClassConfig(Fields, kw_only=True):
+    opaque: Opaque | None = None
+
+
+class _Spec(Fields, kw_only=True):
+    selectors: tuple[_Selector, ...] = ()
+    config: tuple[_ClassConfig, ...] = ()
+
+
+class _DeviceClass(Object, kw_only=True):
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+
+    @property
+    def config(self) -> Config:
+        ours = (entry.opaque for entry in self.spec.config if entry.opaque)
+        return _read(tuple(bytes(opaque.parameters) for opaque in ours if opaque.driver == DRIVER))
+
+
+@functools.lru_cache(maxsize=256)
+def _read(parameters: tuple[bytes, ...]) -> Config:
+    try:
+        return reserved.read_class([parse.decode(raw) for raw in parameters])
+    except ConfigError:  # It is too large or too deep to be a config.
+        return Config()
+
+
+class Classes:
+    """For one attempt at one claim. Nothing is read before it is needed, and nothing twice.
+
+    Its methods raise Refused and ApiError.
+    """
+
+    def __init__(self, api: Api, bus: Bus, node_name: str) -> None:
+        self._api, self._bus, self._node_name = api, bus, node_name
+        self._classes: list[_DeviceClass] | None = None
+        self._published: dict[str, Entry] | None = None
+        self._links: dict[str, Network] = {}
+
+    async def require_unreserved(self, device: str, wanted: Wanted, own_class: Config) -> None:
+        own = await self._reserved(own_class, device)
+        for device_class in await self._listed():
+            if device_class.config.reserve_subnets is False:
+                continue
+            name = device_class.metadata.name
+            other = await self._reserved(device_class.config, device)
+            if not (faults := list(reserved.faults(wanted, own, other, name))):
+                continue
+            is_selected, doubt = await self._selects(device_class, device)
+            message = f"the config for device {device} is refused: {ConfigError(faults)}"
+            if doubt:
+                message += f". That class is taken to select the device, as {doubt}"
+            if is_selected:
+                raise Refused(Code.UNAVAILABLE if doubt else Code.INVALID, message)
+
+    async def gateways(self, device: str) -> tuple[str, ...]:
+        """Of the classes that select the device."""
+        gateways: list[str] = []
+        for device_class in await self._listed():
+            named = (await self._reserved(device_class.config, device)).gateways
+            if named and (await self._selects(device_class, device))[0]:
+                gateways += named
+        return tuple(dict.fromkeys(gateways))
+
+    async def _listed(self) -> Sequence[_DeviceClass]:
+        if self._classes is None:
+            try:
+                self._classes = [item async for item in each(self._api, _CLASSES, _DeviceClass, {})]
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                raise Refused(
+                    Code.UNAVAILABLE,
+                    "a claim's own addresses are checked against the DeviceClasses' subnets, and "
+                    f"nicbus may not read those: let its role list deviceclasses ({error})",
+                ) from None
+        return self._classes
+
+    async def _reserved(self, config: Config, device: str) -> Reserved:
+        if not reserved.needs_link(config):
+            return reserved.of(config)
+        if device not in self._links:
+            question = AskNetwork(device)
+            self._links[device] = await self._bus.request(subjects.GET_NETWORK, question, REQUEST_S)
+        return reserved.of(config, self._links[device].addresses, self._links[device].gateways)
+
+    async def _selects(self, device_class: _DeviceClass, device: str) -> tuple[bool, str]:
+        """As the scheduler sees the device. Where that is not known, true and the cause."""
+        from nicbus.kube import (
+            selectors,  # The CEL runtime costs 15 MiB, and few claims come so far.
+        )
+
+        if (entry := (await self._devices()).get(device)) is None:
+            return True, "no ResourceSlice of the node has the device now"
+        doubt = ""
+        for selector in device_class.spec.selectors:
+            try:
+                outcome = selectors.Selector(selector.cel.expression)(entry)
+            except ValueError as error:
+                doubt = f"nicbus can't evaluate its selector ({error})"
+                continue
+            if outcome.error and not outcome.missing:
+                doubt = f"nicbus can't evaluate its selector ({outcome.error})"
+            elif not outcome:
+                return False, ""
+        return True, doubt
+
+    async def _devices(self) -> dict[str, Entry]:
+        if self._published is None:
+            query = {"fieldSelector": f"spec.driver={DRIVER},spec.nodeName={self._node_name}"}
+            slices = [piece.spec async for piece in each(self._api, SLICES, Slice, query)]
+            slices.sort(key=lambda spec: spec.pool.generation)
+            self._published = {entry.name: entry for spec in slices for entry in spec.devices}
+        return self._published

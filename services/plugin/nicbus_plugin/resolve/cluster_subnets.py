@@ -1,0 +1,114 @@
+"""What a pod must go on reaching by eth0 when another interface takes its default route."""
+
+import asyncio
+import logging
+import time
+from ipaddress import ip_network
+
+import msgspec
+from msgspec.structs import replace
+
+from nicbus.bus.messages import Allocation
+from nicbus.config import routing
+from nicbus.config.model import Config
+from nicbus.config.ranges import Network
+from nicbus.kube.claims import checked
+from nicbus.kube.client import Api
+from nicbus.kube.errors import ApiError
+from nicbus.kube.objects import Fields
+from nicbus.kube.pages import each
+from nicbus.settings.model import Settings
+
+log = logging.getLogger(__name__)
+
+_SERVICE_CIDRS = "/apis/networking.k8s.io/v1/servicecidrs"
+_NODES = "/api/v1/nodes"
+_FRESH_S = 10.0
+_SPARE_BITS = 8  # Room for 256 nodes' blocks: a /24 stands for its /16.
+
+
+class _Spec(Fields, kw_only=True):
+    cidrs: tuple[str, ...] = ()
+    pod_cidrs: tuple[str, ...] = msgspec.field(default=(), name="podCIDRs")
+
+
+class _Address(Fields, kw_only=True):
+    type: str
+    address: str
+
+
+class _Status(Fields, kw_only=True):
+    addresses: tuple[_Address, ...] = ()
+
+
+class _Holder(Fields, kw_only=True):
+    """A Node or a ServiceCIDR."""
+
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+
+class ClusterSubnets:
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self._api, self._settings = api, settings
+        self._pod_networks: tuple[float, list[Network]] | None = None
+        self._turn = asyncio.Lock()
+
+    async def added_to(self, allocation: Allocation, *, is_running: bool) -> Allocation:
+        """Tell netagent what stays on eth0, if the config could draw it away. Raises ApiError."""
+        prefixes = _wide_prefixes(allocation.config)
+        if not prefixes:
+            return allocation
+        subnets = [ip_network(text, strict=False) for text in self._settings.cluster_subnets]
+        is_told = bool(subnets)
+        versions = sorted({prefix.version for prefix in prefixes if routing.is_default(prefix)})
+        try:
+            path = f"{_NODES}/{checked(self._settings.node_name)}"
+            node = await self._api.get(path, type=_Holder)
+            subnets += map(_network, node.spec.pod_cidrs)
+            is_drawn = any(routing.has(wide, subnet) for wide in prefixes for subnet in subnets)
+            if not (versions or is_drawn):
+                return allocation
+            subnets += (
+                _network(a.address) for a in node.status.addresses if a.type == "InternalIP"
+            )
+            if node.spec.pod_cidrs and not is_told:
+                subnets += await self._read_pod_networks()
+            async for services in each(self._api, _SERVICE_CIDRS, _Holder, {}):
+                subnets += map(_network, services.spec.cidrs)
+        except ApiError as error:
+            if allocation.config.default_route or error.status != 403:
+                raise
+            log.warning("the pod may not reach the cluster's Services: %s", error)
+        return replace(
+            allocation,
+            cluster_subnets=tuple(dict.fromkeys(map(str, subnets))),
+            guessed_families=() if is_told or is_running else tuple(versions),
+        )
+
+    async def _read_pod_networks(self) -> list[Network]:
+        """Pods that start together share one listing of the Nodes."""
+        async with self._turn:
+            if not self._pod_networks or time.monotonic() > self._pod_networks[0] + _FRESH_S:
+                nodes = each(self._api, _NODES, _Holder, {})
+                blocks = [_network(cidr) async for node in nodes for cidr in node.spec.pod_cidrs]
+                self._pod_networks = time.monotonic(), list(dict.fromkeys(map(_widened, blocks)))
+            return self._pod_networks[1]
+
+
+def _network(text: str) -> Network:
+    return ip_network(text, strict=False)
+
+
+def _widened(block: Network) -> Network:
+    """A pod's routes are set once, and a node that joins later gets a block near the others'."""
+    return block.supernet(new_prefix=max(block.prefixlen - _SPARE_BITS, min(block.prefixlen, 8)))
+
+
+def _wide_prefixes(config: Config) -> list[Network]:
+    prefixes = (prefix for _, prefix, _ in routing.ahead_of_eth0(config))
+    return [prefix for prefix in prefixes if routing.is_wide(prefix)]
+
+
+def matters_to(config: Config) -> bool:
+    return bool(_wide_prefixes(config))
