@@ -12,7 +12,7 @@ from nicbus_plugin.lifecycle import invariants
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.hooks import listed_sandboxes
-from nicbus_plugin.plugin import Plugin
+from nicbus_plugin.wiring import Plugin
 from tests.sim import api, bus, disk, kernel, profiles
 from tests.sim.clock import Process
 from tests.sim.discovery import Discovery

@@ -8,7 +8,7 @@ from unittest import mock
 from nicbus.config import check, merge
 from nicbus.kube import claims
 from nicbus.kube import objects as kube_objects
-from nicbus_plugin import metrics
+from nicbus_plugin import call_metrics
 from nicbus_plugin.effects import checkpoint
 from nicbus_plugin.lifecycle import configs
 from nicbus_plugin.resolve import resolver
@@ -33,7 +33,7 @@ _REPLACEMENTS = (
     (check, "finish", functools.lru_cache(256)(check.finish)),
     (claims, "is_dns_subdomain", _is_name),
     (checkpoint, "is_dns_subdomain", _is_name),
-    (metrics, "runtime_call", lambda _method: _CALL),
+    (call_metrics, "runtime_call", lambda _method: _CALL),
 )
 
 

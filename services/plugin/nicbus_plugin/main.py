@@ -7,15 +7,15 @@ from nicbus.base.reasons import Reason
 from nicbus.kube.client import Api, connect
 from nicbus.providers import Providers
 from nicbus.service.core import Job, Service, run_service
-from nicbus_plugin import cni_results
-from nicbus_plugin.dranet_guard import DranetGuard
-from nicbus_plugin.files import DiskFolder
+from nicbus_plugin.fast_paths import cni_results
+from nicbus_plugin.folders import DiskFolder
 from nicbus_plugin.kubelet.dra import DraPlugin
+from nicbus_plugin.kubelet.dranet_takeover import DranetGuard
 from nicbus_plugin.kubelet.health import Health
 from nicbus_plugin.kubelet.sockets import Sockets
 from nicbus_plugin.nri.connection import NriConnection, identify_runtime
 from nicbus_plugin.nri.listing import list_sandboxes
-from nicbus_plugin.plugin import Plugin
+from nicbus_plugin.wiring import Plugin
 
 
 def main(argv: list[str]) -> int:

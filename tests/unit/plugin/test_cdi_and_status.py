@@ -20,7 +20,7 @@ from nicbus.settings.model import Settings
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.effects import status
 from nicbus_plugin.effects.checkpoint import JsonStore
-from nicbus_plugin.files import DiskFolder
+from nicbus_plugin.folders import DiskFolder
 from nicbus_plugin.lifecycle.configs import user_configs
 from nicbus_plugin.lifecycle.needs import PodNeeds, grants
 

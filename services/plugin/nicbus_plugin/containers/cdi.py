@@ -15,7 +15,7 @@ from nicbus.kube.objects import DRIVER
 from nicbus.settings.model import Settings
 from nicbus_plugin.containers import variables
 from nicbus_plugin.containers.metadata import MetadataFiles
-from nicbus_plugin.files import OpenFolder
+from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.lifecycle.needs import Grant, grants
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from nicbus.bus.messages import Attachment, Attribute, DeviceStatus, Ref, Versio
 from nicbus.kube.claims import checked
 from nicbus.kube.objects import DRIVER, is_dns_label
 from nicbus.settings.model import Settings
-from nicbus_plugin.effects.status import network_data
-from nicbus_plugin.files import OpenFolder
+from nicbus_plugin.folders import OpenFolder
+from nicbus_plugin.network_data import network_data
 from nicbus_plugin.resolve import rails
 
 IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes"

@@ -1,7 +1,6 @@
 """Writes each claim's `status.devices`: in the background, only the latest, and only a change."""
 
 import asyncio
-import ipaddress
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,15 +9,16 @@ from dataclasses import dataclass, field
 from nicbus.base import context
 from nicbus.base.tasks import PriorityGate, spawn, wait_until_set
 from nicbus.bus.messages import Condition, DeviceStatus, Ref
-from nicbus.kube.claims import Claim, NetworkData, StatusCondition, StatusEntry, claim_path
+from nicbus.kube.claims import Claim, StatusCondition, StatusEntry, claim_path
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, Backoff
 from nicbus.kube.objects import DRIVER, timestamp
 from nicbus_plugin.effects import status_protobuf
+from nicbus_plugin.network_data import network_data
 
 log = logging.getLogger(__name__)
 
-MAX_IPS, MAX_CONDITIONS, MAX_MESSAGE_CHARS = 16, 8, 1024
+MAX_CONDITIONS, MAX_MESSAGE_CHARS = 8, 1024
 # A pod that ends takes its claim's allocation, and so this status, with it.
 LEAVING_S = 3.0
 AFTER_REPLY_S = 0.02  # The runtime, which is waiting, gets its answer first.
@@ -39,17 +39,6 @@ def _condition(new: Condition, old: Iterable[StatusCondition]) -> StatusConditio
         reason=new.reason,
         message=new.message[:MAX_MESSAGE_CHARS].encode(errors="replace").decode(),
         last_transition_time=next(same, timestamp(time.time())),
-    )
-
-
-def network_data(device: DeviceStatus) -> NetworkData | None:
-    if not (device.interface_name or device.hardware_address or device.ips):
-        return None
-    ips = dict.fromkeys(str(ipaddress.ip_interface(ip)) for ip in device.ips)
-    return NetworkData(
-        interface_name=device.interface_name,
-        hardware_address=device.hardware_address,
-        ips=tuple(ips)[:MAX_IPS],
     )
 
 

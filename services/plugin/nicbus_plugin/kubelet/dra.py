@@ -10,7 +10,7 @@ import grpc
 from nicbus.base import context
 from nicbus.bus.messages import Ref, Refused
 from nicbus.kube.claims import Claim, checked
-from nicbus_plugin import metrics
+from nicbus_plugin import call_metrics
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.pb import dra_pb2 as dra
@@ -50,7 +50,7 @@ async def _answer_all(
     work: Callable[[Ref], Awaitable[R]],
     kind: type[R],
 ) -> dict[str, R]:
-    with metrics.kubelet_call(method) as call:
+    with call_metrics.kubelet_call(method) as call:
         with context.request(_budget_s(caller)):
             answers = await asyncio.gather(*(_answer(claim, work, kind) for claim in claims))
         call.status = "failed" if any(answer.error for answer in answers) else "success"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from nicbus.base import context
 from nicbus.bus.messages import Attachment, Ref, Sandbox
-from nicbus_plugin import metrics
+from nicbus_plugin import call_metrics
 from nicbus_plugin.containers import cdi, variables
 from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.lifecycle import inputs
@@ -91,7 +91,7 @@ class Hooks:
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
         sandbox = _sandbox(pod)
-        with metrics.runtime_call(_METHODS[event]) as call, context.about(pod=sandbox.pod):
+        with call_metrics.runtime_call(_METHODS[event]) as call, context.about(pod=sandbox.pod):
             if _can_have_claims(pod) and event == nri.RUN_POD_SANDBOX:
                 with starting(sandbox):
                     await self._driver.ask(lambda call: inputs.RunSandbox(sandbox, call))
@@ -106,7 +106,7 @@ class Hooks:
         sandbox, attachments = _sandbox(pod), ()
         is_marked = cdi.MARK in container.env
         unmarked = "" if is_marked else container.name
-        with metrics.runtime_call("CreateContainer") as call, context.about(pod=sandbox.pod):
+        with call_metrics.runtime_call("CreateContainer") as call, context.about(pod=sandbox.pod):
             if _can_have_claims(pod):
                 attachments = await self._driver.ask(
                     lambda call: inputs.CreateContainer(sandbox, call, unmarked)

@@ -17,7 +17,7 @@ from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.effects.network_status import NetworkStatuses
 from nicbus_plugin.effects.operations import ListSandboxes, Operations
 from nicbus_plugin.effects.status import Statuses
-from nicbus_plugin.files import OpenFolder
+from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode

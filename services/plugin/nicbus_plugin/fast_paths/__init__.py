@@ -1,0 +1,1 @@
+"""Special cases for speed that do I/O. The plugin is correct without any of them."""
