@@ -16,7 +16,8 @@ from contextlib import AsyncExitStack
 
 import uvloop
 
-from nicbus.bus.messages import Attribute, Device
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device
 from nicbus.kube.client import REQUESTS, connect
 from nicbus.service.core import Service
 from nicbus.settings.model import Settings

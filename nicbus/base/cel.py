@@ -9,10 +9,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from nicbus.bus.messages import Attribute, Version
-from nicbus.settings.model import DEFAULT_FILTER
+from nicbus.base.attributes import Attribute, Version
 
 Attributes = Mapping[str, Attribute]
+
+# The default of --filter.
+DEFAULT_FILTER = (
+    '!("dra.net/type" in attributes) || attributes["dra.net/type"].StringValue != "veth"'
+)
 
 _PACKAGE, _MESSAGE = "v1", "DeviceAttribute"
 _MISSING_KEY = re.compile(r'Key not found in map : "?([^"]*)')

@@ -8,19 +8,11 @@ from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
+from nicbus.base.attributes import Attribute
 from nicbus.base.text import escape
 from nicbus.config.model import Config
 
 T = TypeVar("T")
-
-
-class Version(msgspec.Struct, frozen=True):
-    """An attribute of the API's `version` type. Only a webhook gives these."""
-
-    version: str
-
-
-Attribute = str | bool | int | list[int] | Version
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

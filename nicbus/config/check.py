@@ -12,25 +12,18 @@ from nicbus.config.faults import ABSENT, ConfigError, Fault, child
 from nicbus.config.fields import fields_of
 from nicbus.config.forms import ListOf, Object, Switches, Variables, either
 from nicbus.config.merge import IDENTITY
-from nicbus.config.model import (
-    SCOPE_LINK,
-    TABLE_MAIN,
-    Config,
-    Interface,
-    InterfaceType,
-    Ipam,
-    Ipvlan,
-    Macvlan,
-    Route,
-    Vrf,
-)
+from nicbus.config.model import Config, Interface
+from nicbus.config.sections.ipam import Ipam
+from nicbus.config.sections.ipvlan import Ipvlan
+from nicbus.config.sections.link_type import InterfaceType
+from nicbus.config.sections.macvlan import Macvlan
+from nicbus.config.sections.rdma import SHARED_RDMA_DEVICE
+from nicbus.config.sections.routes import SCOPE_LINK, TABLE_MAIN, Route
+from nicbus.config.sections.vrf import Vrf
 
 T = TypeVar("T")
 
 UNSPECIFIED = ("0.0.0.0", "::")
-SHARED_RDMA_DEVICE = (
-    "leave it out, as others use this link's RDMA device too, or claim the NIC whole"
-)
 TYPE_OF_BLOCK: dict[str, InterfaceType] = {
     "macvlan": "Macvlan",
     "ipvlan": "IPVLAN",

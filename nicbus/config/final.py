@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from nicbus.config import check, offloads, reserved, routing
+from nicbus.config import check, offloads
 from nicbus.config.faults import Fault
 from nicbus.config.merge import IDENTITY, merge
-from nicbus.config.model import TABLE_MAIN, Config, Interface, Route, Rule
+from nicbus.config.model import Config, Interface
+from nicbus.config.sections.routes import TABLE_MAIN, Route
+from nicbus.config.sections.rules import Rule
 from nicbus.config.tenants import stated
+from nicbus.networks import reserved, routing
 
 _WAY_OUT = "`final: false` in the DeviceClass's config allows it"
 # Lists that are compared item by item, and fields that have several spellings.

@@ -6,7 +6,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from nicbus.config.model import TABLE_MAIN, Config, Interface, Section
+from nicbus.config.model import Config, Interface
+from nicbus.config.sections.routes import TABLE_MAIN
+from nicbus.config.setting import Section
 
 S = TypeVar("S", bound=Section)
 

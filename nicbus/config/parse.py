@@ -24,7 +24,9 @@ from nicbus.config.forms import (
     either,
 )
 from nicbus.config.merge import merge
-from nicbus.config.model import SCOPE_LINK, Config, Range
+from nicbus.config.model import Config
+from nicbus.config.sections.ranges import Range
+from nicbus.config.sections.routes import SCOPE_LINK
 
 MAX_BYTES = 1 << 20
 MAX_KEYS = 64

@@ -1,16 +1,15 @@
 """An IPAM range: what its fields must agree on, and the plain range that it is on one link."""
 
 from collections.abc import Iterator, Sequence
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_interface, ip_network
+from ipaddress import ip_address, ip_interface, ip_network
 
 from msgspec.structs import replace
 
+from nicbus.config.addresses import Network
 from nicbus.config.faults import ABSENT, Fault
-from nicbus.config.model import Range
-from nicbus.config.pool import Pool
+from nicbus.config.sections.ranges import Range
 from nicbus.config.value_types import span
-
-Network = IPv4Network | IPv6Network
+from nicbus.networks.pool import Pool
 
 
 def count_blocks(source: Range) -> int:

@@ -9,8 +9,9 @@ import msgspec
 from nicbus.config.faults import Fault
 from nicbus.config.fields import fields_of
 from nicbus.config.forms import Object
-from nicbus.config.model import Config, Range
-from nicbus.config.pool import Pool
+from nicbus.config.model import Config
+from nicbus.config.sections.ranges import Range
+from nicbus.networks.pool import Pool
 
 NO_FIELDS = "none"
 _BY_KEY = ("env", "interface.sysctls", "ethtool.features", "ethtool.privateFlags")

@@ -1,12 +1,11 @@
 """The forms of text in a config: addresses, prefixes, MACs and names."""
 
 import re
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Network, IPv6Address, ip_address, ip_network
 
 from nicbus.config import placeholders
+from nicbus.config.addresses import Address
 from nicbus.config.forms import MAX_TEXT, Expression, Setting, Text, Unfit
-
-Address = IPv4Address | IPv6Address
 
 MAX_NAME_BYTES = 15
 # Beside each link's folder, /proc/sys/net/*/conf has these, which stand for other links.

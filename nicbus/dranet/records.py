@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Attribute, Device
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device
 from nicbus.config.model import Config
 from nicbus.config.parse import examine
 from nicbus.dranet import bolt

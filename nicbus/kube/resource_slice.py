@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nicbus.bus.messages import Attribute, Version
+from nicbus.base.attributes import Attribute, Version
 from nicbus.kube.objects import DRIVER, Fields, Meta, Object
 from nicbus.kube.quantity import parse_quantity
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nicbus.base import cel
+from nicbus.base.attributes import Version
 from nicbus.base.cel import Outcome
-from nicbus.bus.messages import Version
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.resource_slice import Entry

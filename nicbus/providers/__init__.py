@@ -10,7 +10,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from nicbus.base import context
-from nicbus.bus.messages import Attribute, Check, Code, Device, Hold, Ref, Refused
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Check, Code, Device, Hold, Ref, Refused
 from nicbus.config.faults import show
 from nicbus.config.model import Config
 from nicbus.providers import clouds

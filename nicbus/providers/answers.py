@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nicbus.bus.messages import Attribute, Device, Version
+from nicbus.base.attributes import Attribute, Version
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault, child
 
 MAX_ATTRIBUTES = 32

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Awaitable, Set
 from typing import NoReturn, TypeVar
 
+from nicbus.base.attributes import Attribute
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
 from nicbus.providers.answers import BadAnswer, BadStatus, Identity, ProviderError, Unreachable

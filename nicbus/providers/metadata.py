@@ -5,8 +5,8 @@ import time
 from collections.abc import Set
 from typing import NoReturn
 
+from nicbus.base.attributes import Attribute
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus.messages import Attribute
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
 from nicbus.providers.answers import Identity, ProviderError, admit

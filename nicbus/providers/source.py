@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Set
 from typing import NoReturn
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.config.model import Config
 from nicbus.providers.answers import Identity
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from nicbus.bus.messages import Attribute, Version
+from nicbus.base.attributes import Attribute, Version
 from nicbus.config.faults import ConfigError, Fault, child
 from nicbus.config.model import Config
 from nicbus.config.parse import parse

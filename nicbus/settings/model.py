@@ -10,9 +10,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-DEFAULT_FILTER = (
-    '!("dra.net/type" in attributes) || attributes["dra.net/type"].StringValue != "veth"'
-)
+from nicbus.base.cel import DEFAULT_FILTER
+
 FEATURE_GATES = ("DRAListTypeAttributes", "PersistentResourceSliceAttributes")
 
 Hint = Literal["", "GCE", "AWS", "AZURE", "OKE", "ALIBABA", "webhook", "NONE"]

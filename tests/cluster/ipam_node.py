@@ -14,7 +14,8 @@ from pathlib import Path
 import msgspec
 
 from nicbus.bus.messages import Hold, Ref
-from nicbus.config.model import Ipam, Range
+from nicbus.config.sections.ipam import Ipam
+from nicbus.config.sections.ranges import Range
 from nicbus.kube.client import connect
 from nicbus.settings.model import Settings
 from nicbus_plugin.ipam import Allocator

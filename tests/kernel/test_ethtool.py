@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from nicbus.config.faults import ConfigError
-from nicbus.config.model import Ethtool
+from nicbus.config.sections.ethtool import Ethtool
 from nicbus_netagent.kernel import ethtool
 from tests.support.ports import port_on
 

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from nicbus import __version__
+from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.settings import flags
-from nicbus.settings.model import DEFAULT_FILTER, Settings
+from nicbus.settings.model import Settings
 from nicbus_lab import image_chart, programs
 from nicbus_lab.errors import LabError
 

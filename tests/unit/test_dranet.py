@@ -7,7 +7,9 @@ import sys
 import pytest
 
 from nicbus.bus.messages import Device
-from nicbus.config.model import Neighbor, Route, Rule
+from nicbus.config.sections.neighbors import Neighbor
+from nicbus.config.sections.routes import Route
+from nicbus.config.sections.rules import Rule
 from nicbus.dranet import as_recorded, is_live, read_devices
 from nicbus.settings.model import Settings
 from tests.support.dranet import bolt_file, record, state_file

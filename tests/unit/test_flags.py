@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.settings import flags
-from nicbus.settings.model import DEFAULT_FILTER
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,8 +10,8 @@ from nicbus.base.text import some
 from nicbus.config import check, parse, select
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
-from nicbus.config.pool import Pool
 from nicbus.kube.objects import DRIVER, is_dns_subdomain
+from nicbus.networks.pool import Pool
 from nicbus_cli.cluster import allocation
 from nicbus_cli.cluster.objects import Claim, DeviceClass, Event, Node, Pod
 from nicbus_cli.cluster.view import (

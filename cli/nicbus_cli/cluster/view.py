@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable
 from typing import Any, NamedTuple, TypeVar
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import DRIVER

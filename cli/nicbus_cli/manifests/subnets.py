@@ -6,11 +6,12 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from nicbus.config import ranges, reserved
+from nicbus.config import ranges
 from nicbus.config.faults import Fault
-from nicbus.config.model import Range
+from nicbus.config.sections.ranges import Range
 from nicbus.config.select import Selected
 from nicbus.kube import selectors
+from nicbus.networks import reserved
 from nicbus_cli.manifests import objects
 from nicbus_cli.manifests.objects import DRIVER, Document, maps_at, text_at
 

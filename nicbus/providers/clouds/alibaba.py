@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.config.faults import Fault
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Identity

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.config.faults import Fault
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Identity

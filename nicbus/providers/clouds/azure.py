@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.config.faults import Fault
-from nicbus.config.model import Config, Route, Rule
+from nicbus.config.model import Config
+from nicbus.config.sections.routes import Route
+from nicbus.config.sections.rules import Rule
 from nicbus.providers.answers import BadStatus, Identity
 from nicbus.providers.cloud import Cloud, each, optional, plain_mac
 from nicbus.providers.http import Response

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import msgspec
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.config.faults import Fault
 from nicbus.providers.answers import MAX_VALUE_BYTES, BadAnswer, Identity
 from nicbus.providers.cloud import Cloud, each, optional, plain_mac

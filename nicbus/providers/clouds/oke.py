@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus.config.faults import Fault
 from nicbus.providers.answers import Identity
 from nicbus.providers.cloud import Cloud, optional

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from nicbus.bus.messages import Device
-from nicbus.config.pool import Pool
+from nicbus.networks.pool import Pool
 from nicbus_netagent.claims.agent import netns_of
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.claims.store import ClaimStore

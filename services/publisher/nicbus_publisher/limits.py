@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Mapping
 
-from nicbus.bus.messages import Attribute, Version
+from nicbus.base.attributes import Attribute, Version
 from nicbus.kube.objects import DRIVER, is_dns_subdomain
 from nicbus.kube.resource_slice import Value
 

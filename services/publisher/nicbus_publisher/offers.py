@@ -7,7 +7,8 @@ from typing import NamedTuple, assert_never
 import msgspec
 
 from nicbus.base import cel
-from nicbus.bus.messages import Attribute, Device
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device
 from nicbus.kube.objects import DRIVER, is_dns_label
 from nicbus.kube.resource_slice import Capacity, Entry, Policy, Range, Taint
 from nicbus_publisher import limits

@@ -3,8 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.bus.messages import Unhealthy
-from nicbus.settings.model import DEFAULT_FILTER, Settings
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.view import View
 

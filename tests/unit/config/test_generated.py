@@ -13,10 +13,11 @@ from jsonschema import Draft202012Validator
 from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
-from nicbus.config.model import Config, Range
+from nicbus.config.model import Config
 from nicbus.config.parse import decode, parse
-from nicbus.config.pool import Pool
 from nicbus.config.schema import schema
+from nicbus.config.sections.ranges import Range
+from nicbus.networks.pool import Pool
 from tests.support.configs import valid_configs
 
 DOCS = Path(__file__).parents[3] / "docs"

@@ -1,8 +1,8 @@
 import pytest
 
 from nicbus.base import cel
-from nicbus.bus.messages import Version
-from nicbus.settings.model import DEFAULT_FILTER
+from nicbus.base.attributes import Version
+from nicbus.base.cel import DEFAULT_FILTER
 
 ATTRIBUTES = {"s": "x", "i": 5, "b": True, "l": [0, 1], "v": Version(version="1.2.3")}
 

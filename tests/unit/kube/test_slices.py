@@ -9,7 +9,8 @@ import msgspec
 import pytest
 
 from nicbus.base import cel
-from nicbus.bus.messages import Device, Version
+from nicbus.base.attributes import Version
+from nicbus.bus.messages import Device
 from nicbus.kube.resource_slice import Entry, Slice, SliceMeta, Value
 from nicbus_publisher import layout, limits
 from nicbus_publisher.features import Features

@@ -5,7 +5,9 @@ import json
 
 import pytest
 
-from nicbus.config.model import Config, Route, Rule
+from nicbus.config.model import Config
+from nicbus.config.sections.routes import Route
+from nicbus.config.sections.rules import Rule
 from tests.support.provider_servers import Alibaba, Aws, Azure, Gce, Oke, Reply
 from tests.support.providers import nic, until
 

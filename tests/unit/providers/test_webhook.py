@@ -9,7 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from nicbus.bus.messages import Code, Refused, Version
+from nicbus.base.attributes import Version
+from nicbus.bus.messages import Code, Refused
 from nicbus.config.model import Config, Interface
 from nicbus.providers import described, notifications
 from tests.support.provider_servers import Reply, Webhook

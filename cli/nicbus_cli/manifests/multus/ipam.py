@@ -4,7 +4,7 @@ import contextlib
 import ipaddress
 import itertools
 
-from nicbus.config.model import SCOPE_LINK
+from nicbus.config.sections.routes import SCOPE_LINK
 from nicbus_cli.manifests.multus.network import Network, Plain, said
 from nicbus_cli.manifests.multus.source import Settings
 

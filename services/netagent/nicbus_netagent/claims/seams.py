@@ -17,8 +17,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, 
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeVar
 
+from nicbus.base.attributes import Attribute
 from nicbus.base.tasks import PriorityGate
-from nicbus.bus.messages import Allocation, Attribute, Device, Sandbox, Unhealthy
+from nicbus.bus.messages import Allocation, Device, Sandbox, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot

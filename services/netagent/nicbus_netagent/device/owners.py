@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from ipaddress import ip_interface
 
 from nicbus.bus.messages import Code, Refused
-from nicbus.config import reserved
+from nicbus.networks import reserved
 from nicbus_netagent.device import plan
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import addresses, bridges, links, neighbours

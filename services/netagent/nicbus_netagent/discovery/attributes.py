@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import Seen
 

@@ -5,7 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from nicbus.bus.messages import Attribute, Device, Unhealthy
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import attributes, hardware, node_links, offers
 from nicbus_netagent.discovery.pci import Function

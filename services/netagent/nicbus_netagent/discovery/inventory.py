@@ -10,8 +10,9 @@ from typing import NoReturn, TypeVar
 
 from msgspec.structs import replace
 
+from nicbus.base.attributes import Attribute
 from nicbus.base.tasks import PriorityGate, wait_until_set
-from nicbus.bus.messages import Attribute, Device, Unhealthy
+from nicbus.bus.messages import Device, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import node, node_links
 from nicbus_netagent.discovery.describe import Found, share_selector

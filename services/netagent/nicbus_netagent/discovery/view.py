@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from nicbus.bus.messages import Attribute, Device, Unhealthy
-from nicbus.settings.model import DEFAULT_FILTER, Settings
+from nicbus.base.attributes import Attribute
+from nicbus.base.cel import DEFAULT_FILTER
+from nicbus.bus.messages import Device, Unhealthy
+from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import attributes, names
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.health import Damper

@@ -10,7 +10,7 @@ import msgspec
 from pyroute2.netlink.rtnl import RTM_GETLINK, RTM_SETLINK
 
 from nicbus.config.faults import show
-from nicbus.config.model import LinkState, Vf
+from nicbus.config.sections.vf import LinkState, Vf
 from nicbus_netagent.kernel import links, netlink
 from nicbus_netagent.kernel.netlink import NESTED, KernelError, Netlink, attribute, u32
 

@@ -6,7 +6,8 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
-from nicbus.bus.messages import Attribute, Device
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device
 from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.journal.database import Journal, JournalError
 from nicbus_netagent.kernel.netns import Namespace

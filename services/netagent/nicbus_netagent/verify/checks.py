@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nicbus.config.faults import Fault
-from nicbus.config.model import Verify
+from nicbus.config.sections.verify import Verify
 from nicbus_netagent.device import plan
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import driver_info, links

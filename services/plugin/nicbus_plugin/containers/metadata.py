@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from nicbus.bus.messages import Attachment, Attribute, DeviceStatus, Ref, Version
+from nicbus.base.attributes import Attribute, Version
+from nicbus.bus.messages import Attachment, DeviceStatus, Ref
 from nicbus.kube.claims import checked
 from nicbus.kube.objects import DRIVER, is_dns_label
 from nicbus.settings.model import Settings

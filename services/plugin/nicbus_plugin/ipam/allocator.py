@@ -12,12 +12,13 @@ from ipaddress import ip_address, ip_interface
 import msgspec
 
 from nicbus.bus.messages import Code, Hold, Ref, Refused
-from nicbus.config.model import Ipam, Range
-from nicbus.config.pool import Pool
+from nicbus.config.addresses import Address
 from nicbus.config.ranges import request_faults
-from nicbus.config.value_types import Address
+from nicbus.config.sections.ipam import Ipam
+from nicbus.config.sections.ranges import Range
 from nicbus.kube.client import Api
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
+from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
 from nicbus_plugin.ipam.releases import Releases
 from nicbus_plugin.ipam.replicas import Replica

@@ -6,13 +6,17 @@ from ipaddress import ip_address, ip_interface, ip_network
 from msgspec.structs import replace
 
 from nicbus.base import cel
+from nicbus.base.attributes import Attribute
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import AskNetwork, Attribute, Code, Device, Refused
+from nicbus.bus.messages import AskNetwork, Code, Device, Refused
 from nicbus.config import check, ranges
+from nicbus.config.addresses import Network
 from nicbus.config.faults import ABSENT, ConfigError, Fault
-from nicbus.config.model import SCOPE_LINK, Config, Range, Route
-from nicbus.config.pool import Pool
+from nicbus.config.model import Config
+from nicbus.config.sections.ranges import Range
+from nicbus.config.sections.routes import SCOPE_LINK, Route
+from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.node_index import LABEL, ThisNode
 
 
@@ -72,7 +76,7 @@ class LocalRanges:
             )
         return matching
 
-    async def _block(self, source: Range, path: str) -> ranges.Network:
+    async def _block(self, source: Range, path: str) -> Network:
         if not source.per_node_prefix:
             return ranges.block(source, 0)
         blocks = ranges.count_blocks(source)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from nicbus.bus.messages import Ref
-from nicbus.config.value_types import Address
+from nicbus.config.addresses import Address
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, unless_gone
 from nicbus.kube.objects import DRIVER, Fields, Object, is_dns_label, is_dns_subdomain

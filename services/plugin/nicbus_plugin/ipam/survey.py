@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable, Collection, Container
 from typing import NamedTuple
 
 from nicbus.bus.messages import Ref
-from nicbus.config.pool import Pool
-from nicbus.config.value_types import Address
+from nicbus.config.addresses import Address
+from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.locks import Lock, Locks, Owner
 
 MAX_FREE = 256

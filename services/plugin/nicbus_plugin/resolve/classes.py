@@ -8,16 +8,17 @@ import msgspec
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskNetwork, Code, Network, Refused
-from nicbus.config import parse, reserved
+from nicbus.config import parse
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
-from nicbus.config.reserved import Reserved, Wanted
 from nicbus.kube.claims import Opaque
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import DRIVER, Fields, Object
 from nicbus.kube.pages import each
 from nicbus.kube.resource_slice import SLICES, Entry, Slice
+from nicbus.networks import reserved
+from nicbus.networks.reserved import Reserved, Wanted
 from nicbus_plugin.lifecycle.timing import REQUEST_S
 
 _CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"

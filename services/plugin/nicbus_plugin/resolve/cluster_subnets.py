@@ -9,14 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Allocation
-from nicbus.config import routing
+from nicbus.config.addresses import Network
 from nicbus.config.model import Config
-from nicbus.config.ranges import Network
 from nicbus.kube.claims import checked
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import Fields
 from nicbus.kube.pages import each
+from nicbus.networks import routing
 from nicbus.settings.model import Settings
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from nicbus.bus.messages import Attribute
+from nicbus.base.attributes import Attribute
 
 
 def order(name: str, attributes: Mapping[str, Attribute]) -> tuple[str, list[str | int]]:

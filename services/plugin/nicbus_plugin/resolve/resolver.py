@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from nicbus import dranet
 from nicbus.base import context
+from nicbus.base.attributes import Attribute
 from nicbus.bus import subjects
 from nicbus.bus.messages import (
     Allocation,
-    Attribute,
     ClaimState,
     Code,
     Device,
@@ -27,13 +27,13 @@ from nicbus.config import check, multi_device
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
-from nicbus.config.reserved import Wanted
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
 from nicbus.kube.claims import Claim, Result, ref_of
 from nicbus.kube.client import Api
 from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
+from nicbus.networks.reserved import Wanted
 from nicbus.providers import Providers
 from nicbus.service.core import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation, Attribute, Device
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Allocation, Device
 from nicbus.dranet import Moved
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import fit, kinds, snapshot, vf_steps

@@ -3,7 +3,7 @@
 from typing import assert_never
 
 from nicbus.bus.messages import Allocation, Device
-from nicbus.config.model import InterfaceType
+from nicbus.config.sections.link_type import InterfaceType
 from nicbus_netagent.device.kinds.bridge import Bridge
 from nicbus_netagent.device.kinds.ipvlan import Ipvlan
 from nicbus_netagent.device.kinds.macvlan import Macvlan

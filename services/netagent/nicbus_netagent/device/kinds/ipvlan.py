@@ -1,7 +1,7 @@
 """A child that has its parent's MAC."""
 
-from nicbus.config import model
 from nicbus.config.model import Interface
+from nicbus.config.sections import ipvlan
 from nicbus_netagent.device.kinds.stacked import Stacked
 from nicbus_netagent.journal.records import DeviceRecord
 
@@ -10,7 +10,7 @@ _FLAGS = {"bridge": 0, "private": 1, "vepa": 2}
 
 
 def _mode_and_flag(interface: Interface) -> tuple[str, str]:
-    said = interface.ipvlan or model.Ipvlan()
+    said = interface.ipvlan or ipvlan.Ipvlan()
     return said.mode or "l2", said.flag or "bridge"
 
 

@@ -3,7 +3,7 @@
 import errno
 from typing import get_args
 
-from nicbus.config import model
+from nicbus.config.sections.bond import Bond, BondMode, FailOverMac, HashPolicy, LacpRate
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
@@ -17,9 +17,9 @@ def _number(words: object, word: str | None) -> int:
     return get_args(words).index(word) if word else 0
 
 
-def join(pod: Namespace, port: Link, bond: model.Bond) -> Link:
+def join(pod: Namespace, port: Link, bond: Bond) -> Link:
     """Make the link a port, and the bond if the pod lacks it. It takes its first port's MAC."""
-    mode = _number(model.BondMode, bond.mode)
+    mode = _number(BondMode, bond.mode)
     with step(f"make it a port of bond {bond.name}"):
         while (master := links.get(pod.route, bond.name)) is None:
             _create(pod, bond, mode, port.mtu)
@@ -33,15 +33,15 @@ def join(pod: Namespace, port: Link, bond: model.Bond) -> Link:
         return master
 
 
-def _create(pod: Namespace, bond: model.Bond, mode: int, mtu: int) -> None:
+def _create(pod: Namespace, bond: Bond, mode: int, mtu: int) -> None:
     data: dict[str, object] = {
         "IFLA_BOND_MODE": mode,
         "IFLA_BOND_MIIMON": bond.miimon,
-        "IFLA_BOND_FAIL_OVER_MAC": _number(model.FailOverMac, bond.fail_over_mac),
-        "IFLA_BOND_XMIT_HASH_POLICY": _number(model.HashPolicy, bond.xmit_hash_policy),
+        "IFLA_BOND_FAIL_OVER_MAC": _number(FailOverMac, bond.fail_over_mac),
+        "IFLA_BOND_XMIT_HASH_POLICY": _number(HashPolicy, bond.xmit_hash_policy),
     }
     if bond.mode == "802.3ad":
-        data["IFLA_BOND_AD_LACP_RATE"] = _number(model.LacpRate, bond.lacp_rate)
+        data["IFLA_BOND_AD_LACP_RATE"] = _number(LacpRate, bond.lacp_rate)
     try:
         links.create(pod.route, bond.name, "bond", data, mtu=mtu)
     except OSError as error:

@@ -7,8 +7,8 @@ from ipaddress import ip_network
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Allocation
-from nicbus.config import routing
-from nicbus.config.ranges import Network
+from nicbus.config.addresses import Network
+from nicbus.networks import routing
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.settings import source_routing
 from nicbus_netagent.device.steps import StepFailed

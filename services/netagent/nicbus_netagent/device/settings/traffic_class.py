@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nicbus.config.check import SHARED_RDMA_DEVICE
 from nicbus.config.faults import Fault
+from nicbus.config.sections.rdma import SHARED_RDMA_DEVICE
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links, mounts, rdma
 from nicbus_netagent.kernel.netns import Namespace

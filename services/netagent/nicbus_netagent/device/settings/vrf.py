@@ -1,6 +1,6 @@
 """A pod's VRFs. Links that name the same one share it."""
 
-from nicbus.config.model import Vrf
+from nicbus.config.sections.vrf import Vrf
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.kernel import links, netlink, sysctls
 from nicbus_netagent.kernel.links import Link

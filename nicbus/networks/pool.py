@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
 
-from nicbus.config.model import Range
-from nicbus.config.value_types import Address, span
+from nicbus.config.addresses import Address
+from nicbus.config.sections.ranges import Range
+from nicbus.config.value_types import span
 
 
 class Pool:

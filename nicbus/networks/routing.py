@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from ipaddress import ip_network
 
-from nicbus.config.model import TABLE_MAIN, Config, Route, Rule
-from nicbus.config.ranges import Network
+from nicbus.config.addresses import Network
+from nicbus.config.model import Config
+from nicbus.config.sections.routes import TABLE_MAIN, Route
+from nicbus.config.sections.rules import Rule
 
 ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 POD_NETWORK_PREFIX = {4: 16, 6: 56}  # The usual length, by IP version.

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from ipaddress import ip_address, ip_interface, ip_network
 from typing import NamedTuple
 
-from nicbus.config import routing
+from nicbus.config.addresses import Network
 from nicbus.config.check import UNSPECIFIED
 from nicbus.config.faults import Fault
 from nicbus.config.merge import merge
-from nicbus.config.model import Config, Range
+from nicbus.config.model import Config
 from nicbus.config.parse import examine
-from nicbus.config.pool import Pool
-from nicbus.config.ranges import Network
+from nicbus.config.sections.ranges import Range
+from nicbus.networks import routing
+from nicbus.networks.pool import Pool
 
 
 class Reserved(NamedTuple):

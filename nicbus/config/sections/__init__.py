@@ -1,0 +1,1 @@
+"""One module for each section or setting of the config."""

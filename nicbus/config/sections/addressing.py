@@ -1,0 +1,5 @@
+"""The config's addressing."""
+
+from typing import Literal
+
+Addressing = Literal["Static", "DHCP", "Unnumbered"]

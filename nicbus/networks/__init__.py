@@ -1,0 +1,1 @@
+"""What configs mean for a network: its pools, its reserved subnets and its routing."""
