@@ -27,12 +27,11 @@ from nicbus_netagent.claims.host_probe import client_id
 from nicbus_netagent.claims.seams import Outcome, PodNetns
 from nicbus_netagent.device import (
     attach,
+    conflicts,
     fit,
     health,
     kinds,
-    network,
     outcome,
-    owners,
     plan,
     pod_link,
     restore,
@@ -40,6 +39,7 @@ from nicbus_netagent.device import (
 )
 from nicbus_netagent.device.adopt import infer_snapshot, takeover
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.pod import network
 from nicbus_netagent.device.settings import cluster_routes, traffic_class
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
@@ -326,11 +326,11 @@ class LinuxKernel:
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:
         async with _host_port(device) as port:
-            return await owners.of_addresses(port, device, addresses, own_macs)
+            return await conflicts.of_addresses(port, device, addresses, own_macs)
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:
         async with _host_port(device) as port:
-            return await owners.of_mac(port, device)
+            return await conflicts.of_mac(port, device)
 
 
 @contextlib.asynccontextmanager

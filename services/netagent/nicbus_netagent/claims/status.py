@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from nicbus.bus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
-from nicbus_netagent.device import kinds, rdma_files
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.device.rdma import device_files
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
 from nicbus_netagent.verify.failed_checks import UNREACHABLE
 
@@ -71,7 +72,7 @@ def _device(
         hardware_address=interface.mac,
         ips=interface.ips if interface.seen_ips is None else interface.seen_ips,
         conditions=conditions,
-        nodes=rdma_files.granted(interface.nodes, device, record.devices),
+        nodes=device_files.granted(interface.nodes, device, record.devices),
         env=kinds.of(device).environment(device, record.devices),
         missing=missing,
         attributes=(allocation.attributes or device.device.attributes) if record.attached else {},

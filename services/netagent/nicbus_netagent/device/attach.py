@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.bus.messages import Code, Refused
-from nicbus_netagent.device import kinds, sandboxed_runtimes, vf_steps
+from nicbus_netagent.device import kinds, vf_steps
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.pod import sandboxed_runtimes
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.kernel import links

@@ -1,7 +1,8 @@
 """How a device is doing inside its pod."""
 
 from nicbus.bus.messages import Unhealthy
-from nicbus_netagent.device import kinds, rdma_steps
+from nicbus_netagent.device import kinds
+from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
@@ -25,7 +26,7 @@ def not_ready(pod: Namespace, record: DeviceRecord) -> str:
         return ""
     if link and (why := _not_running(link) or _bond_not_running(pod, link)):
         return why
-    return rdma_steps.not_ready(pod, record, link.index if link and kind.moves_link else 0)
+    return rdma_device.not_ready(pod, record, link.index if link and kind.moves_link else 0)
 
 
 def _not_running(link: Link) -> str:

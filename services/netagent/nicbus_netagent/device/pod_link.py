@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.model import Interface
-from nicbus_netagent.device import network
 from nicbus_netagent.device.plan import SECOND_DEFAULT_METRIC, Plan
+from nicbus_netagent.device.pod import network
 from nicbus_netagent.device.settings import bond, source_routing, vrf
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Device
-from nicbus_netagent.device import followers, kinds, rdma_steps, vf_steps
+from nicbus_netagent.device import kinds, vf_steps
+from nicbus_netagent.device.host import followers
+from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.journal.records import Mode, Snapshot
 from nicbus_netagent.kernel import (
     addresses,
@@ -96,5 +98,5 @@ def take(
     return replace(
         snapshot,
         vf=None if kind.shares_host_device else vf_steps.record(host, device),
-        rdma=rdma_steps.record(host, device) if kind.has_rdma else None,
+        rdma=rdma_device.record(host, device) if kind.has_rdma else None,
     )

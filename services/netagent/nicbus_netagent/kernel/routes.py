@@ -22,7 +22,7 @@ MAIN, LOCAL = 254, 255
 BUILT_IN = (253, MAIN, LOCAL)  # Every namespace has rules for these.
 SCOPE_LINK = 253
 PROTO_KERNEL, PROTO_BOOT, PROTO_RA, PROTO_DHCP = 2, 3, 9, 16
-PROTO_STAND_IN = 213  # nicbus's own: see device/stand_in_routes.py.
+PROTO_STAND_IN = 213  # nicbus's own: see device/host/stand_in_routes.py.
 
 _HEADER, _TABLE_IN_HEADER = struct.Struct("=BBBBBBBBI"), 4
 _HOP = struct.Struct("=HBBi")

@@ -10,10 +10,13 @@ from msgspec.structs import replace
 from nicbus.bus.messages import Allocation, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent import made_links
-from nicbus_netagent.device import config_faults, host_vlan, locate, pod_link, rdma_steps
+from nicbus_netagent.device import locate, pod_link
+from nicbus_netagent.device.host import host_vlan
+from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import links
@@ -114,7 +117,7 @@ class Child(Kind):
             None, [record.allocation.bandwidth_bps, bridge.egress_rate if bridge else 0]
         )
         interface = pod_link.configure(pod, record, plan, egress_bps=min(limits, default=0))
-        return replace(interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
+        return replace(interface, nodes=rdma_device.attach(host, pod, record, sysfs))
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
         link = pod_link.get(pod, record)

@@ -10,21 +10,13 @@ from msgspec.structs import replace
 
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import ConfigError, Fault
-from nicbus_netagent.device import (
-    config_faults,
-    followers,
-    ipoib,
-    locate,
-    pod_link,
-    rdma_steps,
-    restore_link,
-    restore_network,
-    stand_in_routes,
-    vf_steps,
-)
+from nicbus_netagent.device import locate, pod_link, vf_steps
+from nicbus_netagent.device.host import followers, restore_link, restore_network, stand_in_routes
+from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.rdma import ipoib, rdma_device
 from nicbus_netagent.device.steps import Steps, step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import ethtool, links, netns, qdiscs, sysctls, version
@@ -81,7 +73,7 @@ class Passthrough(Kind):
             with step("set it down"):  # The node must not appear on the pod's VLAN.
                 links.set_up(host.route, index, False)
             vf_steps.apply_settings(host, record)
-        rdma_steps.before_link_leaves(host, record)
+        rdma_device.before_link_leaves(host, record)
         holder, link = host, record.link
         if ipoib.is_remade(record):
             with step("give the pod its RDMA device", rdma=True):
@@ -102,8 +94,8 @@ class Passthrough(Kind):
                     pod.route, record.interface.index, mac, is_vf=bool(record.snapshot.vf)
                 )
         interface = pod_link.configure(pod, record, plan)
-        rdma_steps.after_link_arrives(pod, record)
-        return replace(interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
+        rdma_device.after_link_arrives(pod, record)
+        return replace(interface, nodes=rdma_device.attach(host, pod, record, sysfs))
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
         # Until it has been read back, its index in the journal is only the one that was asked for.
@@ -122,7 +114,7 @@ class Passthrough(Kind):
         if not link.carrier:
             message = f"{link.name} has no carrier: check its cable and its switch port"
             return Unhealthy("NoCarrier", message)
-        return rdma_steps.health(pod, record, link.index)
+        return rdma_device.health(pod, record, link.index)
 
     def restore(
         self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
@@ -134,7 +126,7 @@ class Passthrough(Kind):
             f"{record.link.name} was deleted or unplugged, or went with a network namespace"
         )
         with steps("take its RDMA device from the pod", rdma=True):
-            rdma_steps.take_from_pod(host, pod, record)
+            rdma_device.take_from_pod(host, pod, record)
         with contextlib.ExitStack() as opened:
             holder, link = None, None
             with step("find its link"):
@@ -170,7 +162,7 @@ class Passthrough(Kind):
         if restored.outcome is Outcome.LOST:
             return restored
         with step("find its RDMA device", rdma=True):
-            return rdma_steps.confirm_on_host(host, record, restored)
+            return rdma_device.confirm_on_host(host, record, restored)
 
 
 def _is_own(link: Link, record: DeviceRecord) -> bool:

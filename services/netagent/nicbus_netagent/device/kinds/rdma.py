@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
-from nicbus_netagent.device import config_faults, rdma_steps, vf_steps
+from nicbus_netagent.device import vf_steps
+from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel.links import Link
@@ -37,18 +39,18 @@ class Rdma(Kind):
         self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
     ) -> PodInterface:
         assert record.interface is not None
-        return replace(record.interface, nodes=rdma_steps.attach(host, pod, record, sysfs))
+        return replace(record.interface, nodes=rdma_device.attach(host, pod, record, sysfs))
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
-        return rdma_steps.health(pod, record)
+        return rdma_device.health(pod, record)
 
     def restore(
         self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
     ) -> Restored:
         steps, restored = Steps(), Restored()
         with steps("take its RDMA device from the pod", rdma=True):
-            rdma_steps.take_from_pod(host, pod, record)
-            restored = rdma_steps.confirm_on_host(host, record)
+            rdma_device.take_from_pod(host, pod, record)
+            restored = rdma_device.confirm_on_host(host, record)
         with steps("put back its VF settings"):
             vf_steps.restore(host, record, sysfs)
         steps.raise_failures()

@@ -4,7 +4,7 @@ import errno
 from abc import abstractmethod
 
 from nicbus.config.model import Interface
-from nicbus_netagent.device import host_vlan
+from nicbus_netagent.device.host import host_vlan
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links

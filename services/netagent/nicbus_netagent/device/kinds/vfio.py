@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
-from nicbus_netagent.device import config_faults, locate, restore_link, vf_steps
+from nicbus_netagent.device import locate, vf_steps
+from nicbus_netagent.device.host import restore_link
+from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan

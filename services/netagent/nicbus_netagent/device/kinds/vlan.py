@@ -2,7 +2,7 @@
 
 from nicbus.settings.model import Settings
 from nicbus_netagent import made_links
-from nicbus_netagent.device import host_vlan
+from nicbus_netagent.device.host import host_vlan
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord

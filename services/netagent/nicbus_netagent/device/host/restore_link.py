@@ -6,8 +6,10 @@ import socket
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device import ipoib, rdma_steps, restore_network, vf_steps
+from nicbus_netagent.device import vf_steps
+from nicbus_netagent.device.host import restore_network
 from nicbus_netagent.device.outcome import Outcome, Restored
+from nicbus_netagent.device.rdma import ipoib, rdma_device
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.journal.records import DeviceRecord, Snapshot
 from nicbus_netagent.kernel import (
@@ -102,7 +104,7 @@ def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: St
         with steps("put back its qdiscs"):
             steps.left_out += qdiscs.restore(route, link, snapshot.queues)
     with steps("put back its RDMA device", rdma=True):
-        rdma_steps.after_link_returns(host, record)
+        rdma_device.after_link_returns(host, record)
 
 
 def _restore_token(route: Netlink, index: int, token: bytes, steps: Steps) -> None:

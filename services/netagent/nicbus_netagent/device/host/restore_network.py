@@ -3,8 +3,8 @@
 import logging
 import time
 
-from nicbus_netagent.device import stand_in_routes
 from nicbus_netagent.device.adopt import infer_snapshot
+from nicbus_netagent.device.host import stand_in_routes
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.journal.records import DeviceRecord, Snapshot
 from nicbus_netagent.kernel import addresses, entries, links, nexthops, routes

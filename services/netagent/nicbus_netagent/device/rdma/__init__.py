@@ -1,0 +1,1 @@
+"""The RDMA side of a device."""
