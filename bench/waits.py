@@ -7,11 +7,11 @@ from typing import NamedTuple
 from bench.pods import AS_PEER
 from bench.rig import SHARE, SHARED, Rig
 from bench.table import NICBUS, Measure, Table, Target
+from nicbus.kube import locks
 from nicbus_lab import witness
 from nicbus_lab.errors import LabError
 from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import Claim, Pod
-from nicbus_plugin.ipam import locks
 
 ONLY_ADDRESS, GATEWAY = "192.0.2.20", "203.0.113.1"
 

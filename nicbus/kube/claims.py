@@ -1,12 +1,15 @@
-"""The fields of claims that the plugin reads, and the API paths to claims and pods."""
+"""ResourceClaims. `Claim` has what was allocated, and `DetailedClaim` also what was asked for."""
 
 import msgspec
 
-from nicbus.bus.messages import Code, Ref, Refused
-from nicbus.kube.objects import DRIVER, Fields, Meta, Object, is_dns_subdomain
+from nicbus import DRIVER
+from nicbus.kube.device_classes import ConfigEntry, DeviceSelector
+from nicbus.kube.objects import Fields, Meta, Object, Toleration
 
 
 class Result(Fields, kw_only=True):
+    """One allocated device."""
+
     request: str
     driver: str
     pool: str
@@ -14,17 +17,6 @@ class Result(Fields, kw_only=True):
     admin_access: bool = False
     share_id: str = msgspec.field(default="", name="shareID")
     consumed_capacity: dict[str, str | int] = msgspec.field(default_factory=dict)
-
-
-class Opaque(Fields, kw_only=True):
-    driver: str
-    parameters: msgspec.Raw = msgspec.Raw()
-
-
-class ConfigEntry(Fields, kw_only=True):
-    source: str
-    requests: tuple[str, ...] = ()
-    opaque: Opaque | None = None
 
 
 class AllocatedDevices(Fields, kw_only=True):
@@ -43,6 +35,8 @@ class Consumer(Fields, kw_only=True):
 
 
 class StatusCondition(Fields, kw_only=True):
+    """A device's condition. The API requires every field, so none has a default."""
+
     type: str
     status: str
     reason: str
@@ -57,12 +51,29 @@ class NetworkData(Fields, kw_only=True):
 
 
 class StatusEntry(Fields, kw_only=True):
+    """What a driver reports of one allocated device."""
+
     driver: str
     pool: str
     device: str
     share_id: str = msgspec.field(default="", name="shareID")
     conditions: tuple[StatusCondition, ...] | None = None
     network_data: NetworkData | None = None
+
+    @property
+    def network(self) -> NetworkData:
+        return self.network_data or NetworkData()
+
+    @property
+    def is_ready(self) -> bool:
+        return any((c.type, c.status) == ("Ready", "True") for c in self.conditions or ())
+
+    @property
+    def faults(self) -> list[str]:
+        """The messages of its false conditions. To be not yet attached is no fault."""
+        failing = (c for c in self.conditions or () if c.status == "False")
+        messages = (c.message or c.reason for c in failing if c.reason != "NotAttached")
+        return list(dict.fromkeys(messages))
 
 
 class ClaimStatus(Fields, kw_only=True):
@@ -84,38 +95,85 @@ class Claim(Object, kw_only=True):
     status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
 
     def results(self) -> list[Result]:
-        """This driver's, those for admin access included."""
-        found = self.status.allocation.devices.results if self.status.allocation else ()
-        return [result for result in found if result.driver == DRIVER]
+        """This driver's devices, those for admin access included."""
+        allocated = self.status.allocation.devices.results if self.status.allocation else ()
+        return [result for result in allocated if result.driver == DRIVER]
 
     def to_attach(self) -> list[Result]:
         return [result for result in self.results() if not result.admin_access]
 
+    def status_of(self, result: Result) -> StatusEntry:
+        """The entry is empty if nothing has been reported of the device."""
+        wanted = (result.driver, result.pool, result.device, result.share_id)
+        for entry in self.status.devices:
+            if (entry.driver, entry.pool, entry.device, entry.share_id) == wanted:
+                return entry
+        return StatusEntry(driver=result.driver, pool=result.pool, device=result.device)
+
     def is_reserved_for(self, pod_uid: str) -> bool:
-        """For a pod that names the claim. A group's reservation does not list its pods."""
+        """Whether a pod that names the claim may use it. A group's reservation lists no pods."""
         return any(c.uid == pod_uid or c.resource != "pods" for c in self.status.reserved_for)
 
     @property
     def is_reserved_for_group(self) -> bool:
         return any(consumer.resource != "pods" for consumer in self.status.reserved_for)
 
-
-def ref_of(item: Object) -> Ref:
-    return Ref(namespace=item.metadata.namespace, name=item.metadata.name, uid=item.metadata.uid)
-
-
-def checked(name: str) -> str:
-    """A name or uid that is safe in an API path and as a file's name."""
-    if not is_dns_subdomain(name):
-        raise Refused(Code.INVALID, f"{name[:64]!r} is not a Kubernetes name or uid")
-    return name
+    @property
+    def pod_names(self) -> list[str]:
+        return [c.name for c in self.status.reserved_for if c.resource == "pods"]
 
 
-def pod_path(pod: Ref) -> str:
-    return f"/api/v1/namespaces/{checked(pod.namespace)}/pods/{checked(pod.name)}"
+class CapacityRequests(Fields, kw_only=True):
+    requests: dict[str, str | int] = msgspec.field(default_factory=dict)
 
 
-def claim_path(namespace: str, name: str) -> str:
-    return (
-        f"/apis/resource.k8s.io/v1/namespaces/{checked(namespace)}/resourceclaims/{checked(name)}"
-    )
+class Choice(Fields, kw_only=True):
+    """A request's `exactly`, or one of its subrequests."""
+
+    name: str = ""
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: CapacityRequests = msgspec.field(default_factory=CapacityRequests)
+
+
+class DeviceRequest(Fields, kw_only=True):
+    name: str
+    exactly: Choice | None = None
+    first_available: tuple[Choice, ...] = ()
+
+    @property
+    def choices(self) -> dict[str, Choice]:
+        """In order of preference, by the name that an allocation's result would give."""
+        if self.exactly:
+            return {self.name: self.exactly}
+        return {f"{self.name}/{choice.name}": choice for choice in self.first_available}
+
+
+class Constraint(Fields, kw_only=True):
+    requests: tuple[str, ...] = ()
+    match_attribute: str = ""
+    distinct_attribute: str = ""
+
+
+class WantedDevices(Fields, kw_only=True):
+    requests: tuple[DeviceRequest, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[ConfigEntry, ...] = ()
+
+
+class ClaimSpec(Fields, kw_only=True):
+    devices: WantedDevices = msgspec.field(default_factory=WantedDevices)
+
+
+class DetailedClaim(Claim, kw_only=True):
+    spec: ClaimSpec = msgspec.field(default_factory=ClaimSpec)
+
+    @property
+    def choices(self) -> dict[str, Choice]:
+        """Those of all its requests."""
+        requests = self.spec.devices.requests
+        return {name: choice for request in requests for name, choice in request.choices.items()}

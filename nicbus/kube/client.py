@@ -22,7 +22,7 @@ from nicbus.base.metrics import Counter
 from nicbus.kube import library
 from nicbus.kube.credentials import Credentials
 from nicbus.kube.errors import ApiError, refusal
-from nicbus.kube.objects import is_dns_subdomain
+from nicbus.kube.names import is_dns_subdomain
 from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:

@@ -1,15 +1,11 @@
-"""What all Kubernetes objects share. Declare only the fields that you read: others are skipped."""
+"""The parts that Kubernetes objects of every kind share."""
 
 import datetime
-import re
+from collections.abc import Iterable
 
 import msgspec
 
-DRIVER = "dra.net"
-
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-_DNS_LABEL = re.compile(_LABEL)
-_DNS_SUBDOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
+from nicbus.bus.messages import Ref
 
 
 class Fields(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"):
@@ -24,18 +20,80 @@ class Meta(Fields, kw_only=True):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class LabelledMeta(Meta, kw_only=True):
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class OwnerReference(Fields, kw_only=True):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+
+
+class FullMeta(LabelledMeta, kw_only=True):
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+
 
 class Object(Fields, kw_only=True):
+    """An object of any kind. This and the next two also serve to read its metadata alone."""
+
     metadata: Meta
 
 
-def is_dns_label(text: str) -> bool:
-    return len(text) <= 63 and _DNS_LABEL.fullmatch(text) is not None
+class LabelledObject(Object, kw_only=True):
+    metadata: LabelledMeta
 
 
-def is_dns_subdomain(text: str) -> bool:
-    """Such a name is also safe in a request's path."""
-    return len(text) <= 253 and _DNS_SUBDOMAIN.fullmatch(text) is not None
+class AnnotatedObject(Object, kw_only=True):
+    metadata: FullMeta
+
+
+class Condition(Fields, kw_only=True):
+    """A condition of a pod or a Node."""
+
+    type: str = ""
+    status: str = ""
+    message: str = ""
+
+
+class Taint(Fields, kw_only=True):
+    """A taint of a Node or a device."""
+
+    key: str
+    value: str = ""
+    effect: str
+    time_added: str | None = None
+
+
+class Toleration(Fields, kw_only=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def covers(self, taint: Taint) -> bool:
+        is_named = self.key in ("", taint.key) and self.effect in ("", taint.effect)
+        return is_named and (self.operator == "Exists" or self.value == taint.value)
+
+
+def is_tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
+    return any(toleration.covers(taint) for toleration in tolerations)
+
+
+def failing_condition(conditions: Iterable[Condition], kind: str) -> Condition | None:
+    """The condition of this type, if there is one and it is not True."""
+    return next((c for c in conditions if c.type == kind and c.status != "True"), None)
+
+
+def ref_of(item: Object) -> Ref:
+    return Ref(namespace=item.metadata.namespace, name=item.metadata.name, uid=item.metadata.uid)
 
 
 def timestamp(unix_s: float) -> str:

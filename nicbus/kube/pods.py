@@ -1,8 +1,13 @@
-"""The fields of a pod that say which claims it has, and which containers list them."""
+"""Pods. `Pod` has the claims and the containers that list them, which the plugin watches.
+
+`DetailedPod` adds where the pod may run, how it fares, and its containers' arguments.
+"""
 
 import msgspec
 
-from nicbus.kube.objects import Fields, Meta, Object
+from nicbus.kube.affinity import Affinity
+from nicbus.kube.nodes import DetailedNode
+from nicbus.kube.objects import Condition, Fields, Meta, Object, Toleration, is_tolerated
 
 
 class PodClaim(Fields, kw_only=True):
@@ -84,8 +89,8 @@ class Pod(Object, kw_only=True):
         return (*self.spec.init_containers, *self.spec.containers)
 
     def container(self, name: str) -> Container:
-        """An empty one stands for an ephemeral container, which can list nothing."""
-        return next((one for one in self.all_containers if one.name == name), Container())
+        """An ephemeral container can list no claim, so an empty Container stands for it."""
+        return next((c for c in self.all_containers if c.name == name), Container())
 
     def claims_by_entry(self) -> dict[str, str]:
         """The ResourceClaim behind each name in spec.resourceClaims."""
@@ -93,17 +98,56 @@ class Pod(Object, kw_only=True):
         return {entry.name: entry.resource_claim_name for entry in entries}
 
     def requests_listed_by(self, container: Container) -> set[tuple[str, str]]:
-        """Claims' names, each with one of its requests or with "" for all."""
+        """Pairs of a claim's name and one of its requests. The request "" stands for all."""
         names = self.claims_by_entry()
         listed = container.resources.claims if container.resources else ()
-        found = {(names.get(claim.name, ""), claim.request) for claim in listed}
+        requests = {(names.get(claim.name, ""), claim.request) for claim in listed}
         if extended := self.status.extended_resource_claim_status:
-            mine = (m for m in extended.request_mappings if m.container_name == container.name)
-            found |= {(extended.resource_claim_name, m.request_name) for m in mine}
-        return found
+            mappings = (m for m in extended.request_mappings if m.container_name == container.name)
+            requests |= {(extended.resource_claim_name, m.request_name) for m in mappings}
+        return requests
 
     def claim_names(self) -> tuple[str, ...]:
         """A template's claim has no name until the pod's status gives it one."""
         extended = filter(None, [self.status.extended_resource_claim_status])
         entries = (*self.spec.resource_claims, *self.status.resource_claim_statuses, *extended)
         return tuple(sorted({entry.resource_claim_name for entry in entries} - {""}))
+
+
+class DetailedPodClaim(PodClaim, kw_only=True):
+    resource_claim_template_name: str = ""
+
+
+class DetailedVariable(Variable, kw_only=True):
+    value: str = ""
+
+
+class DetailedContainer(Container, kw_only=True):
+    args: tuple[str, ...] = ()
+    env: tuple[DetailedVariable, ...] = ()
+
+
+class DetailedPodSpec(PodSpec, kw_only=True):
+    containers: tuple[DetailedContainer, ...] = ()
+    resource_claims: tuple[DetailedPodClaim, ...] = ()
+    node_selector: dict[str, str] = msgspec.field(default_factory=dict)
+    affinity: Affinity = msgspec.field(default_factory=Affinity)
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class DetailedPodStatus(PodStatus, kw_only=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class DetailedPod(Pod, kw_only=True):
+    spec: DetailedPodSpec = msgspec.field(default_factory=DetailedPodSpec)
+    status: DetailedPodStatus = msgspec.field(default_factory=DetailedPodStatus)
+
+    def may_run_on(self, node: DetailedNode) -> bool:
+        taints = (taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
+        return (
+            not node.spec.unschedulable
+            and self.spec.node_selector.items() <= node.metadata.labels.items()
+            and self.spec.affinity.allows(node.metadata)
+            and all(is_tolerated(taint, self.spec.tolerations) for taint in taints)
+        )

@@ -2,11 +2,10 @@
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.base.attributes import Attribute, Version
-from nicbus.kube.objects import DRIVER, Fields, Meta, Object
+from nicbus.kube.objects import AnnotatedObject, Fields, FullMeta, Taint
 from nicbus.kube.quantity import parse_quantity
-
-SLICES = "/apis/resource.k8s.io/v1/resourceslices"
 
 
 class Value(
@@ -47,13 +46,6 @@ class Capacity(Fields, kw_only=True):
         self.value = str(parse_quantity(self.value))  # The server respells it.
 
 
-class Taint(Fields, kw_only=True):
-    key: str
-    value: str = ""
-    effect: str
-    time_added: str | None = None
-
-
 class Entry(Fields, kw_only=True):
     """A device in a slice."""
 
@@ -84,22 +76,7 @@ class Spec(Fields, kw_only=True):
     devices: tuple[Entry, ...] = ()
 
 
-class Owner(Fields, kw_only=True):
-    api_version: str
-    kind: str
-    name: str
-    uid: str
-    controller: bool = False
-
-
-class SliceMeta(Meta, kw_only=True):
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-    owner_references: tuple[Owner, ...] = ()
-
-
-class Slice(Object, kw_only=True):
-    metadata: SliceMeta
+class Slice(AnnotatedObject, kw_only=True):
     spec: Spec
 
     def is_newer_than(self, other: "Slice") -> bool:
@@ -112,6 +89,6 @@ def make_spec(node: str, generation: int, count: int, devices: tuple[Entry, ...]
     return Spec(driver=DRIVER, node_name=node, pool=pool, devices=devices)
 
 
-def manifest(metadata: SliceMeta, spec: Spec) -> dict[str, object]:
+def manifest(metadata: FullMeta, spec: Spec) -> dict[str, object]:
     kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice"}
     return {**kind, "metadata": metadata, "spec": spec}

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from nicbus import DRIVER
 from nicbus.base import cel
 from nicbus.base.attributes import Version
 from nicbus.base.cel import Outcome
-from nicbus.kube.objects import DRIVER
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.resource_slice import Entry
 

@@ -13,9 +13,11 @@ import pytest
 
 from nicbus.bus.messages import Claims, ClaimState, Ref, Refused
 from nicbus.config.parse import parse
+from nicbus.kube import locks
 from nicbus.kube.client import REQUESTS, connect
 from nicbus.settings.model import Settings
-from nicbus_plugin.ipam import Allocator, locks
+from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.ipam.store import LockStore
 from tests.support import request
 from tests.support.resolver import resolved
 
@@ -177,10 +179,10 @@ async def test_an_address_follows_a_claim_to_another_node_and_the_old_node_canno
 async def test_a_lock_that_was_replaced_after_it_was_read_is_not_deleted(api, a, b, claim, locked):
     first, second = claim("x"), claim("y")
     (address,) = await a.take(first, ONE)
-    read = await locks.Locks(api).find(ip_interface(address).ip)
+    read = await LockStore(api).find(ip_interface(address).ip)
     await a.free(first)
     await b.take(second, ONE)
-    assert not await locks.Locks(api).remove(read)
+    assert not await LockStore(api).remove(read)
     assert locked() == {"192.0.2.7": second.uid}
 
 
@@ -280,7 +282,7 @@ async def test_a_node_that_was_refused_hears_when_another_frees_an_address(a, b,
 async def test_an_earlier_plugins_late_delete_does_not_free_the_address_of_a_new_prepare(
     api, a, claim, locked
 ):
-    ref, earlier = claim("reused"), locks.Locks(api)
+    ref, earlier = claim("reused"), LockStore(api)
     await a.take(ref, ONE, slot="nic/data0")
     being_deleted = await earlier.find(ip_address("192.0.2.7"))
     row = ClaimState(claim=ref, phase="released", holds=tuple(a.journal[ref].values()))

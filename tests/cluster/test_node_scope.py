@@ -7,9 +7,9 @@ from ipaddress import ip_address
 from nicbus.bus.messages import Ref
 from nicbus.kube.client import connect
 from nicbus.kube.errors import ApiError
+from nicbus.kube.locks import Owner, Replica, address_lock
 from nicbus.settings.model import Settings
-from nicbus_plugin.ipam.locks import Locks, Owner
-from nicbus_plugin.ipam.replicas import Replica
+from nicbus_plugin.ipam.store import LockStore
 from tests.support import wait_for
 from tests.support.account import make_account  # noqa: F401
 
@@ -103,7 +103,9 @@ def test_the_plugin_takes_a_lock_only_from_a_node_that_is_down_or_gone(control_p
 
     async def is_taken(mine, admins, node, way):
         address, sticky = next(addresses), None if way == "remove" else replica
-        await admins.create(address, "192.0.2.0/24", Owner(claim, "nic#0", node), sticky)
+        await admins.create(
+            address_lock(address, "192.0.2.0/24", Owner(claim, "nic#0", node), sticky)
+        )
         api.created.append(("IPAddress", str(address), None))
         if way == "kept":
             await admins.keep(await admins.find(address), node)
@@ -126,7 +128,7 @@ def test_the_plugin_takes_a_lock_only_from_a_node_that_is_down_or_gone(control_p
                 (node, way)
                 for node in ("here", "ready", "down", "gone")
                 for way in ("remove", "remove sticky", "hand over", "kept")
-                if not await is_taken(Locks(own_api), Locks(admins_api), node, way)
+                if not await is_taken(LockStore(own_api), LockStore(admins_api), node, way)
             }
 
     kubeconfig = account.kubeconfig("here")

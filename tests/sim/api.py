@@ -6,11 +6,12 @@ import contextlib
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.bus.messages import Ref
 from nicbus.kube.client import TIMEOUT_S, Ignored, decode
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER, timestamp
+from nicbus.kube.objects import timestamp
 from nicbus_plugin.pb import claim_pb2 as pb
 from tests.sim.clock import Signal
 from tests.sim.scenario import GUARD, NODE

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 
-from nicbus.kube.objects import DRIVER
+from nicbus import DRIVER
 from tests.sim.api import ClaimObject, PodObject
 from tests.sim.scenario import NODE
 

@@ -6,8 +6,7 @@ import types
 from unittest import mock
 
 from nicbus.config import check, merge
-from nicbus.kube import claims
-from nicbus.kube import objects as kube_objects
+from nicbus.kube import names
 from nicbus_plugin import call_metrics
 from nicbus_plugin.effects import checkpoint
 from nicbus_plugin.lifecycle import configs
@@ -25,13 +24,13 @@ def _user_configs(claim, limits):
     return _read_configs[key]
 
 
-_is_name = functools.lru_cache(4096)(kube_objects.is_dns_subdomain)
+_is_name = functools.lru_cache(4096)(names.is_dns_subdomain)
 _REPLACEMENTS = (
     # Pure functions of a few values.
     (resolver, "user_configs", _user_configs),
     (resolver, "merge", functools.lru_cache(256)(merge.merge)),
     (check, "finish", functools.lru_cache(256)(check.finish)),
-    (claims, "is_dns_subdomain", _is_name),
+    (names, "is_dns_subdomain", _is_name),
     (checkpoint, "is_dns_subdomain", _is_name),
     (call_metrics, "runtime_call", lambda _method: _CALL),
 )

@@ -24,7 +24,9 @@ class Lists:
         answer = self.objects.get(name, [])
         if isinstance(answer, Exception):
             raise answer
-        body = {"metadata": {}, "items": answer} if isinstance(answer, list) else answer
+        if isinstance(answer, list):
+            answer = {"items": [{"metadata": {}} | item for item in answer]}
+        body = {"metadata": {}} | answer
         return msgspec.json.decode(msgspec.json.encode(body), type=type)
 
 

@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nicbus import DRIVER
 from nicbus.base.text import count, some
 from nicbus.config.faults import show
 from nicbus.kube import selectors
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.claims import Choice, Constraint, DetailedClaim
+from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.objects import is_tolerated
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.selectors import Selector
-from nicbus_cli.cluster.objects import Ask, Claim, Constraint, DeviceClass
 from nicbus_cli.cluster.tables import is_ours
-from nicbus_cli.cluster.view import Device, Users, by_node
+from nicbus_cli.cluster.view import Device, Users, by_node, user_of
 
 _REMEDIES = {
     "NoCarrier": "check the cable and the switch port",
@@ -38,10 +40,10 @@ class Offer:
     users: Users
 
 
-def reasons(claims: Sequence[Claim], offer: Offer) -> list[str]:
+def reasons(claims: Sequence[DetailedClaim], offer: Offer) -> list[str]:
     """Empty where nothing of the driver's stands in the way."""
     lines: list[str] = []
-    met: list[tuple[Claim, str, Ask, list[Device]]] = []
+    met: list[tuple[DetailedClaim, str, Choice, list[Device]]] = []
     for claim in claims:
         for request in claim.spec.devices.requests:
             said = []
@@ -59,7 +61,7 @@ def reasons(claims: Sequence[Claim], offer: Offer) -> list[str]:
     return lines or list(_together(met))
 
 
-def _free_for(ask: Ask, offer: Offer) -> list[Device]:
+def _free_for(ask: Choice, offer: Offer) -> list[Device]:
     if (device_class := offer.classes.get(ask.device_class_name)) is None:
         near = difflib.get_close_matches(ask.device_class_name, offer.classes, n=3, cutoff=0.5)
         hint = f"Did you mean {' or '.join(near)}?" if near else "Make it, or name another."
@@ -136,7 +138,7 @@ def _nearest(clause: Selector, devices: list[Device]) -> Iterator[str]:
             yield f"None of them has the attribute {name}."
 
 
-def _lacking(device: Device, ask: Ask, users: Users) -> str:
+def _lacking(device: Device, ask: Choice, users: Users) -> str:
     """The capacity of which a shared device has too little left."""
     wanted = {
         k.removeprefix(f"{DRIVER}/"): parse_quantity(v) for k, v in ask.capacity.requests.items()
@@ -152,12 +154,11 @@ def _lacking(device: Device, ask: Ask, users: Users) -> str:
     return ""
 
 
-def _available(devices: list[Device], ask: Ask, users: Users) -> list[Device]:
+def _available(devices: list[Device], ask: Choice, users: Users) -> list[Device]:
     tainted, held, full, free = (list[Device]() for _ in range(4))
     for device in devices:
-        taints = ((one.key, one.value, one.effect) for one in device.entry.taints)
         is_taken = device.key in users and not device.entry.allow_multiple_allocations
-        if not all(any(one.covers(*taint) for one in ask.tolerations) for taint in taints):
+        if not all(is_tolerated(taint, ask.tolerations) for taint in device.entry.taints):
             tainted.append(device)
         elif is_taken and not ask.admin_access:
             held.append(device)
@@ -181,7 +182,7 @@ def _available(devices: list[Device], ask: Ask, users: Users) -> list[Device]:
         remedy = _REMEDIES.get(reason, "see the Node's Events")
         lines.append(f"Tainted for {reason}: {some(names)}. To mend it, {remedy}.")
     if held:
-        holders = list(dict.fromkeys(users[one.key][0][0].user for one in held))
+        holders = list(dict.fromkeys(user_of(users[one.key][0][0]) for one in held))
         lines.append(f"{len(held)} held by {some(holders)}. The pod starts once enough are free.")
     if full:
         names = [f"{one} ({_lacking(one, ask, users)})" for one in full]
@@ -189,7 +190,7 @@ def _available(devices: list[Device], ask: Ask, users: Users) -> list[Device]:
     raise Unallocatable(*lines)
 
 
-def _together(met: list[tuple[Claim, str, Ask, list[Device]]]) -> Iterator[str]:
+def _together(met: list[tuple[DetailedClaim, str, Choice, list[Device]]]) -> Iterator[str]:
     """Requests that can each be met may yet not be on one node."""
     places = [(claim, name, ask, by_node(free)) for claim, name, ask, free in met]
     names = some([name for _, name, _, _ in met], 6)
@@ -220,7 +221,7 @@ def _together(met: list[tuple[Claim, str, Ask, list[Device]]]) -> Iterator[str]:
                 yield "  Compare that attribute in `nicbus get devices -o json`."
 
 
-def _has_room(wanted: list[tuple[Ask, list[Device]]]) -> bool:
+def _has_room(wanted: list[tuple[Choice, list[Device]]]) -> bool:
     if any(len(free) < ask.count for ask, free in wanted):
         return False
     whole = [
@@ -231,7 +232,7 @@ def _has_room(wanted: list[tuple[Ask, list[Device]]]) -> bool:
 
 
 def _can_hold(
-    constraint: Constraint, covered: list[tuple[Ask, dict[str, list[Device]]]], node: str
+    constraint: Constraint, covered: list[tuple[Choice, dict[str, list[Device]]]], node: str
 ) -> bool:
     attribute = constraint.match_attribute or constraint.distinct_attribute
     here = [(ask, free.get(node, [])) for ask, free in covered]

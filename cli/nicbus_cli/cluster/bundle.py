@@ -12,15 +12,16 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from nicbus import __version__
+from nicbus import DRIVER, __version__
 from nicbus.base.errors import Fatal
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.locks import OUR_LOCKS
 from nicbus.kube.pages import each
+from nicbus.kube.paths import CORE, IP_ADDRESSES, RESOURCES, path_of
+from nicbus.kube.pods import DetailedPod
 from nicbus_cli.cluster import command, comparison, excerpts, redaction, tables
 from nicbus_cli.cluster.excerpts import Object, excerpt
-from nicbus_cli.cluster.objects import Pod
-from nicbus_cli.cluster.view import CORE, LOCKS, OUR_LOCKS, RESOURCES, Cluster, path_of
+from nicbus_cli.cluster.view import Cluster
 
 MOST_NODES = 10
 LOG_LINES = 5000
@@ -59,7 +60,7 @@ class _Bundle:
             "resourceclaims": self._lines(
                 path_of(RESOURCES, "resourceclaims", self.namespace), self._claim
             ),
-            "ipaddresses": self._lines(LOCKS, self._lock, labelSelector=OUR_LOCKS),
+            "ipaddresses": self._lines(IP_ADDRESSES, self._lock, labelSelector=OUR_LOCKS),
             "events": self._lines(
                 path_of(CORE, "events", self.namespace), self._event, fieldSelector=reported
             ),
@@ -96,7 +97,7 @@ class _Bundle:
         """Whether the text names a pod or a claim of the namespace, if there is one."""
         return not self.namespace or bool(re.search(rf"""(^|[\s="']){self.namespace}/""", text))
 
-    async def add_node(self, pod: Pod) -> None:
+    async def add_node(self, pod: DetailedPod) -> None:
         async def log(container: str) -> str:
             asked = f"{path}/log?container={container}&tailLines={LOG_LINES}"
             raw = await self._api.exchange("GET", asked, accept="*/*")

@@ -16,7 +16,7 @@ from nicbus.base.text import escape
 from nicbus.kube import library
 from nicbus.kube.client import connect
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import is_dns_label, is_dns_subdomain
+from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.settings.model import Settings
 from nicbus_cli.cluster.view import Cluster
 

@@ -8,8 +8,8 @@ import json
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
 
+from nicbus import DRIVER
 from nicbus.config.schema import schema
-from nicbus.kube.objects import DRIVER
 from nicbus_cli.cluster import redaction
 
 Object = dict[str, Any]

@@ -3,7 +3,7 @@
 import argparse
 
 from nicbus.base.text import escape
-from nicbus.kube.objects import is_dns_subdomain
+from nicbus.kube.names import is_dns_subdomain
 from nicbus_cli.cluster import command, explanation
 from nicbus_cli.cluster.view import Cluster
 

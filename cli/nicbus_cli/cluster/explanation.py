@@ -5,25 +5,23 @@ import ipaddress
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nicbus import DRIVER
 from nicbus.base.errors import Fatal
 from nicbus.base.text import some
 from nicbus.config import check, parse, select
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
-from nicbus.kube.objects import DRIVER, is_dns_subdomain
+from nicbus.kube.claims import DetailedClaim
+from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.events import Event
+from nicbus.kube.names import is_dns_subdomain
+from nicbus.kube.nodes import DetailedNode
+from nicbus.kube.objects import failing_condition
+from nicbus.kube.paths import CORE, RESOURCES, path_of
+from nicbus.kube.pods import DetailedPod, DetailedPodClaim
 from nicbus.networks.pool import Pool
 from nicbus_cli.cluster import allocation
-from nicbus_cli.cluster.objects import Claim, DeviceClass, Event, Node, Pod
-from nicbus_cli.cluster.view import (
-    CLASSES,
-    CORE,
-    DEVICES,
-    RESOURCES,
-    Cluster,
-    Device,
-    driver_fault,
-    path_of,
-)
+from nicbus_cli.cluster.view import CLASSES, DEVICES, Cluster, Device, driver_fault, user_of
 
 _GOES_ON = "The pod goes on by itself once that is mended, unless its config is the cause."
 _NEW_CLAIM = "A claim's config can't be edited: mend its template or class, and make the pod anew."
@@ -36,7 +34,7 @@ class Explanation(NamedTuple):
 
 
 async def of_pod(cluster: Cluster, namespace: str, name: str) -> Explanation:
-    if (pod := await cluster.found(path_of(CORE, "pods", namespace, name), Pod)) is None:
+    if (pod := await cluster.found(path_of(CORE, "pods", namespace, name), DetailedPod)) is None:
         raise Fatal(f"there is no pod {name} in namespace {namespace}")
     claims, missing = await _claims_of(cluster, pod)
     about, node = f"pod {pod.metadata}", pod.spec.node_name
@@ -70,27 +68,29 @@ async def of_pod(cluster: Cluster, namespace: str, name: str) -> Explanation:
 
 async def of_claim(cluster: Cluster, namespace: str, name: str) -> Explanation:
     path = path_of(RESOURCES, "resourceclaims", namespace, name)
-    if (claim := await cluster.found(path, Claim)) is None:
+    if (claim := await cluster.found(path, DetailedClaim)) is None:
         raise Fatal(f"there is no claim {name} in namespace {namespace}")
-    if claim.pods and is_dns_subdomain(claim.pods[0]):
-        return await of_pod(cluster, namespace, claim.pods[0])
+    if claim.pod_names and is_dns_subdomain(claim.pod_names[0]):
+        return await of_pod(cluster, namespace, claim.pod_names[0])
     if claim.status.allocation:
         given = (
-            some([f"{one.pool}/{one.device}" for one in claim.results]) or "no device of nicbus's"
+            some([f"{one.pool}/{one.device}" for one in claim.results()]) or "no device of nicbus's"
         )
         return Explanation(f"claim {claim.metadata} has {given}, and no pod.", [], [])
     reasons = await _unscheduled(cluster, [claim], None)
     return Explanation(f"claim {claim.metadata} is not allocated.", reasons, [])
 
 
-async def _claims_of(cluster: Cluster, pod: Pod) -> tuple[list[Claim], list[str]]:
+async def _claims_of(cluster: Cluster, pod: DetailedPod) -> tuple[list[DetailedClaim], list[str]]:
     namespace, claims, missing = pod.metadata.namespace, [], []
     made = {one.name: one.resource_claim_name for one in pod.status.resource_claim_statuses}
-    extended = filter(None, [pod.status.extended_resource_claim_status])
-    for entry in (*pod.spec.resource_claims, *extended):
+    entries = list(pod.spec.resource_claims)
+    if extended := pod.status.extended_resource_claim_status:
+        entries.append(DetailedPodClaim(resource_claim_name=extended.resource_claim_name))
+    for entry in entries:
         if name := entry.resource_claim_name or made.get(entry.name):
             path = path_of(RESOURCES, "resourceclaims", namespace, name)
-            if claim := await cluster.found(path, Claim):
+            if claim := await cluster.found(path, DetailedClaim):
                 claims.append(claim)
             else:
                 missing.append(f"there is no ResourceClaim {name} in {namespace}: make it")
@@ -107,8 +107,8 @@ async def _claims_of(cluster: Cluster, pod: Pod) -> tuple[list[Claim], list[str]
     return claims, missing
 
 
-async def _warnings_on(cluster: Cluster, item: Pod | Claim) -> list[Event]:
-    kind, meta = "Pod" if isinstance(item, Pod) else "ResourceClaim", item.metadata
+async def _warnings_on(cluster: Cluster, item: DetailedPod | DetailedClaim) -> list[Event]:
+    kind, meta = "Pod" if isinstance(item, DetailedPod) else "ResourceClaim", item.metadata
     return await cluster.warnings(kind, meta.name, meta.namespace, meta.uid)
 
 
@@ -116,7 +116,9 @@ def _lines(events: list[Event]) -> list[str]:
     return list(dict.fromkeys(f"{event.reason}: {event.message}" for event in events))
 
 
-async def _unscheduled(cluster: Cluster, claims: list[Claim], pod: Pod | None) -> list[str]:
+async def _unscheduled(
+    cluster: Cluster, claims: list[DetailedClaim], pod: DetailedPod | None
+) -> list[str]:
     devices, classes, users, nodes = await asyncio.gather(
         cluster.if_allowed(DEVICES, cluster.devices()),
         cluster.classes(),
@@ -124,7 +126,7 @@ async def _unscheduled(cluster: Cluster, claims: list[Claim], pod: Pod | None) -
         cluster.if_allowed("nodes", cluster.nodes()),
     )
     barred = {node.metadata.name for node in nodes if pod and not pod.may_run_on(node)}
-    if bound_to := {result.pool for claim in claims for result in claim.results}:
+    if bound_to := {result.pool for claim in claims for result in claim.results()}:
         barred |= {one.node for one in devices} - bound_to
     near, far = ([one for one in devices if (one.node in barred) == side] for side in (False, True))
     waiting = [claim for claim in claims if not claim.status.allocation]
@@ -134,18 +136,24 @@ async def _unscheduled(cluster: Cluster, claims: list[Claim], pod: Pod | None) -
         reasons = allocation.reasons(waiting, allocation.Offer(near, far, classes, users))
         verdict = "nicbus has devices for it"
         verdict += "." if cluster.knows_all_users else ", but claims you can't read may hold them."
-    if not reasons and pod and (condition := pod.status.failing("PodScheduled")):
+    if (
+        not reasons
+        and pod
+        and (condition := failing_condition(pod.status.conditions, "PodScheduled"))
+    ):
         reasons = [f"{verdict} The scheduler says: {condition.message}"]
     elif not reasons:
         reasons = [f"{verdict} A claim is allocated when its pod is scheduled."]
     return reasons + [line for claim in waiting for line in _config_faults(claim, classes)[0]]
 
 
-def _config_faults(claim: Claim, classes: dict[str, DeviceClass]) -> tuple[list[str], list[Config]]:
+def _config_faults(
+    claim: DetailedClaim, classes: dict[str, DeviceClass]
+) -> tuple[list[str], list[Config]]:
     """And the configs that are sound. An allocated claim has its classes' configs in its status."""
     faults, configs = [], []
     asks = {name: ask for one in claim.spec.devices.requests for name, ask in one.choices.items()}
-    for name in dict.fromkeys(result.request for result in claim.results) or asks:
+    for name in dict.fromkeys(result.request for result in claim.results()) or asks:
         if claim.status.allocation:
             said = [(one.source, one) for one in claim.status.allocation.devices.config]
         else:
@@ -159,10 +167,10 @@ def _config_faults(claim: Claim, classes: dict[str, DeviceClass]) -> tuple[list[
                 select.Entry(
                     "FromClass" if source == "FromClass" else "FromClaim",
                     one.requests,
-                    parse.decode(bytes(one.opaque.parameters)),
+                    parse.decode(parameters),
                 )
                 for source, one in said
-                if one.opaque.driver == DRIVER
+                if (parameters := one.own_parameters) is not None
             ]
             configs.append(check.finish(select.for_request(entries, name).config))
         except ConfigError as error:
@@ -172,8 +180,10 @@ def _config_faults(claim: Claim, classes: dict[str, DeviceClass]) -> tuple[list[
     return [*faults, *[f"  {_NEW_CLAIM}"] * bool(faults)], configs
 
 
-async def _on_node(cluster: Cluster, claims: list[Claim], name: str, pod: Pod) -> list[str]:
-    checked = [_config_faults(claim, {}) for claim in claims if claim.results]
+async def _on_node(
+    cluster: Cluster, claims: list[DetailedClaim], name: str, pod: DetailedPod
+) -> list[str]:
+    checked = [_config_faults(claim, {}) for claim in claims if claim.results()]
     if faults := [line for lines, _ in checked for line in lines]:
         return faults
     devices, pods, nodes = await asyncio.gather(
@@ -181,7 +191,9 @@ async def _on_node(cluster: Cluster, claims: list[Claim], name: str, pod: Pod) -
         cluster.driver_pods(name),
         cluster.if_allowed(
             "nodes",
-            cluster.listed(path_of(CORE, "nodes"), Node, fieldSelector=f"metadata.name={name}"),
+            cluster.listed(
+                path_of(CORE, "nodes"), DetailedNode, fieldSelector=f"metadata.name={name}"
+            ),
         ),
     )
     fault = driver_fault(next(iter(nodes), None), pods.get(name), devices)
@@ -199,9 +211,12 @@ async def _on_node(cluster: Cluster, claims: list[Claim], name: str, pod: Pod) -
             *(f"  {one}" for one in (*causes, remedy)),
         ]
     said = [
-        fault for claim in claims for one in claim.results for fault in claim.status_of(one).faults
+        fault
+        for claim in claims
+        for one in claim.results()
+        for fault in claim.status_of(one).faults
     ]
-    subjects: list[Pod | Claim] = [*claims, pod]
+    subjects: list[DetailedPod | DetailedClaim] = [*claims, pod]
     for item in subjects:
         events = await _warnings_on(cluster, item)
         said = (
@@ -215,7 +230,9 @@ async def _on_node(cluster: Cluster, claims: list[Claim], name: str, pod: Pod) -
     return [*dict.fromkeys(said), *(full or [f"  {_GOES_ON}", f"  {_NEW_CLAIM}"])]
 
 
-async def _full_pools(cluster: Cluster, configs: list[Config], claims: list[Claim]) -> list[str]:
+async def _full_pools(
+    cluster: Cluster, configs: list[Config], claims: list[DetailedClaim]
+) -> list[str]:
     ranges = {one for config in configs if config.ipam for one in config.ipam.ranges}
     pools = [Pool(one) for one in ranges if not (one.from_link or one.per_node_prefix)]
     own, lines = {claim.metadata.uid for claim in claims}, []
@@ -223,12 +240,9 @@ async def _full_pools(cluster: Cluster, configs: list[Config], claims: list[Clai
         locks = [
             one for one in await cluster.locks() if ipaddress.ip_address(one.metadata.name) in pool
         ]
-        if (
-            sum(one.metadata.labels.get(f"{DRIVER}/claim-uid") not in own for one in locks)
-            >= pool.size
-        ):
+        if sum(one.claim_uid not in own for one in locks) >= pool.size:
             by_device = (await cluster.users()).values()
-            users = {str(claim.metadata): claim.user for one in by_device for claim, _ in one}
+            users = {str(claim.metadata): user_of(claim) for one in by_device for claim, _ in one}
             parents = (
                 f"{one.spec.parent_ref.namespace}/{one.spec.parent_ref.name}" for one in locks
             )
@@ -239,9 +253,9 @@ async def _full_pools(cluster: Cluster, configs: list[Config], claims: list[Clai
     return lines
 
 
-def _interfaces(claim: Claim, devices: list[Device]) -> Iterator[dict[str, str]]:
+def _interfaces(claim: DetailedClaim, devices: list[Device]) -> Iterator[dict[str, str]]:
     by_name = {one.entry.name: one for one in devices}
-    for result in claim.results:
+    for result in claim.results():
         status, device = claim.status_of(result), by_name.get(result.device)
         names = ("ifName", "pciAddress", "rdmaDevice", "speed", "switch", "switchPort")
         link, pci, rdma, speed, switch, port = (
@@ -250,9 +264,9 @@ def _interfaces(claim: Claim, devices: list[Device]) -> Iterator[dict[str, str]]
         yield {
             "claim": claim.metadata.name,
             "request": result.request,
-            "interface": status.network_data.interface_name,
-            "addresses": ",".join(status.network_data.ips),
-            "mac": status.network_data.hardware_address,
+            "interface": status.network.interface_name,
+            "addresses": ",".join(status.network.ips),
+            "mac": status.network.hardware_address,
             "device": result.device,
             "link": link,
             "pci": pci,

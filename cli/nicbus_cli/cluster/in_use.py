@@ -20,10 +20,10 @@ async def _report(cluster: Cluster, _: argparse.Namespace) -> int:
         (
             str(claim.metadata),
             some([user.name for user in claim.status.reserved_for]),
-            some([f"{result.pool}/{result.device}" for result in claim.results]),
+            some([f"{result.pool}/{result.device}" for result in claim.results()]),
         )
         for claim in await cluster.claims()
-        if claim.results and claim.status.reserved_for
+        if claim.results() and claim.status.reserved_for
     ]
     if not rows:
         print("no dra.net claim is in use")

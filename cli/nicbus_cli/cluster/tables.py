@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from nicbus.kube.objects import DRIVER
+from nicbus import DRIVER
+from nicbus.kube.claims import DetailedClaim
+from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.locks import IPAddress
 from nicbus_cli.cluster.command import natural
-from nicbus_cli.cluster.objects import Claim, DeviceClass, Lock
-from nicbus_cli.cluster.view import Cluster, by_node, driver_fault
+from nicbus_cli.cluster.view import Cluster, by_node, driver_fault, user_of
 
 Row = dict[str, Any]
 
@@ -36,7 +38,7 @@ async def devices(cluster: Cluster, scope: Scope) -> list[Row]:
             "healthy": not one.entry.taints,
             "faults": one.taints,
             "shared": one.entry.allow_multiple_allocations,
-            "usedBy": [claim.user for claim, _ in users.get(one.key, ())] or unknown,
+            "usedBy": [user_of(claim) for claim, _ in users.get(one.key, ())] or unknown,
             "attributes": {
                 k: msgspec.to_builtins(v.plain()) for k, v in one.entry.attributes.items()
             },
@@ -53,12 +55,10 @@ def is_ours(device_class: DeviceClass | None) -> bool:
     return any(DRIVER in text for text in texts) or not any("driver" in text for text in texts)
 
 
-def _claim_row(claim: Claim) -> Row:
-    states = [claim.status_of(result) for result in claim.results]
+def _claim_row(claim: DetailedClaim) -> Row:
+    states = [claim.status_of(result) for result in claim.results()]
     faults = list(dict.fromkeys(fault for one in states for fault in one.faults))
-    is_ready = all(
-        any(c.type == "Ready" and c.status == "True" for c in s.conditions or ()) for s in states
-    )
+    is_ready = all(status.is_ready for status in states)
     state = (
         "Pending" if not states else "Failing" if faults else "Ready" if is_ready else "Allocated"
     )
@@ -68,13 +68,11 @@ def _claim_row(claim: Claim) -> Row:
         "state": state,
         "healthy": state not in ("Pending", "Failing"),
         "faults": faults,
-        "pods": claim.pods,
-        "node": next((result.pool for result in claim.results), ""),
-        "devices": [result.device for result in claim.results],
-        "interfaces": list(
-            dict.fromkeys(filter(None, (s.network_data.interface_name for s in states)))
-        ),
-        "addresses": [ip for one in states for ip in one.network_data.ips],
+        "pods": claim.pod_names,
+        "node": next((result.pool for result in claim.results()), ""),
+        "devices": [result.device for result in claim.results()],
+        "interfaces": list(dict.fromkeys(filter(None, (s.network.interface_name for s in states)))),
+        "addresses": [ip for one in states for ip in one.network.ips],
     }
 
 
@@ -83,29 +81,28 @@ async def claims(cluster: Cluster, scope: Scope) -> list[Row]:
     is_waiting = any(not claim.status.allocation for claim in found)
     classes = await cluster.classes() if is_waiting else {}
 
-    def is_shown(claim: Claim) -> bool:
+    def is_shown(claim: DetailedClaim) -> bool:
         asks = (ask for one in claim.spec.devices.requests for ask in one.choices.values())
         if claim.status.allocation:
-            return bool(claim.results)
+            return bool(claim.results())
         return any(is_ours(classes.get(ask.device_class_name)) for ask in asks)
 
     rows = [_claim_row(claim) for claim in found if is_shown(claim)]
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
-def _lock_row(lock: Lock, living: set[str]) -> Row:
-    meta, parent = lock.metadata, lock.spec.parent_ref
-    uid, is_sticky = meta.labels.get(f"{DRIVER}/claim-uid"), parent.resource == "pods"
+def _lock_row(lock: IPAddress, living: set[str]) -> Row:
+    parent, uid, is_sticky = lock.spec.parent_ref, lock.claim_uid, lock.is_sticky
     state = "Kept" if not uid else "Locked" if uid in living else "Orphaned"
     return {
         "namespace": parent.namespace,
-        "name": meta.name,
+        "name": lock.metadata.name,
         "source": "sticky" if is_sticky else "pool",
         "state": state,
         "healthy": state != "Orphaned",
-        "claim": meta.annotations.get(f"{DRIVER}/claim", "") if is_sticky else parent.name,
+        "claim": lock.claim_name,
         "pods": [parent.name] if is_sticky else [],
-        "node": meta.annotations.get(f"{DRIVER}/node", ""),
+        "node": lock.node,
         "interface": "",
         "mac": "",
     }
@@ -120,15 +117,15 @@ async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
     rows = []
     for claim in found:
         for status in (one for one in claim.status.devices if one.driver == DRIVER):
-            for ip in (cidr.partition("/")[0] for cidr in status.network_data.ips):
+            for ip in (cidr.partition("/")[0] for cidr in status.network.ips):
                 place = {"namespace": claim.metadata.namespace, "claim": claim.metadata.name}
                 is_own = ip in locked and place.items() <= locked[ip].items()
                 source = locked.pop(ip)["source"] if is_own else "other"
                 row = {"name": ip, "source": source, "state": "InUse", "healthy": True}
-                link = status.network_data
+                link = status.network
                 where = {"node": status.pool, "interface": link.interface_name}
                 rows.append(
-                    place | row | {"pods": claim.pods} | where | {"mac": link.hardware_address}
+                    place | row | {"pods": claim.pod_names} | where | {"mac": link.hardware_address}
                 )
     unused = (row for row in locked.values() if scope.namespace in ("", row["namespace"]))
     rows += (row for row in unused if not scope.labels or row["state"] == "Locked")

@@ -5,30 +5,38 @@ from collections import defaultdict
 from collections.abc import Awaitable
 from typing import Any, NamedTuple, TypeVar
 
+from nicbus import DRIVER
 from nicbus.base.attributes import Attribute
+from nicbus.kube.claims import DetailedClaim, Result
 from nicbus.kube.client import Api
+from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.errors import ApiError, unless_gone
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.events import Event
+from nicbus.kube.locks import ADDRESS_LOCKS, IPAddress
+from nicbus.kube.nodes import DetailedNode
+from nicbus.kube.objects import failing_condition
 from nicbus.kube.pages import each
-from nicbus.kube.resource_slice import SLICES, Entry, Slice
-from nicbus_cli.cluster.objects import Claim, DeviceClass, Event, Lock, Node, Pod, Result
+from nicbus.kube.paths import (
+    CORE,
+    DEVICE_CLASSES,
+    IP_ADDRESSES,
+    NODES,
+    PODS,
+    RESOURCES,
+    SLICES,
+    path_of,
+)
+from nicbus.kube.pods import DetailedPod
+from nicbus.kube.resource_slice import Entry, Slice
 
 T = TypeVar("T")
 
-CORE, RESOURCES = "/api/v1", "/apis/resource.k8s.io/v1"
-LOCKS = "/apis/networking.k8s.io/v1/ipaddresses"
-OUR_LOCKS = f"ipaddress.kubernetes.io/managed-by={DRIVER}"
 DRIVER_PODS = "app.kubernetes.io/name=nicbus"
 NOT_READY = f"{DRIVER}/not-ready"
 # As they are named in `Cluster.unread`.
 CLASSES, DEVICES, _ALL_CLAIMS = "DeviceClasses", "ResourceSlices", "claims of all namespaces"
 
-Users = dict[tuple[str, str], list[tuple[Claim, Result]]]  # By node and device.
-
-
-def path_of(group: str, resource: str, namespace: str = "", name: str = "") -> str:
-    """The names have been checked."""
-    return "/".join(filter(None, [group, namespace and f"namespaces/{namespace}", resource, name]))
+Users = dict[tuple[str, str], list[tuple[DetailedClaim, Result]]]  # By node and device.
 
 
 class Device(NamedTuple):
@@ -97,9 +105,9 @@ class Cluster:
         )
         return [Device(spec.pool.name, entry) for spec in current for entry in spec.devices]
 
-    async def claims(self, namespace: str = "", labels: str = "") -> list[Claim]:
+    async def claims(self, namespace: str = "", labels: str = "") -> list[DetailedClaim]:
         path = path_of(RESOURCES, "resourceclaims", namespace)
-        return await self.listed(path, Claim, labelSelector=labels)
+        return await self.listed(path, DetailedClaim, labelSelector=labels)
 
     async def users(self) -> Users:
         users: Users = defaultdict(list)
@@ -107,7 +115,7 @@ class Cluster:
         if not self.knows_all_users:
             found = await self.if_allowed("claims", self.claims(self._namespace))
         for claim in found:
-            for result in (one for one in claim.results if not one.admin_access):
+            for result in (one for one in claim.results() if not one.admin_access):
                 users[result.pool, result.device].append((claim, result))
         return dict(users)
 
@@ -116,24 +124,27 @@ class Cluster:
         return _ALL_CLAIMS not in self.unread
 
     async def classes(self) -> dict[str, DeviceClass]:
-        listing = self.listed(path_of(RESOURCES, "deviceclasses"), DeviceClass)
+        listing = self.listed(DEVICE_CLASSES, DeviceClass)
         found = await self.if_allowed(CLASSES, listing)
         return {one.metadata.name: one for one in found}
 
-    async def nodes(self, labels: str = "") -> list[Node]:
-        return await self.listed(path_of(CORE, "nodes"), Node, labelSelector=labels, limit="200")
+    async def nodes(self, labels: str = "") -> list[DetailedNode]:
+        return await self.listed(NODES, DetailedNode, labelSelector=labels, limit="200")
 
-    async def locks(self) -> list[Lock]:
-        selector = f"{OUR_LOCKS},!{DRIVER}/node-index"
+    async def locks(self) -> list[IPAddress]:
         return await self.if_allowed(
-            "IPAddresses", self.listed(LOCKS, Lock, labelSelector=selector)
+            "IPAddresses", self.listed(IP_ADDRESSES, IPAddress, labelSelector=ADDRESS_LOCKS)
         )
 
-    async def driver_pods(self, node: str = "") -> dict[str, Pod]:
+    async def driver_pods(self, node: str = "") -> dict[str, DetailedPod]:
         """By node."""
+        return {pod.spec.node_name: pod for pod in await self.all_driver_pods(node)}
+
+    async def all_driver_pods(self, node: str = "") -> list[DetailedPod]:
+        """A node has two while one replaces the other."""
         query = {"labelSelector": DRIVER_PODS, "fieldSelector": node and f"spec.nodeName={node}"}
-        listing = self.listed(path_of(CORE, "pods"), Pod, limit="200", **query)
-        return {pod.spec.node_name: pod for pod in await self.if_allowed("nicbus's pods", listing)}
+        listing = self.listed(PODS, DetailedPod, limit="200", **query)
+        return await self.if_allowed("nicbus's pods", listing)
 
     async def warnings(self, kind: str, name: str, namespace: str, uid: str = "") -> list[Event]:
         """The newest first. A Node's are in the namespace default."""
@@ -144,11 +155,18 @@ class Cluster:
         return sorted(events, key=lambda e: e.last_timestamp or e.event_time or "", reverse=True)
 
 
-def driver_fault(node: Node | None, pod: Pod | None, devices: list[Device]) -> str:
+def user_of(claim: DetailedClaim) -> str:
+    """The claim's first pod, or else the claim itself."""
+    if pods := claim.pod_names:
+        return f"{claim.metadata.namespace}/{pods[0]}"
+    return f"claim {claim.metadata}"
+
+
+def driver_fault(node: DetailedNode | None, pod: DetailedPod | None, devices: list[Device]) -> str:
     """Why the node can't serve a pod; empty if nothing says so."""
-    if node and node.status.failing("Ready"):
+    if node and failing_condition(node.status.conditions, "Ready"):
         return "the node is not ready"
-    if pod and (pod.status.failing("Ready") or pod.status.phase != "Running"):
+    if pod and (failing_condition(pod.status.conditions, "Ready") or pod.status.phase != "Running"):
         return f"its pod {pod.metadata} is not ready"
     if any(taint.key == NOT_READY for one in devices for taint in one.entry.taints):
         return "its devices are tainted as not ready"

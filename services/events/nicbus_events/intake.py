@@ -19,7 +19,7 @@ from nicbus.bus import access
 from nicbus.bus.client import Bus, cancellable
 from nicbus.bus.messages import Failure, Refused
 from nicbus.bus.subjects import FAILURE_PREFIX
-from nicbus.kube.objects import is_dns_label, is_dns_subdomain
+from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.service.failures import MAX_MESSAGE_CHARS
 from nicbus_events.writer import DROPPED, Writer
 

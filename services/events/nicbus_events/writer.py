@@ -6,15 +6,16 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-import msgspec
-
+from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.base.metrics import Counter
 from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Failure
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff
-from nicbus.kube.objects import DRIVER, Fields, timestamp
+from nicbus.kube.events import Event
+from nicbus.kube.objects import timestamp
+from nicbus.kube.paths import CORE, path_of
 from nicbus.service.core import Service
 from nicbus_events.series import Ack, Series, SeriesTable
 
@@ -32,15 +33,6 @@ FORBIDDEN_PATIENCE_S = 120.0
 LAST_FAILURE = f"{DRIVER}/last-failure"
 _REMEMBERED_IDS = 2048
 _API_VERSIONS = {"Pod": "v1", "Node": "v1", "ResourceClaim": "resource.k8s.io/v1"}
-
-
-class _Annotated(Fields, kw_only=True):
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Stored(Fields, kw_only=True):
-    metadata: _Annotated
-    count: int = 1
 
 
 class Writer:
@@ -95,7 +87,7 @@ class Writer:
             await asyncio.sleep(max((1 - self._tokens) / WRITES_PER_S, 0.005))
 
     async def _write(self, series: Series) -> None:
-        path = f"/api/v1/namespaces/{series.topic.target.namespace or 'default'}/events"
+        path = path_of(CORE, "events", series.topic.target.namespace or "default")
         ids, message = list(series.waiting), series.message
         if not series.count:
             try:
@@ -120,7 +112,7 @@ class Writer:
 
     async def _adopt(self, series: Series, path: str, ids: list[str]) -> list[str]:
         """Take over an Event from before a restart. Returns the failures that it lacks."""
-        stored = await self._api.patch(path, {}, type=_Stored)  # A read that needs no `get` verb.
+        stored = await self._api.patch(path, {}, type=Event)  # A read that needs no `get` verb.
         series.count = max(stored.count, 1)
         last = stored.metadata.annotations.get(LAST_FAILURE, "")
         counted = ids.index(last) + 1 if last in ids else 0

@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nicbus import DRIVER
 from nicbus.kube import resource_slice
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER
-from nicbus.kube.resource_slice import Entry, Slice, SliceMeta, Taint, Value
+from nicbus.kube.objects import FullMeta, Taint
+from nicbus.kube.paths import SLICES
+from nicbus.kube.resource_slice import Entry, Slice, Value
 
 # A gate is turned on by restarting API servers, which need not include the one being watched.
 RECHECK_S = 600.0
@@ -71,9 +73,9 @@ class Prober:
 
     async def _is_kept(self, name: str) -> bool:
         spec = resource_slice.make_spec(self._node, 1, 1, (_SAMPLES[name],))
-        body = resource_slice.manifest(SliceMeta(name=f"{DRIVER}-probe"), spec)
+        body = resource_slice.manifest(FullMeta(name=f"{DRIVER}-probe"), spec)
         try:
-            stored = await self._api.create(f"{resource_slice.SLICES}?dryRun=All", body, type=Slice)
+            stored = await self._api.create(f"{SLICES}?dryRun=All", body, type=Slice)
         except ApiError as error:
             if name == "lists" and error.status == 422:  # Without its list the value is empty.
                 return False

@@ -4,8 +4,9 @@ import functools
 import re
 from collections.abc import Mapping
 
+from nicbus import DRIVER
 from nicbus.base.attributes import Attribute, Version
-from nicbus.kube.objects import DRIVER, is_dns_subdomain
+from nicbus.kube.names import is_dns_subdomain
 from nicbus.kube.resource_slice import Value
 
 MAX_ATTRIBUTES = 32  # Capacities count too.

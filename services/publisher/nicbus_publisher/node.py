@@ -6,39 +6,17 @@ import random
 from collections.abc import Callable
 from typing import NoReturn
 
-import msgspec
-
 from nicbus.bus.messages import AskInventory
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
-from nicbus.kube.objects import Fields, Object
+from nicbus.kube.nodes import Node
+from nicbus.kube.paths import API_SERVER_ENDPOINTS, node_path
+from nicbus.kube.services import EndpointSlice
 from nicbus.service.core import Service
 
 log = logging.getLogger(__name__)
 
 READ_EVERY_S = 300.0
-_API_SERVERS = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes"
-
-
-class _Address(Fields, kw_only=True):
-    type: str
-    address: str
-
-
-class _NodeStatus(Fields, kw_only=True):
-    addresses: tuple[_Address, ...] = ()
-
-
-class _Node(Object, kw_only=True):
-    status: _NodeStatus = msgspec.field(default_factory=_NodeStatus)
-
-
-class _Endpoint(Fields, kw_only=True):
-    addresses: tuple[str, ...] = ()
-
-
-class _EndpointSlice(Fields, kw_only=True):
-    endpoints: tuple[_Endpoint, ...] | None = None
 
 
 class NodeReader:
@@ -53,10 +31,10 @@ class NodeReader:
     async def uid(self) -> str:
         return self._uid or (await self._read_node()).metadata.uid
 
-    async def _read_node(self) -> _Node:
+    async def _read_node(self) -> Node:
         name = self._service.settings.node_name
         try:
-            node = await self._api.get(f"/api/v1/nodes/{name}", type=_Node)
+            node = await self._api.get(node_path(name), type=Node)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -67,7 +45,7 @@ class NodeReader:
 
     async def _read_api_servers(self, last: tuple[str, ...]) -> tuple[str, ...]:
         try:
-            found = await self._api.get(_API_SERVERS, type=_EndpointSlice)
+            found = await self._api.get(API_SERVER_ENDPOINTS, type=EndpointSlice)
         except ApiError as error:
             if error.transient:
                 raise
@@ -87,9 +65,7 @@ class NodeReader:
                 await asyncio.sleep(backoff.next_s(error))
                 continue
             backoff.reset()
-            own = (
-                a.address for a in node.status.addresses if a.type in ("InternalIP", "ExternalIP")
-            )
+            own = node.addresses("InternalIP", "ExternalIP")
             ask = AskInventory(node_addresses=tuple(sorted(own)), api_server_addresses=servers)
             self._service.check("node", True)
             if ask != last:

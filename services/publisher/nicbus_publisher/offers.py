@@ -6,11 +6,13 @@ from typing import NamedTuple, assert_never
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.base import cel
 from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Device
-from nicbus.kube.objects import DRIVER, is_dns_label
-from nicbus.kube.resource_slice import Capacity, Entry, Policy, Range, Taint
+from nicbus.kube.names import is_dns_label
+from nicbus.kube.objects import Taint
+from nicbus.kube.resource_slice import Capacity, Entry, Policy, Range
 from nicbus_publisher import limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.readiness import Offering, Phase, decide

@@ -9,11 +9,13 @@ from typing import Any
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.kube import resource_slice
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER
-from nicbus.kube.resource_slice import SLICES, Entry, Owner, Slice, SliceMeta, Spec
+from nicbus.kube.objects import FullMeta, OwnerReference
+from nicbus.kube.paths import SLICES
+from nicbus.kube.resource_slice import Entry, Slice, Spec
 from nicbus.kube.watch import Watch
 from nicbus_publisher import layout
 from nicbus_publisher.node import NodeReader
@@ -114,7 +116,9 @@ class SlicePool:
         """Deletions come last: the new generation already hides those slices."""
         if plan.writes:
             uid, names = await self._reader.uid(), self._free_names()
-            owner = Owner(api_version="v1", kind="Node", name=self._node, uid=uid, controller=True)
+            owner = OwnerReference(
+                api_version="v1", kind="Node", name=self._node, uid=uid, controller=True
+            )
             await _all(
                 self._write(old, spec, old.metadata.name if old else next(names), owner)
                 for old, spec in plan.writes
@@ -130,8 +134,8 @@ class SlicePool:
         taken = {s.metadata.name for s in (*self.slices.values(), *dying)}
         return (name for n in itertools.count() if (name := f"{stem}-{DRIVER}-{n}") not in taken)
 
-    async def _write(self, old: Slice | None, spec: Spec, name: str, owner: Owner) -> None:
-        metadata = old.metadata if old else SliceMeta(name=name)
+    async def _write(self, old: Slice | None, spec: Spec, name: str, owner: OwnerReference) -> None:
+        metadata = old.metadata if old else FullMeta(name=name)
         metadata = msgspec.structs.replace(
             metadata, labels=metadata.labels | MANAGED_BY, owner_references=(owner,)
         )

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
+from nicbus import DRIVER
 from nicbus.base import cel
 from nicbus.base.metrics import Gauge
 from nicbus.base.reasons import Reason
@@ -14,7 +15,6 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Device, Verdict
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
-from nicbus.kube.objects import DRIVER
 from nicbus.kube.resource_slice import Entry
 from nicbus.service.core import Job, Service
 from nicbus_publisher.features import Prober

@@ -3,7 +3,8 @@
 import pytest
 
 from nicbus.bus.messages import Check
-from nicbus.kube.resource_slice import Entry, Taint
+from nicbus.kube.objects import Taint
+from nicbus.kube.resource_slice import Entry
 from nicbus_publisher.offers import NOT_READY, TAINT, restrict
 from nicbus_publisher.readiness import NEEDED_CHECKS, Look, Phase, Readiness
 

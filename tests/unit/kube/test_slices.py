@@ -11,7 +11,8 @@ import pytest
 from nicbus.base import cel
 from nicbus.base.attributes import Version
 from nicbus.bus.messages import Device
-from nicbus.kube.resource_slice import Entry, Slice, SliceMeta, Value
+from nicbus.kube.objects import FullMeta
+from nicbus.kube.resource_slice import Entry, Slice, Value
 from nicbus_publisher import layout, limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.offers import Offers
@@ -25,7 +26,7 @@ def carry_out(plan, slices, steps=None):
     by_uid = {piece.metadata.uid: piece for piece in slices}
     for old, spec in plan.writes[:steps]:
         name = old.metadata.uid if old else f"s{next(_serials)}"
-        by_uid[name] = Slice(metadata=SliceMeta(name=name, uid=name), spec=spec)
+        by_uid[name] = Slice(metadata=FullMeta(name=name, uid=name), spec=spec)
     for piece in plan.deletes if steps is None else ():
         del by_uid[piece.metadata.uid]
     return list(by_uid.values())

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from nicbus.config.faults import show
-from nicbus.kube.objects import is_dns_label, is_dns_subdomain
+from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus_cli.manifests.multus.source import Settings, Source
 from nicbus_cli.manifests.reading import Map, Seq
 

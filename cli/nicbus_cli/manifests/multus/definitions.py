@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from nicbus.config import check, select
 from nicbus.config.faults import ConfigError, show
-from nicbus.kube.objects import is_dns_label, is_dns_subdomain
+from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus_cli.manifests.multus import plugins
 from nicbus_cli.manifests.multus.network import Network, Plain, said
 from nicbus_cli.manifests.multus.resources import Resources

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.bus.messages import Attachment, DeviceNode, DeviceStatus
-from nicbus.kube.claims import checked
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.names import checked
 from nicbus.settings.model import Settings
 from nicbus_plugin.containers import variables
 from nicbus_plugin.containers.metadata import MetadataFiles

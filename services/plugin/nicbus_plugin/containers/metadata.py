@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.base.attributes import Attribute, Version
 from nicbus.bus.messages import Attachment, DeviceStatus, Ref
-from nicbus.kube.claims import checked
-from nicbus.kube.objects import DRIVER, is_dns_label
+from nicbus.kube.names import checked, is_dns_label
 from nicbus.settings.model import Settings
 from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.network_data import network_data

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from nicbus.bus.messages import Message
-from nicbus.kube.objects import is_dns_subdomain
+from nicbus.kube.names import is_dns_subdomain
 from nicbus_plugin.folders import Folder, OpenFolder
 from nicbus_plugin.lifecycle.inputs import Start
 from nicbus_plugin.lifecycle.needs import PodNeeds, SavedPod, SavedSandbox

@@ -8,13 +8,14 @@ from typing import Any
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.base.tasks import PriorityGate, spawn
 from nicbus.bus.messages import DeviceStatus, Ref
-from nicbus.kube.claims import pod_path
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff, unless_gone
-from nicbus.kube.objects import DRIVER, Fields, Meta
+from nicbus.kube.objects import AnnotatedObject
+from nicbus.kube.paths import pod_path
 from nicbus_plugin.effects.status import AFTER_REPLY_S
 
 log = logging.getLogger(__name__)
@@ -28,14 +29,6 @@ _PCI_KEYS = {
 }
 
 Entry = dict[str, Any]
-
-
-class _Meta(Meta, kw_only=True):
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Pod(Fields, kw_only=True):
-    metadata: _Meta
 
 
 def _entries(claim: Ref, devices: Sequence[DeviceStatus]) -> list[Entry]:
@@ -87,7 +80,7 @@ class NetworkStatuses:
         del self._unwritten[pod]
 
     async def _write(self, pod: Ref, wanted: dict[str, list[Entry]]) -> None:
-        found = await unless_gone(self._api.get(pod_path(pod), type=_Pod))
+        found = await unless_gone(self._api.get(pod_path(pod), type=AnnotatedObject))
         if found is None or found.metadata.uid != pod.uid:
             return
         text = found.metadata.annotations.get(ANNOTATION) or "[]"

@@ -6,16 +6,17 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, assert_never
 
+from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.base.tasks import PriorityGate
 from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import Code, Problem, Refused
-from nicbus.kube.claims import Claim, claim_path, pod_path
+from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, unless_gone
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.paths import claim_path, pod_path
 from nicbus.kube.pods import Pod
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.lifecycle import effects, inputs, timing

@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.base.tasks import PriorityGate, spawn, wait_until_set
 from nicbus.bus.messages import Condition, DeviceStatus, Ref
-from nicbus.kube.claims import Claim, StatusCondition, StatusEntry, claim_path
+from nicbus.kube.claims import Claim, StatusCondition, StatusEntry
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, Backoff
-from nicbus.kube.objects import DRIVER, timestamp
+from nicbus.kube.objects import timestamp
+from nicbus.kube.paths import claim_path
 from nicbus_plugin.effects import status_protobuf
 from nicbus_plugin.network_data import network_data
 

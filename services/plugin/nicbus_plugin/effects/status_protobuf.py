@@ -10,10 +10,10 @@ from datetime import datetime
 
 from google.protobuf.message import DecodeError
 
+from nicbus import DRIVER
 from nicbus.kube.claims import StatusEntry
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER
 from nicbus_plugin.pb import claim_pb2 as pb
 
 FORM = "application/vnd.kubernetes.protobuf"

@@ -18,11 +18,12 @@ from nicbus.config.sections.ipam import Ipam
 from nicbus.config.sections.ranges import Range
 from nicbus.kube.client import Api
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
+from nicbus.kube.locks import Lock, Owner, Replica, address_lock, subnet_label
 from nicbus.networks.pool import Pool
-from nicbus_plugin.ipam.locks import Lock, Locks, Owner, subnet_label
+from nicbus_plugin.ipam.holders import Holders
 from nicbus_plugin.ipam.releases import Releases
-from nicbus_plugin.ipam.replicas import Replica
 from nicbus_plugin.ipam.sticky import Keeper
+from nicbus_plugin.ipam.store import LockStore
 from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
 
 log = logging.getLogger(__name__)
@@ -51,13 +52,13 @@ class Allocator:
     """Calls for one claim must not overlap. The API client's errors pass through."""
 
     def __init__(self, api: Api, node_name: str, own_claims: OwnClaims | None = None) -> None:
-        locks = self._locks = Locks(api)
+        self._locks, self.holders = LockStore(api), Holders(api)
         self._node, self._own_claims = node_name, own_claims
-        self.replicas, self.keeper = locks.replicas, Keeper(locks, node_name)
+        self.keeper = Keeper(self._locks, self.holders, node_name)
         self.releases = Releases(api)
         self._unanswered: dict[Owner, float] = {}  # Until when a create may still take effect.
         self._survey_of = lru_cache(MAX_SURVEYS)(
-            lambda source: Survey(locks, Pool(source), own_claims)
+            lambda source: Survey(self._locks, self.holders, Pool(source), own_claims)
         )
 
     async def allocate(
@@ -115,7 +116,7 @@ class Allocator:
     async def holder_of(self, claim: Ref, cidrs: Collection[str]) -> Lock | None:
         """The lock of another claim or a replica on one of these addresses, if it is in force."""
         try:
-            locks = await self._locks.at([ip_interface(cidr).ip for cidr in cidrs])
+            locks = await self._locks.find_all([ip_interface(cidr).ip for cidr in cidrs])
         except ApiError as error:
             if error.status != 403:  # With no right to them, this cluster has no pools.
                 raise
@@ -143,12 +144,12 @@ class Allocator:
             return False
         if lock.owner.node == self._node and self._own_claims:
             return lock.owner.claim.uid in await self._own_claims()
-        return await self._locks.is_current(lock.owner)
+        return await self.holders.is_current(lock.owner)
 
     async def _is_abandoned(self, lock: Lock) -> bool:
         if not (lock.owner or lock.replica) or await self._is_in_use(lock):
             return False
-        return not lock.replica or bool(await self.replicas.gone([lock.replica]))
+        return not lock.replica or bool(await self.holders.departed([lock.replica]))
 
     async def _take_requested(self, need: _Need, address: Address) -> Address:
         wanted = f"the claim asks for {address}"
@@ -224,7 +225,9 @@ class Allocator:
         """Lock the address, or give the lock that is in the way."""
         owner = need.owner
         await self._intend(need, address)
-        create = partial(self._locks.create, address, need.source.subnet, owner, need.replica)
+        create = partial(
+            self._locks.create, address_lock(address, need.source.subnet, owner, need.replica)
+        )
         while not await self._write(need, create):
             if (lock := await self._locks.find(address)) is None:
                 continue
@@ -235,7 +238,7 @@ class Allocator:
                 continue
             if not (lock.owner and is_leftover(lock, owner)):
                 return lock
-            if await self._locks.is_current(lock.owner):
+            if await self.holders.is_current(lock.owner):
                 message = f"claim {owner.claim} is now allocated to node {lock.owner.node}"
                 raise Refused(Code.INVALID, f"{message}, which holds its address {address}")
             await self._reclaim(lock)

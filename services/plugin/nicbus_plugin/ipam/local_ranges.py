@@ -16,8 +16,9 @@ from nicbus.config.faults import ABSENT, ConfigError, Fault
 from nicbus.config.model import Config
 from nicbus.config.sections.ranges import Range
 from nicbus.config.sections.routes import SCOPE_LINK, Route
+from nicbus.kube.locks import NODE_INDEX
 from nicbus.networks.pool import Pool
-from nicbus_plugin.ipam.node_index import LABEL, ThisNode
+from nicbus_plugin.ipam.node_index import ThisNode
 
 
 def _is_plain(source: Range) -> bool:
@@ -85,7 +86,7 @@ class LocalRanges:
                 Code.UNAVAILABLE,
                 f"node {self._node.name} has the index {index}, and {path} has only {blocks} "
                 f"blocks of /{source.per_node_prefix} in {source.subnet}: widen the subnet, or "
-                f"give the node a lower {LABEL} label",
+                f"give the node a lower {NODE_INDEX} label",
             )
         return ranges.block(source, index)
 

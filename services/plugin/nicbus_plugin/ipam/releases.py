@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from nicbus.kube.client import Api
+from nicbus.kube.locks import SUBNET
 from nicbus.kube.objects import Object
+from nicbus.kube.paths import IP_ADDRESSES
 from nicbus.kube.watch import Watch
-from nicbus_plugin.ipam.locks import PATH, SUBNET
 
 # A claim that waits is refused again every few seconds.
 WANTED_S = 15.0
@@ -46,7 +47,7 @@ class Releases:
         # A sticky lock is freed for its replica by a change, and any other by its deletion.
         watch = Watch(
             self._api,
-            PATH,
+            IP_ADDRESSES,
             Object,
             label_selector=f"{SUBNET}={label}",
             on_change=lambda before, _: freed.set() if before else None,

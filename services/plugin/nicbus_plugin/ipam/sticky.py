@@ -6,20 +6,22 @@ from typing import NoReturn
 
 from nicbus.bus.messages import Refused
 from nicbus.kube.errors import ApiError
-from nicbus_plugin.ipam.locks import Lock, Locks
+from nicbus.kube.locks import Lock
+from nicbus_plugin.ipam.holders import Holders
+from nicbus_plugin.ipam.store import LockStore
 
 log = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(self, locks: Locks, node_name: str) -> None:
-        self._locks, self._node = locks, node_name
+    def __init__(self, locks: LockStore, holders: Holders, node_name: str) -> None:
+        self._locks, self._holders, self._node = locks, holders, node_name
         self._has_some = asyncio.Event()
 
     async def release(self, lock: Lock) -> bool:
         """Take it from its claim. False if it has changed since it was read."""
         assert lock.replica is not None
-        if await self._locks.replicas.gone([lock.replica]):
+        if await self._holders.departed([lock.replica]):
             return await self._locks.remove(lock)
         try:
             return await self._locks.keep(lock, self._node)
@@ -42,7 +44,7 @@ class Keeper:
     async def _sweep(self) -> bool:
         """Whether any is still kept."""
         kept = [lock for lock in await self._locks.kept_by(self._node) if not lock.owner]
-        orphans = await self._locks.orphans(kept)
+        orphans = await self._holders.orphans(kept)
         for lock in orphans:
             if await self._locks.remove(lock):
                 log.info("released address %s, as %s has gone", lock.address, lock.replica)

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from nicbus.bus.messages import Ref
 from nicbus.config.addresses import Address
+from nicbus.kube.locks import Lock, Owner
 from nicbus.networks.pool import Pool
-from nicbus_plugin.ipam.locks import Lock, Locks, Owner
+from nicbus_plugin.ipam.holders import Holders
+from nicbus_plugin.ipam.store import LockStore
 
 MAX_FREE = 256
 
@@ -37,14 +39,17 @@ def is_leftover(lock: Lock, owner: Owner) -> bool:
 class Survey:
     """What the last listing of a pool showed. Old leads are safe: the create decides."""
 
-    def __init__(self, locks: Locks, pool: Pool, own_claims: OwnClaims | None) -> None:
-        self._locks, self._pool, self._own_claims = locks, pool, own_claims
+    def __init__(
+        self, locks: LockStore, holders: Holders, pool: Pool, own_claims: OwnClaims | None
+    ) -> None:
+        self._locks, self._holders = locks, holders
+        self._pool, self._own_claims = pool, own_claims
         self._turn = asyncio.Lock()
         self._listed_at = -1.0
         self._wide = False
         self._leads: list[Lead] = []
         # Kept only when the pool is full, for the claims' own leftovers and for the Event.
-        self._holders: list[Lock] = []
+        self._held: list[Lock] = []
         self._complete = False
 
     async def lead(self, owner: Owner, avoid: Collection[Address], since: float) -> Lead | None:
@@ -62,14 +67,14 @@ class Survey:
         self._leads, self._complete = [], False
 
     def holders(self) -> str:
-        kinds = Counter(bool(lock.owner or lock.replica) for lock in self._holders)
+        kinds = Counter(bool(lock.owner or lock.replica) for lock in self._held)
         others = f", {kinds[False]} by Services or other programs" if kinds[False] else ""
-        kept = sum(bool(lock.replica and not lock.owner) for lock in self._holders)
+        kept = sum(bool(lock.replica and not lock.owner) for lock in self._held)
         sticky = f", {kept} kept for StatefulSets' replicas" if kept else ""
         return f"{kinds[True] - kept} held by claims{sticky}{others}"
 
     def is_all_held_by(self, claim: Ref) -> bool:
-        return {lock.owner and lock.owner.claim for lock in self._holders} == {claim}
+        return {lock.owner and lock.owner.claim for lock in self._held} == {claim}
 
     def _pop(self, avoid: Collection[Address]) -> Lead | None:
         for index, lead in enumerate(self._leads):
@@ -78,28 +83,29 @@ class Survey:
         return None
 
     def _pop_leftover(self, owner: Owner, avoid: Collection[Address]) -> Lead | None:
-        for index, lock in enumerate(self._holders):
+        for index, lock in enumerate(self._held):
             if is_leftover(lock, owner) and lock.address not in avoid:
-                return Lead(self._holders.pop(index).address)
+                return Lead(self._held.pop(index).address)
         return None
 
     async def _list(self, avoid: Collection[Address]) -> None:
         started_at = time.monotonic()
-        listed = self._locks.listed(None if self._wide else str(self._pool.network))
-        holders = [lock async for lock in listed if lock.address in self._pool]
-        leads = [Lead(address) for address in self._free({lock.address for lock in holders})]
+        subnet = str(self._pool.network)
+        listed = self._locks.in_cluster() if self._wide else self._locks.in_subnet(subnet)
+        held = [lock async for lock in listed if lock.address in self._pool]
+        leads = [Lead(address) for address in self._free({lock.address for lock in held})]
         complete = all(lead.address in avoid for lead in leads)
         if complete:
-            leads += (Lead(lock.address, lock) for lock in await self._orphans(holders))
+            leads += (Lead(lock.address, lock) for lock in await self._orphans(held))
         # Nodes that list at the same moment should not then race for the same addresses.
         random.shuffle(leads)
         self._complete = complete and all(lead.address in avoid for lead in leads)
         self._leads, self._listed_at = leads, started_at
-        self._holders = holders if self._complete else []
+        self._held = held if self._complete else []
 
-    async def _orphans(self, holders: list[Lock]) -> list[Lock]:
+    async def _orphans(self, held: list[Lock]) -> list[Lock]:
         """An address outlives its claim after a forced deletion, or a restore that failed."""
-        orphans = await self._locks.orphans(holders)
+        orphans = await self._holders.orphans(held)
         own = await self._own_claims() if orphans and self._own_claims else ()
         return [lock for lock in orphans if not lock.owner or lock.owner.claim.uid not in own]
 

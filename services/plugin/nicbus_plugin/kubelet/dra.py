@@ -9,7 +9,8 @@ import grpc
 
 from nicbus.base import context
 from nicbus.bus.messages import Ref, Refused
-from nicbus.kube.claims import Claim, checked
+from nicbus.kube.claims import Claim
+from nicbus.kube.names import checked
 from nicbus_plugin import call_metrics
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.lifecycle.needs import grants

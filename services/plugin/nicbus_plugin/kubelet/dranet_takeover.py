@@ -4,10 +4,9 @@ import asyncio
 from pathlib import Path
 from typing import NoReturn
 
-from nicbus import dranet
+from nicbus import DRIVER, dranet
 from nicbus.base.errors import Fatal
 from nicbus.base.tasks import until_next_s
-from nicbus.kube.objects import DRIVER
 from nicbus.service.core import Job, Service
 from nicbus_plugin.kubelet.sockets import is_served
 

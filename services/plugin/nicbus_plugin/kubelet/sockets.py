@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import grpc
 
+from nicbus import DRIVER
 from nicbus.base.errors import Fatal
 from nicbus.base.tasks import until_next_s
-from nicbus.kube.objects import DRIVER
 from nicbus.service.core import Service
 from nicbus_plugin.kubelet import dra, health
 from nicbus_plugin.kubelet.relay import Relay

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
+from nicbus import DRIVER
 from nicbus.bus.messages import Code, Refused
 from nicbus.config import multi_device, parse, select
 from nicbus.config.faults import ConfigError
 from nicbus.config.tenants import Limits
 from nicbus.kube.claims import Claim
-from nicbus.kube.objects import DRIVER
 
 
 def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Selected]:  # noqa: B008

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nicbus import DRIVER
 from nicbus.bus.messages import (
     Allocation,
     Attachment,
@@ -12,8 +13,8 @@ from nicbus.bus.messages import (
     Ref,
     Sandbox,
 )
-from nicbus.kube.claims import Claim, Result, ref_of
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.claims import Claim, Result
+from nicbus.kube.objects import ref_of
 
 
 class Grant(NamedTuple):

@@ -2,7 +2,8 @@
 
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Code, Problem, Ref
-from nicbus.kube.claims import Claim, ref_of
+from nicbus.kube.claims import Claim
+from nicbus.kube.objects import ref_of
 from nicbus.kube.pods import Pod
 from nicbus_plugin.lifecycle import effects, guards, timing
 from nicbus_plugin.lifecycle.inputs import PodClaimsRead, PodRead, PodsListed

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from nicbus import DRIVER
 from nicbus.base.backoff import Backoff
-from nicbus.kube.objects import DRIVER
 from nicbus_plugin.nri.conversation import dial
 from nicbus_plugin.nri.framing import ProtocolError
 from nicbus_plugin.nri.session import Hooks, Session

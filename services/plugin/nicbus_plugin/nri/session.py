@@ -8,9 +8,9 @@ from typing import Protocol
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as Proto
 
+from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.bus.messages import Refused
-from nicbus.kube.objects import DRIVER
 from nicbus_plugin.nri import framing
 from nicbus_plugin.nri.framing import Message, ProtocolError
 from nicbus_plugin.pb import nri_pb2 as nri

@@ -3,51 +3,27 @@
 import functools
 from collections.abc import Sequence
 
-import msgspec
-
+from nicbus import DRIVER
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskNetwork, Code, Network, Refused
 from nicbus.config import parse
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
-from nicbus.kube.claims import Opaque
 from nicbus.kube.client import Api
+from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import DRIVER, Fields, Object
 from nicbus.kube.pages import each
-from nicbus.kube.resource_slice import SLICES, Entry, Slice
+from nicbus.kube.paths import DEVICE_CLASSES, SLICES
+from nicbus.kube.resource_slice import Entry, Slice
 from nicbus.networks import reserved
 from nicbus.networks.reserved import Reserved, Wanted
 from nicbus_plugin.lifecycle.timing import REQUEST_S
 
-_CLASSES = "/apis/resource.k8s.io/v1/deviceclasses"
 
-
-class _Cel(Fields, kw_only=True):
-    expression: str = ""
-
-
-class _Selector(Fields, kw_only=True):
-    cel: _Cel = msgspec.field(default_factory=_Cel)
-
-
-class _ClassConfig(Fields, kw_only=True):
-    opaque: Opaque | None = None
-
-
-class _Spec(Fields, kw_only=True):
-    selectors: tuple[_Selector, ...] = ()
-    config: tuple[_ClassConfig, ...] = ()
-
-
-class _DeviceClass(Object, kw_only=True):
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-
-    @property
-    def config(self) -> Config:
-        ours = (entry.opaque for entry in self.spec.config if entry.opaque)
-        return _read(tuple(bytes(opaque.parameters) for opaque in ours if opaque.driver == DRIVER))
+def _config_of(device_class: DeviceClass) -> Config:
+    parameters = (entry.own_parameters for entry in device_class.spec.config)
+    return _read(tuple(raw for raw in parameters if raw is not None))
 
 
 @functools.lru_cache(maxsize=256)
@@ -66,17 +42,17 @@ class Classes:
 
     def __init__(self, api: Api, bus: Bus, node_name: str) -> None:
         self._api, self._bus, self._node_name = api, bus, node_name
-        self._classes: list[_DeviceClass] | None = None
+        self._classes: list[DeviceClass] | None = None
         self._published: dict[str, Entry] | None = None
         self._links: dict[str, Network] = {}
 
     async def require_unreserved(self, device: str, wanted: Wanted, own_class: Config) -> None:
         own = await self._reserved(own_class, device)
         for device_class in await self._listed():
-            if device_class.config.reserve_subnets is False:
+            if _config_of(device_class).reserve_subnets is False:
                 continue
             name = device_class.metadata.name
-            other = await self._reserved(device_class.config, device)
+            other = await self._reserved(_config_of(device_class), device)
             if not (faults := list(reserved.faults(wanted, own, other, name))):
                 continue
             is_selected, doubt = await self._selects(device_class, device)
@@ -90,15 +66,17 @@ class Classes:
         """Of the classes that select the device."""
         gateways: list[str] = []
         for device_class in await self._listed():
-            named = (await self._reserved(device_class.config, device)).gateways
+            named = (await self._reserved(_config_of(device_class), device)).gateways
             if named and (await self._selects(device_class, device))[0]:
                 gateways += named
         return tuple(dict.fromkeys(gateways))
 
-    async def _listed(self) -> Sequence[_DeviceClass]:
+    async def _listed(self) -> Sequence[DeviceClass]:
         if self._classes is None:
             try:
-                self._classes = [item async for item in each(self._api, _CLASSES, _DeviceClass, {})]
+                self._classes = [
+                    item async for item in each(self._api, DEVICE_CLASSES, DeviceClass, {})
+                ]
             except ApiError as error:
                 if error.status != 403:
                     raise
@@ -117,7 +95,7 @@ class Classes:
             self._links[device] = await self._bus.request(subjects.GET_NETWORK, question, REQUEST_S)
         return reserved.of(config, self._links[device].addresses, self._links[device].gateways)
 
-    async def _selects(self, device_class: _DeviceClass, device: str) -> tuple[bool, str]:
+    async def _selects(self, device_class: DeviceClass, device: str) -> tuple[bool, str]:
         """As the scheduler sees the device. Where that is not known, true and the cause."""
         from nicbus.kube import (
             selectors,  # The CEL runtime costs 15 MiB, and few claims come so far.

@@ -5,47 +5,24 @@ import logging
 import time
 from ipaddress import ip_network
 
-import msgspec
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Allocation
 from nicbus.config.addresses import Network
 from nicbus.config.model import Config
-from nicbus.kube.claims import checked
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import Fields
+from nicbus.kube.nodes import Node
 from nicbus.kube.pages import each
+from nicbus.kube.paths import NODES, SERVICE_CIDRS, node_path
+from nicbus.kube.services import ServiceCidr
 from nicbus.networks import routing
 from nicbus.settings.model import Settings
 
 log = logging.getLogger(__name__)
 
-_SERVICE_CIDRS = "/apis/networking.k8s.io/v1/servicecidrs"
-_NODES = "/api/v1/nodes"
 _FRESH_S = 10.0
 _SPARE_BITS = 8  # Room for 256 nodes' blocks: a /24 stands for its /16.
-
-
-class _Spec(Fields, kw_only=True):
-    cidrs: tuple[str, ...] = ()
-    pod_cidrs: tuple[str, ...] = msgspec.field(default=(), name="podCIDRs")
-
-
-class _Address(Fields, kw_only=True):
-    type: str
-    address: str
-
-
-class _Status(Fields, kw_only=True):
-    addresses: tuple[_Address, ...] = ()
-
-
-class _Holder(Fields, kw_only=True):
-    """A Node or a ServiceCIDR."""
-
-    spec: _Spec = msgspec.field(default_factory=_Spec)
-    status: _Status = msgspec.field(default_factory=_Status)
 
 
 class ClusterSubnets:
@@ -63,18 +40,15 @@ class ClusterSubnets:
         is_told = bool(subnets)
         versions = sorted({prefix.version for prefix in prefixes if routing.is_default(prefix)})
         try:
-            path = f"{_NODES}/{checked(self._settings.node_name)}"
-            node = await self._api.get(path, type=_Holder)
+            node = await self._api.get(node_path(self._settings.node_name), type=Node)
             subnets += map(_network, node.spec.pod_cidrs)
             is_drawn = any(routing.has(wide, subnet) for wide in prefixes for subnet in subnets)
             if not (versions or is_drawn):
                 return allocation
-            subnets += (
-                _network(a.address) for a in node.status.addresses if a.type == "InternalIP"
-            )
+            subnets += map(_network, node.addresses("InternalIP"))
             if node.spec.pod_cidrs and not is_told:
                 subnets += await self._read_pod_networks()
-            async for services in each(self._api, _SERVICE_CIDRS, _Holder, {}):
+            async for services in each(self._api, SERVICE_CIDRS, ServiceCidr, {}):
                 subnets += map(_network, services.spec.cidrs)
         except ApiError as error:
             if allocation.config.default_route or error.status != 403:
@@ -90,7 +64,7 @@ class ClusterSubnets:
         """Pods that start together share one listing of the Nodes."""
         async with self._turn:
             if not self._pod_networks or time.monotonic() > self._pod_networks[0] + _FRESH_S:
-                nodes = each(self._api, _NODES, _Holder, {})
+                nodes = each(self._api, NODES, Node, {})
                 blocks = [_network(cidr) async for node in nodes for cidr in node.spec.pod_cidrs]
                 self._pod_networks = time.monotonic(), list(dict.fromkeys(map(_widened, blocks)))
             return self._pod_networks[1]

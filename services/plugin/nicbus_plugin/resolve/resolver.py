@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nicbus import dranet
+from nicbus import DRIVER, dranet
 from nicbus.base import context
 from nicbus.base.attributes import Attribute
 from nicbus.bus import subjects
@@ -29,9 +29,10 @@ from nicbus.config.merge import merge
 from nicbus.config.model import Config
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
-from nicbus.kube.claims import Claim, Result, ref_of
+from nicbus.kube.claims import Claim, Result
 from nicbus.kube.client import Api
-from nicbus.kube.objects import DRIVER
+from nicbus.kube.locks import Replica
+from nicbus.kube.objects import ref_of
 from nicbus.kube.quantity import parse_quantity
 from nicbus.networks.reserved import Wanted
 from nicbus.providers import Providers
@@ -39,7 +40,6 @@ from nicbus.service.core import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
-from nicbus_plugin.ipam.replicas import Replica
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.lifecycle.timing import REQUEST_S
@@ -149,7 +149,7 @@ class Resolver:
             for hold in (one for one in state.holds if one.kind == ADDRESS):
                 await self._ipam.unlock(ref, hold, may_stick=True)
         is_sticky = any(config.ipam and config.ipam.sticky for config in layers)
-        replica = await self._ipam.replicas.of(claim) if is_sticky else None
+        replica = await self._ipam.holders.replica_of(claim) if is_sticky else None
         classes = Classes(self._api, self._bus, self._settings.node_name)
         attempt = _Attempt(ref, state.holds if state else (), avoid, intend, is_running, classes)
         allocations = []

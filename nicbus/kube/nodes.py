@@ -1,0 +1,41 @@
+"""Nodes. `Node` has the addresses, and `DetailedNode` also what the scheduler weighs."""
+
+import msgspec
+
+from nicbus.kube.objects import Condition, Fields, LabelledMeta, Object, Taint
+
+
+class NodeSpec(Fields, kw_only=True):
+    pod_cidrs: tuple[str, ...] = msgspec.field(default=(), name="podCIDRs")
+
+
+class NodeAddress(Fields, kw_only=True):
+    type: str
+    address: str
+
+
+class NodeStatus(Fields, kw_only=True):
+    addresses: tuple[NodeAddress, ...] = ()
+
+
+class Node(Object, kw_only=True):
+    spec: NodeSpec = msgspec.field(default_factory=NodeSpec)
+    status: NodeStatus = msgspec.field(default_factory=NodeStatus)
+
+    def addresses(self, *types: str) -> list[str]:
+        return [entry.address for entry in self.status.addresses if entry.type in types]
+
+
+class DetailedNodeSpec(NodeSpec, kw_only=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class DetailedNodeStatus(NodeStatus, kw_only=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class DetailedNode(Node, kw_only=True):
+    metadata: LabelledMeta
+    spec: DetailedNodeSpec = msgspec.field(default_factory=DetailedNodeSpec)
+    status: DetailedNodeStatus = msgspec.field(default_factory=DetailedNodeStatus)
