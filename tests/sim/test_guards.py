@@ -1,235 +1,233 @@
-"""The simulator can fail: with any one of these guards broken, random episodes show it."""
+"""The simulator can fail: with any one of these guards taken out, random episodes show it."""
 
-import inspect
-import textwrap
-import types
+import asyncio
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pytest
+from msgspec.structs import replace
 
-from nicbus_netagent.claims import agent, attach, clashes, release, restore, server, store, survey
-from nicbus_netagent.monitor import attached
+from nicbus.base.reasons import Reason
+from nicbus.bus.messages import Refused
+from nicbus.kube import unlisted
+from nicbus_netagent.claims import agent, attach, clashes, release
+from nicbus_netagent.claims.operations import Joinable
+from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.monitor import reattach
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.ipam.survey import Survey
-from nicbus_plugin.lifecycle import claims, guards, pods, reconcile, sandboxes
-from nicbus_publisher import readiness
-from tests.sim import generate, run
+from nicbus_plugin.lifecycle import claims, effects, guards, reconcile, sandboxes, timing
+from nicbus_publisher.readiness import Offering, Phase, Readiness
+from tests.sim import discovery, disk, generate, kernel, publisher, run
+from tests.sim.clock import Process
+from tests.sim.sabotage import (
+    never_run,
+    replaced,
+    returning,
+    without_effects,
+    without_events,
+    wrapped,
+)
 
 MAX_EPISODES = 200
 
 
 class Guard(NamedTuple):
-    function: types.FunctionType
-    text: str
-    broken_text: str
+    take_out: Callable[[pytest.MonkeyPatch], None]
     faults: tuple[str, ...]  # The search is kept to these, to be quick.
     check: str  # The start of the name of the check that must fail.
 
 
+def admit_every_container(answer_create, node, pod, sandbox, _problem):
+    answer_create(node, pod, sandbox, None)
+
+
+def hide_missing_devices(faults, *args):
+    return [None if fault == kernel.MISSING else fault for fault in faults(*args)]
+
+
+async def run_only_once(_name, work):
+    with contextlib.suppress(OSError):
+        await work()
+
+
+def omit_the_hook(spec, *args, hook):
+    return spec(*args, hook=False)
+
+
+def skip_the_write_before_a_move(transition, store, *records, required):
+    if required and any(record.sandbox and not record.attached for record in records):
+        return asyncio.sleep(0)
+    return transition(store, *records, required=required)
+
+
+def unprepare_though_in_use(unprepare, agent, request, operation):
+    return unprepare(agent, replace(request, only_if_idle=False), operation)
+
+
+def ignore_the_other_pod(check_free, *args):
+    try:
+        check_free(*args)
+    except Refused as refusal:
+        if not refusal.obstacle.sandbox:
+            raise
+
+
+async def hide_the_nodes_use(lookup_all, *args):
+    return [
+        replace(device, use="move") if device and device.use == "none" else device
+        for device in await lookup_all(*args)
+    ]
+
+
+def overlook_holds(should_drop, node, claim, **kwargs):
+    holding_nothing = dataclasses.replace(claim, has_holds=False, excludes_others=False)
+    return should_drop(node, holding_nothing, **kwargs)
+
+
+def commit_on_the_loop(run_in_executor, process, executor, function, *args):
+    if isinstance(getattr(function, "__self__", None), disk.Journal):
+        result = function(*args)
+        return run_in_executor(process, executor, lambda: result)
+    return run_in_executor(process, executor, function, *args)
+
+
+def offer_while_interrupted(decide, phase, **kwargs):
+    return Offering.OFFER if phase is Phase.INTERRUPTED else decide(phase, **kwargs)
+
+
+def never_give_up(observe, readiness, *args):
+    observe(readiness, *args)
+    if readiness.phase is Phase.BROKEN:
+        readiness.phase = Phase.INTERRUPTED
+
+
+def choose_the_oldest(choose_live, pod, listed):
+    """CRI-O lists a pod's sandboxes newest first, and shows a process for none."""
+    has_process = any(sandbox.has_process for sandbox in listed)
+    return choose_live(pod, listed if has_process else listed[-1:])
+
+
+def forget_own_claims(init, survey, locks, pool, _own_claims):
+    init(survey, locks, pool, None)
+
+
 GUARDS = {
     "NRI refuses a container until the attach is complete": Guard(
-        sandboxes._answer_create, "if problem:", "if False:", ("slow-link",), "1. "
+        wrapped(sandboxes, "_answer_create", admit_every_container), ("slow-link",), "1. "
     ),
     "a container waits while its device is missing": Guard(
-        sandboxes._missing,
-        "if d.missing",
-        "if False",
-        ("link-vanishes",),
-        "AssertionError at invariants",
+        returning(sandboxes, "_missing", []), ("link-vanishes",), "AssertionError at invariants"
     ),
     "netagent reports a device that has gone": Guard(
-        attached._look,
-        "_mark_lost(agent, uid, position)",
-        "fault = None",
-        ("link-vanishes",),
-        "1. a ",
+        wrapped(kernel.Calls, "faults", hide_missing_devices), ("link-vanishes",), "1. a "
     ),
     "a device that is back is attached again": Guard(
-        attached._look,
-        "if fault == MISSING:\n            tasks.start(",
-        "if False:\n            tasks.start(",
-        ("link-vanishes",),
-        "1. a device that came back",
+        never_run(reattach, "run"), ("link-vanishes",), "1. a device that came back"
     ),
     "a health watch that raises is started again": Guard(
-        agent._supervise,
-        "await asyncio.sleep(_RESTART.pause_s(failures))",
-        "return",
-        ("no-descriptors", "link-vanishes"),
-        "1. a ",
+        replaced(agent, "_supervise", run_only_once), ("no-descriptors", "link-vanishes"), "1. a "
     ),
     "a CDI spec admits one sandbox": Guard(
-        cdi.spec,
-        "if hook and",
-        "if False and",
-        ("kill plugin", "kill-sandbox"),
-        "1. CDI let in",
+        wrapped(cdi, "spec", omit_the_hook), ("kill plugin", "kill-sandbox"), "1. CDI let in"
     ),
     "a start without the device gets an Event": Guard(
-        sandboxes._report_late,
-        "if sandbox.racing and not",
-        "if False and not",
-        ("kill plugin",),
-        "1. the device and its Event",
+        without_events(Reason.ATTACHED_LATE), ("kill plugin",), "1. the device and its Event"
     ),
     "prepare refuses a pod that nothing holds back": Guard(
-        guards.prepare_refusal,
-        "if any(_is_running(pod)",
-        "if True or any(_is_running(pod)",
-        ("kill plugin",),
-        "1. prepare let through",
+        returning(guards, "prepare_refusal", None), ("kill plugin",), "1. prepare let through"
     ),
     "only a container that lists a claim shows that CDI is off": Guard(
-        guards.on_unmarked_container,
-        "if unlisted.lists_any(",
-        "if True or unlisted.lists_any(",
-        (),
-        "6. a runtime with CDI on",
+        returning(unlisted, "lists_any", True), (), "6. a runtime with CDI on"
     ),
     "netagent stays for the attaches under way": Guard(
-        server.ClaimServer.finish,
-        "await self._attaches.until_idle()",
-        "pass",
-        ("terminate netagent",),
-        "2. SIGTERM cut",
+        never_run(Joinable, "until_idle"), ("terminate netagent",), "2. SIGTERM cut"
     ),
     "a pod's namespace is pinned": Guard(
-        attach._move_in, "kernel.pin(pod)", "pass", (), "2. a NIC was destroyed"
+        returning(kernel.Calls, "pin", None), (), "2. a NIC was destroyed"
     ),
     "the journal is written before the move": Guard(
-        attach._move_in,
-        "await store.transition(*records, required=True)",
-        "pass",
+        wrapped(ClaimStore, "transition", skip_the_write_before_a_move),
         ("kill netagent", "attach-fails"),
         "2. a NIC was",
     ),
     "an unprepare takes nothing from a live sandbox": Guard(
-        release.unprepare,
-        "if request.only_if_idle and",
-        "if False and",
+        wrapped(release, "unprepare", unprepare_though_in_use),
         ("force-delete",),
         "2. a device left a live sandbox",
     ),
     "a claim serves one pod at a time": Guard(
-        attach._check_free,
-        "if other.pod.uid != sandbox.pod.uid and",
-        "if False and",
-        (),
-        "2. a device left a live sandbox",
+        wrapped(attach, "_check_free", ignore_the_other_pod), (), "2. a device left a live sandbox"
     ),
     "a journal that vanished gets an Event": Guard(
-        server.ClaimServer.__init__,
-        "lambda text: service.failures.on_node(Reason.JOURNAL_REWRITTEN, text)",
-        "str",
-        ("delete-journal",),
-        "3. the journal vanished",
+        without_events(Reason.JOURNAL_REWRITTEN), ("delete-journal",), "3. the journal vanished"
     ),
     "a link that came back under another name gets an Event": Guard(
-        restore.describe, "if outcome.renamed_to:", "if False:", ("name-taken",), "3. no Event gave"
+        without_events(Reason.DEVICE_RENAMED), ("name-taken",), "3. no Event gave"
     ),
     "a PodGroup's claim loses its status with its pod": Guard(
-        claims.on_released,
-        "claim.outlives_pods and not newcomer",
-        "setattr(claim, 'outlives_pods', False)",
+        without_effects(lambda effect: isinstance(effect, effects.DropStatus) and effect.clear),
         (),
         "3. a claim's status outlived",
     ),
     "a link that the node uses is refused": Guard(
-        survey._unavailable,
-        'if device.use == "none":',
-        "if False:",
+        wrapped(discovery.Discovery, "lookup_all", hide_the_nodes_use),
         ("node-uses-link", "silent-dhcp"),
         "4. a link that the node uses",
     ),
     "the node's address is refused": Guard(
-        clashes.with_node, "asked.items()", "()", (), "4. a pod was given"
+        returning(clashes, "with_node", ()), (), "4. a pod was given"
     ),
     "the runtime does not wait for a link": Guard(
-        sandboxes._wait_until,
-        "return sandbox.link_wait[0] + timing.LINK_WAIT_S",
-        "return call.deadline",
-        ("slow-link",),
-        "5. every pod waited",
+        replaced(timing, "LINK_WAIT_S", math.inf), ("slow-link",), "5. every pod waited"
     ),
     "a refused claim gives back its address": Guard(
-        claims._should_drop,
-        "if not (claim.has_holds or claim.excludes_others) or may_be_in_use:",
-        "if True:",
-        (),
-        "5. a claim that is not progressing",
+        wrapped(claims, "_should_drop", overlook_holds), (), "5. a claim that is not progressing"
     ),
     "the journal is written off the event loop": Guard(
-        store.ClaimStore._write,
-        "loop.run_in_executor(self._writer, self._journal.commit, changes)",
-        "loop.run_in_executor(self._writer, str, self._journal.commit(changes))",
+        wrapped(Process, "run_in_executor", commit_on_the_loop),
         ("slow-disk",),
         "5. an event loop waited",
     ),
     "nothing new is offered until the node can serve": Guard(
-        readiness.decide,
-        "Offering.KEEP if is_published else Offering.WITHHOLD",
-        "Offering.OFFER",
-        (),
-        "6. devices were offered before",
+        wrapped(publisher, "decide", offer_while_interrupted), (), "6. devices were offered before"
     ),
     "a broken node's devices are tainted": Guard(
-        readiness.Readiness.observe,
-        "if self._outage_s >= self._grace_s else",
-        "if False else",
+        wrapped(Readiness, "observe", never_give_up),
         ("kill netagent",),
         "6. a node that can't serve",
     ),
     "a pod that met a restart is woken": Guard(
-        pods.settle,
-        "node.emit(effects.Wake(pod.ref))",
-        "pass",
+        without_effects(lambda effect: isinstance(effect, effects.Wake)),
         ("kill plugin",),
         "6. a pod that met a restart",
     ),
     "the live one of CRI-O's sandboxes is chosen": Guard(
-        reconcile._choose_live,
-        "max(possible, key=rank, default=None)",
-        "max(reversed([*possible]), key=lambda one: one.has_process, default=None)",
+        wrapped(reconcile, "_choose_live", choose_the_oldest),
         ("kill plugin", "kill-sandbox"),
         "",  # Which one fails depends on what the pod does next.
     ),
     "a fixed address is one pod's": Guard(
-        clashes.with_other_pods,
-        "if not wanted or",
-        "if True or",
-        (),
-        "two pods have one fixed address",
+        returning(clashes, "with_other_pods", ()), (), "two pods have one fixed address"
     ),
     "a VLAN is one pod's": Guard(
-        clashes.with_siblings,
-        "if kinds.of(device).takes_vlan or kinds.of(other).takes_vlan:",
-        "if False:",
-        (),
-        "two pods have one VLAN",
+        returning(clashes, "with_siblings", ()), (), "two pods have one VLAN"
     ),
     "a running pod's lock is not taken for an orphan": Guard(
-        Survey._orphans,
-        "not in own",
-        "not in ()",
+        wrapped(Survey, "__init__", forget_own_claims),
         ("force-delete", "restore-fails"),
         "an address in use lost its lock",
     ),
 }
 
 
-def break_guard(monkeypatch, guard):
-    source = textwrap.dedent(inspect.getsource(guard.function))
-    assert source.count(guard.text) == 1, f"{guard.function.__qualname__} has changed"
-    path = inspect.getsourcefile(guard.function)
-    module = compile(source.replace(guard.text, guard.broken_text), path, "exec")
-    (code,) = filter(inspect.iscode, module.co_consts)
-    monkeypatch.setattr(guard.function, "__code__", code)
-
-
 @pytest.mark.parametrize("name", GUARDS)
 def test_the_simulator_finds_the_loss_of_this_guard(monkeypatch, name):
     guard = GUARDS[name]
-    break_guard(monkeypatch, guard)
+    guard.take_out(monkeypatch)
     rate, kinds = 0.4 * bool(guard.faults), dict.fromkeys(guard.faults, 1)
 
     for seed in range(MAX_EPISODES):

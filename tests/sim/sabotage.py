@@ -1,0 +1,58 @@
+"""Ways to take a guard out of the product. Each gives a function of pytest's `monkeypatch`.
+
+They replace or wrap a whole function, or filter what passes a seam. None reads source text.
+"""
+
+import functools
+
+from nicbus_plugin.lifecycle.state import Node
+from tests.sim.world import World
+
+
+def replaced(owner, name, replacement):
+    return lambda monkeypatch: monkeypatch.setattr(owner, name, replacement)
+
+
+def returning(owner, name, value):
+    return replaced(owner, name, lambda *_args, **_kwargs: value)
+
+
+def never_run(owner, name):
+    """For a coroutine function."""
+
+    async def do_nothing(*_args, **_kwargs):
+        pass
+
+    return replaced(owner, name, do_nothing)
+
+
+def wrapped(owner, name, wrapper):
+    """The wrapper is called with the original function, and then with the call's arguments."""
+
+    def apply(monkeypatch):
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def call(*args, **kwargs):
+            return wrapper(original, *args, **kwargs)
+
+        monkeypatch.setattr(owner, name, call)
+
+    return apply
+
+
+def without_effects(is_dropped):
+    """The plugin's lifecycle decides as ever, but these effects are not carried out."""
+
+    def emit(original, node, effect):
+        return effect if is_dropped(effect) else original(node, effect)
+
+    return wrapped(Node, "emit", emit)
+
+
+def without_events(dropped_reason):
+    def record_event(original, world, reason, subject, message):
+        if reason != dropped_reason:
+            original(world, reason, subject, message)
+
+    return wrapped(World, "record_event", record_event)
