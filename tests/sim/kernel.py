@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nicbus.bus.messages import Code, Refused, Unhealthy
 from nicbus_netagent.claims.seams import Outcome
 from nicbus_netagent.device import fit, kinds
-from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel import links

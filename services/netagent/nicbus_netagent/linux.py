@@ -6,7 +6,6 @@ import errno
 import logging
 import time
 from collections.abc import (
-    AsyncIterator,
     Awaitable,
     Callable,
     Collection,
@@ -28,19 +27,17 @@ from nicbus_netagent.claims.seams import Outcome, PodNetns
 from nicbus_netagent.device import (
     attach,
     conflicts,
-    fit,
     health,
+    host_port,
     kinds,
+    lease_change,
     outcome,
-    plan,
-    pod_link,
+    planner,
     restore,
-    snapshot,
 )
 from nicbus_netagent.device.adopt import infer_snapshot, takeover
+from nicbus_netagent.device.examine import examine
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.device.pod import network
-from nicbus_netagent.device.settings import cluster_routes, traffic_class
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel import links, rdma
@@ -106,25 +103,12 @@ class LinuxKernel:
         *,
         outline: bool,
     ) -> list[tuple[DeviceRecord, list[Fault]]]:
-        examined = []
         with step("open the node's namespace"), Namespace() as host:
-            for allocation, device in found:
-                mode = fit.mode_of(allocation, device)
-                with step(f"read device {device.name}"):
-                    taken = snapshot.take(host, device, mode, away, outline=outline)
-                    pf = links.get(host.route, device.pf_name) if device.pf_name else None
-                mac = fit.mac_for(claim_uid, allocation, mode, taken.link)
-                mark = fit.mark_for(claim_uid, allocation)
-                with step(f"read the traffic class of device {device.name}"):
-                    record = traffic_class.recorded(
-                        host, DeviceRecord(allocation, mode, device, taken, mac, mark=mark)
-                    )
-                faults = [*fit.faults(record, pf), *traffic_class.faults(record)]
-                faults += pod_link.sysctl_faults(record)
-                if not (faults := faults or list(checks.faults(record))):
-                    kinds.of(record).check_node(record, self._settings)
-                examined.append((record, faults))
-        return examined
+            examined = [
+                examine(host, claim_uid, allocation, device, away, self._settings, outline=outline)
+                for allocation, device in found
+            ]
+        return [(record, faults or list(checks.faults(record))) for record, faults in examined]
 
     def recognise(
         self, pod: PodNetns, claim_uid: str, wanted: Sequence[tuple[Allocation, Device | None]]
@@ -153,31 +137,19 @@ class LinuxKernel:
             return {}
 
     def plan(self, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
-        return [plan.make(one) if kinds.of(one).has_link else None for one in devices]
+        return [planner.make(one) if kinds.of(one).has_link else None for one in devices]
 
     def choose_interfaces(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], kept: Sequence[PodInterface] = ()
     ) -> list[PodInterface] | None:
         with step("read the pod's interfaces"), Namespace() as host, self._open(pod) as inside:
-            # A link may have returned from an earlier sandbox under another index.
-            for saved in filter(None, (device.snapshot.link for device in devices)):
-                if (link := links.get(host.route, saved.index)) is None or link.name != saved.name:
-                    return None
             return attach.choose_interfaces(host, inside, devices, kept)
 
     def attach(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
     ) -> list[PodInterface]:
-        devices = [cluster_routes.with_flag(d, self._settings.cluster_subnets) for d in devices]
         with step("open the pod's namespace"), Namespace() as host, self._open(pod) as inside:
-            interfaces = attach.attach(host, inside, devices, plans, self._settings.sysfs_root)
-            self._keep_pods_on_eth0(inside, plans)
-            return interfaces
-
-    def _keep_pods_on_eth0(self, pod: Namespace, plans: Sequence[Plan | None]) -> None:
-        with step("keep the cluster's pods reachable by eth0"):
-            subnets = self._settings.cluster_subnets
-            cluster_routes.keep_from_unasked_routes(pod.route, plans, subnets)
+            return attach.attach(host, inside, devices, plans, self._settings)
 
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
         with step("open its namespaces"), Namespace() as host, self._open_if_any(pod) as inside:
@@ -267,28 +239,13 @@ class LinuxKernel:
                 yield _pod_port(inside, device.interface)
 
         assert device.lease is not None
-        use = plan.lease_use(device)
+        use = planner.lease_use(device)
         await dhcp.keep(
             open_port, device.lease, on_lease, on_lost, use=use, on_unusable=on_unusable
         )
 
     def change_lease(self, pod: PodNetns, before: DeviceRecord, after: DeviceRecord) -> None:
-        def content(one: Plan) -> list[bytes]:
-            routes = (*one.routes, *filter(None, [one.default_route]))
-            return [address.payload for address in one.addresses] + [r.payload for r in routes]
-
-        before, after = (replace(d, lease=None) if d.lease_lost else d for d in (before, after))
-        old, new = plan.make(before), plan.make(after)
-        is_same = content(old) == content(new) and (
-            not after.allocation.config.source_routing
-            or plan.gateways(before) == plan.gateways(after)
-        )
-        # A plain renewal touches nothing, so that the workload's own changes stay.
-        if not is_same and (interface := after.interface):
-            with step("change the pod's address"), self._open(pod) as inside:
-                network.change_lease(inside.route, after, old, new)
-                self._keep_pods_on_eth0(inside, [new])
-                announce(_pod_port(inside, interface), list(map(str, new.addresses)))
+        lease_change.follow(lambda: self._open(pod), before, after, self._settings)
 
     def needs_waking(self, device: DeviceRecord) -> bool:
         return kinds.of(device).needs_waking(device)
@@ -296,7 +253,7 @@ class LinuxKernel:
     async def wake(self, device: DeviceRecord) -> None:
         with Namespace() as host:
             await asyncio.to_thread(kinds.of(device).wake, host, device)
-        async with _host_port(device) as port:
+        async with host_port.opened(device) as port:
             # No thread waits: hardware takes seconds to find its carrier, and many may at once.
             deadline = time.monotonic() + self._settings.link_ready_timeout
             while not (await port.link()).flags & links.IFF_RUNNING:
@@ -305,7 +262,7 @@ class LinuxKernel:
                 await asyncio.sleep(_CARRIER_POLL_S)
 
     async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
-        async with _host_port(device) as port:
+        async with host_port.opened(device) as port:
             mtu = device.allocation.config.interface.mtu or 0
             if check == "mtu" and mtu > device.link.mtu:
                 await asyncio.to_thread(links.change, port.ns.route, port.index, mtu=mtu)
@@ -314,31 +271,23 @@ class LinuxKernel:
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease:
         # A woken link is set down after each try, so one try must outlast the blocking.
         timeout_s = DHCP_TIMEOUT_S + _SPANNING_TREE_S * self.needs_waking(device)
-        async with _host_port(device) as port:
-            return await dhcp.acquire(port, client_id, timeout_s, use=plan.lease_use(device))
+        async with host_port.opened(device) as port:
+            return await dhcp.acquire(port, client_id, timeout_s, use=planner.lease_use(device))
 
     async def release_lease(self, device: DeviceRecord) -> None:
         assert device.lease is not None
-        async with _host_port(device) as port:
+        async with host_port.opened(device) as port:
             await dhcp.release(port, device.lease)
 
     async def find_owners(
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:
-        async with _host_port(device) as port:
+        async with host_port.opened(device) as port:
             return await conflicts.of_addresses(port, device, addresses, own_macs)
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:
-        async with _host_port(device) as port:
+        async with host_port.opened(device) as port:
             return await conflicts.of_mac(port, device)
-
-
-@contextlib.asynccontextmanager
-async def _host_port(device: DeviceRecord) -> AsyncIterator[Port]:
-    with Namespace() as host:
-        if (link := await asyncio.to_thread(kinds.of(device).probe_link, host, device)) is None:
-            raise OSError(errno.ENODEV, f"{device.link.name} has gone")
-        yield Port(host, link.index, device.mac)
 
 
 def _pod_port(pod: Namespace, interface: PodInterface) -> Port:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from nicbus.bus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.device.rdma import device_files
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
 from nicbus_netagent.verify.failed_checks import UNREACHABLE

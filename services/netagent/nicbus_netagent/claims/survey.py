@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nicbus.bus.messages import Allocation, Code, Device, Obstacle, Refused, Unhealthy
 from nicbus_netagent.claims import carrier, clashes
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.device import kinds, plan
+from nicbus_netagent.device import kinds, planner
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, Snapshot
 
@@ -144,6 +144,6 @@ def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> Devi
         # After a reboot the node may be on another network, so the server is asked again.
         is_good = record.boot_id == agent.store.boot_id and earlier.lease.expires_at > time.time()
         wants_one = device.allocation.config.interface.dhcp
-        if is_good and wants_one and plan.can_use(device, earlier.lease):
+        if is_good and wants_one and planner.can_use(device, earlier.lease):
             return replace(device, lease=earlier.lease)
     return device

@@ -1,43 +1,42 @@
 """Giving devices to a pod. After any failure the caller restores them all."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.bus.messages import Code, Refused
-from nicbus_netagent.device import kinds, vf_steps
+from nicbus.settings.model import Settings
+from nicbus_netagent.device import kinds, pci_function, settings
 from nicbus_netagent.device.plan import Plan
-from nicbus_netagent.device.pod import sandboxed_runtimes
+from nicbus_netagent.device.pod import pod_link, sandboxed_runtimes
+from nicbus_netagent.device.settings.protocol import PodLink
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
 
 def choose_interfaces(
     host: Namespace, pod: Namespace, records: Sequence[DeviceRecord], kept: Sequence[PodInterface]
-) -> list[PodInterface]:
-    """Choose a free name and index for each link. A clash is found before anything moves."""
+) -> list[PodInterface] | None:
+    """Choose a free name and index for each link, so that a clash is found before anything moves.
+
+    None where a snapshot must be taken again: its link has been renamed, or has returned from an
+    earlier sandbox under another index.
+    """
+    for saved in filter(None, (record.snapshot.link for record in records)):
+        if (link := links.get(host.route, saved.index)) is None or link.name != saved.name:
+            return None
     in_pod = links.dump(pod.route)
-    if needy := next((one for one in records if kinds.of(one).has_link), None):
-        sandboxed_runtimes.refuse(pod, in_pod, needy.name)
-    in_pod += (link for record in records for link in record.snapshot.followers)
-    names = {name for link in in_pod for name in (link.name, *link.alt_names)}
-    for record in records:
-        if (asked := record.allocation.config.interface.name) in names:
-            raise Refused(
-                Code.INVALID,
-                f'device {record.name}: interface.name is "{asked}", and another interface of '
-                "this pod has that name: choose another, such as net1",
-            )
-        names.update([asked] if asked else [])
-    names.update(joined.name for one in records if (joined := one.allocation.config.interface.vrf))
-    names.update(bond.name for one in records if (bond := one.allocation.config.interface.bond))
-    names.update(one.name for one in kept)
-    indexes = {link.index for link in in_pod} | {one.index for one in kept}
+    if with_link := next((record for record in records if kinds.of(record).has_link), None):
+        sandboxed_runtimes.refuse(pod, in_pod, with_link.name)
+    in_pod += (follower for record in records for follower in record.snapshot.followers)
+    names = _taken_names(in_pod, records) | {interface.name for interface in kept}
+    indexes = {link.index for link in in_pod} | {interface.index for interface in kept}
     chosen = []
     for record in records:
         kind = kinds.of(record)
@@ -55,26 +54,60 @@ def choose_interfaces(
     return chosen
 
 
+def _taken_names(in_pod: Sequence[Link], records: Sequence[DeviceRecord]) -> set[str]:
+    """The names that the pod has, and those that the configs ask for. Refuses a clash."""
+    names = {name for link in in_pod for name in (link.name, *link.alt_names)}
+    for record in records:
+        if (asked := record.allocation.config.interface.name) in names:
+            raise Refused(
+                Code.INVALID,
+                f'device {record.name}: interface.name is "{asked}", and another interface of '
+                "this pod has that name: choose another, such as net1",
+            )
+        if asked:
+            names.add(asked)
+    for record in records:
+        for setting in settings.of(record):
+            names.update(setting.extra_link_names(record.allocation))
+    return names
+
+
 def attach(
     host: Namespace,
     pod: Namespace,
     records: Sequence[DeviceRecord],
     plans: Sequence[Plan | None],
-    sysfs: Path,
+    flags: Settings,
 ) -> list[PodInterface]:
-    """Give the pod each record's `interface`, and return them as they were read back."""
-    added, interfaces, name = [], [], ""
-    try:
-        # All links go in before any is set up: a VRF or bond could take another's index.
-        for record in records:
-            name = record.name
-            with vf_steps.retrying_resets(record, host, pod):
-                interface = kinds.of(record).add_to_pod(host, pod, record, sysfs)
-            added.append(replace(record, interface=interface))
-        for record, plan in zip(added, plans, strict=True):
-            name = record.name
-            with context.about(device=name), vf_steps.retrying_resets(record, host, pod):
-                interfaces.append(kinds.of(record).configure(host, pod, record, plan, sysfs))
-    except StepFailed as failure:
-        raise StepFailed(f"device {name}: {failure}", rdma=failure.rdma) from None
+    """Give the pod each record's `interface`, and return them as they were read back.
+
+    A device that gives the pod no link has None for its plan.
+    """
+    # All links go in before any is configured: a link that a setting makes could take their index.
+    arrived = []
+    for record in records:
+        with _working_on(record, host, pod):
+            arrived.append(kinds.of(record).add_to_pod(host, pod, record, flags.sysfs_root))
+    interfaces, pod_links = [], []
+    for record, plan, interface in zip(records, plans, arrived, strict=True):
+        record = replace(record, interface=interface)
+        with _working_on(record, host, pod):
+            if plan:
+                pod_links.append(PodLink(pod, record, plan, flags, interface))
+                interface = pod_link.configure(pod_links[-1])
+            nodes = kinds.of(record).give_device_nodes(host, pod, record, flags.sysfs_root)
+            for setting in settings.of(record):
+                setting.once_attached(host, record)
+        interfaces.append(replace(interface, nodes=nodes))
+    pod_link.finish(pod_links)
     return interfaces
+
+
+@contextlib.contextmanager
+def _working_on(record: DeviceRecord, host: Namespace, pod: Namespace) -> Iterator[None]:
+    """Name the device in log lines and in a failure, and wait out its resets."""
+    try:
+        with context.about(device=record.name), pci_function.retrying_resets(record, host, pod):
+            yield
+    except StepFailed as failure:
+        raise StepFailed(f"device {record.name}: {failure}", rdma=failure.rdma) from None

@@ -7,9 +7,9 @@ from ipaddress import ip_interface
 
 from nicbus.bus.messages import Code, Refused
 from nicbus.networks import reserved
-from nicbus_netagent.device import plan
+from nicbus_netagent.device import kinds, planner, settings
 from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.kernel import addresses, bridges, links, neighbours
+from nicbus_netagent.kernel import addresses, links, neighbours
 from nicbus_netagent.wire import foreign_macvlans, probe
 from nicbus_netagent.wire.port import Port
 
@@ -30,8 +30,8 @@ async def of_addresses(
         await _require_carrier(port, device)
     if local := await asyncio.to_thread(foreign_macvlans.find_owners, port, ips, own_macs):
         return local
-    cidrs = [str(address) for address in plan.make(device).addresses if str(address.ip) in ips]
-    return await probe.find_conflicts(_unblocked(port, device), cidrs, node_macs)
+    cidrs = [str(address) for address in planner.make(device).addresses if str(address.ip) in ips]
+    return await probe.find_conflicts(kinds.of(device).asking_port(port, device), cidrs, node_macs)
 
 
 async def of_mac(port: Port, device: DeviceRecord) -> str:
@@ -43,13 +43,15 @@ async def of_mac(port: Port, device: DeviceRecord) -> str:
     await _require_carrier(port, device)
     own = dataclasses.replace(port, mac=(await port.link()).mac)
     likely = await asyncio.to_thread(_likely_addresses, port, device)
-    return await probe.find_mac(_unblocked(own, device), device.mac, likely[:_MOST_ASKED])
+    return await probe.find_mac(
+        kinds.of(device).asking_port(own, device), device.mac, likely[:_MOST_ASKED]
+    )
 
 
 async def _require_carrier(port: Port, device: DeviceRecord) -> None:
-    """Silence on a dead link proves nothing. A bond's port may be dead while another works."""
-    interface = device.allocation.config.interface
-    if interface.require_carrier is False or interface.bond:
+    """Silence on a dead link proves nothing. One of a failover group may well be dead."""
+    allocation = device.allocation
+    if allocation.config.interface.require_carrier is False or settings.failover_group(allocation):
         return
     if not (await port.wait_for_carrier()).carrier:
         raise Refused(
@@ -71,11 +73,3 @@ def _likely_addresses(port: Port, device: DeviceRecord) -> list[str]:
         ends = (1, -2) if subnet.num_addresses > 2 else (0, -1)
         likely += (str(subnet[end]) for end in ends)
     return list(dict.fromkeys(likely))
-
-
-def _unblocked(port: Port, device: DeviceRecord) -> Port:
-    """Spanning tree blocks a bridge's new port for 30 s, so the bridge itself asks."""
-    interface, bridge = device.allocation.config.interface, device.link
-    if interface.type == "Bridge" and not interface.vlan_id and bridges.runs_stp(bridge):
-        return Port(port.ns, bridge.index, bridge.mac)
-    return port

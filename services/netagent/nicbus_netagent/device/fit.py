@@ -1,11 +1,11 @@
-"""Whether a config suits the device that it was allocated. Nothing here touches the kernel."""
+"""How a device is to serve its allocation, and whether the config suits that device."""
 
 from collections.abc import Iterator
 
 from nicbus.bus.messages import Allocation, Device
 from nicbus.config.faults import Fault
 from nicbus_netagent import made_links
-from nicbus_netagent.device import kinds
+from nicbus_netagent.device import kinds, settings
 from nicbus_netagent.journal.records import DeviceRecord, Mode
 from nicbus_netagent.kernel.links import Link
 
@@ -31,4 +31,7 @@ def family_of(child: DeviceRecord) -> str:
 
 
 def faults(record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
-    return kinds.of(record).faults(record, pf)
+    """`pf` is the link of a VF's PF."""
+    yield from kinds.of(record).faults(record)
+    for setting in settings.of(record):
+        yield from setting.faults(record, pf)

@@ -1,7 +1,7 @@
 """How a device is doing inside its pod."""
 
 from nicbus.bus.messages import Unhealthy
-from nicbus_netagent.device import kinds
+from nicbus_netagent.device import kinds, settings
 from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
@@ -24,19 +24,19 @@ def not_ready(pod: Namespace, record: DeviceRecord) -> str:
     link = kind.find_in_pod(pod, record)
     if kind.has_link and not (link and link.up):
         return ""
-    if link and (why := _not_running(link) or _bond_not_running(pod, link)):
+    if link and (why := _why_not_running(link) or _why_upper_not_running(pod, record, link)):
         return why
     return rdma_device.not_ready(pod, record, link.index if link and kind.moves_link else 0)
 
 
-def _not_running(link: Link) -> str:
+def _why_not_running(link: Link) -> str:
     if link.operstate == _DORMANT:
         return f"{link.name} is dormant"
-    # Each flag can lag behind a loss: the kernel updates the second from a work queue.
+    # Either flag can lag behind a loss: the kernel updates IFF_RUNNING from a work queue.
     return "" if link.carrier and link.flags & links.IFF_RUNNING else f"{link.name} has no carrier"
 
 
-def _bond_not_running(pod: Namespace, port: Link) -> str:
-    """A bond takes a port into use only at its next look at the ports."""
-    bond = links.get(pod.route, port.master) if port.slave_kind == "bond" else None
-    return _not_running(bond) if bond and bond.up else ""
+def _why_upper_not_running(pod: Namespace, record: DeviceRecord, link: Link) -> str:
+    """The link on top learns of the carrier later, at its next look at its ports."""
+    upper = settings.upper_link(pod, record.allocation, link)
+    return _why_not_running(upper) if upper and upper.up else ""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from nicbus_netagent.device import vf_steps
+from nicbus_netagent.device import pci_function
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links, netns, version
 from nicbus_netagent.kernel.links import Link
@@ -33,6 +33,12 @@ def is_like(link: Link, saved: Link) -> bool:
         if saved.bus_address:
             return True
     return link.lasting_mac == saved.lasting_mac
+
+
+def in_pod(pod: Namespace, record: DeviceRecord) -> Link | None:
+    """The pod's link that has the journalled index, whatever that link is."""
+    index = record.interface and record.interface.index
+    return links.get(pod.route, index) if index else None
 
 
 def on_host(host: Namespace, record: DeviceRecord) -> Link | None:
@@ -78,7 +84,7 @@ def wait_on_host(
     """As `on_host`, but wait for hardware, which turns up by itself once its namespace has gone or
     its driver is bound again. Raises OSError where the function is there and its link is not."""
     deadline = time.monotonic() + timeout_s
-    while (link := on_host(host, record)) is None and vf_steps.has_function(record, sysfs):
+    while (link := on_host(host, record)) is None and pci_function.exists(record, sysfs):
         if (link := _of_function(host, record, sysfs)) or _is_replaced(host, record.link):
             break
         if time.monotonic() > deadline:

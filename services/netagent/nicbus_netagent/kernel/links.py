@@ -195,6 +195,13 @@ def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Lin
     return _read(route, answers[0], netns_id)
 
 
+def require(route: Netlink, index: int) -> Link:
+    """As `get`, for a link that must be there. Raises KernelError."""
+    if (link := get(route, index)) is None:
+        raise KernelError(errno.ENODEV, "it has gone")
+    return link
+
+
 def _spare_name(name: str, number: int) -> str:
     suffix = f"-r{number}"
     return name.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix

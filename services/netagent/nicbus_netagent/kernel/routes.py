@@ -166,6 +166,13 @@ class Route:
                 hops += _HOP.pack(size, flags & _ONLINK, weight, mapped) + hop[_HOP.size :]
         return self._edit({_MULTIPATH: hops})
 
+    def only_through(self, index: int) -> "Route":
+        """Without its hops through other links."""
+        return self.relinked(lambda hop_index: index if hop_index == index else 0)
+
+    def in_table(self, table: int) -> "Route":
+        return self._edit({_TABLE: u32(table)})
+
     def for_pod(self, *, keep_source: bool, table: int, metric: int) -> "Route":
         """Without what only the host has, its nexthop objects, and without an end."""
         changes = {_NEXTHOP_ID: None, _CACHE_INFO: None, _TABLE: u32(table), _METRIC: u32(metric)}
@@ -245,6 +252,11 @@ def read(route: Netlink, index: int) -> list[Route]:
     request = bytes(_HEADER.size - 1) + attribute(_OIF, u32(index))
     found = map(Route, entries.dump_each_family(route, RTM_GETROUTE, request))
     return [one for one in found if one.protocol != PROTO_STAND_IN]
+
+
+def read_all(route: Netlink) -> Iterator[Route]:
+    """The routes of every link."""
+    return map(Route, entries.dump_each_family(route, RTM_GETROUTE, bytes(_HEADER.size - 1)))
 
 
 def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:

@@ -13,7 +13,7 @@ from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.claims import addresses
 from nicbus_netagent.claims.agent import Agent, ClaimTasks, netns_of
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.journal.records import ClaimRecord, PodInterface
 from nicbus_netagent.monitor import leases, link_wait, reattach
 from nicbus_netagent.verify import reachability

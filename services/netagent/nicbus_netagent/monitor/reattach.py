@@ -16,7 +16,7 @@ from nicbus.bus.messages import Code, Device, Refused
 from nicbus_netagent.claims import host_probe, plan, restore, survey
 from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.monitor import leases, link_wait

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nicbus.config.faults import Fault
 from nicbus.config.sections.verify import Verify
-from nicbus_netagent.device import plan
+from nicbus_netagent.device import plan, planner
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import driver_info, links
 from nicbus_netagent.kernel.netns import Namespace
@@ -32,7 +32,7 @@ def _asked(record: DeviceRecord) -> Verify:
 
 def _gateways(record: DeviceRecord) -> list[str]:
     is_wanted = _asked(record).gateway or _asked(record).mtu
-    return plan.gateways(record)[:MOST_GATEWAYS] if is_wanted else []
+    return plan.gateways(record, planner.make(record))[:MOST_GATEWAYS] if is_wanted else []
 
 
 def faults(record: DeviceRecord) -> Iterator[Fault]:

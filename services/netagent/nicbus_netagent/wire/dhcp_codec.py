@@ -76,6 +76,11 @@ class Lease(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def ip(self) -> IPv4Address:
         return IPv4Interface(self.address).ip
 
+    @property
+    def default_gateway(self) -> str:
+        """Empty for none. A lease that was taken over from DraNet has it among its routes."""
+        return dict(self.routes).get(ANYWHERE) or self.router
+
 
 class Use(NamedTuple):
     """What a claim does with a lease, which decides whether the lease's gateways are of use."""

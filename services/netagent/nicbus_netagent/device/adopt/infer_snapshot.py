@@ -8,21 +8,17 @@ import ipaddress
 import time
 
 from msgspec.structs import replace
-from pyroute2.netlink.rtnl import RTM_GETROUTE
 
 from nicbus.bus.messages import Device
 from nicbus.config.model import Config
 from nicbus.dranet import Moved
 from nicbus_netagent.journal.records import DeviceRecord, Snapshot
-from nicbus_netagent.kernel import entries, links, routes
+from nicbus_netagent.kernel import links, routes
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.neighbours import Neighbour
-from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.wire.dhcp_codec import Lease
 
-_LAST_METRIC = 2**32 - 1
-_NO_FILTER = bytes(11)  # An rtmsg, less its family.
 _TEN_YEARS_S = 10 * 365 * 86400
 
 
@@ -99,22 +95,6 @@ def _present_routes(now: Snapshot, config: Config) -> list[Route]:
     if not _inherits_addresses(config) or config.interface.vrf:
         return []
     return [one for one in map(Route, now.routes) if one.protocol != routes.PROTO_KERNEL]
-
-
-def restore_routes(route: Netlink, index: int, guessed: list[Route]) -> dict[Route, KernelError]:
-    """A wrong guess must neither keep the device from the next pod nor take the node's traffic.
-
-    DraNet records no metrics, so a route goes behind any that another link has to the same place.
-    Returns the routes that the kernel refused.
-    """
-    own = {one.key for one in routes.read(route, index)}
-    every = map(Route, entries.dump_each_family(route, RTM_GETROUTE, _NO_FILTER))
-    taken = {(one.destination, one.table) for one in every if one.key not in own}
-    wanted = [one.relinked(lambda _: index) for one in guessed]
-    for at, one in enumerate(wanted):
-        if (one.destination, one.table) in taken:
-            wanted[at] = one.for_pod(keep_source=True, table=one.table, metric=_LAST_METRIC)
-    return routes.add_in_any_order(wanted, lambda one: one.put_back(route, 0))
 
 
 def lease(device: DeviceRecord, moved: Moved | None, client_id: str) -> Lease | None:

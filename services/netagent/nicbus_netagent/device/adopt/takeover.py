@@ -16,8 +16,10 @@ from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Allocation, Device
 from nicbus.dranet import Moved
 from nicbus.settings.model import Settings
-from nicbus_netagent.device import fit, kinds, snapshot, vf_steps
+from nicbus_netagent.device import examine, fit, kinds, settings
 from nicbus_netagent.device.adopt import infer_snapshot
+from nicbus_netagent.device.host import link_snapshot
+from nicbus_netagent.device.settings import vf_settings
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface, RdmaSnapshot, Snapshot
 from nicbus_netagent.kernel import addresses, links, rdma
 from nicbus_netagent.kernel.links import Link
@@ -59,7 +61,7 @@ def recognise(
     allocation: Allocation,
     on_host: Device | None,
     moved: Moved | None,
-    settings: Settings,
+    flags: Settings,
     claim_uid: str,
 ) -> DeviceRecord | None:
     """None where the pod does not have the device."""
@@ -68,25 +70,24 @@ def recognise(
         # A CNI plugin, or another claim, may have given the pod a child of the same parent.
         kind = kinds.of_mode("child", allocation.config.interface.type)
         ours = [link for link in in_pod if kind.could_be_child(link, claim_uid, allocation)]
-        return _child(host, pod, ours, allocation, on_host, settings, claim_uid)
+        return _child(host, pod, ours, allocation, on_host, flags, claim_uid)
     link = _find_link(in_pod, allocation, on_host, moved)
     rdma_name = (moved and moved.rdma_device) or (on_host.rdma_device if on_host else "")
     if link is None and not (rdma_name and rdma.exists(pod, rdma_name)):
         return None
     device = _as_published(allocation, link, on_host, moved, rdma_name)
-    now = snapshot.of_link(pod, link) if link else Snapshot(time.time())
-    if link and link.slave_kind == "bond":  # The pod's bond.
-        now = replace(now, link=replace(link, master=0, slave_kind=""))
+    now = link_snapshot.take(pod, link) if link else Snapshot(time.time())
     saved = infer_snapshot.as_on_host(now, device, allocation.config, moved) if link else now
     interface = PodInterface(
-        nodes=rdma.char_devices(settings.sysfs_root, rdma_name) if rdma_name else ()
+        nodes=rdma.char_devices(flags.sysfs_root, rdma_name) if rdma_name else ()
     )
     if rdma_name:
         soft_kind = rdma.soft_kind(pod, rdma_name)
         saved = replace(saved, rdma=RdmaSnapshot(rdma_name, rdma.is_exclusive(), soft_kind))
     if link:
         interface = _with_link(pod, link, allocation, interface)
-        saved = replace(saved, vf=vf_steps.record(host, device))
+        pf = vf_settings.find_pf(host, device, flags.sysfs_root)
+        saved = replace(saved, vf=vf_settings.record(host, device, pf))
     mode: Mode = "move" if link else "rdma"
     return DeviceRecord(
         allocation, mode, device, saved, interface.mac, needs_restore=True, interface=interface
@@ -104,9 +105,8 @@ def _with_link(
     pod: Namespace, link: Link, allocation: Allocation, interface: PodInterface
 ) -> PodInterface:
     interface = replace(interface, name=link.name, index=link.index, mac=link.mac)
-    is_port = allocation.config.interface.bond and link.slave_kind == "bond"
-    if is_port and (bond := links.get(pod.route, link.master)):
-        interface = replace(interface, bond_name=bond.name, bond_index=bond.index, mac=bond.mac)
+    if upper := settings.upper_link(pod, allocation, link):
+        interface = replace(interface, bond_name=upper.name, bond_index=upper.index, mac=upper.mac)
     found = (
         () if allocation.is_further_port else addresses.read(pod.route, interface.addressed.index)
     )
@@ -119,14 +119,14 @@ def _child(
     in_pod: Sequence[Link],
     allocation: Allocation,
     parent: Device,
-    settings: Settings,
+    flags: Settings,
     claim_uid: str,
 ) -> DeviceRecord | None:
-    saved, mark = snapshot.take(host, parent, "child", ()), fit.mark_for(claim_uid, allocation)
+    saved, mark = examine.take_snapshot(host, parent, "child"), fit.mark_for(claim_uid, allocation)
     record = DeviceRecord(allocation, "child", parent, saved, needs_restore=True, mark=mark)
     for link in in_pod:
         if kinds.of(record).is_child_of(host, link, record):
-            nodes = rdma.char_devices(settings.sysfs_root, parent.rdma_device) if saved.rdma else ()
+            nodes = rdma.char_devices(flags.sysfs_root, parent.rdma_device) if saved.rdma else ()
             interface = _with_link(pod, link, allocation, PodInterface(nodes=nodes))
             return replace(record, mac=link.mac, interface=interface)
     return None

@@ -6,7 +6,7 @@ import socket
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device import vf_steps
+from nicbus_netagent.device import pci_function
 from nicbus_netagent.device.host import restore_network
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.rdma import ipoib, rdma_device
@@ -72,8 +72,6 @@ def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: St
     if link.name != saved.name:
         links.change(route, link.index, name=saved.name)  # The sysctls are found by name.
     other_settings = snapshot.other_settings
-    if record.allocation.config.interface.disable_ebpf_programs:
-        other_settings = nic_settings.without_programs(other_settings)
     nic_settings.clear_the_way(host, link.index, other_settings)
     _restore_attributes(route, link, record, steps)
     with steps("put back its sysctls"):
@@ -144,7 +142,7 @@ def _restore_attributes(route: Netlink, link: Link, record: DeviceRecord, steps:
             bpf.detach_xdp(route, link.index)
     if link.mac != saved.mac:
         with steps(f"set its MAC back to {saved.mac}"):
-            vf_steps.set_mac(route, link.index, saved.mac, is_vf=bool(record.snapshot.vf))
+            pci_function.set_mac(route, link.index, saved.mac, is_vf=bool(record.snapshot.vf))
     for name in (*links.SIZES, "broadcast", "master", "link_mode"):
         value = getattr(saved, name)
         if getattr(link, name) != value and (name != "master" or links.get(route, value or 1)):

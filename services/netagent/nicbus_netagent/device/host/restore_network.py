@@ -3,7 +3,6 @@
 import logging
 import time
 
-from nicbus_netagent.device.adopt import infer_snapshot
 from nicbus_netagent.device.host import stand_in_routes
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.journal.records import DeviceRecord, Snapshot
@@ -13,6 +12,8 @@ from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 
 log = logging.getLogger(__name__)
+
+_LAST_METRIC = 2**32 - 1
 
 
 def _own_addresses(snapshot: Snapshot) -> list[addresses.Address]:
@@ -57,10 +58,7 @@ def restore(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> N
         addresses.restore(route, index, own, age_s)
     with steps("put back its routes"):
         if snapshot.guessed:
-            refused = infer_snapshot.restore_routes(
-                route, index, list(map(routes.Route, snapshot.routes))
-            )
-            left_out = {f"route {key}, which it may have had": refused[key] for key in refused}
+            left_out = _restore_guessed_routes(route, index, snapshot)
         else:
             left_out = _restore_routes(route, index, record, age_s, steps)
         for what, error in left_out.items():
@@ -98,3 +96,24 @@ def _restore_routes(
     for refused, error in routes.restore(route, index, wanted, prefixes, age_s).items():
         left_out[f"route {refused}"] = error
     return left_out
+
+
+def _restore_guessed_routes(
+    rtnl: Netlink, index: int, snapshot: Snapshot
+) -> dict[str, KernelError]:
+    """A wrong guess must neither keep the device from the next pod nor take the node's traffic.
+
+    DraNet records no metrics, so a route goes behind any that another link has to the same place.
+    Returns what the kernel refused.
+    """
+    own = {route.key for route in routes.read(rtnl, index)}
+    others = (route for route in routes.read_all(rtnl) if route.key not in own)
+    taken = {(route.destination, route.table) for route in others}
+    wanted = []
+    for route in map(routes.Route, snapshot.routes):
+        route = route.relinked(lambda _: index)
+        if (route.destination, route.table) in taken:
+            route = route.for_pod(keep_source=True, table=route.table, metric=_LAST_METRIC)
+        wanted.append(route)
+    refused = routes.add_in_any_order(wanted, lambda route: route.put_back(rtnl, 0))
+    return {f"route {route}, which it may have had": error for route, error in refused.items()}

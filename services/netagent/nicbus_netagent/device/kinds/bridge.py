@@ -9,11 +9,13 @@ from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent import made_links
 from nicbus_netagent.device.kinds.child import Child
-from nicbus_netagent.device.pod_link import MISSING
+from nicbus_netagent.device.kinds.protocol import MISSING
+from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import bridges, links, qdiscs, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.wire.port import Port
 
 
 class Bridge(Child):
@@ -22,8 +24,8 @@ class Bridge(Child):
     has_rdma = False
     outlives_parent = True
 
-    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
-        yield from super().faults(record, pf)
+    def faults(self, record: DeviceRecord) -> Iterator[Fault]:
+        yield from super().faults(record)
         bridge, vlan_id = record.link, record.allocation.config.interface.vlan_id
         if bridge.kind != "bridge":
             remedy = f"{bridge.name} is not a Linux bridge: select one, or use Macvlan"
@@ -67,6 +69,18 @@ class Bridge(Child):
 
     def probe_link(self, host: Namespace, record: DeviceRecord) -> Link | None:
         return links.get(host.route, made_links.probe_names(record.mark)[1])
+
+    def asking_port(self, port: Port, record: DeviceRecord) -> Port:
+        """Spanning tree blocks a bridge's new port for 30 s, so the bridge itself asks."""
+        bridge = record.link
+        if bridges.runs_stp(bridge) and not record.allocation.config.interface.vlan_id:
+            return Port(port.ns, bridge.index, bridge.mac)
+        return port
+
+    def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
+        plan, bridge = super().plan(record, plan), record.allocation.config.interface.bridge
+        limits = filter(None, [plan.egress_bps, bridge.egress_rate if bridge else 0])
+        return plan._replace(egress_bps=min(limits, default=0))
 
     def leave_host(self, host: Namespace, record: DeviceRecord) -> None:
         for name in (made_links.port_name(record.mark), made_links.probe_names(record.mark)[0]):

@@ -5,21 +5,19 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent import made_links
-from nicbus_netagent.device import locate, pod_link
+from nicbus_netagent.device import locate
 from nicbus_netagent.device.host import host_vlan
 from nicbus_netagent.device.kinds import config_faults
-from nicbus_netagent.device.kinds.protocol import Kind
+from nicbus_netagent.device.kinds.protocol import MISSING, Kind
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
-from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel import links, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
@@ -73,11 +71,9 @@ class Child(Kind):
         if record.allocation.config.interface.vlan_id:
             host_vlan.leave(host, record)
 
-    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
+    def faults(self, record: DeviceRecord) -> Iterator[Fault]:
         config, parent = record.allocation.config, record.link
-        if config.vf:
-            yield Fault("vf", config.vf, "leave it out, as this is a child interface")
-        yield from config_faults.of_link(config, parent, parent)
+        yield from config_faults.of_macs(config, parent)
         kind = config.interface.type or "Macvlan"
         if kind == "Passthrough":
             remedy = f"use Macvlan or IPVLAN, as {parent.name} is shared and stays on the node"
@@ -93,9 +89,6 @@ class Child(Kind):
                 "namespace mode is exclusive: set the mode to shared, or claim the NIC whole"
             )
             yield Fault("interface.type", kind, remedy)
-        if config.ethtool and config.ethtool.private_flags:
-            remedy = "leave them out, as a child interface has none"
-            yield Fault("ethtool.privateFlags", config.ethtool.private_flags, remedy)
 
     def indexes(self, host: Namespace, record: DeviceRecord) -> Iterator[int]:
         # Before Linux 6.15 a link can't be made in a pod under an index that the host has in use.
@@ -109,23 +102,23 @@ class Child(Kind):
             self.create(host, pod, record)
         return record.interface
 
-    def configure(
-        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
-    ) -> PodInterface:
-        bridge = record.allocation.config.interface.bridge
-        limits = filter(
-            None, [record.allocation.bandwidth_bps, bridge.egress_rate if bridge else 0]
-        )
-        interface = pod_link.configure(pod, record, plan, egress_bps=min(limits, default=0))
-        return replace(interface, nodes=rdma_device.attach(host, pod, record, sysfs))
+    def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
+        """Without strict ARP it would answer for the addresses of the pod's other links, which
+        nobody has probed for on this network."""
+        return plan._replace(sysctls=sysctls.STRICT_ARP, egress_bps=record.allocation.bandwidth_bps)
+
+    def give_device_nodes(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> tuple[DeviceNode, ...]:
+        return rdma_device.attach(host, pod, record, sysfs)
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
-        link = pod_link.get(pod, record)
+        link = locate.in_pod(pod, record)
         return link if link and link.kind == self.link_kind else None
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         # Discovery judges the parent, on the host.
-        return None if self.find_in_pod(pod, record) else pod_link.MISSING
+        return None if self.find_in_pod(pod, record) else MISSING
 
     def restore(
         self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path

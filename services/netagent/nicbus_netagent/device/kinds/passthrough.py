@@ -8,18 +8,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Unhealthy
-from nicbus.config.faults import ConfigError, Fault
-from nicbus_netagent.device import locate, pod_link, vf_steps
+from nicbus.bus.messages import DeviceNode, Unhealthy
+from nicbus.config.faults import Fault
+from nicbus_netagent.device import locate, pci_function
 from nicbus_netagent.device.host import followers, restore_link, restore_network, stand_in_routes
 from nicbus_netagent.device.kinds import config_faults
-from nicbus_netagent.device.kinds.protocol import Kind
+from nicbus_netagent.device.kinds.protocol import MISSING, Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
-from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.rdma import ipoib, rdma_device
+from nicbus_netagent.device.settings import vf_settings
 from nicbus_netagent.device.steps import Steps, step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
-from nicbus_netagent.kernel import ethtool, links, netns, qdiscs, sysctls, version
+from nicbus_netagent.kernel import links, netns, qdiscs, sysctls, version
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -30,30 +30,23 @@ class Passthrough(Kind):
     has_link = True
     moves_link = True
 
-    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
-        config = record.allocation.config
-        yield from config_faults.of_vf(record)
-        yield from config_faults.of_link(config, record.link, pf)
-        if config.ethtool and record.snapshot.offloads:
-            try:
-                ethtool.resolve(config.ethtool, record.snapshot.offloads)
-            except ConfigError as error:
-                yield from error.faults
+    def faults(self, record: DeviceRecord) -> Iterator[Fault]:
+        return config_faults.of_macs(record.allocation.config, record.link)
 
     def needs_waking(self, record: DeviceRecord) -> bool:
-        return not record.link.up or vf_steps.has_settings(record)
+        return not record.link.up or vf_settings.are_needed(record)
 
     def wake(self, host: Namespace, record: DeviceRecord) -> None:
         if (link := self.probe_link(host, record)) is None:
             raise OSError(errno.ENODEV, f"{record.link.name} has gone")
         sysctls.write(link.name, "ipv6/conf/disable_ipv6", 1)  # No link-local address, no router.
-        with vf_steps.retrying_resets(record, host):
-            if vf_steps.has_settings(record):
+        with pci_function.retrying_resets(record, host):
+            if vf_settings.are_needed(record):
                 # Only then is a VF on the pod's VLAN, and allowed to send under the pod's MAC.
                 links.set_up(host.route, link.index, False)
-                vf_steps.apply_settings(host, record)
+                vf_settings.apply(host, record)
                 if mac := record.allocation.config.interface.hardware_addr:
-                    vf_steps.set_mac(host.route, link.index, mac, is_vf=True)
+                    pci_function.set_mac(host.route, link.index, mac, is_vf=True)
             links.set_up(host.route, link.index, True)
 
     def indexes(self, host: Namespace, record: DeviceRecord) -> Iterator[int]:
@@ -69,10 +62,10 @@ class Passthrough(Kind):
         with step("keep the node's routes through other links"):
             others = restore_network.indexes_now(host.route, record.snapshot)
             stand_in_routes.add(host.route, record, others)
-        if vf_steps.has_settings(record):
+        if vf_settings.are_needed(record):
             with step("set it down"):  # The node must not appear on the pod's VLAN.
                 links.set_up(host.route, index, False)
-            vf_steps.apply_settings(host, record)
+            vf_settings.apply(host, record)
         rdma_device.before_link_leaves(host, record)
         holder, link = host, record.link
         if ipoib.is_remade(record):
@@ -82,20 +75,16 @@ class Passthrough(Kind):
             links.move(holder.route, link.index, pod.fd, name=target.name, new_index=target.index)
             if (moved := links.get(pod.route, target.name)) is None:
                 raise OSError(errno.ENODEV, "it has gone")
-        return replace(target, index=moved.index)
-
-    def configure(
-        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
-    ) -> PodInterface:
-        assert record.interface is not None
         if mac := record.allocation.config.interface.hardware_addr:
             with step(f"set interface.hardwareAddr to {mac}"):
-                vf_steps.set_mac(
-                    pod.route, record.interface.index, mac, is_vf=bool(record.snapshot.vf)
-                )
-        interface = pod_link.configure(pod, record, plan)
+                pci_function.set_mac(pod.route, moved.index, mac, is_vf=bool(record.snapshot.vf))
+        return replace(target, index=moved.index)
+
+    def give_device_nodes(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> tuple[DeviceNode, ...]:
         rdma_device.after_link_arrives(pod, record)
-        return replace(interface, nodes=rdma_device.attach(host, pod, record, sysfs))
+        return rdma_device.attach(host, pod, record, sysfs)
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
         # Until it has been read back, its index in the journal is only the one that was asked for.
@@ -103,12 +92,12 @@ class Passthrough(Kind):
             link = links.get(pod.route, asked.name)
             if link and _is_own(link, record):
                 return link
-        link = pod_link.get(pod, record)
+        link = locate.in_pod(pod, record)
         return link if link and _is_own(link, record) else None
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         if (link := self.find_in_pod(pod, record)) is None:
-            return pod_link.MISSING
+            return MISSING
         if not link.up:
             return None  # The workload's own choice.
         if not link.carrier:
@@ -145,8 +134,8 @@ class Passthrough(Kind):
                     )
             with steps("put back its VF settings"):
                 if record.snapshot.vf and holder and link:
-                    vf_steps.silence(holder, link, record)
-                vf_steps.restore(host, record, sysfs)
+                    vf_settings.silence(holder, link, record)
+                vf_settings.restore(host, record, sysfs)
             with steps("bring it back to the node"):
                 if holder and link:
                     link = _move_to_host(host, holder, link, record.link)

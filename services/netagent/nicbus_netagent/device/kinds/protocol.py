@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import locate
@@ -13,6 +13,9 @@ from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.wire.port import Port
+
+MISSING = Unhealthy("DeviceMissing", "its interface has gone from the pod")
 
 
 class Kind(Protocol):
@@ -27,8 +30,8 @@ class Kind(Protocol):
     has_rdma: bool = True  # The pod gets the device's RDMA side, if it has one.
     ready_reason: str = "NetworkDeviceReady"  # Of the claim's Ready condition.
 
-    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
-        """What in the config does not suit the device. Does not touch the kernel."""
+    def faults(self, record: DeviceRecord) -> Iterator[Fault]:
+        """How the config does not suit this kind. Each setting checks its own fields."""
 
     def check_node(self, record: DeviceRecord, settings: Settings) -> None:
         """Raise StepFailed where the node is not set up for it. Changes nothing."""
@@ -54,6 +57,14 @@ class Kind(Protocol):
         """The host's link that is on the device's network."""
         return locate.on_host(host, record)
 
+    def asking_port(self, port: Port, record: DeviceRecord) -> Port:
+        """Where to ask who owns an address or a MAC, given the port of `probe_link`."""
+        return port
+
+    def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
+        """Amend its link's plan, before the settings do."""
+        return plan
+
     def environment(self, record: DeviceRecord, claimed: Sequence[DeviceRecord]) -> dict[str, str]:
         """Variables for the pod's containers. `claimed` holds all of the claim's devices."""
         return {}
@@ -67,10 +78,10 @@ class Kind(Protocol):
     ) -> PodInterface:
         """Move, make or bind it, and return where it is. Raises StepFailed."""
 
-    def configure(
-        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
-    ) -> PodInterface:
-        """Make it usable in the pod, and return what was read back. Raises StepFailed."""
+    def give_device_nodes(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> tuple[DeviceNode, ...]:
+        """Give the pod its RDMA or vfio side, once its link is configured. Raises StepFailed."""
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
         """Its link, if the pod has it."""

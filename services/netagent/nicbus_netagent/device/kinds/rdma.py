@@ -3,19 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from nicbus.bus.messages import Unhealthy
+from nicbus.bus.messages import DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
-from nicbus_netagent.device import vf_steps
 from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
-from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.rdma import rdma_device
+from nicbus_netagent.device.settings import vf_settings
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
-from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
 
@@ -23,8 +19,7 @@ class Rdma(Kind):
     mode: Mode = "rdma"
     ready_reason = "RDMAOnlyDeviceReady"
 
-    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
-        yield from config_faults.of_vf(record)
+    def faults(self, record: DeviceRecord) -> Iterator[Fault]:
         why = "this is an RDMA device with no network interface"
         yield from config_faults.without_link(record.allocation.config, why)
 
@@ -32,14 +27,13 @@ class Rdma(Kind):
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
     ) -> PodInterface:
         assert record.interface is not None
-        vf_steps.apply_settings(host, record)
+        vf_settings.apply(host, record)
         return record.interface
 
-    def configure(
-        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
-    ) -> PodInterface:
-        assert record.interface is not None
-        return replace(record.interface, nodes=rdma_device.attach(host, pod, record, sysfs))
+    def give_device_nodes(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> tuple[DeviceNode, ...]:
+        return rdma_device.attach(host, pod, record, sysfs)
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         return rdma_device.health(pod, record)
@@ -52,6 +46,6 @@ class Rdma(Kind):
             rdma_device.take_from_pod(host, pod, record)
             restored = rdma_device.confirm_on_host(host, record)
         with steps("put back its VF settings"):
-            vf_steps.restore(host, record, sysfs)
+            vf_settings.restore(host, record, sysfs)
         steps.raise_failures()
         return restored

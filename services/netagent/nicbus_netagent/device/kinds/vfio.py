@@ -4,21 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from nicbus.bus.messages import Unhealthy
+from nicbus.bus.messages import DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
-from nicbus_netagent.device import locate, vf_steps
+from nicbus_netagent.device import locate, pci_function
 from nicbus_netagent.device.host import restore_link
 from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
-from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.settings import vf_settings
 from nicbus_netagent.device.steps import Steps, step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import qdiscs, vfio
-from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
 
@@ -27,8 +24,7 @@ class Vfio(Kind):
     has_rdma = False
     ready_reason = "VFIODeviceReady"
 
-    def faults(self, record: DeviceRecord, pf: Link | None) -> Iterator[Fault]:
-        yield from config_faults.of_vf(record)
+    def faults(self, record: DeviceRecord) -> Iterator[Fault]:
         config = record.allocation.config
         if config.interface.hardware_addr and not record.snapshot.vf:
             remedy = "leave it out, as only a PF on this node could set it for vfio-pci"
@@ -58,18 +54,17 @@ class Vfio(Kind):
         assert record.interface is not None
         if record.snapshot.queues:
             qdiscs.hold_programs(record.name, record.snapshot.queues)
-        vf_steps.apply_settings(host, record)
+        vf_settings.apply(host, record)
         if record.device.driver != vfio.DRIVER:
             with step("bind it to vfio-pci"):
                 vfio.bind(sysfs, record.device.pci_address)
         return record.interface
 
-    def configure(
-        self, host: Namespace, pod: Namespace, record: DeviceRecord, plan: Plan | None, sysfs: Path
-    ) -> PodInterface:
-        assert record.interface is not None
+    def give_device_nodes(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
+    ) -> tuple[DeviceNode, ...]:
         with step("find its vfio nodes"):
-            return replace(record.interface, nodes=vfio.nodes(sysfs, record.device.pci_address))
+            return vfio.nodes(sysfs, record.device.pci_address)
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         return None  # Only the pod's own driver can tell.
@@ -79,13 +74,13 @@ class Vfio(Kind):
     ) -> Restored:
         address, driver = record.device.pci_address, record.device.driver
         steps, restored = Steps(), Restored()
-        if not vf_steps.has_function(record, sysfs):
+        if not pci_function.exists(record, sysfs):
             qdiscs.release_programs(record.name)
             return Restored.lost(f"function {address} has gone from the node")
         with steps("put back its VF settings"):
             if driver != vfio.DRIVER == vfio.driver_of(sysfs, address):
                 vfio.restore_driver(sysfs, address, "")  # The pod loses it before its VLAN goes.
-            vf_steps.restore(host, record, sysfs)
+            vf_settings.restore(host, record, sysfs)
         if driver != vfio.DRIVER:
             with steps("give it back to its driver"):
                 vfio.restore_driver(sysfs, address, driver)

@@ -7,7 +7,6 @@ The journal lists every file and the choice is made on the way out, so it holds 
 from collections.abc import Sequence
 
 from nicbus.bus.messages import DeviceNode
-from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import DeviceRecord
 
 _UMAD, _ISSM = "/dev/infiniband/umad", "/dev/infiniband/issm"
@@ -37,7 +36,7 @@ def _has_whole_device(
 
 
 def _has_port_alone(record: DeviceRecord) -> bool:
-    if kinds.of(record).shares_host_device:
+    if record.mode == "child":
         return False
     if not (link := record.snapshot.link):
         return True

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from nicbus.bus.messages import Device, DeviceNode, Unhealthy
 from nicbus_netagent.device.outcome import Restored
-from nicbus_netagent.device.settings import traffic_class
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, RdmaSnapshot
 from nicbus_netagent.kernel import links, netns, rdma
@@ -52,7 +51,6 @@ def attach(
     with step(f"give the pod RDMA device {saved.name}", rdma=True):
         if saved.exclusive and not rdma.exists(pod, saved.name):
             rdma.move(saved.name, host, pod)
-        traffic_class.apply(host, record)
         return rdma.char_devices(sysfs, saved.name)  # A move gives it the lowest free numbers.
 
 
@@ -102,7 +100,6 @@ def confirm_on_host(
                 "can't open"
             )
         time.sleep(0.02)
-    traffic_class.restore(host, record)
     return restored
 
 

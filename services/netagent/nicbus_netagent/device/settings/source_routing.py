@@ -3,47 +3,68 @@
 import socket
 from collections.abc import Sequence
 
-from nicbus_netagent.journal.records import PodInterface
-from nicbus_netagent.kernel import routes, rules
+from nicbus.bus.messages import Allocation
+from nicbus_netagent.device.plan import Plan, gateways
+from nicbus_netagent.device.settings.protocol import PodLink, Setting
+from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface
+from nicbus_netagent.kernel import entries, routes, rules, sysctls
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.kernel.rules import Rule
 
-FIRST_TABLE = 10000  # Past the VRFs' tables. A link's is this plus its index in the pod.
-PRIORITY = 32000  # After most of a config's own rules, and before the main table's.
-# Only the link that has an address answers for it, and it asks under its own.
-ARP = {"ipv4/conf/arp_ignore": 1, "ipv4/conf/arp_announce": 2}
+_FIRST_TABLE = 10000  # Past the VRFs' tables. A link's table is this plus its index in the pod.
+_PRIORITY = 32000  # After most of a config's own rules, and before the main table's.
 _ANYWHERE = {socket.AF_INET: "0.0.0.0/0", socket.AF_INET6: "::/0"}
 
 
-def apply(
-    route: Netlink, interface: PodInterface, own: Sequence[Address], gateways: Sequence[str]
+class SourceRouting(Setting):
+    def is_used(self, allocation: Allocation) -> bool:
+        return bool(allocation.config.source_routing)
+
+    def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
+        return plan._replace(sysctls={**plan.sysctls, **sysctls.STRICT_ARP})
+
+    def after_routes(self, link: PodLink) -> None:
+        routers = gateways(link.record, link.plan)
+        with step("make the table and rules of sourceRouting"):
+            route_by_source(link.pod.route, link.interface.addressed, link.plan.addresses, routers)
+
+
+def route_by_source(
+    rtnl: Netlink, interface: PodInterface, addresses: Sequence[Address], routers: Sequence[str]
 ) -> None:
-    """For a link that has its addresses and routes. Safe to repeat after they change."""
-    table, index = FIRST_TABLE + interface.index, interface.index
-    present = routes.read(route, index)
-    for rule in rules.read(route):
-        if (rule.table, rule.priority) == (table, PRIORITY):
-            rule.remove(route)
-    for one in present:
-        if one.table == table:
-            one.remove(route)
-    # Of two routes to one place the main table's counts, and then the lower metric.
-    usable = (one for one in present if one.is_unicast and one.table not in (table, routes.LOCAL))
-    copies: dict[str, Route] = {}
-    for one in sorted(usable, key=lambda one: (one.table != routes.MAIN, one.metric)):
-        mine = one.relinked(lambda other: other if other == index else 0)
-        copies.setdefault(one.destination, mine.for_pod(keep_source=True, table=table, metric=0))
+    """Make the table and the rules afresh, from the routes that the link has now."""
+    table, index = _FIRST_TABLE + interface.index, interface.index
+    present = routes.read(rtnl, index)
+    for rule in rules.read(rtnl):
+        if (rule.table, rule.priority) == (table, _PRIORITY):
+            rule.remove(rtnl)
+    for route in present:
+        if route.table == table:
+            route.remove(rtnl)
+    copies = _copies_by_destination(present, index, table)
     for family, anywhere in _ANYWHERE.items():
-        if not (ips := [str(one.ip) for one in own if one.family == family]):
+        if not (ips := [str(address.ip) for address in addresses if address.family == family]):
             continue
         # With no gateway everything counts as on the link, so that nothing leaves by another.
-        gateway = next((one for one in gateways if (":" in one) == (":" in anywhere)), None)
+        gateway = next((ip for ip in routers if entries.family_of(ip) == family), None)
         scope = 0 if gateway else routes.SCOPE_LINK
         copies.setdefault(anywhere, Route.make(anywhere, gateway=gateway, scope=scope, table=table))
-        bound = Rule.for_bound_sockets(PRIORITY, family, interface.name, table)
-        for rule in (*(Rule.make(PRIORITY, ip, None, table) for ip in ips), bound):
-            rule.give(route, interface.name, interface.name)
-    failed = routes.add_in_any_order(list(copies.values()), lambda one: one.give(route, index))
+        bound = Rule.for_bound_sockets(_PRIORITY, family, interface.name, table)
+        for rule in (*(Rule.make(_PRIORITY, ip, None, table) for ip in ips), bound):
+            rule.give(rtnl, interface.name, interface.name)
+    failed = routes.add_in_any_order(list(copies.values()), lambda copy: copy.give(rtnl, index))
     routes.raise_failures(failed)
+
+
+def _copies_by_destination(present: Sequence[Route], index: int, table: int) -> dict[str, Route]:
+    """Of two routes to one destination, the main table's is copied, and then the lower metric."""
+    left_out = (table, routes.LOCAL)
+    usable = (route for route in present if route.is_unicast and route.table not in left_out)
+    copies: dict[str, Route] = {}
+    for route in sorted(usable, key=lambda route: (route.table != routes.MAIN, route.metric)):
+        copy = route.only_through(index).for_pod(keep_source=True, table=table, metric=0)
+        copies.setdefault(route.destination, copy)
+    return copies

@@ -1,17 +1,10 @@
-"""Recording a device as it is."""
+"""Recording everything that a link has, so that it can be given back."""
 
-import errno
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from nicbus.bus.messages import Device
-from nicbus_netagent.device import kinds, vf_steps
-from nicbus_netagent.device.host import followers
-from nicbus_netagent.device.rdma import rdma_device
-from nicbus_netagent.journal.records import Mode, Snapshot
+from nicbus_netagent.journal.records import Snapshot
 from nicbus_netagent.kernel import (
     addresses,
     ethtool,
@@ -28,7 +21,7 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
 
-def of_link(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:
+def take(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:
     """Record all of a link's settings. `away` holds the snapshots of links that are in pods."""
     own_routes = routes.read(ns.route, link.index)
     tables = {(one.family, one.table) for one in own_routes if one.table not in routes.BUILT_IN}
@@ -80,23 +73,3 @@ def _shared_routes(
                 names |= {index: known[index] for index in one.links & known.keys()}
                 shared.append(one.relinked(defaultdict(int, now).__getitem__).payload)
     return shared, names
-
-
-def take(
-    host: Namespace, device: Device, mode: Mode, away: Sequence[Snapshot], *, outline: bool = False
-) -> Snapshot:
-    kind = kinds.of_mode(mode)
-    link = links.get(host.route, device.if_index) if device.if_index else None
-    if device.if_index and link is None:
-        raise OSError(errno.ENODEV, f"its link {device.if_name} has just gone")
-    if link is None or kind.shares_host_device:
-        snapshot = Snapshot(taken_at=time.time(), link=link)
-    elif outline:
-        snapshot = Snapshot(taken_at=0, link=link)
-    else:
-        snapshot = replace(of_link(host, link, away), followers=followers.read(host, device, link))
-    return replace(
-        snapshot,
-        vf=None if kind.shares_host_device else vf_steps.record(host, device),
-        rdma=rdma_device.record(host, device) if kind.has_rdma else None,
-    )

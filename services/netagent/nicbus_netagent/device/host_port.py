@@ -1,0 +1,20 @@
+"""The way onto a device's network from the host, for DHCP and for probes."""
+
+import asyncio
+import contextlib
+import errno
+from collections.abc import AsyncIterator
+
+from nicbus_netagent.device import kinds
+from nicbus_netagent.journal.records import DeviceRecord
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.wire.port import Port
+
+
+@contextlib.asynccontextmanager
+async def opened(record: DeviceRecord) -> AsyncIterator[Port]:
+    """A port that sends under the MAC which the pod is to have. Raises OSError."""
+    with Namespace() as host:
+        if (link := await asyncio.to_thread(kinds.of(record).probe_link, host, record)) is None:
+            raise OSError(errno.ENODEV, f"{record.link.name} has gone")
+        yield Port(host, link.index, record.mac)
