@@ -75,6 +75,16 @@ class PodObject:
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def shares(self):
+        """The name and share id of each device that it was allocated."""
+        results = (result for results in self.results.values() for result in results)
+        return [(result["device"], result.get("shareID", "")) for result in results]
+
+    @property
+    def device_names(self):
+        return [name for name, _ in self.shares]
+
+    @property
     def containers(self):
         """In the order in which they run: whether each lists the pod's claims."""
         guard = {GUARD: True} if self.has_guard else {}
@@ -259,7 +269,7 @@ class Server:
         self.locks[address] = body | {"metadata": body["metadata"] | {"uid": str(self._lock_count)}}
         self._tell_of_lock("ADDED", self.locks[address])
         self.world.note("plugin", "locks", address, "for", body["spec"]["parentRef"]["name"])
-        self.world.promises.locked(address, self.locks[address])
+        self.world.promises.bystanders.locked(address, self.locks[address])
         return {}
 
     def _delete_ipaddresses(self, name, query, uid):
@@ -267,7 +277,7 @@ class Server:
             raise _refusal(409, "Conflict")
         self._tell_of_lock("DELETED", self.locks.pop(name))
         self.world.note("plugin", "unlocks", name)
-        self.world.promises.unlocked(name)
+        self.world.promises.addresses.unlocked(name)
         return {}
 
     def _tell_of_lock(self, kind, lock):

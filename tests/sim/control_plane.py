@@ -30,11 +30,11 @@ class ControlPlane:
         give_up_at = self._clock.now + spec.patience_s
         while not (pod.started_at or pod.is_leaving) and self._clock.now < give_up_at:
             await pod.changed.wait(min(LOOK_AGAIN_S, give_up_at - self._clock.now))
-            if self._world.promises.may_give_up(pod):
+            if self._world.promises.excuses.may_give_up(pod):
                 break
         if pod.started_at:
             await asyncio.sleep(spec.runs_s)
-            while not pod.is_leaving and not self._world.promises.may_end(pod):
+            while pod.debts and not pod.is_leaving:
                 await asyncio.sleep(1)
         if pod.started_at and spec.end == "exit":
             self._world.runtime.end_containers(pod, "done")
@@ -43,7 +43,7 @@ class ControlPlane:
         self.delete(pod, force=spec.end == "force")
         while not pod.is_gone:
             await pod.changed.wait()
-        self._world.promises.progressed()
+        self._world.promises.progress.note_progress()
 
     def _create(self, pod):
         pod.created_at = self._clock.now
@@ -95,7 +95,7 @@ class ControlPlane:
                 claim.users.remove(pod)
                 claim.version += 1
             if claim.spec.group:  # The group outlives its pods.
-                self._world.promises.group_is_idle(claim, self._deallocate)
+                self._world.promises.reports.group_is_idle(claim, self._deallocate)
             else:
                 self._deallocate(claim)
 
@@ -151,7 +151,7 @@ class ControlPlane:
         for claim, devices in chosen.items():
             claim.results = tuple(self._result(claim, device) for device in devices)
             if claim.is_ours:
-                self._world.promises.allocated(claim, devices)
+                self._world.promises.offers.allocated(devices)
         for claim in pod.claims:
             claim.users.append(pod)
             claim.version += 1

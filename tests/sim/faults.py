@@ -97,7 +97,7 @@ def _reboot(world, fault):
 @kind("delete-journal")
 def _delete_journal(world, fault):
     world.disk.has_vanished = True
-    world.promises.journal_vanished()
+    world.promises.restores.journal_vanished()
 
 
 def _pod(world, fault):

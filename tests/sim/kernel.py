@@ -145,7 +145,7 @@ class Kernel:
         if not netns.is_mounted and netns not in self.pins.values():
             for link in list(netns.links.values()):
                 if not link.is_child:
-                    self.world.promises.destroyed(link)
+                    self.world.promises.restores.destroyed(link)
                 self.put(link, None)
 
     # Faults
@@ -162,7 +162,7 @@ class Kernel:
     def unplug(self, nic):
         for link in self.links_of(nic):
             if link.netns is not self.host:
-                self.world.promises.vanished(link)
+                self.world.promises.starts.link_vanished(link)
                 link.netns.lost[nic.name] = self.clock.now
             self.put(link, None)
         nic.link, nic.vanished_at = None, self.clock.now
@@ -317,7 +317,7 @@ class Calls:
             link = self._whole(netns, device)
             link.mtu = device.allocation.config.interface.mtu or link.mtu
             link.addresses, link.bond = addresses, device.allocation.config.interface.bond
-            self._promises.configured(link, device)
+            self._promises.addresses.configured(link)
             self._step(0.001)
             if self._clock.now < kernel.refusing_attach_until:
                 raise StepFailed(f"device {device.name}: can't set it up: Input/output error")
@@ -345,11 +345,11 @@ class Calls:
             link = Link(link.nic, place.name, place.index, is_child=True)
             if said.type == "VLAN":
                 link.vlan_id = said.vlan_id
-                self._promises.takes_vlan(link, device)
+                self._promises.addresses.takes_vlan(link, device)
             elif kinds.of(device).needs_waking(device):
                 kernel.made.add(device.mark)
         else:
-            self._promises.leaves_host(link)
+            self._promises.restores.leaves_host(link)
             kernel.put(link, None)
             link.name, link.index, link.is_up, link.addresses = place.name, place.index, False, ()
         link.moved_at = self._clock.now
@@ -361,13 +361,13 @@ class Calls:
         kernel = self._kernel
         self._step(0.001)
         if self._clock.now < kernel.refusing_restore_until:
-            self._promises.restore_failed()
+            self._promises.reports.restore_failed()
             raise StepFailed("can't bring it back to the node: Input/output error")
         if self._in_pod(pod and self._open(pod), device):
             self._step(MOVE_S)
         if link := self._in_pod(pod and self._open(pod), device):
             kernel.world.note("kernel", "takes", device.name, "from", pod.sandbox.id)
-            self._promises.leaves_pod(link)
+            self._promises.restores.leaves_pod(link)
             kernel.put(link, None)
             if not link.is_child:
                 link.nic.name = link.name = kernel.free_name(device.link.name)
@@ -392,7 +392,7 @@ class Calls:
         self._step()
         if link.name == device.link.name:
             return Outcome()
-        self._promises.renamed(link)
+        self._promises.reports.came_back_renamed(link)
         return Outcome(renamed_to=link.name)
 
     # In a pod

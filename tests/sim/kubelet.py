@@ -139,7 +139,7 @@ class Kubelet:
                 pause_s = SYNC_S if isinstance(error, Failure) else BACKOFF_S
                 pod.errors.append(str(error))
                 self._world.note("kubelet", pod.name, "fails:", error)
-                self._world.promises.kubelet_failed(pod, error)
+                self._world.promises.offers.kubelet_failed(pod, error)
             await worker.rest(pause_s)
         while not (await self._stop(pod) and await self._unprepare(pod)):
             worker.is_woken = False
@@ -267,7 +267,9 @@ class Kubelet:
             return False
         for claim in batch:
             if info := self.claims.pop(claim.name, None):
-                self._world.promises.forgotten(claim, [one for one in info.pods if one is not pod])
+                self._world.promises.excuses.kubelet_forgot(
+                    claim, [one for one in info.pods if one is not pod]
+                )
         return True
 
     async def _call(self, method, pod, claims):

@@ -36,7 +36,7 @@ class Service:
     def check(self, name, ok, message="", *, required=True):
         self._checks[name] = Check(name, ok, message, required)
         if name == "cdi" and not ok:
-            self._world.promises.cdi_judged_off()
+            self._world.promises.offers.cdi_judged_off()
 
     async def _status(self, _ask):
         return Status(self._process.name, "", 0, 0, tuple(self._checks.values()))
@@ -64,7 +64,7 @@ class Netagent:
     async def _run(self):
         world, process = self._world, self.process
         if world.disk.has_vanished:
-            world.promises.journal_lost()
+            world.promises.restores.journal_lost()
         service = Service(world, process)
         discovery = Discovery(
             world, process, service.bus, lambda *verdict: server.health_changed(*verdict)
@@ -151,7 +151,7 @@ class PluginProgram:
 
     async def _answer(self, method, claim):
         promises, began_at = self._world.promises, self._world.clock.now
-        promises.kubelet_call_began(method, claim)
+        promises.reports.kubelet_call_began(method, claim)
         try:
             if method == "unprepare":
                 answer = await self.plugin.unprepare(claim.ref)
@@ -160,7 +160,7 @@ class PluginProgram:
                 answer = list(cdi.ids(claim.uid, grants(found.to_attach())).values())
         except Refused as refusal:
             answer = refusal
-        promises.kubelet_call_ended(method, claim, began_at, isinstance(answer, Refused))
+        promises.reports.kubelet_call_ended(method, claim, began_at, isinstance(answer, Refused))
         return answer
 
     # The runtime's side, as in nri/

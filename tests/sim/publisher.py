@@ -75,5 +75,7 @@ class Publisher:
         }
         if self.offered != before:
             self._world.note("publisher", "offers", tuple(self.offered))
-            self._world.promises.offered([name for name in self.offered if name not in before])
+            self._world.promises.offers.newly_offered(
+                [name for name in self.offered if name not in before]
+            )
             self._world.control_plane.schedule_soon()

@@ -38,6 +38,11 @@ class Sandbox:
         self.was_admitted = False  # By the plugin's own answer to RunPodSandbox.
         self.containers = {}
 
+    @property
+    def has_ended(self):
+        """Or is about to, with its pod."""
+        return self.pod.is_leaving or not self.is_ready
+
 
 class Connection:
     """One connection of the plugin to the NRI socket."""
@@ -94,7 +99,7 @@ class Runtime:
         for sandbox in self.sandboxes.get(pod, ()):
             if sandbox.is_ready:
                 sandbox.is_ready = False
-                self._world.promises.sandbox_died(sandbox)
+                self._world.promises.excuses.sandbox_died(sandbox)
         self._world.kubelet.notice(pod)
 
     def reboot(self):
@@ -209,11 +214,11 @@ class Runtime:
         if not sandbox.is_ready or any(path != sandbox.netns.path for path in admitted):
             container.state, container.retry_at = "failed", self._clock.now + 10
             if sandbox.is_ready:
-                self._world.promises.hook_failed(sandbox)
+                self._world.promises.starts.hook_failed(sandbox)
             raise RuntimeFailure("the container failed to start")
         container.state = "running"
         self._world.note("runtime", "starts", name, "in", sandbox.id)
-        self._world.promises.container_started(sandbox, name, answer is not None, asked_at)
+        self._world.promises.starts.container_started(sandbox, name, answer is not None, asked_at)
         if name != "main":
             runs_s = sandbox.pod.spec.init_s if name == "init" else 0.01
             self._world.process.call_later(
@@ -338,7 +343,7 @@ class Runtime:
                 described = self._describe(sandbox, has_process)
                 return await self._ask(method, [sandbox], described, *more)
             finally:
-                self._world.promises.nri_call_ended(method, sandbox, began_at)
+                self._world.promises.bystanders.nri_call_ended(method, sandbox, began_at)
 
     async def _ask(self, method, *args):
         connection = self._connection

@@ -78,12 +78,12 @@ class World:
         for name in ("plugin", "netagent", "publisher"):
             self.stop(name, self.when(scenario.nicbus_at) - START + self.clock.chance.random())
         self.troubled_until = self.impaired_until = self.when(scenario.nicbus_at) + 3
-        self.process.start(self.promises.watch_progress())
+        self.process.start(self.promises.progress.watch())
         work = [*map(self._strike, scenario.faults)]
         work += map(self.control_plane.live, self.control_plane.pods)
         for task in [self.process.start(one) for one in work]:
             await asyncio.wait([task])
-        await self.promises.check_nothing_is_left()
+        await self.promises.progress.check_nothing_is_left()
         self.clock.running = False
 
     def when(self, at):
@@ -101,7 +101,7 @@ class World:
             process.kill()
             self.frozen_until[name] = min(self.frozen_until[name], self.clock.now)
         until = self.away_until[name] = max(self.away_until.get(name, 0), self.clock.now + seconds)
-        self.promises.stopped(name)
+        self.promises.judge.program_stopped(name)
         self.process.call_at(until, self._start, name)
 
     async def terminate(self, name, seconds):
@@ -119,7 +119,7 @@ class World:
         if name == "plugin":  # It removes its sockets.
             self.kubelet.is_registered = False
         elif not was_impaired and self.struck_at <= signalled_at:
-            self.promises.netagent_finished()
+            self.promises.restores.netagent_finished()
         self.stop(name, seconds)
 
     def trouble_for(self, seconds):
