@@ -7,9 +7,15 @@ from typing import Any
 
 import msgspec
 
+from nicbus.config import lists
+
 Schema = dict[str, Any]
 
 MAX_TEXT = 1024
+# More addresses, routes or neighbours than fit in the 10 KiB that Kubernetes allows one config.
+MAX_ITEMS = 1024
+MAX_I32 = 2**31 - 1
+MAX_U32 = 2**32 - 1
 
 
 class Unfit(ValueError):
@@ -27,11 +33,13 @@ class Scalar(ABC):
 
 
 class Whole(Scalar):
+    """A whole number from `low` to `high`, other than those in `but`."""
+
     def __init__(self, low: int, high: int, *, but: tuple[int, ...] = (), unit: str = "") -> None:
         self.low, self.high, self.but, self.unit = low, high, but, unit
 
     def read(self, value: object) -> int | None:
-        number = _number(value)
+        number = whole_number(value)
         if number is None or not self.low <= number <= self.high or number in self.but:
             unit = f" of {self.unit}" if self.unit else ""
             but = f", but not {either(self.but)}" if self.but else ""
@@ -47,17 +55,15 @@ class Whole(Scalar):
 class Choice(Scalar):
     """One of a few words, in any letter case, or of a few numbers."""
 
-    def __init__(self, *choices: str | int, aliases: Mapping[str, str | int] | None = None) -> None:
+    def __init__(
+        self, *choices: str | int, aliases: Mapping[str, str | int] | None = None, remedy: str = ""
+    ) -> None:
         self.choices = choices
         self.spellings = {str(choice).lower(): choice for choice in choices} | dict(aliases or {})
-        self.remedy = f"use {either(choices)}"
-
-    def explained(self, remedy: str) -> "Choice":
-        self.remedy = remedy
-        return self
+        self.remedy = remedy or f"use {either(choices)}"
 
     def read(self, value: object) -> str | int | None:
-        number = _number(value)
+        number = whole_number(value)
         word = value.strip().lower() if isinstance(value, str) else None
         if word == "" and isinstance(self.choices[0], str):
             return None
@@ -78,7 +84,7 @@ class Flag(Scalar):
     def read(self, value: object) -> bool:
         if isinstance(value, bool):
             return value
-        word = value.strip().lower() if isinstance(value, str) else str(_number(value))
+        word = value.strip().lower() if isinstance(value, str) else str(whole_number(value))
         if word not in self.YES + self.NO:
             raise Unfit("use true or false")
         return word in self.YES
@@ -88,7 +94,10 @@ class Flag(Scalar):
 
 
 class Text(Scalar):
-    """`canonical` raises Unfit where it knows a better remedy than `expected`, else ValueError."""
+    """One line of text, which `canonical` checks and respells.
+
+    `canonical` raises ValueError for bad text, or Unfit if it has a better remedy than `expected`.
+    """
 
     def __init__(
         self, canonical: Callable[[str], str], expected: str, *, pattern: str | None = None
@@ -124,41 +133,6 @@ class Expression(Text):
         )
 
 
-class Setting(Text):
-    """Text that is mostly a number, and so may be written as one."""
-
-    def read(self, value: object) -> str | None:
-        number = int(value) if isinstance(value, bool) else _number(value)
-        return super().read(value if number is None else str(number))
-
-    def schema(self) -> Schema:
-        return {**super().schema(), "type": ["string", "integer", "boolean"]}
-
-
-class Speed(Scalar):
-    """In Mbit/s. A number with no unit is that already."""
-
-    PATTERN = r"([0-9]{1,7}(?:\.[0-9]{1,3})?) ?(?:([MmGgTt])(?:b|bps|b/s|bit|bit/s|bE)?)?"
-    UNITS: Mapping[str, int] = {"m": 1, "g": 1000, "t": 10**6}
-
-    def read(self, value: object) -> int | None:
-        if isinstance(value, str) and not value.strip():
-            return None
-        text = value.strip() if isinstance(value, str) else str(_number(value))
-        if found := re.fullmatch(self.PATTERN, text):
-            mbps = round(float(found[1]) * self.UNITS[(found[2] or "m").lower()])
-            if 0 < mbps < 10**7:
-                return mbps
-        raise Unfit("use a speed in bits per second with M, G or T, as in 200G")
-
-    def schema(self) -> Schema:
-        return {
-            "type": ["integer", "string"],
-            "minimum": 1,
-            "pattern": rf"^\s*({self.PATTERN})?\s*$",
-        }
-
-
 class Object(msgspec.Struct, frozen=True):
     section: type[msgspec.Struct]
 
@@ -166,6 +140,7 @@ class Object(msgspec.Struct, frozen=True):
 class ListOf(msgspec.Struct, frozen=True):
     item: Text | Object
     limit: int
+    join: lists.Join = lists.append  # How a later layer's list joins an earlier layer's.
 
 
 class Switches(msgspec.Struct, frozen=True):
@@ -190,7 +165,8 @@ def either(choices: Iterable[object]) -> str:
     return f"{', '.join(rest)} or {last}" if rest else last
 
 
-def _number(value: object) -> int | None:
+def whole_number(value: object) -> int | None:
+    """The number that an int, a float or a string of digits stands for, if any."""
     match value:
         case bool():
             return None

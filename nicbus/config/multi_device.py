@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from msgspec.structs import replace
-
-from nicbus.config import placeholders, value_types
+from nicbus.config import placeholders
 from nicbus.config.faults import Fault
+from nicbus.config.fields import settings_of
 from nicbus.config.forms import Unfit
-from nicbus.config.model import Config
+from nicbus.config.model import Config, Interface
 from nicbus.config.parse import examine
+from nicbus.config.sections.link import INTERFACE_NAME, NAME
 from nicbus.config.select import Entry, covers
 
 MAX_DEVICES = 32  # The API's limit for one claim.
@@ -19,7 +19,7 @@ def named(config: Config, request: str, index: int) -> Config:
     if not (name := config.interface.name):
         return config
     name = placeholders.fill(name, {"index": str(index), "request": request.partition("/")[0]})
-    return replace(config, interface=replace(config.interface, name=name))
+    return NAME.replaced(config, name)
 
 
 def faults(
@@ -27,119 +27,92 @@ def faults(
 ) -> Iterator[Fault]:
     """`configs` and `counts` have each request's merged config and its number of devices."""
     yield from _name_faults(configs, counts)
-    yield from _bond_faults(configs)
+    for setting in settings_of(Config):
+        yield from setting.request_conflicts(configs)
     if sum(counts.values()) > 1:
-        yield from _shared_values(entries, configs, counts)
-
-
-def bonded(configs: Sequence[Config]) -> list[tuple[Config, bool]]:
-    """Of a claim's devices in their order. A bond's first port has the bond's addresses, routes
-    and checks. The others, for which the flag is true, keep what they need to be ports."""
-    firsts: set[str] = set()
-    result = []
-    for config in configs:
-        link = config.interface
-        if is_further := bool(link.bond and link.bond.name in firsts):
-            link = replace(
-                link,
-                addressing="Unnumbered",
-                addresses=(),
-                dhcp=None,
-                dhcp_default_route=None,
-                hardware_addr=None,
-            )
-            config = Config(
-                interface=link,
-                ethtool=config.ethtool,
-                vf=config.vf,
-                env=config.env,
-                rdma=config.rdma,
-            )
-        elif link.bond:
-            firsts.add(link.bond.name)
-        result.append((config, is_further))
-    return result
-
-
-def _bond_faults(configs: Mapping[str, Config]) -> Iterator[Fault]:
-    firsts: dict[str, str] = {}
-    for request, config in configs.items():
-        if bond := config.interface.bond:
-            first = firsts.setdefault(bond.name, request)
-            if _of_bond(config) != _of_bond(configs[first]):
-                remedy = (
-                    f"requests {first} and {request} are its ports, and differ in the bond's "
-                    "settings, addresses, routes or MTU: give them one config"
-                )
-                yield Fault("interface.bond.name", bond.name, remedy)
-
-
-def _of_bond(config: Config) -> tuple[object, ...]:
-    link = config.interface
-    addressing = (link.addresses, bool(link.dhcp), config.ipam, config.profile)
-    return link.bond, link.mtu, link.vrf, *addressing, config.routes, config.default_route
+        for entry in entries:
+            given = examine(entry.parameters)[0].interface
+            requests = _requests_reached(entry, entries, configs)
+            yield from _repeated_values(given, _interfaces(requests, configs, counts))
 
 
 def _name_faults(configs: Mapping[str, Config], counts: Mapping[str, int]) -> Iterator[Fault]:
-    takers: dict[str, str] = {}
+    request_by_name: dict[str, str] = {}
     for request, config in configs.items():
         for index in range(min(counts[request], MAX_DEVICES)):
             if not (name := named(config, request, index).interface.name):
                 break
-            if remedy := _unfit(name) or _taken(name, request, takers):
-                yield Fault("interface.name", config.interface.name, remedy)
+            if remedy := _remedy_if_unfit(name) or _remedy_if_taken(name, request, request_by_name):
+                yield NAME.fault(config, remedy)
                 break
-            takers[name] = request
+            request_by_name[name] = request
 
 
-def _unfit(name: str) -> str:
+def _remedy_if_unfit(name: str) -> str:
     try:
-        value_types.INTERFACE_NAME.read(name)
+        INTERFACE_NAME.read(name)
     except Unfit as unfit:
         return f"that makes {name}, so {unfit}"
     return ""
 
 
-def _taken(name: str, request: str, takers: Mapping[str, str]) -> str:
-    if name not in takers:
+def _remedy_if_taken(name: str, request: str, request_by_name: Mapping[str, str]) -> str:
+    if name not in request_by_name:
         return ""
-    if takers[name] == request:
+    if request_by_name[name] == request:
         example = f"{name[:13].rstrip('0123456789')}{{index}}"
         return f"request {request} has several devices, so put {{index}} in it, as in {example}"
     return (
-        f"requests {takers[name]} and {request} would both have {name}, so put {{request}} in "
-        "it, or give each a config of its own"
+        f"requests {request_by_name[name]} and {request} would both have {name}, so put "
+        "{request} in it, or give each a config of its own"
     )
 
 
-def _shared_values(
-    entries: Sequence[Entry], configs: Mapping[str, Config], counts: Mapping[str, int]
+def _requests_reached(
+    entry: Entry, entries: Sequence[Entry], configs: Mapping[str, Config]
+) -> list[str]:
+    # The scheduler copies a class's config for each request that uses the class.
+    copies = [
+        other
+        for other in entries
+        if other.source == "FromClass" and other.parameters == entry.parameters
+    ]
+    return [
+        request
+        for request in configs
+        if any(covers(copy.requests, request) for copy in (entry, *copies))
+    ]
+
+
+def _interfaces(
+    requests: Sequence[str], configs: Mapping[str, Config], counts: Mapping[str, int]
+) -> list[tuple[Interface, int]]:
+    """What the requests' devices become in the pod, and how many there are of each."""
+    separate: list[tuple[Interface, int]] = []
+    joint: dict[str, tuple[Interface, int]] = {}
+    for request in requests:
+        config = configs[request]
+        names = (setting.joint_interface(config) for setting in settings_of(Config))
+        if name := next(filter(None, names), None):
+            joint[name] = (config.interface, 1)
+        else:
+            separate.append((config.interface, counts[request]))
+    return [*separate, *joint.values()]
+
+
+def _repeated_values(
+    given: Interface, interfaces: Sequence[tuple[Interface, int]]
 ) -> Iterator[Fault]:
-    """Two configs may each give the same value on purpose, as for the ports of a bond."""
-    for entry in entries:
-        said = examine(entry.parameters)[0].interface
-        # The scheduler copies a class's config for each request that uses the class.
-        copies = [
-            e for e in entries if e.source == "FromClass" and e.parameters == entry.parameters
-        ]
-        links = [
-            (config.interface, counts[request])
-            for request, config in configs.items()
-            if any(covers(one.requests, request) for one in (entry, *copies))
-        ]
-        bonds = {link.bond.name: (link, 1) for link, _ in links if link.bond}
-        links = [*(pair for pair in links if not pair[0].bond), *bonds.values()]
-        mac = said.hardware_addr
-        if mac and sum(count for link, count in links if link.hardware_addr == mac) > 1:
+    """Values that one config gives to several interfaces. Two configs may agree on purpose."""
+    mac = given.hardware_addr
+    if mac and sum(count for link, count in interfaces if link.hardware_addr == mac) > 1:
+        remedy = "several devices would have this MAC, so leave it out, or make a request for each"
+        yield Fault("interface.hardwareAddr", mac, remedy)
+    for address in given.addresses:
+        if sum(count for link, count in interfaces if address in link.addresses) > 1:
             remedy = (
-                "several devices would have this MAC, so leave it out, or make a request for each"
+                "several devices would have this address, so use ipam.ranges or DHCP, "
+                "or make a request for each"
             )
-            yield Fault("interface.hardwareAddr", mac, remedy)
-        for address in said.addresses:
-            if sum(count for link, count in links if address in link.addresses) > 1:
-                remedy = (
-                    "several devices would have this address, so use ipam.ranges or DHCP, "
-                    "or make a request for each"
-                )
-                yield Fault("interface.addresses", address, remedy)
-                break
+            yield Fault("interface.addresses", address, remedy)
+            break

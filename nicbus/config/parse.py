@@ -3,14 +3,14 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
 from nicbus.config import check, value_types
 from nicbus.config.faults import ABSENT, ConfigError, Fault, child
-from nicbus.config.fields import TYPE_KEYS, Field, fields_of
+from nicbus.config.fields import TYPE_KEYS, Field, fields_of, settings_of
 from nicbus.config.forms import (
     Flag,
     Form,
@@ -25,13 +25,10 @@ from nicbus.config.forms import (
 )
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
-from nicbus.config.sections.ranges import Range
-from nicbus.config.sections.routes import SCOPE_LINK
 
 MAX_BYTES = 1 << 20
 MAX_KEYS = 64
-# ETH_GSTRING_LEN
-MAX_SWITCH_NAME = 32
+MAX_SWITCH_NAME = 32  # The kernel's ETH_GSTRING_LEN.
 
 S = TypeVar("S", bound=msgspec.Struct)
 
@@ -72,33 +69,40 @@ def decode(raw: bytes) -> object:
 def examine(
     value: object, *, earlier: Sequence[Config] = (), ignore_unknown: bool = False
 ) -> tuple[Config, list[Fault]]:
-    """As much of a layer as can be read, and its faults. Unreadable required text is left empty."""
+    """As much of a layer as can be read, and its faults. Unreadable required text is left empty.
+
+    `earlier` has the layers that this one will be laid over.
+    """
     reader = _Reader(lenient=ignore_unknown)
-    config = reader.section(Config, {} if value is None else value, "")
-    if ignore_unknown and config.interface.vrf:
-        config = msgspec.structs.replace(config, rules=())  # As DraNet takes a provider's answer.
-    further = list(check.conflicts(config))
+    layer = reader.read_section(Config, {} if value is None else value, "")
+    if ignore_unknown:
+        for setting in settings_of(Config):
+            layer = setting.from_provider(layer)
+    rule_faults = list(check.conflicts(layer))
     if not ignore_unknown:
-        further += _missing_gateways(config, earlier)
+        merged = merge(*earlier, layer)
+        for setting in settings_of(Config):
+            rule_faults += setting.layer_faults(layer, merged)
+    # A field that could not be read has its fault already.
     unread = {fault.field for fault in reader.faults}
-    return config, reader.faults + [f for f in further if unread.isdisjoint(_lineage(f.field))]
-
-
-def _missing_gateways(config: Config, earlier: Sequence[Config]) -> Iterator[Fault]:
-    ipam = merge(*earlier, config).ipam
-    if ipam and any(one.from_link or one.gateway_index is not None for one in ipam.ranges):
-        return  # The gateway is known only on a node.
-    for index, route in enumerate(config.routes):
-        if route.scope != SCOPE_LINK and not check.next_hop(route, ipam):
-            remedy = "give the next hop's IP address, or scope: 253 for a route on the link"
-            yield Fault(f"routes[{index}].gateway", ABSENT, remedy)
+    rule_faults = [fault for fault in rule_faults if unread.isdisjoint(_lineage(fault.field))]
+    return layer, reader.faults + rule_faults
 
 
 def _lineage(field: str) -> list[str]:
+    """The path, and the path of each object or list that it is in."""
     return [field[: step.start()] for step in re.finditer(r"[.\[]|$", field)]
 
 
+def _is_required(field: Field, given: Mapping[str, object]) -> bool:
+    if field.required_unless:
+        return given.get(field.required_unless) is None
+    return field.required
+
+
 class _Reader:
+    """Reads values by their forms, and collects faults in place of raising them."""
+
     def __init__(self, *, lenient: bool) -> None:
         self.lenient = lenient
         self.faults: list[Fault] = []
@@ -106,22 +110,28 @@ class _Reader:
     def refuse(self, field: str, value: object, remedy: str) -> None:
         self.faults.append(Fault(field, value, remedy))
 
-    def section(self, section: type[S], value: object, path: str) -> S:
+    def read_section(self, section: type[S], value: object, path: str) -> S:
         fields = fields_of(section)
-        values: dict[str, Any] = {f.attribute: "" for f in fields.values() if f.required}
-        if not self.is_object(value, path, MAX_KEYS, f"keys such as {either(list(fields)[:3])}"):
+        values: dict[str, Any] = {
+            field.attribute: "" for field in fields.values() if field.required
+        }
+        if not self.expect_object(
+            value, path, MAX_KEYS, f"keys such as {either(list(fields)[:3])}"
+        ):
             return section(**values)
         assert isinstance(value, Mapping)
-        given = self.known(section, value, path)
+        given = self.read_keys(section, value, path)
         for key, field in fields.items():
-            if section is Range and key == "subnet" and given.get("fromLink") is None:
-                field = field._replace(required=True)
-            read = self.field(field, given.get(key, ABSENT), child(path, key))
+            item, item_path = given.get(key, ABSENT), child(path, key)
+            if isinstance(field.form, Text) and _is_required(field, given):
+                read = self.read_required(field.form, item, item_path)
+            else:
+                read = self.read(field.form, item, item_path)
             if read is not None:
                 values[field.attribute] = read
         return section(**values)
 
-    def is_object(self, value: object, path: str, limit: int, holding: str) -> bool:
+    def expect_object(self, value: object, path: str, limit: int, holding: str) -> bool:
         if not isinstance(value, Mapping):
             self.refuse(path, value, f"use an object with {holding}")
             return False
@@ -133,7 +143,7 @@ class _Reader:
                 self.refuse(child(path, key), value[key], "the key is repeated, so keep only one")
         return True
 
-    def known(
+    def read_keys(
         self, section: type[msgspec.Struct], value: Mapping[object, object], path: str
     ) -> dict[str, object]:
         fields = fields_of(section)
@@ -151,12 +161,7 @@ class _Reader:
                 self.refuse(child(path, key), item, advise(key, section))
         return given
 
-    def field(self, field: Field, value: object, path: str) -> object:
-        if field.required and isinstance(field.form, Text):
-            return self.required(field.form, value, path)
-        return self.read(field.form, value, path)
-
-    def required(self, form: Text, value: object, path: str) -> object:
+    def read_required(self, form: Text, value: object, path: str) -> object:
         if value is ABSENT or value is None or (isinstance(value, str) and not value.strip()):
             self.refuse(path, value, f"give {form.expected}")
             return ""
@@ -167,13 +172,13 @@ class _Reader:
             return None
         match form:
             case Object(section):
-                return self.section(section, value, path)
+                return self.read_section(section, value, path)
             case ListOf():
-                return self.items(form, value, path)
+                return self.read_list(form, value, path)
             case Switches(limit):
-                return self.switches(limit, value, path)
+                return self.read_switches(limit, value, path)
             case Variables():
-                return self.variables(form, value, path)
+                return self.read_variables(form, value, path)
             case Scalar():
                 try:
                     return form.read(value)
@@ -181,7 +186,7 @@ class _Reader:
                     self.refuse(path, value, str(unfit))
         return None
 
-    def items(self, form: ListOf, value: object, path: str) -> tuple[object, ...]:
+    def read_list(self, form: ListOf, value: object, path: str) -> tuple[object, ...]:
         item = form.item
         if isinstance(value, str) and isinstance(item, Text):
             value = [value] if value.strip() else []
@@ -192,14 +197,16 @@ class _Reader:
             self.refuse(path, value, f"use at most {form.limit} items")
             return ()
         if isinstance(item, Text):
-            return tuple(self.required(item, one, child(path, i)) for i, one in enumerate(value))
+            return tuple(
+                self.read_required(item, entry, child(path, i)) for i, entry in enumerate(value)
+            )
         return tuple(
-            self.section(item.section, {} if one is None else one, child(path, i))
-            for i, one in enumerate(value)
+            self.read_section(item.section, {} if entry is None else entry, child(path, i))
+            for i, entry in enumerate(value)
         )
 
-    def switches(self, limit: int, value: object, path: str) -> dict[str, object]:
-        if not self.is_object(value, path, limit, "true or false for each name"):
+    def read_switches(self, limit: int, value: object, path: str) -> dict[str, object]:
+        if not self.expect_object(value, path, limit, "true or false for each name"):
             return {}
         assert isinstance(value, Mapping)
         switches: dict[str, object] = {}
@@ -214,13 +221,13 @@ class _Reader:
                 switches[name] = self.read(Flag(), state, field) or False
         return switches
 
-    def variables(self, form: Variables, value: object, path: str) -> dict[object, object]:
-        if not self.is_object(value, path, form.limit, "text for each name"):
+    def read_variables(self, form: Variables, value: object, path: str) -> dict[object, object]:
+        if not self.expect_object(value, path, form.limit, "text for each name"):
             return {}
         assert isinstance(value, Mapping)
-        found: dict[object, object] = {}
+        variables: dict[object, object] = {}
         for key, text in value.items():
             field = child(path, str(key))
-            if name := self.required(form.name, key, field):
-                found[name] = self.read(form.value, text, field) or ""
-        return found
+            if name := self.read_required(form.name, key, field):
+                variables[name] = self.read(form.value, text, field) or ""
+        return variables

@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping
 
 from nicbus.config.forms import Unfit, either
 
-OF_NAMES = ("index", "request")
-OF_VARIABLES = ("interfaces", "addresses", "rdmaDevices", "gidIndex", "pciAddresses")
-
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # A shell's ${NAME} is left as it is.
 
 
 def check(text: str, known: Collection[str]) -> None:
+    """Raises Unfit if the text has a placeholder that is not known."""
     for word in words_in(text):
         if word not in known:
             raise Unfit(
@@ -24,4 +22,4 @@ def words_in(text: str) -> list[str]:
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)

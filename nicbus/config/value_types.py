@@ -1,11 +1,10 @@
-"""The forms of text in a config: addresses, prefixes, MACs and names."""
+"""The forms of text that several settings share: addresses, prefixes, MACs and names."""
 
 import re
 from ipaddress import IPv4Network, IPv6Address, ip_address, ip_network
 
-from nicbus.config import placeholders
 from nicbus.config.addresses import Address
-from nicbus.config.forms import MAX_TEXT, Expression, Setting, Text, Unfit
+from nicbus.config.forms import MAX_TEXT, Text, Unfit
 
 MAX_NAME_BYTES = 15
 # Beside each link's folder, /proc/sys/net/*/conf has these, which stand for other links.
@@ -31,7 +30,7 @@ def _address(text: str) -> Address:
     return (address.ipv4_mapped if isinstance(address, IPv6Address) else None) or address
 
 
-def _split(text: str) -> tuple[Address, int]:
+def _split_cidr(text: str) -> tuple[Address, int]:
     host, slash, length = text.partition("/")
     address = _address(host)
     if not slash:
@@ -51,14 +50,14 @@ def _split(text: str) -> tuple[Address, int]:
     return address, bits
 
 
-def _bare(text: str) -> str:
+def _bare_address(text: str) -> str:
     if "/" in text:
         raise Unfit(f"leave out the prefix length, as in {_address(text.partition('/')[0])}")
     return str(_address(text))
 
 
-def _own(text: str) -> str:
-    address, bits = _split(text)
+def _own_address(text: str) -> str:
+    address, bits = _split_cidr(text)
     if address.is_unspecified:
         raise Unfit("use a unicast address, or interface.addressing: Unnumbered for none")
     if address.version == 6 and (address.is_multicast or address.is_loopback):
@@ -69,11 +68,11 @@ def _own(text: str) -> str:
 def _prefix(text: str) -> str:
     if text.lower() in ("default", "all", "any"):
         raise Unfit("use 0.0.0.0/0 or ::/0")
-    address, bits = _split(text)
+    address, bits = _split_cidr(text)
     return str(ip_network(f"{address}/{bits}", strict=False))
 
 
-def _excluded(text: str) -> str:
+def _span(text: str) -> str:
     if "/" in text:
         return _prefix(text)
     low, high = span(text)
@@ -112,86 +111,23 @@ def _link_name(text: str) -> str:
     return text
 
 
-def _interface_name(text: str) -> str:
-    placeholders.check(text, placeholders.OF_NAMES)
-    shortest = placeholders.fill(text, dict.fromkeys(placeholders.OF_NAMES, "0"))
-    if not all(char.isalpha() or char.isdecimal() or char in "-_." for char in shortest):
-        raise ValueError(text)
-    _link_name(shortest)
-    return text
-
-
-def _variable_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,127}", text):
-        raise ValueError(text)
-    if text == "NICBUS_ATTACHED" or text.startswith("PCIDEVICE_DRA_NET_"):
-        raise Unfit("nicbus sets this variable itself, so use another name")
-    return text
-
-
-def _variable_value(text: str) -> str:
-    placeholders.check(text, placeholders.OF_VARIABLES)
-    return text
-
-
-def _sysctl_name(text: str) -> str:
-    name = text.replace("/", ".")
-    found = re.fullmatch(r"net\.ipv[46]\.(conf|neigh)\.([^.]+)\.[a-z0-9_]{1,64}", name)
-    if found and found[2] == "IFNAME":
-        return name
-    if found and found[2] not in RESERVED_NAMES:
-        raise Unfit(f"write IFNAME in place of {found[2]}")
-    if name.startswith("net."):
-        raise Unfit("it is not one link's, so set it in the pod's securityContext.sysctls")
-    raise ValueError(text)
-
-
-def _sysctl_value(text: str) -> str:
-    if not re.fullmatch(_SYSCTL_VALUE, text):
-        raise ValueError(text)
-    return text
-
-
-def _condition(text: str) -> str:
-    from nicbus.base import cel  # Most configs have none, and the CEL runtime costs 15 MiB.
-
-    try:
-        cel.compile_for_node(text)
-    except ValueError as error:
-        raise Unfit(
-            f"use a CEL condition over attributes, node.name and node.labels ({error})"
-        ) from None
-    return text
-
-
 _IP = "[0-9a-fA-F:.]+"
-_SYSCTL_VALUE = "-?[0-9]{1,20}|[0-9a-fA-F]*:[0-9a-fA-F:]{1,38}"  # stable_secret is an address.
 _CIDR = f"{_IP}/[0-9.]+"
 _MAC = "a MAC of 6, 8 or 20 bytes, as in 02:00:5e:00:53:01"
 
-IP = Text(_bare, "an IP address, as in 192.0.2.1", pattern=_IP)
-OWN_ADDRESS = Text(_own, "an IP address and prefix length, as in 192.0.2.5/24", pattern=_CIDR)
+IP = Text(_bare_address, "an IP address, as in 192.0.2.1", pattern=_IP)
+OWN_ADDRESS = Text(
+    _own_address, "an IP address and prefix length, as in 192.0.2.5/24", pattern=_CIDR
+)
 PREFIX = Text(_prefix, "a CIDR prefix, as in 198.51.100.0/24", pattern=_CIDR)
-EXCLUDED = Text(
-    _excluded,
+SPAN = Text(
+    _span,
     "an IP address, a CIDR prefix or a span, as in 192.0.2.10-192.0.2.19",
     pattern=f"{_CIDR}|{_IP}( *- *{_IP})?",
 )
 MAC = Text(_mac, _MAC, pattern="[0-9a-fA-F:.-]+")
 OWN_MAC = Text(_own_mac, _MAC, pattern=MAC.pattern)
-INTERFACE_NAME = Text(
-    _interface_name,
-    "a name of up to 15 letters, digits, '-', '_' and '.'",
-    pattern=r"([^/:% ]|\{index\}|\{request\}){1,15}",
-)
-VRF_NAME = Text(
+LINK_NAME = Text(
     _link_name, "a name of up to 15 bytes without '/', ':', '%' or spaces", pattern="[^/:% ]{1,15}"
 )
 ANY_TEXT = Text(str, f"one line of text, of at most {MAX_TEXT} characters")
-VARIABLE_NAME = Text(
-    _variable_name, "a variable's name of letters, digits and '_', as in NCCL_IB_HCA"
-)
-VARIABLE_VALUE = Text(_variable_value, ANY_TEXT.expected)
-CONDITION = Expression(_condition, f"a CEL condition of at most {MAX_TEXT} characters")
-SYSCTL_NAME = Text(_sysctl_name, "a link's sysctl, as in net.ipv4.conf.IFNAME.arp_filter")
-SYSCTL_VALUE = Setting(_sysctl_value, "a whole number", pattern=_SYSCTL_VALUE)

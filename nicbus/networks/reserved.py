@@ -1,21 +1,27 @@
-"""A class's subnets and gateways, which on its devices are given only through that class."""
+"""Subnets that a claim may not take addresses from: another class's, and --reserved-subnets.
+
+On a class's devices, its subnets are given out only through that class.
+"""
 
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_address, ip_interface, ip_network
 from typing import NamedTuple
 
-from nicbus.config.addresses import Network
-from nicbus.config.check import UNSPECIFIED
+from nicbus.config.addresses import Network, contains
 from nicbus.config.faults import Fault
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
 from nicbus.config.parse import examine
+from nicbus.config.sections.gateways import gateways_of, indexed_gateway
+from nicbus.config.sections.ipam import ranges_of
 from nicbus.config.sections.ranges import Range
-from nicbus.networks import routing
+from nicbus.config.tenants import Limits
 from nicbus.networks.pool import Pool
 
 
 class Reserved(NamedTuple):
+    """What one class keeps for itself."""
+
     subnets: tuple[Network, ...] = ()
     gateways: tuple[str, ...] = ()
     profile: str | None = None  # It stands for addresses that only its provider knows.
@@ -30,82 +36,82 @@ class Wanted(NamedTuple):
 
 
 def read_class(parameters: Sequence[object]) -> Config:
-    """As much of a class's configs as can be read: a mistyped field opens no subnet."""
+    """As much of a class's configs as can be read, so that a mistyped field opens no subnet."""
     return merge(*(examine(layer)[0] for layer in parameters))
 
 
-def _ranges(config: Config) -> tuple[Range, ...]:
-    return config.ipam.ranges if config.ipam else ()
-
-
 def needs_link(config: Config) -> bool:
-    return any(source.from_link for source in _ranges(config))
-
-
-def gateways_of(config: Config) -> tuple[str, ...]:
-    named = [item.gateway for item in _ranges(config)] + [item.gateway for item in config.routes]
-    named += config.default_route or ()
-    for source in _ranges(config):
-        if source.subnet and not (source.from_link or source.per_node_prefix):
-            named += _indexed_gateway(source, ip_network(source.subnet))
-    return tuple(dict.fromkeys(ip for ip in named if ip and ip not in UNSPECIFIED))
-
-
-def _indexed_gateway(source: Range, subnet: Network) -> list[str]:
-    index = source.gateway_index
-    return [str(subnet[index])] if index is not None and index < subnet.num_addresses else []
+    """Whether `of` must be given the host link's addresses and gateways."""
+    return any(source.from_link for source in ranges_of(config))
 
 
 def of(
     config: Config, link_addresses: Sequence[str] = (), link_gateways: Sequence[str] = ()
 ) -> Reserved:
-    """Every range counts whole, whatever its `when` and the node's block: pools span the cluster.
+    """What a class with this config reserves.
 
-    The link's addresses and gateways are those on the host, for `fromLink`.
+    A range counts whole, whatever its `when` and the node's block, since pools span the cluster.
     """
     subnets = [ip_interface(cidr).network for cidr in config.interface.addresses if cidr]
     gateways = list(gateways_of(config))
-    for source in _ranges(config):
-        if source.from_link:
-            cidrs = sorted(map(ip_interface, link_addresses), key=lambda cidr: cidr.version)
-            within = [c for c in cidrs if not source.subnet or c.ip in ip_network(source.subnet)]
-            for cidr in within[:1]:
-                subnets.append(cidr.network)
-                gateways += (*link_gateways, *_indexed_gateway(source, cidr.network))
-        elif source.subnet:
-            subnets.append(ip_network(source.subnet))
+    for source in ranges_of(config):
+        if not source.from_link:
+            subnets += [ip_network(source.subnet)] if source.subnet else []
+        elif subnet := _link_subnet(source, link_addresses):
+            subnets.append(subnet)
+            gateways += link_gateways
+            if gateway := indexed_gateway(source, subnet):
+                gateways.append(gateway)
     return Reserved(tuple(subnets), tuple(gateways), config.profile)
 
 
+def _link_subnet(source: Range, link_addresses: Sequence[str]) -> Network | None:
+    """The subnet that a `fromLink` range takes: the link's first that fits, IPv4 before IPv6."""
+    for cidr in sorted(map(ip_interface, link_addresses), key=lambda cidr: cidr.version):
+        if not source.subnet or cidr.ip in ip_network(source.subnet):
+            return cidr.network
+    return None
+
+
 def faults(wanted: Wanted, own: Reserved, other: Reserved, name: str) -> Iterator[Fault]:
-    """What a claim takes of DeviceClass `name`, which has `other`. The claim's own class has `own`:
-    a subnet that both classes have is given through either, and a gateway through neither."""
+    """What a claim takes of `other`, which DeviceClass `name` reserves.
+
+    `own` is what the claim's own class reserves. A subnet that both classes have is given through
+    either, and a gateway through neither.
+    """
     way_out = f"or set `reserveSubnets: false` in the config of DeviceClass {name}"
     through = f"which on this device is given only through that class: use that class, {way_out}"
-    subnets = [
-        subnet
-        for subnet in other.subnets
-        if not any(routing.has(shared, subnet) for shared in own.subnets)
-    ]
+
+    def is_own(network: Network) -> bool:
+        return any(contains(subnet, network) for subnet in own.subnets)
+
+    closed = [subnet for subnet in other.subnets if not is_own(subnet)]
     for cidr in wanted.addresses:
         ip = ip_interface(cidr).ip
+        taken = next((subnet for subnet in closed if ip in subnet), None)
         if ip in map(ip_address, other.gateways):
             remedy = f"it is a gateway of DeviceClass {name}: use another address, {way_out}"
             yield Fault("interface.addresses", cidr, remedy)
-        elif not any(ip in shared for shared in own.subnets):
-            for subnet in [subnet for subnet in subnets if ip in subnet][:1]:
-                remedy = f"it is in the subnet {subnet} of DeviceClass {name}, {through}"
-                yield Fault("interface.addresses", cidr, remedy)
+        elif taken and not is_own(ip_network(ip)):
+            remedy = f"it is in the subnet {taken} of DeviceClass {name}, {through}"
+            yield Fault("interface.addresses", cidr, remedy)
     for source in wanted.ranges:
         pool = Pool(source)
-        is_own = any(routing.has(shared, pool.network) for shared in own.subnets)
-        if subnet_taken := not is_own and next(filter(pool.overlaps, subnets), None):
-            remedy = f"it overlaps the subnet {subnet_taken} of DeviceClass {name}, {through}"
+        taken = next(filter(pool.overlaps, closed), None)
+        if taken and not is_own(pool.network):
+            remedy = f"it overlaps the subnet {taken} of DeviceClass {name}, {through}"
             yield Fault("ipam.ranges", source.subnet, remedy)
         elif gateway := next((ip for ip in other.gateways if ip_address(ip) in pool), None):
             remedy = f"it has {gateway}, a gateway of DeviceClass {name}: exclude that, {way_out}"
             yield Fault("ipam.ranges", source.subnet, remedy)
-    if wanted.profile and own.profile != wanted.profile == other.profile:
-        yield Fault(
-            "profile", wanted.profile, f"it is the profile of DeviceClass {name}, {through}"
-        )
+    if wanted.profile and wanted.profile == other.profile and wanted.profile != own.profile:
+        remedy = f"it is the profile of DeviceClass {name}, {through}"
+        yield Fault("profile", wanted.profile, remedy)
+
+
+def range_faults(ranges: Sequence[Range], limits: Limits) -> Iterator[Fault]:
+    """Where a claim's own ranges, as they are on its device, reach into --reserved-subnets."""
+    for source in ranges:
+        for subnet in filter(Pool(source).overlaps, limits.reserved):
+            remedy = f"narrow it or exclude {subnet}, which --reserved-subnets has"
+            yield Fault("ipam.ranges", source.subnet, remedy)

@@ -1,71 +1,66 @@
-"""Where a config's routes and rules send a pod's traffic."""
+"""Whether a config's routes can carry traffic, and whether they can take the cluster's."""
 
 from collections.abc import Iterator
-from ipaddress import ip_network
+from ipaddress import ip_address, ip_network
 
-from nicbus.config.addresses import Network
+from nicbus.config.addresses import Network, version_of
+from nicbus.config.faults import Fault
+from nicbus.config.forms import either
 from nicbus.config.model import Config
-from nicbus.config.sections.routes import TABLE_MAIN, Route
-from nicbus.config.sections.rules import Rule
+from nicbus.config.sections.addressing import uses_dhcp
+from nicbus.config.sections.ipam import ranges_of
+from nicbus.config.sections.routes import TABLE_MAIN, next_hop
 
-ANYWHERE = {4: "0.0.0.0/0", 6: "::/0"}
 POD_NETWORK_PREFIX = {4: 16, 6: 56}  # The usual length, by IP version.
-_ETH0_IPV6_METRIC = 1024  # The kernel's usual one, which CNI plugins leave as it is.
-# A shorter prefix is no site's network, but a piece of a default route, as 0.0.0.0/1 is.
-_SHORTEST_SITE_PREFIX = 7
-_ADVERTISED_METRIC = "net.ipv6.conf.IFNAME.ra_defrtr_metric"
-
-
-def has(outer: Network, inner: Network) -> bool:
-    return inner[0] in outer and inner[-1] in outer
-
-
-def overlap(prefix: str | None, other: str | None) -> bool:
-    """None stands for any address."""
-    if not prefix or not other:
-        return True
-    first, second = ip_network(prefix), ip_network(other)
-    return has(first, second) or has(second, first)
-
-
-def table_of(item: Route | Rule) -> int:
-    return item.table or TABLE_MAIN
-
-
-def ahead_of_eth0(config: Config) -> Iterator[tuple[str, Network, int]]:
-    """The field, prefix and table of each way by which traffic from any source leaves by this
-    interface, where it would have taken eth0's default route."""
-    link = config.interface
-    for gateway in config.default_route or ():
-        yield "defaultRoute", ip_network(ANYWHERE[6 if ":" in gateway else 4]), TABLE_MAIN
-    if link.vrf:
-        return
-    if link.dhcp_default_route:
-        yield "interface.dhcpDefaultRoute", ip_network(ANYWHERE[4]), TABLE_MAIN
-    metric = (link.sysctls or {}).get(_ADVERTISED_METRIC, "")
-    if metric.isdecimal() and int(metric) <= _ETH0_IPV6_METRIC:
-        yield f"interface.sysctls.{_ADVERTISED_METRIC}", ip_network(ANYWHERE[6]), TABLE_MAIN
-    for index, route in enumerate(config.routes):
-        field, prefix = f"routes[{index}].destination", ip_network(route.destination)
-        table = table_of(route)
-        if table == TABLE_MAIN:
-            if prefix.prefixlen or (
-                prefix.version == 6 and 0 < (route.metric or 0) < _ETH0_IPV6_METRIC
-            ):
-                yield field, prefix, table
-            continue
-        for rule in config.rules:
-            is_for_all = rule.source in (None, ANYWHERE[prefix.version])
-            if is_for_all and table_of(rule) == table and overlap(rule.destination, str(prefix)):
-                matched = ip_network(rule.destination or prefix)
-                yield field, max(prefix, matched, key=lambda network: network.prefixlen), table
 
 
 def is_wide(prefix: Network) -> bool:
-    """Whether it is large enough to hold a cluster's pod network."""
+    """Whether the prefix is large enough to hold a cluster's pod network."""
     return prefix.prefixlen <= POD_NETWORK_PREFIX[prefix.version]
 
 
-def is_default(prefix: Network) -> bool:
-    """Whether it is a default route's prefix, or a piece of that."""
-    return prefix.prefixlen < _SHORTEST_SITE_PREFIX
+def idle_default_routes(config: Config) -> Iterator[Fault]:
+    """Default routes that are valid, but sit behind eth0's and so carry nothing."""
+    if config.interface.vrf or config.source_routing:
+        return  # The routes are in a table that eth0's is not in.
+    taken_versions = set(map(version_of, config.default_route or ()))
+    for index, route in enumerate(config.routes):
+        is_default = route.destination.endswith("/0") and route.table_id == TABLE_MAIN
+        if is_default and not route.metric and version_of(route.destination) not in taken_versions:
+            gateway = next_hop(route, config) or "GATEWAY"
+            remedy = (
+                "the pod's own default route goes before it. To make this interface the default, "
+                f"use defaultRoute: [{gateway}]"
+            )
+            yield Fault(f"routes[{index}].destination", route.destination, remedy)
+
+
+def unreachable_gateways(config: Config) -> Iterator[Fault]:
+    """Gateways that are on none of the config's subnets, so that the kernel would refuse them.
+
+    Finds none where the addresses are known only on a node.
+    """
+    sources = ranges_of(config)
+    if uses_dhcp(config) or config.profile or any(source.from_link for source in sources):
+        return
+    cidrs = (*config.interface.addresses, *(source.subnet for source in sources))
+    subnets = [ip_network(cidr, strict=False) for cidr in cidrs]
+    on_link = subnets + [
+        ip_network(route.destination) for route in config.routes if not next_hop(route, config)
+    ]
+    for field, gateway in _named_gateways(config):
+        ip = ip_address(gateway)
+        if ip.is_unspecified or (ip.version == 6 and ip.is_link_local):
+            continue
+        of_family = [subnet for subnet in subnets if subnet.version == ip.version]
+        if of_family and not any(ip in prefix for prefix in on_link):
+            remedy = f"use one in {either(of_family[:3])}, or add a route of scope 253 to it"
+            yield Fault(field, gateway, remedy)
+
+
+def _named_gateways(config: Config) -> Iterator[tuple[str, str]]:
+    for index, route in enumerate(config.routes):
+        if route.gateway:
+            yield f"routes[{index}].gateway", route.gateway
+    for gateway in filter(None, config.default_route or ()):
+        yield "defaultRoute", gateway

@@ -6,10 +6,11 @@ import json
 from collections.abc import Iterator, Sequence
 
 from nicbus.config import multi_device
-from nicbus.config.check import finish, idle_default_routes, unreachable_gateways
+from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError, Fault, child, show
 from nicbus.config.model import Config
 from nicbus.config.select import Entry, covers, merged_for
+from nicbus.networks.routing import idle_default_routes, unreachable_gateways
 from nicbus_cli.manifests import objects, selecting, subnets, values
 from nicbus_cli.manifests.objects import (
     CLAIM_KINDS,

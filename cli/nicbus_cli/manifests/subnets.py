@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from nicbus.config import ranges
 from nicbus.config.faults import Fault
+from nicbus.config.sections import ranges
 from nicbus.config.sections.ranges import Range
 from nicbus.config.select import Selected
 from nicbus.kube import selectors

@@ -1,1 +1,1 @@
-"""One module for each section or setting of the config."""
+"""One module for each section or setting: its struct, checks, merge rule and rule for a class."""

@@ -1,14 +1,28 @@
-"""The config's bridge."""
+"""`interface.bridge`: a veth whose other end is a port of one of the node's bridges."""
 
 from typing import Annotated
 
-from nicbus.config.forms import Flag, Whole
+from nicbus.config.fields import Synonyms
+from nicbus.config.forms import Flag, Object, Whole
+from nicbus.config.sections.link_type import TypeBlock
 from nicbus.config.setting import Section
 
-_BIT_RATE = Whole(0, 10**13, unit="bit/s")
+_RATE = Whole(0, 10**13, unit="bit/s")
 
 
 class Bridge(Section, frozen=True):
-    hairpin: Annotated[bool | None, Flag(), "The bridge may send a frame back to this port"] = None
-    ingress_rate: Annotated[int | None, _BIT_RATE, "The limit towards the pod; 0 is none"] = None
-    egress_rate: Annotated[int | None, _BIT_RATE, "The limit from the pod; 0 is none"] = None
+    hairpin: Annotated[
+        bool | None,
+        Flag(),
+        "The bridge may send a frame back to this port",
+        Synonyms("hairpinmode"),
+    ] = None
+    ingress_rate: Annotated[int | None, _RATE, "The limit towards the pod; 0 is none"] = None
+    egress_rate: Annotated[int | None, _RATE, "The limit from the pod; 0 is none"] = None
+
+
+class _Bridge(TypeBlock[Bridge]):
+    link_type = "Bridge"
+
+
+BRIDGE = _Bridge("interface.bridge", Object(Bridge), "Settings of a veth into a bridge")

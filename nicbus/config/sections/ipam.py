@@ -1,17 +1,27 @@
-"""The config's ipam."""
+"""`ipam`: addresses from ranges, each given to one pod in the whole cluster."""
 
+from collections.abc import Iterator
 from typing import Annotated
 
+from msgspec.structs import replace
+
+from nicbus.config import lists
+from nicbus.config.faults import Fault
 from nicbus.config.forms import Flag, ListOf, Object
+from nicbus.config.sections import ranges
 from nicbus.config.sections.ranges import Range
-from nicbus.config.setting import Section
+from nicbus.config.setting import S, Section, Setting
 
 MAX_RANGES = 16
+
+_BY_SUBNET_AND_CONDITION = lists.update_by(lambda source: (source.subnet, source.when))
 
 
 class Ipam(Section, frozen=True):
     ranges: Annotated[
-        tuple[Range, ...], ListOf(Object(Range), MAX_RANGES), "Each gives one address"
+        tuple[Range, ...],
+        ListOf(Object(Range), MAX_RANGES, _BY_SUBNET_AND_CONDITION),
+        "Each gives one address",
     ] = ()
     conflict_detection: Annotated[
         bool | None, Flag(), "Probe for another owner of an address before using it"
@@ -20,3 +30,51 @@ class Ipam(Section, frozen=True):
         bool | None, Flag(), "A claim's interface.addresses may ask for addresses of the ranges"
     ] = None
     sticky: Annotated[bool | None, Flag(), "A StatefulSet's replica keeps its addresses"] = None
+
+
+class _Ipam(Setting[Ipam | None]):
+    def conflicts(self, config: Section) -> Iterator[Fault]:
+        if not (ipam := self.of(config)):
+            return
+        for index, source in enumerate(ipam.ranges):
+            path = f"ipam.ranges[{index}]"
+            yield from ranges.conflicts(source, path)
+            if ipam.sticky and source.differs_by_node:
+                remedy = f"leave it out, as {path} gives each node its own subnet"
+                yield Fault("ipam.sticky", True, remedy)
+
+    def risks(self, of_claim: Section) -> Iterator[Fault]:
+        if skips_probe(of_claim):
+            rule = "only a DeviceClass may turn off the probe for an address's owner"
+            yield Fault("ipam.conflictDetection", False, f"leave it out, as {rule}")
+
+
+IPAM = _Ipam("ipam", Object(Ipam), "Addresses unique across the cluster")
+
+
+def ranges_of(config: Section) -> tuple[Range, ...]:
+    ipam = IPAM.of(config)
+    return ipam.ranges if ipam else ()
+
+
+def without_ranges(config: S) -> S:
+    ipam = IPAM.of(config)
+    return IPAM.replaced(config, replace(ipam, ranges=())) if ipam else config
+
+
+def takes_requests(of_class: Section) -> bool:
+    """Whether a claim's `interface.addresses` asks for addresses of this class's ranges."""
+    ipam = IPAM.of(of_class)
+    return bool(ipam and ipam.ranges and ipam.allow_requests)
+
+
+def skips_probe(config: Section) -> bool:
+    ipam = IPAM.of(config)
+    return ipam is not None and ipam.conflict_detection is False
+
+
+def options_without_ranges(config: Section) -> Iterator[Fault]:
+    if (ipam := IPAM.of(config)) and not ipam.ranges:
+        for key, is_on in (("sticky", ipam.sticky), ("allowRequests", ipam.allow_requests)):
+            if is_on:
+                yield Fault(f"ipam.{key}", True, "leave it out, or give ipam.ranges too")

@@ -1,19 +1,27 @@
-"""The config's vf."""
+"""`vf`: what the PF is told about an SR-IOV virtual function, and the VF's driver."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, get_args
 
-from nicbus.config.forms import Choice, Flag, Whole
-from nicbus.config.setting import Section
+from nicbus.config.faults import Fault
+from nicbus.config.fields import Synonyms, fields_of
+from nicbus.config.forms import MAX_U32, Choice, Flag, Object, Whole
+from nicbus.config.sections.link_type import is_child, type_of
+from nicbus.config.setting import Section, Setting
 
 LinkState = Literal["auto", "enable", "disable"]
 
-_RATE = Whole(0, 2**32 - 1, unit="Mbit/s")
+_RATE = Whole(0, MAX_U32, unit="Mbit/s")
+# What still has a meaning for a VF that is bound to vfio-pci.
+_VFIO_FIELDS = ("profile", "vf", "env", "interface.hardwareAddr", "interface.type")
 
 
 class Vf(Section, frozen=True):
     vlan: Annotated[int | None, Whole(0, 4094), "The VLAN that the PF tags with; 0 is none"] = None
-    qos: Annotated[int | None, Whole(0, 7), "The VLAN tag's priority"] = None
-    spoof_check: Annotated[bool | None, Flag(), "Drop frames sent from another MAC"] = None
+    qos: Annotated[int | None, Whole(0, 7), "The VLAN tag's priority", Synonyms("vlanqos")] = None
+    spoof_check: Annotated[
+        bool | None, Flag(), "Drop frames sent from another MAC", Synonyms("spoofchk")
+    ] = None
     trust: Annotated[bool | None, Flag(), "Let the VF change its MAC and be promiscuous"] = None
     min_tx_rate: Annotated[int | None, _RATE, "The guaranteed rate in Mbit/s; 0 is none"] = None
     max_tx_rate: Annotated[int | None, _RATE, "The highest rate in Mbit/s; 0 is no limit"] = None
@@ -23,3 +31,41 @@ class Vf(Section, frozen=True):
     driver: Annotated[
         Literal["vfio-pci"] | None, Choice("vfio-pci"), "Bind the VF for a user-space driver"
     ] = None
+
+
+def _unusable_with_vfio(section: Section, prefix: str = "") -> Iterator[Fault]:
+    remedy = "leave it out, as a VF with vf.driver vfio-pci has no interface in the pod"
+    for key, field in fields_of(type(section)).items():
+        path, value = prefix + key, getattr(section, field.attribute)
+        if path == "interface":
+            yield from _unusable_with_vfio(value, "interface.")
+        elif value and path not in _VFIO_FIELDS:
+            yield Fault(path, value, remedy)
+
+
+class _Vf(Setting[Vf | None]):
+    def claim_faults(self, layer: Section, of_class: Section) -> Iterator[Fault]:
+        if self.of(layer):
+            remedy = "VF settings are accepted only from a DeviceClass's config, so move them there"
+            yield self.fault(layer, remedy)
+
+    def conflicts(self, config: Section) -> Iterator[Fault]:
+        if not (vf := self.of(config)):
+            return
+        if is_child(config):
+            needs = "VF settings need interface.type Passthrough"
+            yield self.fault(config, f"{needs}, so leave them out for {type_of(config)}")
+        if vf.max_tx_rate and (vf.min_tx_rate or 0) > vf.max_tx_rate:
+            remedy = f"use at most vf.maxTxRate ({vf.max_tx_rate})"
+            yield Fault("vf.minTxRate", vf.min_tx_rate, remedy)
+
+    def user_conflicts(self, config: Section) -> Iterator[Fault]:
+        if (vf := self.of(config)) and vf.driver:
+            yield from _unusable_with_vfio(config)
+
+    def missing(self, config: Section) -> Iterator[Fault]:
+        if (vf := self.of(config)) and vf.qos and vf.vlan is None:
+            yield Fault("vf.qos", vf.qos, "leave it out, or give vf.vlan too")
+
+
+VF = _Vf("vf", Object(Vf), "SR-IOV settings; only from a DeviceClass")

@@ -3,10 +3,12 @@
 import pytest
 
 from nicbus.config import multi_device
-from nicbus.config.check import finish, idle_default_routes
+from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError
 from nicbus.config.parse import parse
+from nicbus.config.sections import bond
 from nicbus.config.select import Entry, for_request
+from nicbus.networks.routing import idle_default_routes
 from nicbus.settings import vf_rules
 
 RANGES = [{"subnet": "192.0.2.0/24", "rangeStart": "192.0.2.10"}]
@@ -82,8 +84,7 @@ def test_a_bond_has_one_address_and_its_ports_must_agree():
     config = parse(said)
     assert not list(multi_device.faults([Entry("FromClaim", (), said)], {"a": config}, {"a": 2}))
     ports = [
-        (one.interface.addresses, is_further)
-        for one, is_further in multi_device.bonded([config] * 2)
+        (one.interface.addresses, is_further) for one, is_further in bond.assign_ports([config] * 2)
     ]
     assert ports == [(("192.0.2.5/24",), False), ((), True)]
 

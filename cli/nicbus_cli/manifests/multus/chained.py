@@ -2,8 +2,8 @@
 
 import re
 
-from nicbus.config import value_types
 from nicbus.config.forms import Unfit
+from nicbus.config.sections.sysctls import SYSCTL_NAME, SYSCTL_VALUE
 from nicbus_cli.manifests.multus.network import Network, Plain, said
 from nicbus_cli.manifests.multus.source import Settings
 
@@ -46,9 +46,7 @@ def _tuning(plugin: Settings, network: Network) -> None:
             given.lost(key, "nicbus leaves eth0 to the cluster's own network")
             continue
         try:
-            sysctls[value_types.SYSCTL_NAME.read(name)] = value_types.SYSCTL_VALUE.read(
-                given.get(key)
-            )
+            sysctls[SYSCTL_NAME.read(name)] = SYSCTL_VALUE.read(given.get(key))
         except Unfit as unfit:
             given.lost(key, str(unfit))
         else:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from nicbus.config import check, select
 from nicbus.config.faults import ConfigError, show
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
+from nicbus.networks import routing
 from nicbus_cli.manifests.multus import plugins
 from nicbus_cli.manifests.multus.network import Network, Plain, said
 from nicbus_cli.manifests.multus.resources import Resources
@@ -22,7 +23,7 @@ def faults_of(of_class: Plain, of_claim: Plain | None = None) -> list[str]:
     try:
         config = select.for_request(entries, "").config
         check.finish(config)
-        if config.interface.type and (faults := list(check.unreachable_gateways(config))):
+        if config.interface.type and (faults := list(routing.unreachable_gateways(config))):
             raise ConfigError(faults)
     except ConfigError as error:
         return [f"{one.field} would be {show(one.value)}: {one.remedy}" for one in error.faults]

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from ipaddress import ip_interface
 
 from nicbus.bus.messages import Code, Refused
-from nicbus.networks import reserved
+from nicbus.config.sections.gateways import gateways_of
 from nicbus_netagent.device import kinds, planner, settings
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import addresses, links, neighbours
@@ -66,7 +66,7 @@ def _likely_addresses(port: Port, device: DeviceRecord) -> list[str]:
     """Those that the node knows by that MAC, the gateways, and the ends of the subnets."""
     config, route = device.allocation.config, port.ns.route
     likely = neighbours.known_by(route, device.mac)
-    likely += (*device.allocation.class_gateways, *reserved.gateways_of(config))
+    likely += (*device.allocation.class_gateways, *gateways_of(config))
     on_host = (address for address in addresses.read(route, port.index) if address.is_global)
     for cidr in (*config.interface.addresses, *map(str, on_host)):
         subnet = ip_interface(cidr).network

@@ -10,8 +10,7 @@ import msgspec
 from pyroute2.netlink import NETLINK_GENERIC
 
 from nicbus.config.faults import ConfigError, Fault, child
-from nicbus.config.offloads import ALIASES
-from nicbus.config.sections.ethtool import Ethtool
+from nicbus.config.sections.ethtool import ALIASES, Ethtool
 from nicbus_netagent.kernel import ethtool_netlink, netlink
 from nicbus_netagent.kernel.ethtool_netlink import COMPACT, OMIT_REPLY
 from nicbus_netagent.kernel.netlink import NESTED, KernelError, attribute, integer, text

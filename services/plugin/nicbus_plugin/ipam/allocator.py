@@ -13,9 +13,8 @@ import msgspec
 
 from nicbus.bus.messages import Code, Hold, Ref, Refused
 from nicbus.config.addresses import Address
-from nicbus.config.ranges import request_faults
 from nicbus.config.sections.ipam import Ipam
-from nicbus.config.sections.ranges import Range
+from nicbus.config.sections.ranges import Range, request_faults
 from nicbus.kube.client import Api
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
 from nicbus.kube.locks import Lock, Owner, Replica, address_lock, subnet_label

@@ -10,12 +10,12 @@ from nicbus.base.attributes import Attribute
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskNetwork, Code, Device, Refused
-from nicbus.config import check, ranges
 from nicbus.config.addresses import Network
 from nicbus.config.faults import ABSENT, ConfigError, Fault
 from nicbus.config.model import Config
+from nicbus.config.sections import ranges
 from nicbus.config.sections.ranges import Range
-from nicbus.config.sections.routes import SCOPE_LINK, Route
+from nicbus.config.sections.routes import SCOPE_LINK, Route, next_hop
 from nicbus.kube.locks import NODE_INDEX
 from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.node_index import ThisNode
@@ -47,12 +47,12 @@ class LocalRanges:
             if source.per_node_prefix and one.gateway and one.subnet != source.subnet:
                 routes.append(Route(destination=source.subnet, gateway=one.gateway))
             local.append(one)
-        ipam = replace(config.ipam, ranges=tuple(local))
+        config = replace(config, ipam=replace(config.ipam, ranges=tuple(local)))
         for index, route in enumerate(config.routes):
-            if route.scope != SCOPE_LINK and not check.next_hop(route, ipam):
+            if route.scope != SCOPE_LINK and not next_hop(route, config):
                 remedy = "give one, as the device's ranges have no gateway of that family"
                 raise ConfigError([Fault(f"routes[{index}].gateway", ABSENT, remedy)])
-        return replace(config, ipam=ipam, routes=tuple(routes))
+        return replace(config, routes=tuple(routes))
 
     async def _matching(
         self, sources: tuple[Range, ...], device: Device, attributes: Mapping[str, Attribute]

@@ -8,8 +8,9 @@ from ipaddress import ip_network
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Allocation
-from nicbus.config.addresses import Network
+from nicbus.config.addresses import Network, contains
 from nicbus.config.model import Config
+from nicbus.config.sections.default_route import ahead_of_eth0, is_default
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.nodes import Node
@@ -38,11 +39,11 @@ class ClusterSubnets:
             return allocation
         subnets = [ip_network(text, strict=False) for text in self._settings.cluster_subnets]
         is_told = bool(subnets)
-        versions = sorted({prefix.version for prefix in prefixes if routing.is_default(prefix)})
+        versions = sorted({prefix.version for prefix in prefixes if is_default(prefix)})
         try:
             node = await self._api.get(node_path(self._settings.node_name), type=Node)
             subnets += map(_network, node.spec.pod_cidrs)
-            is_drawn = any(routing.has(wide, subnet) for wide in prefixes for subnet in subnets)
+            is_drawn = any(contains(wide, subnet) for wide in prefixes for subnet in subnets)
             if not (versions or is_drawn):
                 return allocation
             subnets += map(_network, node.addresses("InternalIP"))
@@ -80,7 +81,7 @@ def _widened(block: Network) -> Network:
 
 
 def _wide_prefixes(config: Config) -> list[Network]:
-    prefixes = (prefix for _, prefix, _ in routing.ahead_of_eth0(config))
+    prefixes = (prefix for _, prefix, _ in ahead_of_eth0(config))
     return [prefix for prefix in prefixes if routing.is_wide(prefix)]
 
 

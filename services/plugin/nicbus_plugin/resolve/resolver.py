@@ -27,6 +27,7 @@ from nicbus.config import check, multi_device
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
+from nicbus.config.sections import bond
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
 from nicbus.kube.claims import Claim, Result
@@ -34,7 +35,7 @@ from nicbus.kube.client import Api
 from nicbus.kube.locks import Replica
 from nicbus.kube.objects import ref_of
 from nicbus.kube.quantity import parse_quantity
-from nicbus.networks.reserved import Wanted
+from nicbus.networks.reserved import Wanted, range_faults
 from nicbus.providers import Providers
 from nicbus.service.core import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
@@ -154,7 +155,7 @@ class Resolver:
         attempt = _Attempt(ref, state.holds if state else (), avoid, intend, is_running, classes)
         allocations = []
         for (result, device), index, (config, is_further_port) in zip(
-            found, indexes, multi_device.bonded(layers), strict=True
+            found, indexes, bond.assign_ports(layers), strict=True
         ):
             selected = configs[result.request]
             if is_further_port:
@@ -263,7 +264,7 @@ class Resolver:
                 config = await self._ranges.for_device(config, device, self._attributes(device))
                 config = check.finish(config)
                 ranges = config.ipam.ranges if config.ipam and has_own_ranges else ()
-                if not is_running and (faults := list(self._limits.range_faults(ranges))):
+                if not is_running and (faults := list(range_faults(ranges, self._limits))):
                     raise ConfigError(faults)
             except ConfigError as error:
                 message = f"the config for device {device.name} is invalid: {error}"

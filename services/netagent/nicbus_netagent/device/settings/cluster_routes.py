@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ipaddress import ip_network
 
 from nicbus.bus.messages import Allocation
-from nicbus.config.addresses import Network
+from nicbus.config.addresses import Network, contains
+from nicbus.config.sections.default_route import ahead_of_eth0
 from nicbus.networks import routing
 from nicbus_netagent.device.plan import METRIC_BEHIND_ETH0, Plan
 from nicbus_netagent.device.settings.protocol import PodLink, Setting
@@ -114,7 +115,7 @@ def _keep_cluster(rtnl: Netlink, allocation: Allocation, flag_subnets: Sequence[
     for route in added:
         route.give(rtnl, eth0.index)
     # A rule for every source sends traffic to its table before the main table is looked at.
-    tables = {table for _, _, table in routing.ahead_of_eth0(allocation.config)} - {routes.MAIN}
+    tables = {table for _, _, table in ahead_of_eth0(allocation.config)} - {routes.MAIN}
     kept = [route for route in (*main, *added) if route.is_unicast and not route.is_default]
     copies = [
         route.for_pod(keep_source=True, table=table, metric=0) for table in tables for route in kept
@@ -135,7 +136,7 @@ def _keep_pod_network(rtnl: Netlink, wide: Sequence[Network], flag_subnets: Sequ
         guessed = (ip_network((ip, routing.POD_NETWORK_PREFIX[ip.version]), False) for ip in own)
         # A route to exactly that subnet is meant: the pods have addresses of the link's network.
         subnets = [subnet for subnet in guessed if subnet not in wide]
-    covered = [subnet for subnet in subnets if any(routing.has(prefix, subnet) for prefix in wide)]
+    covered = [subnet for subnet in subnets if any(contains(prefix, subnet) for prefix in wide)]
     for route in _missing_routes(_in_main_table(routes.read(rtnl, eth0.index)), covered):
         route.give(rtnl, eth0.index, first=True)
 
@@ -166,7 +167,7 @@ def _missing_routes(main: Sequence[Route], subnets: Sequence[Network]) -> list[R
     missing = []
     for subnet in dict.fromkeys(subnets):
         is_routed = any(
-            prefix == subnet or (is_direct and prefix.prefixlen and routing.has(prefix, subnet))
+            prefix == subnet or (is_direct and prefix.prefixlen and contains(prefix, subnet))
             for prefix, is_direct in known
         )
         family = socket.AF_INET6 if subnet.version == 6 else socket.AF_INET

@@ -1,0 +1,39 @@
+"""`sourceRouting`: traffic from the interface's addresses leaves by the interface."""
+
+from collections.abc import Iterator
+
+from nicbus.config.faults import Fault
+from nicbus.config.forms import Flag
+from nicbus.config.sections import rules
+from nicbus.config.sections.rules import RULES, Rule
+from nicbus.config.sections.vrf import VRF
+from nicbus.config.setting import Layers, Override, Section, Setting
+
+FIRST_TABLE = 10000  # Past the VRFs' tables. A link's is this plus its index in the pod.
+PRIORITY = 32000  # After most of a config's own rules, and before the main table's.
+
+# Stands for the rules that netagent makes, whose sources are known only in the pod.
+_RULE = Rule(priority=PRIORITY, table=FIRST_TABLE)
+
+
+class _SourceRouting(Setting[bool | None]):
+    def conflicts(self, config: Section) -> Iterator[Fault]:
+        if self.of(config) and VRF.of(config):
+            yield self.fault(config, "leave it out, as interface.vrf does the same")
+
+    def overrides(self, layers: Layers) -> Iterator[Override]:
+        """Neither may a claim's rules go before the class's source routing, nor the reverse."""
+        if self.of(layers.final):
+            yield from rules.detours(layers, self.path, [_RULE])
+        elif self.of(layers.of_claim):
+            class_rules = RULES.of(layers.final)
+            if any(rules.diverts(_RULE, class_rule) for class_rule in class_rules):
+                yield self.override(layers.of_claim, RULES.path)
+
+
+SOURCE_ROUTING = _SourceRouting(
+    "sourceRouting",
+    Flag(),
+    "Traffic from the interface's addresses leaves by it",
+    synonyms=("sbr",),
+)
