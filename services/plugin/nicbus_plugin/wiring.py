@@ -44,7 +44,7 @@ class Plugin:
         # Closed for an attach that the runtime, and so every pod on the node, waits for.
         gate = PriorityGate(patience_s=3.0)
         self.devices = devices = Devices(service)
-        statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate)
+        statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate.wait)
         ipam = Allocator(api, settings.node_name, self._journalled_claims)
         ranges = LocalRanges(service.bus, ThisNode(api, settings.node_name))
         resolver = Resolver(service, devices, providers, ipam, ranges, api)
@@ -67,7 +67,7 @@ class Plugin:
             service.failures,
         )
         if settings.network_status:
-            driver.on_attached = NetworkStatuses(api, gate).report
+            driver.on_attached = NetworkStatuses(api, gate.wait).report
         driver.on_cdi_seen = self._cdi_seen
         self.hooks = Hooks(driver, self._find_pod, identify_runtime)
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))

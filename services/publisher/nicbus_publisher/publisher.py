@@ -5,16 +5,15 @@ import functools
 import logging
 import time
 from collections.abc import Callable
-from typing import NoReturn
 
 from nicbus import DRIVER
 from nicbus.base import cel
 from nicbus.base.metrics import Gauge
 from nicbus.base.reasons import Reason
-from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Device, Verdict
 from nicbus.kube.client import Api
-from nicbus.kube.errors import ApiError, Backoff
+from nicbus.kube.errors import ApiError
+from nicbus.kube.reconciler import Again, Reconciler
 from nicbus.kube.resource_slice import Entry
 from nicbus.service.core import Job, Service
 from nicbus_publisher.features import Prober
@@ -53,14 +52,18 @@ class Publisher:
     ) -> None:
         settings = service.settings
         self._service, self._provide, self._on_devices = service, provide, on_devices
-        self._due = asyncio.Event()
+        # Its one key is the node, as each pass plans the whole pool.
+        self._reconciler: Reconciler[str, None] = Reconciler(
+            "slices", update=self._update, least_pause_s=FIRST_REST_S
+        )
+        self._failures = 0  # In a row.
         self._follower = Follower(service, self.take)
         self._node = NodeReader(service, api)
-        self._pool = SlicePool(api, settings.node_name, self._node, self._due.set)
+        self._pool = SlicePool(api, settings.node_name, self._node, self.refresh)
         lists = settings.feature_gates.get("DRAListTypeAttributes", False)
         self._prober = Prober(api, settings.node_name, lists=lists)
         self._maker = Offers(keep, settings.share_max_interfaces)
-        self._monitor, self._pace = Monitor(service, ask, self._due.set), Pace()
+        self._monitor, self._pace = Monitor(service, ask, self.refresh), Pace()
         self._readiness = self._monitor.readiness
         self._has_served = self._outage_is_reported = False
         self._devices: tuple[Device, ...] | None = None
@@ -80,17 +83,18 @@ class Publisher:
             "inventory": self._follower.run,
             "readiness": self._monitor.run,
             "watch": self._pool.watch.run,
-            "slices": self._run,
+            "slices": self._reconciler.run,
         }
 
     def refresh(self) -> None:
-        self._due.set()
+        """Compare the slices with the offers again."""
+        self._reconciler.update(self._service.settings.node_name, None)
 
     def take(self, devices: tuple[Device, ...]) -> None:
         self._pace.note_change()
         self._devices = devices
         self._on_devices(devices)
-        self._due.set()
+        self.refresh()
 
     @property
     def _why_withheld(self) -> str:
@@ -123,30 +127,24 @@ class Publisher:
 
         return self._maker.make(self._devices or (), provide, self._prober.features)
 
-    async def _run(self) -> NoReturn:
-        backoff, failures = Backoff(), 0
+    async def _update(self, _node: str, _: None) -> Again:
         watch = self._pool.watch
-        while True:
-            self._due.clear()
-            self._service.check("api-server", not watch.last_error, watch.last_error)
-            if self._readiness.obstacle and self._has_served:
-                self._service.check("slices", False, self._why_withheld)
-            if watch.current.is_set() and self._may_publish():
-                try:
-                    wrote = await self._publish()
-                except ApiError as error:
-                    failures += 1
-                    self._report_failure(error, failures)
-                    await asyncio.sleep(FIRST_REST_S)
-                    await wait_until_set(self._due, backoff.next_s(error))
-                    continue
-                backoff.reset()
-                failures = 0
-                if wrote:
-                    await self._pace.rest()
-                    continue
-            self._pace.reset()
-            await wait_until_set(self._due, CONFIRM_EVERY_S)
+        self._service.check("api-server", not watch.last_error, watch.last_error)
+        if self._readiness.obstacle and self._has_served:
+            self._service.check("slices", False, self._why_withheld)
+        if watch.current.is_set() and self._may_publish():
+            try:
+                wrote = await self._publish()
+            except ApiError as error:
+                self._failures += 1
+                self._report_failure(error, self._failures)
+                raise
+            self._failures = 0
+            if wrote:
+                await self._pace.rest()
+                return Again(0.0)
+        self._pace.reset()
+        return Again(CONFIRM_EVERY_S)
 
     def _may_publish(self) -> bool:
         # With no inventory the stored slices stand, until they must be tainted.

@@ -1,20 +1,21 @@
-"""Writes each claim's `status.devices`: in the background, only the latest, and only a change."""
+"""Writes each claim's `status.devices` in the background, and only where it has changed."""
 
-import asyncio
+import contextlib
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus.base import context
-from nicbus.base.tasks import PriorityGate, spawn, wait_until_set
 from nicbus.bus.messages import Condition, DeviceStatus, Ref
 from nicbus.kube.claims import Claim, StatusCondition, StatusEntry
 from nicbus.kube.client import Api, Ignored
-from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, Backoff
+from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
 from nicbus.kube.objects import timestamp
 from nicbus.kube.paths import claim_path
+from nicbus.kube.reconciler import Reconciler, WaitTurn
 from nicbus_plugin.effects import status_protobuf
 from nicbus_plugin.network_data import network_data
 
@@ -24,6 +25,7 @@ MAX_CONDITIONS, MAX_MESSAGE_CHARS = 8, 1024
 # A pod that ends takes its claim's allocation, and so this status, with it.
 LEAVING_S = 3.0
 AFTER_REPLY_S = 0.02  # The runtime, which is waiting, gets its answer first.
+WRITES_AT_ONCE, WRITE_S = 4, 10.0
 
 Entries = tuple[StatusEntry, ...]
 
@@ -63,34 +65,46 @@ def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
     )
 
 
-def _ours(claim: Claim) -> Entries:
+def _our_entries(claim: Claim) -> Entries:
     return tuple(sorted((e for e in claim.status.devices if e.driver == DRIVER), key=_key))
+
+
+class _Report(NamedTuple):
+    devices: Sequence[DeviceStatus]
+    if_staying: bool
 
 
 @dataclass(slots=True)
 class _State:
     stored: Entries | None = None  # What the API server has, if that is known.
-    wanted: Sequence[DeviceStatus] | None = None
-    if_staying: bool = False
-    is_last: bool = False  # The claim has left the node, and is forgotten after this write.
+    was_reported: bool = False
+    is_leaving: bool = False  # The claim has left the node, and its status is yet to be cleared.
     refuses_json: bool = False
     in_doubt_until: float = 0  # A write that got no answer may yet land, after a newer one.
-    news: asyncio.Event = field(default_factory=asyncio.Event)
-    task: asyncio.Task[None] | None = None
 
 
 class Statuses:
+    """`is_staying` says, for a claim's uid, whether it has a pod that is not ending."""
+
     def __init__(
-        self, api: Api, node_name: str, is_staying: Callable[[str], bool], gate: PriorityGate
+        self, api: Api, node_name: str, is_staying: Callable[[str], bool], wait_turn: WaitTurn
     ) -> None:
-        self._api, self._node_name, self._is_staying, self._gate = api, node_name, is_staying, gate
-        self._states: dict[str, _State] = {}
-        self._writing = asyncio.Semaphore(4)
+        self._api, self._node_name, self._is_staying = api, node_name, is_staying
+        self._states: dict[str, _State] = {}  # By the claim's uid.
+        self._reconciler: Reconciler[Ref, _Report] = Reconciler(
+            "writing a claim's status",
+            update=self._update,
+            delete=self._clear,
+            gather_s=AFTER_REPLY_S,
+            at_once=WRITES_AT_ONCE,
+            wait_turn=wait_turn,
+        )
         # An earlier plugin's writes may yet land.
         self._all_in_doubt_until = time.monotonic() + REQUEST_LIFE_S
 
     def seen(self, claim: Claim) -> None:
-        state, stored = self._states.setdefault(claim.metadata.uid, _State()), _ours(claim)
+        """Note the status of a claim that has just been read, which saves reading it again."""
+        state, stored = self._state_of(claim.metadata.uid), _our_entries(claim)
         # A read may be older than our last write, but an empty status may mean a new allocation.
         if state.stored is None or not stored:
             state.stored = stored
@@ -99,75 +113,88 @@ class Statuses:
         self, claim: Ref, devices: Sequence[DeviceStatus], *, if_staying: bool = False
     ) -> None:
         """With `if_staying`, nothing is written if the claim's pod turns out to be ending."""
-        state = self._states.setdefault(claim.uid, _State())
-        state.wanted, state.if_staying, state.is_last = devices, if_staying, False
-        state.news.set()
-        if state.task is None or state.task.done():
-            with context.request(request_id=context.current().request_id):
-                state.task = spawn(self._keep_trying(claim, state), "writing a claim's status")
+        state = self._state_of(claim.uid)
+        state.was_reported, state.is_leaving = True, False
+        after_s = LEAVING_S if if_staying else 0.0
+        self._reconciler.update(claim, _Report(devices, if_staying), after_s=after_s)
 
     def drop(self, claim: Ref, *, clear: bool) -> None:
         """Forget the claim. With `clear`, take this node's devices out of its status first."""
         if clear:
-            self.report(claim, ())
-            self._states[claim.uid].is_last = True
-        elif (state := self._states.get(claim.uid)) and not state.is_last:
+            self._mark_leaving(claim)
+            self._reconciler.delete(claim)
+        elif claim.uid in self._states and not self._states[claim.uid].is_leaving:
             del self._states[claim.uid]
-            if state.task:
-                state.task.cancel()
+            self._reconciler.forget(claim)
 
     def keep_only(self, claim_uids: Collection[str]) -> None:
-        """Forget claims that were read and came to nothing."""
+        """Forget the other claims, if they were only read."""
         self._states = {
-            uid: state for uid, state in self._states.items() if uid in claim_uids or state.task
+            uid: state
+            for uid, state in self._states.items()
+            if uid in claim_uids or state.was_reported
         }
 
-    async def _keep_trying(self, claim: Ref, state: _State) -> None:
-        backoff = Backoff()
-        await asyncio.sleep(AFTER_REPLY_S)
-        while (wanted := state.wanted) is not None:
-            state.news.clear()
-            if state.if_staying and await wait_until_set(state.news, LEAVING_S):
-                continue
-            try:
-                if not state.if_staying or self._is_staying(claim.uid):
-                    async with self._writing:
-                        await self._gate.wait()
-                        with context.within(10), context.about(claim=claim):
-                            await self._write(claim, state, wanted)
-                if time.monotonic() < max(state.in_doubt_until, self._all_in_doubt_until):
-                    state.stored = None  # The next reconcile reports it again, and so reads it.
-            except ApiError as error:
-                state.stored = None
-                if error.may_take_effect:
-                    state.in_doubt_until = time.monotonic() + REQUEST_LIFE_S
-                if error.transient or error.status in (403, 409):
-                    level = logging.WARNING if error.status == 403 else logging.DEBUG
-                    log.log(level, "the status of claim %s waits: %s", claim, error)
-                    await asyncio.sleep(backoff.next_s(error))
-                    continue
-                if error.status != 404:
-                    log.warning("the status of claim %s was refused: %s", claim, error)
-            if not state.news.is_set():
-                state.wanted = None
-        if state.is_last:
+    def _state_of(self, claim_uid: str) -> _State:
+        return self._states.setdefault(claim_uid, _State())
+
+    def _mark_leaving(self, claim: Ref) -> _State:
+        state = self._state_of(claim.uid)
+        state.was_reported = state.is_leaving = True
+        return state
+
+    async def _update(self, claim: Ref, report: _Report) -> None:
+        state = self._state_of(claim.uid)
+        with self._writing(claim, state):
+            if report.if_staying and not self._is_staying(claim.uid):
+                return
+            stored = await self._read(claim) if state.stored is None else state.stored
+            await self._write(claim, state, stored, entries(report.devices, stored))
+
+    async def _clear(self, claim: Ref) -> None:
+        state = self._mark_leaving(claim)
+        with self._writing(claim, state):
+            stored = await self._read(claim)
+            # Otherwise the claim has gone on to another node, whose status this is.
+            if all(entry.pool == self._node_name for entry in stored):
+                await self._write(claim, state, stored, ())
+        if state.is_leaving:  # Unless it was reported again meanwhile.
             del self._states[claim.uid]
 
-    async def _write(self, claim: Ref, state: _State, wanted: Sequence[DeviceStatus]) -> None:
+    @contextlib.contextmanager
+    def _writing(self, claim: Ref, state: _State) -> Iterator[None]:
+        """Around one attempt. It lets out only the errors that are worth a retry."""
+        try:
+            with context.about(claim=claim), context.within(WRITE_S):
+                yield
+        except ApiError as error:
+            state.stored = None
+            if error.may_take_effect:
+                state.in_doubt_until = time.monotonic() + REQUEST_LIFE_S
+            if error.transient or error.status in (403, 409):
+                level = logging.WARNING if error.status == 403 else logging.DEBUG
+                log.log(level, "the status of claim %s waits: %s", claim, error)
+                raise
+            if error.status != 404:
+                log.warning("the status of claim %s was refused: %s", claim, error)
+        if time.monotonic() < max(state.in_doubt_until, self._all_in_doubt_until):
+            state.stored = None  # The next reconcile reports the status again, and so reads it.
+
+    async def _read(self, claim: Ref) -> Entries:
         path = claim_path(claim.namespace, claim.name)
-        if state.stored is None or state.is_last:
-            state.stored = _ours(await self._api.get(path, type=Claim))
-        if state.is_last and any(entry.pool != self._node_name for entry in state.stored):
-            return  # The claim has gone on to another node.
-        if (new := entries(wanted, state.stored)) == state.stored:
-            return
-        if not state.refuses_json:
-            state.refuses_json = not await self._apply(claim, path, new)
-        if state.refuses_json:
-            await status_protobuf.replace(self._api, path, claim.uid, new)
+        return _our_entries(await self._api.get(path, type=Claim))
+
+    async def _write(self, claim: Ref, state: _State, stored: Entries, new: Entries) -> None:
+        if new != stored:
+            path = claim_path(claim.namespace, claim.name)
+            if not state.refuses_json:
+                state.refuses_json = not await self._apply(claim, path, new)
+            if state.refuses_json:
+                await status_protobuf.replace(self._api, path, claim.uid, new)
         state.stored = new
 
     async def _apply(self, claim: Ref, path: str, new: Entries) -> bool:
+        """False if the claim refuses a write in JSON."""
         body = {
             "apiVersion": "resource.k8s.io/v1",
             "kind": "ResourceClaim",

@@ -24,13 +24,15 @@ def _device(entry: StatusEntry) -> pb.Device:
     device = pb.Device(
         driver=entry.driver, pool=entry.pool, device=entry.device, share_id=entry.share_id or None
     )
-    for one in entry.conditions or ():
-        since = pb.Time(seconds=int(datetime.fromisoformat(one.last_transition_time).timestamp()))
+    for condition in entry.conditions or ():
+        since = pb.Time(
+            seconds=int(datetime.fromisoformat(condition.last_transition_time).timestamp())
+        )
         device.conditions.add(
-            type=one.type,
-            status=one.status,
-            reason=one.reason,
-            message=one.message,
+            type=condition.type,
+            status=condition.status,
+            reason=condition.reason,
+            message=condition.message,
             last_transition_time=since,
         )
     if data := entry.network_data:

@@ -1,12 +1,12 @@
 """Keeps sticky addresses between a replica's pods, and frees those of replicas that have gone."""
 
-import asyncio
 import logging
 from typing import NoReturn
 
 from nicbus.bus.messages import Refused
 from nicbus.kube.errors import ApiError
 from nicbus.kube.locks import Lock
+from nicbus.kube.reconciler import Again, Reconciler
 from nicbus_plugin.ipam.holders import Holders
 from nicbus_plugin.ipam.store import LockStore
 
@@ -14,35 +14,42 @@ log = logging.getLogger(__name__)
 
 
 class Keeper:
+    """A node that keeps sticky addresses sweeps them at intervals. Any other asks nothing."""
+
     def __init__(self, locks: LockStore, holders: Holders, node_name: str) -> None:
         self._locks, self._holders, self._node = locks, holders, node_name
-        self._has_some = asyncio.Event()
+        self._reconciler: Reconciler[str, None] = Reconciler("sticky addresses", prune=self._prune)
+        self._interval_s: float | None = None  # None until `run`.
 
     async def release(self, lock: Lock) -> bool:
-        """Take it from its claim. False if it has changed since it was read."""
+        """Take a sticky lock from its claim. False if the lock has changed since it was read."""
         assert lock.replica is not None
         if await self._holders.departed([lock.replica]):
             return await self._locks.remove(lock)
         try:
             return await self._locks.keep(lock, self._node)
         finally:
-            self._has_some.set()
+            if self._interval_s is not None:
+                self._reconciler.prune(within_s=self._interval_s)
 
     async def run(self, interval_s: float) -> NoReturn:
-        """After one look, a node that keeps none asks nothing."""
-        while True:
-            await asyncio.sleep(interval_s)
-            self._has_some.clear()
-            try:
-                is_done = not await self._sweep()
-            except (ApiError, Refused) as error:
-                log.debug("can't look at the sticky addresses that this node keeps: %s", error)
-                is_done = isinstance(error, ApiError) and error.status == 403
-            if is_done:
-                await self._has_some.wait()
+        """The first sweep finds the addresses that an earlier plugin kept."""
+        self._interval_s = interval_s
+        self._reconciler.prune(within_s=interval_s)
+        await self._reconciler.run()
+
+    async def _prune(self) -> Again | None:
+        assert self._interval_s is not None
+        try:
+            is_due_again = await self._sweep()
+        except (ApiError, Refused) as error:
+            # Nothing waits for a sweep, so a failed one is not retried before the next interval.
+            log.debug("can't look at the sticky addresses that this node keeps: %s", error)
+            is_due_again = not (isinstance(error, ApiError) and error.status == 403)
+        return Again(self._interval_s) if is_due_again else None
 
     async def _sweep(self) -> bool:
-        """Whether any is still kept."""
+        """Free the addresses of departed replicas. Returns whether any address is still kept."""
         kept = [lock for lock in await self._locks.kept_by(self._node) if not lock.owner]
         orphans = await self._holders.orphans(kept)
         for lock in orphans:
