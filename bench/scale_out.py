@@ -19,7 +19,7 @@ import uvloop
 from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Device
 from nicbus.kube.client import REQUESTS, connect
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 from nicbus_lab.cluster import Cluster
 from nicbus_publisher.node import READ_EVERY_S

@@ -1,3 +1,7 @@
+from nicbus.base.imports import trim_libraries
+
+trim_libraries()  # As each command does, so that tests run what a node runs.
+
 pytest_plugins = [
     "tests.support.agent",
     "tests.support.bus",

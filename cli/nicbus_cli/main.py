@@ -6,6 +6,7 @@ import os
 import sys
 
 from nicbus import __version__
+from nicbus.base.imports import trim_libraries
 
 # Each module has `main(argv: list[str]) -> int`.
 COMMANDS = {
@@ -54,6 +55,7 @@ def main() -> int:
     if not importlib.util.find_spec(module.partition(".")[0]):
         print(f"nicbus: the image has no lab, so run `{command}` from a checkout", file=sys.stderr)
         return 2
+    trim_libraries()
     try:
         return int(importlib.import_module(module).main(argv))
     except KeyboardInterrupt:

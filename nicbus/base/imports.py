@@ -1,64 +1,119 @@
-"""Importing only the part of a library that is used. Each process pays for its imports again.
+"""Loading only the parts of libraries that nicbus uses, as each process pays for them again.
 
-This relies on a library's layout, so each one that it is used on has an upper bound in
-pyproject.toml.
+This relies on those libraries' layouts, so each has an upper bound in pyproject.toml. Nothing
+changes until `trim_libraries` is called, and nicbus works without that call, only larger.
 """
 
-import contextlib
 import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
+# Packages whose `__init__` waits until somebody asks for a name that only it defines. Their
+# modules can be imported meanwhile, and run unchanged.
+DEFERRED = {
+    # These import every API and model: 50 MiB and most of a second.
+    "kubernetes_asyncio",
+    "kubernetes_asyncio.client",
+    "kubernetes_asyncio.client.models",
+    "kubernetes_asyncio.config",
+    # kubernetes-asyncio imports these for basic auth and for its models.
+    "dateutil",
+    "dateutil.tz",
+    "urllib3",
+    # These load the JetStream client, of which nats-py itself needs only the names of headers.
+    "nats",
+    "nats.js",
+    # It brings an HTTP server and client, and so waits for the first scrape.
+    "prometheus_client",
+    # It loads every API that it has, where netagent uses only the message classes.
+    "pyroute2",
+}
+# Names that a library imports from its own deferred package, and the module that defines each.
+_DEFINED_IN = {
+    "kubernetes_asyncio.client.ApiClient": "kubernetes_asyncio.client.api_client",
+    "kubernetes_asyncio.client.Configuration": "kubernetes_asyncio.client.configuration",
+}
+# Modules that find an optional dependency missing, unless it is loaded already. nats-py would
+# load aiohttp for websockets, which the bus does not use: 10 MiB in netagent.
+HIDDEN_FROM = {"nats.aio.transport": "aiohttp"}
 
-@contextlib.contextmanager
-def without(name: str) -> Iterator[None]:
-    """Imports made inside find this optional dependency missing, unless it is loaded already."""
-    if name in sys.modules:
-        yield
+
+def trim_libraries() -> None:
+    """Call this at a process's start. A library that is imported already stays whole."""
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in DEFERRED and name not in HIDDEN_FROM:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec and spec.loader:
+            # importlib.abc has the base class, but would itself add to every start.
+            spec.loader = _Loader(spec)  # type: ignore[assignment]
+        return spec
+
+
+_FINDER = _Finder()
+
+
+class _Loader:
+    """Stands in for a module's own loader until the module has been made."""
+
+    def __init__(self, spec: ModuleSpec) -> None:
+        assert spec.loader
+        self._spec, self._own_loader = spec, spec.loader
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._own_loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._own_loader
+        if self._spec.name in DEFERRED:
+            _defer(module, self._own_loader.exec_module)
+        else:
+            _run_without(HIDDEN_FROM[self._spec.name], module, self._own_loader.exec_module)
+
+
+def _run_without(hidden: str, module: ModuleType, run: Callable[[ModuleType], None]) -> None:
+    if hidden in sys.modules:
+        run(module)
         return
-    sys.modules[name] = None  # type: ignore[assignment]
+    sys.modules[hidden] = None  # type: ignore[assignment]
     try:
-        yield
+        run(module)
     finally:
-        del sys.modules[name]
+        del sys.modules[hidden]
 
 
-def defer(name: str, homes: Mapping[str, str] | None = None) -> None:
-    """Put off a package's `__init__` until somebody asks for a name that only it defines.
-
-    Its modules can be imported meanwhile, and run unchanged. `homes` gives, for names that they
-    import from the package itself, the module that defines each.
-    """
-    if name in sys.modules:
-        return
-    spec = importlib.util.find_spec(name)
-    if spec is None or (loader := spec.loader) is None:
-        raise ModuleNotFoundError(f"{name} is not installed", name=name)
-    package = importlib.util.module_from_spec(spec)
-    loading: set[int] = set()
+def _defer(package: ModuleType, run_init: Callable[[ModuleType], None]) -> None:
+    loading_threads: set[int] = set()
 
     def find(attribute: str) -> Any:
-        if (thread := threading.get_ident()) in loading:
+        is_special = attribute.startswith("__") and attribute not in ("__version__", "__all__")
+        if is_special or (thread := threading.get_ident()) in loading_threads:
             raise AttributeError(attribute)
-        if homes and attribute in homes:
-            return getattr(importlib.import_module(f"{name}.{homes[attribute]}"), attribute)
-        if attribute.startswith("__") and attribute not in ("__version__", "__all__"):
-            raise AttributeError(attribute)
+        full_name = f"{package.__name__}.{attribute}"
+        if full_name in _DEFINED_IN:
+            return getattr(importlib.import_module(_DEFINED_IN[full_name]), attribute)
+        if not attribute.startswith("__") and importlib.util.find_spec(full_name):
+            return importlib.import_module(full_name)
         # A second thread runs the file too: to wait here could deadlock with the import locks.
-        loading.add(thread)
+        loading_threads.add(thread)
         try:
-            loader.exec_module(package)
+            run_init(package)
         finally:
-            loading.remove(thread)
+            loading_threads.remove(thread)
         if vars(package).get("__getattr__") is find:
             vars(package).pop("__getattr__", None)
         return getattr(package, attribute)
 
     vars(package)["__getattr__"] = find
-    sys.modules[name] = package
-    parent, _, child = name.rpartition(".")
-    if parent:
-        setattr(sys.modules[parent], child, package)

@@ -1,24 +1,17 @@
 """The metrics that every service has. Each keeps its own beside its code, with these types."""
 
-from nicbus.base.imports import defer
+# Each collector registers its series as it is imported. The package's `__init__` may be put off.
+import prometheus_client.gc_collector
+import prometheus_client.platform_collector
+import prometheus_client.process_collector
+from prometheus_client.metrics import Counter as Counter
+from prometheus_client.metrics import Gauge as Gauge
+from prometheus_client.metrics import Histogram as Histogram
+
 from nicbus.base.reasons import Reason
-
-# The package's `__init__` brings an HTTP server and client, so it waits for the first scrape.
-defer("prometheus_client")
-
-# These three register their series as they are imported.
-import prometheus_client.gc_collector  # noqa: E402
-import prometheus_client.platform_collector  # noqa: E402
-import prometheus_client.process_collector  # noqa: E402
-import prometheus_client.values  # noqa: E402  The next one imports it as a name of the package.
-from prometheus_client.metrics import Counter as Counter  # noqa: E402
-from prometheus_client.metrics import Gauge as Gauge  # noqa: E402
-from prometheus_client.metrics import Histogram as Histogram  # noqa: E402
 
 # DraNet's buckets, so that its dashboards keep their quantiles.
 DRANET_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
-
-prometheus_client.metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 BUS_ROUND_TRIP = Histogram(
     "nicbus_bus_round_trip_seconds",
@@ -42,4 +35,5 @@ for _cause in ("misrouted", "malformed", "expired"):
 
 
 def render() -> str:
+    prometheus_client.metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
     return prometheus_client.generate_latest().decode()

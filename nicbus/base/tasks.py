@@ -16,6 +16,10 @@ _EARLY_S = 0.002
 _running: set[asyncio.Task[Any]] = set()
 
 
+def do_nothing(*_: object) -> None:
+    """A callback's default."""
+
+
 def spawn(work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
     """Start work that nobody need wait for. It is kept alive, and its failure is logged."""
     task = asyncio.create_task(work, name=name)

@@ -12,24 +12,17 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import msgspec
+import nats.errors
+import nats.js.api  # Else the first message with a header would wait for this import.
+from nats.aio.client import Client
+from nats.aio.msg import Msg
 
 from nicbus.base import context, metrics
 from nicbus.base.backoff import Backoff
-from nicbus.base.imports import defer, without
-from nicbus.base.tasks import spawn, until_next_s, wait_until_set
+from nicbus.base.tasks import do_nothing, spawn, until_next_s, wait_until_set
 from nicbus.bus import access, credentials
 from nicbus.bus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
-
-# Of nats-py's JetStream client only the names of headers are used.
-defer("nats")
-defer("nats.js")
-# nats-py would load it for websockets, which the bus does not use: 10 MiB in netagent.
-with without("aiohttp"):
-    import nats.errors
-    import nats.js.api
-    from nats.aio.client import Client
-    from nats.aio.msg import Msg
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +110,7 @@ class Bus:
         self._bus_dir = bus_dir
         self._client: Client | None = None
         self._receivers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
-        self.on_error: Callable[[], object] = tuple  # Called when `last_error` gets a new text.
+        self.on_error: Callable[[], object] = do_nothing  # Called when `last_error` changes.
         self._greeters: list[Callable[[], object]] = []
 
     @property

@@ -19,9 +19,9 @@ from nicbus import __version__
 from nicbus.base import context
 from nicbus.base.errors import Fatal
 from nicbus.base.metrics import Counter
-from nicbus.kube import library
 from nicbus.kube.credentials import Credentials
 from nicbus.kube.errors import ApiError, refusal
+from nicbus.kube.kubeconfig import load_configuration
 from nicbus.kube.names import is_dns_subdomain
 from nicbus.settings.model import Settings
 
@@ -65,7 +65,7 @@ async def connect(settings: Settings, context: str = "") -> "Api":
     try:
         if path and os.pathsep not in path:
             os.close(os.open(path, os.O_RDONLY))  # The library passes over a missing file.
-        configuration = await library.load_configuration(path, context)
+        configuration = await load_configuration(path, context)
         if not str(configuration.host).startswith(("https://", "http://")):
             raise ValueError(f"the server is {configuration.host!r}, not an https:// address")
         return Api(configuration, path, context)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from nicbus.base import tls
-from nicbus.kube import library
+from nicbus.kube.kubeconfig import load_configuration
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration
@@ -61,7 +61,7 @@ class Credentials:
         """What can't be used, such as a certificate whose key is yet to come, changes nothing."""
         self._read_at, self._seen = time.monotonic(), _versions(self._seen)
         try:
-            configuration = await library.load_configuration(self._kubeconfig, self._context)
+            configuration = await load_configuration(self._kubeconfig, self._context)
             if configuration.host != self._host:
                 raise ValueError(f"they are now for {configuration.host}, which takes a restart")
             self._take(configuration)

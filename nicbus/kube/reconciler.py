@@ -41,7 +41,7 @@ class _Key(enum.Enum):
     PRUNE = enum.auto()  # Pruning is scheduled as if it were one more key.
 
 
-async def _do_nothing(*_: object) -> None:
+async def _no_operation(*_: object) -> None:
     pass
 
 
@@ -87,12 +87,12 @@ class Reconciler(Generic[K, V]):
         self,
         name: str,
         *,
-        update: Callable[[K, V], Outcome] = _do_nothing,
-        delete: Callable[[K], Outcome] = _do_nothing,
-        prune: Callable[[], Outcome] = _do_nothing,
+        update: Callable[[K, V], Outcome] = _no_operation,
+        delete: Callable[[K], Outcome] = _no_operation,
+        prune: Callable[[], Outcome] = _no_operation,
         gather_s: float = 0.0,
         at_once: int | None = None,
-        wait_turn: WaitTurn = _do_nothing,
+        wait_turn: WaitTurn = _no_operation,
         least_pause_s: float | None = None,
     ) -> None:
         self._name = name

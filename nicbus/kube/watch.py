@@ -9,6 +9,7 @@ from typing import Generic, NoReturn, TypeVar
 
 import msgspec
 
+from nicbus.base.tasks import do_nothing
 from nicbus.kube.client import Api, decode
 from nicbus.kube.errors import ApiError, Backoff, refusal
 from nicbus.kube.objects import Meta, Object
@@ -46,8 +47,8 @@ class Watch(Generic[T]):
         *,
         field_selector: str = "",
         label_selector: str = "",
-        on_change: Callable[[T | None, T | None], object] = lambda before, after: None,
-        on_state: Callable[[], object] = lambda: None,
+        on_change: Callable[[T | None, T | None], object] = do_nothing,
+        on_state: Callable[[], object] = do_nothing,
     ) -> None:
         self.items: dict[str, T] = {}  # By uid. The last known state, while not current.
         self.current = asyncio.Event()  # Set from a complete list until the watch fails.

@@ -16,7 +16,7 @@ MAX_REPORTED = 10
 MAX_LISTED = 5
 
 
-class News:
+class Notifier:
     def __init__(self, on_change: Callable[[], None], on_fault: Callable[[str], None]) -> None:
         self._on_change, self._on_fault = on_change, on_fault
         self._next = asyncio.Event()

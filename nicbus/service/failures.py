@@ -6,39 +6,17 @@ import logging
 import time
 from typing import Literal, NoReturn
 
-import msgspec
-import nats.errors
-
 from nicbus.base import context, metrics
 from nicbus.base.reasons import Reason
 from nicbus.base.text import escape
-from nicbus.bus import access
-from nicbus.bus.client import Bus, cancellable
-from nicbus.bus.messages import Failure, Ref, Refused
-from nicbus.bus.subjects import FAILURE_CONSUMER, FAILURE_PREFIX, FAILURE_STREAM, REQUEST_ID_HEADER
+from nicbus.bus import access, failure_stream
+from nicbus.bus.client import Bus
+from nicbus.bus.messages import Failure, Ref
 
 log = logging.getLogger(__name__)
 
 MAX_WAITING = 1000
 MAX_MESSAGE_CHARS = 4000
-
-_STREAM = {
-    "name": FAILURE_STREAM,
-    "subjects": [FAILURE_PREFIX + "*"],
-    "retention": "workqueue",
-    "storage": "file",
-    "discard": "old",
-    "max_msgs": 4096,
-    "max_bytes": 16 * 2**20,
-}
-_CONSUMER = {
-    "stream_name": FAILURE_STREAM,
-    "config": {"durable_name": FAILURE_CONSUMER, "ack_policy": "explicit", "ack_wait": 10 * 10**9},
-}
-
-
-class _Answer(msgspec.Struct):
-    error: dict[str, object] | None = None
 
 
 class Failures:
@@ -72,7 +50,7 @@ class Failures:
         if len(self._waiting) >= MAX_WAITING:
             metrics.FAILURES_DROPPED.inc()
             return
-        now = context.current()
+        current = context.current()
         failure = Failure(
             id=context.new_id(),
             at=time.time(),
@@ -81,32 +59,22 @@ class Failures:
             kind=kind,
             object=target,
             message=escape(message)[:MAX_MESSAGE_CHARS],
-            device=now.device,
+            device=current.device,
         )
-        self._waiting.append((failure, now.request_id or failure.id))
+        self._waiting.append((failure, current.request_id or failure.id))
         self._work.set()
 
     def _connected(self) -> None:
         self._stream_is_due = self._bus.user in access.STREAM_KEEPERS
         self._work.set()
 
-    async def _call(self, subject: str, body: object, headers: dict[str, str] | None) -> None:
-        data = msgspec.json.encode(body)
-        with cancellable():
-            answer = await self._bus.client.request(subject, data, timeout=3, headers=headers)
-        if error := msgspec.json.decode(answer.data, type=_Answer).error:
-            raise nats.errors.Error(f"{subject}: {error.get('description')}")
-
     async def _send_all(self) -> None:
         if self._stream_is_due:
-            await self._call(access.CREATE_STREAM, _STREAM, None)
-            await self._call(access.CREATE_CONSUMER, _CONSUMER, None)
+            await failure_stream.create(self._bus)
             self._stream_is_due = False
         while self._waiting:
             failure, request_id = self._waiting[0]
-            # The stream drops a second copy of an id, so a lost acknowledgement does no harm.
-            headers = {"Nats-Msg-Id": failure.id, REQUEST_ID_HEADER: request_id}
-            await self._call(FAILURE_PREFIX + failure.reason, failure, headers)
+            await failure_stream.add(self._bus, failure, request_id)
             self._waiting.popleft()
 
     async def run(self) -> NoReturn:
@@ -116,7 +84,7 @@ class Failures:
             self._work.clear()
             try:
                 await self._send_all()
-            except (Refused, TimeoutError, nats.errors.Error, msgspec.DecodeError) as error:
+            except failure_stream.ERRORS as error:
                 log.debug("failures wait for the bus: %r", error)
                 self._work.set()
                 await asyncio.sleep(0.5)

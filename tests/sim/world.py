@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 from typing import NamedTuple
 
-from nicbus.service.core import FINISH_S
+from nicbus.service.stopping import FINISH_S
 from nicbus.settings.model import Settings
 from tests.sim import api, bus, faults, shortcuts, trace
 from tests.sim.clock import START, Clock, Process

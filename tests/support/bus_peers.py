@@ -7,7 +7,7 @@ import time
 
 from nicbus.bus import credentials, subjects
 from nicbus.bus import messages as m
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 
 CLAIM = m.Ref(namespace="ml", name="train-nic", uid="c1")

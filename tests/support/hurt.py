@@ -100,8 +100,10 @@ def _hurt_netagent():
 
 
 if __name__ == "__main__":
+    from nicbus.base.imports import trim_libraries
     from nicbus_cli.main import main
 
+    trim_libraries()
     if sys.argv[1] == "netagent":
         _hurt_netagent()
     raise SystemExit(main())

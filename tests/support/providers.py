@@ -3,7 +3,7 @@
 import asyncio
 
 from nicbus.bus.messages import Device
-from nicbus.providers import Providers
+from nicbus.providers.facade import Providers
 
 
 def nic(number=1, **fields):

@@ -6,7 +6,7 @@ import uuid
 
 from nicbus.bus import subjects
 from nicbus.bus.messages import Device, Inventory
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 
 

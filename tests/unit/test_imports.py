@@ -9,6 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from nicbus.base import imports
 from nicbus_cli.main import COMMANDS
 
 UNUSED = {
@@ -21,44 +22,55 @@ UNUSED = {
 UNUSED_BY_ALL = {"aiohttp.web", "nats.js.client", "prometheus_client.exposition"}
 
 
+TRIMMED = "from nicbus.base import imports; imports.trim_libraries()"
+
+
 @pytest.mark.parametrize("command", UNUSED)
 def test_a_command_loads_no_library_that_it_does_not_use(command):
-    code = f"import sys, {COMMANDS[command][0]}; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert (UNUSED[command] | UNUSED_BY_ALL) & set(loaded) == set()
+    code = """if True:
+        import atexit, sys
+        from nicbus_cli.main import main
+        atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+        main()
+    """
+    argv = [sys.executable, "-c", code, command, "--help"]
+    loaded = set(subprocess.run(argv, text=True, capture_output=True, check=True).stderr.split())
+    assert COMMANDS[command][0] in loaded
+    assert (UNUSED[command] | UNUSED_BY_ALL) & loaded == set()
 
 
-# Prints each package that is put off, or from which a dependency is hidden.
-RECORD = """
-import asyncio, contextlib, importlib, sys
-from nicbus.base import imports
-from nicbus_cli.main import COMMANDS
+def test_importing_nicbus_changes_no_library_and_starts_nothing():
+    code = """if True:
+        import importlib, logging, os, pkgutil, signal, sys, threading
 
-defer, without = imports.defer, imports.without
+        def state():
+            handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+            root = logging.getLogger()
+            finders = [one for one in sys.meta_path if "nicbus" in type(one).__module__]
+            return finders, handlers, dict(os.environ), root.handlers[:], threading.active_count()
 
-def noting_defer(name, *more):
-    print(name)
-    defer(name, *more)
+        before = state()
+        for top in "", "_cli", "_events", "_netagent", "_plugin", "_publisher":
+            package = importlib.import_module(f"nicbus{top}")
+            for module in pkgutil.walk_packages(package.__path__, f"nicbus{top}."):
+                if not module.name.endswith("__main__"):
+                    importlib.import_module(module.name)
+        assert state() == before
 
-@contextlib.contextmanager
-def noting_without(name):
-    before = set(sys.modules)
-    with without(name):
-        yield
-    print(*set(sys.modules) - before)
-
-imports.defer, imports.without = noting_defer, noting_without
-for service in ("netagent", "plugin", "publisher", "events"):
-    importlib.import_module(COMMANDS[service][0])
-from nicbus.kube import library
-with contextlib.suppress(Exception):
-    asyncio.run(library.load_configuration("/dev/null"))
-"""
+        import nats.aio.transport, prometheus_client.metrics
+        assert nats.aio.transport.aiohttp is sys.modules["aiohttp"]
+        assert prometheus_client.metrics._use_created
+        whole = {"nats": "connect", "nats.js": "JetStreamContext", "pyroute2": "IPRoute"}
+        for package, name in (whole | {"prometheus_client": "generate_latest"}).items():
+            assert name in vars(sys.modules[package]), package
+        print(sum(name.startswith("nicbus") for name in sys.modules))
+    """
+    assert int(subprocess.check_output([sys.executable, "-c", code])) > 200
 
 
 def test_exactly_the_libraries_whose_layout_is_relied_on_have_an_upper_bound(pytestconfig):
-    modules = subprocess.check_output([sys.executable, "-c", RECORD], text=True).split()
-    modules.append("aiohttp")  # events imports three of its modules, in place of aiohttp.web.
+    # events imports three of aiohttp's modules, in place of aiohttp.web.
+    modules = [*imports.DEFERRED, *imports.HIDDEN_FROM, "aiohttp"]
     owners = importlib.metadata.packages_distributions()
     relied_on = {name for module in modules for name in owners.get(module.partition(".")[0], ())}
 
@@ -98,8 +110,8 @@ def test_a_command_leaves_other_code_its_certificates_and_package_versions():
         ),
     ],
 )
-def test_a_program_that_imports_nicbus_has_the_whole_of_a_deferred_library(code, said):
-    argv = [sys.executable, "-c", f"import nicbus.service.core; {code}"]
+def test_the_whole_of_a_trimmed_library_is_there_for_whoever_asks(code, said):
+    argv = [sys.executable, "-c", f"{TRIMMED}; import nicbus.service.service; {code}"]
     assert said in subprocess.check_output(argv, text=True)
 
 
@@ -110,9 +122,10 @@ def test_a_deferred_package_can_be_asked_by_several_threads_at_once(tmp_path):
     )
     code = """if True:
         import threading
-        from nicbus.base.imports import defer
+        from nicbus.base import imports
         is_loading, has_asked = threading.Event(), threading.Event()
-        defer("slow")
+        imports.DEFERRED.add("slow")
+        imports.trim_libraries()
         import slow
         first = threading.Thread(target=lambda: slow.name, daemon=True)
         first.start()

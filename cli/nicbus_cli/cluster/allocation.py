@@ -15,8 +15,8 @@ from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.objects import is_tolerated
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.selectors import Selector
+from nicbus_cli.cluster.reader import Device, Users, by_node, user_of
 from nicbus_cli.cluster.tables import is_ours
-from nicbus_cli.cluster.view import Device, Users, by_node, user_of
 
 _REMEDIES = {
     "NoCarrier": "check the cable and the switch port",

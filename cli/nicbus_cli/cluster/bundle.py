@@ -21,7 +21,7 @@ from nicbus.kube.paths import CORE, IP_ADDRESSES, RESOURCES, path_of
 from nicbus.kube.pods import DetailedPod
 from nicbus_cli.cluster import command, comparison, excerpts, redaction, tables
 from nicbus_cli.cluster.excerpts import Object, excerpt
-from nicbus_cli.cluster.view import Cluster
+from nicbus_cli.cluster.reader import Cluster
 
 MOST_NODES = 10
 LOG_LINES = 5000

@@ -5,7 +5,7 @@ import argparse
 from nicbus.base.errors import Fatal
 from nicbus.base.text import count
 from nicbus_cli.cluster import command, comparison
-from nicbus_cli.cluster.view import Cluster
+from nicbus_cli.cluster.reader import Cluster
 
 
 async def _check(cluster: Cluster, options: argparse.Namespace) -> int:

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from nicbus.base.errors import Fatal
 from nicbus.base.text import escape
-from nicbus.kube import library
 from nicbus.kube.client import connect
 from nicbus.kube.errors import ApiError
+from nicbus.kube.kubeconfig import namespace_of
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.settings.model import Settings
-from nicbus_cli.cluster.view import Cluster
+from nicbus_cli.cluster.reader import Cluster
 
 Work = Callable[[Cluster, argparse.Namespace], Awaitable[int]]
 
@@ -53,7 +53,7 @@ def run(work: Work, options: argparse.Namespace, command: str) -> int:
         if not path and ((usual := Path.home() / ".kube/config").exists() or not in_a_pod):
             path = str(usual)
         async with await connect(Settings(kubeconfig=path), options.context) as api:
-            own = library.namespace_of(path, options.context) if path else "default"
+            own = namespace_of(path, options.context) if path else "default"
             options.namespace = options.namespace or _namespace(own)
             cluster = Cluster(api, options.namespace)
             status = await work(cluster, options)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nicbus.base.errors import Fatal
 from nicbus_cli.cluster import unlisted_pods
 from nicbus_cli.cluster.command import natural
-from nicbus_cli.cluster.view import Cluster, Device, by_node, driver_fault
+from nicbus_cli.cluster.reader import Cluster, Device, by_node, driver_fault
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _COMPARED = {"mtu": "MTU", "speed": "speed", "firmware": "firmware", "switchMtu": "switch's MTU"}

@@ -5,7 +5,7 @@ import argparse
 from nicbus.base.text import escape
 from nicbus.kube.names import is_dns_subdomain
 from nicbus_cli.cluster import command, explanation
-from nicbus_cli.cluster.view import Cluster
+from nicbus_cli.cluster.reader import Cluster
 
 _KINDS = {
     **dict.fromkeys(("pod", "pods", "po"), explanation.of_pod),

@@ -21,7 +21,7 @@ from nicbus.kube.paths import CORE, RESOURCES, path_of
 from nicbus.kube.pods import DetailedPod, DetailedPodClaim
 from nicbus.networks.pool import Pool
 from nicbus_cli.cluster import allocation
-from nicbus_cli.cluster.view import CLASSES, DEVICES, Cluster, Device, driver_fault, user_of
+from nicbus_cli.cluster.reader import CLASSES, DEVICES, Cluster, Device, driver_fault, user_of
 
 _GOES_ON = "The pod goes on by itself once that is mended, unless its config is the cause."
 _NEW_CLAIM = "A claim's config can't be edited: mend its template or class, and make the pod anew."

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from nicbus.base.errors import Fatal
 from nicbus.base.text import some
 from nicbus_cli.cluster import command, tables
+from nicbus_cli.cluster.reader import Cluster
 from nicbus_cli.cluster.tables import Row, Scope
-from nicbus_cli.cluster.view import Cluster
 
 
 class Kind(NamedTuple):

@@ -4,7 +4,7 @@ import argparse
 
 from nicbus.base.text import count, some
 from nicbus_cli.cluster import command
-from nicbus_cli.cluster.view import Cluster
+from nicbus_cli.cluster.reader import Cluster
 
 ADVICE = """\
 Without nicbus their pods can't finish ending, and their NICs and addresses don't come back.

@@ -12,7 +12,7 @@ from nicbus.kube.claims import DetailedClaim
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.locks import IPAddress
 from nicbus_cli.cluster.command import natural
-from nicbus_cli.cluster.view import Cluster, by_node, driver_fault, user_of
+from nicbus_cli.cluster.reader import Cluster, by_node, driver_fault, user_of
 
 Row = dict[str, Any]
 

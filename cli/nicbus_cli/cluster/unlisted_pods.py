@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nicbus.kube import unlisted
 from nicbus.kube.paths import PODS
 from nicbus.kube.pods import DetailedContainer, DetailedPod, Pod
-from nicbus_cli.cluster.view import Cluster
+from nicbus_cli.cluster.reader import Cluster
 
 _FLAG, _VARIABLE = "unlisted-claims", "NICBUS_UNLISTED_CLAIMS"
 _ON_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"

@@ -4,7 +4,7 @@ import hmac
 import ipaddress
 from pathlib import Path
 
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 
 CHECK = "metrics-token"
 _LONGEST_TOKEN_BYTES = 4096

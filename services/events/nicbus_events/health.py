@@ -10,7 +10,7 @@ from nicbus.base.reasons import Reason
 from nicbus.base.tasks import until_next_s
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskStatus, Failure, Refused, Status
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus_events.writer import Writer
 
 OTHERS = tuple(name for name in subjects.SERVICES if name != "events")

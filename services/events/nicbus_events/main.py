@@ -3,7 +3,8 @@
 import functools
 
 from nicbus.kube.client import check_node_name, connect
-from nicbus.service.core import Job, Service, run_service
+from nicbus.service.service import Job, Service
+from nicbus.service.start import run_service
 from nicbus_events.health import report_unready_node
 from nicbus_events.intake import Intake
 from nicbus_events.port import Port

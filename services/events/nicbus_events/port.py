@@ -14,7 +14,7 @@ from aiohttp.web_response import Response
 from aiohttp.web_server import Server
 
 from nicbus.base.errors import Fatal
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 from nicbus_events import health, scrape
 from nicbus_events.access import Access

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from nicbus.base import metrics
 from nicbus.bus import subjects
 from nicbus.bus.messages import Empty, Refused
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus_events.health import OTHERS
 
 TIMEOUT_S = 1.0

@@ -4,9 +4,10 @@ import dataclasses
 import hashlib
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import NamedTuple
 
+from nicbus.bus.failure_stream import Ack
 from nicbus.bus.messages import Failure, Ref
 
 # Between two writes of one Event. It doubles while repeats keep coming.
@@ -18,8 +19,6 @@ FORGET_S = 600.0
 # The bus hands over 1,000 failures that are not acknowledged, and no more. Well before that,
 # the largest series is written early, so that a flood can't keep a new cause queued behind it.
 MAX_WAITING = 500
-
-Ack = Callable[[], Awaitable[None]]
 
 
 class Topic(NamedTuple):

@@ -10,14 +10,15 @@ from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.base.metrics import Counter
 from nicbus.base.tasks import wait_until_set
+from nicbus.bus.failure_stream import Ack
 from nicbus.bus.messages import Failure
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.events import Event
 from nicbus.kube.objects import timestamp
 from nicbus.kube.paths import CORE, path_of
-from nicbus.service.core import Service
-from nicbus_events.series import Ack, Series, SeriesTable
+from nicbus.service.service import Service
+from nicbus_events.series import Series, SeriesTable
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskInventory, Inventory
-from nicbus.service.core import Service, run_service
+from nicbus.service.service import Service
+from nicbus.service.start import run_service
 from nicbus_netagent import host_networks
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery

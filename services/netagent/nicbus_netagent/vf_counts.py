@@ -8,7 +8,7 @@ from typing import NoReturn
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Device
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus.settings import vf_rules
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery, pci

@@ -5,8 +5,9 @@ from pathlib import Path
 from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
 from nicbus.kube.client import Api, connect
-from nicbus.providers import Providers
-from nicbus.service.core import Job, Service, run_service
+from nicbus.providers.facade import Providers
+from nicbus.service.service import Job, Service
+from nicbus.service.start import run_service
 from nicbus_plugin.fast_paths import cni_results
 from nicbus_plugin.folders import DiskFolder
 from nicbus_plugin.kubelet.dra import DraPlugin

@@ -9,8 +9,8 @@ from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
 from nicbus.kube.pods import Pod
 from nicbus.kube.watch import Watch
-from nicbus.providers import Providers
-from nicbus.service.core import Job, Service
+from nicbus.providers.facade import Providers
+from nicbus.service.service import Job, Service
 from nicbus_plugin.containers.cdi import Specs
 from nicbus_plugin.effects.checkpoint import Checkpoint
 from nicbus_plugin.effects.driver import Driver

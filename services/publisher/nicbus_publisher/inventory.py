@@ -8,7 +8,7 @@ from nicbus.base.backoff import Backoff
 from nicbus.base.tasks import wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskInventory, Device, Inventory, Refused
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 
 # Also ask now and then: an update is lost if netagent alone was off the bus when it came.
 ASK_EVERY_S = 60.0

@@ -4,8 +4,9 @@ from nicbus.base import cel
 from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
 from nicbus.kube.client import check_node_name, connect
-from nicbus.providers import Providers
-from nicbus.service.core import Service, run_service
+from nicbus.providers.facade import Providers
+from nicbus.service.service import Service
+from nicbus.service.start import run_service
 from nicbus_publisher.publisher import Publisher
 
 

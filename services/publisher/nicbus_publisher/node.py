@@ -12,7 +12,7 @@ from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.nodes import Node
 from nicbus.kube.paths import API_SERVER_ENDPOINTS, node_path
 from nicbus.kube.services import EndpointSlice
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 
 log = logging.getLogger(__name__)
 

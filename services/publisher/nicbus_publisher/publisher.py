@@ -15,15 +15,15 @@ from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.reconciler import Again, Reconciler
 from nicbus.kube.resource_slice import Entry
-from nicbus.service.core import Job, Service
+from nicbus.service.service import Job, Service
 from nicbus_publisher.features import Prober
 from nicbus_publisher.inventory import Follower
-from nicbus_publisher.monitor import Ask, Monitor, ask_services
 from nicbus_publisher.node import NodeReader
 from nicbus_publisher.offers import NOT_READY, Offer, Offers, Provided, restrict
 from nicbus_publisher.pace import FIRST_REST_S, Pace
 from nicbus_publisher.pool import SlicePool
 from nicbus_publisher.readiness import Phase
+from nicbus_publisher.readiness_monitor import Ask, Monitor, ask_services
 
 log = logging.getLogger(__name__)
 

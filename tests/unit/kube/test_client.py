@@ -186,7 +186,9 @@ async def test_outside_a_pod_the_error_asks_for_a_kubeconfig(monkeypatch):
 def test_the_librarys_models_are_loaded_only_for_whoever_asks_for_one(tmp_path):
     program = """
 import asyncio, sys
-from nicbus.kube.library import load_configuration
+from nicbus.base.imports import trim_libraries
+trim_libraries()
+from nicbus.kube.kubeconfig import load_configuration
 asyncio.run(load_configuration(sys.argv[1]))
 print(sum(name.startswith("kubernetes_asyncio") for name in sys.modules) < 25)
 from kubernetes_asyncio.client import V1Pod

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 from nicbus_events import scrape
 from nicbus_events.access import CHECK, Access

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from nicbus.providers import clouds, metadata, notifications
+from nicbus.providers import cloud_source, clouds, notifications
 from nicbus.providers.cloud import Cloud
 from nicbus.settings.model import Settings
 from tests.support.provider_servers import endpoints
@@ -27,7 +27,7 @@ def nowhere(monkeypatch):
 def short_waits(monkeypatch):
     monkeypatch.setattr(notifications, "FIRST_RETRY_S", 0.01)
     monkeypatch.setattr(notifications, "LAST_RETRY_S", 0.05)
-    monkeypatch.setattr(metadata, "MIN_GAP_S", 0.02)
+    monkeypatch.setattr(cloud_source, "MIN_GAP_S", 0.02)
 
 
 @pytest.fixture

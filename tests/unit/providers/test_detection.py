@@ -155,7 +155,8 @@ async def test_the_hint_none_offers_at_once_and_asks_nobody(start, serve):
 def test_the_hint_none_loads_no_http_client():
     code = """
 import sys
-from nicbus.providers import Providers, Settings
+from nicbus.providers.facade import Providers
+from nicbus.settings.model import Settings
 Providers(Settings(cloud_provider_hint="NONE"), print, print)
 print("aiohttp" in sys.modules)
 """

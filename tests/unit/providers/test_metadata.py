@@ -7,7 +7,7 @@ import pytest
 from nicbus.base import context
 from nicbus.bus.messages import Code, Refused
 from nicbus.config.model import Config
-from nicbus.providers import cloud, metadata
+from nicbus.providers import cloud, cloud_source
 from tests.support.provider_servers import Azure, Gce, Reply, StandIn
 from tests.support.providers import nic, until
 
@@ -38,11 +38,11 @@ async def test_a_link_that_the_metadata_never_lists_is_offered_too(start, gce, m
     providers = start(ONE, cloud=gce)
     await providers.first_offer(ONE)
 
-    monkeypatch.setattr(metadata, "LISTING_LAG_S", 3600)
+    monkeypatch.setattr(cloud_source, "LISTING_LAG_S", 3600)
     providers.see(ONE, dummy := nic(3, name="dummy0", pci_address=""))
     assert NETWORK not in await providers.first_offer(dummy)
 
-    monkeypatch.setattr(metadata, "LISTING_LAG_S", 0.1)
+    monkeypatch.setattr(cloud_source, "LISTING_LAG_S", 0.1)
     providers.see(ONE, TWO)
     assert NETWORK not in await providers.first_offer(TWO)
 
@@ -65,7 +65,7 @@ async def test_a_burst_of_links_and_unchanged_inventories_cost_one_fetch(start, 
 
 
 async def test_a_change_in_the_metadata_is_noticed(start, gce, monkeypatch):
-    monkeypatch.setattr(metadata, "REFRESH_S", 0.02)
+    monkeypatch.setattr(cloud_source, "REFRESH_S", 0.02)
     gce.documents[Gce.PLACE] = f"/{'b' * 65}/sub2/host3"
     providers = start(ONE, cloud=gce)
     await providers.first_offer(ONE)

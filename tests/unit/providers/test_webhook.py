@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from nicbus.base.attributes import Version
 from nicbus.bus.messages import Code, Refused
 from nicbus.config.model import Config, Interface
-from nicbus.providers import described, notifications
+from nicbus.providers import notifications, webhook_source
 from tests.support.provider_servers import Reply, Webhook
 from tests.support.providers import nic, until
 
@@ -248,7 +248,7 @@ async def test_a_claim_gets_a_fresh_config_or_else_the_last_one(ask, webhook, mo
     webhook.documents[Webhook.CONFIG] = {"interface": {"mtu": 9000}}
     assert (await providers.config_for(ONE)).interface.mtu == 9000
 
-    monkeypatch.setattr(described, "FRESH_CONFIG_S", 0.05)
+    monkeypatch.setattr(webhook_source, "FRESH_CONFIG_S", 0.05)
     webhook.faults[Webhook.CONFIG] = webhook.hang
     assert (await providers.config_for(ONE)).interface.mtu == 9000
 

@@ -20,7 +20,7 @@ from nicbus.bus.messages import (
     Refused,
     Unhealthy,
 )
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus_netagent.claims import attach, prepare, reconcile, release, status
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Joinable, Operation

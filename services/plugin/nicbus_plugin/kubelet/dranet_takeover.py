@@ -7,7 +7,7 @@ from typing import NoReturn
 from nicbus import DRIVER, dranet
 from nicbus.base.errors import Fatal
 from nicbus.base.tasks import until_next_s
-from nicbus.service.core import Job, Service
+from nicbus.service.service import Job, Service
 from nicbus_plugin.kubelet.sockets import is_served
 
 _WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.5

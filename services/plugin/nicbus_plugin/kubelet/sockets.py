@@ -14,7 +14,7 @@ import grpc
 from nicbus import DRIVER
 from nicbus.base.errors import Fatal
 from nicbus.base.tasks import until_next_s
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus_plugin.kubelet import dra, health
 from nicbus_plugin.kubelet.relay import Relay
 from nicbus_plugin.pb import registration_pb2 as registration

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskInventory, Device, Inventory, Refused
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 
 
 class Devices:

@@ -36,8 +36,8 @@ from nicbus.kube.locks import Replica
 from nicbus.kube.objects import ref_of
 from nicbus.kube.quantity import parse_quantity
 from nicbus.networks.reserved import Wanted, range_faults
-from nicbus.providers import Providers
-from nicbus.service.core import Service
+from nicbus.providers.facade import Providers
+from nicbus.service.service import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges

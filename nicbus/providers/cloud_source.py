@@ -11,7 +11,7 @@ from nicbus.config.faults import Fault
 from nicbus.config.model import Config
 from nicbus.providers.answers import Identity, ProviderError, admit
 from nicbus.providers.cloud import Cloud
-from nicbus.providers.notifications import News, Retry
+from nicbus.providers.notifications import Notifier, Retry
 from nicbus.providers.source import Source
 
 REFRESH_S = 300.0
@@ -22,10 +22,10 @@ LISTING_LAG_S = 10.0
 ETHERNET_MAC_LENGTH = len("02:00:00:00:00:01")
 
 
-class Metadata(Source):
-    def __init__(self, cloud: Cloud, news: News) -> None:
+class CloudSource(Source):
+    def __init__(self, cloud: Cloud, notifier: Notifier) -> None:
         self.name = cloud.name
-        self._cloud, self._news = cloud, news
+        self._cloud, self._notifier = cloud, notifier
         self._fetched_at: float | None = None
         self._devices: set[Identity] = set()
         # New devices, each with the time from which a fetch that does not list it settles it.
@@ -66,8 +66,8 @@ class Metadata(Source):
             given = {name: v for name, v in self._cloud.attributes(device).items() if v != ""}
             self._attributes[device] = admit(given, faults)
             for fault in faults:
-                if (subject := (self.name, fault.field)) not in self._news.faults:
-                    self._news.fields(subject, f"provider {self.name}", [fault])
+                if (subject := (self.name, fault.field)) not in self._notifier.faults:
+                    self._notifier.fields(subject, f"provider {self.name}", [fault])
         return self._attributes[device]
 
     async def config_for(self, device: Identity) -> Config:
@@ -77,7 +77,7 @@ class Metadata(Source):
             self._devices.add(device)
             self._expect(device, time.monotonic())
         while not self._knows(device):
-            await self._news.next_change()
+            await self._notifier.next_change()
         return self._cloud.config(device)
 
     async def run(self) -> NoReturn:
@@ -95,7 +95,7 @@ class Metadata(Source):
                 return
             except ProviderError as error:
                 if retry.failed(error):
-                    self._news.fault("cloud", type(error), self._explain(error))
+                    self._notifier.fault("cloud", type(error), self._explain(error))
                 await asyncio.sleep(retry.delay_s)
 
     def _explain(self, error: ProviderError) -> str:
@@ -118,9 +118,9 @@ class Metadata(Source):
             if began_at < settled_at and not self._cloud.covers(device)
         }
         self._recheck_attributes()
-        self._news.mended("cloud")
-        self._news.fields("metadata", f"provider {self.name}", faults)
-        self._news.changed()
+        self._notifier.mended("cloud")
+        self._notifier.fields("metadata", f"provider {self.name}", faults)
+        self._notifier.changed()
 
     def _recheck_attributes(self) -> None:
         described, self._attributes = self._attributes, {}
@@ -128,6 +128,6 @@ class Metadata(Source):
         for device in described:
             admit(self._cloud.attributes(device), faults)
         still_bad = {(self.name, fault.field) for fault in faults}
-        for subject in list(self._news.faults):
+        for subject in list(self._notifier.faults):
             if isinstance(subject, tuple) and subject[0] == self.name and subject not in still_bad:
-                self._news.mended(subject)
+                self._notifier.mended(subject)

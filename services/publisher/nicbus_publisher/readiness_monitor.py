@@ -9,7 +9,7 @@ from nicbus.base.tasks import until_next_s, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskInventory, AskStatus, Refused
-from nicbus.service.core import Service
+from nicbus.service.service import Service
 from nicbus_publisher.readiness import DRANET, Look, Phase, Readiness
 
 ANSWER_TIMEOUT_S = 2.0

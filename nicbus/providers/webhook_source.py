@@ -11,7 +11,7 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
 from nicbus.providers.answers import BadAnswer, BadStatus, Identity, ProviderError, Unreachable
-from nicbus.providers.notifications import News, Retry
+from nicbus.providers.notifications import Notifier, Retry
 from nicbus.providers.source import Source
 from nicbus.providers.webhook import Webhook
 
@@ -32,11 +32,11 @@ class _Entry:
     timer: asyncio.TimerHandle | None = None
 
 
-class Described(Source):
+class WebhookSource(Source):
     name = "webhook"
 
-    def __init__(self, webhook: Webhook, news: News, refresh_s: float) -> None:
-        self._webhook, self._news, self._refresh_s = webhook, news, refresh_s
+    def __init__(self, webhook: Webhook, notifier: Notifier, refresh_s: float) -> None:
+        self._webhook, self._notifier, self._refresh_s = webhook, notifier, refresh_s
         self._entries: dict[Identity, _Entry] = {}
         # New devices go before those that are asked about again.
         self._due: asyncio.PriorityQueue[tuple[bool, int, Identity, _Entry]]
@@ -54,8 +54,8 @@ class Described(Source):
             entry = earlier[device.hardware] = self._entries.pop(device)
             if entry.timer:
                 entry.timer.cancel()
-            self._news.mended(("answer", device))
-            self._news.mended(("attributes", device))
+            self._notifier.mended(("answer", device))
+            self._notifier.mended(("attributes", device))
         for device in devices - self._entries.keys():
             last = earlier.get(device.hardware, _Entry())
             entry = self._entries[device] = _Entry(last.attributes, last.config)
@@ -69,7 +69,7 @@ class Described(Source):
 
     async def config_for(self, device: Identity) -> Config:
         while self._webhook.roles is None:
-            await self._news.next_change()
+            await self._notifier.next_change()
         if self._declines:
             return Config()
         entry, retry = self._entries.get(device) or self._add(device), Retry()
@@ -111,16 +111,18 @@ class Described(Source):
             except ProviderError as error:
                 if retry.failed(error):
                     effect = "devices that it has not described are not offered"
-                    self._news.fault("webhook", type(error), f"{self._webhook}: {error}; {effect}")
+                    self._notifier.fault(
+                        "webhook", type(error), f"{self._webhook}: {error}; {effect}"
+                    )
                 await asyncio.sleep(retry.delay_s)
         self._in_doubt.clear()
-        self._news.mended("webhook")
+        self._notifier.mended("webhook")
         if roles.cloud:
             self._up.set()
         else:
             self._up.clear()
         if roles != before:
-            self._news.changed()
+            self._notifier.changed()
 
     async def _work(self) -> NoReturn:
         while True:
@@ -149,13 +151,13 @@ class Described(Source):
         if self._entries.get(device) is not entry:
             return 0
         if self.attributes_for(device) != before:
-            self._news.changed()
+            self._notifier.changed()
         who = f"{self._webhook}, asked about {device.name},"
         if failure:
             return self._failed(device, entry, who, failure)
         entry.retry.failures = 0
-        self._news.mended(("answer", device))
-        self._news.fields(("attributes", device), who, faults)
+        self._notifier.mended(("answer", device))
+        self._notifier.fields(("attributes", device), who, faults)
         return self._refresh_s
 
     def _failed(self, device: Identity, entry: _Entry, who: str, error: ProviderError) -> float:
@@ -166,7 +168,7 @@ class Described(Source):
         if entry.retry.failed(error):
             effect = "its last answer stays in use" if is_known else "the device is not offered"
             text = f"{who} failed: {error}; {effect}"
-            self._news.fault(("answer", device), type(error), text)
+            self._notifier.fault(("answer", device), type(error), text)
         if is_known and isinstance(error, BadAnswer):
             return self._refresh_s
         return entry.retry.delay_s

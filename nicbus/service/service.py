@@ -1,32 +1,26 @@
-"""What every service is made of: settings, logs, the bus, its status, and jobs that run whole."""
+"""A running service: its bus, its checks and status, and its jobs, which run or end together."""
 
 import asyncio
 import contextlib
 import gc
 import logging
-import math
 import os
-import signal
-import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import msgspec
-import uvloop
 
 from nicbus import __version__
 from nicbus.base import metrics
-from nicbus.base.errors import Fatal
 from nicbus.base.files import replace_file
-from nicbus.base.tasks import until_next_s, wait_until_set
+from nicbus.base.tasks import do_nothing, until_next_s, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskStatus, Check, ClaimState, Empty, Metrics, Status, Verdict
-from nicbus.service import log as logs
 from nicbus.service import memory
 from nicbus.service.failures import Failures
-from nicbus.settings import flags
+from nicbus.service.stopping import FINISH_S, StopSignals
 from nicbus.settings.model import Settings
 
 log = logging.getLogger(__name__)
@@ -34,10 +28,10 @@ log = logging.getLogger(__name__)
 Job = Callable[[], Awaitable[object]]
 
 HEARTBEAT_S = 10.0
-# Together they fit the 15 s that `nicbus up` gives a service, and the pod's 30 s.
-FINISH_S, EXIT_S = 10.0, 3.0
-# A terminal and systemd signal every process, and `nicbus up` then passes the same signal on.
-_SAME_SIGNAL_S = 1.0
+
+
+def _none_known() -> tuple[()]:
+    return ()
 
 
 class Service:
@@ -46,12 +40,12 @@ class Service:
         self.bus = Bus(settings.bus_dir, name)
         self.failures = Failures(self.bus)
         # A service that knows of claims or devices replaces these.
-        self.claims: Callable[[], Sequence[ClaimState]] = tuple
-        self.devices: Callable[[], Sequence[Verdict]] = tuple
+        self.claims: Callable[[], Sequence[ClaimState]] = _none_known
+        self.devices: Callable[[], Sequence[Verdict]] = _none_known
         self.more_metrics: Callable[[], Awaitable[str]] | None = None  # Read at each scrape.
         # At the first signal, while the jobs still run: it completes the work that is under way.
         self.finish: Job | None = None
-        self.on_exit: Callable[[], object] = tuple  # Called as the jobs are cancelled.
+        self.on_exit: Callable[[], object] = do_nothing  # Called as the jobs are cancelled.
         self._started_at = time.time()
         self._checks: dict[str, Check] = {}
         self._changed = asyncio.Event()
@@ -61,7 +55,7 @@ class Service:
         self.bus.on_error = self._changed.set
 
     def check(self, name: str, ok: bool, message: str = "", *, required: bool = True) -> None:
-        """Record how one of the things that the service needs stands. A change is logged."""
+        """Record the state of something that the service needs. A change is logged."""
         check = Check(name=name, ok=ok, message=message, required=required)
         before = self._checks.get(name)
         if check == before:
@@ -108,7 +102,7 @@ class Service:
 
     async def run(self, jobs: Mapping[str, Job]) -> None:
         """Run the jobs until SIGTERM or SIGINT and then `finish`. If one ends, all end."""
-        signals = _StopSignals()
+        signals = StopSignals()
         own = {
             "bus": self.bus.run,
             "failures": self.failures.run,
@@ -133,65 +127,11 @@ class Service:
                 task.cancel()
 
 
-class _StopSignals:
-    def __init__(self) -> None:
-        self.first, self.exit_now = asyncio.Event(), asyncio.Event()
-        self._first_at = math.inf
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self._receive)
-
-    def _receive(self) -> None:
-        self._first_at = min(self._first_at, now := time.monotonic())
-        self.first.set()
-        if now - self._first_at > _SAME_SIGNAL_S:
-            log.info("stopping at once, on a second signal")
-            self.exit_now.set()
-
-
-async def _finish(finish: Job, signals: _StopSignals) -> None:
-    await finish()
-    signals.exit_now.set()
-
-
-def _limit_exit() -> None:
-    """Python waits for its worker threads, and one may be stuck in a call to the kernel."""
-
-    def give_up() -> None:
-        log.error("exiting with work unfinished: the next start completes or undoes it")
-        os._exit(1)
-
-    timer = threading.Timer(EXIT_S, give_up)
-    timer.daemon = True
-    timer.start()
-
-
 async def _supervise(name: str, job: Job) -> NoReturn:
     await job()
     raise RuntimeError(f"{name} returned while the service was still running")
 
 
-def run_service(
-    name: str, argv: Sequence[str], serve: Callable[[Service], Coroutine[Any, Any, None]]
-) -> int:
-    """A service's `main`. `serve` builds its parts and ends by awaiting `Service.run`."""
-    settings = flags.parse(name, argv)
-    logs.configure(name, settings.v, settings.log_format)
-    memory.use_one_heap()
-
-    async def start() -> None:
-        log.info("nicbus %s is starting on node %s", __version__, settings.node_name)
-        service = Service(name, settings)
-        service.on_exit = _limit_exit
-        await serve(service)
-
-    status = 0
-    try:
-        uvloop.run(start())
-    except* Fatal as group:
-        status = 1
-        for error in group.exceptions:
-            log.error("%s", error)
-    except* Exception:
-        status = 1
-        log.exception("stopped by a fault")
-    return status
+async def _finish(finish: Job, signals: StopSignals) -> None:
+    await finish()
+    signals.exit_now.set()
