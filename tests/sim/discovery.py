@@ -3,12 +3,13 @@
 import asyncio
 
 from nicbus.base import context
-from nicbus.base.tasks import PriorityGate, spawn
+from nicbus.base.tasks import spawn
 from nicbus.bus import subjects
 from nicbus.bus.messages import Device, Inventory
 from nicbus_netagent.discovery import attributes
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.view import View
+from nicbus_netagent.priority import AttachGate
 from tests.sim.kernel import NO_CARRIER, SHARED
 
 GATHER_S = 0.005
@@ -19,7 +20,7 @@ class Discovery:
 
     def __init__(self, world, process, bus, on_health):
         self._world, self._host, self._process, self._bus = world, world.kernel.host, process, bus
-        self.gate = PriorityGate(0.25)
+        self.gate = AttachGate()
         self._view = View(world.settings, self._publish_soon, on_health)
         self._epoch, self._serial, self._published = context.new_id(), 0, None
         self._wanted, self._will_read, self._will_publish = {}, False, False

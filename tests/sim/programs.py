@@ -6,7 +6,12 @@ import functools
 from nicbus.base import context
 from nicbus.bus import subjects
 from nicbus.bus.messages import Check, Code, Refused, Status
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.seams import Kernel
 from nicbus_netagent.claims.server import ClaimServer
+from nicbus_netagent.monitor.claim_monitor import ClaimMonitor
+from nicbus_netagent.monitor.seams import PodKernel
+from nicbus_netagent.verify.reachability import Verify
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.lifecycle import invariants
 from nicbus_plugin.lifecycle.needs import grants
@@ -67,10 +72,13 @@ class Netagent:
             world.promises.restores.journal_lost()
         service = Service(world, process)
         discovery = Discovery(
-            world, process, service.bus, lambda *verdict: server.health_changed(*verdict)
+            world, process, service.bus, lambda *verdict: monitor.health_changed(*verdict)
         )
         journal, calls = disk.Journal(world.disk, process), kernel.Calls(world.kernel, process)
-        self._server = server = ClaimServer(service, journal, calls, discovery)
+        agent = Agent(service, journal, Kernel(calls, calls, calls), discovery)
+        verify = Verify(agent, journal, calls, discovery)
+        monitor = ClaimMonitor(agent, PodKernel(calls, calls, calls), [verify])
+        self._server = server = ClaimServer(agent, monitor)
         await asyncio.sleep(0.05 + world.clock.chance.random() ** 4 * 2)
         discovery.start()
         await server.start()

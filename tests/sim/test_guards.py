@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Refused
 from nicbus.kube import unlisted
-from nicbus_netagent.claims import agent, attach, clashes, release
+from nicbus_netagent.claims import attach, clashes, release
 from nicbus_netagent.claims.operations import Joinable
 from nicbus_netagent.claims.store import ClaimStore
-from nicbus_netagent.monitor import reattach
+from nicbus_netagent.monitor import reattach, watch
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.ipam.survey import Survey
 from nicbus_plugin.lifecycle import claims, effects, guards, reconcile, sandboxes, timing
@@ -129,7 +129,7 @@ GUARDS = {
         never_run(reattach, "run"), ("link-vanishes",), "1. a device that came back"
     ),
     "a health watch that raises is started again": Guard(
-        replaced(agent, "_supervise", run_only_once), ("no-descriptors", "link-vanishes"), "1. a "
+        replaced(watch, "_supervise", run_only_once), ("no-descriptors", "link-vanishes"), "1. a "
     ),
     "a CDI spec admits one sandbox": Guard(
         wrapped(cdi, "spec", omit_the_hook), ("kill plugin", "kill-sandbox"), "1. CDI let in"

@@ -51,9 +51,9 @@ def _before_commit(*_):
 
 
 def _hurt_netagent():
-    from nicbus_netagent import pins
     from nicbus_netagent.journal import database
     from nicbus_netagent.kernel import links, netlink, sysctls
+    from nicbus_netagent.linux import pins
 
     writes = {}
 

@@ -14,18 +14,24 @@ from nicbus.service import log
 from nicbus.settings import flags
 from nicbus.settings.model import Settings
 from nicbus_netagent.claims import restore
-from nicbus_netagent.claims.agent import is_alive
-from nicbus_netagent.claims.seams import Kernel
+from nicbus_netagent.claims.netns import is_alive
+from nicbus_netagent.claims.restorer import Restorer, Results
 from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.database import Journal, JournalError, has_journal, open_journal
 from nicbus_netagent.journal.records import ClaimRecord
-from nicbus_netagent.linux import LinuxKernel
+from nicbus_netagent.linux.host_probes import LinuxHostProbes
+from nicbus_netagent.linux.mover import LinuxMover
+from nicbus_netagent.linux.namespaces import LinuxNamespaces
 
 
 class Cleanup:
-    def __init__(self, journal: Journal, kernel: Kernel) -> None:
-        self._store, self._kernel = ClaimStore(journal, kernel.boot_id), kernel
+    def __init__(self, journal: Journal, settings: Settings) -> None:
+        self._namespaces = LinuxNamespaces(settings.run_dir)
+        self._store = ClaimStore(journal, self._namespaces.boot_id)
+        self._restorer = Restorer(LinuxMover(settings, self._namespaces))
+        self._probes = LinuxHostProbes(settings)
         self._needed_pins: set[str] = set()  # Of sandboxes that may still have a device.
         self.leftovers = 0
 
@@ -39,7 +45,7 @@ class Cleanup:
             f"  pod {record.sandbox.pod} has {', '.join(device.name for device in record.devices)}"
             f" (claim {record.claim})"
             for record in self._store
-            if record.sandbox and is_alive(self._kernel, record)
+            if record.sandbox and is_alive(self._namespaces, record)
         ]
         if uses:
             advice = (
@@ -52,12 +58,12 @@ class Cleanup:
     async def run(self) -> None:
         for record in self._store:
             await self._clean(record)
-        self._kernel.keep_only_pins(self._needed_pins)
+        self._namespaces.keep_only_pins(self._needed_pins)
 
     async def _clean(self, record: ClaimRecord) -> None:
         results = await self._restore(record)
         # A lost device stays in the journal, so that a later run does not report success.
-        home: restore.Results = {
+        home: Results = {
             position: result
             for position, result in results.items()
             if not isinstance(result, StepFailed) and not result.lost
@@ -72,12 +78,12 @@ class Cleanup:
         away = tuple(device for device in record.devices if device.needs_restore)
         await self._store.transition(replace(record, devices=away), required=False)
 
-    async def _restore(self, record: ClaimRecord) -> restore.Results:
-        sandbox, is_running = record.sandbox, is_alive(self._kernel, record)
+    async def _restore(self, record: ClaimRecord) -> Results:
+        sandbox, is_running = record.sandbox, is_alive(self._namespaces, record)
         source = f" from running pod {sandbox.pod}" if sandbox and is_running else ""
         record = _released(record)
         await self._store.transition(record, required=False)
-        results = restore.restore_each(self._kernel, record, range(len(record.devices)))
+        results = await self._restorer.run(record, range(len(record.devices)))
         for position, device in enumerate(record.devices):
             result, claim = results.get(position), f"(claim {record.claim})"
             if isinstance(result, StepFailed):
@@ -96,9 +102,9 @@ class Cleanup:
         for device in record.devices:
             is_here = not device.needs_restore and record.boot_id == self._store.boot_id
             # Nothing would undo the waking.
-            if device.lease and is_here and not self._kernel.needs_waking(device):
+            if device.lease and is_here and not kinds.of(device).needs_waking(device):
                 with contextlib.suppress(OSError, Refused):  # It then runs out by itself.
-                    await self._kernel.release_lease(device)
+                    await self._probes.release_lease(device)
 
 
 def _released(record: ClaimRecord) -> ClaimRecord:
@@ -112,7 +118,7 @@ async def _count_leftovers(settings: Settings, *, force: bool) -> int:
         print(f"there is no journal in {settings.state_dir}, so there is nothing to restore")
         return 0
     with contextlib.closing(open_journal(settings)) as journal:
-        cleanup = Cleanup(journal, LinuxKernel(settings))
+        cleanup = Cleanup(journal, settings)
         for damage in journal.damage:
             cleanup.report_leftover(damage)
         if not force:

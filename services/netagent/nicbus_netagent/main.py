@@ -10,19 +10,30 @@ from nicbus import dranet
 from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
 from nicbus.bus import subjects
-from nicbus.bus.messages import AskInventory, Inventory
+from nicbus.bus.messages import AskInventory, Inventory, Unhealthy
 from nicbus.service.service import Service
 from nicbus.service.start import run_service
-from nicbus_netagent import host_networks
+from nicbus_netagent import link_networks
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.seams import Kernel
 from nicbus_netagent.claims.server import ClaimServer
+from nicbus_netagent.device_metrics import DeviceMetrics
 from nicbus_netagent.discovery import Discovery
-from nicbus_netagent.inventory import InventoryFeed
+from nicbus_netagent.discovery.feed import InventoryFeed
 from nicbus_netagent.journal.database import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
-from nicbus_netagent.linux import LinuxKernel
-from nicbus_netagent.metrics import DeviceMetrics
+from nicbus_netagent.linux.host_probes import LinuxHostProbes
+from nicbus_netagent.linux.leases import LinuxLeases
+from nicbus_netagent.linux.mover import LinuxMover
+from nicbus_netagent.linux.namespaces import LinuxNamespaces
+from nicbus_netagent.linux.pod_links import LinuxPodLinks
+from nicbus_netagent.linux.pod_wire import LinuxPodWire
+from nicbus_netagent.monitor.claim_monitor import ClaimMonitor
 from nicbus_netagent.monitor.foreign_changes import ForeignChanges
+from nicbus_netagent.monitor.seams import PodKernel
 from nicbus_netagent.switches.follow import Switches
+from nicbus_netagent.verify.linux import LinuxPinger
+from nicbus_netagent.verify.reachability import Verify
 from nicbus_netagent.vf_counts import VfCounts
 
 WORKER_THREADS = 12
@@ -36,15 +47,10 @@ class Netagent:
         try:
             version.require_supported()
             self._discovery = Discovery(
-                service.settings,
-                self._devices_changed,
-                lambda name, fault: self.server.health_changed(name, fault),
+                service.settings, self._devices_changed, self._health_changed
             )
             self._switches = Switches(self._discovery, journal)
-            kernel = LinuxKernel(
-                service.settings, self._foreign_changes.on_restored, self._switches
-            )
-            self.server: ClaimServer = ClaimServer(service, journal, kernel, self._discovery)
+            self._monitor, self.server = self._make_claim_logic()
             self._vf_counts = VfCounts(service, self._discovery, self.server)
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
@@ -57,8 +63,27 @@ class Netagent:
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
         service.bus.serve(
-            subjects.GET_NETWORK, partial(host_networks.answer, self.server, self._discovery)
+            subjects.GET_NETWORK, partial(link_networks.answer, self.server, self._discovery)
         )
+
+    def _make_claim_logic(self) -> tuple[ClaimMonitor, ClaimServer]:
+        """Put it together on the real kernel. The simulator does the same on its models."""
+        settings, journal, discovery = self._service.settings, self._journal, self._discovery
+        namespaces = LinuxNamespaces(settings.run_dir)
+        mover = LinuxMover(settings, namespaces, self._foreign_changes.on_restored)
+        kernel = Kernel(namespaces, mover, LinuxHostProbes(settings))
+        pod_kernel = PodKernel(
+            LinuxPodLinks(namespaces),
+            LinuxPodWire(namespaces, self._switches),
+            LinuxLeases(settings, namespaces),
+        )
+        agent = Agent(self._service, journal, kernel, discovery)
+        checks = [Verify(agent, journal, LinuxPinger(namespaces), discovery)]
+        monitor = ClaimMonitor(agent, pod_kernel, checks)
+        return monitor, ClaimServer(agent, monitor)
+
+    def _health_changed(self, name: str, fault: Unhealthy | None) -> None:
+        self._monitor.health_changed(name, fault)
 
     def _devices_changed(self) -> None:
         self._feed.changed()

@@ -5,6 +5,7 @@ import pytest
 
 from nicbus.bus import messages as m
 from nicbus_netagent.claims import status
+from nicbus_netagent.claims.seams import DeviceHealth
 from nicbus_netagent.journal.records import (
     ClaimRecord,
     DeviceRecord,
@@ -57,7 +58,7 @@ def test_management_files_need_the_whole_device_whatever_the_journal_lists(devic
     )
     journalled = msgspec.json.decode(msgspec.json.encode(record), type=ClaimRecord)
 
-    attachment = status.attachment(journalled, {}, {})
+    attachment = status.attachment(journalled, [DeviceHealth()] * len(journalled.devices))
 
     wanted = {f"/dev/infiniband/{name}" for name in FOR_ALL | management}
     assert {node.path for node in attachment.devices[0].nodes} == wanted

@@ -6,13 +6,12 @@ import logging
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Code, Prepare, Refused, Sandbox
+from nicbus_netagent.claims import lost_device, netns
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.claims.attach import find_netns
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.adopt import takeover
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import ClaimRecord
-from nicbus_netagent.monitor import attached, reattach
 
 log = logging.getLogger(__name__)
 
@@ -20,24 +19,22 @@ log = logging.getLogger(__name__)
 async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sandbox) -> bool:
     """False where the pod has none of the claim's devices, which are then attached as usual."""
     uid, store = record.claim.uid, agent.store
-    names = [one.device for one in request.devices]
+    names = [allocation.device for allocation in request.devices]
     async with agent.device_locks.hold(*names):
-        if any(
-            not kinds.of(user).shares_host_device
-            for name in names
-            for _, user in store.users_of(name)
-        ):
+        users = (user for name in names for _, user in store.users_of(name))
+        if any(not kinds.of(user).shares_host_device for user in users):
             return False
         wanted = list(zip(request.devices, await agent.discovery.lookup_all(names), strict=True))
-        pod = find_netns(agent, sandbox)
+        pod = netns.find_netns(agent.namespaces, sandbox)
         try:
-            found = await asyncio.to_thread(agent.kernel.recognise, pod, uid, wanted)
+            in_pod = await asyncio.to_thread(agent.mover.recognise, pod, uid, wanted)
         except StepFailed as failure:
             raise Refused(Code.UNAVAILABLE, str(failure)) from None
-        if not any(found):
+        if not any(in_pod):
             return False
         devices = tuple(
-            ours or takeover.lost(*one) for ours, one in zip(found, wanted, strict=True)
+            device or takeover.lost(allocation, on_host)
+            for device, (allocation, on_host) in zip(in_pod, wanted, strict=True)
         )
         record = replace(
             record,
@@ -52,15 +49,20 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
         )
         written = store.transition(record, required=True)
     await written
-    attached.pin(agent, record)
-    log.info("took over %s in pod %s", ", ".join(one.name for one in found if one), sandbox.pod)
+    netns.pin_running(agent.namespaces, record)
+    taken_over = ", ".join(device.name for device in in_pod if device)
+    log.info("took over %s in pod %s", taken_over, sandbox.pod)
     try:
-        for position in (position for position, ours in enumerate(found) if not ours):
-            try:
-                await reattach.put_in(agent, uid, position, healthy=False)
-                await reattach.mark_present(agent, uid, position)
-            except Refused as refusal:
-                log.warning("the pod goes on without one of its devices: %s", refusal)
+        for position in (position for position, device in enumerate(in_pod) if not device):
+            await _add_lacking_device(agent, uid, position)
     finally:
-        attached.start(agent, uid)
+        agent.monitor.start(uid)
     return True
+
+
+async def _add_lacking_device(agent: Agent, uid: str, position: int) -> None:
+    try:
+        await lost_device.put_in(agent, uid, position, healthy=False)
+        await lost_device.mark_present(agent, uid, position)
+    except Refused as refusal:
+        log.warning("the pod goes on without one of its devices: %s", refusal)

@@ -13,15 +13,14 @@ from nicbus.base.metrics import DRANET_BUCKETS, Counter, Histogram
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import spawn
 from nicbus.bus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
-from nicbus_netagent.claims import plan, reconcile, restore, survey
+from nicbus_netagent.claims import reconcile, restore, survey
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.netns import find_netns
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
-from nicbus_netagent.monitor import attached, link_wait
-from nicbus_netagent.verify import reachability
 
 log = logging.getLogger(__name__)
 
@@ -42,17 +41,17 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
     with context.about(pod=sandbox.pod, claim=",".join(map(str, request.claims))):
         async with agent.sandbox_locks.hold(sandbox.id), agent.claim_locks.hold(*uids):
             operation.start_only_if_wanted()
-            pod = find_netns(agent, sandbox)
+            pod = find_netns(agent.namespaces, sandbox)
             _check_free(agent, sandbox, uids)
             if outside := [uid for uid in uids if not _is_in(store[uid], sandbox)]:
                 with agent.discovery.gate.closed():
                     await _attach_all(agent, pod, outside)
             for uid in uids:
-                attached.start(agent, uid)
+                agent.monitor.start(uid)
             for uid in uids:
                 if uid not in outside:
-                    await attached.check(agent, uid)
-            waits = [agent.tasks[uid].link_wait_over for uid in uids if store[uid].awaiting_link]
+                    await agent.monitor.refresh(uid)
+            waits = [agent.monitor.link_wait_over(uid) for uid in uids if store[uid].awaiting_link]
         if waits:
             message = (
                 "the devices are in the pod, and wait for their carrier, RDMA port or `verify`"
@@ -78,25 +77,6 @@ async def detach(agent: Agent, request: Detach, operation: Operation) -> Attachm
             still_in = [uid for uid in store.in_sandbox(sandbox.id) if uid in uids]
             restored = [await restore.restore_claim(agent, uid) for uid in still_in]
     return Attachments(tuple(map(agent.attachment, restored)))
-
-
-def find_netns(agent: Agent, sandbox: Sandbox) -> PodNetns:
-    inode = agent.kernel.netns_inode(sandbox.netns)
-    if not sandbox.netns or inode == agent.kernel.host_netns_inode:
-        message = "a pod on the host's network can't be given a device: remove hostNetwork"
-        if not sandbox.netns:  # containerd 2.3 gives no path for an older containerd's sandbox.
-            message += (
-                ". If it has none, recreate the pod, as the runtime shows no namespace for it"
-            )
-        raise Refused(Code.INVALID, message)
-    if not inode:
-        raise Refused(
-            Code.UNAVAILABLE,
-            f"the pod's network namespace {sandbox.netns} has gone, or netagent can't see it: "
-            "its folder must be mounted with HostToContainer propagation",
-            obstacle=Obstacle(netns_missing=True),
-        )
-    return PodNetns(sandbox, inode)
 
 
 def _is_in(record: ClaimRecord | None, sandbox: Sandbox) -> bool:
@@ -127,7 +107,7 @@ def _refuse_unprepared(uids: Sequence[str]) -> None:
 async def _attach_all(agent: Agent, pod: PodNetns, uids: Sequence[str]) -> None:
     try:
         records = [await _freshly_recorded(agent, uid) for uid in uids]
-        choose = agent.kernel.choose_interfaces
+        choose = agent.mover.choose_interfaces
         while (interfaces := await asyncio.to_thread(choose, pod, _devices(records))) is None:
             records = [await survey.again(agent, record) for record in records]
         _refuse_unprepared(
@@ -139,7 +119,7 @@ async def _attach_all(agent: Agent, pod: PodNetns, uids: Sequence[str]) -> None:
             raise
         _drop_leases(agent, uids)
         if isinstance(error, StepFailed):
-            find_netns(agent, pod.sandbox)  # Where that has gone, it is the cause.
+            find_netns(agent.namespaces, pod.sandbox)  # Where that has gone, it is the cause.
             reason = Reason.RDMA_ATTACH_FAILED if error.rdma else Reason.ATTACH_FAILED
             raise Refused(Code.FAILED, str(error), reason=reason) from None
         raise
@@ -169,27 +149,19 @@ async def _are_still_free(agent: Agent, record: ClaimRecord) -> bool:
 async def _move_in(
     agent: Agent, pod: PodNetns, records: list[ClaimRecord], interfaces: list[PodInterface]
 ) -> None:
-    kernel, store = agent.kernel, agent.store
-    plans = [one for record in records for one in await plan.take(agent, record)]
+    store = agent.store
+    plans = [plan for record in records for plan in await agent.plans.take(record)]
     records = [
         replace(record, sandbox=pod.sandbox, netns_inode=pod.inode)
         for record in _placed(records, interfaces)
     ]
 
-    has_dead_parent = bool(link_wait.dead_parents(agent, _devices(records)))
-
     def move() -> list[ClaimRecord]:
         with step("pin the pod's network namespace"):
-            kernel.pin(pod)
+            agent.namespaces.pin(pod)
         return [
-            replace(
-                one,
-                attached=True,
-                awaiting_link=has_dead_parent
-                or _has_more_to_do(one)
-                or bool(kernel.not_ready(pod, one.devices)),
-            )
-            for one in _placed(records, kernel.attach(pod, _devices(records), plans))
+            replace(record, attached=True, awaiting_link=agent.monitor.must_wait(record))
+            for record in _placed(records, agent.mover.attach(pod, _devices(records), plans))
         ]
 
     try:
@@ -200,13 +172,6 @@ async def _move_in(
         for record in records:
             await restore.restore_claim(agent, record.claim.uid)
         raise
-
-
-def _has_more_to_do(record: ClaimRecord) -> bool:
-    """Once its links are ready, and before a container may start."""
-    return bool(reachability.positions(record)) or any(
-        map(link_wait.needs_gid_index, record.devices)
-    )
 
 
 def _drop_leases(agent: Agent, uids: Sequence[str]) -> None:

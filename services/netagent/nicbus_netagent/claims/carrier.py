@@ -1,10 +1,11 @@
 """Which dead links hold a pod back. A link is dead without carrier, an RDMA port or a GID."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus_netagent.device.settings import failover_group
 from nicbus_netagent.journal.records import DeviceRecord
 
 WAY_OUT = (
@@ -22,37 +23,36 @@ def is_dead(fault: Unhealthy) -> bool:
     return fault.reason in _DEAD_LINK_REASONS
 
 
-def bonds(allocations: Iterable[Allocation]) -> set[str]:
-    """The names of the pod's bonds that these devices are ports of."""
-    return {bond.name for allocation in allocations if (bond := allocation.config.interface.bond)}
-
-
-def is_port_of(allocation: Allocation, bond_names: Collection[str]) -> bool:
-    return not bonds([allocation]).isdisjoint(bond_names)
+def has_stand_in(allocation: Allocation, working: Iterable[Allocation]) -> bool:
+    """Whether one of the pod's working devices can carry this device's traffic."""
+    group = failover_group(allocation)
+    return bool(group) and group in map(failover_group, working)
 
 
 def blocking(
     allocations: Sequence[Allocation], faults: Sequence[Unhealthy | None]
 ) -> list[Unhealthy | None]:
-    """Each device's fault, or None where its pod may start anyway. A bond needs one port."""
+    """Each device's fault, or None where its pod may start anyway."""
     pairs = list(zip(allocations, faults, strict=False))
-    live_bonds = bonds(allocation for allocation, fault in pairs if not fault)
+    working = [allocation for allocation, fault in pairs if not fault]
+
+    def may_be_dead(allocation: Allocation) -> bool:
+        return has_stand_in(allocation, working) or not is_required(allocation)
+
     return [
-        None
-        if fault and is_dead(fault) and (is_port_of(wanted, live_bonds) or not is_required(wanted))
-        else fault
-        for wanted, fault in pairs
+        None if fault and is_dead(fault) and may_be_dead(allocation) else fault
+        for allocation, fault in pairs
     ]
 
 
-def on_live_port(device: DeviceRecord, claimed: Iterable[DeviceRecord]) -> DeviceRecord:
+def on_live_link(device: DeviceRecord, claimed: Iterable[DeviceRecord]) -> DeviceRecord:
     """The record with which to ask the device's network from the host, for a lease or an owner.
 
-    A bond's first port has its addresses. If that port is dead, a port that is up asks for it.
+    If the device's link is dead, a link that stands in for it asks.
     """
-    own_bond = bonds([device.allocation])
-    for port in claimed if device.device.unhealthy else ():
-        if is_port_of(port.allocation, own_bond) and port.link.up and not port.device.unhealthy:
-            snapshot = replace(device.snapshot, link=port.link)
-            return replace(device, device=port.device, snapshot=snapshot)
+    for other in claimed if device.device.unhealthy else ():
+        stands_in = has_stand_in(device.allocation, [other.allocation])
+        if stands_in and other.link.up and not other.device.unhealthy:
+            snapshot = replace(device.snapshot, link=other.link)
+            return replace(device, device=other.device, snapshot=snapshot)
     return device

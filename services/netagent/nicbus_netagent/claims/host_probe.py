@@ -13,6 +13,7 @@ from nicbus.base import context
 from nicbus.bus.messages import Allocation, Code, Refused
 from nicbus_netagent.claims import carrier, clashes, probes, restore, survey
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
@@ -32,24 +33,23 @@ async def run(
 
     With `changes_link` they are restored afterwards, as those are that have to be woken.
     """
-    store, kernel = agent.store, agent.kernel
-    devices = store[uid].devices
-    if woken := [at for at in positions if changes_link or kernel.needs_waking(devices[at])]:
+    store, devices = agent.store, agent.store[uid].devices
+    if woken := [at for at in positions if changes_link or _needs_waking(devices[at])]:
         await store.transition(store[uid].with_devices(woken, needs_restore=True), required=True)
 
     async def one(position: int) -> Refused | None:
         device = devices[position]
         try:
             with context.about(device=device.name), step("use its link"):
-                if kernel.needs_waking(device):
-                    await kernel.wake(device)
+                if _needs_waking(device):
+                    await agent.probes.wake(device)
                 if lease := await work(device):
                     store.transition(
                         store[uid].with_devices([position], lease=lease), required=False
                     )
                     if why := leased_from_node(agent, device, lease):
                         raise Refused(Code.UNAVAILABLE, why)
-                    asking = carrier.on_live_port(replace(device, lease=lease), devices)
+                    asking = carrier.on_live_link(replace(device, lease=lease), devices)
                     await probes.require_free_lease(agent, asking)
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
@@ -62,6 +62,10 @@ async def run(
     finally:
         if woken:
             await restore.restore_devices(agent, uid, woken)
+
+
+def _needs_waking(device: DeviceRecord) -> bool:
+    return kinds.of(device).needs_waking(device)
 
 
 def leased_from_node(agent: Agent, device: DeviceRecord, lease: Lease) -> str:
@@ -80,7 +84,7 @@ def client_id(uid: str, allocation: Allocation) -> str:
 
 
 async def acquire_lease(agent: Agent, uid: str, device: DeviceRecord) -> Lease:
-    return await agent.kernel.acquire_lease(device, client_id(uid, device.allocation))
+    return await agent.probes.acquire_lease(device, client_id(uid, device.allocation))
 
 
 async def release_leases(agent: Agent, uid: str, positions: Sequence[int] | None = None) -> None:
@@ -98,7 +102,7 @@ async def release_leases(agent: Agent, uid: str, positions: Sequence[int] | None
         for position in leased:
             await _snapshot_again(agent, uid, position)
         current = [position for position in leased if store[uid].devices[position].lease]
-        refusals = await run(agent, uid, current, agent.kernel.release_lease)
+        refusals = await run(agent, uid, current, agent.probes.release_lease)
     except Refused as refusal:
         refusals = [refusal]
     for why in refusals:
@@ -109,7 +113,7 @@ async def release_leases(agent: Agent, uid: str, positions: Sequence[int] | None
 async def _snapshot_again(agent: Agent, uid: str, position: int) -> None:
     """A link that is woken is restored afterwards, and the node may have put it to use by now."""
     record = agent.store[uid]
-    if agent.kernel.needs_waking(device := record.devices[position]):
+    if _needs_waking(device := record.devices[position]):
         (now,) = await survey.survey(agent, record, [device.allocation], healthy=False)
         record = agent.store[uid].with_device(position, replace(now, interface=device.interface))
         agent.store.transition(record, required=False)

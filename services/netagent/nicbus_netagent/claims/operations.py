@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from nicbus.base import context
-from nicbus.bus.messages import Code, Empty, Message, Obstacle, Refused
+from nicbus.bus.messages import Code, Message, Obstacle, Refused
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,8 @@ _LOOK_S = 0.05
 class Operation:
     task: asyncio.Task[Any]
 
-    def __init__(self) -> None:
+    def __init__(self, key: bytes) -> None:
+        self.key = key  # The request, encoded.
         self.began_at, self.wanted_until = time.monotonic(), 0.0
         self.pending = "nicbus is still at work on the devices", Obstacle()
         self.has_news = asyncio.get_running_loop().create_future()
@@ -51,14 +52,9 @@ class Joinable(Generic[Q, R]):
         self._running: dict[bytes, Operation] = {}
         self._last_ended_at = -math.inf
 
-    async def begin(self, request: Q) -> Empty:
-        """Start the work, and leave its news and its failure for the caller who joins it."""
-        self._join(msgspec.json.encode(request), request)
-        return Empty()
-
     async def answer(self, request: Q) -> R:
         """Answers PENDING in time, and after `silent_s` at most."""
-        operation = self._join(key := msgspec.json.encode(request), request)
+        operation = self.join(request)
         left_s = context.remaining_s()
         wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), self._silent_s)
         ends = [operation.task, operation.has_news]
@@ -68,7 +64,7 @@ class Joinable(Generic[Q, R]):
                 operation.has_news = asyncio.get_running_loop().create_future()
             message, obstacle = operation.pending
             raise Refused(Code.PENDING, message, obstacle=obstacle)
-        self._forget(key, operation)
+        self._forget(operation)
         result: R = operation.task.result()
         return result
 
@@ -81,11 +77,13 @@ class Joinable(Generic[Q, R]):
         running = (one.began_at + _HUNG_S for one in self._running.values() if not one.task.done())
         return max([self._last_ended_at + _ASK_AGAIN_S, *running])
 
-    def _join(self, key: bytes, request: Q) -> Operation:
+    def join(self, request: Q) -> Operation:
+        """The request's operation, which is started unless it is running."""
+        key = msgspec.json.encode(request)
         if (operation := self._running.get(key)) is None:
-            operation = self._running[key] = new = Operation()
+            operation = self._running[key] = new = Operation(key)
             new.task = asyncio.create_task(self._run(request, new), name=type(request).__name__)
-            new.task.add_done_callback(lambda _: self._finished(key, new))
+            new.task.add_done_callback(lambda _: self._finished(new))
         until = time.monotonic() + context.remaining_s()
         operation.wanted_until = max(operation.wanted_until, until)
         return operation
@@ -96,15 +94,15 @@ class Joinable(Generic[Q, R]):
         self._last_ended_at = time.monotonic()
         return result
 
-    def _forget(self, key: bytes, operation: Operation) -> None:
-        if self._running.get(key) is operation:
-            del self._running[key]
+    def _forget(self, operation: Operation) -> None:
+        if self._running.get(operation.key) is operation:
+            del self._running[operation.key]
 
-    def _finished(self, key: bytes, operation: Operation) -> None:
+    def _finished(self, operation: Operation) -> None:
         if operation.task.cancelled() or (error := operation.task.exception()) is None:
-            self._forget(key, operation)
+            self._forget(operation)
             return
         if not isinstance(error, Refused):
             log.error("the work on a request failed", exc_info=error)
         # Its caller may be between two requests.
-        asyncio.get_running_loop().call_later(_ASK_AGAIN_S, self._forget, key, operation)
+        asyncio.get_running_loop().call_later(_ASK_AGAIN_S, self._forget, operation)

@@ -1,24 +1,25 @@
 """Prepare: everything slow or likely to fail, done before the runtime's short deadline starts."""
 
-import asyncio
 import logging
 
 from msgspec.structs import replace
 
 from nicbus.base import context
-from nicbus.bus.messages import Allocation, Code, Empty, Obstacle, Prepare, Refused
+from nicbus.bus.messages import Code, Empty, Obstacle, Prepare, Refused
 from nicbus_netagent.claims import (
     adopt,
     carrier,
     clashes,
     host_probe,
-    plan,
+    outline,
+    plan_ahead,
     probes,
     release,
     restore,
     survey,
 )
-from nicbus_netagent.claims.agent import Agent, netns_of
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
@@ -61,7 +62,7 @@ async def _check_attached(agent: Agent, record: ClaimRecord, request: Prepare) -
             obstacle=Obstacle(sandbox=pod.sandbox),
         )
     # A journal entry is no proof that the device is there.
-    faults = await asyncio.to_thread(agent.kernel.faults, pod, record.devices)
+    faults = await agent.monitor.read_faults(record)
     faults = carrier.blocking([device.allocation for device in record.devices], faults)
     survey.refuse_with(
         [
@@ -87,14 +88,9 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
     record = agent.store.get_or_new(request.claim)
     if request.running_in and await adopt.adopt(agent, record, request, request.running_in):
         return
-    outline = not any(map(_needs_whole_snapshot, request.devices))
     async with agent.device_locks.hold(*(one.device for one in request.devices)):
-        async with agent.after_attaches():
-            devices = await survey.survey(
-                agent, record, request.devices, healthy=True, outline=outline
-            )
-            if outline and any(map(probes.are_needed, devices)):  # For what a pod would inherit.
-                devices = await survey.survey(agent, record, request.devices, healthy=True)
+        async with agent.discovery.gate.reading():
+            devices = await outline.survey_briefly(agent, record, request.devices)
         # With no wait from here to the transition, so that of two claims only the second clashes.
         uid = record.claim.uid
         survey.refuse_with(
@@ -117,21 +113,13 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
     await written  # The parent's other children need not wait for the disk in turn.
     if asking:
         await _ask_the_networks(agent, uid, asking)
-    plan.start(agent, uid)
+    plan_ahead.start(agent, uid)
     log.info("prepared %s", ", ".join(one.device for one in request.devices))
-
-
-def _needs_whole_snapshot(allocation: Allocation) -> bool:
-    """To check the config against, or to restore a link that was woken for a probe."""
-    config, link = allocation.config, allocation.config.interface
-    return bool(
-        config.ethtool or config.verify or link.dhcp or link.addresses or link.hardware_addr
-    )
 
 
 async def _ask_the_networks(agent: Agent, uid: str, positions: list[int]) -> None:
     async def ask(device: DeviceRecord) -> Lease | None:
-        device = carrier.on_live_port(device, agent.store[uid].devices)
+        device = carrier.on_live_link(device, agent.store[uid].devices)
         await probes.require_free(agent, device)
         return await host_probe.acquire_lease(agent, uid, device) if device.lacks_a_lease else None
 

@@ -32,7 +32,7 @@ async def require_free(agent: Agent, device: DeviceRecord) -> None:
     """The MAC goes first, as the addresses are asked for under it. Raises Refused and OSError."""
     if not _is_on(device):
         return
-    if _has_new_mac(device) and (ip := await agent.kernel.find_mac_owner(device)):
+    if _has_new_mac(device) and (ip := await agent.probes.find_mac_owner(device)):
         raise Refused(
             Code.UNAVAILABLE,
             f"interface.hardwareAddr {device.mac} is in use by the host at {ip} on its network: "
@@ -58,4 +58,4 @@ async def require_free_lease(agent: Agent, device: DeviceRecord) -> None:
 
 async def _owners(agent: Agent, device: DeviceRecord, ips: list[str]) -> dict[str, str]:
     own_macs = {other.mac for _, other in agent.store.users_of(device.name)}
-    return await agent.kernel.find_owners(device, ips, own_macs) if ips else {}
+    return await agent.probes.find_owners(device, ips, own_macs) if ips else {}

@@ -12,10 +12,10 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Attachments, Sync
 from nicbus_netagent.claims import release, restore
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.netns import pin_running
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.journal.records import ClaimRecord
-from nicbus_netagent.monitor import attached
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ async def finish(
 def _sweep_pins(agent: Agent) -> None:
     # A pin is made only after its record, so none can be missed here.
     try:
-        agent.kernel.keep_only_pins(agent.store.sandbox_ids())
+        agent.namespaces.keep_only_pins(agent.store.sandbox_ids())
     except OSError as error:
         log.warning("can't remove a stale pin: %s", error)
 
@@ -60,11 +60,11 @@ async def resume(agent: Agent) -> None:
     """At start: take up the claims that are attached."""
     running = [record for record in agent.store if record.attached and agent.is_alive(record)]
     for record in running:
-        attached.pin(agent, record)
-        attached.start(agent, record.claim.uid)
+        pin_running(agent.namespaces, record)
+        agent.monitor.start(record.claim.uid)
     _sweep_pins(agent)
     # No answer may vouch for a device that went while netagent was away.
-    await asyncio.gather(*(attached.check(agent, record.claim.uid) for record in running))
+    await asyncio.gather(*(agent.monitor.refresh(record.claim.uid) for record in running))
 
 
 async def sync(agent: Agent, request: Sync, operation: Operation) -> Attachments:
@@ -95,11 +95,11 @@ async def keep_finishing(agent: Agent) -> NoReturn:
 
     failures = 0
     while True:
-        agent.restore_failed.clear()
+        agent.restorer.retry_needed.clear()
         with context.request():
             await asyncio.gather(*(finish(agent, r.claim.uid) for r in agent.store if is_due(r)))
-        if not agent.restore_failed.is_set():
+        if not agent.restorer.retry_needed.is_set():
             failures = 0
-            await wait_until_set(agent.restore_failed, agent.settings.reconcile_interval)
+            await wait_until_set(agent.restorer.retry_needed, agent.settings.reconcile_interval)
         failures += 1
         await asyncio.sleep(_RETRY.pause_s(failures))

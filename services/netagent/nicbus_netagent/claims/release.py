@@ -30,7 +30,7 @@ async def unprepare(agent: Agent, request: Unprepare, operation: Operation) -> U
                     "still alive. Its next pod starts when that one has ended",
                     obstacle=Obstacle(sandbox=record.sandbox),
                 )
-            agent.stop_tasks(uid)
+            agent.monitor.stop(uid)
             record = restore.begun(replace(record, released=True, prepared=False))
             if record.half_done or any(device.lease for device in record.devices):
                 await agent.store.transition(record, required=False)
@@ -42,7 +42,7 @@ async def unprepare(agent: Agent, request: Unprepare, operation: Operation) -> U
 async def finish_unprepare(agent: Agent, uid: str) -> ClaimRecord:
     """Forget the devices that are restored. Have the claim's lock."""
     await host_probe.release_leases(agent, uid)
-    agent.plans.pop(uid, None)
+    agent.plans.drop(uid)
     record = agent.store[uid]
     away = tuple(device for device in record.devices if device.needs_restore)
     record = replace(record, devices=away, released=True, prepared=False)
@@ -59,7 +59,7 @@ async def abandon(agent: Agent, uid: str) -> None:
         return
     if record.prepared:
         store.transition(replace(record, prepared=False), required=False)
-    agent.plans.pop(uid, None)
+    agent.plans.drop(uid)
     await host_probe.release_leases(agent, uid)
     if store.phase(store[uid]) is Phase.PROBING:
         # As after a reboot, what the devices were stays, to know them again.

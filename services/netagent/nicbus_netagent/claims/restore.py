@@ -3,8 +3,6 @@
 Callers have the claim's lock. A failure is reported and retried, and the claim stays Restoring.
 """
 
-import asyncio
-import contextvars
 import logging
 from collections.abc import Sequence
 
@@ -13,8 +11,9 @@ from msgspec.structs import replace
 from nicbus.base import context
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Code, Refused, Unhealthy
-from nicbus_netagent.claims.agent import Agent, netns_of
-from nicbus_netagent.claims.seams import Kernel, Outcome
+from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.restorer import Results
+from nicbus_netagent.claims.seams import Outcome
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.discovery.health import is_reading
@@ -22,30 +21,11 @@ from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterf
 
 log = logging.getLogger(__name__)
 
-Results = dict[int, Outcome | StepFailed]  # By the device's position in its claim.
-
 
 def begun(record: ClaimRecord) -> ClaimRecord:
     """The record once its devices are to leave whatever sandbox they are in."""
     record = replace(record, attached=False, adopted=False, awaiting_link=False)
     return replace(record, restoring=record.half_done)
-
-
-def restore_each(kernel: Kernel, record: ClaimRecord, positions: Sequence[int]) -> Results:
-    """Blocks."""
-    results: Results = {}
-    pod = netns_of(record) if record.sandbox else None
-    for position in positions:
-        if (device := record.devices[position]).needs_restore:
-            with context.about(device=device.name):
-                try:
-                    results[position] = kernel.restore(pod, device)
-                except StepFailed as failure:
-                    results[position] = failure
-                except Exception as error:  # A fault of ours must not strand the other devices.
-                    log.exception("restoring %s failed", device.name)
-                    results[position] = StepFailed(repr(error))
-    return results
 
 
 def ended(record: ClaimRecord, results: Results) -> ClaimRecord:
@@ -63,14 +43,14 @@ async def restore_claim(agent: Agent, uid: str) -> ClaimRecord:
     before = agent.store[uid]
     if not before.attached and not before.half_done:
         return before
-    agent.stop_tasks(uid)
+    agent.monitor.stop(uid)
     with context.about(claim=before.claim, pod=before.sandbox and before.sandbox.pod):
         if not before.restoring:
             await agent.store.transition(begun(before), required=False)
         record = await restore_devices(agent, uid, range(len(before.devices)))
         if before.sandbox and not agent.store.in_sandbox(before.sandbox.id):
             try:
-                agent.kernel.unpin(before.sandbox.id)
+                agent.namespaces.unpin(before.sandbox.id)
             except OSError as error:
                 log.warning("a pin is left for the next reconcile: %s", error)
         if before.attached:
@@ -94,15 +74,12 @@ def refuse_unrestored(devices: Sequence[DeviceRecord]) -> None:
 
 
 async def restore_devices(agent: Agent, uid: str, positions: Sequence[int]) -> ClaimRecord:
-    before, here = agent.store[uid], contextvars.copy_context()
-    results = await asyncio.get_running_loop().run_in_executor(
-        agent.restorers, here.run, restore_each, agent.kernel, before, positions
-    )
+    before = agent.store[uid]
+    results = await agent.restorer.run(before, positions)
     written = agent.store.transition(ended(agent.store[uid], results), required=False)
     for position in positions:
-        device = before.devices[position]
-        with context.about(device=device.name):
-            _report(agent, before, device, results.get(position))
+        with context.about(device=before.devices[position].name):
+            _report(agent, before, position, results.get(position))
     await written
     return agent.store[uid]
 
@@ -127,9 +104,9 @@ def _news(device: DeviceRecord, outcome: Outcome) -> dict[Reason, str]:
 
 
 def _report(
-    agent: Agent, record: ClaimRecord, device: DeviceRecord, result: Outcome | StepFailed | None
+    agent: Agent, record: ClaimRecord, position: int, result: Outcome | StepFailed | None
 ) -> None:
-    fault = None
+    device, fault = record.devices[position], None
     if isinstance(result, StepFailed):
         fault = Unhealthy("RestoreFailed", str(result))
         message = (
@@ -138,7 +115,7 @@ def _report(
         )
         reason = Reason.RDMA_DETACH_FAILED if result.rdma else Reason.DETACH_FAILED
         agent.emit_event(reason, record, message)
-        agent.restore_failed.set()
+        agent.restorer.retry_needed.set()
     elif result and (news := _news(device, result)):
         # The pod and its claim are about to go, and it is the node that has changed.
         for reason, message in news.items():
@@ -146,6 +123,6 @@ def _report(
     elif result:
         log.info("the device is back as it was")
     # A restore mends no cable, and the next pod must not be sent to the device meanwhile.
-    keeps_fault = not fault and is_reading(agent.unhealthy.get(device.name))
+    keeps_fault = not fault and is_reading(agent.monitor.health_of(record, position).fault)
     if not kinds.of(device).shares_host_device and not record.attached and not keeps_fault:
         agent.discovery.observe(device.name, fault)

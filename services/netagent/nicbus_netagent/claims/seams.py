@@ -1,29 +1,18 @@
-"""The protocols through which the claim logic reaches the kernel, discovery and the disk.
+"""The protocols through which the claim logic reaches the kernel, discovery, disk and monitor.
 
-A netagent is put together like this:
-
-    server = claims.server.ClaimServer(service, journal, kernel, discovery)
-    await server.start()  # Once discovery has scanned the node. Requests wait until then.
-    await server.run()  # Never returns.
-
-Discovery's damped verdicts go to `server.health_changed(name, fault)`. Of `service` the server uses
-`settings`, `bus.serve`, `bus.publish`, `failures.on_pod`, `.on_claim` and `.on_node`.
-
-A method that "blocks" is called in a thread, through `asyncio.to_thread` or `run_in_executor`.
-The others are called on the event loop.
+The kernel's protocols decide nothing and remember nothing. `linux/` implements them, and so does
+the simulator. A method that "blocks" is called in a thread, and the others on the event loop.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol, TypeVar
+import asyncio
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, NoReturn, Protocol, TypeVar
 
-from nicbus.base.attributes import Attribute
-from nicbus.base.tasks import PriorityGate
-from nicbus.bus.messages import Allocation, Device, Sandbox, Unhealthy
+from nicbus.bus.messages import Allocation, Condition, Device, Sandbox, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
-from nicbus_netagent.verify.checks import Finding
+from nicbus_netagent.priority import AttachGate
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 T = TypeVar("T")
@@ -39,19 +28,17 @@ class PodNetns(NamedTuple):
 class Outcome(NamedTuple):
     """How a restore ended. By default the device is back as it was."""
 
-    lost: bool = False  # It no longer exists, or can't be found.
-    renamed_to: str = ""  # Its name was taken, and it is back under this one.
+    lost: bool = False  # The device no longer exists, or can't be found.
+    renamed_to: str = ""  # Its name was taken, and it is back under this name.
     why: str = ""
     left_out: tuple[str, ...] = ()  # Settings that are not as they were, each with why.
 
 
-class Kernel(Protocol):
-    """The mechanics of whole devices. It decides nothing and remembers nothing."""
+class Namespaces(Protocol):
+    """The node's network namespaces, and the pins that keep pods' namespaces alive."""
 
     boot_id: str
     host_netns_inode: int
-
-    # Namespaces.
 
     def netns_inode(self, path: str) -> int:
         """0 where the path is no namespace, as once the runtime has dropped it."""
@@ -65,7 +52,9 @@ class Kernel(Protocol):
     def keep_only_pins(self, sandbox_ids: Iterable[str]) -> None:
         """Raises OSError."""
 
-    # Into a pod and back.
+
+class Mover(Protocol):
+    """Takes devices into a pod and back. All of these block."""
 
     def examine(
         self,
@@ -75,95 +64,45 @@ class Kernel(Protocol):
         *,
         outline: bool,
     ) -> list[tuple[DeviceRecord, list[Fault]]]:
-        """Snapshot each device, and say how its config does not suit it. `away` has the snapshots
-        of the links that are in pods. Blocks. Raises StepFailed."""
+        """Snapshot each device, and say how its config does not suit it.
+
+        `away` has the snapshots of the links that are in pods. Raises StepFailed.
+        """
 
     def recognise(
         self, pod: PodNetns, claim_uid: str, wanted: Sequence[tuple[Allocation, Device | None]]
     ) -> list[DeviceRecord | None]:
-        """Each device that the pod has already, with its interface. Blocks. Raises StepFailed."""
+        """Each device that the pod has already, with its interface. Raises StepFailed."""
 
     def plan(self, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
-        """One for each device, for `attach`. The claim logic does not look inside."""
+        """A plan for each device, for `attach`. The claim logic does not look inside."""
 
     def choose_interfaces(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], kept: Sequence[PodInterface] = ()
     ) -> list[PodInterface] | None:
-        """A name and index for each, free and not among those `kept`. None where a link is no
-        longer where its snapshot says. Changes nothing. Blocks. Raises StepFailed, or Refused for
-        a name that is taken."""
+        """A name and index for each device, free and not among those `kept`. Changes nothing.
+
+        Returns None if a link is no longer where its snapshot says. Raises StepFailed, or Refused
+        for a name that is taken.
+        """
 
     def attach(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
     ) -> list[PodInterface]:
-        """Put each device at its `interface`, and return those as read back. Blocks. Raises
-        StepFailed, and then leaves the work half done."""
+        """Put each device at its `interface`, and return the interfaces as read back.
+
+        Raises StepFailed, and then leaves the work half done.
+        """
 
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
-        """From any state to the snapshot. Safe to repeat. Blocks. Raises StepFailed."""
+        """Go from any state to the snapshot. Safe to repeat. Raises StepFailed."""
 
-    # In a pod.
 
-    def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
-        """`pod_link.MISSING` for a device that is not in the pod. Empty where the namespace is no
-        more. Blocks. Raises OSError."""
-
-    def not_ready(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> dict[str, str]:
-        """By device name, the carrier, port or GID that is still lacking. Blocks. Raises
-        StepFailed."""
-
-    def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
-        """The global addresses that each device's link has now. Blocks. Raises OSError."""
-
-    async def find_duplicates(
-        self, pod: PodNetns, device: DeviceRecord, cidrs: Sequence[str]
-    ) -> dict[str, str]:
-        """The MAC of each of the pod's addresses that another host has too. Raises OSError."""
-
-    def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
-        """Blocks. Raises OSError."""
-
-    async def verify(
-        self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
-    ) -> list[Finding | None]:
-        """Run each device's `verify`. `beside` has all of the pod's. Raises OSError."""
-
-    async def hear_switches(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
-        """Listen to LLDP on these devices, until cancelled. Raises OSError."""
-
-    def follow_links(
-        self, pod: PodNetns, on_change: Callable[[bool], None]
-    ) -> AbstractContextManager[object]:
-        """Call `on_change(a_link_went)` on the loop when a link or an address of the pod changes.
-        Raises OSError."""
-
-    def announce(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
-        """Send gratuitous ARP and neighbour advertisements. Blocks. Raises OSError."""
-
-    async def keep_lease(
-        self,
-        pod: PodNetns,
-        device: DeviceRecord,
-        on_lease: Callable[[Lease], Awaitable[None]],
-        on_lost: Callable[[str], Awaitable[None]],
-        on_unusable: Callable[[str], None],
-    ) -> None:
-        """Renew the device's lease while the sandbox is alive, until cancelled."""
-
-    def change_lease(self, pod: PodNetns, before: DeviceRecord, after: DeviceRecord) -> None:
-        """Make the link follow a lease that changed, ended or came back. Blocks. Raises
-        StepFailed."""
-
-    # On a device's network, from the host. These raise OSError, StepFailed or Refused.
-
-    def needs_waking(self, device: DeviceRecord) -> bool:
-        """Whether the host must be changed before the device can send, and so restored."""
+class HostProbes(Protocol):
+    """Asks a device's network from the host. These raise OSError, StepFailed or Refused."""
 
     async def wake(self, device: DeviceRecord) -> None:
         """Set the link up or make one, and wait a bounded time for its carrier."""
-
-    async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
-        """Whether that check of its `verify` would pass now. For "mtu" it may raise the link's."""
 
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease: ...
 
@@ -172,23 +111,28 @@ class Kernel(Protocol):
     async def find_owners(
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:
-        """The MAC of each bare address that another host has. Children with `own_macs` are left
-        out."""
+        """The MAC of each bare address that another host has, but for children with `own_macs`."""
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:
         """An address of another host that has the MAC which the pod is to have, if any."""
 
 
+class Kernel(NamedTuple):
+    namespaces: Namespaces
+    mover: Mover
+    probes: HostProbes
+
+
 class Devices(Protocol):
     """What the claim logic asks of discovery."""
 
-    gate: PriorityGate
+    gate: AttachGate
 
     async def lookup_all(self, names: Sequence[str]) -> list[Device | None]:
         """Each device as it is on the host now, claimed or not."""
 
     def last_seen(self, name: str) -> Device | None:
-        """The same, by the events that have been read so far."""
+        """As `lookup_all`, but by the events that have been read so far."""
 
     def hold(self, device: Device) -> None:
         """Keep exactly this in the inventory until `release`."""
@@ -196,16 +140,10 @@ class Devices(Protocol):
     def release(self, name: str) -> None: ...
 
     def observe(self, name: str, fault: Unhealthy | None) -> None:
-        """Report a claimed device's health."""
-
-    def set_failed_check(self, name: str, fault: Unhealthy | None) -> None:
-        """Show the device as unhealthy, claimed or not, until this is called with None."""
-
-    def annotations(self, device: Device) -> dict[str, Attribute]:
-        """Its switch's attributes."""
+        """Report a held device's health."""
 
     def owner_of(self, address_or_mac: str) -> str | None:
-        """The name of a host link that has it; of several, one that no pod could take."""
+        """The name of a host link that has it. Of several, a link that no pod could take."""
 
     def is_movable(self, link_name: str) -> bool:
         """Whether the host's link is offered whole."""
@@ -217,9 +155,11 @@ class Storage(Protocol):
     records: dict[str, ClaimRecord]  # By claim uid, as committed.
 
     def commit(self, changes: Mapping[str, ClaimRecord | None]) -> str:
-        """Write all or none; None deletes a row. Where the journal had vanished it is written
-        anew, also for no changes, and the answer says so for an Event. Blocks, in one thread at a
-        time. Raises `journal.JournalError`."""
+        """Write all changes or none. None deletes a row.
+
+        A journal that has vanished is written anew, even for no changes, and the answer is then
+        the text of an Event. Blocks, in one thread at a time. Raises JournalError.
+        """
 
     def flush(self) -> None:
         """Wait until the disk has every commit. Blocks. Raises OSError."""
@@ -228,4 +168,54 @@ class Storage(Protocol):
         """A fact that is not about a claim."""
 
     def set_note(self, name: str, value: object) -> None:
-        """Blocks. Raises `journal.JournalError`."""
+        """Blocks. Raises JournalError."""
+
+
+class DeviceHealth(NamedTuple):
+    fault: Unhealthy | None = None
+    conditions: tuple[Condition, ...] = ()  # Beyond those that every device has.
+
+
+class Monitoring(Protocol):
+    """What the transactions ask of whatever watches claimed devices."""
+
+    async def run(self) -> NoReturn:
+        """Do the work that belongs to no attached claim."""
+
+    # Before an attach.
+
+    def has_checks(self, allocation: Allocation) -> bool:
+        """Whether the config asks for a check of the device's network."""
+
+    def config_faults(self, device: DeviceRecord) -> list[Fault]:
+        """What in the config keeps those checks from being made."""
+
+    def must_wait(self, record: ClaimRecord) -> bool:
+        """Whether containers must wait for devices that have just gone in.
+
+        Blocks. Raises StepFailed.
+        """
+
+    # While a claim is attached.
+
+    def start(self, uid: str) -> None:
+        """Watch the claim until `stop`. Safe to repeat."""
+
+    def stop(self, uid: str) -> None:
+        """Call with the claim's lock, so that no task is cut short in a change."""
+
+    def is_watching(self, uid: str) -> bool: ...
+
+    def link_wait_over(self, uid: str) -> asyncio.Event:
+        """Set once a claim that is `awaiting_link` may be used, or is no longer watched."""
+
+    async def refresh(self, uid: str) -> None:
+        """Bring what is known of the claim's devices up to date, if they can be read."""
+
+    async def read_faults(self, record: ClaimRecord) -> list[Unhealthy | None]:
+        """Each device's fault as the pod shows it now, with nothing damped. Raises OSError."""
+
+    # At any time.
+
+    def health_of(self, record: ClaimRecord, position: int) -> DeviceHealth:
+        """What the claim's status is to say of the device at this position."""

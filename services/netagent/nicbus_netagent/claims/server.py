@@ -18,18 +18,12 @@ from nicbus.bus.messages import (
     ListClaims,
     Message,
     Refused,
-    Unhealthy,
 )
-from nicbus.service.service import Service
-from nicbus_netagent.claims import attach, prepare, reconcile, release, status
+from nicbus_netagent.claims import attach, early_attach, prepare, reconcile, release, status
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Joinable, Operation
-from nicbus_netagent.claims.seams import Devices, Kernel, Storage
-from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.claims.seams import Monitoring
 from nicbus_netagent.device import kinds
-from nicbus_netagent.monitor import attached, idle
-from nicbus_netagent.verify import recheck
-from nicbus_netagent.verify.failed_checks import FailedChecks
 
 Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
@@ -40,25 +34,18 @@ _START_WAIT_S = 1.0
 
 
 class ClaimServer:
-    def __init__(
-        self, service: Service, journal: Storage, kernel: Kernel, discovery: Devices
-    ) -> None:
-        self.store = store = ClaimStore(journal, kernel.boot_id)
+    """Call `start` once discovery has scanned the node, and then `run`. Requests wait for it."""
+
+    def __init__(self, agent: Agent, monitor: Monitoring) -> None:
+        agent.monitor = monitor
+        self._agent = agent
+        self.store = store = agent.store
         self.waiting_for = "nicbus's netagent is starting"
-        self._agent = Agent(
-            service.settings,
-            service.bus,
-            service.failures,
-            store,
-            kernel,
-            discovery,
-            FailedChecks(journal, discovery),
-        )
         self._started = asyncio.Event()
         self._is_stopping = False
         self._reserved: set[str] = set()
         store.on_users_changed = self._update_inventory
-        store.on_rewritten = lambda text: service.failures.on_node(Reason.JOURNAL_REWRITTEN, text)
+        store.on_rewritten = lambda text: agent.failures.on_node(Reason.JOURNAL_REWRITTEN, text)
         for name in store.device_names():
             self._update_inventory(name)
 
@@ -67,10 +54,10 @@ class ClaimServer:
         self._serve(subjects.INTEND, release.intend)
         self._serve(subjects.FORGET, release.forget)
         self._attaches = self._serve(subjects.ATTACH, self._attach, ATTACH_SILENT_S)
-        service.bus.serve(subjects.BEGIN_ATTACH, self._attaches.begin)
+        early_attach.serve(agent.bus, self._attaches)
         self._serve(subjects.DETACH, attach.detach)
         self._serve(subjects.SYNC, reconcile.sync)
-        service.bus.serve(subjects.LIST, self._list)
+        agent.bus.serve(subjects.LIST, self._list)
 
     async def start(self) -> None:
         await reconcile.resume(self._agent)
@@ -78,9 +65,8 @@ class ClaimServer:
 
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as group:
-            group.create_task(idle.watch(self._agent), name="idle devices")
+            group.create_task(self._agent.monitor.run(), name="monitor")
             group.create_task(reconcile.keep_finishing(self._agent), name="unfinished claims")
-            group.create_task(recheck.run(self._agent), name="failed checks")
             group.create_task(self.store.keep_checking(), name="journal checks")
             group.create_task(self.store.keep_flushing(), name="journal flushes")
         raise AssertionError("these tasks do not return")
@@ -106,9 +92,6 @@ class ClaimServer:
     def without_new_claims(self, names: Sequence[str]) -> AbstractAsyncContextManager[object]:
         """No claim is prepared on these devices meanwhile."""
         return self._agent.device_locks.hold(*names)
-
-    def health_changed(self, name: str, fault: Unhealthy | None) -> None:
-        attached.health_changed(self._agent, name, fault)
 
     def claims(self, uid: str = "") -> tuple[ClaimState, ...]:
         uids = [uid] if uid else [record.claim.uid for record in self.store]

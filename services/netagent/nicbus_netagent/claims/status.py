@@ -1,24 +1,19 @@
 """A claim's record, as the plugin and `nicbus status` see it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from nicbus.bus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
+from nicbus_netagent.claims.seams import DeviceHealth
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.device.rdma import device_files
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
-from nicbus_netagent.verify.failed_checks import UNREACHABLE
-
-Health = Mapping[str, Unhealthy]
 
 
-def attachment(record: ClaimRecord, unhealthy: Health, findings: Mapping[int, str]) -> Attachment:
-    """`findings` has what `verify` last said of the device at each position."""
-    devices = tuple(
-        _device(record, device, unhealthy.get(device.name), findings.get(position))
-        for position, device in enumerate(record.devices)
-    )
+def attachment(record: ClaimRecord, health: Sequence[DeviceHealth]) -> Attachment:
+    """`health` has an entry for each of the record's devices."""
+    devices = tuple(_device(record, *pair) for pair in zip(record.devices, health, strict=True))
     sandbox = record.sandbox if record.attached else None
     return Attachment(record.claim, sandbox, devices, adopted=record.adopted)
 
@@ -44,21 +39,14 @@ def _phase(record: ClaimRecord) -> Literal["intended", "prepared", "attached", "
     return "prepared" if record.prepared else "intended"
 
 
-def _device(
-    record: ClaimRecord, device: DeviceRecord, fault: Unhealthy | None, finding: str | None
-) -> DeviceStatus:
-    allocation = device.allocation
+def _device(record: ClaimRecord, device: DeviceRecord, health: DeviceHealth) -> DeviceStatus:
+    allocation, fault = device.allocation, health.fault
     interface = device.interface if record.attached and device.interface else PodInterface()
     missing = record.attached and device.is_missing
-    if record.attached:
-        if finding and (record.awaiting_link or (fault and fault.reason == UNREACHABLE)):
-            fault = Unhealthy(UNREACHABLE, finding)
-        elif fault and fault.reason == UNREACHABLE:
-            fault = None  # Another pod's check found it.
-        conditions = tuple(_conditions(device, MISSING if missing else fault))
-        if finding is not None and not missing:
-            reason = UNREACHABLE if finding else "Verified"
-            conditions += (Condition("Reachable", not finding, reason, finding),)
+    if missing:
+        conditions = tuple(_conditions(device, MISSING))
+    elif record.attached:
+        conditions = (*_conditions(device, fault), *health.conditions)
     elif fault:
         conditions = (Condition("Ready", False, fault.reason, fault.message),)
     else:

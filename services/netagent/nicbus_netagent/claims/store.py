@@ -96,6 +96,9 @@ class ClaimStore:
     def in_sandbox(self, sandbox_id: str) -> list[str]:
         return list(self._by_sandbox.get(sandbox_id, ()))
 
+    def devices_in(self, sandbox_id: str) -> list[DeviceRecord]:
+        return [device for uid in self.in_sandbox(sandbox_id) for device in self[uid].devices]
+
     def transition(self, *records: ClaimRecord, required: bool) -> asyncio.Future[None]:
         """Replace claims' records, all or none. The future ends once the write has been tried.
 

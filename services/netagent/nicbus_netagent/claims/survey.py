@@ -44,14 +44,14 @@ async def survey(
     away = [] if outline else _away(agent, [one.device for one in allocations])
     try:
         examined = await asyncio.to_thread(
-            agent.kernel.examine, record.claim.uid, found, away, outline=outline
+            agent.mover.examine, record.claim.uid, found, away, outline=outline
         )
     except StepFailed as failure:
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
     for device, faults in examined:
         refusals += clashes.with_node(agent, device)
         refusals += clashes.with_siblings(agent, record, device, [other for other, _ in examined])
-        if faults:
+        if faults := faults or agent.monitor.config_faults(device):
             text = "; ".join(map(str, faults))
             refusals.append(Refused(Code.INVALID, f"device {device.name}: {text}"))
         if why := _not_the_same(device, _earlier(record, device.allocation)) or _parent_down(

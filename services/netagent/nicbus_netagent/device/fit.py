@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from nicbus.bus.messages import Allocation, Device
 from nicbus.config.faults import Fault
-from nicbus_netagent import made_links
 from nicbus_netagent.device import kinds, settings
 from nicbus_netagent.journal.records import DeviceRecord, Mode
+from nicbus_netagent.kernel import made_links
 from nicbus_netagent.kernel.links import Link
 
 

@@ -11,7 +11,7 @@ from typing import NoReturn, TypeVar
 from msgspec.structs import replace
 
 from nicbus.base.attributes import Attribute
-from nicbus.base.tasks import PriorityGate, wait_until_set
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Device, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import node, node_links
@@ -20,6 +20,7 @@ from nicbus_netagent.discovery.host import Changes, Host
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.priority import AttachGate
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,6 @@ _GATHER_S, _GATHER_IN_FLOOD_S = 0.005, 0.001
 _QUIET_S, _QUIET_EACH_S = 0.005, 0.00005
 _FLOOD_S = 0.25  # How long a change waits for the end of a flood that it is part of.
 _PORT_POLL_S = 2.0  # The kernel has no event for an RDMA port's state.
-_GIVE_WAY_S = 0.25
 _RETRY_S = 1.0
 
 
@@ -81,7 +81,7 @@ class Discovery:
         self._reader = ThreadPoolExecutor(1, "discovery")
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
-        self.gate = PriorityGate(_GIVE_WAY_S)  # Events wait for whoever has taken it.
+        self.gate = AttachGate()
         self.on_reading: Callable[[], object] = tuple  # A device of the host's was read anew.
         self.own_parents: Callable[[], set[str]] = set  # The devices that have claims' children.
         self._wanted: set[str] = set()  # For the next step to read.

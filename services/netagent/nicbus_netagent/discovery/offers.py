@@ -1,9 +1,9 @@
 """Why a link or a function is not offered. Each answer ends a sentence that a user will read."""
 
 from nicbus.settings.model import Settings
-from nicbus_netagent import made_links
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import Seen, Table
+from nicbus_netagent.kernel import made_links
 from nicbus_netagent.kernel.links import ARPHRD_ETHER, ARPHRD_INFINIBAND, IFF_LOOPBACK
 
 _USER_SPACE_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "pci-stub")

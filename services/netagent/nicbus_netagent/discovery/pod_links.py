@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nicbus_netagent import made_links
-from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel import links, made_links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace

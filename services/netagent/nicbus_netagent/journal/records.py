@@ -40,7 +40,7 @@ class VfSnapshot(Record, frozen=True):
 class Snapshot(Record, frozen=True):
     """A device as it was on the host. Of a child's parent, which is left alone, only the link."""
 
-    taken_at: float
+    taken_at: float  # 0 for an outline, which has too little to restore from.
     link: Link | None = None
     # The kernel's own messages.
     addresses: tuple[bytes, ...] = ()
@@ -59,11 +59,6 @@ class Snapshot(Record, frozen=True):
     vf: VfSnapshot | None = None
     rdma: RdmaSnapshot | None = None
     guessed: bool = False  # Worked out from the link in its pod, as it was never seen on the host.
-
-    @property
-    def is_outline(self) -> bool:
-        """Enough to check a config against, and not to restore from."""
-        return not self.taken_at
 
 
 class PodInterface(Record, frozen=True):

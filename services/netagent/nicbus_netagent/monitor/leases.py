@@ -8,59 +8,60 @@ from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.base.reasons import Reason
-from nicbus_netagent.claims.agent import Agent, netns_of
 from nicbus_netagent.claims.host_probe import leased_from_node
 from nicbus_netagent.device.steps import StepFailed
+from nicbus_netagent.monitor.watch import ClaimWatch
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 
 
-def start(agent: Agent, uid: str, position: int) -> None:
-    if agent.store[uid].devices[position].lease:
-        agent.tasks[uid].start(f"lease of device {position}", partial(_keep, agent, uid, position))
+def start(watch: ClaimWatch, position: int) -> None:
+    if watch.record.devices[position].lease:
+        watch.start_task(f"lease of device {position}", partial(_keep, watch, position))
 
 
-def stop(agent: Agent, uid: str, position: int) -> None:
-    agent.tasks[uid].cancel(f"lease of device {position}")
+def stop(watch: ClaimWatch, position: int) -> None:
+    watch.cancel_task(f"lease of device {position}")
 
 
-async def _keep(agent: Agent, uid: str, position: int) -> None:
-    record = agent.store[uid]
-    device = record.devices[position]
+async def _keep(watch: ClaimWatch, position: int) -> None:
+    device = watch.record.devices[position]
 
     async def renewed(lease: Lease) -> None:
-        if why := leased_from_node(agent, device, lease):
+        if why := leased_from_node(watch.agent, device, lease):
             unusable(why)
-        await _follow(agent, uid, position, lease=lease, lease_lost=why)
+        await _apply(watch, position, lease=lease, lease_lost=why)
 
     async def lost(why: str) -> None:
-        if not agent.is_alive(record):
+        if not watch.agent.is_alive(watch.record):
             return
         message = f"device {device.name} lost its DHCP lease, and its address with it: {why}"
-        agent.emit_event(Reason.LEASE_LOST, record, f"{message}. nicbus keeps asking for a new one")
-        await _follow(agent, uid, position, lease_lost=why)
+        watch.emit_event(Reason.LEASE_LOST, f"{message}. nicbus keeps asking for a new one")
+        await _apply(watch, position, lease_lost=why)
 
     def unusable(why: str) -> None:
         message = f"device {device.name} did not take a new DHCP lease: {why}"
-        agent.emit_event(Reason.LEASE_UNUSABLE, record, f"{message}. nicbus keeps asking")
+        watch.emit_event(Reason.LEASE_UNUSABLE, f"{message}. nicbus keeps asking")
 
     with context.about(device=device.name):
-        await agent.kernel.keep_lease(netns_of(record), device, renewed, lost, unusable)
+        await watch.kernel.leases.keep_lease(watch.pod, device, renewed, lost, unusable)
 
 
-async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> None:
-    async with agent.claim_locks.hold(uid):
-        before = agent.store[uid]
+async def _apply(watch: ClaimWatch, position: int, **changes: object) -> None:
+    """Make the link, the journal and the claim's status follow a change of the lease."""
+    agent = watch.agent
+    async with agent.claim_locks.hold(watch.uid):
+        before = watch.record
         old = before.devices[position]
         new = replace(old, **changes)
         try:
-            await asyncio.to_thread(agent.kernel.change_lease, netns_of(before), old, new)
+            await asyncio.to_thread(watch.kernel.leases.change_lease, watch.pod, old, new)
         except StepFailed as failure:
             message = f"device {old.name} has a new DHCP lease, but nicbus {failure}"
-            agent.emit_event(Reason.LEASE_LOST, before, message)
+            watch.emit_event(Reason.LEASE_LOST, message)
         ips = (new.lease.address,) if new.lease and not new.lease_lost else ()
-        record = agent.store[uid]  # The health watch may have marked a device meanwhile.
+        record = watch.record  # The health watch may have marked a device meanwhile.
         interface = record.devices[position].interface
         assert interface is not None
         if ips != interface.ips:
@@ -69,4 +70,4 @@ async def _follow(agent: Agent, uid: str, position: int, **changes: object) -> N
         await agent.store.transition(record, required=False)
         if agent.attachment(record) != agent.attachment(before):
             log.info("the pod's addresses are now: %s", ", ".join(ips) or "none")
-            agent.publish_attachment(agent.store[uid])
+            agent.publish_attachment(watch.record)

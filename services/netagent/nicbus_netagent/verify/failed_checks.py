@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from nicbus.base.tasks import spawn
 from nicbus.bus.messages import Allocation, Unhealthy
-from nicbus_netagent.claims.seams import Devices, Storage
+from nicbus_netagent.claims.seams import Storage
 from nicbus_netagent.journal.database import JournalError
+from nicbus_netagent.verify.seams import Taints
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
@@ -26,12 +27,12 @@ class FailedCheck(NamedTuple):
 class FailedChecks:
     """They are journalled, as a restart of netagent mends no cable."""
 
-    def __init__(self, journal: Storage, discovery: Devices) -> None:
-        self._journal, self._discovery = journal, discovery
+    def __init__(self, journal: Storage, taints: Taints) -> None:
+        self._journal, self._taints = journal, taints
         self.by_device = journal.note(_NOTE, dict[str, FailedCheck]) or {}
         self.changed, self._saving = asyncio.Event(), asyncio.Lock()
         for name, failed in self.by_device.items():
-            discovery.set_failed_check(name, Unhealthy(UNREACHABLE, failed.message))
+            taints.set_failed_check(name, Unhealthy(UNREACHABLE, failed.message))
 
     def put(self, name: str, failed: FailedCheck | None) -> None:
         if failed == self.by_device.get(name):
@@ -40,7 +41,7 @@ class FailedChecks:
             self.by_device[name] = failed
         else:
             del self.by_device[name]
-        self._discovery.set_failed_check(name, failed and Unhealthy(UNREACHABLE, failed.message))
+        self._taints.set_failed_check(name, failed and Unhealthy(UNREACHABLE, failed.message))
         self.changed.set()
         spawn(self._save(), "saving failed checks")
 

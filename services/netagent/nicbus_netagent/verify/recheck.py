@@ -18,15 +18,16 @@ from nicbus_netagent.claims import host_probe, release, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.verify.failed_checks import FailedCheck
+from nicbus_netagent.verify.failed_checks import FailedCheck, FailedChecks
+from nicbus_netagent.verify.seams import Pinger
 
 log = logging.getLogger(__name__)
 
 _PAUSES = Backoff(2.0, 30.0, 1.5)  # Waking a real port, or changing its MTU, resets it.
 
 
-async def run(agent: Agent) -> NoReturn:
-    checks, rounds = agent.failed_checks, Counter[str]()
+async def run(agent: Agent, pinger: Pinger, checks: FailedChecks) -> NoReturn:
+    rounds = Counter[str]()
     while True:
         checks.changed.clear()
         rounds = Counter({name: rounds[name] for name in checks.by_device})
@@ -36,7 +37,9 @@ async def run(agent: Agent) -> NoReturn:
             free = [name for name in rounds if _is_free(agent, name)]
             rounds.update(free)
             with context.request():
-                await asyncio.gather(*(_lift_if_mended(agent, name) for name in free))
+                await asyncio.gather(
+                    *(_lift_if_mended(agent, pinger, checks, name) for name in free)
+                )
 
 
 def _is_free(agent: Agent, name: str) -> bool:
@@ -47,26 +50,26 @@ def _is_free(agent: Agent, name: str) -> bool:
     )
 
 
-async def _lift_if_mended(agent: Agent, name: str) -> None:
-    if (failed := agent.failed_checks.by_device.get(name)) is None:
+async def _lift_if_mended(agent: Agent, pinger: Pinger, checks: FailedChecks, name: str) -> None:
+    if (failed := checks.by_device.get(name)) is None:
         return
     # The plugin finds no such claim, and so unprepares what a crash leaves of it.
     claim = Ref("kube-system", "nicbus-network-check", f"check-{name}")
     with context.about(device=name):
         async with agent.claim_locks.hold(claim.uid):
             try:
-                is_mended = await _passes(agent, claim, failed)
+                is_mended = await _passes(agent, pinger, claim, failed)
             except Refused as refusal:
                 log.debug("the device can't be checked now: %s", refusal)
                 is_mended = agent.discovery.last_seen(name) is None  # Its taint goes with it.
             finally:
                 if agent.store.get(claim.uid):
                     await release.finish_unprepare(agent, claim.uid)
-        if is_mended and agent.failed_checks.by_device.get(name) is failed:
-            agent.failed_checks.put(name, None)
+        if is_mended and checks.by_device.get(name) is failed:
+            checks.put(name, None)
 
 
-async def _passes(agent: Agent, claim: Ref, failed: FailedCheck) -> bool:
+async def _passes(agent: Agent, pinger: Pinger, claim: Ref, failed: FailedCheck) -> bool:
     store, passed = agent.store, []
     if store.get(claim.uid):
         return False  # The last check's restore is not over.
@@ -77,7 +80,7 @@ async def _passes(agent: Agent, claim: Ref, failed: FailedCheck) -> bool:
 
     async def check(device: DeviceRecord) -> None:
         leased = replace(device, lease=failed.lease)
-        passed.append(await agent.kernel.passes_on_host(leased, failed.check))
+        passed.append(await pinger.passes_on_host(leased, failed.check))
 
     mtu = failed.allocation.config.interface.mtu or 0
     raises_mtu = failed.check == "mtu" and mtu > device.link.mtu

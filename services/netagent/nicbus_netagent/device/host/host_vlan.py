@@ -7,9 +7,8 @@ users, so that the kernel keeps the count through any crash, and it goes with th
 import errno
 import threading
 
-from nicbus_netagent import made_links
 from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.kernel import links, sysctls
+from nicbus_netagent.kernel import links, made_links, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
-from nicbus_netagent import made_links
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.kernel import bridges, links, qdiscs, sysctls
+from nicbus_netagent.kernel import bridges, links, made_links, qdiscs, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire.port import Port

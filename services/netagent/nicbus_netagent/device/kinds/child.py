@@ -7,7 +7,6 @@ from pathlib import Path
 
 from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
-from nicbus_netagent import made_links
 from nicbus_netagent.device import locate
 from nicbus_netagent.device.host import host_vlan
 from nicbus_netagent.device.kinds import config_faults
@@ -17,7 +16,7 @@ from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
-from nicbus_netagent.kernel import links, sysctls
+from nicbus_netagent.kernel import links, made_links, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 

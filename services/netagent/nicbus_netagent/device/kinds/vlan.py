@@ -1,11 +1,11 @@
 """A child that is one of its parent's VLANs, and so the only user of that VLAN on the node."""
 
 from nicbus.settings.model import Settings
-from nicbus_netagent import made_links
 from nicbus_netagent.device.host import host_vlan
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord
+from nicbus_netagent.kernel import made_links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nicbus.bus.messages import Device
 from nicbus.networks.pool import Pool
-from nicbus_netagent.claims.agent import netns_of
+from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device import kinds
@@ -18,7 +18,7 @@ from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.kernel import counters, mounts
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.pins import Pins
+from nicbus_netagent.linux.pins import Pins
 
 # Each read of an RDMA counter may be a command to the NIC's firmware, and a scrape has one second.
 _RDMA_BUDGET_S = 0.5

@@ -9,7 +9,7 @@ from nicbus.base import context
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskInventory, Inventory, Verdict
-from nicbus_netagent.discovery import Discovery
+from nicbus_netagent.discovery.inventory import Discovery
 from nicbus_netagent.journal.database import Journal, JournalError
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,17 @@
+"""Begins an attach when the plugin sees CNI's result, before the runtime asks for it.
+
+The runtime's own request then joins the attach, or finds it done.
+"""
+
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.bus.messages import Attach, Attachments, Empty
+from nicbus_netagent.claims.operations import Joinable
+
+
+def serve(bus: Bus, attaches: Joinable[Attach, Attachments]) -> None:
+    async def begin(request: Attach) -> Empty:
+        attaches.join(request)  # Its progress and its failure are kept for the next to join.
+        return Empty()
+
+    bus.serve(subjects.BEGIN_ATTACH, begin)

@@ -1,0 +1,1 @@
+"""The real kernel behind the protocols in `claims.seams` and `monitor.seams`."""

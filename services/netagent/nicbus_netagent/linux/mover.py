@@ -1,0 +1,120 @@
+"""Taking devices into a pod and back."""
+
+import logging
+from collections.abc import (
+    Callable,
+    Sequence,
+)
+
+from msgspec.structs import replace
+
+from nicbus.bus.messages import Allocation, Device
+from nicbus.config.faults import Fault
+from nicbus.dranet import Moved, read_devices
+from nicbus.settings.model import Settings
+from nicbus_netagent.claims.host_probe import client_id
+from nicbus_netagent.claims.seams import Outcome, PodNetns
+from nicbus_netagent.device import (
+    attach,
+    kinds,
+    outcome,
+    planner,
+    restore,
+)
+from nicbus_netagent.device.adopt import infer_snapshot, takeover
+from nicbus_netagent.device.examine import examine
+from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.linux.namespaces import LinuxNamespaces
+
+log = logging.getLogger(__name__)
+
+
+class LinuxMover:
+    """Implements `claims.seams.Mover`, which documents each method."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        namespaces: LinuxNamespaces,
+        on_restored: Callable[[DeviceRecord], None] | None = None,
+    ) -> None:
+        """`on_restored` is called in a worker thread."""
+        self._settings, self._namespaces, self._on_restored = settings, namespaces, on_restored
+
+    def examine(
+        self,
+        claim_uid: str,
+        found: Sequence[tuple[Allocation, Device]],
+        away: Sequence[Snapshot],
+        *,
+        outline: bool,
+    ) -> list[tuple[DeviceRecord, list[Fault]]]:
+        with step("open the node's namespace"), Namespace() as host:
+            return [
+                examine(host, claim_uid, allocation, device, away, self._settings, outline=outline)
+                for allocation, device in found
+            ]
+
+    def recognise(
+        self, pod: PodNetns, claim_uid: str, wanted: Sequence[tuple[Allocation, Device | None]]
+    ) -> list[DeviceRecord | None]:
+        by_dranet, found = self._left_by_dranet(pod), list[DeviceRecord | None]()
+        with (
+            step("look for devices in the running pod"),
+            Namespace() as host,
+            self._namespaces.open(pod) as inside,
+        ):
+            for one, seen in wanted:
+                moved = by_dranet.get(one.device)
+                ours = takeover.recognise(host, inside, one, seen, moved, self._settings, claim_uid)
+                lease = (
+                    infer_snapshot.lease(ours, moved, client_id(claim_uid, one)) if ours else None
+                )
+                found.append(ours and replace(ours, lease=lease))
+        return found
+
+    def _left_by_dranet(self, pod: PodNetns) -> dict[str, Moved]:
+        path = self._settings.db_path
+        try:
+            return read_devices(path, pod.sandbox.pod.uid) if path else {}
+        except ValueError as error:
+            log.warning("%s; the pod's devices are found by their names instead", error)
+            return {}
+
+    def plan(self, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
+        return [planner.make(one) if kinds.of(one).has_link else None for one in devices]
+
+    def choose_interfaces(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], kept: Sequence[PodInterface] = ()
+    ) -> list[PodInterface] | None:
+        with (
+            step("read the pod's interfaces"),
+            Namespace() as host,
+            self._namespaces.open(pod) as inside,
+        ):
+            return attach.choose_interfaces(host, inside, devices, kept)
+
+    def attach(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
+    ) -> list[PodInterface]:
+        with (
+            step("open the pod's namespace"),
+            Namespace() as host,
+            self._namespaces.open(pod) as inside,
+        ):
+            return attach.attach(host, inside, devices, plans, self._settings)
+
+    def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
+        with (
+            step("open its namespaces"),
+            Namespace() as host,
+            self._namespaces.open_if_any(pod) as inside,
+        ):
+            ended = restore.restore(host, inside, device, self._settings.sysfs_root)
+        if self._on_restored and ended.outcome is not outcome.Outcome.LOST:
+            self._on_restored(device)
+        is_lost = ended.outcome is outcome.Outcome.LOST
+        return Outcome(is_lost, ended.name, ended.why, ended.left_out)

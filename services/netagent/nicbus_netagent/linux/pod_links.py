@@ -1,0 +1,69 @@
+"""Reading the state of a pod's links."""
+
+import asyncio
+import contextlib
+from collections.abc import (
+    Callable,
+    Iterator,
+    Sequence,
+)
+
+from nicbus.bus.messages import Unhealthy
+from nicbus_netagent.claims.seams import PodNetns
+from nicbus_netagent.device import (
+    health,
+)
+from nicbus_netagent.device.steps import step
+from nicbus_netagent.journal.records import DeviceRecord
+from nicbus_netagent.kernel import rdma
+from nicbus_netagent.kernel.addresses import read as read_addresses
+from nicbus_netagent.linux.namespaces import LinuxNamespaces
+
+_LINKS_AND_ADDRESSES = 0x1 | 0x10 | 0x100  # RTMGRP_LINK, _IPV4_IFADDR and _IPV6_IFADDR.
+_RTM_DELLINK = 17
+
+
+class LinuxPodLinks:
+    """Implements `monitor.seams.PodLinks`, which documents each method."""
+
+    def __init__(self, namespaces: LinuxNamespaces) -> None:
+        self._namespaces = namespaces
+
+    def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
+        with self._namespaces.open_if_any(pod) as inside:
+            return [health.fault(inside, device) for device in devices] if inside else []
+
+    def not_ready(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> dict[str, str]:
+        with step("read the pod's devices"), self._namespaces.open(pod) as inside:
+            return {one.name: why for one in devices if (why := health.not_ready(inside, one))}
+
+    def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
+        with self._namespaces.open(pod) as inside:
+            indexes = (one.interface.addressed.index for one in devices if one.interface)
+            found = (read_addresses(inside.route, index) for index in indexes)
+            return [[str(one) for one in own if one.is_global] for own in found]
+
+    def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
+        if not (device.snapshot.rdma and (interface := device.interface)):
+            return None
+        with self._namespaces.open(pod) as inside:
+            return rdma.gid_index(inside, device.snapshot.rdma.name, interface.name, interface.ips)
+
+    @contextlib.contextmanager
+    def follow_links(self, pod: PodNetns, on_change: Callable[[bool], None]) -> Iterator[None]:
+        def read() -> None:
+            try:
+                went = any(kind == _RTM_DELLINK for kind, _ in events.events())
+            except OSError:  # Events were lost.
+                went = True
+            on_change(went)
+
+        with self._namespaces.open(pod) as inside:
+            events = inside.netlink(groups=_LINKS_AND_ADDRESSES)
+        loop = asyncio.get_running_loop()
+        with contextlib.closing(events):
+            loop.add_reader(events.fileno(), read)
+            try:
+                yield
+            finally:
+                loop.remove_reader(events.fileno())

@@ -1,0 +1,31 @@
+"""Runs the checks on the real network."""
+
+import asyncio
+from collections.abc import Sequence
+
+from nicbus_netagent.claims.seams import PodNetns
+from nicbus_netagent.device import host_port
+from nicbus_netagent.journal.records import DeviceRecord
+from nicbus_netagent.kernel import links
+from nicbus_netagent.linux.namespaces import LinuxNamespaces
+from nicbus_netagent.verify import checks
+
+
+class LinuxPinger:
+    """Implements `verify.seams.Pinger`."""
+
+    def __init__(self, namespaces: LinuxNamespaces) -> None:
+        self._namespaces = namespaces
+
+    async def verify(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
+    ) -> list[checks.Finding | None]:
+        with self._namespaces.open(pod) as inside:
+            return await checks.in_pod(inside, devices, beside)
+
+    async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
+        async with host_port.opened(device) as port:
+            mtu = device.allocation.config.interface.mtu or 0
+            if check == "mtu" and mtu > device.link.mtu:
+                await asyncio.to_thread(links.change, port.ns.route, port.index, mtu=mtu)
+            return await checks.on_host(port, device, check)
