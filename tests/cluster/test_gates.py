@@ -181,12 +181,13 @@ def test_device_files_come_through_nri_and_with_the_plugin_down_through_cdi(
         sysfs.add_rdma(f"0000:0{number}:00.0", f"made_{number}")
         verbs = f"class/infiniband_verbs/uverbs{number}"
         sysfs.write(verbs, ibdev=f"made_{number}", dev=f"231:{192 + number}")
-    driver = Driver(node, f"--sysfs-root={tmp_path}").start()
+    driver = Driver(node, f"--sysfs-root={tmp_path}", "--link-ready-timeout=1s").start()
     cluster.wait_published("pci-0000-01-00-0", "pci-0000-02-00-0")
 
     def start(number, listed):
         expression = f'device.attributes["dra.net"].?rdmaDevice.orValue("") == "made_{number}"'
-        claim = cluster.claim(None, selectors=[{"cel": {"expression": expression}}])
+        config = {"interface": {"requireCarrier": False}}  # The kernel has no such RDMA port.
+        claim = cluster.claim(None, config, selectors=[{"cel": {"expression": expression}}])
         return cluster.pod(claim, listed=listed)
 
     def files(pod):

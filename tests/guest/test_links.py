@@ -21,7 +21,7 @@ GATEWAY = "192.0.2.1"
 @pytest.fixture(scope="module")
 def running(booted_guest):
     booted_guest.write("/proc/sys/net/ipv6/conf/default/dad_transmits", "0")
-    agent = Agent(booted_guest, SHARE)
+    agent = Agent(booted_guest, SHARE, "--offer-links=ib7")
     yield agent
     agent.close()
     booted_guest.write("/proc/sys/net/ipv6/conf/default/dad_transmits", "1")
