@@ -140,7 +140,7 @@ class ControlPlane:
             if kind == "gpu":
                 chosen[claim] = ["gpu0"]
             elif kind == "child":
-                chosen[claim] = [name for name, use in offered.items() if use == "share"][:1]
+                chosen[claim] = [name for name in offered if name == claim.spec.parent]
             elif len(free) >= (count := 2 if kind == "pair" else 1):
                 chosen[claim] = [free.pop() for _ in range(count)]
             if not chosen.get(claim):

@@ -10,7 +10,7 @@ from nicbus_netagent.discovery import attributes
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.priority import AttachGate
-from tests.sim.kernel import NO_CARRIER, SHARED
+from tests.sim.kernel.links import NO_CARRIER
 
 GATHER_S = 0.005
 
@@ -37,10 +37,10 @@ class Discovery:
 
     def _describe(self, link):
         now = self._world.clock.now
-        use = "none" if now < link.nic.used_until else "share" if link.name == SHARED else "move"
+        use = "none" if now < link.nic.used_until else "share" if link.nic.is_parent else "move"
         device = Device(
             name=link.name,
-            attributes={attributes.TYPE: "device"},
+            attributes={attributes.TYPE: "bridge" if link.nic.is_bridge else "device"},
             use=use,
             why_not="the node uses it" * (use == "none"),
             unhealthy=NO_CARRIER if link.is_up and not link.has_carrier(now) else None,
@@ -114,4 +114,4 @@ class Discovery:
         return None
 
     def is_movable(self, link_name):
-        return link_name != SHARED
+        return not self._host.named(link_name).nic.is_parent

@@ -41,8 +41,8 @@ _window("attach-fails", "kernel", "refusing_attach_until", is_local=True)
 _window("restore-fails", "kernel", "refusing_restore_until", is_local=True)
 _window("sandbox-fails", "runtime", "failing_until")
 _window("listing-fails", "runtime", "listing_fails_until", is_local=True)
-_window("silent-dhcp", "kernel", "dhcp_silent_until", is_local=True)
-_window("wrong-dhcp", "kernel", "dhcp_wrong_until", is_local=True)
+_window("silent-dhcp", "network", "dhcp_silent_until", is_local=True)
+_window("wrong-dhcp", "network", "dhcp_wrong_until", is_local=True)
 _window("profiles-fail", "profiles", "failing_until", is_local=True)
 
 
@@ -166,5 +166,5 @@ def _node_uses_link(world, fault):
 @kind("address-taken", is_local=True)
 def _address_taken(world, fault):
     address = f"{POOL_PREFIX}{FIRST_IN_POOL + fault.target}"
-    world.kernel.other_hosts[address] = "02:00:00:00:01:02"
-    world.process.call_later(fault.lasts_s, world.kernel.other_hosts.pop, address, None)
+    world.network.other_hosts[address] = "02:00:00:00:01:02"
+    world.process.call_later(fault.lasts_s, world.network.other_hosts.pop, address, None)

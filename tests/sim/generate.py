@@ -6,8 +6,7 @@ import random
 from msgspec.structs import replace
 
 from tests.sim.faults import PROGRAMS
-from tests.sim.kernel import SHARED
-from tests.sim.scenario import RUNTIMES, Claim, Fault, Pod, Scenario
+from tests.sim.scenario import RUNTIMES, SHARED, Claim, Fault, Pod, Scenario
 
 PODS = 24  # In an episode, on average.
 CLAIMS = {

@@ -18,9 +18,10 @@ from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.hooks import listed_sandboxes
 from nicbus_plugin.wiring import Plugin
-from tests.sim import api, bus, disk, kernel, profiles
+from tests.sim import api, bus, disk, profiles
 from tests.sim.clock import Process
 from tests.sim.discovery import Discovery
+from tests.sim.kernel.calls import Calls
 from tests.sim.kubelet import Failure
 from tests.sim.runtime import EVENTS, Connection, RuntimeFailure
 
@@ -74,7 +75,7 @@ class Netagent:
         discovery = Discovery(
             world, process, service.bus, lambda *verdict: monitor.health_changed(*verdict)
         )
-        journal, calls = disk.Journal(world.disk, process), kernel.Calls(world.kernel, process)
+        journal, calls = disk.Journal(world.disk, process), Calls(world, process)
         agent = Agent(service, journal, Kernel(calls, calls, calls), discovery)
         verify = Verify(agent, journal, calls, discovery)
         monitor = ClaimMonitor(agent, PodKernel(calls, calls, calls), [verify])

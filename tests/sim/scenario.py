@@ -6,6 +6,7 @@ import msgspec
 
 RUNTIMES = ("containerd-1.7", "containerd-2.3", "cri-o")
 NODE = "node"
+SHARED, BRIDGE = "shared0", "bridge0"  # The parents of pods' children.
 GUARD = "nicbus-start-guard"
 NODE_ADDRESS = "192.0.2.1"
 POOL_PREFIX = "192.0.2."
@@ -41,6 +42,10 @@ class Claim(Part, frozen=True):
     def is_exclusive(self):
         """Claims with this config take turns."""
         return self.config in ("fixed", "vlan")
+
+    @property
+    def parent(self):
+        return BRIDGE if self.config == "bridge" else SHARED
 
     @property
     def source(self):

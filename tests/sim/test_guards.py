@@ -16,13 +16,15 @@ from nicbus.kube import unlisted
 from nicbus_netagent.claims import attach, clashes, release
 from nicbus_netagent.claims.operations import Joinable
 from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.monitor import reattach, watch
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.ipam.survey import Survey
 from nicbus_plugin.lifecycle import claims, effects, guards, reconcile, sandboxes, timing
 from nicbus_publisher.readiness import Offering, Phase, Readiness
-from tests.sim import discovery, disk, generate, kernel, publisher, run
+from tests.sim import discovery, disk, generate, publisher, run
 from tests.sim.clock import Process
+from tests.sim.kernel.calls import Calls
 from tests.sim.sabotage import (
     never_run,
     replaced,
@@ -46,7 +48,7 @@ def admit_every_container(answer_create, node, pod, sandbox, _problem):
 
 
 def hide_missing_devices(faults, *args):
-    return [None if fault == kernel.MISSING else fault for fault in faults(*args)]
+    return [None if fault == MISSING else fault for fault in faults(*args)]
 
 
 async def run_only_once(_name, work):
@@ -123,7 +125,7 @@ GUARDS = {
         returning(sandboxes, "_missing", []), ("link-vanishes",), "AssertionError at invariants"
     ),
     "netagent reports a device that has gone": Guard(
-        wrapped(kernel.Calls, "faults", hide_missing_devices), ("link-vanishes",), "1. a "
+        wrapped(Calls, "faults", hide_missing_devices), ("link-vanishes",), "1. a "
     ),
     "a device that is back is attached again": Guard(
         never_run(reattach, "run"), ("link-vanishes",), "1. a device that came back"
@@ -147,7 +149,7 @@ GUARDS = {
         never_run(Joinable, "until_idle"), ("terminate netagent",), "2. SIGTERM cut"
     ),
     "a pod's namespace is pinned": Guard(
-        returning(kernel.Calls, "pin", None), (), "2. a NIC was destroyed"
+        returning(Calls, "pin", None), (), "2. a NIC was destroyed"
     ),
     "the journal is written before the move": Guard(
         wrapped(ClaimStore, "transition", skip_the_write_before_a_move),

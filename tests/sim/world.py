@@ -15,7 +15,8 @@ from tests.sim import api, bus, faults, shortcuts, trace
 from tests.sim.clock import START, Clock, Process
 from tests.sim.control_plane import ControlPlane
 from tests.sim.disk import Disk
-from tests.sim.kernel import Kernel
+from tests.sim.kernel.network import Network
+from tests.sim.kernel.state import Kernel
 from tests.sim.kubelet import Kubelet
 from tests.sim.profiles import Webhook
 from tests.sim.programs import Netagent, PluginProgram
@@ -58,7 +59,8 @@ class World:
         self.away_until, self.plugin, self.netagent = {}, None, None
         self.promises = Promises(self)
         self.api, self.bus, self.disk = api.Server(self), bus.Server(self), Disk(self)
-        self.kernel, self.profiles, self.runtime = Kernel(self), Webhook(self), Runtime(self)
+        self.kernel, self.network = Kernel(self), Network(self)
+        self.profiles, self.runtime = Webhook(self), Runtime(self)
         self.control_plane, self.publisher = ControlPlane(self), Publisher(self)
         self.kubelet = Kubelet(self)
 

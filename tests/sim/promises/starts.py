@@ -42,12 +42,16 @@ class Starts(Checks):
         judge.count_exception("with no start guard, a pod joined a prepared claim during a fault")
 
     def _check_carrier(self, sandbox):
-        now, links = self.clock.now, sandbox.netns.links.values()
-        live_bonds = [link.bond for link in links if link.bond and not link.has_been_dead(now)]
-        for link in links:
-            is_dead = link.has_been_dead(now) and link.bond not in live_bonds
-            if is_dead and not self.judge.is_impaired(link.moved_at):
+        links = sandbox.netns.links.values()
+        dead = [link for link in links if self._has_been_dead(link)]
+        live_bonds = [link.bond for link in links if link.bond and link not in dead]
+        for link in dead:
+            if link.bond not in live_bonds and not self.judge.is_impaired(link.moved_at):
                 self.judge.fail("1. a container started before its link had carrier", sandbox.id)
+
+    def _has_been_dead(self, link):
+        """Ever since it entered its pod. A veth does not show it, so the news has to come."""
+        return link.is_dead_since(link.moved_at - NEWS_S * link.is_veth, self.clock.now)
 
     def _started_without(self, sandbox, name, lacking, was_answered, is_held, asked_at):
         pod, judge = sandbox.pod, self.judge
