@@ -35,7 +35,7 @@ def _finished(task: asyncio.Task[Any]) -> None:
 
 
 def until_next_s(period_s: float) -> float:
-    """Until the clock's next multiple of the period, so that a node's timers fire together."""
+    """The time to the clock's next multiple of the period, so that timers fire together."""
     # A timer may fire a millisecond early, and must not then be set for that millisecond.
     return period_s - (time.monotonic() + _EARLY_S) % period_s + _EARLY_S
 

@@ -39,7 +39,7 @@ _REQUEST_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 @contextlib.contextmanager
 def cancellable() -> Iterator[None]:
-    """Around a call to the library, which swallows a cancellation that comes while it writes."""
+    """Put this around a call to nats-py, which swallows a cancellation while it writes."""
     task = asyncio.current_task()
     assert task
     before = task.cancelling()
@@ -57,13 +57,13 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
         if client.is_connected:
             log.warning("bus: %s", error)
 
-    own, client = credentials.load(bus_dir, user), Client()
+    login, client = credentials.load(bus_dir, user), Client()
     try:
         await client.connect(
-            own.url,
-            tls=own.tls(),
+            login.url,
+            tls=login.tls(),
             user=user,
-            password=own.password,
+            password=login.password,
             name=user,
             inbox_prefix=f"{INBOX}.{user}",
             allow_reconnect=False,
@@ -80,7 +80,7 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
 
 
 async def wait_until_lost(client: Client, closed: asyncio.Event) -> None:
-    """The library calls nothing back if the connection breaks while it has unsent data."""
+    """This also polls: nats-py reports nothing if a connection with unsent data breaks."""
     while client.is_connected and not await wait_until_set(closed, until_next_s(PING_INTERVAL_S)):
         pass
 
@@ -237,8 +237,8 @@ class Bus:
     async def _handle(self, handler: Callable[[Q], Awaitable[R]], body: Q) -> Reply[R]:
         try:
             return Reply(result=await handler(body))
-        except Refused as no:
-            return Reply(error=no.problem)
+        except Refused as refusal:
+            return Reply(error=refusal.problem)
         except Exception as error:
             log.exception("a request failed")
             text = f"nicbus's {self.user} failed with {error!r}: see its log"

@@ -15,7 +15,7 @@ from nicbus.dranet import bolt
 
 
 class Moved(msgspec.Struct, frozen=True, kw_only=True):
-    """DraNet saves this at prepare, so the link may not have been moved yet."""
+    """A device in DraNet's record. It is saved at prepare, so its link may not have moved yet."""
 
     claim_namespace: str
     claim_name: str
@@ -131,5 +131,7 @@ def _salvage(stored: dict[str, object]) -> Config:
         config,
         interface=replace(config.interface, addresses=addresses),
         routes=tuple(route for route in config.routes if route.destination),
-        neighbors=tuple(one for one in config.neighbors if one.destination and one.hardware_addr),
+        neighbors=tuple(
+            entry for entry in config.neighbors if entry.destination and entry.hardware_addr
+        ),
     )

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from nicbus import __version__
 from nicbus.base import context
@@ -27,7 +28,6 @@ from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:
     from kubernetes_asyncio.client.configuration import Configuration
-    from yarl import URL
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +86,14 @@ def check_node_name(settings: Settings) -> None:
 
 
 def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
-    """Any list, map or field with a default may be null."""
+    """Decode an answer, in which any list, map or field with a default may be null."""
     try:
         try:
             return msgspec.json.decode(data, type=kind)
         except msgspec.ValidationError as error:
             if "got `null`" not in str(error):
                 raise
+        # Few answers have a null, and msgspec.inspect would cost every service memory.
         from nicbus.kube.nulls import without_nulls
 
         return msgspec.json.decode(without_nulls(data, kind), type=kind)
@@ -100,10 +101,10 @@ def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
         raise ApiError(0, f"the API server's answer can't be read: {error}") from None
 
 
-def _proxy(configuration: "Configuration") -> "URL | None":
+def _proxy(configuration: "Configuration") -> URL | None:
     if not configuration.proxy and not any(name.upper().endswith("_PROXY") for name in os.environ):
         return None
-    from nicbus.kube import proxy
+    from nicbus.kube import proxy  # Most nodes have no proxy, and are spared its memory.
 
     try:
         return proxy.choose(str(configuration.host), configuration.proxy, os.environ)
@@ -310,12 +311,12 @@ class Api:
             if response.status < 300:
                 return response
             async with response:
-                said = await response.read()
+                answer = await response.read()
             if response.status == 401:
                 await credentials.read_again()
                 if (credentials.token, credentials.tls) != (token, tls):
                     continue
-            raise refusal(response.status, said, response.headers.get("Retry-After", ""))
+            raise refusal(response.status, answer, response.headers.get("Retry-After", ""))
 
     def _unreachable(self, method: str, error: Exception) -> ApiError:
         REQUESTS.labels(method, 0).inc()

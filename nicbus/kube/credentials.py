@@ -19,14 +19,15 @@ _Versions = dict[str, tuple[int, int, int] | None]
 
 
 def _versions(paths: Iterable[str | None]) -> _Versions:
-    found: _Versions = {}
+    """For each file a value that changes when the file does."""
+    versions: _Versions = {}
     for path in filter(None, paths):
         try:
             stat = os.stat(path)
-            found[path] = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
+            versions[path] = (stat.st_ino, stat.st_mtime_ns, stat.st_size)
         except OSError:
-            found[path] = None
-    return found
+            versions[path] = None
+    return versions
 
 
 def _context(configuration: "Configuration") -> ssl.SSLContext:
@@ -58,7 +59,7 @@ class Credentials:
         return is_old or _versions(self._seen) != self._seen
 
     async def read_again(self) -> None:
-        """What can't be used, such as a certificate whose key is yet to come, changes nothing."""
+        """Files that can't be used, such as a certificate without its key, change nothing."""
         self._read_at, self._seen = time.monotonic(), _versions(self._seen)
         try:
             configuration = await load_configuration(self._kubeconfig, self._context)

@@ -43,20 +43,21 @@ class _Status(msgspec.Struct):
 
 
 def refusal(status: int, body: bytes, retry_after: str = "") -> ApiError:
-    """From an answer, or with status 0 from a watch's ERROR event. A 429's body is plain text."""
+    """The error for an answer or, with status 0, for a watch's ERROR event."""
     try:
-        said = msgspec.json.decode(body, type=_Status)
+        answer = msgspec.json.decode(body, type=_Status)
     except (msgspec.DecodeError, UnicodeError):
-        # Plain text, or a Status in protobuf, whose strings are the readable part.
+        # A 429's plain text, or a Status in protobuf, whose strings are the readable part.
         text = body[: 4 * MAX_MESSAGE_CHARS].decode(errors="ignore")
-        said = _Status(
+        answer = _Status(
             message=" ".join("".join(c if c.isprintable() else " " for c in text).split())
         )
-    status = status or said.code
+    status = status or answer.code
+    cause = answer.message[:MAX_MESSAGE_CHARS] or "no cause given"
     return ApiError(
         status,
-        f"the API server answered {status}: {said.message[:MAX_MESSAGE_CHARS] or 'no cause given'}",
-        reason=said.reason,
+        f"the API server answered {status}: {cause}",
+        reason=answer.reason,
         retry_after_s=min(int(retry_after[:4]), 60) if retry_after.isdecimal() else 0,
     )
 
@@ -65,7 +66,7 @@ class Backoff:
     """Pauses between tries, spread out so that a cluster's nodes don't come back in step.
 
     A server that is away is tried often: that costs it nothing, and pods wait for its return.
-    One that refuses is spared, though not at first: it also refuses for a moment as it starts.
+    A server that refuses is spared, but only after a while, as it also refuses while it starts.
     """
 
     FIRST_S = 0.1
@@ -94,6 +95,7 @@ class Backoff:
 
 
 async def unless_gone(getting: Awaitable[T]) -> T | None:
+    """The request's result, or None for a 404."""
     try:
         return await getting
     except ApiError as error:

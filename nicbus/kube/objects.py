@@ -17,7 +17,6 @@ class Meta(Fields, kw_only=True):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
-    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
     def __str__(self) -> str:

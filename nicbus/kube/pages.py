@@ -23,6 +23,7 @@ class _Page(msgspec.Struct, Generic[T]):
 
 
 async def each(api: Api, path: str, kind: type[T], query: Query) -> AsyncIterator[T]:
+    """The collection's objects. Only one page is in memory at a time."""
     asked = {"limit": str(PAGE), **query}
     while True:
         page = await api.get(path, type=_Page[kind], query=asked)  # type: ignore[valid-type]

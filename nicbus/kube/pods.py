@@ -79,8 +79,10 @@ class Pod(Object, kw_only=True):
 
     @property
     def has_plain_sandbox(self) -> bool:
-        """Whether the runtime leaves its network alone after CNI. A sysctl of the pod's would
-        override a link's, and gVisor and Kata take over the links that they find."""
+        """Whether the runtime leaves the sandbox's network alone after CNI.
+
+        A pod's sysctl would override a link's, and gVisor and Kata take over the links they find.
+        """
         sysctls = self.spec.security_context and self.spec.security_context.sysctls
         return not (self.spec.runtime_class_name or self.metadata.annotations.untrusted or sysctls)
 
@@ -103,8 +105,9 @@ class Pod(Object, kw_only=True):
         listed = container.resources.claims if container.resources else ()
         requests = {(names.get(claim.name, ""), claim.request) for claim in listed}
         if extended := self.status.extended_resource_claim_status:
-            mappings = (m for m in extended.request_mappings if m.container_name == container.name)
-            requests |= {(extended.resource_claim_name, m.request_name) for m in mappings}
+            mappings = extended.request_mappings
+            names_used = (m.request_name for m in mappings if m.container_name == container.name)
+            requests |= {(extended.resource_claim_name, name) for name in names_used}
         return requests
 
     def claim_names(self) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""ResourceSlices, as far as the publisher writes and compares them."""
+"""ResourceSlices: the fields that the publisher writes, and that others read."""
 
 import msgspec
 
@@ -15,6 +15,8 @@ class Value(
     gc=False,
     rename={"number": "int", "flag": "bool", "text": "string", "numbers": "ints"},
 ):
+    """An attribute's value. Exactly one field is set."""
+
     number: int | None = None
     flag: bool | None = None
     text: str | None = None
@@ -56,7 +58,7 @@ class Entry(Fields, kw_only=True):
     allow_multiple_allocations: bool = False
 
     def is_stored_as(self, stored: "Entry") -> bool:
-        """Equal, but for the time that the server adds to a taint."""
+        """Whether the two are equal, but for the time that the server adds to a taint."""
         if self.taints and self.taints != stored.taints:
             timeless = (msgspec.structs.replace(t, time_added=None) for t in stored.taints)
             stored = msgspec.structs.replace(stored, taints=tuple(timeless))
@@ -81,7 +83,7 @@ class Slice(AnnotatedObject, kw_only=True):
 
     def is_newer_than(self, other: "Slice") -> bool:
         own, theirs = self.metadata.resource_version, other.metadata.resource_version
-        return (len(own), own) > (len(theirs), theirs)
+        return (len(own), own) > (len(theirs), theirs)  # Whole numbers, as text.
 
 
 def make_spec(node: str, generation: int, count: int, devices: tuple[Entry, ...]) -> Spec:

@@ -41,8 +41,8 @@ class Unsupported(ValueError):
 
 
 def attributes_in(expression: str) -> list[str]:
-    """The full names of those that it reads."""
-    read = [f"{domain}/{one or other}" for domain, one, other in _READ.findall(expression)]
+    """The full names of the attributes that the expression reads."""
+    read = [f"{domain}/{field or key}" for domain, field, key in _READ.findall(expression)]
     asked = [f"{domain}/{name}" for name, domain in _ASKED.findall(expression)]
     return list(dict.fromkeys(read + asked))
 
@@ -53,8 +53,8 @@ def names_in_filter(expression: str) -> list[str]:
 
 
 def nearest_attribute(name: str, cutoff: float = 0.65) -> str:
-    """Of the driver's own, for one that it does not have. Empty if none is like it."""
-    folded = {one.lower(): one for one in ATTRIBUTES}
+    """The driver's attribute that is most like an unknown name. Empty if none is like it."""
+    folded = {known.lower(): known for known in ATTRIBUTES}
     near = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=cutoff)
     return folded[near[0]] if near else ""
 
@@ -94,7 +94,7 @@ def _environment() -> Any:
     }
     readers = [("quantity", parse_quantity), ("semver", _version)]
     methods = [
-        ("compareTo", types.INT, lambda one, other: (one > other) - (one < other)),
+        ("compareTo", types.INT, lambda left, right: (left > right) - (left < right)),
         ("isGreaterThan", types.BOOL, operator.gt),
         ("isLessThan", types.BOOL, operator.lt),
     ]
@@ -130,7 +130,7 @@ class Selector:
 
     def __call__(self, device: Entry) -> Outcome:
         values = {name: value.plain() for name, value in self._named(device.attributes)}
-        amounts = {name: int(one.value) for name, one in self._named(device.capacity)}
+        amounts = {name: int(capacity.value) for name, capacity in self._named(device.capacity)}
         key = repr((values, amounts, device.allow_multiple_allocations))
         if key not in self._outcomes:
             data = {
@@ -146,9 +146,9 @@ class Selector:
         return (pair for pair in values.items() if pair[0].rpartition("/")[2] in self._words)
 
     def _by_domain(self, values: Mapping[str, object]) -> dict[str, dict[str, object]]:
-        found: dict[str, dict[str, object]] = {domain: {} for domain in self._domains}
+        by_domain: dict[str, dict[str, object]] = {domain: {} for domain in self._domains}
         for full_name, value in values.items():
             domain, _, name = full_name.rpartition("/")
             plain = _version(value.version) if isinstance(value, Version) else value
-            found.setdefault(domain or DRIVER, {})[name] = plain
-        return found
+            by_domain.setdefault(domain or DRIVER, {})[name] = plain
+        return by_domain

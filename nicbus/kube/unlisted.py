@@ -16,7 +16,7 @@ Request = tuple[str, str]  # A ResourceClaim's name, and one of its requests.
 
 
 def requests(claim_name: str, allocated: Iterable[str]) -> set[Request]:
-    """From the requests of allocation results, which may name a subrequest."""
+    """The requests behind allocation results, whose own names may be a subrequest's."""
     return {(claim_name, request.partition("/")[0]) for request in allocated}
 
 
@@ -39,7 +39,8 @@ def explain(pod: Pod, served: Collection[Request]) -> str:
     if not (containers := unguarded(pod, served)):
         return ""
     kind = "init container" if pod.spec.init_containers else "container"
-    places = f"{kind}{'s' * (len(containers) > 1)} {some([one.name for one in containers])}"
+    plural = "s" if len(containers) > 1 else ""
+    places = f"{kind}{plural} {some([container.name for container in containers])}"
     rule = (
         "its first init container, or every container if it has none, must list a claim of "
         "dra.net's, or it could start without its devices while nicbus is away"

@@ -80,9 +80,9 @@ class Watch(Generic[T]):
         return (await self._read())[0]
 
     async def _read(self) -> tuple[list[T], str]:
-        found = await self._api.get(self._path, type=_List, query=self._query)
-        items = [decode(raw, self._kind) for raw in found.items or ()]
-        return items, found.metadata.resource_version
+        listing = await self._api.get(self._path, type=_List, query=self._query)
+        items = [decode(raw, self._kind) for raw in listing.items or ()]
+        return items, listing.metadata.resource_version
 
     async def _list(self) -> None:
         items, self._version = await self._read()

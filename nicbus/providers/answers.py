@@ -50,7 +50,7 @@ class BadStatus(ProviderError):
 
 
 class Identity(NamedTuple):
-    """All that an answer may depend on."""
+    """The fields of a device that a provider's answer may depend on."""
 
     name: str
     if_name: str
@@ -66,12 +66,20 @@ class Identity(NamedTuple):
         return self.name, self.mac, self.pci_address
 
     @classmethod
-    def of(cls, d: Device) -> "Identity":
-        return cls(d.name, d.if_name, d.mac, d.pci_address, d.driver, d.rdma_device, d.ipv6_gateway)
+    def of(cls, device: Device) -> "Identity":
+        return cls(
+            device.name,
+            device.if_name,
+            device.mac,
+            device.pci_address,
+            device.driver,
+            device.rdma_device,
+            device.ipv6_gateway,
+        )
 
 
 def admit(given: Mapping[str, Attribute], faults: list[Fault]) -> dict[str, Attribute]:
-    """The attributes that the API server will take. One that it won't would block a whole slice.
+    """Keep the attributes that the API server will take, as any other would block a slice.
 
     A long value is dropped, not cut: two cut ids could be equal and match in a constraint.
     """

@@ -28,7 +28,7 @@ class CloudSource(Source):
         self._cloud, self._notifier = cloud, notifier
         self._fetched_at: float | None = None
         self._devices: set[Identity] = set()
-        # New devices, each with the time from which a fetch that does not list it settles it.
+        # New devices. A fetch that begins after a device's time settles it, listed or not.
         self._new: dict[Identity, float] = {}
         self._attributes: dict[Identity, dict[str, Attribute]] = {}
         self._wanted = asyncio.Event()
@@ -67,7 +67,7 @@ class CloudSource(Source):
             self._attributes[device] = admit(given, faults)
             for fault in faults:
                 if (subject := (self.name, fault.field)) not in self._notifier.faults:
-                    self._notifier.fields(subject, f"provider {self.name}", [fault])
+                    self._notifier.left_out(subject, f"provider {self.name}", [fault])
         return self._attributes[device]
 
     async def config_for(self, device: Identity) -> Config:
@@ -119,7 +119,7 @@ class CloudSource(Source):
         }
         self._recheck_attributes()
         self._notifier.mended("cloud")
-        self._notifier.fields("metadata", f"provider {self.name}", faults)
+        self._notifier.left_out("metadata", f"provider {self.name}", faults)
         self._notifier.changed()
 
     def _recheck_attributes(self) -> None:

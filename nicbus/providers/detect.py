@@ -67,7 +67,7 @@ class Detector:
 
     async def _search(self) -> Cloud | None:
         retry = Retry()
-        while not (found := await self._round()):
+        while not (cloud := await self._round()):
             self._end_grace()
             retry.failures += 1
             if retry.failures >= ROUNDS and not self._possible:
@@ -75,14 +75,14 @@ class Detector:
                 self._on_unlikely()
                 return None
             await asyncio.sleep(retry.delay_s)
-        return found
+        return cloud
 
     async def _round(self) -> Cloud | None:
         probes = [asyncio.create_task(self._probe(cloud)) for cloud in self._candidates]
         try:
             for probe in asyncio.as_completed(probes):
-                if found := await probe:
-                    return found
+                if answering := await probe:
+                    return answering
             return None
         finally:
             for probe in probes:

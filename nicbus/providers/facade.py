@@ -1,7 +1,7 @@
 """Chooses the node's provider, and answers for it.
 
-The publisher and the plugin each have a `Providers`. The modules that speak HTTP are imported only
-on a node that may need them.
+The publisher and the plugin each have a `Providers`. The imports inside functions save memory: the
+modules for clouds and webhooks are loaded only on a node that may need them.
 """
 
 import asyncio
@@ -162,11 +162,11 @@ class Providers:
             if self._source is None:
                 self._choose(self._source_off_cloud())
 
-        found = await Detector(self._clouds, go_without).run()
-        if found:
-            self._choose(self._source_on(found))
+        detected = await Detector(self._clouds, go_without).run()
+        if detected:
+            self._choose(self._source_on(detected))
         for cloud in self._clouds:
-            if cloud is not found:
+            if cloud is not detected:
                 await cloud.http.close()
 
     def _choose(self, source: Source) -> None:

@@ -105,8 +105,10 @@ class Http:
                 if len(data) > MAX_BODY_BYTES:
                     break
         if answer.status != 200:
-            said = _line(data[: 4 * MAX_QUOTED].decode(errors="replace"))
-            raise BadStatus(f"{call} answered {answer.status}{said and ': '}{said}", answer.status)
+            words = _line(data[: 4 * MAX_QUOTED].decode(errors="replace"))
+            raise BadStatus(
+                f"{call} answered {answer.status}{words and ': '}{words}", answer.status
+            )
         if len(data) > MAX_BODY_BYTES:
             raise BadAnswer(f"{call} answered with more than {MAX_BODY_BYTES} bytes")
         return Response(call, answer.headers, bytes(data))

@@ -17,6 +17,8 @@ MAX_LISTED = 5
 
 
 class Notifier:
+    """Keeps the providers' present faults, by subject, and calls the service back."""
+
     def __init__(self, on_change: Callable[[], None], on_fault: Callable[[str], None]) -> None:
         self._on_change, self._on_fault = on_change, on_fault
         self._next = asyncio.Event()
@@ -32,9 +34,10 @@ class Notifier:
         await self._next.wait()
 
     def fault(self, subject: Hashable, kind: object, text: str) -> None:
-        """Each kind is reported once until the subject is mended, however the words change.
+        """Record a fault. Each `kind` is reported once, until the subject is mended.
 
-        A subject that is text is a whole provider, whose faults are never crowded out.
+        A subject that is a string stands for a whole provider, and is reported however many other
+        subjects have faults.
         """
         reported = self._reported.setdefault(subject, set())
         if kind not in reported and len(reported) < MAX_REPORTED:
@@ -54,7 +57,7 @@ class Notifier:
         if self.faults.pop(subject, None):
             self.changed()
 
-    def fields(self, subject: Hashable, who: str, faults: Sequence[Fault]) -> None:
+    def left_out(self, subject: Hashable, who: str, faults: Sequence[Fault]) -> None:
         """Report the fields that were left out of an answer, or that there are none now."""
         if not faults:
             self.mended(subject)

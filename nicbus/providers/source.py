@@ -10,7 +10,7 @@ from nicbus.providers.answers import Identity
 
 
 class Source:
-    """As it stands, the source of a node that has no provider."""
+    """The base class. By itself it serves a node that has no provider."""
 
     name = "none"
 

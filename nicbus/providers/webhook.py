@@ -34,11 +34,11 @@ class Webhook:
 
     async def health(self, timeout_s: float | None = None) -> Roles:
         answer = await self.http.call("GET", "/health", timeout_s=timeout_s)
-        said = {key.lower(): value for key, value in _object(answer).items()}
+        roles = {key.lower(): value for key, value in _object(answer).items()}
         for key in ("cloudProvider", "profileProvider"):
-            if not isinstance(value := said.get(key.lower()), bool | None):
+            if not isinstance(value := roles.get(key.lower()), bool | None):
                 raise BadAnswer(f"{answer.call}: {Fault(key, value, 'use true or false')}")
-        self.roles = Roles(bool(said.get("cloudprovider")), bool(said.get("profileprovider")))
+        self.roles = Roles(bool(roles.get("cloudprovider")), bool(roles.get("profileprovider")))
         return self.roles
 
     async def post(self, call: str, body: object, timeout_s: float | None = None) -> Response:

@@ -157,7 +157,7 @@ class WebhookSource(Source):
             return self._failed(device, entry, who, failure)
         entry.retry.failures = 0
         self._notifier.mended(("answer", device))
-        self._notifier.fields(("attributes", device), who, faults)
+        self._notifier.left_out(("attributes", device), who, faults)
         return self._refresh_s
 
     def _failed(self, device: Identity, entry: _Entry, who: str, error: ProviderError) -> float:

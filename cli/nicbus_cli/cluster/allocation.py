@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus.base.text import count, some
@@ -15,8 +16,7 @@ from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.objects import is_tolerated
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.selectors import Selector
-from nicbus_cli.cluster.reader import Device, Users, by_node, user_of
-from nicbus_cli.cluster.tables import is_ours
+from nicbus_cli.cluster.reader import Device, Users, by_node, may_be_ours, user_of
 
 _REMEDIES = {
     "NoCarrier": "check the cable and the switch port",
@@ -27,7 +27,7 @@ _REMEDIES = {
 
 
 class Unallocatable(Exception):
-    """With the lines that say why."""
+    """Its arguments are lines: the cause, and then details and remedies."""
 
 
 @dataclass
@@ -40,69 +40,81 @@ class Offer:
     users: Users
 
 
+class _Met(NamedTuple):
+    """A request that could be met, were it the pod's only one."""
+
+    claim: DetailedClaim
+    name: str
+    choice: Choice
+    free: dict[str, list[Device]]  # By node.
+
+
+_Wanted = list[tuple[Choice, list[Device]]]  # Requests, each with its free devices on one node.
+
+
 def reasons(claims: Sequence[DetailedClaim], offer: Offer) -> list[str]:
-    """Empty where nothing of the driver's stands in the way."""
+    """Lines that say why the claims wait. Empty where nothing of nicbus's stands in the way."""
     lines: list[str] = []
-    met: list[tuple[DetailedClaim, str, Choice, list[Device]]] = []
+    met: list[_Met] = []
     for claim in claims:
         for request in claim.spec.devices.requests:
-            said = []
-            for name, ask in request.choices.items():
+            refusals = []
+            for name, choice in request.choices.items():
                 try:
-                    if is_ours(offer.classes.get(ask.device_class_name)):
-                        met.append((claim, name, ask, _free_for(ask, offer)))
+                    if may_be_ours(offer.classes.get(choice.device_class_name)):
+                        met.append(_Met(claim, name, choice, by_node(_free_for(choice, offer))))
                     break
                 except Unallocatable as error:
-                    first, *rest = error.args
-                    said += [f"claim {claim.metadata.name}, request {name}: {first}"]
-                    said += (f"  {line}" for line in rest)
+                    cause, *details = error.args
+                    refusals.append(f"claim {claim.metadata.name}, request {name}: {cause}")
+                    refusals += (f"  {line}" for line in details)
             else:
-                lines += said
-    return lines or list(_together(met))
+                lines += refusals
+    return lines or list(_conflicts(met))
 
 
-def _free_for(ask: Choice, offer: Offer) -> list[Device]:
-    if (device_class := offer.classes.get(ask.device_class_name)) is None:
-        near = difflib.get_close_matches(ask.device_class_name, offer.classes, n=3, cutoff=0.5)
+def _free_for(choice: Choice, offer: Offer) -> list[Device]:
+    """The devices that the request could be given now. Raises Unallocatable."""
+    if (device_class := offer.classes.get(choice.device_class_name)) is None:
+        near = difflib.get_close_matches(choice.device_class_name, offer.classes, n=3, cutoff=0.5)
         hint = f"Did you mean {' or '.join(near)}?" if near else "Make it, or name another."
-        raise Unallocatable(f"there is no DeviceClass {ask.device_class_name}", hint)
+        raise Unallocatable(f"there is no DeviceClass {choice.device_class_name}", hint)
     if not offer.devices and not offer.elsewhere:
         hint = "See `nicbus get nodes`, and `nicbus devices` on a node for what it withholds."
         raise Unallocatable("no node publishes a device", hint)
-    texts = [
-        (f"class {ask.device_class_name}'s", one.cel.expression)
-        for one in device_class.spec.selectors
-    ]
-    texts += (("its", one.cel.expression) for one in ask.selectors)
+    of_class = f"class {choice.device_class_name}'s"
+    texts = [(of_class, selector.cel.expression) for selector in device_class.spec.selectors]
+    texts += (("its", selector.cel.expression) for selector in choice.selectors)
     matching = offer.devices + offer.elsewhere
     for whose, expression in texts:
         matching = _selected(matching, expression, whose)
-    allowed = {one.node for one in offer.devices}
-    if not (near_by := [one for one in matching if one.node in allowed]):
+    allowed = {device.node for device in offer.devices}
+    if not (usable := [device for device in matching if device.node in allowed]):
         raise Unallocatable(
             f"only nodes that the pod may not run on have one: {some([*by_node(matching)])}",
             "Check the pod's nodeSelector, affinity and tolerations, and for a cordon.",
         )
-    return _available(near_by, ask, offer.users)
+    return _available(usable, choice, offer.users)
 
 
 def _selected(devices: list[Device], expression: str, whose: str) -> list[Device]:
+    """Raises Unallocatable, with the first clause that leaves no device."""
     try:
         whole = Selector(expression)
         parts = [Selector(clause) for clause in selectors.clauses(expression)]
     except ValueError as error:
         raise Unallocatable(f"nicbus can't evaluate {whose} selector: {error}") from None
-    outcomes = [(one, whole(one.entry)) for one in devices]
-    failed = [(one, outcome) for one, outcome in outcomes if outcome.error]
-    if (matching := [one for one, outcome in outcomes if outcome]) and not failed:
+    outcomes = [(device, whole(device.entry)) for device in devices]
+    failed = [(device, outcome) for device, outcome in outcomes if outcome.error]
+    if (matching := [device for device, outcome in outcomes if outcome]) and not failed:
         return matching
     for part in parts:
-        if not (left := [one for one in devices if part(one.entry)]):
+        if not (passing := [device for device in devices if part(device.entry)]):
             others = f"none of the {len(devices)} devices that are left"
             raise Unallocatable(
                 f"{whose} clause `{part.expression}` matches {others}", *_nearest(part, devices)
             )
-        devices = left
+        devices = passing
     device, outcome = failed[0]
     raise Unallocatable(
         f"{whose} selector fails on {device} and {len(failed) - 1} more, which stops the "
@@ -115,19 +127,19 @@ def _nearest(clause: Selector, devices: list[Device]) -> Iterator[str]:
     """What the devices have for the attributes that the clause reads."""
     text = re.sub(r"""attributes\s*\[[^]]*\]|orValue\([^)]*\)""", "", clause.expression)
     wanted = re.findall(r"""["']([^"']*)["']""", text)
-    numbers = [int(one) for one in re.findall(r"(?<![\w\"'.])\d+\b", text)]
+    numbers = [int(digits) for digits in re.findall(r"(?<![\w\"'.])\d+\b", text)]
 
     def distance(value: object) -> float:
         if isinstance(value, int) and numbers:
             return abs(value - numbers[0])
         return -max(
-            (difflib.SequenceMatcher(None, one, str(value)).ratio() for one in wanted), default=0
+            (difflib.SequenceMatcher(None, word, str(value)).ratio() for word in wanted), default=0
         )
 
     for full_name in selectors.attributes_in(clause.expression):
         name = full_name.removeprefix(f"{DRIVER}/")
-        found = (one.get(full_name) for one in devices)
-        counts = Counter(str(v) if isinstance(v, list) else v for v in found if v is not None)
+        values = (device.get(full_name) for device in devices)
+        counts = Counter(str(v) if isinstance(v, list) else v for v in values if v is not None)
         if counts:
             nearest = sorted(counts, key=distance)
             listed = some([f"{show(value)} ({counts[value]})" for value in nearest], 5)
@@ -138,111 +150,116 @@ def _nearest(clause: Selector, devices: list[Device]) -> Iterator[str]:
             yield f"None of them has the attribute {name}."
 
 
-def _lacking(device: Device, ask: Choice, users: Users) -> str:
-    """The capacity of which a shared device has too little left."""
+def _lacking(device: Device, choice: Choice, users: Users) -> str:
+    """The name of a capacity of which the device has too little left, or else nothing."""
     wanted = {
-        k.removeprefix(f"{DRIVER}/"): parse_quantity(v) for k, v in ask.capacity.requests.items()
+        k.removeprefix(f"{DRIVER}/"): parse_quantity(v) for k, v in choice.capacity.requests.items()
     }
     if device.entry.allow_multiple_allocations:
         wanted = {"interfaces": 1} | wanted
     for name, amount in wanted.items():
         capacity = device.entry.capacity.get(name)
         taken = (result.consumed_capacity for _, result in users.get(device.key, ()))
-        used = sum(parse_quantity(one.get(name, 0)) for one in taken)
+        used = sum(parse_quantity(amounts.get(name, 0)) for amounts in taken)
         if capacity is None or used + amount > int(capacity.value):
             return name
     return ""
 
 
-def _available(devices: list[Device], ask: Choice, users: Users) -> list[Device]:
+def _available(devices: list[Device], choice: Choice, users: Users) -> list[Device]:
+    """The free ones among matching devices. Raises Unallocatable if no node has enough."""
     tainted, held, full, free = (list[Device]() for _ in range(4))
     for device in devices:
         is_taken = device.key in users and not device.entry.allow_multiple_allocations
-        if not all(is_tolerated(taint, ask.tolerations) for taint in device.entry.taints):
+        if not all(is_tolerated(taint, choice.tolerations) for taint in device.entry.taints):
             tainted.append(device)
-        elif is_taken and not ask.admin_access:
+        elif is_taken and not choice.admin_access:
             held.append(device)
         else:
-            (full if _lacking(device, ask, users) else free).append(device)
-    totals, left = Counter(one.node for one in devices), Counter(one.node for one in free)
-    is_all = ask.allocation_mode == "All"
-    if any(n >= (totals[node] if is_all else ask.count) for node, n in left.items()):
+            (full if _lacking(device, choice, users) else free).append(device)
+    totals, free_by_node = (
+        Counter(device.node for device in devices),
+        Counter(device.node for device in free),
+    )
+    is_all = choice.allocation_mode == "All"
+    if any(n >= (totals[node] if is_all else choice.count) for node, n in free_by_node.items()):
         return free
-    if not is_all and ask.count > (most := max(totals.values())):
+    if not is_all and choice.count > (most := max(totals.values())):
         raise Unallocatable(
-            f"it asks for {ask.count} devices, and no node has more than {most} that match",
+            f"it asks for {choice.count} devices, and no node has more than {most} that match",
             f"Lower its count to {most}, or widen its selectors.",
         )
-    wanted = "all of a node's" if is_all else count(ask.count, "device")
-    most = max(left.values(), default=0)
+    wanted = "all of a node's" if is_all else count(choice.count, "device")
+    most = max(free_by_node.values(), default=0)
     are_free = f"no node has more than {most} free" if most else "none is free"
     lines = [f"it asks for {wanted}, and of the {len(devices)} that match {are_free}"]
-    for reason in dict.fromkeys(one.taints[0] for one in tainted):
-        names = [str(one) for one in tainted if one.taints[0] == reason]
+    for reason in dict.fromkeys(device.taints[0] for device in tainted):
+        names = [str(device) for device in tainted if device.taints[0] == reason]
         remedy = _REMEDIES.get(reason, "see the Node's Events")
         lines.append(f"Tainted for {reason}: {some(names)}. To mend it, {remedy}.")
     if held:
-        holders = list(dict.fromkeys(user_of(users[one.key][0][0]) for one in held))
+        holders = list(dict.fromkeys(user_of(users[device.key][0][0]) for device in held))
         lines.append(f"{len(held)} held by {some(holders)}. The pod starts once enough are free.")
     if full:
-        names = [f"{one} ({_lacking(one, ask, users)})" for one in full]
+        names = [f"{device} ({_lacking(device, choice, users)})" for device in full]
         lines.append(f"Too little capacity is left on {some(names)}. Ask for less, or wait.")
     raise Unallocatable(*lines)
 
 
-def _together(met: list[tuple[DetailedClaim, str, Choice, list[Device]]]) -> Iterator[str]:
-    """Requests that can each be met may yet not be on one node."""
-    places = [(claim, name, ask, by_node(free)) for claim, name, ask, free in met]
-    names = some([name for _, name, _, _ in met], 6)
-    nodes = [
-        node
-        for node in (places[0][3] if places else ())
-        if _has_room([(ask, free.get(node, [])) for _, _, ask, free in places])
-    ]
-    if places and not nodes:
+def _conflicts(met: list[_Met]) -> Iterator[str]:
+    """Why requests that can each be met can't all be met on one node."""
+    if not met:
+        return
+    nodes = [node for node in met[0].free if _has_room(_on_node(met, node))]
+    if not nodes:
+        names = some([request.name for request in met], 6)
         yield f"requests {names} can each be met, but no one node has free devices for them all"
         yield "  See `nicbus get nodes` for how many are free."
         return
-    for claim in {id(claim): claim for claim, *_ in met}.values():
+    for claim in {id(request.claim): request.claim for request in met}.values():
+        own = [request for request in met if request.claim is claim]
         for constraint in claim.spec.devices.constraints:
-            covered = [
-                (ask, free)
-                for owner, name, ask, free in places
-                if owner is claim
-                and (
-                    not constraint.requests
-                    or {name, name.partition("/")[0]} & {*constraint.requests}
-                )
-            ]
-            if covered and not any(_can_hold(constraint, covered, node) for node in nodes):
+            covered = [request for request in own if _covers(constraint, request.name)]
+            if covered and not any(_can_hold(constraint, _on_node(covered, n)) for n in nodes):
                 attribute = constraint.match_attribute or constraint.distinct_attribute
                 unmet = f"no node's free devices meet its constraint on {attribute}"
                 yield f"claim {claim.metadata.name}: {unmet}"
                 yield "  Compare that attribute in `nicbus get devices -o json`."
 
 
-def _has_room(wanted: list[tuple[Choice, list[Device]]]) -> bool:
-    if any(len(free) < ask.count for ask, free in wanted):
+def _on_node(met: list[_Met], node: str) -> _Wanted:
+    return [(request.choice, request.free.get(node, [])) for request in met]
+
+
+def _covers(constraint: Constraint, request: str) -> bool:
+    """A constraint on a request covers its subrequests. One that names no request covers all."""
+    names = {request, request.partition("/")[0]}
+    return not constraint.requests or not names.isdisjoint(constraint.requests)
+
+
+def _has_room(wanted: _Wanted) -> bool:
+    if any(len(free) < choice.count for choice, free in wanted):
         return False
-    whole = [
-        pair for pair in wanted if not any(d.entry.allow_multiple_allocations for d in pair[1])
+    exclusive = [
+        (choice, free)
+        for choice, free in wanted
+        if not any(device.entry.allow_multiple_allocations for device in free)
     ]
-    distinct = {one.key for _, free in whole for one in free}
-    return len(distinct) >= sum(ask.count for ask, _ in whole if not ask.admin_access)
+    distinct = {device.key for _, free in exclusive for device in free}
+    return len(distinct) >= sum(choice.count for choice, _ in exclusive if not choice.admin_access)
 
 
-def _can_hold(
-    constraint: Constraint, covered: list[tuple[Choice, dict[str, list[Device]]]], node: str
-) -> bool:
+def _can_hold(constraint: Constraint, wanted: _Wanted) -> bool:
     attribute = constraint.match_attribute or constraint.distinct_attribute
-    here = [(ask, free.get(node, [])) for ask, free in covered]
-    values = [one.get(attribute) for _, free in here for one in free]
+    candidates = (device for _, free in wanted for device in free)
+    values = [value for device in candidates if (value := device.get(attribute)) is not None]
     if constraint.distinct_attribute:
-        return len({str(one) for one in values if one is not None}) >= sum(a.count for a, _ in here)
-    return any(
-        _has_room(
-            [(ask, [one for one in free if one.get(attribute) == value]) for ask, free in here]
-        )
-        for value in values
-        if value is not None
-    )
+        return len(set(map(str, values))) >= sum(choice.count for choice, _ in wanted)
+
+    def narrowed_to(value: object) -> _Wanted:
+        return [
+            (choice, [device for device in free if device.get(attribute) == value])
+            for choice, free in wanted
+        ]
+
+    return any(_has_room(narrowed_to(value)) for value in values)

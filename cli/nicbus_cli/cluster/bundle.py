@@ -29,7 +29,7 @@ _CONTAINERS = ("netagent", "plugin", "publisher", "events", "nats")
 
 
 class _Bundle:
-    """With a namespace, it has nothing of another one."""
+    """Fills the archive. Given a namespace, it leaves out all that is about any other."""
 
     def __init__(self, cluster: Cluster, archive: tarfile.TarFile, namespace: str) -> None:
         self._cluster, self._api, self._archive = cluster, cluster.api, archive
@@ -93,7 +93,7 @@ class _Bundle:
     def _covers(self, reference: Object) -> bool:
         return self.namespace in ("", reference.get("namespace"))
 
-    def is_about_it(self, text: str) -> bool:
+    def is_in_scope(self, text: str) -> bool:
         """Whether the text names a pod or a claim of the namespace, if there is one."""
         return not self.namespace or bool(re.search(rf"""(^|[\s="']){self.namespace}/""", text))
 
@@ -102,7 +102,7 @@ class _Bundle:
             asked = f"{path}/log?container={container}&tailLines={LOG_LINES}"
             raw = await self._api.exchange("GET", asked, accept="*/*")
             lines = redaction.text(raw.decode(errors="replace")).splitlines(keepends=True)
-            return "".join(filter(self.is_about_it, lines))
+            return "".join(filter(self.is_in_scope, lines))
 
         async def printed(name: str) -> Any:
             raw = await self._api.execute(path, "netagent", "nicbus", name, "--json")
@@ -122,7 +122,7 @@ class _Bundle:
 
         async def devices() -> object:
             return [
-                device | {"claims": list(filter(self.is_about_it, device["claims"]))}
+                device | {"claims": list(filter(self.is_in_scope, device["claims"]))}
                 for device in await printed("devices")
             ]
 
@@ -171,11 +171,13 @@ async def _fill(bundle: _Bundle, cluster: Cluster, asked: list[str]) -> None:
         findings = [
             finding
             for finding in findings
-            if finding.check != "unlisted" or bundle.is_about_it(finding.message)
+            if finding.check != "unlisted" or bundle.is_in_scope(finding.message)
         ]
-        bundle.write("check.json", json.dumps([one._asdict() for one in findings], indent=2))
+        bundle.write(
+            "check.json", json.dumps([finding._asdict() for finding in findings], indent=2)
+        )
     pods = await cluster.driver_pods()
-    odd_first = [*dict.fromkeys([*(one.node for one in findings), *sorted(pods)])]
+    odd_first = [*dict.fromkeys([*(finding.node for finding in findings), *sorted(pods)])]
     if bundle.namespace:
         odd_first = [name for name in odd_first if name in bundle.nodes_in_use]
     for name in dict.fromkeys(asked) or odd_first[:MOST_NODES]:

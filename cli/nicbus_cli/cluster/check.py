@@ -13,15 +13,15 @@ async def _check(cluster: Cluster, options: argparse.Namespace) -> int:
     if not nodes:
         raise Fatal("no such node has nicbus's pod or its devices")
     if options.output == "json":
-        command.print_json({"nodes": nodes, "findings": [one._asdict() for one in findings]})
+        command.print_json(
+            {"nodes": nodes, "findings": [finding._asdict() for finding in findings]}
+        )
         return int(bool(findings))
     if findings:
         command.print_table(("NODE", "DEVICE", "CHECK", "FINDING"), findings)
-    odd = len({one.node for one in findings})
-    print(
-        f"{count(nodes, 'node')} compared: {count(len(findings), 'finding')}"
-        + f", on {odd}" * bool(odd)
-    )
+    odd_nodes = {finding.node for finding in findings}
+    where = f", on {len(odd_nodes)}" if odd_nodes else ""
+    print(f"{count(nodes, 'node')} compared: {count(len(findings), 'finding')}{where}")
     return int(bool(findings))
 
 

@@ -46,15 +46,15 @@ def make_parser(command: str, description: str, *formats: str) -> argparse.Argum
 
 
 def run(work: Work, options: argparse.Namespace, command: str) -> int:
-    """2 where the cluster can't be read, so that 1 can mean a finding."""
+    """Returns the exit status: 2 if the cluster can't be read, so that 1 can mean a finding."""
 
     async def connected() -> int:
         path = options.kubeconfig or os.environ.get("KUBECONFIG") or ""
         if not path and ((usual := Path.home() / ".kube/config").exists() or not in_a_pod):
             path = str(usual)
         async with await connect(Settings(kubeconfig=path), options.context) as api:
-            own = namespace_of(path, options.context) if path else "default"
-            options.namespace = options.namespace or _namespace(own)
+            default_namespace = namespace_of(path, options.context) if path else "default"
+            options.namespace = options.namespace or _namespace(default_namespace)
             cluster = Cluster(api, options.namespace)
             status = await work(cluster, options)
             if cluster.unread:

@@ -14,6 +14,7 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _COMPARED = {"mtu": "MTU", "speed": "speed", "firmware": "firmware", "switchMtu": "switch's MTU"}
 
 Rails = dict[str, Device]  # By link.
+Cabling = frozenset[tuple[str, str]]  # A node's links, each with its switch.
 
 
 class Finding(NamedTuple):
@@ -26,7 +27,7 @@ class Finding(NamedTuple):
 async def compare(
     cluster: Cluster, labels: str = "", group_by: str = INSTANCE_TYPE
 ) -> tuple[list[Finding], int]:
-    """And the number of nodes."""
+    """Returns the findings, and the number of nodes that were compared."""
     nodes, devices, pods = await asyncio.gather(
         cluster.nodes(labels), cluster.devices(), cluster.driver_pods()
     )
@@ -40,17 +41,20 @@ async def compare(
         raise Fatal(f"no node has the label {group_by}")
     groups: dict[str, dict[str, Rails]] = defaultdict(dict)
     for node in nodes:
-        own = offered.get(name := node.metadata.name, [])
-        if fault := driver_fault(node, pods.get(name), own):
+        own_devices = offered.get(name := node.metadata.name, [])
+        if fault := driver_fault(node, pods.get(name), own_devices):
             findings.append(Finding(name, "", "driver", f"nicbus can't serve pods: {fault}"))
             continue
         findings += (
-            Finding(name, d.link, "health", f"it is tainted: {d.taints[0]}")
-            for d in own
-            if d.taints
+            Finding(name, device.link, "health", f"it is tainted: {device.taints[0]}")
+            for device in own_devices
+            if device.taints
         )
         # A VF's link has whatever name was free, and its PF's port.
-        rails = {one.entry.name if one.get("pfName") else one.link: one for one in own}
+        rails = {
+            device.entry.name if device.get("pfName") else device.link: device
+            for device in own_devices
+        }
         groups[node.metadata.labels.get(group_by, "")][name] = rails
     names = {node.metadata.name for node in nodes}
     findings += (
@@ -61,26 +65,27 @@ async def compare(
     for label, group in groups.items():
         for peers in [group] if label else _by_hardware(group):
             findings += (*_missing(peers), *_unlike(peers), *_miscabled(peers))
-    return sorted(findings, key=lambda one: (natural(one.node), natural(one.device))), len(nodes)
+    return sorted(findings, key=lambda f: (natural(f.node), natural(f.device))), len(nodes)
 
 
 def _by_hardware(group: dict[str, Rails]) -> list[dict[str, Rails]]:
-    found: dict[frozenset[str], dict[str, Rails]] = defaultdict(dict)
+    """Split nodes by the kinds of NIC that they have."""
+    by_kinds: dict[frozenset[str], dict[str, Rails]] = defaultdict(dict)
     for name, rails in group.items():
-        found[frozenset(str(one.get("pciId") or one.get("type")) for one in rails.values())][
-            name
-        ] = rails
-    return list(found.values())
+        kinds = (str(device.get("pciId") or device.get("type")) for device in rails.values())
+        by_kinds[frozenset(kinds)][name] = rails
+    return list(by_kinds.values())
 
 
 def _missing(peers: dict[str, Rails]) -> Iterator[Finding]:
+    """Links that a node lacks and most of its peers have."""
     having = Counter(link for rails in peers.values() for link in rails)
-    for link, count in having.items():
-        for name, rails in peers.items() if 2 * count > len(peers) else ():
+    common = {link: count for link, count in having.items() if 2 * count > len(peers)}
+    for link, count in common.items():
+        message = f"it is not offered, and {count} peers have it"
+        for name, rails in peers.items():
             if link not in rails:
-                yield Finding(
-                    name, link, "missing", f"it is not offered, and {count} peers have it"
-                )
+                yield Finding(name, link, "missing", message)
 
 
 def _unlike(peers: dict[str, Rails]) -> Iterator[Finding]:
@@ -101,40 +106,41 @@ def _unlike(peers: dict[str, Rails]) -> Iterator[Finding]:
 
 
 def _miscabled(peers: dict[str, Rails]) -> Iterator[Finding]:
-    """Racks differ in their switches, so a node is held to the commoner cabling nearest its own."""
+    """Racks differ in their switches, so a node is compared only with cablings like its own."""
     cablings = {
         name: frozenset(
-            (link, str(d.get("switch"))) for link, d in rails.items() if d.get("switch")
+            (link, str(device.get("switch")))
+            for link, device in rails.items()
+            if device.get("switch")
         )
         for name, rails in peers.items()
     }
     counts = Counter(cablings.values())
-    models = {cabling: _model(cabling, counts) for cabling in counts}
+    usual_cablings = {cabling: _usual_cabling(cabling, counts) for cabling in counts}
     for name, cabling in cablings.items():
-        usual = dict(models[cabling])
+        usual = dict(usual_cablings[cabling])
         for link, switch in cabling:
             if usual.get(link, switch) != switch:
-                others = f"{counts[models[cabling]]} peers have it on {usual[link]}"
+                others = f"{counts[usual_cablings[cabling]]} peers have it on {usual[link]}"
                 yield Finding(name, link, "switch", f"it is on switch {switch}, and {others}")
 
 
-def _model(
-    cabling: frozenset[tuple[str, str]], counts: Counter[frozenset[tuple[str, str]]]
-) -> frozenset[tuple[str, str]]:
+def _usual_cabling(cabling: Cabling, counts: Counter[Cabling]) -> Cabling:
+    """The commoner cabling that is nearest to this one, or else this one."""
     switches = {switch for _, switch in cabling}
 
-    def is_near(other: frozenset[tuple[str, str]]) -> bool:
+    def is_near(other: Cabling) -> bool:
         is_swapped = switches == {switch for _, switch in other}
         return is_swapped or (len(cabling) > 1 and 2 * len(cabling & other) >= len(cabling))
 
     # A switch that many nodes have, such as one for storage, makes no two racks alike.
     commoner = (
-        one
-        for one, count in counts.items()
+        candidate
+        for candidate, count in counts.items()
         if count > 2 * counts[cabling] or count > counts[cabling] == 1
     )
     return max(
         filter(is_near, commoner),
-        key=lambda one: (len(cabling & one), counts[one]),
+        key=lambda candidate: (len(cabling & candidate), counts[candidate]),
         default=cabling,
     )

@@ -38,6 +38,7 @@ def _is_another_drivers(entry: Object) -> bool:
 
 
 def _whole(names: str) -> dict[str, Shape]:
+    """The shape that keeps these fields whole, but for what looks like a secret."""
     return dict.fromkeys(names.split(), redaction.value)
 
 

@@ -16,14 +16,14 @@ _WIDE = ("mac", "claim", "device", "pci")
 
 
 async def _explain(cluster: Cluster, options: argparse.Namespace) -> int:
-    found = await _KINDS[options.kind](cluster, options.namespace, options.name)
+    answer = await _KINDS[options.kind](cluster, options.namespace, options.name)
     if options.output == "json":
-        command.print_json(found._asdict())
+        command.print_json(answer._asdict())
         return 0
-    print(*map(escape, (found.summary, *found.reasons)), sep="\n")
+    print(*map(escape, (answer.summary, *answer.reasons)), sep="\n")
     columns = [*_COLUMNS, *(_WIDE if options.output == "wide" else ())]
-    if columns := [key for key in columns if any(row[key] for row in found.interfaces)]:
-        rows = [[row[key] for key in columns] for row in found.interfaces]
+    if columns := [key for key in columns if any(row[key] for row in answer.interfaces)]:
+        rows = [[row[key] for key in columns] for row in answer.interfaces]
         command.print_table([key.upper() for key in columns], rows)
     return 0
 

@@ -1,8 +1,8 @@
 """Why a pod or a claim waits, or what a running pod's interfaces are."""
 
 import asyncio
-import ipaddress
 from collections.abc import Iterator
+from ipaddress import ip_address
 from typing import NamedTuple
 
 from nicbus import DRIVER
@@ -15,7 +15,6 @@ from nicbus.kube.claims import DetailedClaim
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.events import Event
 from nicbus.kube.names import is_dns_subdomain
-from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import failing_condition
 from nicbus.kube.paths import CORE, RESOURCES, path_of
 from nicbus.kube.pods import DetailedPod, DetailedPodClaim
@@ -34,11 +33,11 @@ class Explanation(NamedTuple):
 
 
 async def of_pod(cluster: Cluster, namespace: str, name: str) -> Explanation:
-    if (pod := await cluster.found(path_of(CORE, "pods", namespace, name), DetailedPod)) is None:
+    if (pod := await cluster.find(path_of(CORE, "pods", namespace, name), DetailedPod)) is None:
         raise Fatal(f"there is no pod {name} in namespace {namespace}")
     claims, missing = await _claims_of(cluster, pod)
     about, node = f"pod {pod.metadata}", pod.spec.node_name
-    if pod.status.phase in ("Succeeded", "Failed"):
+    if pod.has_ended:
         return Explanation(f"{about} has ended, and has no devices now.", [], [])
     if missing:
         return Explanation(f"{about} waits for a claim.", missing, [])
@@ -68,36 +67,38 @@ async def of_pod(cluster: Cluster, namespace: str, name: str) -> Explanation:
 
 async def of_claim(cluster: Cluster, namespace: str, name: str) -> Explanation:
     path = path_of(RESOURCES, "resourceclaims", namespace, name)
-    if (claim := await cluster.found(path, DetailedClaim)) is None:
+    if (claim := await cluster.find(path, DetailedClaim)) is None:
         raise Fatal(f"there is no claim {name} in namespace {namespace}")
     if claim.pod_names and is_dns_subdomain(claim.pod_names[0]):
         return await of_pod(cluster, namespace, claim.pod_names[0])
     if claim.status.allocation:
-        given = (
-            some([f"{one.pool}/{one.device}" for one in claim.results()]) or "no device of nicbus's"
-        )
+        devices = [f"{result.pool}/{result.device}" for result in claim.results()]
+        given = some(devices) or "no device of nicbus's"
         return Explanation(f"claim {claim.metadata} has {given}, and no pod.", [], [])
     reasons = await _unscheduled(cluster, [claim], None)
     return Explanation(f"claim {claim.metadata} is not allocated.", reasons, [])
 
 
 async def _claims_of(cluster: Cluster, pod: DetailedPod) -> tuple[list[DetailedClaim], list[str]]:
+    """The pod's claims, and a line for each that does not exist."""
     namespace, claims, missing = pod.metadata.namespace, [], []
-    made = {one.name: one.resource_claim_name for one in pod.status.resource_claim_statuses}
+    made = {
+        status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses
+    }
     entries = list(pod.spec.resource_claims)
     if extended := pod.status.extended_resource_claim_status:
         entries.append(DetailedPodClaim(resource_claim_name=extended.resource_claim_name))
     for entry in entries:
         if name := entry.resource_claim_name or made.get(entry.name):
             path = path_of(RESOURCES, "resourceclaims", namespace, name)
-            if claim := await cluster.found(path, DetailedClaim):
+            if claim := await cluster.find(path, DetailedClaim):
                 claims.append(claim)
             else:
                 missing.append(f"there is no ResourceClaim {name} in {namespace}: make it")
         elif entry.name not in made:
             template = entry.resource_claim_template_name
             path = path_of(RESOURCES, "resourceclaimtemplates", namespace, template)
-            if await cluster.found(path, dict):
+            if await cluster.find(path, dict):
                 missing.append(f"no claim has been made from template {template} yet")
                 missing += _lines(await _warnings_on(cluster, pod))[:1]
             else:
@@ -127,126 +128,132 @@ async def _unscheduled(
     )
     barred = {node.metadata.name for node in nodes if pod and not pod.may_run_on(node)}
     if bound_to := {result.pool for claim in claims for result in claim.results()}:
-        barred |= {one.node for one in devices} - bound_to
-    near, far = ([one for one in devices if (one.node in barred) == side] for side in (False, True))
+        barred |= {device.node for device in devices} - bound_to
+    allowed = [device for device in devices if device.node not in barred]
+    elsewhere = [device for device in devices if device.node in barred]
     waiting = [claim for claim in claims if not claim.status.allocation]
     if {DEVICES, CLASSES}.intersection(cluster.unread):
         reasons, verdict = [], "Without the slices and the classes, nicbus can't tell why."
     else:
-        reasons = allocation.reasons(waiting, allocation.Offer(near, far, classes, users))
+        reasons = allocation.reasons(waiting, allocation.Offer(allowed, elsewhere, classes, users))
         verdict = "nicbus has devices for it"
         verdict += "." if cluster.knows_all_users else ", but claims you can't read may hold them."
-    if (
-        not reasons
-        and pod
-        and (condition := failing_condition(pod.status.conditions, "PodScheduled"))
-    ):
-        reasons = [f"{verdict} The scheduler says: {condition.message}"]
-    elif not reasons:
-        reasons = [f"{verdict} A claim is allocated when its pod is scheduled."]
-    return reasons + [line for claim in waiting for line in _config_faults(claim, classes)[0]]
-
-
-def _config_faults(
-    claim: DetailedClaim, classes: dict[str, DeviceClass]
-) -> tuple[list[str], list[Config]]:
-    """And the configs that are sound. An allocated claim has its classes' configs in its status."""
-    faults, configs = [], []
-    asks = {name: ask for one in claim.spec.devices.requests for name, ask in one.choices.items()}
-    for name in dict.fromkeys(result.request for result in claim.results()) or asks:
-        if claim.status.allocation:
-            said = [(one.source, one) for one in claim.status.allocation.devices.config]
+    if not reasons:
+        refusal = failing_condition(pod.status.conditions, "PodScheduled") if pod else None
+        if refusal:
+            reasons = [f"{verdict} The scheduler says: {refusal.message}"]
         else:
-            device_class = classes.get(asks[name].device_class_name)
-            said = [
-                ("FromClass", one) for one in (device_class.spec.config if device_class else ())
-            ]
-            said += (("FromClaim", one) for one in claim.spec.devices.config)
+            reasons = [f"{verdict} A claim is allocated when its pod is scheduled."]
+    return reasons + [line for claim in waiting for line in _read_configs(claim, classes).faults]
+
+
+class _Configs(NamedTuple):
+    sound: list[Config]
+    faults: list[str]
+
+
+def _config_entries(
+    claim: DetailedClaim, request: str, classes: dict[str, DeviceClass]
+) -> list[select.Entry]:
+    """Raises ConfigError. An allocated claim has its classes' configs in its status."""
+    if claim.status.allocation:
+        sourced = [(entry.source, entry) for entry in claim.status.allocation.devices.config]
+    else:
+        device_class = classes.get(claim.choices[request].device_class_name)
+        of_class = device_class.spec.config if device_class else ()
+        sourced = [("FromClass", entry) for entry in of_class]
+        sourced += (("FromClaim", entry) for entry in claim.spec.devices.config)
+    return [
+        select.Entry(
+            "FromClass" if source == "FromClass" else "FromClaim",
+            entry.requests,
+            parse.decode(parameters),
+        )
+        for source, entry in sourced
+        if (parameters := entry.own_parameters) is not None
+    ]
+
+
+def _read_configs(claim: DetailedClaim, classes: dict[str, DeviceClass]) -> _Configs:
+    """The config of each of the claim's requests, or why the plugin would refuse it."""
+    sound, faults = [], []
+    for request in dict.fromkeys(result.request for result in claim.results()) or claim.choices:
         try:
-            entries = [
-                select.Entry(
-                    "FromClass" if source == "FromClass" else "FromClaim",
-                    one.requests,
-                    parse.decode(parameters),
-                )
-                for source, one in said
-                if (parameters := one.own_parameters) is not None
-            ]
-            configs.append(check.finish(select.for_request(entries, name).config))
+            entries = _config_entries(claim, request, classes)
+            sound.append(check.finish(select.for_request(entries, request).config))
         except ConfigError as error:
             faults.append(
-                f"claim {claim.metadata.name}, request {name}: its config is refused: {error}"
+                f"claim {claim.metadata.name}, request {request}: its config is refused: {error}"
             )
-    return [*faults, *[f"  {_NEW_CLAIM}"] * bool(faults)], configs
+    if faults:
+        faults.append(f"  {_NEW_CLAIM}")
+    return _Configs(sound, faults)
+
+
+def _our_latest(events: list[Event]) -> list[str]:
+    """A line for the newest of nicbus's Events, if there is one."""
+    return _lines([event for event in events if event.reporting_component == DRIVER])[:1]
 
 
 async def _on_node(
-    cluster: Cluster, claims: list[DetailedClaim], name: str, pod: DetailedPod
+    cluster: Cluster, claims: list[DetailedClaim], node: str, pod: DetailedPod
 ) -> list[str]:
-    checked = [_config_faults(claim, {}) for claim in claims if claim.results()]
-    if faults := [line for lines, _ in checked for line in lines]:
-        return faults
-    devices, pods, nodes = await asyncio.gather(
-        cluster.if_allowed(DEVICES, cluster.devices(name)),
-        cluster.driver_pods(name),
-        cluster.if_allowed(
-            "nodes",
-            cluster.listed(
-                path_of(CORE, "nodes"), DetailedNode, fieldSelector=f"metadata.name={name}"
-            ),
-        ),
-    )
-    fault = driver_fault(next(iter(nodes), None), pods.get(name), devices)
-    others = _lines(await _warnings_on(cluster, pod))[:1]
-    if not devices and DEVICES not in cluster.unread:
-        fault = fault or "it publishes no devices"
-    if any(f"{DRIVER} is not registered" in line for line in others):
-        fault = fault or "it has not registered with the kubelet"
-    if fault:
-        of_node = await cluster.warnings("Node", name, "default")
-        causes = _lines([event for event in of_node if event.reporting_component == DRIVER])[:1]
+    """Why a pod that has its node does not start, or does not end."""
+    configs = [_read_configs(claim, {}) for claim in claims if claim.results()]
+    if config_faults := [line for claim_configs in configs for line in claim_configs.faults]:
+        return config_faults
+    latest_warning = _lines(await _warnings_on(cluster, pod))[:1]
+    if fault := await _node_fault(cluster, node, latest_warning):
+        causes = _our_latest(await cluster.warnings("Node", node, "default"))
         remedy = "Run `nicbus status` in nicbus's pod there. The pod goes on once that is mended."
         return [
-            f"nicbus can't serve pods on {name}: {fault}",
-            *(f"  {one}" for one in (*causes, remedy)),
+            f"nicbus can't serve pods on {node}: {fault}",
+            *(f"  {line}" for line in (*causes, remedy)),
         ]
-    said = [
-        fault
-        for claim in claims
-        for one in claim.results()
-        for fault in claim.status_of(one).faults
-    ]
+    statuses = [claim.status_of(result) for claim in claims for result in claim.results()]
+    faults = [fault for status in statuses for fault in status.faults]
     subjects: list[DetailedPod | DetailedClaim] = [*claims, pod]
-    for item in subjects:
-        events = await _warnings_on(cluster, item)
-        said = (
-            said or _lines([event for event in events if event.reporting_component == DRIVER])[:1]
-        )
-    full = await _full_pools(
-        cluster, [config for _, configs in checked for config in configs], claims
+    for subject in subjects:
+        events = await _warnings_on(cluster, subject)
+        faults = faults or _our_latest(events)
+    sound = [config for claim_configs in configs for config in claim_configs.sound]
+    full_pools = await _full_pools(cluster, sound, claims)
+    if not faults and not full_pools:
+        return ["nicbus reports no fault for it.", *latest_warning]
+    return [*dict.fromkeys(faults), *(full_pools or [f"  {_GOES_ON}", f"  {_NEW_CLAIM}"])]
+
+
+async def _node_fault(cluster: Cluster, name: str, pod_warnings: list[str]) -> str:
+    """Why nicbus can't serve pods on the node. Empty if nothing says so."""
+    devices, pods, node = await asyncio.gather(
+        cluster.if_allowed(DEVICES, cluster.devices(name)),
+        cluster.driver_pods(name),
+        cluster.node(name),
     )
-    if not said and not full:
-        return ["nicbus reports no fault for it.", *others]
-    return [*dict.fromkeys(said), *(full or [f"  {_GOES_ON}", f"  {_NEW_CLAIM}"])]
+    if fault := driver_fault(node, pods.get(name), devices):
+        return fault
+    if not devices and DEVICES not in cluster.unread:
+        return "it publishes no devices"
+    if any(f"{DRIVER} is not registered" in line for line in pod_warnings):
+        return "it has not registered with the kubelet"
+    return ""
 
 
 async def _full_pools(
     cluster: Cluster, configs: list[Config], claims: list[DetailedClaim]
 ) -> list[str]:
-    ranges = {one for config in configs if config.ipam for one in config.ipam.ranges}
-    pools = [Pool(one) for one in ranges if not (one.from_link or one.per_node_prefix)]
-    own, lines = {claim.metadata.uid for claim in claims}, []
+    """A line for each of the configs' pools that others than these claims have filled."""
+    ranges = {source for config in configs if config.ipam for source in config.ipam.ranges}
+    pools = [Pool(source) for source in ranges if not (source.from_link or source.per_node_prefix)]
+    own_uids, lines = {claim.metadata.uid for claim in claims}, []
     for pool in pools:
-        locks = [
-            one for one in await cluster.locks() if ipaddress.ip_address(one.metadata.name) in pool
-        ]
-        if sum(one.claim_uid not in own for one in locks) >= pool.size:
+        locks = [lock for lock in await cluster.locks() if ip_address(lock.metadata.name) in pool]
+        if sum(lock.claim_uid not in own_uids for lock in locks) >= pool.size:
             by_device = (await cluster.users()).values()
-            users = {str(claim.metadata): user_of(claim) for one in by_device for claim, _ in one}
-            parents = (
-                f"{one.spec.parent_ref.namespace}/{one.spec.parent_ref.name}" for one in locks
-            )
-            holders = some([users.get(parent, parent) for parent in parents])
+            users = {str(claim.metadata): user_of(claim) for uses in by_device for claim, _ in uses}
+            parents = (lock.spec.parent_ref for lock in locks)
+            names = (f"{parent.namespace}/{parent.name}" for parent in parents)
+            holders = some([users.get(name, name) for name in names])
             lines.append(
                 f"  The pool is full, and held by {holders}. See `nicbus get addresses -A`."
             )
@@ -254,7 +261,7 @@ async def _full_pools(
 
 
 def _interfaces(claim: DetailedClaim, devices: list[Device]) -> Iterator[dict[str, str]]:
-    by_name = {one.entry.name: one for one in devices}
+    by_name = {device.entry.name: device for device in devices}
     for result in claim.results():
         status, device = claim.status_of(result), by_name.get(result.device)
         names = ("ifName", "pciAddress", "rdmaDevice", "speed", "switch", "switchPort")

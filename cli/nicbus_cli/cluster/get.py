@@ -51,6 +51,18 @@ def _cell(row: Row, key: str) -> str:
     return str(value)
 
 
+def _columns(name: str, options: argparse.Namespace) -> list[str]:
+    kind = KINDS[name]
+    columns = kind.columns.split()
+    if kind.is_namespaced and options.all_namespaces:
+        columns.insert(0, "namespace")
+    if options.output == "wide":
+        columns += kind.wide.split()
+    elif options.unhealthy and name == "claims":
+        columns.append("faults")
+    return columns
+
+
 async def _get(cluster: Cluster, options: argparse.Namespace) -> int:
     kind = KINDS[name := _SPELLINGS[options.kind]]
     namespace = "" if options.all_namespaces or not kind.is_namespaced else options.namespace
@@ -63,12 +75,7 @@ async def _get(cluster: Cluster, options: argparse.Namespace) -> int:
         rows = [row for row in rows if {row["name"], row.get("link")} & set(options.names)]
     missing = set(options.names).difference(*((row["name"], row.get("link")) for row in rows))
     rows = [row for row in rows if not (options.unhealthy and row["healthy"])]
-    columns = f"{'namespace' * (kind.is_namespaced and not namespace)} {kind.columns}".split()
-    columns += (
-        kind.wide.split()
-        if options.output == "wide"
-        else ["faults"] * options.unhealthy * (name == "claims")
-    )
+    columns = _columns(name, options)
     if options.output == "json":
         command.print_json({"items": rows})
     elif rows:
@@ -78,7 +85,8 @@ async def _get(cluster: Cluster, options: argparse.Namespace) -> int:
         command.print_table(() if options.no_headers else header, cells)
     elif not missing:
         where = f" in namespace {namespace}" if namespace else ""
-        command.say(f"No {'unhealthy ' * options.unhealthy}{name} found{where}.")
+        which = f"unhealthy {name}" if options.unhealthy else name
+        command.say(f"No {which} found{where}.")
     if missing:
         command.say(f"nicbus get: not among the {name}: {', '.join(sorted(missing))}")
     return int(bool(missing))

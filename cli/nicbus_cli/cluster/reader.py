@@ -33,13 +33,15 @@ T = TypeVar("T")
 
 DRIVER_PODS = "app.kubernetes.io/name=nicbus"
 NOT_READY = f"{DRIVER}/not-ready"
-# As they are named in `Cluster.unread`.
+# The names of three lists in `Cluster.unread`.
 CLASSES, DEVICES, _ALL_CLAIMS = "DeviceClasses", "ResourceSlices", "claims of all namespaces"
 
 Users = dict[tuple[str, str], list[tuple[DetailedClaim, Result]]]  # By node and device.
 
 
 class Device(NamedTuple):
+    """A published device, with its node."""
+
     node: str
     entry: Entry
 
@@ -56,9 +58,9 @@ class Device(NamedTuple):
 
     @property
     def taints(self) -> list[str]:
-        """Each as a word."""
+        """The cause of each taint, in one word."""
         words = {NOT_READY: "DriverNotReady"}
-        return [words.get(one.key) or one.value or one.key for one in self.entry.taints]
+        return [words.get(taint.key) or taint.value or taint.key for taint in self.entry.taints]
 
     def get(self, name: str) -> Attribute | None:
         value = self.entry.attributes.get(name if "/" in name else f"{DRIVER}/{name}")
@@ -74,35 +76,38 @@ class Cluster:
         self._lists: dict[str, asyncio.Task[list[Any]]] = {}
 
     async def listed(self, path: str, kind: type[T], **query: str) -> list[T]:
+        """Callers that ask for the same list share one reading."""
+
         async def read() -> list[T]:
-            said = {key: value for key, value in query.items() if value}
-            return [item async for item in each(self.api, path, kind, said)]
+            asked = {key: value for key, value in query.items() if value}
+            return [item async for item in each(self.api, path, kind, asked)]
 
         if (key := repr((path, kind, query))) not in self._lists:
             self._lists[key] = asyncio.create_task(read())
         return await self._lists[key]
 
-    async def found(self, path: str, kind: type[T]) -> T | None:
+    async def find(self, path: str, kind: type[T]) -> T | None:
         return await unless_gone(self.api.get(path, type=kind))
 
     async def if_allowed(self, what: str, listing: Awaitable[list[T]]) -> list[T]:
+        """A list that the user may not read counts as empty, and is noted in `unread`."""
         try:
             return await listing
         except ApiError as error:
             if error.status != 403:
                 raise
-            self.unread += {what}.difference(self.unread)
+            if what not in self.unread:
+                self.unread.append(what)
             return []
 
     async def devices(self, node: str = "") -> list[Device]:
         fields = f"spec.driver={DRIVER}" + (f",spec.nodeName={node}" if node else "")
         slices = await self.listed(SLICES, Slice, fieldSelector=fields, limit="200")
+        specs = [resource_slice.spec for resource_slice in slices]
         newest: dict[str, int] = defaultdict(int)
-        for one in slices:
-            newest[one.spec.pool.name] = max(newest[one.spec.pool.name], one.spec.pool.generation)
-        current = (
-            one.spec for one in slices if one.spec.pool.generation == newest[one.spec.pool.name]
-        )
+        for spec in specs:
+            newest[spec.pool.name] = max(newest[spec.pool.name], spec.pool.generation)
+        current = (spec for spec in specs if spec.pool.generation == newest[spec.pool.name])
         return [Device(spec.pool.name, entry) for spec in current for entry in spec.devices]
 
     async def claims(self, namespace: str = "", labels: str = "") -> list[DetailedClaim]:
@@ -110,12 +115,13 @@ class Cluster:
         return await self.listed(path, DetailedClaim, labelSelector=labels)
 
     async def users(self) -> Users:
+        """The claims on each device: in all namespaces or, failing that, in the user's own."""
         users: Users = defaultdict(list)
-        found = await self.if_allowed(_ALL_CLAIMS, self.claims())
+        claims = await self.if_allowed(_ALL_CLAIMS, self.claims())
         if not self.knows_all_users:
-            found = await self.if_allowed("claims", self.claims(self._namespace))
-        for claim in found:
-            for result in (one for one in claim.results() if not one.admin_access):
+            claims = await self.if_allowed("claims", self.claims(self._namespace))
+        for claim in claims:
+            for result in claim.to_attach():
                 users[result.pool, result.device].append((claim, result))
         return dict(users)
 
@@ -125,11 +131,16 @@ class Cluster:
 
     async def classes(self) -> dict[str, DeviceClass]:
         listing = self.listed(DEVICE_CLASSES, DeviceClass)
-        found = await self.if_allowed(CLASSES, listing)
-        return {one.metadata.name: one for one in found}
+        classes = await self.if_allowed(CLASSES, listing)
+        return {device_class.metadata.name: device_class for device_class in classes}
 
     async def nodes(self, labels: str = "") -> list[DetailedNode]:
         return await self.listed(NODES, DetailedNode, labelSelector=labels, limit="200")
+
+    async def node(self, name: str) -> DetailedNode | None:
+        """By a list, which needs no right beyond the one that `nodes` needs."""
+        listing = self.listed(NODES, DetailedNode, fieldSelector=f"metadata.name={name}")
+        return next(iter(await self.if_allowed("nodes", listing)), None)
 
     async def locks(self) -> list[IPAddress]:
         return await self.if_allowed(
@@ -147,12 +158,20 @@ class Cluster:
         return await self.if_allowed("nicbus's pods", listing)
 
     async def warnings(self, kind: str, name: str, namespace: str, uid: str = "") -> list[Event]:
-        """The newest first. A Node's are in the namespace default."""
+        """An object's warning Events, the newest first. A Node's are in the namespace default."""
         fields = f"type=Warning,involvedObject.kind={kind},involvedObject.name={name}"
         fields += f",involvedObject.uid={uid}" if uid else ""
         listing = self.listed(path_of(CORE, "events", namespace), Event, fieldSelector=fields)
         events = await self.if_allowed(f"Events of namespace {namespace}", listing)
         return sorted(events, key=lambda e: e.last_timestamp or e.event_time or "", reverse=True)
+
+
+def may_be_ours(device_class: DeviceClass | None) -> bool:
+    """False if its selectors name another driver. A missing class may be meant for nicbus."""
+    if device_class is None:
+        return True
+    texts = [selector.cel.expression for selector in device_class.spec.selectors]
+    return any(DRIVER in text for text in texts) or not any("driver" in text for text in texts)
 
 
 def user_of(claim: DetailedClaim) -> str:
@@ -168,13 +187,13 @@ def driver_fault(node: DetailedNode | None, pod: DetailedPod | None, devices: li
         return "the node is not ready"
     if pod and (failing_condition(pod.status.conditions, "Ready") or pod.status.phase != "Running"):
         return f"its pod {pod.metadata} is not ready"
-    if any(taint.key == NOT_READY for one in devices for taint in one.entry.taints):
+    if any(taint.key == NOT_READY for device in devices for taint in device.entry.taints):
         return "its devices are tainted as not ready"
     return ""
 
 
 def by_node(devices: list[Device]) -> dict[str, list[Device]]:
-    found: dict[str, list[Device]] = defaultdict(list)
+    grouped: dict[str, list[Device]] = defaultdict(list)
     for device in devices:
-        found[device.node].append(device)
-    return dict(found)
+        grouped[device.node].append(device)
+    return dict(grouped)

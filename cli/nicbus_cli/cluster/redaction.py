@@ -18,12 +18,12 @@ _AFTER = (
 _VARIABLES = ("env", "variables")  # Objects whose values are the user's own.
 
 
-def text(said: str) -> str:
+def text(original: str) -> str:
     for pattern in _PATTERNS:
-        said = pattern.sub(REDACTED, said)
+        original = pattern.sub(REDACTED, original)
     for pattern in _AFTER:
-        said = pattern.sub(rf"\1{REDACTED}", said)
-    return said
+        original = pattern.sub(rf"\1{REDACTED}", original)
+    return original
 
 
 def value(item: object, key: str = "") -> object:

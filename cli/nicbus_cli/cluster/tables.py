@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from nicbus import DRIVER
-from nicbus.kube.claims import DetailedClaim
-from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.claims import DetailedClaim, StatusEntry
 from nicbus.kube.locks import IPAddress
+from nicbus.kube.nodes import DetailedNode
+from nicbus.kube.pods import DetailedPod
 from nicbus_cli.cluster.command import natural
-from nicbus_cli.cluster.reader import Cluster, by_node, driver_fault, user_of
+from nicbus_cli.cluster.reader import (
+    Cluster,
+    Device,
+    Users,
+    by_node,
+    driver_fault,
+    may_be_ours,
+    user_of,
+)
 
 Row = dict[str, Any]
 
@@ -24,74 +33,75 @@ class Scope(NamedTuple):
 
 
 async def devices(cluster: Cluster, scope: Scope) -> list[Row]:
-    found, users = await asyncio.gather(cluster.devices(scope.node), cluster.users())
+    listed, users = await asyncio.gather(cluster.devices(scope.node), cluster.users())
     if scope.labels:
         names = {node.metadata.name for node in await cluster.nodes(scope.labels)}
-        found = [one for one in found if one.node in names]
+        listed = [device for device in listed if device.node in names]
     unknown = [] if cluster.knows_all_users else ["?"]
-    order = {text: natural(text) for one in found for text in (one.node, one.link)}
+    order = {text: natural(text) for device in listed for text in (device.node, device.link)}
+    listed.sort(key=lambda device: (order[device.node], order[device.link]))
     return [
         {
-            "node": one.node,
-            "name": one.entry.name,
-            "link": one.get("ifName") or "",
-            "healthy": not one.entry.taints,
-            "faults": one.taints,
-            "shared": one.entry.allow_multiple_allocations,
-            "usedBy": [user_of(claim) for claim, _ in users.get(one.key, ())] or unknown,
+            "node": device.node,
+            "name": device.entry.name,
+            "link": device.get("ifName") or "",
+            "healthy": not device.entry.taints,
+            "faults": device.taints,
+            "shared": device.entry.allow_multiple_allocations,
+            "usedBy": [user_of(claim) for claim, _ in users.get(device.key, ())] or unknown,
             "attributes": {
-                k: msgspec.to_builtins(v.plain()) for k, v in one.entry.attributes.items()
+                name: msgspec.to_builtins(value.plain())
+                for name, value in device.entry.attributes.items()
             },
         }
-        for one in sorted(found, key=lambda one: (order[one.node], order[one.link]))
+        for device in listed
     ]
 
 
-def is_ours(device_class: DeviceClass | None) -> bool:
-    """A class that does not exist may be meant to be."""
-    if device_class is None:
-        return True
-    texts = [one.cel.expression for one in device_class.spec.selectors]
-    return any(DRIVER in text for text in texts) or not any("driver" in text for text in texts)
+def _claim_state(statuses: list[StatusEntry]) -> str:
+    if not statuses:
+        return "Pending"
+    if any(status.faults for status in statuses):
+        return "Failing"
+    return "Ready" if all(status.is_ready for status in statuses) else "Allocated"
 
 
 def _claim_row(claim: DetailedClaim) -> Row:
-    states = [claim.status_of(result) for result in claim.results()]
-    faults = list(dict.fromkeys(fault for one in states for fault in one.faults))
-    is_ready = all(status.is_ready for status in states)
-    state = (
-        "Pending" if not states else "Failing" if faults else "Ready" if is_ready else "Allocated"
-    )
+    results = claim.results()
+    statuses = [claim.status_of(result) for result in results]
+    state = _claim_state(statuses)
+    interfaces = (status.network.interface_name for status in statuses)
     return {
         "namespace": claim.metadata.namespace,
         "name": claim.metadata.name,
         "state": state,
         "healthy": state not in ("Pending", "Failing"),
-        "faults": faults,
+        "faults": list(dict.fromkeys(fault for status in statuses for fault in status.faults)),
         "pods": claim.pod_names,
-        "node": next((result.pool for result in claim.results()), ""),
-        "devices": [result.device for result in claim.results()],
-        "interfaces": list(dict.fromkeys(filter(None, (s.network.interface_name for s in states)))),
-        "addresses": [ip for one in states for ip in one.network.ips],
+        "node": results[0].pool if results else "",
+        "devices": [result.device for result in results],
+        "interfaces": list(dict.fromkeys(filter(None, interfaces))),
+        "addresses": [ip for status in statuses for ip in status.network.ips],
     }
 
 
 async def claims(cluster: Cluster, scope: Scope) -> list[Row]:
-    found = await cluster.claims(scope.namespace, scope.labels)
-    is_waiting = any(not claim.status.allocation for claim in found)
-    classes = await cluster.classes() if is_waiting else {}
+    listed = await cluster.claims(scope.namespace, scope.labels)
+    is_any_waiting = any(not claim.status.allocation for claim in listed)
+    classes = await cluster.classes() if is_any_waiting else {}
 
     def is_shown(claim: DetailedClaim) -> bool:
-        asks = (ask for one in claim.spec.devices.requests for ask in one.choices.values())
         if claim.status.allocation:
             return bool(claim.results())
-        return any(is_ours(classes.get(ask.device_class_name)) for ask in asks)
+        class_names = (choice.device_class_name for choice in claim.choices.values())
+        return any(may_be_ours(classes.get(name)) for name in class_names)
 
-    rows = [_claim_row(claim) for claim in found if is_shown(claim)]
+    rows = [_claim_row(claim) for claim in listed if is_shown(claim)]
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
 def _lock_row(lock: IPAddress, living: set[str]) -> Row:
+    """`living` has the uids of the claims that exist."""
     parent, uid, is_sticky = lock.spec.parent_ref, lock.claim_uid, lock.is_sticky
     state = "Kept" if not uid else "Locked" if uid in living else "Orphaned"
     return {
@@ -108,25 +118,35 @@ def _lock_row(lock: IPAddress, living: set[str]) -> Row:
     }
 
 
+def _address_row(claim: DetailedClaim, status: StatusEntry, address: str, source: str) -> Row:
+    return {
+        "namespace": claim.metadata.namespace,
+        "claim": claim.metadata.name,
+        "name": address,
+        "source": source,
+        "state": "InUse",
+        "healthy": True,
+        "pods": claim.pod_names,
+        "node": status.pool,
+        "interface": status.network.interface_name,
+        "mac": status.network.hardware_address,
+    }
+
+
 async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
-    """A claim is older than its lock, so the locks are read first."""
-    locks = await cluster.locks()
-    found = await cluster.claims(scope.namespace, scope.labels)
-    living = {claim.metadata.uid for claim in found}
+    """The addresses in claims' statuses, and the locks that no status accounts for."""
+    locks = await cluster.locks()  # Read first, as a claim is older than its lock.
+    listed = await cluster.claims(scope.namespace, scope.labels)
+    living = {claim.metadata.uid for claim in listed}
     locked = {lock.metadata.name: _lock_row(lock, living) for lock in locks}
     rows = []
-    for claim in found:
-        for status in (one for one in claim.status.devices if one.driver == DRIVER):
-            for ip in (cidr.partition("/")[0] for cidr in status.network.ips):
-                place = {"namespace": claim.metadata.namespace, "claim": claim.metadata.name}
-                is_own = ip in locked and place.items() <= locked[ip].items()
-                source = locked.pop(ip)["source"] if is_own else "other"
-                row = {"name": ip, "source": source, "state": "InUse", "healthy": True}
-                link = status.network
-                where = {"node": status.pool, "interface": link.interface_name}
-                rows.append(
-                    place | row | {"pods": claim.pod_names} | where | {"mac": link.hardware_address}
-                )
+    for claim in listed:
+        holder = {"namespace": claim.metadata.namespace, "claim": claim.metadata.name}
+        for status in (entry for entry in claim.status.devices if entry.driver == DRIVER):
+            for address in (cidr.partition("/")[0] for cidr in status.network.ips):
+                has_lock = address in locked and holder.items() <= locked[address].items()
+                source = locked.pop(address)["source"] if has_lock else "other"
+                rows.append(_address_row(claim, status, address, source))
     unused = (row for row in locked.values() if scope.namespace in ("", row["namespace"]))
     rows += (row for row in unused if not scope.labels or row["state"] == "Locked")
     seen = Counter(row["name"] for row in rows)
@@ -136,33 +156,42 @@ async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
+def _node_row(node: DetailedNode, pod: DetailedPod | None, own: list[Device], users: Users) -> Row:
+    fault = driver_fault(node, pod, own)
+    tainted = [device for device in own if device.entry.taints]
+    free = [
+        device
+        for device in own
+        if not device.entry.taints
+        and (device.key not in users or device.entry.allow_multiple_allocations)
+    ]
+    claim_uids = {claim.metadata.uid for device in own for claim, _ in users.get(device.key, ())}
+    device_faults = [f"{device.link}: {device.taints[0]}" for device in tainted]
+    return {
+        "name": node.metadata.name,
+        "ready": not fault,
+        "healthy": not fault and not tainted,
+        "faults": [fault] if fault else device_faults,
+        "devices": len(own),
+        "free": len(free),
+        "unhealthy": len(tainted),
+        "claims": len(claim_uids),
+        "pod": str(pod.metadata) if pod else "",
+        "switches": sorted({str(device.get("switch") or "") for device in own} - {""}),
+    }
+
+
 async def nodes(cluster: Cluster, scope: Scope) -> list[Row]:
-    """Those that have nicbus's pod, or devices."""
-    found, every, users, pods = await asyncio.gather(
+    """The nodes that have nicbus's pod, or devices."""
+    listed, all_devices, users, pods = await asyncio.gather(
         cluster.nodes(scope.labels),
         cluster.devices(scope.node),
         cluster.users(),
         cluster.driver_pods(scope.node),
     )
-    rows, offered = [], by_node(every)
-    for node in sorted(found, key=lambda one: natural(one.metadata.name)):
-        own, pod = offered.get(name := node.metadata.name, []), pods.get(name)
-        if not own and not pod:
-            continue
-        fault, sick = driver_fault(node, pod, own), [one for one in own if one.entry.taints]
-        free = (one for one in own if one.key not in users or one.entry.allow_multiple_allocations)
-        rows.append(
-            {
-                "name": name,
-                "ready": not fault,
-                "healthy": not fault and not sick,
-                "faults": [fault] if fault else [f"{one.link}: {one.taints[0]}" for one in sick],
-                "devices": len(own),
-                "free": sum(not one.entry.taints for one in free),
-                "unhealthy": len(sick),
-                "claims": len({c.metadata.uid for one in own for c, _ in users.get(one.key, ())}),
-                "pod": str(pod.metadata) if pod else "",
-                "switches": sorted({str(one.get("switch") or "") for one in own} - {""}),
-            }
-        )
+    rows, offered = [], by_node(all_devices)
+    for node in sorted(listed, key=lambda node: natural(node.metadata.name)):
+        name = node.metadata.name
+        if name in offered or name in pods:
+            rows.append(_node_row(node, pods.get(name), offered.get(name, []), users))
     return rows

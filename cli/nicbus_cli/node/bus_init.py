@@ -56,8 +56,8 @@ def initialise(bus_dir: Path, port: int) -> None:
         ).encode(),
     }
     for user, password in passwords.items():
-        own = credentials.Credentials(user, password, port, certificate.decode())
-        files[bus_dir / user / credentials.FILE_NAME] = msgspec.json.encode(own)
+        login = credentials.Credentials(user, password, port, certificate.decode())
+        files[bus_dir / user / credentials.FILE_NAME] = msgspec.json.encode(login)
     for path, content in files.items():
         path.parent.mkdir(exist_ok=True)
         path.parent.chmod(0o755)

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from nicbus.base.text import escape
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskStatus, Code, Refused, Status, Verdict
@@ -41,8 +42,9 @@ def _entry(verdict: Verdict, netagent: Status | None, *, is_final: bool) -> dict
         for claim in (netagent.claims if netagent else ())
         if any(allocation.device == device.name for allocation in claim.allocations)
     ]
-    # Without the publisher, all that is known is what netagent rules out.
-    published = verdict.published if is_final else False if device.use == "none" else None
+    published: bool | None = verdict.published
+    if not is_final:  # Without the publisher, all that is known is what netagent rules out.
+        published = False if device.use == "none" else None
     return {
         "name": device.name,
         "link": device.if_name,
@@ -78,13 +80,13 @@ def main(argv: list[str]) -> int:
     try:
         publisher, netagent = asyncio.run(gather(settings))
     except Refused as refusal:
-        print(f"nicbus devices: {node_client.safe(refusal.message)}", file=sys.stderr)
+        print(f"nicbus devices: {escape(refusal.message)}", file=sys.stderr)
         return 1
     final = publisher.devices if publisher else ()
     seen = netagent.devices if netagent else ()
     # Only netagent knows of the links that serve pods' own networks.
     known = {verdict.device.name for verdict in final}
-    others = [one for one in seen if one.device.use == "none" and one.device.name not in known]
+    others = [v for v in seen if v.device.use == "none" and v.device.name not in known]
     verdicts = (*final, *others) if final else seen
     entries = [_entry(verdict, netagent, is_final=bool(final)) for verdict in verdicts]
     entries.sort(key=lambda entry: (entry["published"] is False, entry["link"] or entry["name"]))

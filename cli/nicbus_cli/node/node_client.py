@@ -36,14 +36,14 @@ def make_parser(command: str, description: str) -> argparse.ArgumentParser:
 
 
 def parse(parser: argparse.ArgumentParser, argv: list[str]) -> tuple[argparse.Namespace, Settings]:
-    own, rest = parser.parse_known_args(argv)
+    options, rest = parser.parse_known_args(argv)
     logging.disable()  # These commands say in their own words that the bus is away.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    return own, flags.parse(parser.prog.split()[-1], rest)
+    return options, flags.parse(parser.prog.split()[-1], rest)
 
 
-def explain(bus_dir: Path, trouble: str) -> str:
+def explain_unreachable(bus_dir: Path, trouble: str) -> str:
     """Why the bus can't be reached, with what to do."""
     path = bus_dir / USER / credentials.FILE_NAME
     try:
@@ -67,16 +67,11 @@ async def visit(bus_dir: Path) -> AsyncIterator[Bus]:
         await wait_until_set(tried, TIMEOUT_S)
         if not bus.connected.is_set():
             session.cancel()
-            bus.last_error = explain(bus_dir, bus.last_error)
+            bus.last_error = explain_unreachable(bus_dir, bus.last_error)
         yield bus
     finally:
         session.cancel()
         await asyncio.wait([session], timeout=1)
-
-
-def safe(text: str) -> str:
-    """`text` on one line, with nothing that a terminal would act on."""
-    return escape(text)
 
 
 def wants_colour() -> bool:
@@ -88,7 +83,7 @@ def paint(text: str, colour: str | None) -> str:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], state_column: int) -> None:
-    table = [[safe(cell) for cell in row] for row in (header, *rows)]
+    table = [[escape(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]

@@ -19,8 +19,8 @@ STALE_AFTER_S = 25.0  # Two heartbeats were missed.
 
 State = Literal["ok", "warning", "failing", "down"]
 
-# What is left unknown when a service can't speak for it.
-_SPEAKS_FOR = {"plugin": ("kubelet", "nri", "api-server")}
+# The checks that are shown as unknown while their service is down.
+_UNKNOWN_WHILE_DOWN = {"plugin": ("kubelet", "nri", "api-server")}
 
 
 class Part(msgspec.Struct):
@@ -102,7 +102,7 @@ def _part_rows(part: Part) -> Iterator[tuple[str, ...]]:
         if check.name != "bus" or not check.ok:
             yield f"  {check.name}", _state_of(check), check.message
     if part.state == "down":
-        for name in _SPEAKS_FOR.get(part.name, ()):
+        for name in _UNKNOWN_WHILE_DOWN.get(part.name, ()):
             yield f"  {name}", "unknown", ""
 
 

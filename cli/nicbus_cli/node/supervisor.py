@@ -46,7 +46,7 @@ class Child:
         self._false_starts = 0
         self._has_worked = False
         self._unfinished_line = b""
-        # One pipe for all of its lives: it never reaches its end, and no last words are lost.
+        # One pipe serves every run of the child, so it never ends and no last line is lost.
         self.output: int | None = None
         self._output_end: int | None = None
         if relay:
@@ -77,7 +77,7 @@ class Child:
                 self._relay(line.decode(errors="replace"))
 
     def plan_restart(self, status: int) -> bool:
-        """False if it has never worked and never will: a bad flag, a port or a lock that's held."""
+        """False if the child has never worked and never will, as with a bad flag or a held port."""
         now, killed = time.monotonic(), status <= 0
         if steady := now - self._started_at >= STEADY_S:
             self._exits = 0
@@ -130,10 +130,11 @@ class Supervisor:
                 self._stop(tier)
 
     def _tend(self, child: Child) -> bool:
+        """Start or restart the child if that is due. False if it can't be made to run."""
         if child.process is not None:
             if (status := child.process.poll()) is None:
                 return True
-            self._wait(until=0, wake=False)  # Its last words come before the verdict.
+            self._wait(until=0, wake=False)  # Relay its last lines before its exit is logged.
             return self._stopping or child.plan_restart(status)
         if child.due_at <= time.monotonic():
             try:

@@ -18,6 +18,7 @@ from typing import NoReturn
 import msgspec
 from nats.aio.msg import Msg
 
+from nicbus.base.text import escape
 from nicbus.bus import subjects
 from nicbus.bus.client import CONNECT_ERRORS, connect, wait_until_lost
 from nicbus.bus.messages import AskStatus, Refused
@@ -30,14 +31,14 @@ RETRY_S = 0.1
 
 @dataclass
 class Arrival(Msg):
-    """The library queues each subscription apart, which loses both the order and the time."""
+    """A message with its order and time, which nats-py loses as it queues each subscription."""
 
     serial: int = field(default_factory=itertools.count().__next__)
     at: float = field(default_factory=time.time)
 
 
 def _say(text: str) -> None:
-    print(f"nicbus tap: {node_client.safe(text)}", file=sys.stderr, flush=True)
+    print(f"nicbus tap: {escape(text)}", file=sys.stderr, flush=True)
 
 
 class Output:
@@ -89,9 +90,11 @@ class Tap:
         self._arrivals.append(message)
 
     def _digest(self) -> None:
-        arrivals, self._arrivals = sorted(self._arrivals, key=lambda m: m.serial), []
-        for m in arrivals:
-            for record in self._traffic.see(m.at, m.subject, m.reply, m.headers or {}, m.data):
+        arrivals, self._arrivals = sorted(self._arrivals, key=lambda message: message.serial), []
+        for message in arrivals:
+            for record in self._traffic.see(
+                message.at, message.subject, message.reply, message.headers or {}, message.data
+            ):
                 self._show(record)
         for record in self._traffic.expire(time.time()):
             self._show(record)
@@ -142,7 +145,9 @@ class Tap:
                 give_up_at = float("inf")
             except CONNECT_ERRORS as error:
                 if time.monotonic() > give_up_at:
-                    raise ConnectionError(node_client.explain(self._bus_dir, str(error))) from None
+                    raise ConnectionError(
+                        node_client.explain_unreachable(self._bus_dir, str(error))
+                    ) from None
             await asyncio.sleep(RETRY_S)
 
 

@@ -19,7 +19,7 @@ Kind = Literal["request", "reply", "event", "delivery", "timeout"]
 
 @dataclass
 class About:
-    """Each kind of thing maps the name that is shown to the other names that it answers to."""
+    """The pods, claims and devices that a message names: each shown name, with its aliases."""
 
     pod: dict[str, set[str]] = field(default_factory=dict)
     claim: dict[str, set[str]] = field(default_factory=dict)
@@ -57,21 +57,21 @@ def _objects(value: Any, key: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
                 yield from _objects(item, name)
 
 
-def _texts(found: Mapping[str, Any], *keys: str) -> list[str]:
-    return [found[key] for key in keys if isinstance(found.get(key), str) and found[key]]
+def _texts(fields: Mapping[str, Any], *keys: str) -> list[str]:
+    return [fields[key] for key in keys if isinstance(fields.get(key), str) and fields[key]]
 
 
 def _about(body: Any) -> About:
     about = About()
-    for key, found in _objects(body):
+    for key, fields in _objects(body):
         if key == "object" and isinstance(body, dict):
             key = "pod" if body.get("kind") == "Pod" else "claim"
-        if key in ("pod", "claim", "claims") and (parts := _texts(found, "namespace", "name")):
+        if key in ("pod", "claim", "claims") and (parts := _texts(fields, "namespace", "name")):
             named = about.pod if key == "pod" else about.claim
-            named["/".join(parts)] = set(_texts(found, "name", "uid"))
-        elif key in ("device", "devices") and (names := _texts(found, "name")):
-            about.device[names[0]] = set(_texts(found, "if_name", "pci_address"))
-        elif names := _texts(found, "device"):
+            named["/".join(parts)] = set(_texts(fields, "name", "uid"))
+        elif key in ("device", "devices") and (names := _texts(fields, "name")):
+            about.device[names[0]] = set(_texts(fields, "if_name", "pci_address"))
+        elif names := _texts(fields, "device"):
             about.device.setdefault(names[0], set())
     return about
 
@@ -150,11 +150,11 @@ class Traffic:
 
     def learn(self, body: Any) -> None:
         """Note which pod and devices each claim has, and each device's link."""
-        for _, found in _objects(body):
-            if "if_name" in found:
-                self._links |= _about({"device": found}).device
-            if "claim" in found or ("claims" in found and "sandbox" in found):
-                about = _about(found)
+        for _, fields in _objects(body):
+            if "if_name" in fields:
+                self._links |= _about({"device": fields}).device
+            if "claim" in fields or ("claims" in fields and "sandbox" in fields):
+                about = _about(fields)
                 for name in about.claim:
                     known = self._claims.pop(name, About())
                     self._claims[name] = About(
@@ -194,7 +194,7 @@ class Traffic:
         return [record] if shown else []
 
     def _see_reply(self, at: float, inbox: str, data: bytes) -> list[Record]:
-        # Else it is JetStream's housekeeping, or answers what was asked before the tap began.
+        # A reply that nothing awaits is JetStream's own, or was asked for before the tap began.
         if (waiting := self._waiting.pop(inbox, None)) is None:
             return []
         record = _read(at, "reply", waiting.request.subject, data)

@@ -5,7 +5,8 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from nicbus_cli.node.node_client import CYAN, DIM, GREEN, RED, paint, safe
+from nicbus.base.text import escape
+from nicbus_cli.node.node_client import CYAN, DIM, GREEN, RED, paint
 from nicbus_cli.node.traffic import Record
 
 MAX_NAMES = 3
@@ -77,11 +78,11 @@ def as_text(record: Record) -> str:
     colour = CYAN
     if record.latency_ms is not None:
         colour = GREEN if gist.startswith(("ok", "stored")) else RED
-    head = f"{_ARROWS[record.kind]} {safe(record.subject):<25}"
+    head = f"{_ARROWS[record.kind]} {escape(record.subject):<25}"
     timing = f"from {record.caller}" if record.kind == "request" else ""
     if record.latency_ms is not None:
         timing = f"{record.latency_ms:.1f} ms"
     names = " ".join(_names(kind, named) for kind, named in vars(record.about).items() if named)
-    lead = f"{_time(record)[11:-1]} {safe(record.request_id or '-'):<12}"
-    rest = safe(f"{timing:<14} " + "  ".join(filter(None, (names, gist))))
+    lead = f"{_time(record)[11:-1]} {escape(record.request_id or '-'):<12}"
+    rest = escape(f"{timing:<14} " + "  ".join(filter(None, (names, gist))))
     return f"{paint(lead, DIM)} {paint(head, colour)} {rest}".rstrip()

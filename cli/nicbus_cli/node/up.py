@@ -44,7 +44,7 @@ def _lock(folder: Path) -> None:
 
 
 def _claim_folders(settings: Settings) -> str:
-    """Why this instance can't have the folders to itself; empty if it has them."""
+    """Lock the folders for this instance. Returns why that failed, or else nothing."""
     for folder in sorted({settings.run_dir.resolve(), settings.bus_dir.resolve()}):
         try:
             _lock(folder)

@@ -68,7 +68,7 @@ class Episodes:
     def newly_due(self, causes: Mapping[str, str]) -> list[str]:
         now = self._clock()
         self._since = {cause: self._since.get(cause, now) for cause in causes}
-        # What can't be seen, behind the bus or a silent service, is not known to have ended.
+        # While the bus or a service is silent, other causes can't be seen and may still last.
         hidden = any(cause == "bus" or cause in OTHERS for cause in causes)
         self._reported = {
             cause
@@ -81,7 +81,7 @@ class Episodes:
 
 
 async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
-    """Straight to the writer: the bus may be what is away."""
+    """These failures go straight to the writer, as the bus may be what is away."""
     episodes = Episodes()
     while True:
         causes = await find_causes(service, LOOK_TIMEOUT_S)

@@ -48,6 +48,7 @@ class Series:
     refused_since: float | None = None
 
     def rest(self, now: float) -> None:
+        """Put off the next write, for twice as long as the last time."""
         longest_s = COMBINED_GAP_S if self.combined else LONGEST_GAP_S
         self.gap_s = min(max(2 * self.gap_s, FIRST_GAP_S), longest_s)
         self.due_at = now + self.gap_s

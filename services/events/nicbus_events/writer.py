@@ -37,6 +37,8 @@ _API_VERSIONS = {"Pod": "v1", "Node": "v1", "ResourceClaim": "resource.k8s.io/v1
 
 
 class Writer:
+    """It does without the reconciler: all Events share one rate limit, and reasons take turns."""
+
     def __init__(self, service: Service, api: Api) -> None:
         self._service, self._api = service, api
         self._node = service.settings.node_name
@@ -92,7 +94,7 @@ class Writer:
         ids, message = list(series.waiting), series.message
         if not series.count:
             try:
-                await self._api.create(path, self._whole(series, ids), type=Ignored)
+                await self._api.create(path, self._new_event(series, ids), type=Ignored)
             except ApiError as error:
                 if error.status != 409:
                     raise
@@ -101,14 +103,14 @@ class Writer:
                 await self._written(series, ids, message)
                 return
         if ids:
-            change = self._change(series, ids, message)
+            change = self._patch_body(series, ids, message)
             try:
                 await self._api.patch(f"{path}/{series.name}", change, type=Ignored)
             except ApiError as error:
                 if error.status != 404:
                     raise
                 series.count = 0  # It has expired.
-                await self._api.create(path, self._whole(series, ids), type=Ignored)
+                await self._api.create(path, self._new_event(series, ids), type=Ignored)
             await self._written(series, ids, message)
 
     async def _adopt(self, series: Series, path: str, ids: list[str]) -> list[str]:
@@ -120,17 +122,17 @@ class Writer:
         await self._finish(series, ids[:counted])
         return ids[counted:]
 
-    def _change(self, series: Series, ids: list[str], message: str) -> dict[str, object]:
+    def _patch_body(self, series: Series, ids: list[str], message: str) -> dict[str, object]:
         return {
             "metadata": {"annotations": {LAST_FAILURE: ids[-1]}},
             "message": message,
             "count": series.count + len(ids),
-            "lastTimestamp": timestamp(max(series.waiting[each].at for each in ids)),
+            "lastTimestamp": timestamp(max(series.waiting[failure_id].at for failure_id in ids)),
         }
 
-    def _whole(self, series: Series, ids: list[str]) -> dict[str, object]:
+    def _new_event(self, series: Series, ids: list[str]) -> dict[str, object]:
         kind, target, reason = series.topic
-        return self._change(series, ids, series.message) | {
+        return self._patch_body(series, ids, series.message) | {
             "apiVersion": "v1",
             "kind": "Event",
             "metadata": {"name": series.name, "annotations": {LAST_FAILURE: ids[-1]}},
@@ -146,7 +148,7 @@ class Writer:
             "source": {"component": DRIVER, "host": self._node},
             "reportingComponent": DRIVER,
             "reportingInstance": self._node,
-            "firstTimestamp": timestamp(min(series.waiting[each].at for each in ids)),
+            "firstTimestamp": timestamp(min(series.waiting[failure_id].at for failure_id in ids)),
         }
 
     async def _written(self, series: Series, ids: list[str], message: str) -> None:
@@ -163,7 +165,7 @@ class Writer:
         await self._finish(series, ids)
 
     async def _finish(self, series: Series, ids: Sequence[str]) -> None:
-        acks = [series.waiting.pop(each).ack for each in ids]
+        acks = [series.waiting.pop(failure_id).ack for failure_id in ids]
         self._done |= dict.fromkeys(ids)
         for old in list(self._done)[:-_REMEMBERED_IDS]:
             del self._done[old]

@@ -43,7 +43,7 @@ def used_by(entries: Iterable[Entry], *, lists: bool) -> set[str]:
 
 
 class Prober:
-    """Asks by a dry run, when a field is first needed, so no unhealthy device is ever untainted."""
+    """Asks by a dry run before a field's first use, so that no write silently loses a taint."""
 
     def __init__(self, api: Api, node: str, *, lists: bool) -> None:
         self._api, self._node, self._lists = api, node, lists
@@ -63,13 +63,13 @@ class Prober:
             self._kept = {name: kept for name, kept in self._kept.items() if kept}
 
     async def confirm(self, entries: Iterable[Entry]) -> bool:
-        """Whether the cluster keeps all that they use. If not, `features` has changed."""
+        """Whether the cluster keeps each field that the entries use. If not, `features` changes."""
         unknown = used_by(entries, lists=self._lists) - self._kept.keys()
-        found = {name: await self._is_kept(name) for name in sorted(unknown)}
-        if found:
-            self._kept |= found
+        answers = {name: await self._is_kept(name) for name in sorted(unknown)}
+        if answers:
+            self._kept |= answers
             self._asked_at = time.monotonic()
-        return all(found.values())
+        return all(answers.values())
 
     async def _is_kept(self, name: str) -> bool:
         spec = resource_slice.make_spec(self._node, 1, 1, (_SAMPLES[name],))

@@ -16,8 +16,10 @@ _ASK_AGAIN = Backoff(0.03, 1.0, 1.5)
 
 
 class Follower:
-    """The question gives netagent the addresses that the node needs. Until a netagent has
-    answered it, what it publishes may offer their links, and is not taken.
+    """Asks netagent for the inventory, and follows its changes.
+
+    The question tells netagent the addresses that the node needs. Until a netagent has answered it,
+    its inventories may offer the links with those addresses, and so are not taken.
     """
 
     def __init__(self, service: Service, on_change: Callable[[tuple[Device, ...]], object]) -> None:

@@ -79,21 +79,21 @@ def _in_order(names: list[str], entries: Mapping[str, Entry]) -> list[str]:
     return sorted(names, key=rank)
 
 
-def _names(piece: Slice) -> list[str]:
-    return [entry.name for entry in piece.spec.devices]
+def _names(stored_slice: Slice) -> list[str]:
+    return [entry.name for entry in stored_slice.spec.devices]
 
 
 def _in_place(entries: Mapping[str, Entry], slices: list[Slice]) -> list[list[str]] | None:
     """Each slice's devices with none moved, or None if the pool is unsound, full or sparse."""
-    count, placed = len(slices), [name for piece in slices for name in _names(piece)]
+    count, placed = len(slices), [name for stored_slice in slices for name in _names(stored_slice)]
     fewest = math.ceil(len(entries) / SLICE_SIZE)
     if (
         not fewest <= count <= min(fewest + 1, math.ceil(2 * len(entries) / SLICE_SIZE))
         or len(placed) != len(set(placed))
-        or any(piece.spec.pool.resource_slice_count != count for piece in slices)
+        or any(stored_slice.spec.pool.resource_slice_count != count for stored_slice in slices)
     ):
         return None
-    groups = [[name for name in _names(piece) if name in entries] for piece in slices]
+    groups = [[name for name in _names(stored_slice) if name in entries] for stored_slice in slices]
     if any(len(group) > SLICE_SIZE for group in groups):
         return None
 
@@ -113,19 +113,21 @@ def _in_place(entries: Mapping[str, Entry], slices: list[Slice]) -> list[list[st
 
 def _is_partly_written(groups: list[list[str]], newest: list[Slice]) -> bool:
     """Whether the newest generation is this very layout, with slices still missing."""
-    found = [tuple(_names(piece)) for piece in newest]
+    written = [tuple(_names(stored_slice)) for stored_slice in newest]
     return (
-        bool(found)
-        and len(set(found)) == len(found)
-        and set(found) <= set(map(tuple, groups))
-        and all(piece.spec.pool.resource_slice_count == len(groups) for piece in newest)
+        bool(written)
+        and len(set(written)) == len(written)
+        and set(written) <= set(map(tuple, groups))
+        and all(
+            stored_slice.spec.pool.resource_slice_count == len(groups) for stored_slice in newest
+        )
     )
 
 
 def _pair(groups: list[list[str]], slices: list[Slice]) -> list[tuple[Slice | None, list[str]]]:
     """Give each group the slice that already holds it, else any other, else none."""
-    holders = {tuple(_names(piece)): piece for piece in reversed(slices)}
+    holders = {tuple(_names(stored_slice)): stored_slice for stored_slice in reversed(slices)}
     matched = [holders.get(tuple(group)) for group in groups]
-    taken = {piece.metadata.uid for piece in matched if piece}
-    spare = (piece for piece in slices if piece.metadata.uid not in taken)
+    taken = {stored_slice.metadata.uid for stored_slice in matched if stored_slice}
+    spare = (stored_slice for stored_slice in slices if stored_slice.metadata.uid not in taken)
     return [(old or next(spare, None), group) for old, group in zip(matched, groups, strict=True)]

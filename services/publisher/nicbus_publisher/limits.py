@@ -14,8 +14,8 @@ MAX_VALUES = 48  # Each item of a list counts.
 MAX_TEXT_BYTES = 64
 
 NUMA_NODE = "resource.kubernetes.io/numaNode"
-# When there are too many: first those that DraNet lacks and no old manifest can need, and then what
-# describes a device rather than selects it.
+# The order in which a device with too many attributes loses them. First go those that DraNet lacks,
+# which no old manifest can need, and then those that describe a device rather than select it.
 DROP_ORDER = tuple(
     name if "/" in name else f"{DRIVER}/{name}"
     for name in (

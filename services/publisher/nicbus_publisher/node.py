@@ -45,13 +45,15 @@ class NodeReader:
 
     async def _read_api_servers(self, last: tuple[str, ...]) -> tuple[str, ...]:
         try:
-            found = await self._api.get(API_SERVER_ENDPOINTS, type=EndpointSlice)
+            endpoint_slice = await self._api.get(API_SERVER_ENDPOINTS, type=EndpointSlice)
         except ApiError as error:
             if error.transient:
                 raise
             log.info("the API servers' own addresses are not known: %s", error)
             return last
-        return tuple(sorted(a for endpoint in found.endpoints or () for a in endpoint.addresses))
+        return tuple(
+            sorted(a for endpoint in endpoint_slice.endpoints or () for a in endpoint.addresses)
+        )
 
     async def follow(self, on_change: Callable[[AskInventory], object]) -> NoReturn:
         backoff, last = Backoff(), None

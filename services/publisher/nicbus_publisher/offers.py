@@ -45,12 +45,12 @@ class Offer(NamedTuple):
 
 def capacities(device: Device, max_interfaces: int) -> dict[str, Capacity]:
     one_each = Policy(default="1", valid_values=("1",))
-    found = {"interfaces": Capacity(value=str(max_interfaces), request_policy=one_each)}
+    amounts = {"interfaces": Capacity(value=str(max_interfaces), request_policy=one_each)}
     if device.speed_mbps > 0:
         # With no policy, a claim that asks for no bandwidth would take all of it.
         any_amount = Policy(default="0", valid_range=Range(min="0"))
-        found["bandwidth"] = Capacity(value=f"{device.speed_mbps}M", request_policy=any_amount)
-    return found
+        amounts["bandwidth"] = Capacity(value=f"{device.speed_mbps}M", request_policy=any_amount)
+    return amounts
 
 
 def restrict(entry: Entry, stored: Entry | None, phase: Phase, *, can_taint: bool) -> Entry | None:

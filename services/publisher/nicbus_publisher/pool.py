@@ -10,12 +10,11 @@ from typing import Any
 import msgspec
 
 from nicbus import DRIVER
-from nicbus.kube import resource_slice
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import FullMeta, OwnerReference
 from nicbus.kube.paths import SLICES
-from nicbus.kube.resource_slice import Entry, Slice, Spec
+from nicbus.kube.resource_slice import Entry, Slice, Spec, manifest
 from nicbus.kube.watch import Watch
 from nicbus_publisher import layout
 from nicbus_publisher.node import NodeReader
@@ -45,11 +44,11 @@ class SlicePool:
         )
         self.slices: dict[str, Slice] = {}  # By uid.
         self.lists = 0  # How often the view was listed afresh.
-        self.disturbed = False  # Somebody else has written since the owner of this last looked.
+        self.disturbed = False  # Somebody else has written since the publisher's last pass.
         self.altered = False  # The server has stored other than what was sent.
         self._deleted: dict[str, None] = {}
         self._writing: set[str] = set()  # By name.
-        # By uid, where the server altered a write. Sending it again would only loop.
+        # What was sent and what was stored, by uid, where they differ. A resend would only loop.
         self._sent: dict[str, tuple[Spec, Spec]] = {}
         self._generation = 0
 
@@ -72,26 +71,30 @@ class SlicePool:
         self._on_change()
 
     def _seen(self, before: Slice | None, after: Slice | None) -> None:
-        piece = after or before
-        if piece is None or not (self._keep(after) if after else self._forget(piece)):
+        resource_slice = after or before
+        if resource_slice is None or not (
+            self._keep(after) if after else self._forget(resource_slice)
+        ):
             return
-        if piece.metadata.name not in self._writing and self.watch.current.is_set():
+        if resource_slice.metadata.name not in self._writing and self.watch.current.is_set():
             self.disturbed = True
             self._reader.forget_uid()  # Slices also go when their Node is deleted and made anew.
         self._on_change()
 
-    def _keep(self, piece: Slice) -> bool:
-        """True if it is news."""
-        uid = piece.metadata.uid
+    def _keep(self, resource_slice: Slice) -> bool:
+        """Put the slice in the view. True if it is newer than what was there."""
+        uid = resource_slice.metadata.uid
         known = self.slices.get(uid)
-        if uid in self._deleted or (known and known.is_newer_than(piece)):
+        if uid in self._deleted or (known and known.is_newer_than(resource_slice)):
             return False
-        self.slices[uid] = piece  # Also when equal, so that the watch's copy is the only one.
-        self._generation = max(self._generation, piece.spec.pool.generation)
-        return known is None or piece.is_newer_than(known)
+        self.slices[uid] = (
+            resource_slice  # Also when equal, so that the watch's copy is the only one.
+        )
+        self._generation = max(self._generation, resource_slice.spec.pool.generation)
+        return known is None or resource_slice.is_newer_than(known)
 
-    def _forget(self, piece: Slice) -> bool:
-        uid = piece.metadata.uid
+    def _forget(self, resource_slice: Slice) -> bool:
+        uid = resource_slice.metadata.uid
         self._deleted[uid] = None
         if len(self._deleted) > _REMEMBERED_DELETIONS:
             del self._deleted[next(iter(self._deleted))]
@@ -100,16 +103,21 @@ class SlicePool:
 
     def plan(self, wanted: Mapping[str, Entry]) -> layout.Plan:
         slices = []
-        for uid, piece in self.slices.items():
+        for uid, resource_slice in self.slices.items():
             sent, stored = self._sent.get(uid, (None, None))
-            as_sent = sent and stored == piece.spec
-            slices.append(msgspec.structs.replace(piece, spec=sent) if as_sent else piece)
+            as_sent = sent and stored == resource_slice.spec
+            slices.append(
+                msgspec.structs.replace(resource_slice, spec=sent) if as_sent else resource_slice
+            )
         plan = layout.plan(self._node, wanted, slices, self._generation)
         # A slice that was left without this Node as its owner would outlive the Node.
         done = {s.metadata.uid for s in (*plan.deletes, *(w.old for w in plan.writes)) if s}
-        for piece in slices:
-            if piece.metadata.uid not in done and not piece.metadata.owner_references:
-                plan.writes.append(layout.Write(piece, piece.spec))
+        for resource_slice in slices:
+            if (
+                resource_slice.metadata.uid not in done
+                and not resource_slice.metadata.owner_references
+            ):
+                plan.writes.append(layout.Write(resource_slice, resource_slice.spec))
         return plan
 
     async def carry_out(self, plan: layout.Plan) -> None:
@@ -119,11 +127,11 @@ class SlicePool:
             owner = OwnerReference(
                 api_version="v1", kind="Node", name=self._node, uid=uid, controller=True
             )
-            await _all(
+            await _run_all(
                 self._write(old, spec, old.metadata.name if old else next(names), owner)
                 for old, spec in plan.writes
             )
-        await _all(self._delete(piece) for piece in plan.deletes)
+        await _run_all(self._delete(resource_slice) for resource_slice in plan.deletes)
 
     def _free_names(self) -> Iterator[str]:
         """Fixed names, so that a create whose answer was lost can't leave a second slice."""
@@ -139,7 +147,7 @@ class SlicePool:
         metadata = msgspec.structs.replace(
             metadata, labels=metadata.labels | MANAGED_BY, owner_references=(owner,)
         )
-        body = resource_slice.manifest(metadata, spec)
+        body = manifest(metadata, spec)
         self._writing.add(name)
         try:
             if old:
@@ -163,19 +171,19 @@ class SlicePool:
             self._sent[stored.metadata.uid] = (spec, stored.spec)
             self.altered = True
 
-    async def _delete(self, piece: Slice) -> None:
-        name = piece.metadata.name
+    async def _delete(self, resource_slice: Slice) -> None:
+        name = resource_slice.metadata.name
         self._writing.add(name)
         try:
-            await self._api.delete(f"{SLICES}/{name}", uid=piece.metadata.uid)
+            await self._api.delete(f"{SLICES}/{name}", uid=resource_slice.metadata.uid)
         finally:
             self._writing.discard(name)
         log.debug("deleted the slice %s", name)
-        self._forget(piece)
+        self._forget(resource_slice)
 
 
-async def _all(steps: Iterator[Coroutine[Any, Any, None]]) -> None:
-    """A few at a time. After a failure no more are begun, and those under way are awaited."""
+async def _run_all(steps: Iterator[Coroutine[Any, Any, None]]) -> None:
+    """Run a few at a time. After a failure no more begin, and those under way are awaited."""
     errors: list[ApiError] = []
 
     async def work() -> None:

@@ -10,6 +10,7 @@ from nicbus import DRIVER
 from nicbus.base import cel
 from nicbus.base.metrics import Gauge
 from nicbus.base.reasons import Reason
+from nicbus.base.text import some
 from nicbus.bus.messages import Device, Verdict
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
@@ -104,14 +105,14 @@ class Publisher:
         stored = self._pool.entries()
         verdicts = []
         for device, entry, why_not, notes, _ in self._make_offers():
-            found = stored.get(device.name) if entry else None
-            if entry and not found:
+            published = stored.get(device.name) if entry else None
+            if entry and not published:
                 why_not = "the API server has not accepted it yet"
                 why_not = self._why_withheld if self._readiness.obstacle else why_not
-            elif found and self._readiness.phase is Phase.BROKEN:
+            elif published and self._readiness.phase is Phase.BROKEN:
                 notes = (*notes, f"it is tainted {NOT_READY.key}, as {self._why_withheld}")
             verdicts.append(
-                Verdict(device=device, published=bool(found), why_not=why_not, notes=notes)
+                Verdict(device=device, published=bool(published), why_not=why_not, notes=notes)
             )
         return verdicts
 
@@ -153,7 +154,7 @@ class Publisher:
         return has_news and self._readiness.may_write(has_foreign_slices=foreign)
 
     async def _publish(self) -> bool:
-        """One pass. True if it wrote or waited, so that another is due."""
+        """Make one pass. True if it wrote or waited, so that another pass is due."""
         pool, phase = self._pool, self._readiness.phase
         wanted = await self._wanted(phase)
         plan = pool.plan(wanted)
@@ -168,10 +169,9 @@ class Publisher:
         await pool.carry_out(plan)
         PUBLISHED.labels("total").set(len(wanted))
         if self._devices is not None:
-            offered = (o.device for o in self._offers if o.entry and o.entry.name in wanted)
-            PUBLISHED.labels("rdma").set(
-                sum(d.attributes.get(f"{DRIVER}/rdma") is True for d in offered)
-            )
+            offered = [o.device for o in self._offers if o.entry and o.entry.name in wanted]
+            with_rdma = sum(device.attributes.get(f"{DRIVER}/rdma") is True for device in offered)
+            PUBLISHED.labels("rdma").set(with_rdma)
             self._report_offers()
         if phase is Phase.SERVING:
             LAST_PUBLISHED.set_to_current_time()
@@ -201,7 +201,7 @@ class Publisher:
                 return wanted
 
     async def _rest_from_fight(self) -> bool:
-        """Before undoing somebody else's write. True if time has passed and the plan is old."""
+        """Pause before undoing yet another foreign write. True if it did, so the plan is old."""
         now = time.monotonic()
         self._repairs = self._repairs + 1 if now - self._repaired_at < 2 * FIGHT_REST_S else 1
         self._repaired_at = now
@@ -217,7 +217,7 @@ class Publisher:
             log.debug("writing the slices failed: %s", error)
             return
         self._service.check("slices", False, error.message)
-        if not error.transient and failures & (failures - 1) == 0:
+        if not error.transient and failures.bit_count() == 1:  # At the 2nd, 4th, 8th...
             self._service.failures.on_node(
                 Reason.PUBLISH_FAILED,
                 f"This node's devices can't be published: {error}. Check nicbus's RBAC rules and "
@@ -238,21 +238,21 @@ class Publisher:
         shared = [o.device for o in self._offers if o.entry and o.device.use == "share"]
         if shared and not self._prober.features.sharing:
             fault = (
-                f"The cluster drops allowMultipleAllocations, so each of {_some(shared)} serves "
+                f"The cluster drops allowMultipleAllocations, so each of {_names(shared)} serves "
                 "one claim at a time. Turn on the feature gate DRAConsumableCapacity"
             )
         self._warn("sharing", Reason.SHARING_UNAVAILABLE, fault)
         fault = ""
         if failed := [offer for offer in self._offers if offer.filter_error]:
             fault = (
-                f"--filter fails on {_some([offer.device for offer in failed])}, which it "
+                f"--filter fails on {_names([offer.device for offer in failed])}, which it "
                 f"therefore withholds: {failed[0].filter_error}. Test for an attribute before "
                 'reading it, as in "NAME" in attributes'
             )
         self._warn("filter", Reason.PUBLISH_FAILED, fault)
 
     def _warn(self, check: str, reason: Reason, fault: str) -> None:
-        """One Event as a fault begins. The check follows its details."""
+        """Raise an Event when a fault begins, and keep the check's message up to date."""
         if fault or check in self._faults:
             self._service.check(check, not fault, fault, required=False)
             if fault and not self._faults.get(check):
@@ -260,9 +260,8 @@ class Publisher:
             self._faults[check] = fault
 
 
-def _some(devices: list[Device]) -> str:
-    names = ", ".join(device.if_name or device.name for device in devices[:3])
-    return names + (f" and {len(devices) - 3} more" if len(devices) > 3 else "")
+def _names(devices: list[Device]) -> str:
+    return some([device.if_name or device.name for device in devices])
 
 
 def _provided_earlier(device: Device, stored: Entry | None) -> Provided:

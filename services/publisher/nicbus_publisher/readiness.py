@@ -71,7 +71,7 @@ class Readiness:
         if obstacle != self.obstacle:
             self.obstacle, self._obstacle_changed_at, self._same_looks = obstacle, now, 0
         self._same_looks += 1
-        self.dranet = next((one for one in look.checks if one.name == DRANET), self.dranet)
+        self.dranet = next((check for check in look.checks if check.name == DRANET), self.dranet)
         was_silent, self._was_silent = self._was_silent, bool(look.no_answer)
         if obstacle:
             self.phase = Phase.BROKEN if self._outage_s >= self._grace_s else Phase.INTERRUPTED

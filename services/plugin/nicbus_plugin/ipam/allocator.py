@@ -44,7 +44,7 @@ class _Need(msgspec.Struct, frozen=True):
     pool: Pool
     avoid: frozenset[Address]
     intend: Intend
-    replica: Replica | None = None  # Whom it is to stick to.
+    replica: Replica | None = None  # The replica that is to keep the address.
 
 
 class Allocator:
@@ -91,7 +91,7 @@ class Allocator:
                 else:
                     address = (
                         await self._take_sticky(need)
-                        or await self._keep(need, holds.get(key))
+                        or await self._take_again(need, holds.get(key))
                         or await self._find(need)
                     )
             except Refused:
@@ -113,7 +113,7 @@ class Allocator:
             raise Refused(Code.UNAVAILABLE, message)
 
     async def holder_of(self, claim: Ref, cidrs: Collection[str]) -> Lock | None:
-        """The lock of another claim or a replica on one of these addresses, if it is in force."""
+        """A lock that another claim or a replica still holds on any of these addresses."""
         try:
             locks = await self._locks.find_all([ip_interface(cidr).ip for cidr in cidrs])
         except ApiError as error:
@@ -138,7 +138,7 @@ class Allocator:
                 return
 
     async def _is_in_use(self, lock: Lock) -> bool:
-        """By its claim. This node may still have the pod of one that has gone."""
+        """Whether the lock's claim uses it. This node may still have a deleted claim's pod."""
         if lock.owner is None:
             return False
         if lock.owner.node == self._node and self._own_claims:
@@ -188,7 +188,8 @@ class Allocator:
                     return lock.address
         return None
 
-    async def _keep(self, need: _Need, hold: Hold | None) -> Address | None:
+    async def _take_again(self, need: _Need, hold: Hold | None) -> Address | None:
+        """The address in the journal, if it is still in the pool and nobody else has it."""
         if hold is None:
             return None
         address = ip_address(hold.data["address"])
@@ -207,7 +208,7 @@ class Allocator:
         for races in range(MAX_RACES):
             lead = await survey.lead(need.owner, need.avoid, since)
             if lead is None:
-                raise _empty(need, survey)
+                raise _exhausted(need, survey)
             if lead.orphan:
                 await self._reclaim(lead.orphan)
             if not (rival := await self._take(need, lead.address)):
@@ -262,7 +263,7 @@ class Allocator:
 
 
 def _by_range(requested: Collection[str], ipam: Ipam) -> dict[int, Address]:
-    """Raises Refused. These are the device's own ranges, which only its node knows."""
+    """Give each requested address the index of its range. Raises Refused if it has none."""
     if faults := list(request_faults(list(requested), ipam.ranges)) if requested else []:
         raise Refused(Code.INVALID, "; ".join(map(str, faults)))
     asked: dict[int, Address] = {}
@@ -273,9 +274,9 @@ def _by_range(requested: Collection[str], ipam: Ipam) -> dict[int, Address]:
 
 
 def _guesses(need: _Need) -> list[Address]:
-    """The same for a claim each time, so that it finds its own lock with no journal.
+    """Addresses to try first. A claim always gets the same, and so finds its lock with no journal.
 
-    Once an address proved to be in use they are random, or each prepare would meet it again.
+    Once an address has proved to be in use they are random, or each prepare would meet it again.
     """
     seed = random.random() if need.avoid else f"{need.owner.claim.uid} {need.owner.slot}"
     digests = (hashlib.sha256(f"{seed} {turn}".encode()).digest() for turn in range(GUESSES))
@@ -283,7 +284,7 @@ def _guesses(need: _Need) -> list[Address]:
     return [address for address in dict.fromkeys(addresses) if address not in need.avoid]
 
 
-def _empty(need: _Need, survey: Survey) -> Refused:
+def _exhausted(need: _Need, survey: Survey) -> Refused:
     pool = need.pool
     in_use = sum(address in pool for address in need.avoid)
     on_wire = f", {in_use} in use by other hosts on the network" if in_use else ""
@@ -293,5 +294,5 @@ def _empty(need: _Need, survey: Survey) -> Refused:
     return Refused(
         Code.UNAVAILABLE,
         f"the IPAM pool {pool[0]}-{pool[pool.size - 1]} of {pool.network} is exhausted, with no "
-        f"free address among its {pool.size} ({survey.holders()}{on_wire}): {remedy}",
+        f"free address among its {pool.size} ({survey.count_holders()}{on_wire}): {remedy}",
     )

@@ -33,20 +33,22 @@ class LocalRanges:
     async def for_device(
         self, config: Config, device: Device, attributes: Mapping[str, Attribute]
     ) -> Config:
-        """Raises Refused, ConfigError and ApiError."""
+        """The config with the device's own ranges. Raises Refused, ConfigError and ApiError."""
         if not config.ipam or all(map(_is_plain, config.ipam.ranges)):
             return config
         local, routes = [], list(config.routes)
         for path, source in await self._matching(config.ipam.ranges, device, attributes):
             if source.from_link:
-                one = await self._of_link(source, path, device, config)
+                own_range = await self._of_link(source, path, device, config)
             else:
-                one = ranges.within(source, await self._block(source, path))
-            if not Pool(one).size:
-                raise ConfigError([Fault(path, source, f"it leaves no address in {one.subnet}")])
-            if source.per_node_prefix and one.gateway and one.subnet != source.subnet:
-                routes.append(Route(destination=source.subnet, gateway=one.gateway))
-            local.append(one)
+                own_range = ranges.within(source, await self._block(source, path))
+            if not Pool(own_range).size:
+                raise ConfigError(
+                    [Fault(path, source, f"it leaves no address in {own_range.subnet}")]
+                )
+            if source.per_node_prefix and own_range.gateway and own_range.subnet != source.subnet:
+                routes.append(Route(destination=source.subnet, gateway=own_range.gateway))
+            local.append(own_range)
         config = replace(config, ipam=replace(config.ipam, ranges=tuple(local)))
         for index, route in enumerate(config.routes):
             if route.scope != SCOPE_LINK and not next_hop(route, config):
@@ -91,10 +93,11 @@ class LocalRanges:
         return ranges.block(source, index)
 
     async def _of_link(self, source: Range, path: str, device: Device, config: Config) -> Range:
-        found = await self._bus.request(subjects.GET_NETWORK, AskNetwork(device.name), 2)
-        addresses = sorted(map(ip_interface, found.addresses), key=lambda one: one.version)
+        """A `fromLink` range: the subnet that the link has on the node, less its own address."""
+        link = await self._bus.request(subjects.GET_NETWORK, AskNetwork(device.name), 2)
+        addresses = sorted(map(ip_interface, link.addresses), key=lambda cidr: cidr.version)
         if source.subnet:
-            addresses = [one for one in addresses if one.ip in ip_network(source.subnet)]
+            addresses = [cidr for cidr in addresses if cidr.ip in ip_network(source.subnet)]
         if not addresses:
             where = f" in {source.subnet}" if source.subnet else ""
             raise Refused(
@@ -102,18 +105,19 @@ class LocalRanges:
                 f"{path} has fromLink, and device {device.name} has no address{where} on the "
                 "node: give its link one. The pod then starts",
             )
-        own, network = addresses[0].ip, addresses[0].network
+        link_address, network = addresses[0].ip, addresses[0].network
         if fault := ranges.gateway_index_fault(source, network, path):
             raise ConfigError([fault])
         gateways = [
-            str(one)
-            for one in map(ip_address, found.gateways)
-            if one in network or (one.version == own.version == 6 and one.is_link_local)
+            str(address)
+            for address in map(ip_address, link.gateways)
+            if address in network
+            or (address.version == link_address.version == 6 and address.is_link_local)
         ]
         if network.num_addresses == 2:
-            gateways += (str(one) for one in network if one != own)
+            gateways += (str(address) for address in network if address != link_address)
         whole = ranges.within(source, network, next(iter(gateways), None))
-        rest = replace(whole, exclude=(*whole.exclude, str(own)))
+        rest = replace(whole, exclude=(*whole.exclude, str(link_address)))
         # A link that moves takes its address along, so in a /31 the pod can have that one.
         stays = device.use == "share" or config.interface.type not in (None, "Passthrough")
         return rest if stays or Pool(rest).size else whole

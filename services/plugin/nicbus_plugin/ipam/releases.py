@@ -23,6 +23,7 @@ class Releases:
         self._new: asyncio.Queue[str] = asyncio.Queue()
 
     def want(self, subnet_label: str) -> None:
+        """Watch the subnet's locks for the next WANTED_S."""
         if not subnet_label:  # A Service's lock has none.
             return
         if subnet_label not in self._wanted_until:

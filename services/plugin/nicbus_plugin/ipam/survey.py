@@ -29,7 +29,7 @@ class Lead(NamedTuple):
 
 
 def is_leftover(lock: Lock, owner: Owner) -> bool:
-    """The claim's own lock for this slot, or one from a node that the claim may have left."""
+    """Whether it is the owner's own lock, or its claim's from a node that it may have left."""
     other = lock.owner
     return other is not None and (
         other == owner or (other.claim == owner.claim and other.node != owner.node)
@@ -37,7 +37,7 @@ def is_leftover(lock: Lock, owner: Owner) -> bool:
 
 
 class Survey:
-    """What the last listing of a pool showed. Old leads are safe: the create decides."""
+    """What the last listing of a pool showed. An old lead is harmless, as its create fails."""
 
     def __init__(
         self, locks: LockStore, holders: Holders, pool: Pool, own_claims: OwnClaims | None
@@ -46,14 +46,14 @@ class Survey:
         self._pool, self._own_claims = pool, own_claims
         self._turn = asyncio.Lock()
         self._listed_at = -1.0
-        self._wide = False
+        self._lists_all = False
         self._leads: list[Lead] = []
         # Kept only when the pool is full, for the claims' own leftovers and for the Event.
         self._held: list[Lock] = []
         self._complete = False
 
     async def lead(self, owner: Owner, avoid: Collection[Address], since: float) -> Lead | None:
-        """None only if a listing made after `since` showed nothing to take."""
+        """An address to try. None only if a listing made after `since` showed none."""
         async with self._turn:
             if lead := self._pop(avoid):
                 return lead
@@ -62,11 +62,14 @@ class Survey:
             return self._pop(avoid) or self._pop_leftover(owner, avoid)
 
     def lost(self, *, to_stranger: bool) -> None:
-        """A lead was taken. The others are as old, and strangers don't show in a narrow listing."""
-        self._wide |= to_stranger
+        """Another took a lead first, so drop the rest, which are as old.
+
+        A stranger's lock lacks the subnet's label, so from then on all locks are listed.
+        """
+        self._lists_all |= to_stranger
         self._leads, self._complete = [], False
 
-    def holders(self) -> str:
+    def count_holders(self) -> str:
         kinds = Counter(bool(lock.owner or lock.replica) for lock in self._held)
         others = f", {kinds[False]} by Services or other programs" if kinds[False] else ""
         kept = sum(bool(lock.replica and not lock.owner) for lock in self._held)
@@ -91,7 +94,7 @@ class Survey:
     async def _list(self, avoid: Collection[Address]) -> None:
         started_at = time.monotonic()
         subnet = str(self._pool.network)
-        listed = self._locks.in_cluster() if self._wide else self._locks.in_subnet(subnet)
+        listed = self._locks.in_cluster() if self._lists_all else self._locks.in_subnet(subnet)
         held = [lock async for lock in listed if lock.address in self._pool]
         leads = [Lead(address) for address in self._free({lock.address for lock in held})]
         complete = all(lead.address in avoid for lead in leads)
@@ -104,7 +107,11 @@ class Survey:
         self._held = held if self._complete else []
 
     async def _orphans(self, held: list[Lock]) -> list[Lock]:
-        """An address outlives its claim after a forced deletion, or a restore that failed."""
+        """The orphans, less those that this node is yet to release.
+
+        A pod can still have the address of a claim that has gone: after a forced deletion, or a
+        restore that failed.
+        """
         orphans = await self._holders.orphans(held)
         own = await self._own_claims() if orphans and self._own_claims else ()
         return [lock for lock in orphans if not lock.owner or lock.owner.claim.uid not in own]
@@ -113,4 +120,6 @@ class Survey:
         size = self._pool.size
         start = random.randrange(size)
         around = (self._pool[(start + step) % size] for step in range(size))
-        return list(itertools.islice((one for one in around if one not in taken), MAX_FREE))
+        return list(
+            itertools.islice((address for address in around if address not in taken), MAX_FREE)
+        )
