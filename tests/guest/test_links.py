@@ -344,6 +344,19 @@ def test_children_share_a_vlan_that_goes_with_the_last_of_them(agent, guest, kin
     assert vlans(guest) == []
 
 
+def test_a_made_vlan_goes_with_its_pod_though_it_and_its_parent_were_renamed(agent, guest):
+    add_wire(guest, "shared0")
+    add_vlan_gateway(guest, 10)
+    pod = start_pod(agent, on_vlan(11, "Macvlan", "s11"))
+    for old, new in ((vlans(guest)[0], "tenant"), ("shared0", "shared1")):
+        guest.ip(f"link set {old} down", f"link set {old} name {new}", f"link set {new} up")
+    assert pod.net.can_ping("198.51.100.1")
+
+    agent.end_pod(pod)
+
+    assert vlans(guest) == []
+
+
 def test_the_nodes_own_vlan_is_used_and_left_and_never_taken(agent, guest):
     add_wire(guest, "shared0")
     add_vlan_gateway(guest, 10)

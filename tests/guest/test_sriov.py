@@ -222,6 +222,24 @@ def test_a_vf_whose_name_was_taken_returns_under_another_as_the_same_device(node
         nested.delete()
 
 
+def test_a_vfs_settings_follow_its_pf_through_renames(node, agent):
+    def rename(old, new):
+        node.ip(f"link set {old} down", f"link set {old} name {new}", f"link set {new} up")
+
+    before = settings(node)
+    claim, pod = agent.prepare(allocation(DEVICES[0], net1(vf={"vlan": 10}))), agent.sandbox()
+    rename(PF, "uplink")
+    wait_for(lambda: "LOWER_UP" in node.links()["uplink"]["flags"])
+
+    agent.attach(pod, claim)
+
+    assert node.links()["uplink"]["vfinfo_list"][0]["vlan_list"] == [{"vlan": 10}]
+    rename("uplink", PF)
+    agent.detach(pod)
+    agent.unprepare(claim)
+    assert settings(node) == before
+
+
 def test_vfs_are_made_and_their_count_changes_only_once_none_is_in_use(agent):
     def restart(count):
         rule = f'{count}: attributes["dra.net/pciAddress"].StringValue == "{OTHER_ADDRESS}"'

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,8 @@ NEVER_SEEN = "it was neither in the pod nor on the node when nicbus took the cla
 _HANDED_BACK_S = 1.0
 # A driver that starts afresh registers its link from a work queue, and iavf takes seconds.
 REGISTERED_S = 15.0
+# What the kernel calls a link from a namespace that has ended, if its name there is taken.
+_HANDED_BACK_NAME = re.compile(r"dev\d+")
 _BORROWED_MAC_KINDS = ("vlan", "ipvlan")
 
 
@@ -42,15 +45,12 @@ def in_pod(pod: Namespace, record: DeviceRecord) -> Link | None:
 
 
 def on_host(host: Namespace, record: DeviceRecord) -> Link | None:
-    """The link, if the host has it. Its old index may be another's, such as a CNI plugin's veth."""
+    """The device's link, if the host has it, under whatever name."""
     saved = record.link
     for index in (saved.index, saved.index + links.SPARE_INDEX_OFFSET):
         link = links.get(host.route, index)
-        # A virtual link has no mark of its own, and its index alone may have gone to another.
-        if link and is_like(link, saved):
-            is_named = link.name == saved.name or links.is_spare_name(link.name, saved.name)
-            if is_named or link.mac in (saved.mac, record.mac):
-                return link
+        if link and is_like(link, saved) and _owns_index(link, record):
+            return link
     if not (saved.bus_address or saved.permanent_mac):
         return None if version.MOVES_TO_INDEX else _by_name_and_mac(host, saved)
     # One function can have a link for each of its ports.
@@ -60,11 +60,38 @@ def on_host(host: Namespace, record: DeviceRecord) -> Link | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def _owns_index(link: Link, record: DeviceRecord) -> bool:
+    """Whether a link of the right kind, under the device's index, is the device's.
+
+    While a link is in a pod its index may go to another, such as a CNI plugin's veth. So a link
+    must also have its name or its MAC, unless it is a child's parent, which never leaves.
+    """
+    saved = record.link
+    if link.index == saved.index and record.mode == "child":
+        return True
+    return links.answers_to(link, saved.name) or link.mac in (saved.mac, record.mac)
+
+
+def was_renamed_on_host(link: Link, record: DeviceRecord) -> bool:
+    """Whether the link has a new name though it never left the node: an operator's choice."""
+    saved, interface = record.link, record.interface
+    if link.index != saved.index or link.name == saved.name:
+        return False
+    # No attach was begun; or it would have destroyed the link, as binding to vfio-pci does.
+    if interface is None or record.mode == "vfio":
+        return True
+    if interface.mac:  # It was read back in the pod.
+        return False
+    # The attach was cut short, perhaps before the move. No workload has had the link, so if it did
+    # leave, it has returned under a name that nicbus or the kernel gave it.
+    is_from_pod = link.name == interface.name or _HANDED_BACK_NAME.fullmatch(link.name)
+    return not (is_from_pod or links.is_spare_name(link.name, saved.name))
+
+
 def _by_name_and_mac(host: Namespace, saved: Link) -> Link | None:
     """A virtual link that has returned under an index of the kernel's choice."""
     for link in links.dump(host.route):
-        is_named = link.name == saved.name or links.is_spare_name(link.name, saved.name)
-        if is_named and link.mac == saved.mac and is_like(link, saved):
+        if links.answers_to(link, saved.name) and link.mac == saved.mac and is_like(link, saved):
             return link
     return None
 

@@ -50,6 +50,7 @@ class Snapshot(Record, frozen=True):
     naming_rules: tuple[bytes, ...] = ()  # Those with its name as iif or oif, for any table.
     neighbours: tuple[bytes, ...] = ()
     other_links: dict[int, str] = {}  # The names of the others in its routes: indexes don't last.
+    other_macs: dict[int, str] = {}  # Their MACs, as names don't last either.
     sysctls: dict[str, str] = {}
     ipv6_token: bytes = b""
     offloads: ethtool.State | None = None

@@ -219,6 +219,11 @@ def is_spare_name(name: str, of: str) -> bool:
     return name != of and number.isdecimal() and name == _spare_name(of, int(number))
 
 
+def answers_to(link: Link, name: str) -> bool:
+    """Whether the link has this name, or a spare name for it."""
+    return link.name == name or is_spare_name(link.name, name)
+
+
 def wait_until_running(route: Netlink, index: int, timeout_s: float) -> None:
     """Hardware takes seconds to find its carrier. Blocks, and gives up in silence."""
     deadline = time.monotonic() + timeout_s

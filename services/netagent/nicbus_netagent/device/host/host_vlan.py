@@ -37,6 +37,11 @@ def _users(link: Link) -> set[bytes]:
     return {name.encode() for name in link.alt_names if name.startswith("dra.net-")}
 
 
+def is_made(link: Link) -> bool:
+    """Whether netagent made this VLAN. Its users' names show that after a rename too."""
+    return made_links.is_made(link) or bool(_users(link))
+
+
 def _others(link: Link) -> set[bytes]:
     """udev may give it names too."""
     return set(map(link.bytes_of, link.alt_names)) - _users(link)
@@ -48,7 +53,7 @@ def use(host: Namespace, record: DeviceRecord) -> Link:
     with _changing:
         while (link := find(host, parent.index, vlan_id)) is None:
             create(host, record, made_links.vlan_name(parent.index, vlan_id))
-        if not made_links.is_made(link):
+        if not is_made(link):
             if not link.up:
                 raise OSError(errno.ENETDOWN, f"the node's {link.name} is down: set it up")
             return link
@@ -90,7 +95,9 @@ def leave(host: Namespace, record: DeviceRecord) -> None:
     """Safe to repeat, and where `use` was cut short or never called."""
     name = made_links.vlan_name(record.link.index, record.allocation.config.interface.vlan_id)
     with _changing:
-        if (link := links.get(host.route, name)) is None:
+        # If it has been renamed, its user's alternative name still leads to it.
+        link = links.get(host.route, name) or links.get(host.route, _user(record).decode())
+        if link is None:
             return
         if users := _users(link) - {_user(record)}:
             links.set_alt_names(host.route, link, _others(link) | users)

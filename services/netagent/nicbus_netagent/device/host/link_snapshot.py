@@ -2,8 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from nicbus_netagent.device.host import other_links
+from nicbus_netagent.device.host.other_links import OtherLink
 from nicbus_netagent.journal.records import Snapshot
 from nicbus_netagent.kernel import (
     addresses,
@@ -19,34 +21,37 @@ from nicbus_netagent.kernel import (
 )
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.kernel.routes import Route
 
 
 def take(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:
-    """Record all of a link's settings. `away` holds the snapshots of links that are in pods."""
+    """`link` has just been read. `away` has the snapshots of the links that are in pods."""
+    with ns.entered():  # First, as only the link's name leads to them, and that may change.
+        own_sysctls = sysctls.read(link.name)
     own_routes = routes.read(ns.route, link.index)
-    tables = {(one.family, one.table) for one in own_routes if one.table not in routes.BUILT_IN}
+    tables = {(r.family, r.table) for r in own_routes if r.table not in routes.BUILT_IN}
     every_rule = rules.read(ns.route)
     own_addresses = addresses.read(ns.route, link.index)
-    shared, other_links = _shared_routes(link, {one.ip.packed for one in own_addresses}, away)
-    sources = {one.ip.packed for one in own_addresses if one.ip.version == 4}
-    sourced = [r for r in routes.read_by_source(ns.route, sources) if link.index not in r.links]
-    here = [*own_routes, *sourced]
-    for index in {index for one in here for index in one.links} - {link.index}:
+    ips = {address.ip.packed for address in own_addresses}
+    ipv4_ips = {address.ip.packed for address in own_addresses if address.ip.version == 4}
+    sourced = routes.read_by_source(ns.route, ipv4_ips)
+    on_host = [*own_routes, *(route for route in sourced if link.index not in route.links)]
+    departed, others = _departed_routes(link, ips, away)
+    for index in {index for route in on_host for index in route.links} - {link.index}:
         if other := links.get(ns.route, index):
-            other_links[index] = other.name
-    with ns.entered():
-        settings = sysctls.read(link.name)
+            others[index] = OtherLink.of(other)
     return Snapshot(
         taken_at=time.time(),
         link=link,
-        addresses=tuple(one.payload for one in own_addresses),
+        addresses=tuple(address.payload for address in own_addresses),
         nexthops=tuple(nexthops.read(ns.route, link.index)),
-        routes=tuple(dict.fromkeys([*(one.payload for one in here), *shared])),
-        other_links=other_links,
-        rules=tuple(one.payload for one in every_rule if (one.family, one.table) in tables),
-        naming_rules=tuple(one.payload for one in every_rule if one.names(link.name)),
-        neighbours=tuple(one.payload for one in neighbours.read(ns.route, link.index)),
-        sysctls=settings,
+        routes=tuple(dict.fromkeys(route.payload for route in (*on_host, *departed))),
+        other_links={index: other.name for index, other in others.items()},
+        other_macs={index: other.mac for index, other in others.items() if other.mac is not None},
+        rules=tuple(rule.payload for rule in every_rule if (rule.family, rule.table) in tables),
+        naming_rules=tuple(rule.payload for rule in every_rule if rule.names(link.name)),
+        neighbours=tuple(entry.payload for entry in neighbours.read(ns.route, link.index)),
+        sysctls=own_sysctls,
         ipv6_token=links.get_ipv6_token(ns.route, link.index),
         offloads=ethtool.read(ns, link.index),
         other_settings=nic_settings.read(ns, link),
@@ -54,22 +59,27 @@ def take(ns: Namespace, link: Link, away: Sequence[Snapshot] = ()) -> Snapshot:
     )
 
 
-def _shared_routes(
-    link: Link, ips: set[bytes], away: Sequence[Snapshot]
-) -> tuple[list[bytes], dict[int, str]]:
-    """A route that needs two links left with the first, and whichever returns last must bring it
-    back. Returns such routes, and the names of their links."""
-    shared: list[bytes] = []
-    names: dict[int, str] = {}
-    for other in away:
-        if other.link is None or other.guessed:
+def _departed_routes(
+    link: Link, ips: Collection[bytes], away: Sequence[Snapshot]
+) -> tuple[list[Route], dict[int, OtherLink]]:
+    """The routes that need this link but left the host with another, and the links in them.
+
+    Whichever of a route's links returns last must bring it back, so each one's snapshot has it.
+    """
+    departed: list[Route] = []
+    needed: dict[int, OtherLink] = {}
+    for snapshot in away:
+        if snapshot.link is None or snapshot.guessed:
             continue
-        known = {**other.other_links, other.link.index: other.link.name}
-        # This link may have been away too since then, and have another index now.
-        now = {was: link.index if name == link.name else was for was, name in known.items()}
-        for one in map(routes.Route, other.routes):
-            has_hop = any(known.get(index) == link.name for index in one.links)
-            if has_hop or (one.source and one.source.packed in ips):
-                names |= {index: known[index] for index in one.links & known.keys()}
-                shared.append(one.relinked(defaultdict(int, now).__getitem__).payload)
-    return shared, names
+        recorded = (*other_links.recorded_in(snapshot), OtherLink.of(snapshot.link))
+        known = {other.if_index: other for other in recorded}
+        own_indexes = {other.if_index for other in recorded if other.has_become(link)} or {
+            other.if_index for other in recorded if other.name == link.name
+        }
+        indexes_now = defaultdict(int, {index: index for index in known})
+        indexes_now.update(dict.fromkeys(own_indexes, link.index))
+        for route in map(Route, snapshot.routes):
+            if route.links & own_indexes or (route.source and route.source.packed in ips):
+                needed |= {index: known[index] for index in route.links & known.keys()}
+                departed.append(route.relinked(indexes_now.__getitem__))
+    return departed, needed

@@ -6,7 +6,7 @@ import socket
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device import pci_function
+from nicbus_netagent.device import locate, pci_function
 from nicbus_netagent.device.host import restore_network
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.rdma import ipoib, rdma_device
@@ -35,34 +35,43 @@ _CARRIER_WAIT_S = 8.0
 
 def restore(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> Restored:
     """Give the link its settings, under a spare name where another link has taken its own."""
-    route, saved, snapshot = host.route, record.link, record.snapshot
-    name = link.name
+    route = host.route
+    if locate.was_renamed_on_host(link, record):
+        raw_names = (*record.link.raw_names, *link.raw_names)
+        record = _renamed(record, link.name, link.alt_names, raw_names)
+    saved, name = record.link, link.name
     # A spare name stays once it is given, as rules may already have followed it.
-    if name != saved.name and not links.is_spare_name(name, saved.name):
+    if not links.answers_to(link, saved.name):
         kept = set(link.alt_names) & set(saved.alt_names)
         links.set_alt_names(route, link, map(saved.bytes_of, kept))
         link = links.get(route, link.index) or link
         name = links.free_name(route, saved.name)
-    taken = [one for one in saved.alt_names if one not in link.alt_names and links.get(route, one)]
-    wanted = replace(
-        saved, name=name, alt_names=tuple(one for one in saved.alt_names if one not in taken)
-    )
-    snapshot = replace(snapshot, link=wanted)
+    taken = [alt for alt in saved.alt_names if alt not in link.alt_names and links.get(route, alt)]
+    free_alt_names = tuple(alt for alt in saved.alt_names if alt not in taken)
+    _match_snapshot(host, link, _renamed(record, name, free_alt_names, saved.raw_names), steps)
     if name != saved.name:
         taken.insert(0, saved.name)
-        relabelled = (
-            addresses.Address(one).relabelled(saved.name, name) for one in snapshot.addresses
-        )
-        snapshot = replace(snapshot, addresses=tuple(one.payload for one in relabelled))
-    _match_snapshot(host, link, replace(record, snapshot=snapshot), steps)
-    if name != saved.name:
         with steps("give its rules its new name"):
             # A journal of an older release has only the rules for the link's own tables.
-            rules.rename_link(route, {*snapshot.naming_rules, *snapshot.rules}, saved.name, name)
+            naming_rules = {*record.snapshot.naming_rules, *record.snapshot.rules}
+            rules.rename_link(route, naming_rules, saved.name, name)
     if not taken:
         return Restored(left_out=tuple(steps.left_out))
     why = f"another link has taken the name {' and '.join(taken)}"
     return Restored(Outcome.RENAMED, name, why, tuple(steps.left_out))
+
+
+def _renamed(
+    record: DeviceRecord, name: str, alt_names: tuple[str, ...], raw_names: tuple[bytes, ...]
+) -> DeviceRecord:
+    """The record as it would be had the link had these names. Its addresses' labels follow."""
+    link = replace(record.link, name=name, alt_names=alt_names, raw_names=raw_names)
+    snapshot = replace(record.snapshot, link=link)
+    if name != record.link.name:
+        saved = map(addresses.Address, snapshot.addresses)
+        relabelled = (address.relabelled(record.link.name, name).payload for address in saved)
+        snapshot = replace(snapshot, addresses=tuple(relabelled))
+    return replace(record, snapshot=snapshot)
 
 
 def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> None:
@@ -70,12 +79,12 @@ def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: St
     if link.up and (not saved.up or (link.name, link.mac) != (saved.name, saved.mac)):
         links.set_up(route, link.index, False)
     if link.name != saved.name:
-        links.change(route, link.index, name=saved.name)  # The sysctls are found by name.
-    other_settings = snapshot.other_settings
-    nic_settings.clear_the_way(host, link.index, other_settings)
+        links.change(route, link.index, name=saved.name)
+    nic_settings.clear_the_way(host, link.index, snapshot.other_settings)
     _restore_attributes(route, link, record, steps)
     with steps("put back its sysctls"):
-        sysctls.restore(saved.name, snapshot.sysctls)
+        # Only its name leads to them, and a driver in reset may have held the last step up.
+        sysctls.restore(links.require(route, link.index).name, snapshot.sysctls)
     if snapshot.ipv6_token:
         with steps("put back its IPv6 token"):  # Before the link is up, and hears a router.
             _restore_token(route, link.index, snapshot.ipv6_token, steps)
@@ -88,7 +97,11 @@ def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: St
     await_carrier = functools.partial(links.wait_until_running, route, link.index, _CARRIER_WAIT_S)
     with steps("put back its other settings"):  # Before its routes, as some reset the link.
         steps.left_out += nic_settings.restore(
-            host, link, other_settings, had_carrier=saved.carrier, await_carrier=await_carrier
+            host,
+            link,
+            snapshot.other_settings,
+            had_carrier=saved.carrier,
+            await_carrier=await_carrier,
         )
     if saved.carrier and _needs_carrier(snapshot, saved.mtu):
         with steps("wait for its carrier"):
@@ -96,13 +109,13 @@ def _match_snapshot(host: Namespace, link: Link, record: DeviceRecord, steps: St
     link = links.get(route, link.index) or link  # Asking also makes the kernel act on the carrier.
     if _IPV6_MTU in snapshot.sysctls:
         with steps("put back its IPv6 MTU"):  # Coming up has just reset it.
-            sysctls.restore(saved.name, {_IPV6_MTU: snapshot.sysctls[_IPV6_MTU]})
+            sysctls.restore(link.name, {_IPV6_MTU: snapshot.sysctls[_IPV6_MTU]})
     restore_network.restore(route, link.index, record, steps)
     if snapshot.queues:
         with steps("put back its qdiscs"):
             steps.left_out += qdiscs.restore(route, link, snapshot.queues)
     with steps("put back its RDMA device", rdma=True):
-        rdma_device.after_link_returns(host, record)
+        rdma_device.after_link_returns(host, link.index, record)
 
 
 def _restore_token(route: Netlink, index: int, token: bytes, steps: Steps) -> None:

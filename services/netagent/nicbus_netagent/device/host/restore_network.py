@@ -3,11 +3,10 @@
 import logging
 import time
 
-from nicbus_netagent.device.host import stand_in_routes
+from nicbus_netagent.device.host import other_links, stand_in_routes
 from nicbus_netagent.device.steps import Steps
 from nicbus_netagent.journal.records import DeviceRecord, Snapshot
-from nicbus_netagent.kernel import addresses, entries, links, nexthops, routes
-from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel import addresses, entries, nexthops, routes
 from nicbus_netagent.kernel.neighbours import Neighbour
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 
@@ -35,19 +34,6 @@ def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
     learns = accepts == "2" or (accepts, forwards) == ("1", "0")
     saved = map(routes.Route, snapshot.routes)
     return [one for one in saved if not (learns and one.protocol == routes.PROTO_RA)]
-
-
-def indexes_now(route: Netlink, snapshot: Snapshot) -> dict[int, int]:
-    """Of the other links in its routes, those that are here and up, by the index that they had."""
-
-    def find(index: int, name: str) -> Link | None:
-        for link in (links.get(route, index), links.get(route, index + links.SPARE_INDEX_OFFSET)):
-            if link and links.is_spare_name(link.name, name):
-                return link
-        return links.get(route, name)
-
-    found = {was: find(was, name) for was, name in snapshot.other_links.items()}
-    return {was: link.index for was, link in found.items() if link and link.up}
 
 
 def restore(route: Netlink, index: int, record: DeviceRecord, steps: Steps) -> None:
@@ -82,7 +68,7 @@ def _restore_routes(
 ) -> dict[str, KernelError]:
     """Returns what the kernel will not take back."""
     snapshot, left_out = record.snapshot, {}
-    now = {**indexes_now(route, snapshot), record.link.index: index}
+    now = {**other_links.indexes_now(route, snapshot), record.link.index: index}
     stand_in_routes.remove(route, record)
     wanted = routes.for_host(_own_routes(snapshot), index, now)
     if snapshot.nexthops:

@@ -11,7 +11,12 @@ from msgspec.structs import replace
 from nicbus.bus.messages import DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device import locate, pci_function
-from nicbus_netagent.device.host import followers, restore_link, restore_network, stand_in_routes
+from nicbus_netagent.device.host import (
+    followers,
+    other_links,
+    restore_link,
+    stand_in_routes,
+)
 from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import MISSING, Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
@@ -60,7 +65,7 @@ class Passthrough(Kind):
         if record.snapshot.queues:
             qdiscs.hold_programs(record.name, record.snapshot.queues)
         with step("keep the node's routes through other links"):
-            others = restore_network.indexes_now(host.route, record.snapshot)
+            others = other_links.indexes_now(host.route, record.snapshot)
             stand_in_routes.add(host.route, record, others)
         if vf_settings.are_needed(record):
             with step("set it down"):  # The node must not appear on the pod's VLAN.
@@ -141,7 +146,8 @@ class Passthrough(Kind):
                     link = _move_to_host(host, holder, link, record.link)
                 else:
                     link = _wait_on_host(host, record, sysfs)
-                for follower in record.snapshot.followers:
+                # Without an `interface` the link was only woken, and its followers never left.
+                for follower in record.snapshot.followers if record.interface else ():
                     with steps(f"put back its VF {follower.name}"):
                         followers.restore(host, pod, follower)
                 if link:

@@ -5,7 +5,6 @@ from nicbus_netagent.device.host import host_vlan
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.kernel import made_links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
@@ -18,7 +17,7 @@ class Vlan(Child):
     def check_node(self, record: DeviceRecord, settings: Settings) -> None:
         with step("read the node's VLANs"), Namespace() as host:
             link = self.probe_link(host, record)
-        if link and not made_links.is_made(link):
+        if link and not host_vlan.is_made(link):
             raise StepFailed(
                 f"device {record.name}: the node has that VLAN itself, as {link.name}, and there "
                 "can be one: use interface.type Macvlan to share it"

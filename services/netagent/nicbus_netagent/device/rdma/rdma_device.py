@@ -68,9 +68,10 @@ def take_from_pod(host: Namespace, pod: Namespace | None, record: DeviceRecord) 
             rdma.delete_soft(host, saved.name)  # It was made for the pod, and never got there.
 
 
-def after_link_returns(host: Namespace, record: DeviceRecord) -> None:
+def after_link_returns(host: Namespace, index: int, record: DeviceRecord) -> None:
+    """Make the software device again, on the host's link of this index."""
     saved = record.snapshot.rdma
-    if not saved or not saved.soft_kind or not (link := links.get(host.route, record.link.name)):
+    if not saved or not saved.soft_kind or not (link := links.get(host.route, index)):
         return
     if rdma.soft_kind(host, saved.name, link.index):
         return

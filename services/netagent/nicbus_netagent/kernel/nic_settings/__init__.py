@@ -115,6 +115,7 @@ def _differences(nic: Nic, group: Group, saved: State) -> dict[str, tuple[bytes,
 def _write_differing(nic: Nic, groups: Iterable[Group], saved: State) -> dict[str, OSError]:
     """Returns the refusals, by setting."""
     refusals = {}
+    nic.forget_name()
     for group in groups:
         for name, (wanted, now) in _differences(nic, group, saved).items():
             try:

@@ -34,6 +34,10 @@ class Nic(contextlib.ExitStack):
     def generic(self) -> Netlink:
         return self.enter_context(self.ns.netlink(NETLINK_GENERIC))
 
+    def forget_name(self) -> None:
+        """Call it after a wait. An ioctl finds the link by its name, which may have changed."""
+        self.__dict__.pop("name", None)
+
     @functools.cached_property
     def name(self) -> bytes:
         request = struct.pack("=16xi20x", self.index)
