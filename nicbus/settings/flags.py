@@ -22,7 +22,8 @@ _KLOG_FLAGS = {
 }
 _UNIT_S = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = re.compile(r"(\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h)")
-_KINDS = {name: get_args(hint) for name, hint in Settings.__annotations__.items()}
+# Each flag's type and meaning.
+_FLAGS = {name: get_args(hint) for name, hint in Settings.__annotations__.items()}
 
 
 def _duration_s(text: str) -> float:
@@ -85,25 +86,26 @@ def _spelling(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _given(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _split_argv(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The name and the text of each flag, less klog's."""
     words = iter(argv)
     for word in words:
         flag, equals, text = word.partition("=")
         name = flag.removeprefix("-").removeprefix("-").replace("-", "_")
         if not flag.startswith("-"):
             raise ValueError(f"{word!r} is not a flag; write a boolean as --name=false")
-        if name not in _KINDS and name not in _KLOG_FLAGS:
-            import difflib  # Only for a mistake.
+        if name not in _FLAGS and name not in _KLOG_FLAGS:
+            import difflib  # Only a mistake needs it, so a running service does not load it.
 
-            near = difflib.get_close_matches(name, _KINDS, n=1)
+            near = difflib.get_close_matches(name, _FLAGS, n=1)
             hint = f"did you mean {_spelling(near[0])}?" if near else "see --help"
             raise ValueError(f"there is no flag {flag}: {hint}")
         if not equals:
-            is_switch = _KINDS[name][0] is bool if name in _KINDS else _KLOG_FLAGS[name]
+            is_switch = _FLAGS[name][0] is bool if name in _FLAGS else _KLOG_FLAGS[name]
             if (value := "true" if is_switch else next(words, None)) is None:
                 raise ValueError(f"{flag} needs a value")
             text = value
-        if name in _KINDS:
+        if name in _FLAGS:
             yield name, text
 
 
@@ -111,14 +113,14 @@ def read(argv: Sequence[str], environ: Mapping[str, str]) -> Settings:
     """Raises ValueError, naming the flag or variable and the form expected."""
     texts = {
         name: (variable, environ[variable])
-        for name in _KINDS
+        for name in _FLAGS
         if (variable := f"NICBUS_{name.upper()}") in environ
     }
-    texts.update({name: (_spelling(name), text) for name, text in _given(argv)})
+    texts.update({name: (_spelling(name), text) for name, text in _split_argv(argv)})
     values: dict[str, Any] = {}
     for name, (source, text) in texts.items():
         try:
-            values[name] = _convert(text, _KINDS[name][0])
+            values[name] = _convert(text, _FLAGS[name][0])
         except ValueError as error:
             raise ValueError(f"{source} is {text!r}: {error}") from None
     return Settings(**values)
@@ -128,7 +130,7 @@ def read(argv: Sequence[str], environ: Mapping[str, str]) -> Settings:
 def describe() -> list[tuple[str, str, str]]:
     """Each flag's spelling, default and meaning."""
     rows, defaults = [], Settings()
-    for name, (kind, meaning) in _KINDS.items():
+    for name, (kind, meaning) in _FLAGS.items():
         value = getattr(defaults, name)
         if get_origin(kind) is Literal:
             meaning += ": " + ", ".join(filter(None, get_args(kind)))

@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from nicbus.base.cel import DEFAULT_FILTER
+from nicbus.config.tenants import Limits
 
 FEATURE_GATES = ("DRAListTypeAttributes", "PersistentResourceSliceAttributes")
 
@@ -110,9 +111,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 except ValueError:
                     raise ValueError(f"--{flag}-subnets has {text!r}: use CIDR prefixes") from None
         if self.claim_fields:
-            from nicbus.config.tenants import Limits  # bus-init loads no config.
-
-            Limits.of(self.claim_fields, ())
+            Limits.of(self.claim_fields, ())  # Raises for a field that configs do not have.
         if not 0 < self.bus_port < 65536:
             raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")
         for name in ("share_max_interfaces", "reconcile_interval", "inventory_max_poll_interval"):

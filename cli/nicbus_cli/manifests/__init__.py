@@ -1,1 +1,1 @@
-"""Checks the dra.net configs in manifest files, with no cluster."""
+"""The commands that read manifest files and need no cluster: `validate` and `convert`."""

@@ -13,9 +13,9 @@ from nicbus_cli.manifests.multus.conversion import convert
 def main(argv: list[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
-    given = files.read(parser, options.files)
-    result = convert(given)
-    findings = files.in_order(result.findings, given)
+    inputs = files.read(parser, options.files)
+    result = convert(inputs)
+    findings = files.in_order(result.findings, inputs)
     if options.values:
         try:
             options.values.write_text(output.dump(result.values))
@@ -24,11 +24,13 @@ def main(argv: list[str]) -> int:
     sys.stdout.buffer.write(output.manifests(result.objects, result.values).encode())
     sys.stdout.flush()
     for finding in findings:
-        files.say(finding, sys.stderr)
+        files.print_safely(finding, sys.stderr)
     errors = sum(finding.level == "error" for finding in findings)
-    verdict = "not whole" if errors else "whole" if result.objects else "nothing of Multus's found"
+    verdict = "whole" if result.objects else "nothing of Multus's found"
+    if errors:
+        verdict = "not whole"
     print(
-        f"{verdict}: {count(len(result.objects), 'object')} from {count(len(given), 'file')}, "
+        f"{verdict}: {count(len(result.objects), 'object')} from {count(len(inputs), 'file')}, "
         f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}; "
         f"{count(result.unchanged, 'object')} left as given",
         file=sys.stderr,

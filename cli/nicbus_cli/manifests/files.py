@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from nicbus_cli.manifests import objects, reading
+from nicbus_cli.manifests import loader, objects
 from nicbus_cli.manifests.objects import Document, Finding
 
 MAX_FILE_MIB = 32
@@ -31,17 +31,17 @@ def add_argument(parser: argparse.ArgumentParser) -> None:
 def read(parser: argparse.ArgumentParser, names: list[str]) -> list[File]:
     if not names and sys.stdin.isatty():
         parser.error("name a file, or pipe one in")
-    found = dict.fromkeys(_expand(names or ["-"]))
-    return [_load(name, is_named=name in (*names, STDIN)) for name in found]
+    paths = dict.fromkeys(_expand(names or ["-"]))
+    return [_load(name, is_named=name in (*names, STDIN)) for name in paths]
 
 
 def in_order(findings: Iterable[Finding], files: list[File]) -> list[Finding]:
     order = {file.name: index for index, file in enumerate(files)}
-    return sorted(dict.fromkeys(findings), key=lambda one: (order[one.file], one.line))
+    return sorted(dict.fromkeys(findings), key=lambda finding: (order[finding.file], finding.line))
 
 
-def say(text: object, stream: TextIO) -> None:
-    """A file's name, or the terminal's encoding, may not be UTF-8."""
+def print_safely(text: object, stream: TextIO) -> None:
+    """Print with escapes for what the stream can't encode, as a file's name may not be UTF-8."""
     print(
         str(text).encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream
     )
@@ -71,23 +71,24 @@ def _load(name: str, *, is_named: bool) -> File:
                 raw = stream.read(limit + 1)
         if len(raw) > limit:
             return unreadable(f"it is larger than {MAX_FILE_MIB} MiB: split it")
-        text = reading.text_of(raw)
+        text = loader.text_of(raw)
     except IsADirectoryError:
         return unreadable(f"the folder has no {', '.join(SUFFIXES)} file")
     except OSError as error:
         return unreadable(f"can't read it: {error.strerror}")
-    except reading.Unreadable as error:
+    except loader.Unreadable as error:
         return unreadable(str(error), error.line, ascii(raw[: 2**20].replace(b"\0", b"")))
     documents, faults = list[Document](), []
-    for document in reading.documents_in(text):
-        if isinstance(document, reading.Unreadable):
+    for document in loader.documents_in(text):
+        if isinstance(document, loader.Unreadable):
             faults.append(Finding(name, document.line, "error", "", str(document)))
         else:
-            documents += objects.unpack(name, document[1], document[0])
+            body, line = document
+            documents += objects.unpack(name, line, body)
     return File(name, is_named, text, tuple(documents), tuple(faults))
 
 
-def faults_of(file: File, *marks: str) -> tuple[Finding, ...]:
-    """A file in a folder that can't be read is passed over, unless it has one of these words."""
-    is_other = file.text and not file.is_named and not any(mark in file.text for mark in marks)
-    return () if is_other else file.faults
+def faults_of(file: File, *words: str) -> tuple[Finding, ...]:
+    """Why the file can't be read. One that was only found in a folder must have one of `words`."""
+    is_unrelated = file.text and not file.is_named and not any(word in file.text for word in words)
+    return () if is_unrelated else file.faults

@@ -5,12 +5,13 @@ import itertools
 import json
 import sys
 
+from nicbus import DRIVER
 from nicbus.base.text import count, some
 from nicbus.config.schema import schema
 from nicbus_cli.manifests import files
-from nicbus_cli.manifests.objects import DRIVER, Document, Finding, is_config
-from nicbus_cli.manifests.review import Review
-from nicbus_cli.manifests.values import is_values
+from nicbus_cli.manifests.checks.chart_values import is_values
+from nicbus_cli.manifests.checks.review import Review
+from nicbus_cli.manifests.objects import Document, Finding, is_config
 
 MAX_FINDINGS = 10_000
 
@@ -21,24 +22,28 @@ def main(argv: list[str]) -> int:
     if options.schema:
         print(json.dumps(schema(), indent=2))
         return 0
-    given = files.read(parser, options.files)
-    review = Review([one for file in given for one in file.documents if _is_wanted(file, one)])
-    faults = [fault for file in given for fault in files.faults_of(file, DRIVER)]
-    found = dict[Finding, None]()
+    inputs = files.read(parser, options.files)
+    review = Review(
+        [document for file in inputs for document in file.documents if _is_wanted(file, document)]
+    )
+    faults = [fault for file in inputs for fault in files.faults_of(file, DRIVER)]
+    distinct = dict[Finding, None]()
     for finding in itertools.chain(faults, review.findings()):
-        found[finding] = None
-        if len(found) == MAX_FINDINGS and any(one.level == "error" for one in found):
+        distinct[finding] = None
+        if len(distinct) == MAX_FINDINGS and any(seen.level == "error" for seen in distinct):
             print(f"nicbus validate: stopped at {MAX_FINDINGS} findings", file=sys.stderr)
             break
-    findings = files.in_order(found, given)
+    findings = files.in_order(distinct, inputs)
     for finding in findings:
-        files.say(finding, sys.stdout)
-    if others := [file.name for file in given if _is_passed_over(file)]:
-        listed = some(others, 5)
-        files.say(f"nicbus validate: passed over {listed}: no manifest or config", sys.stderr)
+        files.print_safely(finding, sys.stdout)
+    if passed_over := [file.name for file in inputs if _is_passed_over(file)]:
+        listed = some(passed_over, 5)
+        files.print_safely(
+            f"nicbus validate: passed over {listed}: no manifest or config", sys.stderr
+        )
     errors = sum(finding.level == "error" for finding in findings)
     print(
-        f"{count(review.configs, 'dra.net config')} in {count(len(given), 'file')}: "
+        f"{count(review.config_count, 'dra.net config')} in {count(len(inputs), 'file')}: "
         f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}"
     )
     return int(bool(findings if options.strict else errors))
@@ -52,7 +57,7 @@ def _is_wanted(file: files.File, document: Document) -> bool:
 
 
 def _is_passed_over(file: files.File) -> bool:
-    is_read = any(_is_wanted(file, one) for one in file.documents)
+    is_read = any(_is_wanted(file, document) for document in file.documents)
     return not (is_read or file.is_named or files.faults_of(file, DRIVER))
 
 

@@ -386,8 +386,13 @@ def selecting(expression):
             "routes: [{destination: 10.0.0.0/8, gateway: 198.51.100.1}]\n",
             "a:2: error: .*198.51.100.1",
         ),
+        (
+            "interface: {macvlan: {mode: vepa}, addresses: [192.0.2.5/24]}\n"
+            "routes: [{destination: 10.0.0.0/8, gateway: 198.51.100.1}]\n",
+            "a:2: error: .*198.51.100.1",
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_slips_that_would_show_only_in_a_cluster_are_found(validate, text, finding):
     code, lines = validate(text)

@@ -5,23 +5,25 @@ from typing import NamedTuple
 
 from nicbus.config.faults import show
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
-from nicbus_cli.manifests.multus.source import Settings, Source
-from nicbus_cli.manifests.reading import Map, Seq
+from nicbus_cli.manifests.loader import Map, Seq
+from nicbus_cli.manifests.multus.source import InputObject, Source
 
 NETWORKS = "k8s.v1.cni.cncf.io/networks"
 
 
 class Attachment(NamedTuple):
+    """One entry of the annotation: a network that the pod asks for."""
+
     name: str
     namespace: str
     interface: str  # As asked for, or else as Multus numbers it.
     is_named: bool  # The annotation gives the interface's name.
-    given: Settings
-    raw: Map
+    entry: InputObject
+    raw: Map  # The same entry, to write back if it stays with Multus.
 
 
 def read(source: Source, value: object, line: int) -> list[Attachment] | None:
-    """None if it can't be read."""
+    """The annotation's attachments, or None if it can't be read."""
     text = value.strip() if isinstance(value, str) else None
     if text is None:
         items = value if value is not None else Seq([])
@@ -29,23 +31,31 @@ def read(source: Source, value: object, line: int) -> list[Attachment] | None:
         if (items := source.decode(text, line, NETWORKS)) is None:
             return None
     else:
-        items = Seq([(_short(one.strip(), line), line) for one in text.split(",") if one.strip()])
+        items = Seq(
+            [
+                (_read_short_form(part.strip(), line), line)
+                for part in text.split(",")
+                if part.strip()
+            ]
+        )
     if not isinstance(items, Seq) or not all(isinstance(item, Map) for item in items):
         source.lost(line, f"{NETWORKS} is {show(value)}: use names, or a JSON list of objects")
         return None
-    found = []
-    for number, item in enumerate((one for one in items if isinstance(one, Map)), start=1):
-        given = source.settings(item)
-        name, namespace = given.text("name"), given.text("namespace")
+    attachments = []
+    for number, item in enumerate((item for item in items if isinstance(item, Map)), start=1):
+        entry = source.wrap(item)
+        name, namespace = entry.text("name"), entry.text("namespace")
         if not is_dns_subdomain(name) or not is_dns_label(namespace or "default"):
-            given.lost("name", "use a network's name, as in storage or team/storage@net1")
+            entry.lost("name", "use a network's name, as in storage or team/storage@net1")
             return None
-        asked = given.text("interface") or given.text("interfaceRequest")
-        found.append(Attachment(name, namespace, asked or f"net{number}", bool(asked), given, item))
-    return found
+        interface = entry.text("interface") or entry.text("interfaceRequest")
+        attachments.append(
+            Attachment(name, namespace, interface or f"net{number}", bool(interface), entry, item)
+        )
+    return attachments
 
 
-def _short(text: str, line: int) -> Map:
+def _read_short_form(text: str, line: int) -> Map:
     path, _, interface = text.partition("@")
     namespace, _, name = path.rpartition("/")
     parts = {"name": name, "namespace": namespace, "interface": interface}

@@ -2,32 +2,33 @@
 
 import re
 
+from nicbus.config.addresses import ANYWHERE, version_of
 from nicbus.config.forms import Unfit
 from nicbus.config.sections.sysctls import SYSCTL_NAME, SYSCTL_VALUE
-from nicbus_cli.manifests.multus.network import Network, Plain, said
-from nicbus_cli.manifests.multus.source import Settings
+from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
+from nicbus_cli.manifests.multus.source import InputObject
 
-COMMON = ("type", "name", "cniVersion", "capabilities", "dns", "logLevel", "logFile")
+COMMON_KEYS = ("type", "name", "cniVersion", "capabilities", "dns", "logLevel", "logFile")
 
 
-def read(plugin: Settings, network: Network) -> None:
-    lacking = {}
+def read(plugin: InputObject, network: Network) -> None:
+    unsupported = {}
     match kind := plugin.text("type"):
         case "tuning":
             _tuning(plugin, network)
         case "sbr":
             network.config["sourceRouting"] = True
             plugin.warn("type", "the network's routes stay in the main table too, for any source")
-            lacking = {"table": "sourceRouting chooses the table's number itself"}
+            unsupported = {"table": "sourceRouting chooses the table's number itself"}
         case "vrf":
             table = plugin.number("table") or None
-            network.interface["vrf"] = {"name": plugin.text("vrfname"), **said(table=table)}
+            network.interface["vrf"] = {"name": plugin.text("vrfname"), **omit_empty(table=table)}
         case "bandwidth":
-            interface, network.egress_bps = limits(plugin, network)
+            interface, network.egress_bps = read_limits(plugin, network)
             for key, value in interface.items():
                 network.interface[key] = network.interface.get(key, {}) | value
             why = "nicbus limits all of an interface's traffic"
-            lacking = dict.fromkeys(("unshapedSubnets", "shapedSubnets"), why)
+            unsupported = dict.fromkeys(("unshapedSubnets", "shapedSubnets"), why)
         case "rdma":
             pass  # An RDMA device comes with its link.
         case _:
@@ -35,24 +36,26 @@ def read(plugin: Settings, network: Network) -> None:
                 "type", "of chained plugins nicbus has tuning, sbr, vrf, bandwidth and rdma"
             )
             return
-    plugin.finish(f"the {kind} plugin", ignored=(*COMMON, "dataDir"), lacking=lacking)
+    plugin.report_unused(
+        f"the {kind} plugin", ignored=(*COMMON_KEYS, "dataDir"), unsupported=unsupported
+    )
 
 
-def _tuning(plugin: Settings, network: Network) -> None:
-    given, sysctls = plugin.child("sysctl"), {}
-    for key in given:
+def _tuning(plugin: InputObject, network: Network) -> None:
+    sysctl, sysctls = plugin.child("sysctl"), {}
+    for key in sysctl:
         name = re.sub(r"^(net.ipv[46].(?:conf|neigh).)net[0-9]+(?=[./])", r"\1IFNAME", key)
         if ".eth0." in name.replace("/", "."):
-            given.lost(key, "nicbus leaves eth0 to the cluster's own network")
+            sysctl.lost(key, "nicbus leaves eth0 to the cluster's own network")
             continue
         try:
-            sysctls[SYSCTL_NAME.read(name)] = SYSCTL_VALUE.read(given.get(key))
+            sysctls[SYSCTL_NAME.read(name)] = SYSCTL_VALUE.read(sysctl.get(key))
         except Unfit as unfit:
-            given.lost(key, str(unfit))
+            sysctl.lost(key, str(unfit))
         else:
             if name != key:
-                given.warn(key, "taken to mean this network's interface, whatever its name")
-    network.interface |= said(
+                sysctl.warn(key, "taken to mean this network's interface, whatever its name")
+    network.interface |= omit_empty(
         hardwareAddr=plugin.text("mac"),
         mtu=plugin.number("mtu") or None,
         promiscuous=plugin.flag("promisc") or None,
@@ -62,40 +65,44 @@ def _tuning(plugin: Settings, network: Network) -> None:
     )
 
 
-def limits(bandwidth: Settings, network: Network) -> tuple[Plain, int]:
-    """What they add to `interface`, and the bits per second for the request's capacity."""
-    ingress, egress = (bandwidth.number(f"{way}Rate") or None for way in ("ingress", "egress"))
-    for way in ("ingress", "egress"):
-        if bandwidth.get(f"{way}Burst") and bandwidth.peek(f"{way}Rate"):
-            bandwidth.warn(f"{way}Burst", "nicbus works the burst out from the rate")
+def read_limits(bandwidth: InputObject, network: Network) -> tuple[JsonObject, int]:
+    """What the limits add to `interface`, and the bits per second for the request's capacity."""
+    ingress, egress = (
+        bandwidth.number(f"{direction}Rate") or None for direction in ("ingress", "egress")
+    )
+    for direction in ("ingress", "egress"):
+        if bandwidth.get(f"{direction}Burst") and bandwidth.peek(f"{direction}Rate"):
+            bandwidth.warn(f"{direction}Burst", "nicbus works the burst out from the rate")
     if network.interface.get("type") == "Bridge":
-        return said(bridge=said(ingressRate=ingress, egressRate=egress)), 0
+        return omit_empty(bridge=omit_empty(ingressRate=ingress, egressRate=egress)), 0
     if ingress:
         bandwidth.lost("ingressRate", "nicbus limits the traffic towards a pod only on a bridge")
-    if egress and not network.shares:
+    if egress and not network.shared_link:
         bandwidth.lost("egressRate", "a whole NIC has no limit; a VF has the class's vf.maxTxRate")
         return {}, 0
     if egress:
-        bandwidth.warn("egressRate", f"it is reserved too, so {network.shares} must tell its speed")
+        bandwidth.warn(
+            "egressRate", f"it is reserved too, so {network.shared_link} must tell its speed"
+        )
     return {}, egress or 0
 
 
 def settle_default_routes(network: Network) -> None:
-    """A plugin's default route goes before eth0's, unless sbr or a VRF has it in a table."""
+    """Turn a default route into `defaultRoute`, unless sbr or a VRF has it in another table."""
     config, routes = network.config, network.config.get("routes", [])
     if config.get("sourceRouting"):
         network.interface.pop("dhcpDefaultRoute", None)
         if network.addresses:  # A range's gateway is known without a route.
-            for gateway in filter(None, map(network.gateway_for, ("", ":"))):
-                if not any(one.get("gateway") == gateway for one in routes):
-                    anywhere = "::/0" if ":" in gateway else "0.0.0.0/0"
+            for gateway in network.first_gateways:
+                if not any(route.get("gateway") == gateway for route in routes):
+                    anywhere = ANYWHERE[version_of(gateway)]
                     routes.append({"destination": anywhere, "gateway": gateway})
     elif "vrf" not in network.interface:
-        chosen = {}
-        for one in [route for route in routes if route.keys() == {"destination", "gateway"}]:
-            if one["destination"].endswith("/0"):
-                chosen[":" in one["gateway"]] = one["gateway"]
-                routes.remove(one)
-        config |= said(defaultRoute=list(chosen.values()))
+        by_version = {}
+        for route in list(routes):
+            if route.keys() == {"destination", "gateway"} and route["destination"].endswith("/0"):
+                by_version[version_of(route["gateway"])] = route["gateway"]
+                routes.remove(route)
+        config |= omit_empty(defaultRoute=list(by_version.values()))
     config.pop("routes", None)
-    config |= said(routes=routes)
+    config |= omit_empty(routes=routes)

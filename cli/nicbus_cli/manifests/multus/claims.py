@@ -6,13 +6,14 @@ import itertools
 import re
 from dataclasses import dataclass, field
 
+from nicbus import DRIVER
 from nicbus_cli.manifests.multus import chained
 from nicbus_cli.manifests.multus.annotation import Attachment
 from nicbus_cli.manifests.multus.definitions import faults_of
-from nicbus_cli.manifests.multus.network import Network, Plain, said
-from nicbus_cli.manifests.multus.source import Settings
+from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
+from nicbus_cli.manifests.multus.source import InputObject
 
-_LACKING = {
+_UNSUPPORTED = {
     "cni-args": "nicbus takes no arguments for plugins: set these in the claim's config",
     "portMappings": "nicbus maps no ports",
     "infiniband-guid": "nicbus does not set a VF's GUID",
@@ -23,30 +24,32 @@ _LACKING = {
 
 @dataclass(eq=False)
 class Request:
+    """A request of the pod's claim, with what the claim's config says for it."""
+
     network: Network
     count: int = 1
     attachment: Attachment | None = None
     name: str = ""
-    interface: Plain = field(default_factory=dict)
-    config: Plain = field(default_factory=dict)
+    interface: JsonObject = field(default_factory=dict)
+    config: JsonObject = field(default_factory=dict)
     egress_bps: int = 0
-    bond: "Request | None" = None
+    bond: "Request | None" = None  # The bond that it is a port of.
 
     @property
-    def parameters(self) -> Plain:
-        return said(interface=self.interface) | self.config
+    def parameters(self) -> JsonObject:
+        return omit_empty(interface=self.interface) | self.config
 
     @property
     def class_name(self) -> str:
-        """Its network's class, or a second one that lets it say what its annotation did."""
+        """The network's class, or a second class where the annotation overrides the network."""
         if self._replaces_addresses:
             return f"{self.network.class_name}.own-addresses"
         is_overriding = faults_of(self.network.parameters(), (self.bond or self).parameters)
         return self.network.class_name + (".own-settings" if is_overriding else "")
 
     @property
-    def second_class(self) -> Plain:
-        """The config of that second class."""
+    def second_class(self) -> JsonObject:
+        """The config of the class that lets the claim override the network."""
         kept = self.network.parameters(with_addresses=not self._replaces_addresses)
         return kept | {"final": False}
 
@@ -56,32 +59,32 @@ class Request:
         return bool(self.network.addresses and "addresses" in self.interface)
 
 
-def requested(attachment: Attachment, network: Network) -> Request:
-    given = attachment.given
+def request_for(attachment: Attachment, network: Network) -> Request:
+    entry = attachment.entry
     request = Request(network, network.count, attachment, egress_bps=network.egress_bps)
     if bond := network.interface.get("bond"):
         # Multus calls the plugin for netN, which is the bond's name unless its config has another.
         name = attachment.interface if attachment.is_named or bond["name"] == "bond0" else None
-        request.interface |= said(bond=said(name=name))
+        request.interface |= omit_empty(bond=omit_empty(name=name))
     elif network.has_link:
         request.interface["name"] = attachment.interface
-    request.interface |= said(hardwareAddr=given.text("mac"))
-    if (ips := given.texts("ips")) and network.has_link:
-        request.interface["addresses"] = [_with_length(one, network) for one in ips]
+    request.interface |= omit_empty(hardwareAddr=entry.text("mac"))
+    if (ips := entry.texts("ips")) and network.has_link:
+        request.interface["addresses"] = [_with_length(ip, network) for ip in ips]
         if network.interface.get("addressing") or network.interface.get("dhcp"):
             request.interface["addressing"] = "Static"
     elif ips:
-        given.warn("ips", "left out, as a VF on vfio-pci has no interface to give it to")
-    _read_default_route(given, request)
-    if limits := given.child("bandwidth"):
-        interface, request.egress_bps = chained.limits(limits, network)
+        entry.warn("ips", "left out, as a VF on vfio-pci has no interface to give it to")
+    _read_default_route(entry, request)
+    if limits := entry.child("bandwidth"):
+        interface, request.egress_bps = chained.read_limits(limits, network)
         request.interface |= interface
-    given.finish("Multus", lacking=_LACKING)
+    entry.report_unused("Multus", unsupported=_UNSUPPORTED)
     return request
 
 
 def _with_length(text: str, network: Network) -> str:
-    """A range gives its own."""
+    """An address in one of the network's ranges gets that range's prefix length."""
     with contextlib.suppress(ValueError):
         for source in network.config.get("ipam", {}).get("ranges", ()):
             subnet = ipaddress.ip_network(source["subnet"])
@@ -90,28 +93,28 @@ def _with_length(text: str, network: Network) -> str:
     return text
 
 
-def _read_default_route(given: Settings, request: Request) -> None:
-    key = "default-route" if given.peek("default-route") is not None else "gateway"
-    if given.peek(key) is None:
+def _read_default_route(entry: InputObject, request: Request) -> None:
+    key = "default-route" if entry.peek("default-route") is not None else "gateway"
+    if entry.peek(key) is None:
         return
     network = request.network
-    gateways = given.texts(key) or list(filter(None, map(network.gateway_for, ("", ":"))))
+    gateways = entry.texts(key) or network.first_gateways
     if gateways:
         request.config["defaultRoute"] = gateways
         if network.interface.get("dhcpDefaultRoute"):
             request.interface["dhcpDefaultRoute"] = False
     elif not network.interface.get("dhcpDefaultRoute"):
-        given.lost(key, "name the gateway")
+        entry.lost(key, "name the gateway")
 
 
 def settle_default_route(requests: list[Request]) -> None:
-    """A pod has one: the annotation's, or else that of the last network which has any."""
-    having = [one for one in requests if takes_default_route(one)]
-    chosen = [one for one in having if "defaultRoute" in one.config] or having
-    for loser in (one for one in having if one is not chosen[-1]):
+    """Leave the default route to one request: the last whose annotation asks, or the last."""
+    takers = [request for request in requests if takes_default_route(request)]
+    chosen = [request for request in takers if "defaultRoute" in request.config] or takers
+    for loser in (request for request in takers if request is not chosen[-1]):
         if loser.attachment:
             why = f"a pod has one default route, so {chosen[-1].network.name} gets it, and not this"
-            loser.attachment.given.warn("name", why)
+            loser.attachment.entry.warn("name", why)
         loser.config.pop("defaultRoute", None)
         if loser.network.config.get("defaultRoute"):
             loser.config["defaultRoute"] = []
@@ -126,47 +129,59 @@ def takes_default_route(request: Request) -> bool:
 
 
 def join_bonds(requests: list[Request]) -> list[Request]:
-    """A bond over a pod's other interfaces is no request, but a config of theirs."""
-    by_interface = {one.attachment.interface: one for one in requests if one.attachment}
-    kept = [one for one in requests if not one.network.ports]
-    for bond in (one for one in requests if one.network.ports and one.attachment):
+    """Turn each bond over the pod's other interfaces into their config. Returns the rest."""
+    by_interface = {
+        request.attachment.interface: request for request in requests if request.attachment
+    }
+    kept = [request for request in requests if not request.network.bond_ports]
+    for bond in (
+        request for request in requests if request.network.bond_ports and request.attachment
+    ):
         assert bond.attachment is not None
-        if missing := [name for name in bond.network.ports if by_interface.get(name) not in kept]:
+        if missing := [
+            name for name in bond.network.bond_ports if by_interface.get(name) not in kept
+        ]:
             why = f"its bond needs the pod's interface {missing[0]}, from a converted network"
-            bond.attachment.given.lost("name", why)
+            bond.attachment.entry.lost("name", why)
             continue
         own = bond.network.parameters()
         interface = own.pop("interface")
-        named = interface["bond"] | bond.interface.get("bond", {})
-        bond.interface = {"addressing": "Static"} | interface | bond.interface | {"bond": named}
+        bond_settings = interface["bond"] | bond.interface.get("bond", {})
+        bond.interface = (
+            {"addressing": "Static"} | interface | bond.interface | {"bond": bond_settings}
+        )
         if bond.interface.get("dhcp"):
             del bond.interface["addressing"]
         bond.config = own | bond.config
         # Only a class's pool takes requests.
         if (pool := bond.config.pop("ipam", None)) and "addresses" not in bond.interface:
             bond.config["ipam"] = {"ranges": pool["ranges"]}
-        for name in bond.network.ports:
+        for name in bond.network.bond_ports:
             by_interface[name].bond = bond
     return kept
 
 
 def with_bonds(requests: list[Request]) -> list[Request]:
-    return [*requests, *dict.fromkeys(one.bond for one in requests if one.bond)]
+    """The requests, and then the bonds that they are ports of."""
+    return [*requests, *dict.fromkeys(request.bond for request in requests if request.bond)]
 
 
-def _fixed(request: Request) -> set[str]:
-    """The addresses and the MAC that it has from its class."""
-    of_class: Plain = request.network.parameters().get("interface", {})
+def _fixed_by_class(request: Request) -> set[str]:
+    """Which of `addresses` and `hardwareAddr` the request has from its class."""
+    of_class: JsonObject = request.network.parameters().get("interface", {})
     return {"addresses", "hardwareAddr"} & of_class.keys() - request.interface.keys()
 
 
 def faults(request: Request, earlier: list[Request]) -> list[str]:
-    if any(one.network is request.network and _fixed(one) & _fixed(request) for one in earlier):
+    if any(
+        other.network is request.network and _fixed_by_class(other) & _fixed_by_class(request)
+        for other in earlier
+    ):
         return ["the pod has this network's fixed address or MAC on another interface"]
     return faults_of(request.second_class, (request.bond or request).parameters)
 
 
-def devices(requests: list[Request]) -> Plain:
+def devices(requests: list[Request]) -> JsonObject:
     """The claim's `devices`."""
     taken: set[str] = set()
     for request in requests:
@@ -174,18 +189,22 @@ def devices(requests: list[Request]) -> Plain:
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
         request.name = next(name for name in names if name not in taken)
         taken.add(request.name)
-    configs = [_config([one.name], one.parameters) for one in requests if one.parameters]
+    configs = [
+        _config([request.name], request.parameters) for request in requests if request.parameters
+    ]
     for bond in with_bonds(requests)[len(requests) :]:
-        configs.append(_config([one.name for one in requests if one.bond is bond], bond.parameters))
-    return {"requests": [_request(one) for one in requests], **said(config=configs)}
+        configs.append(
+            _config([port.name for port in requests if port.bond is bond], bond.parameters)
+        )
+    return {"requests": [_request(request) for request in requests], **omit_empty(config=configs)}
 
 
-def _request(request: Request) -> Plain:
+def _request(request: Request) -> JsonObject:
     capacity = {"requests": {"bandwidth": str(request.egress_bps)}} if request.egress_bps else None
     count = request.count if request.count > 1 else None
-    exactly = said(deviceClassName=request.class_name, count=count, capacity=capacity)
+    exactly = omit_empty(deviceClassName=request.class_name, count=count, capacity=capacity)
     return {"name": request.name, "exactly": exactly}
 
 
-def _config(names: list[str], parameters: Plain) -> Plain:
-    return {"requests": names, "opaque": {"driver": "dra.net", "parameters": parameters}}
+def _config(names: list[str], parameters: JsonObject) -> JsonObject:
+    return {"requests": names, "opaque": {"driver": DRIVER, "parameters": parameters}}

@@ -4,14 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nicbus import DRIVER
 from nicbus_cli.manifests.files import File, faults_of
 from nicbus_cli.manifests.multus import claims, definitions
 from nicbus_cli.manifests.multus.annotation import NETWORKS
 from nicbus_cli.manifests.multus.claims import Request
 from nicbus_cli.manifests.multus.definitions import Networks
-from nicbus_cli.manifests.multus.network import Network, Plain, said
+from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
 from nicbus_cli.manifests.multus.resources import Resources
-from nicbus_cli.manifests.multus.source import Source, Text
+from nicbus_cli.manifests.multus.source import FileText, Source
 from nicbus_cli.manifests.multus.workloads import Template, Workloads
 from nicbus_cli.manifests.objects import Finding, at, maps_at, text_at
 
@@ -29,15 +30,19 @@ _NO_COUNTERPART = {
 
 class Result(NamedTuple):
     objects: list[object]
-    values: Plain  # The chart's.
+    values: JsonObject  # The chart's.
     findings: list[Finding]
-    unchanged: int
+    unchanged: int  # How many objects need no change.
 
 
 def convert(files: list[File]) -> Result:
     findings = [fault for file in files for fault in faults_of(file, "cni.cncf.io", "sriov")]
-    texts = {file.name: Text(file.text) for file in files}
-    sources = [Source(one, texts[file.name], findings) for file in files for one in file.documents]
+    texts = {file.name: FileText(file.text) for file in files}
+    sources = [
+        Source(document, texts[file.name], findings)
+        for file in files
+        for document in file.documents
+    ]
     resources = Resources()
     networks = Networks(resources)
     workloads = Workloads(networks)
@@ -45,54 +50,59 @@ def convert(files: list[File]) -> Result:
     for source in sources:
         if source.document.kind in definitions.KINDS:
             networks.read(source)
-    others = [one for one in sources if one.document.kind not in definitions.KINDS]
+    others = [source for source in sources if source.document.kind not in definitions.KINDS]
     changed, unchanged = [], 0
-    owners = {(one.document.kind, one.document.namespace, one.document.name) for one in others}
+    owners = {
+        (source.document.kind, source.document.namespace, source.document.name) for source in others
+    }
     for source in others:
-        said_before = len(findings)
+        reported_before = len(findings)
         if not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
             changed.append((templates, source.document.body))
         else:
-            unchanged += all(one.level != "error" for one in findings[said_before:])
+            unchanged += all(finding.level != "error" for finding in findings[reported_before:])
     for name, resource in resources.by_name.items():
         if name not in resources.used:
             workloads.of_resource(f"{resource.prefix or 'intel.com'}/{name}")
     classes = [*networks.by_class.values(), *workloads.of_resources.values()]
-    requests = [one for made in workloads.templates.values() for one in made.requests]
+    requests = [
+        request for template in workloads.templates.values() for request in template.requests
+    ]
     objects = list[object](_classes(classes, requests))
     for templates, body in changed:
         objects += [*map(_template, templates), body]
-    values = _values(classes, requests, resources, workloads.reads_network_status)
+    _report_on_networks(classes, requests)
+    values = _chart_values(classes, resources, workloads.reads_network_status)
     return Result(objects, values, findings, unchanged)
 
 
 def _read_resources(source: Source, resources: Resources) -> bool:
-    """False for an object that defines none."""
+    """Read the resources that the object defines. False if it is not of a kind that does."""
     document = source.document
     if document.kind == "SriovNetworkNodePolicy":
-        spec = source.settings(at(document.body, "spec"))
+        spec = source.wrap(at(document.body, "spec"))
         if spec.peek("resourceName"):  # The operator's own default has none.
             resources.read_policy(spec)
         return True
-    data = source.settings(at(document.body, "data") if document.kind == "ConfigMap" else None)
+    data = source.wrap(at(document.body, "data") if document.kind == "ConfigMap" else None)
     keys = [key for key in data if '"resourceList"' in str(data.peek(key))]
     for key in keys:
         resources.read_list(data.decoded(key))
     if is_bare := bool(not document.kind and at(document.body, "resourceList")):
-        resources.read_list(source.settings(document.body))
+        resources.read_list(source.wrap(document.body))
     return bool(keys) or is_bare
 
 
 def _is_owned(source: Source, owners: set[tuple[str, str, str]]) -> bool:
-    """By a controller, or by another object that was given, as in `kubectl get all`."""
+    """Whether a controller or another given object owns it, as in `kubectl get all`'s output."""
     document = source.document
-    for one in maps_at(document.body, "metadata", "ownerReferences"):
-        kind, name = text_at(one, "kind"), text_at(one, "name")
+    for owner in maps_at(document.body, "metadata", "ownerReferences"):
+        kind, name = text_at(owner, "kind"), text_at(owner, "name")
         if (kind, document.namespace, name) in owners:
             return True
-        if document.kind == "Pod" and one.get("controller") is True:
+        if document.kind == "Pod" and owner.get("controller") is True:
             if text_at(document.body, "metadata", "annotations", NETWORKS):
-                source.warn(one.line, f"left as it is: convert the workload behind {kind} {name}")
+                source.warn(owner.line, f"left as it is: convert the workload behind {kind} {name}")
             return True
     return False
 
@@ -106,15 +116,17 @@ def _read_other(source: Source, workloads: Workloads) -> list[Template]:
     return workloads.convert(source)
 
 
-def _classes(networks: list[Network], requests: list[Request]) -> Iterator[Plain]:
-    """Each with a template of its own if no workload that was given uses it. What a class says
-    never depends on the workloads: those of an earlier conversion use it too."""
+def _classes(networks: list[Network], requests: list[Request]) -> Iterator[JsonObject]:
+    """Each network's classes, and a template for a network that no given workload uses.
+
+    What a class says never depends on the workloads, as those of an earlier conversion use it too.
+    """
     users: dict[int, list[Request]] = {}
     for request in claims.with_bonds(requests):
         users.setdefault(id(request.network), []).append(request)
     for network in networks:
         own = users.get(id(network), [])
-        if network.ports and not own:
+        if network.bond_ports and not own:
             why = "a bond over a pod's other interfaces is part of its claim: give the workload too"
             network.source.lost(network.line, why)
         if not network.selectors:
@@ -140,43 +152,63 @@ def _shares_subnets(network: Network, networks: list[Network]) -> bool:
         return True
 
     def is_beside(other: Network) -> bool:
-        same_parent = network.shares and other.shares == network.shares
+        same_parent = network.shared_link and other.shared_link == network.shared_link
         return bool(same_parent or other.selectors == network.selectors)
 
-    return "ipam" in network.config and any(n.is_static and is_beside(n) for n in networks)
+    return "ipam" in network.config and any(
+        other.is_static and is_beside(other) for other in networks
+    )
 
 
-def _class(name: str, selectors: list[str], parameters: Plain) -> Plain:
-    expression = " &&\n".join(['device.driver == "dra.net"', *selectors])
-    config = [{"opaque": {"driver": "dra.net", "parameters": parameters}}] if parameters else []
-    spec = {"selectors": [{"cel": {"expression": expression}}], **said(config=config)}
+def _class(name: str, selectors: list[str], parameters: JsonObject) -> JsonObject:
+    expression = " &&\n".join([f'device.driver == "{DRIVER}"', *selectors])
+    config = [{"opaque": {"driver": DRIVER, "parameters": parameters}}] if parameters else []
+    spec = {"selectors": [{"cel": {"expression": expression}}], **omit_empty(config=config)}
     return {"apiVersion": _API, "kind": "DeviceClass", "metadata": {"name": name}, "spec": spec}
 
 
-def _template(template: Template) -> Plain:
+def _template(template: Template) -> JsonObject:
     return {
         "apiVersion": _API,
         "kind": "ResourceClaimTemplate",
-        "metadata": said(name=template.name, namespace=template.namespace),
+        "metadata": omit_empty(name=template.name, namespace=template.namespace),
         "spec": {"spec": {"devices": claims.devices(template.requests)}},
     }
 
 
-def _values(
-    networks: list[Network], requests: list[Request], resources: Resources, network_status: bool
-) -> Plain:
-    converted = [one for one in networks if one.is_converted]
-    shared = sorted({one.shares for one in converted} - {""})
-    used = {id(one.network) for one in claims.with_bonds(requests)}
-    taking = {
-        id(one.network) for one in claims.with_bonds(requests) if claims.takes_default_route(one)
+def _chart_values(
+    networks: list[Network], resources: Resources, network_status: bool
+) -> JsonObject:
+    converted = [network for network in networks if network.is_converted]
+    shared = sorted({network.shared_link for network in converted} - {""})
+    links = json.dumps(shared)
+    args = omit_empty(
+        share=f'attributes["{DRIVER}/ifName"].StringValue in {links}' if shared else "",
+        publishVFIO=resources.has_bound_vfs or None,
+        sriovVFs=resources.vf_rules,
+        networkStatus=network_status or None,
+    )
+    return omit_empty(args=args)
+
+
+def _report_on_networks(networks: list[Network], requests: list[Request]) -> None:
+    """Report what shows only when all the networks and workloads are known."""
+    converted = [network for network in networks if network.is_converted]
+    shared = {network.shared_link for network in converted}
+    macvlan_parents = {
+        network.shared_link for network in converted if network.interface.get("type") == "Macvlan"
     }
-    with_macvlans = {one.shares for one in converted if one.interface.get("type") == "Macvlan"}
+    requests = claims.with_bonds(requests)
+    used = {id(request.network) for request in requests}
+    taking = {id(request.network) for request in requests if claims.takes_default_route(request)}
     for network in converted:
-        if network.interface.get("type") == "IPVLAN" and network.shares in with_macvlans:
-            why = f"{network.shares} has a macvlan network too, and a node can't have pods of both"
+        if network.interface.get("type") == "IPVLAN" and network.shared_link in macvlan_parents:
+            why = (
+                f"{network.shared_link} has a macvlan network too, "
+                "and a node can't have pods of both"
+            )
             network.source.warn(network.line, why)
-        for name in sorted(set(network.moves) & set(shared)):
+        for name in sorted(set(network.moved_links) & shared):
             why = f"{name} is another network's parent, and a shared link is never moved"
             network.source.lost(network.line, why)
         by_itself = id(network) not in used and claims.takes_default_route(Request(network))
@@ -186,11 +218,3 @@ def _values(
                 "it takes its pods' default route. Unless the Nodes' podCIDRs or eth0's routes "
                 "tell the pod subnet, its pods are refused until args.clusterSubnets has that",
             )
-    share = f'attributes["dra.net/ifName"].StringValue in {json.dumps(shared)}' if shared else ""
-    args = said(
-        share=share,
-        publishVFIO=resources.has_bound_vfs or None,
-        sriovVFs=resources.vf_rules,
-        networkStatus=network_status or None,
-    )
-    return said(args=args)

@@ -4,28 +4,29 @@ import contextlib
 import ipaddress
 import itertools
 
+from nicbus.config.addresses import version_of
 from nicbus.config.sections.routes import SCOPE_LINK
-from nicbus_cli.manifests.multus.network import Network, Plain, said
-from nicbus_cli.manifests.multus.source import Settings
+from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
+from nicbus_cli.manifests.multus.source import InputObject
 
 # Multus takes DNS settings from the pod's first network alone. The rest say where state is kept.
-_IDLE = (
+_IGNORED = (
     *("type", "name", "dns", "resolvConf", "dataDir", "daemonSocketPath", "datastore"),
     *("log_file", "log_level", "configuration_path", "reconciler_cron_expression"),
     *("leader_lease_duration", "leader_renew_deadline", "leader_retry_period", "sleep_for_race"),
     *("etcd_host", "etcd_username", "etcd_password", "etcd_key_file", "etcd_cert_file"),
     *("etcd_ca_cert_file", "kubernetes"),
 )
-_LACKING = dict.fromkeys(("request", "provide"), "nicbus sends no DHCP options of the user's")
+_UNSUPPORTED = dict.fromkeys(("request", "provide"), "nicbus sends no DHCP options of the user's")
 
 
-def read(ipam: Settings, network: Network) -> bool:
-    """False for a plugin that has no counterpart."""
+def read(ipam: InputObject, network: Network) -> bool:
+    """Give the network its addresses and routes. False for a plugin that has no counterpart."""
     match kind := ipam.text("type"):
         case "":
-            if not network.shares:  # A moved link would else bring the node's addresses.
+            if not network.shared_link:  # A moved link would otherwise bring the node's addresses.
                 network.interface |= {"addressing": "Unnumbered", "acceptRA": True}
-            ipam.finish("a network with no IPAM type")
+            ipam.report_unused("a network with no IPAM type")
             return True
         case "static":
             network.is_static = True
@@ -40,31 +41,35 @@ def read(ipam: Settings, network: Network) -> bool:
             ipam.lost("type", "nicbus has static, host-local, whereabouts and dhcp")
             return False
     if kind != "dhcp":
-        network.config |= said(routes=[_route(one, network) for one in ipam.children("routes")])
-    ipam.finish(f"the {kind} plugin", ignored=_IDLE, lacking=_LACKING)
+        network.config |= omit_empty(
+            routes=[_route(route, network) for route in ipam.children("routes")]
+        )
+    ipam.report_unused(f"the {kind} plugin", ignored=_IGNORED, unsupported=_UNSUPPORTED)
     return True
 
 
-def _route(route: Settings, network: Network) -> Plain:
-    """With no `gw` it goes by its family's first gateway, or with none of those by the link."""
+def _route(route: InputObject, network: Network) -> JsonObject:
+    """A route with no `gw` takes its family's first gateway. With none, it is on the link."""
     destination = route.text("dst")
     gateway = route.text("gw") or network.gateway_for(destination)
     is_direct = route.number("scope") == SCOPE_LINK and not route.text("gw")
-    made = {"destination": destination} | said(
+    converted = {"destination": destination} | omit_empty(
         gateway=None if is_direct else gateway,
         scope=SCOPE_LINK if is_direct or not gateway else None,
         table=route.number("table"),
         metric=route.number("priority") or None,
     )
-    route.finish("a route", lacking=dict.fromkeys(("mtu", "advmss"), "a route has no such field"))
-    return made
+    route.report_unused(
+        "a route", unsupported=dict.fromkeys(("mtu", "advmss"), "a route has no such field")
+    )
+    return converted
 
 
-def _static(ipam: Settings, network: Network) -> None:
-    for one in ipam.children("addresses"):
-        network.addresses.append(one.text("address"))
-        network.gateways += filter(None, [one.text("gateway")])
-        one.finish("an address")
+def _static(ipam: InputObject, network: Network) -> None:
+    for address in ipam.children("addresses"):
+        network.addresses.append(address.text("address"))
+        network.gateways += filter(None, [address.text("gateway")])
+        address.report_unused("an address")
 
 
 def _add_range(network: Network, subnet: str, gateway: str, **more: object) -> None:
@@ -73,33 +78,37 @@ def _add_range(network: Network, subnet: str, gateway: str, **more: object) -> N
         subnet = str(whole)
         network.gateways += filter(None, [gateway])
         if gateway and ipaddress.ip_address(gateway) not in whole:
-            gateway = ""  # Its routes name it.
+            gateway = ""  # A range can't have it, so only the routes name it.
     # Any pod's annotation could ask for an address.
     ranges = network.config.setdefault("ipam", {"allowRequests": True, "ranges": []})["ranges"]
-    ranges.append({"subnet": subnet, **said(**more, gateway=gateway)})
+    ranges.append({"subnet": subnet, **omit_empty(**more, gateway=gateway)})
 
 
-def _host_local(ipam: Settings, network: Network) -> None:
+def _host_local(ipam: InputObject, network: Network) -> None:
     """Each set of ranges gives one address."""
-    sets = ([[ipam]] if ipam.text("subnet") else []) + [one for one in ipam.groups("ranges") if one]
+    sets = ([[ipam]] if ipam.text("subnet") else []) + [
+        group for group in ipam.groups("ranges") if group
+    ]
     if not sets:
         ipam.lost("ranges", "give a subnet")
     for first, *others in sets:
         subnet, gateway = first.text("subnet"), first.text("gateway")
         with contextlib.suppress(ValueError, IndexError):
             gateway = gateway or str(ipaddress.ip_network(subnet, strict=False)[1])
-        alike = [one for one in others if one.text("subnet") == subnet]
-        for other in (one for one in others if one not in alike):
+        same_subnet = [other for other in others if other.text("subnet") == subnet]
+        for other in (other for other in others if other not in same_subnet):
             other.lost("subnet", f"a range has one subnet, so pods get addresses only of {subnet}")
-        spans = [(one.text("rangeStart"), one.text("rangeEnd")) for one in (first, *alike)]
+        spans = [
+            (entry.text("rangeStart"), entry.text("rangeEnd")) for entry in (first, *same_subnet)
+        ]
         _add_range(network, subnet, gateway, **_joined(spans))
-        for one in (first, *alike):
-            if one is not ipam:
-                one.finish("a range", ignored=["gateway"])
+        for entry in (first, *same_subnet):
+            if entry is not ipam:
+                entry.report_unused("a range", ignored=["gateway"])
 
 
-def _joined(spans: list[tuple[str, str]]) -> Plain:
-    """One range from the first to the last, without the gaps."""
+def _joined(spans: list[tuple[str, str]]) -> JsonObject:
+    """The fields of one range that covers all the spans, and excludes the gaps between them."""
     gaps = []
     with contextlib.suppress(ValueError, TypeError):
         ip = ipaddress.ip_address
@@ -110,23 +119,23 @@ def _joined(spans: list[tuple[str, str]]) -> Plain:
     return {"rangeStart": spans[0][0], "rangeEnd": spans[-1][1], "exclude": gaps}
 
 
-def _whereabouts(ipam: Settings, network: Network) -> None:
+def _whereabouts(ipam: InputObject, network: Network) -> None:
     gateway = ipam.text("gateway")
-    listed = ([ipam] if ipam.text("range") else []) + ipam.children("ipRanges")
-    if not listed:
+    entries = ([ipam] if ipam.text("range") else []) + ipam.children("ipRanges")
+    if not entries:
         ipam.lost("range", "give a subnet")
-    for one in listed:
-        start, dash, subnet = one.text("range").rpartition("-")
+    for entry in entries:
+        start, dash, subnet = entry.text("range").rpartition("-")
         _add_range(
             network,
             subnet,
-            gateway if (":" in gateway) == (":" in subnet) else "",
-            rangeStart=start or one.text("range_start"),
-            rangeEnd=subnet.partition("/")[0] if dash else one.text("range_end"),
-            exclude=[text for text in one.texts("exclude") if _may_overlap(text, subnet)],
+            gateway if version_of(gateway) == version_of(subnet) else "",
+            rangeStart=start or entry.text("range_start"),
+            rangeEnd=subnet.partition("/")[0] if dash else entry.text("range_end"),
+            exclude=[text for text in entry.texts("exclude") if _may_overlap(text, subnet)],
         )
-        if one is not ipam:
-            one.finish("a range")
+        if entry is not ipam:
+            entry.report_unused("a range")
     _static(ipam, network)
     if ipam.text("node_slice_size"):
         ipam.warn("node_slice_size", "left out: a pod on any node gets any address of the range")
@@ -137,7 +146,7 @@ def _whereabouts(ipam: Settings, network: Network) -> None:
 
 def _may_overlap(excluded: str, subnet: str) -> bool:
     try:
-        one, other = (ipaddress.ip_network(text, strict=False) for text in (excluded, subnet))
+        hole, whole = (ipaddress.ip_network(text, strict=False) for text in (excluded, subnet))
     except ValueError:
         return True
-    return one[0] in other or other[0] in one
+    return hole[0] in whole or whole[0] in hole

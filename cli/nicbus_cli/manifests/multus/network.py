@@ -4,23 +4,29 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from nicbus import DRIVER
+from nicbus.config.addresses import ANYWHERE, version_of
 from nicbus_cli.manifests.multus.source import Source
 
-Plain = dict[str, Any]
+JsonObject = dict[str, Any]
 
 
 def is_one_of(attribute: str, values: list[Any]) -> str:
     """A clause of a class's selector."""
-    unsaid = {str: "", int: -1, bool: False}[type(values[0])]
-    read = f'device.attributes["dra.net"].?{attribute}.orValue({json.dumps(unsaid)})'
-    return f"{read} in {json.dumps(values)}" if values[1:] else f"{read} == {json.dumps(values[0])}"
+    if_absent = {str: "", int: -1, bool: False}[type(values[0])]
+    value = f'device.attributes["{DRIVER}"].?{attribute}.orValue({json.dumps(if_absent)})'
+    return (
+        f"{value} in {json.dumps(values)}" if values[1:] else f"{value} == {json.dumps(values[0])}"
+    )
 
 
 def any_of(choices: list[str]) -> str:
-    return "(" + " || ".join(f"({one})" for one in choices) + ")" if choices[1:] else choices[0]
+    return (
+        "(" + " || ".join(f"({choice})" for choice in choices) + ")" if choices[1:] else choices[0]
+    )
 
 
-def said(**values: object) -> Plain:
+def omit_empty(**values: object) -> JsonObject:
     return {key: value for key, value in values.items() if value not in (None, "", [], {})}
 
 
@@ -33,33 +39,39 @@ class Network:
     resource: str = ""  # The extended resource that its pods ask for.
     selectors: list[str] = field(default_factory=list)  # Empty if it could not be converted.
     count: int = 1
-    interface: Plain = field(default_factory=dict)
-    config: Plain = field(default_factory=dict)  # But for `interface`.
-    addresses: list[str] = field(default_factory=list)  # A pod's own take their place.
+    interface: JsonObject = field(default_factory=dict)
+    config: JsonObject = field(default_factory=dict)  # The class's config, less `interface`.
+    addresses: list[str] = field(default_factory=list)  # A pod's `ips` take their place.
     gateways: list[str] = field(default_factory=list)
-    shares: str = ""  # The node's link that --share must select.
-    moves: list[str] = field(default_factory=list)  # The node's links that it must not.
-    ports: list[str] = field(default_factory=list)  # A bond's, among the pod's other interfaces.
+    shared_link: str = ""  # The node's link that --share must select.
+    moved_links: list[str] = field(default_factory=list)  # Those that --share must not select.
+    bond_ports: list[str] = field(default_factory=list)  # Among the pod's other interfaces.
     egress_bps: int = 0
     is_guess: bool = False  # Its definition was not given.
     is_static: bool = False  # Its IPAM plugin gives a pod whatever `ips` the pod asks for.
 
     @property
     def class_name(self) -> str:
-        """A class has no namespace."""
+        """The name has the network's namespace in it, since a class has none."""
         return self.name if self.namespace in ("", "default") else f"{self.namespace}.{self.name}"
 
     @property
     def is_converted(self) -> bool:
-        return bool(self.selectors or self.ports or self.is_guess)
+        return bool(self.selectors or self.bond_ports or self.is_guess)
 
     @property
     def has_link(self) -> bool:
         return not self.config.get("vf", {}).get("driver")
 
-    def gateway_for(self, address: str) -> str | None:
-        return next((one for one in self.gateways if (":" in one) == (":" in address)), None)
+    @property
+    def first_gateways(self) -> list[str]:
+        """The first gateway of each family, IPv4 before IPv6."""
+        return list(filter(None, map(self.gateway_for, ANYWHERE.values())))
 
-    def parameters(self, *, with_addresses: bool = True) -> Plain:
-        addresses = said(addresses=list(self.addresses)) if with_addresses else {}
-        return said(interface=self.interface | addresses) | self.config
+    def gateway_for(self, destination: str) -> str | None:
+        version = version_of(destination)
+        return next((gateway for gateway in self.gateways if version_of(gateway) == version), None)
+
+    def parameters(self, *, with_addresses: bool = True) -> JsonObject:
+        addresses = omit_empty(addresses=list(self.addresses)) if with_addresses else {}
+        return omit_empty(interface=self.interface | addresses) | self.config

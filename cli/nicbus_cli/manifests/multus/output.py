@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import yaml
 
-from nicbus_cli.manifests import reading
-from nicbus_cli.manifests.multus.network import Plain
+from nicbus_cli.manifests import loader
+from nicbus_cli.manifests.multus.network import JsonObject
 
 
 class _Dumper(yaml.SafeDumper):
@@ -13,12 +13,16 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-    style = "|" if "\n" in text else None if reading.plain(text) == text else '"'
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    style = None
+    if "\n" in text:
+        style = "|"
+    elif loader.plain_scalar(text) != text:
+        style = '"'  # Unquoted, it would be read as a number, a boolean or null.
     return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
 
 
-_Dumper.add_representer(str, _text)
+_Dumper.add_representer(str, _represent_text)
 _Dumper.add_multi_representer(dict, lambda dumper, value: dumper.represent_dict(value.items()))
 _Dumper.add_multi_representer(list, yaml.SafeDumper.represent_list)
 _Dumper.add_representer(dict, lambda dumper, value: dumper.represent_dict(value.items()))
@@ -28,7 +32,7 @@ def dump(value: object) -> str:
     return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, width=2**30)
 
 
-def manifests(objects: Sequence[object], values: Plain) -> str:
+def manifests(objects: Sequence[object], values: JsonObject) -> str:
     """The chart's values go first, as a comment."""
     lines = ["nicbus's chart needs these values:", *dump(values).splitlines()] if values else []
     return "".join(f"# {line}\n" for line in lines) + "---\n".join(map(dump, objects))

@@ -4,13 +4,14 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from nicbus_cli.manifests.multus.network import Network, any_of, is_one_of, said
-from nicbus_cli.manifests.multus.source import Settings, Source
+from nicbus import DRIVER
+from nicbus_cli.manifests.multus.network import Network, any_of, is_one_of, omit_empty
+from nicbus_cli.manifests.multus.source import InputObject, Source
 
-_ANY_VF = 'device.attributes["dra.net"].?vfIndex.hasValue()'
-_USER_SPACE = ("vfio-pci", "igb_uio", "uio_pci_generic")
-_USUAL_NODES = ("feature.node.kubernetes.io/network-sriov.capable", "kubernetes.io/os")
-_MOST_VFS = 1024
+_ANY_VF = f'device.attributes["{DRIVER}"].?vfIndex.hasValue()'
+_USER_SPACE_DRIVERS = ("vfio-pci", "igb_uio", "uio_pci_generic")
+_USUAL_NODE_LABELS = ("feature.node.kubernetes.io/network-sriov.capable", "kubernetes.io/os")
+_MAX_VFS = 1024
 
 
 @dataclass
@@ -24,17 +25,18 @@ class Resource:
     mtu: int | None = None
 
 
-def variable(resource: str) -> str:
-    """The one in which the device plugin tells a container its devices."""
+def _variable_name(resource: str) -> str:
+    """The variable in which the device plugin tells a container its devices."""
     return "PCIDEVICE_" + re.sub(r"\W", "_", resource, flags=re.ASCII).upper()
 
 
 class Resources:
     def __init__(self) -> None:
-        self.by_name: dict[str, Resource] = {}  # With no prefix: the plugin's flag may set any.
+        # The names have no prefix, since a flag of the device plugin may set any.
+        self.by_name: dict[str, Resource] = {}
         self.used: set[str] = set()
-        self.has_bound_vfs = False  # To vfio-pci, by something other than nicbus.
-        self._vf_rules: list[tuple[int, int, str]] = []
+        self.has_bound_vfs = False  # Something other than nicbus binds VFs to vfio-pci.
+        self._vf_rules: list[tuple[int, int, str]] = []  # Priority, count and CEL.
 
     @property
     def vf_rules(self) -> list[str]:
@@ -47,13 +49,13 @@ class Resources:
 
     def find(self, full_name: str) -> Resource | None:
         prefix, slash, name = full_name.rpartition("/")
-        found = self.by_name.get(name)
-        return found if found and slash and found.prefix in ("", prefix) else None
+        resource = self.by_name.get(name)
+        return resource if resource and slash and resource.prefix in ("", prefix) else None
 
     def apply(self, network: Network) -> None:
         """Give the network its resource's devices."""
         if network.resource:
-            network.config["env"] = {variable(network.resource): "{pciAddresses}"}
+            network.config["env"] = {_variable_name(network.resource): "{pciAddresses}"}
         if (resource := self.find(network.resource)) is None:
             what = f"resource {network.resource}" if network.resource else "a resourceName"
             network.source.warn(
@@ -67,13 +69,13 @@ class Resources:
         network.selectors = [any_of(resource.choices)] if resource.choices else []
         if resource.is_vfio:
             network.config["vf"] = network.config.get("vf", {}) | {"driver": "vfio-pci"}
-        network.interface |= said(mtu=resource.mtu)
+        network.interface |= omit_empty(mtu=resource.mtu)
 
-    def _add(self, given: Settings, prefix: str) -> Resource:
-        name = given.text("resourceName")
-        return self.by_name.setdefault(name, Resource(given.source, given.line(), prefix, name))
+    def _add(self, entry: InputObject, prefix: str) -> Resource:
+        name = entry.text("resourceName")
+        return self.by_name.setdefault(name, Resource(entry.source, entry.line(), prefix, name))
 
-    def read_list(self, config: Settings) -> None:
+    def read_list(self, config: InputObject) -> None:
         for entry in config.children("resourceList"):
             resource = self._add(entry, entry.text("resourcePrefix"))
             if entry.text("deviceType") not in ("", "netDevice"):
@@ -83,38 +85,42 @@ class Resources:
                 resource.choices.append(self._read_selectors(selectors, resource))
             if not entry.peek("selectors"):
                 entry.lost("selectors", "give selectors")
-            lacking = {"additionalInfo": "use the class's env for more variables"}
-            entry.finish("the device plugin", ignored=["excludeTopology"], lacking=lacking)
+            unsupported = {"additionalInfo": "use the class's env for more variables"}
+            entry.report_unused(
+                "the device plugin", ignored=["excludeTopology"], unsupported=unsupported
+            )
 
-    def _read_selectors(self, given: Settings, resource: Resource) -> str:
-        drivers = given.texts("drivers")
-        kernels = ["mlx5_core" if one == "mlx5_ib" else one for one in drivers]
-        kernels = [one for one in kernels if one not in _USER_SPACE]
-        if drivers and not kernels:
+    def _read_selectors(self, selectors: InputObject, resource: Resource) -> str:
+        drivers = selectors.texts("drivers")
+        kernel_drivers = ["mlx5_core" if driver == "mlx5_ib" else driver for driver in drivers]
+        kernel_drivers = [driver for driver in kernel_drivers if driver not in _USER_SPACE_DRIVERS]
+        if drivers and not kernel_drivers:
             resource.is_vfio = self.has_bound_vfs = True
             if "vfio-pci" not in drivers:
-                given.lost("drivers", "of drivers for user space nicbus has vfio-pci")
-        elif len(kernels) < len(drivers):
-            given.warn("drivers", "the class selects only those of the kernel's network drivers")
+                selectors.lost("drivers", "of drivers for user space nicbus has vfio-pci")
+        elif len(kernel_drivers) < len(drivers):
+            selectors.warn(
+                "drivers", "the class selects only those of the kernel's network drivers"
+            )
         clauses = [
-            *_ids(given.texts("vendors"), given.texts("devices")),
-            *_of_pfs(given, "pfNames", "pfName"),
-            *_of_pfs(given, "rootDevices", "pfPciAddress"),
+            *_id_clauses(selectors.texts("vendors"), selectors.texts("devices")),
+            *_pf_clauses(selectors, "pfNames", "pfName"),
+            *_pf_clauses(selectors, "rootDevices", "pfPciAddress"),
         ]
         lists: dict[str, list[str] | list[bool]] = {
-            "driver": ["vfio-pci"] if drivers and not kernels else kernels,
-            "pciAddress": [one.lower() for one in given.texts("pciAddresses")],
-            "encapsulation": given.texts("linkTypes"),
-            "rdma": [True] if given.flag("isRdma") else [],
+            "driver": ["vfio-pci"] if drivers and not kernel_drivers else kernel_drivers,
+            "pciAddress": [address.lower() for address in selectors.texts("pciAddresses")],
+            "encapsulation": selectors.texts("linkTypes"),
+            "rdma": [True] if selectors.flag("isRdma") else [],
         }
         clauses += (is_one_of(name, values) for name, values in lists.items() if values)
         others = ("ddpProfiles", "pKeys", "acpiIndexes", "vdpaType", "auxTypes")
-        lacking = dict.fromkeys(others, "devices have no such attribute")
-        lacking["needVhostNet"] = "nicbus gives pods no /dev/vhost-net"
-        given.finish("the device plugin", lacking=lacking)
+        unsupported = dict.fromkeys(others, "devices have no such attribute")
+        unsupported["needVhostNet"] = "nicbus gives pods no /dev/vhost-net"
+        selectors.report_unused("the device plugin", unsupported=unsupported)
         return " && ".join(clauses) or _ANY_VF
 
-    def read_policy(self, spec: Settings) -> None:
+    def read_policy(self, spec: InputObject) -> None:
         resource, nics = self._add(spec, ""), spec.child("nicSelector")
         resource.mtu = spec.number("mtu") or None
         if resource.mtu:
@@ -122,65 +128,81 @@ class Resources:
                 "mtu", "the pods get it, but nicbus does not set the PF's: do so on the nodes"
             )
         resource.is_vfio = spec.text("deviceType") == "vfio-pci"
-        by_pf = [*_of_pfs(nics, "pfNames", "pfName"), *_of_pfs(nics, "rootDevices", "pfPciAddress")]
+        by_pf = [
+            *_pf_clauses(nics, "pfNames", "pfName"),
+            *_pf_clauses(nics, "rootDevices", "pfPciAddress"),
+        ]
         vendors, products = nics.texts("vendor"), nics.texts("deviceID")
         if products and not by_pf:
             nics.warn("deviceID", "a VF does not tell its PF's id, so the class goes by the vendor")
-        clauses = [*(by_pf or [_ANY_VF]), *_ids(vendors, [])]
+        clauses = [*(by_pf or [_ANY_VF]), *_id_clauses(vendors, [])]
         resource.choices.append(" && ".join(clauses))
         spec.flag("isRdma")  # An RDMA device comes with its link.
         count, priority = spec.number("numVfs"), spec.number("priority") or 0
         if count and not spec.flag("externallyManaged"):
-            self._vf_rules.append((priority, count, _selecting_pfs(nics)))
-        if set(spec.child("nodeSelector")) - set(_USUAL_NODES):
+            self._vf_rules.append((priority, count, _pf_filter(nics)))
+        if set(spec.child("nodeSelector")) - set(_USUAL_NODE_LABELS):
             spec.warn(
                 "nodeSelector", "the class and args.sriovVFs hold on every node that has nicbus"
             )
         for key, usual in (("eSwitchMode", "legacy"), ("linkType", "eth")):
             if spec.text(key).lower() not in ("", usual):
                 spec.lost(key, "nicbus does not change a NIC's mode: set it on the nodes")
-        nics.finish("the operator", lacking={"netFilter": "devices have no such attribute"})
-        lacking = dict.fromkeys(("needVhostNet", "vdpaType", "bridge"), "it has no counterpart")
-        spec.finish("the operator", ignored=["excludeTopology"], lacking=lacking)
+        nics.report_unused(
+            "the operator", unsupported={"netFilter": "devices have no such attribute"}
+        )
+        unsupported = dict.fromkeys(("needVhostNet", "vdpaType", "bridge"), "it has no counterpart")
+        spec.report_unused("the operator", ignored=["excludeTopology"], unsupported=unsupported)
 
 
-def _ids(vendors: list[str], products: list[str]) -> list[str]:
-    vendors, products = ([one.lower().zfill(4) for one in ids] for ids in (vendors, products))
+def _id_clauses(vendors: list[str], products: list[str]) -> list[str]:
+    vendors, products = ([number.lower().zfill(4) for number in ids] for ids in (vendors, products))
     if vendors and products:
-        return [is_one_of("pciId", [f"{one}:{other}" for one in vendors for other in products])]
-    read = 'device.attributes["dra.net"].?pciId.orValue("")'
-    tests = [f"{read}.startsWith({json.dumps(f'{one}:')})" for one in vendors]
-    tests += (f"{read}.endsWith({json.dumps(f':{one}')})" for one in products)
+        return [
+            is_one_of(
+                "pciId", [f"{vendor}:{product}" for vendor in vendors for product in products]
+            )
+        ]
+    pci_id = f'device.attributes["{DRIVER}"].?pciId.orValue("")'
+    tests = [f"{pci_id}.startsWith({json.dumps(f'{vendor}:')})" for vendor in vendors]
+    tests += (f"{pci_id}.endsWith({json.dumps(f':{product}')})" for product in products)
     return [any_of(tests)] if tests else []
 
 
-def _of_pfs(given: Settings, key: str, attribute: str) -> list[str]:
-    """Each may have the VFs that it means, as in eth0#0-3,7."""
-    choices, whole = [], []
-    for text in given.texts(key):
-        name, _, parts = text.partition("#")
-        spans = [re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", one) for one in parts.split(",")]
-        if not parts:
-            whole.append(name)
-        elif all(spans):
-            found = filter(None, spans)
-            indexes = {n for one in found for n in range(int(one[1]), int(one[2] or one[1]) + 1)}
-            listed = sorted(n for n in indexes if n < _MOST_VFS) or [_MOST_VFS]
-            choices.append(f"{is_one_of(attribute, [name])} && {is_one_of('vfIndex', listed)}")
+def _pf_clauses(selectors: InputObject, key: str, attribute: str) -> list[str]:
+    """The clause, if any, for a list of PFs. A PF may name some of its VFs, as in eth0#0-3,7."""
+    choices, whole_pfs = [], []
+    for text in selectors.texts(key):
+        name, _, spans = text.partition("#")
+        if not spans:
+            whole_pfs.append(name)
+        elif indexes := _vf_indexes(spans):
+            choices.append(f"{is_one_of(attribute, [name])} && {is_one_of('vfIndex', indexes)}")
         else:
-            given.lost(key, "after # use numbers and spans, as in eth0#0-3,7")
-    choices += [is_one_of(attribute, whole)] if whole else []
+            selectors.lost(key, "after # use numbers and spans, as in eth0#0-3,7")
+    if whole_pfs:
+        choices.append(is_one_of(attribute, whole_pfs))
     return [any_of(choices)] if choices else []
 
 
-def _selecting_pfs(nics: Settings) -> str:
-    """In the shape of --filter."""
+def _vf_indexes(spans: str) -> list[int] | None:
+    """None if the text is malformed. Spans that hold no VF give an index that no VF has."""
+    indexes: set[int] = set()
+    for span in spans.split(","):
+        if not (match := re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", span)):
+            return None
+        indexes.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return sorted(index for index in indexes if index < _MAX_VFS) or [_MAX_VFS]
+
+
+def _pf_filter(nics: InputObject) -> str:
+    """CEL for --sriov-vfs that selects the PFs of a policy's `nicSelector`."""
 
     def read(attribute: str) -> str:
-        return f'attributes["dra.net/{attribute}"].StringValue'
+        return f'attributes["{DRIVER}/{attribute}"].StringValue'
 
     clauses = [
-        f"{read(attribute)} in {json.dumps([one.partition('#')[0] for one in values])}"
+        f"{read(attribute)} in {json.dumps([value.partition('#')[0] for value in values])}"
         for attribute, key in (("ifName", "pfNames"), ("pciAddress", "rootDevices"))
         if (values := nics.texts(key))
     ]

@@ -1,4 +1,4 @@
-"""Reads an object's settings as Go does, and names each one that nothing has made use of."""
+"""Reads the input's objects as Go does, and reports each key that nothing has made use of."""
 
 import bisect
 import itertools
@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from nicbus.config.faults import ABSENT, child, show
-from nicbus_cli.manifests import reading
+from nicbus_cli.manifests import loader
+from nicbus_cli.manifests.loader import Map, Seq
 from nicbus_cli.manifests.objects import Document, Finding
-from nicbus_cli.manifests.reading import Map, Seq
 
 
-class Text:
-    """A file's, for the lines of the JSON that a string in it holds."""
+class FileText:
+    """A file's text, in which to find the lines of JSON that is written inside a string."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -22,18 +22,20 @@ class Text:
     def _starts(self) -> list[int]:
         return [0, *itertools.accumulate(len(line) + 1 for line in self._text.split("\n"))]
 
-    def place(self, value: object, line: int, size: int) -> None:
-        """Give each key of the value, which is written from that line on, its line in the file."""
-        at = self._starts[min(line, len(self._starts)) - 1]
-        end = self._text.find("\n", at + 8 * size)  # Indents and escapes make it longer there.
+    def assign_lines(self, value: object, line: int, size: int) -> None:
+        """Give each key its line in the file. The JSON starts on `line` and is `size` long."""
+        offset = self._starts[min(line, len(self._starts)) - 1]
+        end = self._text.find("\n", offset + 8 * size)  # Indents and escapes make it longer there.
 
         def visit(inner: object) -> None:
-            nonlocal at, line
+            nonlocal offset, line
             if isinstance(inner, Map):
                 for key, item in inner.items():
-                    if (found := self._text.find(f'"{key}', at, end if end > 0 else None)) >= 0:
-                        at = found + 1
-                        line = bisect.bisect_right(self._starts, found)
+                    if (
+                        key_offset := self._text.find(f'"{key}', offset, end if end > 0 else None)
+                    ) >= 0:
+                        offset = key_offset + 1
+                        line = bisect.bisect_right(self._starts, key_offset)
                     inner.lines[key] = line
                     visit(item)
                 inner.line = min(inner.lines.values(), default=line)
@@ -46,39 +48,45 @@ class Text:
 
 
 class Source:
-    """One object of the input, and what there is to say about it."""
+    """One document of the input. Findings about it go to the list that all documents share."""
 
-    def __init__(self, document: Document, text: Text, findings: list[Finding]) -> None:
+    def __init__(self, document: Document, text: FileText, findings: list[Finding]) -> None:
         self.document, self._text, self._findings = document, text, findings
 
     def lost(self, line: int, message: str) -> None:
+        """Report, as an error, something that the output does not carry over."""
         self._findings.append(self.document.finding(line, "error", message))
 
     def warn(self, line: int, message: str) -> None:
         self._findings.append(self.document.finding(line, "warning", message))
 
-    def settings(self, value: object) -> "Settings":
-        return Settings(self, value if isinstance(value, Map) else Map(self.document.line, []), "")
+    def wrap(self, value: object) -> "InputObject":
+        return InputObject(
+            self, value if isinstance(value, Map) else Map(self.document.line, []), ""
+        )
 
     def decode(self, text: str, line: int, what: str) -> object:
-        """JSON in a string. None, and an error, if it is not valid."""
+        """The value of the JSON in a string. If that is not valid, reports it and returns None."""
         try:
-            values = reading.read_json(text.replace("\r", " "), line)
+            values = loader.read_json(text.replace("\r", " "), line)
             if len(values) != 1:
                 raise ValueError("it must have one value")
         except json.JSONDecodeError as error:
             near = show(" ".join(text[max(error.pos - 20, 0) : error.pos + 20].split()))
             self.lost(line, f"{what} is not valid JSON: {error.msg}, near {near}")
-        except (ValueError, RecursionError, reading.Unreadable) as error:
+        except (ValueError, RecursionError, loader.Unreadable) as error:
             self.lost(line, f"{what} is not valid JSON: {error}")
         else:
-            self._text.place(values[0][0], line, len(text))
+            self._text.assign_lines(values[0][0], line, len(text))
             return values[0][0]
         return None
 
 
-class Settings:
-    """Keys are found in any letter case. A value of the wrong shape is an error, and is unsaid."""
+class InputObject:
+    """An object whose keys are found in any letter case, and which notes the keys that are read.
+
+    A value of the wrong shape is reported, and reads as missing.
+    """
 
     def __init__(self, source: Source, value: Map, path: str) -> None:
         self.source, self._value, self._path = source, value, path
@@ -95,21 +103,22 @@ class Settings:
         return self._value.lines.get(self._keys.get(key.lower(), ""), self._value.line)
 
     def peek(self, key: str) -> object:
+        """The value, without counting the key as used."""
         return self._value.get(self._keys.get(key.lower(), key))
 
     def get(self, key: str) -> object:
         self._used.add(key.lower())
         return self.peek(key)
 
-    def _named(self, key: str) -> str:
+    def _describe(self, key: str) -> str:
         value = self.peek(key)
         return f"{child(self._path, key)} is {show(ABSENT if value is None else value)}"
 
     def lost(self, key: str, why: str) -> None:
-        self.source.lost(self.line(key), f"{self._named(key)}: {why}")
+        self.source.lost(self.line(key), f"{self._describe(key)}: {why}")
 
     def warn(self, key: str, why: str) -> None:
-        self.source.warn(self.line(key), f"{self._named(key)}: {why}")
+        self.source.warn(self.line(key), f"{self._describe(key)}: {why}")
 
     def text(self, key: str) -> str:
         if isinstance(value := self.get(key), Map | Seq | bool):
@@ -139,34 +148,34 @@ class Settings:
             return []
         return [text for item in items if (text := str(item).strip())]
 
-    def child(self, key: str) -> "Settings":
+    def child(self, key: str) -> "InputObject":
         if not isinstance(value := self.get(key), Map | None):
             self.lost(key, "use an object")
         inner = value if isinstance(value, Map) else Map(self.line(key), [])
-        return Settings(self.source, inner, child(self._path, key))
+        return InputObject(self.source, inner, child(self._path, key))
 
-    def children(self, key: str) -> list["Settings"]:
-        return [one for group in self.groups(key) for one in group]
+    def children(self, key: str) -> list["InputObject"]:
+        return [item for group in self.groups(key) for item in group]
 
-    def groups(self, key: str) -> list[list["Settings"]]:
+    def groups(self, key: str) -> list[list["InputObject"]]:
         """A list whose items are objects or lists of them. One object stands for a list."""
         value, path = self.get(key), child(self._path, key)
         items = value if isinstance(value, Seq) else [] if value is None else [value]
         groups = [item if isinstance(item, Seq) else [item] for item in items]
-        if not all(isinstance(one, Map) for group in groups for one in group):
+        if not all(isinstance(member, Map) for group in groups for member in group):
             self.lost(key, "use a list of objects")
             return []
         return [
             [
-                Settings(self.source, one, child(path, index))
-                for one in group
-                if isinstance(one, Map)
+                InputObject(self.source, member, child(path, index))
+                for member in group
+                if isinstance(member, Map)
             ]
             for index, group in enumerate(groups)
         ]
 
-    def decoded(self, key: str, around: str = "{}") -> "Settings":
-        """The object that a string holds as JSON, or that stands in its place."""
+    def decoded(self, key: str, around: str = "{}") -> "InputObject":
+        """The key's object, which may be JSON in a string. That text replaces `{}` in `around`."""
         if not isinstance(text := self.get(key), str):
             return self.child(key)
         value = None
@@ -174,24 +183,28 @@ class Settings:
             value = self.source.decode(around.replace("{}", text), self.line(key), key)
         if not isinstance(value, Map | None):
             self.lost(key, "use a JSON object")
-        return Settings(
+        return InputObject(
             self.source, value if isinstance(value, Map) else Map(self.line(key), []), ""
         )
 
-    def finish(
+    def report_unused(
         self,
         reader: str,
         *,
         ignored: Collection[str] = (),
-        lacking: Mapping[str, str] | None = None,
+        unsupported: Mapping[str, str] | None = None,
     ) -> None:
-        """`ignored` keys do nothing to a pod. `lacking` ones have no counterpart, each with why."""
+        """Report the keys that were not read. `reader` names the program that they were for.
+
+        `ignored` keys do nothing to a pod. `unsupported` gives the reason for each that nicbus has
+        no counterpart of.
+        """
         quiet = self._used | {key.lower() for key in ignored}
-        whys = {key.lower(): why for key, why in (lacking or {}).items()}
+        reasons = {key.lower(): why for key, why in (unsupported or {}).items()}
         for folded, key in self._keys.items():
             if folded in quiet or not self._value[key]:
                 continue
-            if folded in whys:
-                self.lost(key, whys[folded])
+            if folded in reasons:
+                self.lost(key, reasons[folded])
             else:
                 self.warn(key, f"left out, as {reader} is not known to read it")

@@ -4,26 +4,23 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from nicbus.config.multi_device import MAX_DEVICES
+from nicbus_cli.manifests.loader import Map
 from nicbus_cli.manifests.multus import annotation, claims
 from nicbus_cli.manifests.multus.annotation import NETWORKS, Attachment
 from nicbus_cli.manifests.multus.claims import Request
 from nicbus_cli.manifests.multus.definitions import Networks
-from nicbus_cli.manifests.multus.network import Network, Plain
+from nicbus_cli.manifests.multus.network import JsonObject, Network
 from nicbus_cli.manifests.multus.source import Source
 from nicbus_cli.manifests.objects import at, maps_at, maps_in, text_at
-from nicbus_cli.manifests.reading import Map
 
-_OF_MULTUS = (NETWORKS, "v1.multus-cni.io/default-network")
-_OF_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
-_STALE = (
-    "kubectl.kubernetes.io/last-applied-configuration",
-    "k8s.v1.cni.cncf.io/network-status",
-    "k8s.v1.cni.cncf.io/networks-status",
-)
+_DEFAULT_NETWORK = "v1.multus-cni.io/default-network"
+_SERVER_FIELDS = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
+_STATUS_ANNOTATIONS = ("k8s.v1.cni.cncf.io/network-status", "k8s.v1.cni.cncf.io/networks-status")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 @dataclass
@@ -35,21 +32,21 @@ class Template:
 
 def _pods(body: object) -> Iterator[Map]:
     """Pods and pod templates, at any depth."""
-    return (one for one in maps_in(body) if maps_at(one, "spec", "containers"))
+    return (mapping for mapping in maps_in(body) if maps_at(mapping, "spec", "containers"))
 
 
 def _containers(pod: Map) -> list[Map]:
     return maps_at(pod, "spec", "initContainers") + maps_at(pod, "spec", "containers")
 
 
-def _inner(holder: Map, key: str) -> Map:
+def _ensure_map(holder: Map, key: str) -> Map:
     if not isinstance(inner := holder.get(key), Map):
         inner = holder[key] = Map(holder.line, [])
     return inner
 
 
 def _append(holder: Map, key: str, item: object) -> None:
-    """To a list of its own: an alias may share the one that it has."""
+    """Append to a copy of the list, since a YAML alias may share the list with another object."""
     before = holder.get(key)
     holder[key] = [*(before if isinstance(before, list) else ()), item]
 
@@ -62,83 +59,103 @@ class Workloads:
         self.of_resources: dict[str, Network] = {}  # For devices that pods take with no network.
 
     def convert(self, source: Source) -> list[Template]:
-        """Changes the document. With no template, it needs no change."""
+        """Change the document in place. Returns its pods' templates: none if it needs no change."""
         body = source.document.body
         pods = list(_pods(body))
-        _report_others(source, [at(pod, "metadata", "annotations") for pod in pods])
-        made = [one for pod in pods if (one := self._convert_pod(source, pod))]
-        if made and isinstance(body, Map):
+        _report_operators(source, [at(pod, "metadata", "annotations") for pod in pods])
+        templates = [template for pod in pods if (template := self._convert_pod(source, pod))]
+        if templates and isinstance(body, Map):
             body.pop("status", None)
-            for key in _OF_THE_SERVER:
-                _inner(body, "metadata").pop(key, None)
-            _drop_annotations(body, *_STALE)
-        return made
+            for key in _SERVER_FIELDS:
+                _ensure_map(body, "metadata").pop(key, None)
+            _drop_annotations(body, _LAST_APPLIED, *_STATUS_ANNOTATIONS)
+        return templates
 
     def _convert_pod(self, source: Source, pod: Map) -> Template | None:
-        notes = source.settings(at(pod, "metadata", "annotations"))
-        line = notes.line(NETWORKS)
-        if notes.peek(_OF_MULTUS[1]):
-            notes.lost(_OF_MULTUS[1], "nicbus leaves eth0 to the cluster's own network")
-        if (attachments := annotation.read(source, notes.get(NETWORKS), line)) is None:
+        annotations = source.wrap(at(pod, "metadata", "annotations"))
+        line = annotations.line(NETWORKS)
+        if annotations.peek(_DEFAULT_NETWORK):
+            annotations.lost(_DEFAULT_NETWORK, "nicbus leaves eth0 to the cluster's own network")
+        if (attachments := annotation.read(source, annotations.get(NETWORKS), line)) is None:
             return None
         if attachments and at(pod, "spec", "hostNetwork") is True:
             source.warn(line, "left as it is: a pod on the host's network gets no other")
             return None
-        requests, left = self._requests(source, attachments)
+        requests, with_multus = self._requests(source, attachments)
         requests += self._take_resources(pod, requests)
-        if sum(one.count for one in requests) > MAX_DEVICES:
+        if sum(request.count for request in requests) > MAX_DEVICES:
             source.lost(line, f"a claim has at most {MAX_DEVICES} devices: split it in two")
         if not requests:
             return None
         template = self._template(source, requests)
         _drop_annotations(pod, NETWORKS)
-        if left:
-            kept = [dict(one.raw) | {"interface": one.interface} for one in left]
-            _inner(_inner(pod, "metadata"), "annotations")[NETWORKS] = json.dumps(kept)
+        if with_multus:
+            kept = [
+                dict(attachment.raw) | {"interface": attachment.interface}
+                for attachment in with_multus
+            ]
+            _ensure_map(_ensure_map(pod, "metadata"), "annotations")[NETWORKS] = json.dumps(kept)
         _add_claim(pod, template.name)
-        paths = (text_at(one, "fieldPath") for one in maps_in(pod))
-        self.reads_network_status |= any(key in path for path in paths for key in _STALE[1:])
-        _schedule(source, pod)
+        paths = (text_at(mapping, "fieldPath") for mapping in maps_in(pod))
+        self.reads_network_status |= any(
+            key in path for path in paths for key in _STATUS_ANNOTATIONS
+        )
+        _replace_node_name(source, pod)
         _warn_of_replicas(source, line, requests)
         return template
 
     def _requests(
         self, source: Source, attachments: list[Attachment]
     ) -> tuple[list[Request], list[Attachment]]:
-        """And the attachments that stay with Multus."""
+        """The pod's requests, and the attachments that stay with Multus."""
         requests, names = [], {"eth0", "lo"}
-        for one in attachments:
-            network = self._network(source, one)
-            if one.interface in names:
-                why = f"it stays with Multus, as the pod has another interface {one.interface}"
-                one.given.lost("name", why)
+        for attachment in attachments:
+            network = self._network(source, attachment)
+            if attachment.interface in names:
+                why = (
+                    f"it stays with Multus, as the pod has another interface {attachment.interface}"
+                )
+                attachment.entry.lost("name", why)
             elif network.is_converted:
-                requests.append(claims.requested(one, network))
+                requests.append(claims.request_for(attachment, network))
             else:
-                one.given.lost("name", "that network was not converted, so it stays with Multus")
-            names.add(one.interface)
+                attachment.entry.lost(
+                    "name", "that network was not converted, so it stays with Multus"
+                )
+            names.add(attachment.interface)
         claims.settle_default_route(requests)
         kept: list[Request] = []
         for request in claims.join_bonds(requests):
             assert request.attachment is not None
             for fault in (faults := claims.faults(request, kept)):
-                request.attachment.given.lost("name", f"it stays with Multus, as {fault}")
-            kept += [] if faults else [request]
-        done = [one.attachment for one in claims.with_bonds(kept)]
-        return kept, [one for one in attachments if not any(one is other for other in done)]
+                request.attachment.entry.lost("name", f"it stays with Multus, as {fault}")
+            if not faults:
+                kept.append(request)
+        converted = [request.attachment for request in claims.with_bonds(kept)]
+        return kept, [
+            attachment
+            for attachment in attachments
+            if not any(attachment is other for other in converted)
+        ]
 
-    def _network(self, source: Source, one: Attachment) -> Network:
-        namespace = one.namespace or source.document.namespace
-        if network := self._networks.find(one.name, namespace):
+    def _network(self, source: Source, attachment: Attachment) -> Network:
+        namespace = attachment.namespace or source.document.namespace
+        if network := self._networks.find(attachment.name, namespace):
             if (network.namespace or "default") != (namespace or "default"):
-                one.given.warn("name", f"taken to be {network.class_name}: one has no namespace")
+                attachment.entry.warn(
+                    "name", f"taken to be {network.class_name}: one has no namespace"
+                )
             return network
-        network = Network(source, one.given.line(), one.name, namespace, is_guess=True)
-        if not namespace and (several := self._networks.namespaces_of(one.name)):
-            one.given.lost("name", f"it is in {', '.join(several)}: give the workload a namespace")
+        network = Network(
+            source, attachment.entry.line(), attachment.name, namespace, is_guess=True
+        )
+        if not namespace and (namespaces := self._networks.namespaces_of(attachment.name)):
+            attachment.entry.lost(
+                "name", f"it is in {', '.join(namespaces)}: give the workload a namespace"
+            )
             network.is_guess = False
         else:
-            one.given.warn(
+            attachment.entry.warn(
                 "name",
                 f"its definition was not given, so the claim names the class "
                 f"{network.class_name} unseen: convert the two together",
@@ -146,28 +163,23 @@ class Workloads:
         return network
 
     def _take_resources(self, pod: Map, requests: list[Request]) -> list[Request]:
-        """Remove those that the claim replaces. Returns requests for what no network takes."""
-        by_networks = Counter(one.network.resource for one in requests if one.network.resource)
-        resources, asked = self._networks.resources, Counter[str]()
+        """Remove the extended resources that the claim replaces.
+
+        Returns requests for the devices that the pod asked for beyond those of its networks.
+        """
+        resources = self._networks.resources
+        by_networks = Counter(filter(None, (request.network.resource for request in requests)))
+        asked = Counter[str]()
         for container in _containers(pod):
-            own = container.get("resources")
-            if not isinstance(own, Map):
-                continue
-            own = container["resources"] = _copy(own)
-            amounts = {}
-            for side in ("requests", "limits"):
-                if isinstance(before := own.get(side), Map):
-                    listed = own[side] = _copy(before)
-                    for name in [
-                        one for one in listed if one in by_networks or resources.find(one)
-                    ]:
-                        amount = str(listed.pop(name))
-                        amounts[name] = int(amount) if re.fullmatch("[0-9]{1,4}", amount) else 1
-                    if before and not listed:
-                        del own[side]
-            asked.update(amounts)
-        surplus = ((name, n) for name, n in (asked - by_networks).items() if resources.find(name))
-        return [Request(self.of_resource(name), count) for name, count in surplus]
+            asked.update(
+                _pop_resources(container, lambda name: name in by_networks or resources.find(name))
+            )
+        surplus = asked - by_networks
+        return [
+            Request(self.of_resource(name), count)
+            for name, count in surplus.items()
+            if resources.find(name)
+        ]
 
     def of_resource(self, full_name: str) -> Network:
         resources = self._networks.resources
@@ -188,81 +200,102 @@ class Workloads:
         owner = document.name or text_at(document.body, "metadata", "generateName") or document.kind
         stem = re.sub(r"[^a-z0-9]+", "-", owner.lower())[:200].strip("-") + "-networks"
         names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
-        name = next(one for one in names if (document.namespace, one) not in self.templates)
-        made = self.templates[document.namespace, name] = Template(
-            name, document.namespace, requests
-        )
-        return made
+        name = next(name for name in names if (document.namespace, name) not in self.templates)
+        template = Template(name, document.namespace, requests)
+        self.templates[document.namespace, name] = template
+        return template
+
+
+def _pop_resources(container: Map, is_replaced: Callable[[str], object]) -> dict[str, int]:
+    """Remove these extended resources from the container, and return the amount of each."""
+    if not isinstance(resources := container.get("resources"), Map):
+        return {}
+    resources = container["resources"] = _copy(resources)
+    amounts = {}
+    for side in ("requests", "limits"):
+        if not isinstance(before := resources.get(side), Map):
+            continue
+        after = resources[side] = _copy(before)
+        for name in filter(is_replaced, before):
+            amount = str(after.pop(name))
+            amounts[name] = int(amount) if re.fullmatch("[0-9]{1,4}", amount) else 1
+        if before and not after:
+            del resources[side]
+    return amounts
 
 
 def _copy(value: Map) -> Map:
-    return Map(value.line, [(key, one, value.lines.get(key, 0)) for key, one in value.items()])
+    return Map(value.line, [(key, item, value.lines.get(key, 0)) for key, item in value.items()])
 
 
 def _drop_annotations(holder: Map, *keys: str) -> None:
-    if isinstance(notes := at(holder, "metadata", "annotations"), Map):
-        metadata = _inner(holder, "metadata")
-        notes = metadata["annotations"] = _copy(notes)
+    if isinstance(annotations := at(holder, "metadata", "annotations"), Map):
+        metadata = _ensure_map(holder, "metadata")
+        annotations = metadata["annotations"] = _copy(annotations)
         for key in keys:
-            notes.pop(key, None)
-        if not notes:
+            annotations.pop(key, None)
+        if not annotations:
             del metadata["annotations"]
 
 
 def _add_claim(pod: Map, template: str) -> None:
-    """Every container lists it, so that none can start without it."""
-    taken = {text_at(one, "name") for one in maps_at(pod, "spec", "resourceClaims")}
+    """Give the pod the claim. Every container lists it, so that none can start without it."""
+    taken = {text_at(entry, "name") for entry in maps_at(pod, "spec", "resourceClaims")}
     names = itertools.chain(["networks"], (f"networks-{n}" for n in itertools.count(2)))
-    name = next(one for one in names if one not in taken)
+    name = next(name for name in names if name not in taken)
     for container in _containers(pod):
-        resources = container["resources"] = _copy(_inner(container, "resources"))
+        resources = container["resources"] = _copy(_ensure_map(container, "resources"))
         _append(resources, "claims", {"name": name})
     entry = {"name": name, "resourceClaimTemplateName": template}
-    _append(_inner(pod, "spec"), "resourceClaims", entry)
+    _append(_ensure_map(pod, "spec"), "resourceClaims", entry)
 
 
-def _schedule(source: Source, pod: Map) -> None:
+def _replace_node_name(source: Source, pod: Map) -> None:
     """Only the scheduler allocates a claim, and it passes over a pod that names its node."""
-    spec = _inner(pod, "spec")
+    spec = _ensure_map(pod, "spec")
     if not (node := text_at(spec, "nodeName")):
         return
     source.warn(spec.lines["nodeName"], "nodeName is now a node affinity, so that a claim is made")
     del spec["nodeName"]
-    term: Plain = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    affinity = _inner(_inner(spec, "affinity"), "nodeAffinity")
+    term: JsonObject = {
+        "matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]
+    }
+    affinity = _ensure_map(_ensure_map(spec, "affinity"), "nodeAffinity")
     affinity["requiredDuringSchedulingIgnoredDuringExecution"] = {"nodeSelectorTerms": [term]}
 
 
 def _warn_of_replicas(source: Source, line: int, requests: list[Request]) -> None:
     document = source.document
-    every = claims.with_bonds(requests)
-    if any(one.network.addresses or "addresses" in one.interface for one in every):
-        single = "fixed address"
-    elif any(one.network.interface.get("type") == "VLAN" for one in every):
-        single = "VLAN link"
+    with_bonds = claims.with_bonds(requests)
+    if any(request.network.addresses or "addresses" in request.interface for request in with_bonds):
+        unshared = "fixed address"
+    elif any(request.network.interface.get("type") == "VLAN" for request in with_bonds):
+        unshared = "VLAN link"
     else:
         return
     replicas = at(document.body, "spec", "replicas")
     strategy = text_at(document.body, "spec", "strategy", "type")
     rolling = at(document.body, "spec", "strategy", "rollingUpdate", "maxSurge") not in (0, "0%")
     if isinstance(replicas, int) and replicas > 1:
-        source.warn(line, f"its replicas have one {single}, so on one node only the first starts")
+        source.warn(line, f"its replicas have one {unshared}, so on one node only the first starts")
     elif document.kind == "Deployment" and rolling and strategy != "Recreate":
-        why = f"a new pod waits for the old one's {single}: set strategy.type to Recreate"
+        why = f"a new pod waits for the old one's {unshared}: set strategy.type to Recreate"
         source.warn(line, why)
 
 
-def _report_others(source: Source, of_pods: list[object]) -> None:
-    """Uses of Multus by an operator's own object."""
+def _report_operators(source: Source, pod_annotations: list[object]) -> None:
+    """Report uses of Multus outside a pod's annotations, as in an operator's own object."""
     why = "its operator asks Multus for the network: see whether it can give its pods a claim"
-    for found in maps_in(source.document.body):
-        if any(found is one for one in of_pods):
+    for mapping in maps_in(source.document.body):
+        if any(mapping is annotations for annotations in pod_annotations):
             continue
-        keys = [key for key in _OF_MULTUS if found.get(key)]
-        keys += ["multus"] * bool(text_at(found, "multus", "networkName"))
-        keys += ["provider"] * (found.get("provider") == "multus")
+        keys = [key for key in (NETWORKS, _DEFAULT_NETWORK) if mapping.get(key)]
+        if text_at(mapping, "multus", "networkName"):
+            keys.append("multus")
+        if mapping.get("provider") == "multus":
+            keys.append("provider")
         for key in keys:
             if source.document.kind in ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"):
-                source.warn(found.lines[key], f"{key} does nothing outside the pod's template")
+                source.warn(mapping.lines[key], f"{key} does nothing outside the pod's template")
             else:
-                source.lost(found.lines[key], f"{key} is not in a pod, and {why}")
+                source.lost(mapping.lines[key], f"{key} is not in a pod, and {why}")

@@ -1,28 +1,31 @@
 """Finds the claims whose own addresses are in a subnet of another DeviceClass."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import ip_interface, ip_network
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nicbus import DRIVER
 from nicbus.config.faults import Fault
 from nicbus.config.sections import ranges
+from nicbus.config.sections.ipam import ranges_of
 from nicbus.config.sections.ranges import Range
 from nicbus.config.select import Selected
 from nicbus.kube import selectors
 from nicbus.networks import reserved
 from nicbus_cli.manifests import objects
-from nicbus_cli.manifests.objects import DRIVER, Document, maps_at, text_at
-
-Level = Literal["error", "warning"]
+from nicbus_cli.manifests.objects import Document, Level, maps_at, text_at
 
 
 class _Class(NamedTuple):
+    """A DeviceClass that reserves something."""
+
     name: str
     reserved: reserved.Reserved
     clauses: frozenset[str]
-    spans: tuple[tuple[int, int], ...]
+    spans: tuple[tuple[int, int], ...]  # Its addresses as numbers, to pass over most classes fast.
 
 
 def clauses_of(holder: object) -> frozenset[str]:
@@ -34,13 +37,19 @@ def clauses_of(holder: object) -> frozenset[str]:
 
 
 def _exclude_each_other(clause: str, other: str) -> bool:
-    (read, is_equal, value), (other_read, _, other_value) = (
-        text.partition("==") for text in (clause, other)
-    )
+    """True for `x` and `!x`, and for one expression that is compared with two literals."""
+    left, equals, value = clause.partition("==")
+    other_left, _, other_value = other.partition("==")
+    if "||" in clause + other or "?" in value + other_value:
+        return False
+    if clause == f"!{other}" or other == f"!{clause}":
+        return True
     are_literals = all(text[:1] == '"' or text.isdecimal() for text in (value, other_value))
-    is_plain = "||" not in clause + other and "?" not in value + other_value
-    differ = bool(is_equal) and read == other_read and are_literals and value != other_value
-    return is_plain and (differ or clause == f"!{other}" or other == f"!{clause}")
+    return bool(equals) and left == other_left and are_literals and value != other_value
+
+
+def _spans_meet(spans: Iterable[tuple[int, int]], others: Sequence[tuple[int, int]]) -> bool:
+    return any(low <= last and first <= high for low, high in spans for first, last in others)
 
 
 def _spans(cidrs: Iterable[object]) -> tuple[tuple[int, int], ...]:
@@ -49,7 +58,7 @@ def _spans(cidrs: Iterable[object]) -> tuple[tuple[int, int], ...]:
 
 
 def _plain(source: Range) -> Range:
-    """Some node has each block of a `perNodePrefix` range."""
+    """The range over its whole subnet, since some node has each block of a `perNodePrefix`."""
     whole = replace(source, gateway_index=None) if source.per_node_prefix else source
     return ranges.within(whole, ip_network(source.subnet))
 
@@ -68,21 +77,23 @@ class Subnets:
     def faults(
         self, selected: Selected, clauses: frozenset[str], *, knows_class: bool
     ) -> Iterator[tuple[Fault, Level]]:
-        """`clauses` are those of the request and its class. It is an error only where the other
-        class is sure to select whichever device the request gets."""
+        """What the claim takes of other classes. `clauses` are those of its request and class.
+
+        It is an error only where the other class is sure to select the request's device.
+        """
         own = selected.of_claim
-        sources = own.ipam.ranges if own.ipam else ()
-        plain = [_plain(source) for source in sources if not source.from_link]
+        plain = [_plain(source) for source in ranges_of(own) if not source.from_link]
         wanted = reserved.Wanted(own.interface.addresses, plain, own.profile)
-        spans = _spans(
-            (*(ip_interface(c).ip for c in wanted.addresses), *(r.subnet for r in plain))
-        )
+        if not any(wanted):
+            return
+        ips = [ip_interface(cidr).ip for cidr in wanted.addresses]
+        spans = _spans((*ips, *(source.subnet for source in plain)))
         of_class = reserved.of(selected.of_class)
-        for other in self._classes if any(wanted) else ():
-            meets = (a <= d and c <= b for a, b in spans for c, d in other.spans)
-            if not (wanted.profile or any(meets)):
+        for other in self._classes:
+            if not (wanted.profile or _spans_meet(spans, other.spans)):
                 continue
-            if any(_exclude_each_other(ours, its) for ours in clauses for its in other.clauses):
+            pairs = itertools.product(clauses, other.clauses)
+            if any(itertools.starmap(_exclude_each_other, pairs)):
                 continue
             for fault in reserved.faults(wanted, of_class, other.reserved, other.name):
                 if not other.clauses <= clauses:

@@ -18,7 +18,7 @@ MAX_ALIASED = 200_000
 MAX_ALIASED_CHARS = 8 << 20
 MAX_ITEMS = 2_000_000  # In a file. Each takes a few microseconds, and some 100 bytes.
 
-_MARKS = {
+_BYTE_ORDER_MARKS = {
     **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 }
@@ -43,6 +43,8 @@ class Unreadable(Exception):
 
 
 class Map(Keyed):
+    """An object, with its own line and the line of each key."""
+
     def __init__(self, line: int, entries: list[tuple[str, object, int]]) -> None:
         super().__init__((key, value) for key, value, _ in entries)
         self.line = line
@@ -50,25 +52,18 @@ class Map(Keyed):
 
 
 class Seq(list[object]):
+    """A list, with the line of each item."""
+
     def __init__(self, items: list[tuple[object, int]]) -> None:
         super().__init__(value for value, _ in items)
         self.lines = [line for _, line in items]
 
 
-def documents(raw: bytes) -> Iterator[tuple[object, int] | Unreadable]:
-    """Each document that is not empty, with its first line. A broken one spares the others."""
-    try:
-        text = text_of(raw)
-    except Unreadable as error:
-        yield error
-    else:
-        yield from documents_in(text)
-
-
 def documents_in(text: str) -> Iterator[tuple[object, int] | Unreadable]:
+    """Each document that is not empty, with its first line. A broken one spares the others."""
     for first_line, part in _parts(text):
         try:
-            yield from (doc for doc in _read(part, first_line) if doc[0] is not None)
+            yield from ((body, line) for body, line in _read(part, first_line) if body is not None)
         except Unreadable as error:
             yield error
         except RecursionError:
@@ -76,8 +71,10 @@ def documents_in(text: str) -> Iterator[tuple[object, int] | Unreadable]:
 
 
 def text_of(raw: bytes) -> str:
-    """UTF-8, or what its byte order mark says."""
-    encoding = next((name for mark, name in _MARKS.items() if raw.startswith(mark)), "utf-8")
+    """The file's text, with plain newlines. It is UTF-8, or what its byte order mark says."""
+    encoding = next(
+        (name for mark, name in _BYTE_ORDER_MARKS.items() if raw.startswith(mark)), "utf-8"
+    )
     try:
         text = raw.decode(encoding)
     except UnicodeDecodeError as error:
@@ -92,6 +89,7 @@ def text_of(raw: bytes) -> str:
 
 
 def _parts(text: str) -> Iterator[tuple[int, str]]:
+    """The text between `---` lines, each part after the number of its first line."""
     line = 1
     for part in re.split(r"(?m)^---[ \t]*(?:#.*)?$", text):
         yield line, re.sub(r"(?m)^%YAML .*", "", part)
@@ -115,17 +113,17 @@ def _read(text: str, first_line: int) -> list[tuple[object, int]]:
 
 def read_json(text: str, first_line: int) -> list[tuple[object, int]]:
     """One value or a stream of them. The library judges the syntax, then the tokens give lines."""
-    decoder, at = json.JSONDecoder(parse_int=float), 0
-    while start := re.compile(r"[^ \t\n]").search(text, at):
-        _, at = decoder.raw_decode(text, start.start())
+    decoder, offset = json.JSONDecoder(parse_int=float), 0
+    while start := re.compile(r"[^ \t\n]").search(text, offset):
+        _, offset = decoder.raw_decode(text, start.start())
     tokens = _json_tokens(text, first_line)
     return [(_json_value(token, line, tokens, 0), line) for token, line in tokens]
 
 
 def _json_tokens(text: str, line: int) -> Iterator[tuple[str, int]]:
-    at = 0
+    offset = 0
     for token in _JSON_TOKEN.finditer(text):
-        line, at = line + text.count("\n", at, token.start()), token.start()
+        line, offset = line + text.count("\n", offset, token.start()), token.start()
         yield token[0], line
 
 
@@ -133,7 +131,7 @@ def _json_value(token: str, line: int, rest: Iterator[tuple[str, int]], depth: i
     if depth > MAX_DEPTH:
         raise Unreadable(line, TOO_DEEP)
     if token not in ("{", "["):
-        return json.loads(token, parse_int=plain)
+        return json.loads(token, parse_int=plain_scalar)
     entries: list[tuple[str, object, int]] = []
     items: list[tuple[object, int]] = []
     while (head := next(rest))[0] not in ("}", "]"):
@@ -151,29 +149,33 @@ def _read_yaml(text: str, first_line: int) -> list[tuple[object, int]]:
     try:
         return list(_Builder(yaml.parse(text, loader), first_line).documents())
     except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        cause = _usual_cause(text, number) or f"{error.problem} {error.context or ''}".strip()
+        line_index = error.problem_mark.line if error.problem_mark else 0
+        cause = _usual_cause(text, line_index) or f"{error.problem} {error.context or ''}".strip()
         cause = TOO_DEEP if "nesting depth" in cause else f"not valid YAML: {cause}"
-        raise Unreadable(first_line + number, cause) from None
+        raise Unreadable(first_line + line_index, cause) from None
     except yaml.reader.ReaderError as error:
         line = first_line + text.encode().count(b"\n", 0, error.position)
         raise Unreadable(line, f"not valid YAML: {error.reason}") from None
 
 
-def _usual_cause(text: str, number: int) -> str:
+def _usual_cause(text: str, line_index: int) -> str:
     """A mistake on or just above the line where the parser gave up."""
-    near = "\n".join(text.split("\n")[max(number - 2, 0) : number + 1])
+    near = "\n".join(text.split("\n")[max(line_index - 2, 0) : line_index + 1])
     causes = (cause for pattern, cause in _USUAL_CAUSES.items() if re.search(pattern, near, re.M))
     return next(causes, "")
 
 
 class _Builder:
-    """Makes values from YAML events. PyYAML's own constructor would lose the lines, and would
-    read a MAC such as 12:34:56:12:34:56 as a number in base 60, which kubectl does not."""
+    """Makes values from YAML events.
+
+    PyYAML's own constructor would lose the lines, and would read a MAC such as 12:34:56:12:34:56
+    as a number in base 60, which kubectl does not.
+    """
 
     def __init__(self, events: Iterator[Any], first_line: int) -> None:
         self.events, self.first_line = events, first_line
-        self.anchors: dict[str, tuple[object, int, int]] = {}  # With its values and characters.
+        # Each anchor's value, and how many values and characters it stands for.
+        self.anchors: dict[str, tuple[object, int, int]] = {}
         self.written = self.aliased = self.written_chars = self.aliased_chars = 0
 
     def documents(self) -> Iterator[tuple[object, int]]:
@@ -195,7 +197,9 @@ class _Builder:
             value = _scalar(event)
             self.written_chars += len(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = Seq([(self.value(item, depth + 1), self.line(item)) for item in self.inside()])
+            value = Seq(
+                [(self.value(item, depth + 1), self.line(item)) for item in self.until_end()]
+            )
         else:
             value = self.mapping(event, depth + 1)
         if event.anchor:
@@ -203,7 +207,7 @@ class _Builder:
             self.anchors[event.anchor] = value, self.written + self.aliased - before, chars
         return value
 
-    def inside(self) -> Iterator[Any]:
+    def until_end(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
@@ -224,7 +228,7 @@ class _Builder:
     def mapping(self, start: Any, depth: int) -> Map:
         entries: list[tuple[str, object, int]] = []
         own: list[tuple[str, object]] = []
-        for event in self.inside():
+        for event in self.until_end():
             key, line = self.value(event, depth), self.line(event)
             value = self.value(next(self.events), depth)
             if isinstance(key, Map | Seq):
@@ -250,10 +254,10 @@ def _merged(value: object, line: int) -> Iterator[tuple[str, object, int]]:
 
 def _scalar(event: Any) -> object:
     typed = event.tag in (f"{_TAG}{name}" for name in ("int", "float", "bool", "null"))
-    return plain(event.value) if typed or not (event.style or event.tag) else event.value
+    return plain_scalar(event.value) if typed or not (event.style or event.tag) else event.value
 
 
-def plain(text: str) -> object:
+def plain_scalar(text: str) -> object:
     """An unquoted scalar, by the YAML 1.1 rules that kubectl keeps."""
     if text in _NULL:
         return None

@@ -1,0 +1,1 @@
+"""What `nicbus validate` looks for."""
