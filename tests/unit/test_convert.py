@@ -322,3 +322,11 @@ def test_a_damaged_config_gives_a_message_or_manifests_that_are_valid(convert, d
     done = convert(definition("a", {"plugins": parts[0]}), pod(parts[1]))
 
     assert done.code == any(": error: " in note for note in done.notes)
+
+
+@pytest.mark.parametrize(("text", "name"), [(OPERATOR, ": storage"), (SRIOV, '": "left"')])
+def test_a_resource_whose_name_has_a_prefix_is_an_error(convert, text, name):
+    prefixed = name.replace("storage", "intel.com/storage").replace("left", "intel.com/left")
+    result = convert(text.replace(f"resourceName{name}", f"resourceName{prefixed}", 1))
+    assert result.code == 1
+    assert any("without its prefix" in note for note in result.notes)

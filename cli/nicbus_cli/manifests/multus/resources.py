@@ -73,7 +73,11 @@ class Resources:
 
     def _add(self, entry: InputObject, prefix: str) -> Resource:
         name = entry.text("resourceName")
-        return self.by_name.setdefault(name, Resource(entry.source, entry.line(), prefix, name))
+        resource = Resource(entry.source, entry.line(), prefix, name)
+        if "/" in name:
+            entry.lost("resourceName", "use the resource's name without its prefix")
+            return resource
+        return self.by_name.setdefault(name, resource)
 
     def read_list(self, config: InputObject) -> None:
         for entry in config.children("resourceList"):
