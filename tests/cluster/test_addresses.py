@@ -116,6 +116,7 @@ def test_a_claim_gets_the_address_that_it_asks_of_a_pool_once_that_is_free(clust
     assert second.wait_running().net.addresses("net1") == ["192.0.2.20/24"]
 
 
+@pytest.mark.example("sticky")
 def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(cluster, node, driver, node2):
     def running(name, but=""):
         pod = wait_for(lambda: cluster.find_pod(name), until=lambda found: found.uid != but)
@@ -151,6 +152,7 @@ def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(cluster, n
         cordon([])
 
 
+@pytest.mark.example("default-route")
 def test_the_default_route_leaves_the_node_probes_and_services_on_eth0(cluster, node):
     start(node, "--cluster-subnets=10.244.0.0/16")
     node.switch.add_address("203.0.113.1/32")
@@ -174,6 +176,7 @@ def test_the_default_route_leaves_the_node_probes_and_services_on_eth0(cluster, 
     wait_for(lambda: probed.status()["containerStatuses"][0]["ready"], "the probe to pass")
 
 
+@pytest.mark.example("bridge")
 def test_pods_meet_on_a_bridge_that_had_no_ports_and_are_listed_beside_multuss(cluster, node):
     node.ip("link add shared-br up type bridge", "address add 10.77.0.1/24 dev shared-br")
     Driver(node, SHARE, "--network-status").start()

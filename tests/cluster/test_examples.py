@@ -5,7 +5,6 @@ VM node, and those that need another network by test_gpu_fabric.py and test_addr
 """
 
 import ipaddress
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,19 +20,6 @@ ROOT = "resource.kubernetes.io/pcieRoot"
 # No virtual link has a PCIe root, so the webhook makes these up.
 ROOTS = {"rail0": "pci0000:10", "rail1": "pci0000:80"}
 GATEWAY, GATEWAY6 = "192.0.2.1", "2001:db8:1::1"
-
-
-def named_in(path, function):
-    return set(re.findall(rf'\b{function}\("([\w-]+)"', Path(path).read_text()))
-
-
-ON_THE_CLUSTER = named_in(__file__, "pods_of")
-IN_THE_GUEST = named_in(Path(__file__).parents[1] / "guest/test_links.py", "config_of")
-ON_A_FABRIC = named_in(Path(__file__).with_name("test_gpu_fabric.py"), "text_of")
-ELSEWHERE = [
-    *named_in(Path(__file__).with_name("test_addresses.py"), "text_of"),
-    *named_in(Path(__file__).parents[1] / "vm/test_vm_node.py", "text_of"),
-]
 
 
 def add_gpu(cluster, node):
@@ -84,7 +70,9 @@ def applied(reused_clusters):
             # It alone wants a certain NIC, which another could take.
             cluster.api.apply(examples.text_of("whole-nic"))
             wait_for(lambda: cluster.find_claim("whole-nic").status()["allocation"])
-            for name in sorted(ON_THE_CLUSTER - {"whole-nic"}):
+            for name in sorted(
+                examples.marked_in(f"cluster/{Path(__file__).name}") - {"whole-nic"}
+            ):
                 cluster.api.apply(examples.text_of(name))
             yield cluster, webhook
         finally:
@@ -98,16 +86,19 @@ def cluster(applied, show_logs):
 
 
 @pytest.fixture
-def pods_of(cluster):
-    def find(name, count=1):
-        def names():
-            every = (pod["metadata"]["name"] for pod in cluster.api.list("Pod"))
-            return [one for one in every if one.startswith(name)]
+def running_pods(cluster, request):
+    """Waits for the pods of the example that the test is marked with."""
+    [example] = request.node.get_closest_marker("example").args
 
-        found = wait_for(names, f"the pods of {name}", until=lambda got: len(got) == count)
-        return [cluster.find_pod(one).wait_running(timeout_s=180) for one in found]
+    def list_names():
+        every = (pod["metadata"]["name"] for pod in cluster.api.list("Pod"))
+        return [name for name in every if name.startswith(example)]
 
-    return find
+    def wait(count=1):
+        names = wait_for(list_names, f"the pods of {example}", until=lambda got: len(got) == count)
+        return [cluster.find_pod(name).wait_running(timeout_s=180) for name in names]
+
+    return wait
 
 
 def results(cluster, claim):
@@ -128,21 +119,26 @@ def within(cidr, first, last):
     return ip_of(first) <= ip_of(cidr) <= ip_of(last)
 
 
-def test_every_example_is_valid_and_is_run():
-    assert sorted([*ON_THE_CLUSTER, *IN_THE_GUEST, *ON_A_FABRIC, *ELSEWHERE]) == examples.NAMES
+def test_every_example_is_run_by_a_test():
+    assert sorted(examples.marked_in("*/**/test_*.py")) == examples.NAMES
+
+
+def test_every_example_is_valid():
     validate = [*NICBUS, "validate", "--strict", examples.FOLDER]
     done = subprocess.run(validate, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
 
 
 def test_the_api_server_accepts_those_that_run_in_the_guest(cluster):
-    text = "---\n".join(map(examples.text_of, sorted(IN_THE_GUEST)))
+    names = examples.marked_in("guest/test_*.py")
+    text = "---\n".join(map(examples.text_of, sorted(names)))
     made = cluster.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text)
-    assert {f"pod/{name}" for name in IN_THE_GUEST} <= set(made.split())
+    assert {f"pod/{name}" for name in names} <= set(made.split())
 
 
-def test_a_whole_nic_brings_its_name_addresses_and_routes_and_goes_back(pods_of):
-    [pod] = pods_of("whole-nic")
+@pytest.mark.example("whole-nic")
+def test_a_whole_nic_brings_its_name_addresses_and_routes_and_goes_back(running_pods):
+    [pod] = running_pods()
     node = pod.node
     assert "192.0.2.10/24" in pod.exec("ip", "address", "show", "data0")
     assert path_to(pod, "203.0.113.1") == ("data0", GATEWAY)
@@ -151,31 +147,36 @@ def test_a_whole_nic_brings_its_name_addresses_and_routes_and_goes_back(pods_of)
     assert node.addresses("data0") == ["192.0.2.10/24"]
 
 
-def test_a_template_gives_each_replica_a_nic(pods_of):
-    pods = pods_of("template", 2)
+@pytest.mark.example("template")
+def test_a_template_gives_each_replica_a_nic(running_pods):
+    pods = running_pods(count=2)
     macs = {pod.net.links()["net1"]["address"] for pod in pods}
     assert len(macs & {nic.mac for nic in pods[0].node.nics.values()}) == 2
 
 
-def test_two_nics_each_get_their_own_config(pods_of):
-    [pod] = pods_of("two-nics")
+@pytest.mark.example("two-nics")
+def test_two_nics_each_get_their_own_config(running_pods):
+    [pod] = running_pods()
     assert pod.net.addresses("front") == ["192.0.2.11/24"]
     assert pod.net.addresses("back") == ["10.80.0.11/24"]
 
 
-def test_selectors_prefer_the_jumbo_nic(cluster, pods_of):
-    [pod] = pods_of("selectors")
+@pytest.mark.example("selectors")
+def test_selectors_prefer_the_jumbo_nic(cluster, running_pods):
+    [pod] = running_pods()
     assert results(cluster, "selectors")["nic/jumbo"]["device"] == "jumbo0"
     assert pod.net.links()["net1"]["mtu"] == 9000
 
 
-def test_a_gpu_gets_the_nic_on_its_pcie_root(pods_of):
-    [pod] = pods_of("gpu-alignment")
+@pytest.mark.example("gpu-alignment")
+def test_a_gpu_gets_the_nic_on_its_pcie_root(running_pods):
+    [pod] = running_pods()
     assert pod.net.links()["net1"]["address"] == pod.node.nics["rail1"].mac
 
 
-def test_static_addresses_routes_and_a_neighbour_leave_the_default_route_alone(pods_of):
-    [pod] = pods_of("static-routes")
+@pytest.mark.example("static-routes")
+def test_static_addresses_routes_and_a_neighbour_leave_the_default_route_alone(running_pods):
+    [pod] = running_pods()
     assert pod.can_ping(GATEWAY)
     assert pod.can_ping(GATEWAY6)
     assert path_to(pod, "198.51.100.1") == ("net1", GATEWAY)
@@ -185,15 +186,17 @@ def test_static_addresses_routes_and_a_neighbour_leave_the_default_route_alone(p
     assert (neighbour["dst"], neighbour["lladdr"]) == ("192.0.2.2", "02:00:5e:00:53:02")
 
 
-def test_policy_routing_goes_by_the_source(pods_of):
-    [pod] = pods_of("policy-routing")
+@pytest.mark.example("policy-routing")
+def test_policy_routing_goes_by_the_source(running_pods):
+    [pod] = running_pods()
     shown = pod.exec("ip", "route", "get", "203.0.113.1", "from", "192.0.2.13")
     assert f"via {GATEWAY} dev net1" in shown
     assert path_to(pod, "203.0.113.1")[0] == "eth0"
 
 
-def test_tuning_takes_effect(pods_of):
-    [pod] = pods_of("tuning")
+@pytest.mark.example("tuning")
+def test_tuning_takes_effect(running_pods):
+    [pod] = running_pods()
     shown = pod.net.dump("net1")
     link, offloads, sysctls = shown["link"], shown["ethtool"], shown["sysctls"]
     assert (link["mtu"], link["address"]) == (9000, "02:00:5e:00:53:15")
@@ -203,8 +206,9 @@ def test_tuning_takes_effect(pods_of):
     assert [sysctls[f"ipv4/conf/net1/arp_{key}"] for key in ("ignore", "announce")] == ["1", "2"]
 
 
-def test_dhcp_gives_a_lease_that_ends_with_the_claim(cluster, pods_of):
-    [pod] = pods_of("dhcp")
+@pytest.mark.example("dhcp")
+def test_dhcp_gives_a_lease_that_ends_with_the_claim(cluster, running_pods):
+    [pod] = running_pods()
     data = wait_for(lambda: cluster.find_claim("dhcp").devices()[0]["networkData"])
     assert pod.net.addresses("net1") == data["ips"]
     assert cluster.switch.leases() == {str(ip_of(data["ips"][0])): data["hardwareAddress"]}
@@ -213,8 +217,9 @@ def test_dhcp_gives_a_lease_that_ends_with_the_claim(cluster, pods_of):
     wait_for(lambda: not cluster.switch.leases(), "the lease to be released")
 
 
-def test_macvlan_children_share_a_nic_that_stays_on_the_node(pods_of):
-    pods = pods_of("macvlan", 2)
+@pytest.mark.example("macvlan")
+def test_macvlan_children_share_a_nic_that_stays_on_the_node(running_pods):
+    pods = running_pods(count=2)
     links = [pod.net.links()["net1"] for pod in pods]
     addresses = [pod.net.addresses("net1")[0] for pod in pods]
     assert [link["linkinfo"]["info_kind"] for link in links] == ["macvlan", "macvlan"]
@@ -223,14 +228,16 @@ def test_macvlan_children_share_a_nic_that_stays_on_the_node(pods_of):
     assert pods[0].can_ping(str(ip_of(addresses[1])))
 
 
-def test_bandwidth_is_reserved_and_limited(cluster, pods_of):
-    [pod] = pods_of("bandwidth")
+@pytest.mark.example("bandwidth")
+def test_bandwidth_is_reserved_and_limited(cluster, running_pods):
+    [pod] = running_pods()
     assert results(cluster, "bandwidth")["nic"]["consumedCapacity"]["bandwidth"] == "100M"
     assert "rate 100Mbit" in pod.net.run("tc", "qdisc", "show", "dev", "net1")
 
 
-def test_a_class_gives_each_pod_addresses_of_both_families_and_a_route(cluster, pods_of):
-    pods = pods_of("ipam-class", 2)
+@pytest.mark.example("ipam-class")
+def test_a_class_gives_each_pod_addresses_of_both_families_and_a_route(cluster, running_pods):
+    pods = running_pods(count=2)
     addresses = [pod.net.addresses("storage") for pod in pods]
     for pod, (four, six) in zip(pods, addresses, strict=True):
         assert within(four, "10.78.0.64", "10.78.0.95")
@@ -241,8 +248,9 @@ def test_a_class_gives_each_pod_addresses_of_both_families_and_a_route(cluster, 
     assert len(given & {lock["metadata"]["name"] for lock in locks}) == 4
 
 
-def test_a_webhook_turns_the_profile_into_an_address_and_gets_it_back(pods_of, webhook):
-    [pod] = pods_of("webhook-profile")
+@pytest.mark.example("webhook-profile")
+def test_a_webhook_turns_the_profile_into_an_address_and_gets_it_back(running_pods, webhook):
+    [pod] = running_pods()
     assert pod.net.addresses("net1") == list(webhook.leases.values()) == ["198.51.100.129/29"]
     pod.delete(wait=False)
     wait_for(lambda: not webhook.leases, "the profile to be released")

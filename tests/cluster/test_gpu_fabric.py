@@ -10,6 +10,8 @@ from nicbus_lab.cluster import Cluster
 from nicbus_lab.workloads import Claim
 from tests.support import Driver, examples, wait_for
 
+pytestmark = pytest.mark.example("gpu-rails")
+
 RAILS = range(8)
 MANIFESTS = examples.text_of("gpu-rails")
 METADATA = "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/{}/rails"

@@ -104,6 +104,7 @@ def test_two_pods_talk_through_the_vrfs_of_a_router_pod(agent, guest):
     assert {name: settled_dump(guest, name) for name in before} == before
 
 
+@pytest.mark.example("vrf")
 def test_the_vrf_example_keeps_its_routes_in_table_100(agent, guest):
     pod = start_example(agent, config_of("vrf"), add_wire(guest, "data0"))
 
@@ -175,6 +176,7 @@ def test_ipvlan_children_have_their_parents_mac_and_reach_each_other(agent, gues
     assert agent.failures == []
 
 
+@pytest.mark.example("ipvlan")
 def test_a_child_that_would_change_or_displace_its_siblings_is_refused(agent, guest):
     """The kernel keeps the kind, and ipvlan's mode and flag, on the parent."""
     first = start_example(agent, config_of("ipvlan"), add_wire(guest, "shared0"), share_id="a")
@@ -260,6 +262,7 @@ def test_a_long_hardware_address_is_published_moved_and_restored_whole(agent, gu
     guest.sh("ip link delete ib7; rmmod ip6_tunnel")  # Its fallback link can't be deleted.
 
 
+@pytest.mark.example("rdma")
 def test_the_rdma_example_starts_with_an_active_port_and_its_files(agent, guest):
     add_wire(guest, "data0")
     guest.sh("modprobe -a rdma_rxe rdma_ucm; rdma link add rxe0 type rxe netdev data0")
@@ -274,6 +277,7 @@ def test_the_rdma_example_starts_with_an_active_port_and_its_files(agent, guest)
     assert {"rdma_cm", "uverbs0"} <= names
 
 
+@pytest.mark.example("sriov-vf", "vfio")
 def test_the_vf_examples_set_a_vlan_and_a_rate_and_bind_to_vfio(agent, guest):
     guest.sh("""
         modprobe vfio-pci; ip link set eth0 up; echo 1 >/sys/class/net/eth0/device/sriov_numvfs

@@ -1,16 +1,50 @@
-"""The manifests under k8s/examples/."""
+"""The manifests under k8s/examples/.
 
+A test that runs some says so with `@pytest.mark.example(NAME, ...)`.
+"""
+
+import importlib
 from pathlib import Path
 
+import pytest
 import yaml
 
 from nicbus.config import check, select
 
-FOLDER = Path(__file__).parents[2] / "k8s/examples"
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / "k8s/examples"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.yaml"))
+
+_read_names = set()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "example(name, ...): the test runs these of k8s/examples/")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    marked = {name for mark in item.iter_markers("example") for name in mark.args}
+    assert marked <= _read_names, "the test is marked with an example that nothing has read"
+    return result
+
+
+def marked_in(pattern):
+    """The examples that are run by the tests in these files under tests/."""
+    names = set()
+    for path in sorted((ROOT / "tests").glob(pattern)):
+        module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+        tests = [value for name, value in vars(module).items() if name.startswith("test_")]
+        for holder in (module, *tests):
+            marks = getattr(holder, "pytestmark", [])
+            for mark in marks if isinstance(marks, list) else [marks]:
+                names.update(mark.args if mark.name == "example" else ())
+    return names
 
 
 def text_of(name):
+    _read_names.add(name)
     return (FOLDER / f"{name}.yaml").read_text()
 
 

@@ -62,6 +62,7 @@ def test_an_ipvlan_child_and_a_vf_in_a_vrf_reach_the_switch(cluster):
     assert in_vrf.can_ping(GATEWAY, "-I", "blue", timeout_s=15)
 
 
+@pytest.mark.example("vlan", "macvlan-on-vlan")
 def test_the_vlan_examples_tag_their_traffic_and_leave_no_link(cluster, node):
     before, far = set(node.links()), node.add_netns("far")
     # A VF stands for the switch, whose kernel has no VLANs.
@@ -85,6 +86,7 @@ def test_the_vlan_examples_tag_their_traffic_and_leave_no_link(cluster, node):
     wait_for(lambda: set(node.links()), until=lambda names: names == before)
 
 
+@pytest.mark.example("bond")
 def test_the_bond_example_carries_traffic_over_either_vf(cluster, node):
     before = [node.dump(name) for name in VFS[:2]]
     cluster.api.apply(examples.text_of("bond"))
