@@ -5,7 +5,7 @@ They replace or wrap a whole function, or filter what passes a seam. None reads 
 
 import functools
 
-from nicbus_plugin.lifecycle.state import Node
+from nicbus_plugin.lifecycle.state.node import Node
 from tests.sim.world import World
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from msgspec.structs import replace
 
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Refused
-from nicbus.kube import unlisted
 from nicbus_netagent.claims import attach, clashes, release
 from nicbus_netagent.claims.operations import Joinable
 from nicbus_netagent.claims.store import ClaimStore
@@ -20,7 +18,10 @@ from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.monitor import reattach, watch
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.ipam.survey import Survey
-from nicbus_plugin.lifecycle import claims, effects, guards, reconcile, sandboxes, timing
+from nicbus_plugin.lifecycle import effects, start_guards, timing
+from nicbus_plugin.lifecycle.claims import demand
+from nicbus_plugin.lifecycle.recovery import synchronize
+from nicbus_plugin.lifecycle.sandboxes import answers, devices
 from nicbus_publisher.readiness import Offering, Phase, Readiness
 from tests.sim import discovery, disk, generate, publisher, run
 from tests.sim.clock import Process
@@ -41,10 +42,6 @@ class Guard(NamedTuple):
     take_out: Callable[[pytest.MonkeyPatch], None]
     faults: tuple[str, ...]  # The search is kept to these, to be quick.
     check: str  # The start of the name of the check that must fail.
-
-
-def admit_every_container(answer_create, node, pod, sandbox, _problem):
-    answer_create(node, pod, sandbox, None)
 
 
 def hide_missing_devices(faults, *args):
@@ -85,11 +82,6 @@ async def hide_the_nodes_use(lookup_all, *args):
     ]
 
 
-def overlook_holds(should_drop, node, claim, **kwargs):
-    holding_nothing = dataclasses.replace(claim, has_holds=False, excludes_others=False)
-    return should_drop(node, holding_nothing, **kwargs)
-
-
 def commit_on_the_loop(run_in_executor, process, executor, function, *args):
     if isinstance(getattr(function, "__self__", None), disk.Journal):
         result = function(*args)
@@ -107,10 +99,10 @@ def never_give_up(observe, readiness, *args):
         readiness.phase = Phase.INTERRUPTED
 
 
-def choose_the_oldest(choose_live, pod, listed):
+def choose_the_oldest(choose_live, listed):
     """CRI-O lists a pod's sandboxes newest first, and shows a process for none."""
     has_process = any(sandbox.has_process for sandbox in listed)
-    return choose_live(pod, listed if has_process else listed[-1:])
+    return choose_live(listed if has_process else listed[-1:])
 
 
 def forget_own_claims(init, survey, locks, pool, _own_claims):
@@ -119,10 +111,10 @@ def forget_own_claims(init, survey, locks, pool, _own_claims):
 
 GUARDS = {
     "NRI refuses a container until the attach is complete": Guard(
-        wrapped(sandboxes, "_answer_create", admit_every_container), ("slow-link",), "1. "
+        returning(answers, "_container_refusal", None), ("slow-link",), "1. "
     ),
     "a container waits while its device is missing": Guard(
-        returning(sandboxes, "_missing", []), ("link-vanishes",), "AssertionError at invariants"
+        returning(devices, "missing_from", []), ("link-vanishes",), "AssertionError at invariants"
     ),
     "netagent reports a device that has gone": Guard(
         wrapped(Calls, "faults", hide_missing_devices), ("link-vanishes",), "1. a "
@@ -140,10 +132,10 @@ GUARDS = {
         without_events(Reason.ATTACHED_LATE), ("kill plugin",), "1. the device and its Event"
     ),
     "prepare refuses a pod that nothing holds back": Guard(
-        returning(guards, "prepare_refusal", None), ("kill plugin",), "1. prepare let through"
+        returning(start_guards, "prepare_refusal", None), ("kill plugin",), "1. prepare let through"
     ),
     "only a container that lists a claim shows that CDI is off": Guard(
-        returning(unlisted, "lists_any", True), (), "6. a runtime with CDI on"
+        returning(start_guards, "_shows_cdi_off", True), (), "6. a runtime with CDI on"
     ),
     "netagent stays for the attaches under way": Guard(
         never_run(Joinable, "until_idle"), ("terminate netagent",), "2. SIGTERM cut"
@@ -187,7 +179,7 @@ GUARDS = {
         replaced(timing, "LINK_WAIT_S", math.inf), ("slow-link",), "5. every pod waited"
     ),
     "a refused claim gives back its address": Guard(
-        wrapped(claims, "_should_drop", overlook_holds), (), "5. a claim that is not progressing"
+        returning(demand, "_keeps_address_in_vain", False), (), "5. a claim that is not progressing"
     ),
     "the journal is written off the event loop": Guard(
         wrapped(Process, "run_in_executor", commit_on_the_loop),
@@ -208,7 +200,7 @@ GUARDS = {
         "6. a pod that met a restart",
     ),
     "the live one of CRI-O's sandboxes is chosen": Guard(
-        wrapped(reconcile, "_choose_live", choose_the_oldest),
+        wrapped(synchronize, "_choose_live", choose_the_oldest),
         ("kill plugin", "kill-sandbox"),
         "",  # Which one fails depends on what the pod does next.
     ),

@@ -6,8 +6,9 @@ from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Pod
 from nicbus_plugin.lifecycle import effects, inputs, invariants
-from nicbus_plugin.lifecycle.state import Call, Node
-from nicbus_plugin.lifecycle.transitions import step
+from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.state.node import Node
+from nicbus_plugin.lifecycle.step import step
 
 POD, CLAIM = m.Ref("team", "pod", "pod-uid"), m.Ref("team", "fast", "claim-uid")
 SANDBOX = m.Sandbox("live", POD, "/run/netns/live")

@@ -21,8 +21,8 @@ from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode
-from nicbus_plugin.lifecycle import guards, inputs, timing
-from nicbus_plugin.lifecycle.state import Node
+from nicbus_plugin.lifecycle import inputs, start_guards, timing
+from nicbus_plugin.lifecycle.state.node import Node
 from nicbus_plugin.nri.hooks import Hooks, starting
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.resolver import Resolver
@@ -118,7 +118,7 @@ class Plugin:
         if not node.is_cdi_off:
             self._service.check("cdi", True, "it has not been seen off since the runtime restarted")
         elif node.refuses_unlisted:
-            self._service.check("cdi", False, f"new pods are refused, as {guards.CDI_OFF}")
+            self._service.check("cdi", False, f"new pods are refused, as {start_guards.CDI_OFF}")
         else:
             message = "it is off in the runtime, which --unlisted-claims=allow accepts"
             self._service.check("cdi", True, message)

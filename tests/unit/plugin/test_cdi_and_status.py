@@ -22,7 +22,8 @@ from nicbus_plugin.effects import status
 from nicbus_plugin.effects.checkpoint import JsonStore
 from nicbus_plugin.folders import DiskFolder
 from nicbus_plugin.lifecycle.configs import user_configs
-from nicbus_plugin.lifecycle.needs import PodNeeds, grants
+from nicbus_plugin.lifecycle.needs import grants
+from nicbus_plugin.lifecycle.saved import PodNeeds
 
 REF = Ref(namespace="default", name="a", uid="1f")
 VERBS = DeviceNode(path="/dev/infiniband/uverbs0", major=231, minor=192)

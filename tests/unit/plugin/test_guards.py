@@ -7,7 +7,7 @@ from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Container
 from nicbus_plugin.lifecycle import effects, inputs, stopping
-from nicbus_plugin.lifecycle.state import Call
+from nicbus_plugin.lifecycle.calls import Call
 from tests.support.lifecycle import (
     CLAIM,
     POD,
@@ -32,7 +32,7 @@ def learn(core, pod, claim):
 
 
 def create_unmarked(core, name):
-    core.give(inputs.CreateContainer(SANDBOX, Call(core.now, core.now + 1.3), unmarked=name))
+    core.give(inputs.CreateContainer(SANDBOX, Call(core.now, core.now + 1.3), unmarked_name=name))
     return core.answer()
 
 

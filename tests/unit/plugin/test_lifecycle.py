@@ -5,7 +5,7 @@ import pytest
 from nicbus.bus import messages as m
 from nicbus.bus.messages import Code, Obstacle, Problem
 from nicbus_plugin.lifecycle import effects, inputs, timing
-from nicbus_plugin.lifecycle.needs import SavedPod
+from nicbus_plugin.lifecycle.saved import SavedPod
 from tests.support.lifecycle import (
     CLAIM,
     HOLD,

@@ -13,7 +13,7 @@ from nicbus.bus.messages import Message
 from nicbus.kube.names import is_dns_subdomain
 from nicbus_plugin.folders import Folder, OpenFolder
 from nicbus_plugin.lifecycle.inputs import Start
-from nicbus_plugin.lifecycle.needs import PodNeeds, SavedPod, SavedSandbox
+from nicbus_plugin.lifecycle.saved import PodNeeds, SavedPod, SavedSandbox
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +73,11 @@ class Checkpoint:
     def load(self) -> Start:
         needs, sandboxes = self._needs.load(), self._sandboxes.load()
         saved = {uid: SavedPod(needs.get(uid), sandboxes.get(uid)) for uid in needs | sandboxes}
-        for uid, one in self._accounted.load().items():
+        for uid, accounted in self._accounted.load().items():
             rest = saved.get(uid, SavedPod())
-            saved[uid] = rest._replace(accounted=one.sandbox_ids, begun_in=one.begun_in)
+            saved[uid] = rest._replace(
+                accounted_ids=accounted.sandbox_ids, early_attach_in=accounted.begun_in
+            )
         return Start(saved, _SYNCHRONIZED in self._root.names(), self._load_cdi_off())
 
     def _load_cdi_off(self) -> str | None:
@@ -86,7 +88,8 @@ class Checkpoint:
 
     def save(self, uid: str, before: SavedPod, after: SavedPod) -> None:
         # A sandbox is accounted for before it is forgotten, or a crash would make it a missed one.
-        if (ids := (after.accounted, after.begun_in)) != (before.accounted, before.begun_in):
+        ids = after.accounted_ids, after.early_attach_in
+        if ids != (before.accounted_ids, before.early_attach_in):
             self._accounted.put(uid, _Accounted(uid, *ids) if any(ids) else None)
         if after.needs != before.needs:
             self._needs.put(uid, after.needs)

@@ -15,8 +15,10 @@ from nicbus_plugin.containers.cdi import Specs
 from nicbus_plugin.effects.checkpoint import Checkpoint
 from nicbus_plugin.effects.operations import Operations
 from nicbus_plugin.effects.status import Statuses
-from nicbus_plugin.lifecycle import effects, inputs, stopping, transitions
-from nicbus_plugin.lifecycle.state import Call, Node
+from nicbus_plugin.lifecycle import effects, inputs, stopping
+from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.state.node import Node
+from nicbus_plugin.lifecycle.step import step
 
 _LOOK_S = 0.05
 _LAST_WORDS_S = 0.5  # For the answer to the runtime, the pod's wake and the claim's status.
@@ -66,7 +68,7 @@ class Driver:
             return
         try:
             while self._queue:
-                for effect in transitions.step(self.node, self._queue[0], time.monotonic()):
+                for effect in step(self.node, self._queue[0], time.monotonic()):
                     self._carry_out(effect)
                 self._queue.popleft()
         except Exception as error:

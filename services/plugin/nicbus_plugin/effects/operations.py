@@ -78,11 +78,11 @@ class Operations:
             case effects.ReadClaim(claim):
                 reading = self._read_claim(claim.namespace, claim.name)
                 return inputs.ClaimRead(request, await _outcome(reading))
-            case effects.Resolve(claim, found, avoid, running_in):
+            case effects.Resolve(claim, manifest, avoid, running_in):
                 await self._gate.wait()
                 with context.about(claim=claim), context.within(timing.RESOLVE_S):
                     resolving = self._resolver.allocations(
-                        found, avoid, running_in, lambda: post(inputs.HoldIntended(claim))
+                        manifest, avoid, running_in, lambda: post(inputs.HoldIntended(claim))
                     )
                     return inputs.Resolved(request, await _outcome(resolving))
             case m.Prepare():

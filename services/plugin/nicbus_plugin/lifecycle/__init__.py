@@ -1,4 +1,4 @@
 """Every decision of the plugin, with no I/O, no asyncio and no clock.
 
-`transitions.step` applies one input to the state and returns effects, which the driver carries out.
+`step.step` applies one input to the state and returns effects, which the driver carries out.
 """

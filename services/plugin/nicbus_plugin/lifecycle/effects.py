@@ -1,20 +1,18 @@
 """What the lifecycle asks of the world.
 
-A request is answered by an input that carries it. Its owner remembers the one request that it
-awaits, so the reply to any older one changes nothing.
+The reply to a request is an input that carries the request. Each record remembers the one request
+that it awaits, so the reply to an older request changes nothing.
 """
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from nicbus.base.reasons import Reason
 from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
-from nicbus_plugin.lifecycle.needs import SavedPod
-
-if TYPE_CHECKING:
-    from nicbus_plugin.lifecycle.state import Call
+from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.saved import SavedPod
 
 
 class ReadPod(Struct):
@@ -22,11 +20,11 @@ class ReadPod(Struct):
 
 
 class ListPods(Struct):
-    """Those that the kubelet may have heard of before the watch."""
+    """List the node's pods now: the kubelet may have heard of some before the watch has."""
 
 
 class ListSandboxes(Struct):
-    """As the runtime has them now."""
+    """Ask the runtime which sandboxes it has now."""
 
 
 class ReadPodClaims(Struct):
@@ -43,9 +41,9 @@ class Resolve(Struct):
     """Merge the claim's configs, and take its profiles and addresses."""
 
     claim: m.Ref
-    found: Claim
-    avoid: tuple[str, ...]
-    running_in: m.Sandbox | None
+    manifest: Claim
+    avoid: tuple[str, ...]  # Addresses that were found in use.
+    running_in: m.Sandbox | None  # A sandbox that may already have the devices.
 
 
 class Release(Struct):
@@ -76,7 +74,9 @@ class Wake(Struct):
 
 
 class Answer(Struct):
-    call: "Call"
+    """A Problem refuses the call. A prepare gets its claim, and a container its attachments."""
+
+    call: Call
     result: m.Problem | Claim | tuple[m.Attachment, ...] | None = None
 
 
@@ -90,7 +90,7 @@ class EmitEvent(Struct):
 class WriteStatus(Struct):
     claim: m.Ref
     devices: tuple[m.DeviceStatus, ...]
-    if_staying: bool = False  # Not for a pod that turns out to be ending.
+    if_staying: bool = False  # Write nothing if the pod turns out to be ending.
 
 
 class DropStatus(Struct):
@@ -117,7 +117,7 @@ class SaveSynchronized(Struct):
 
 
 class SaveCdiOff(Struct):
-    """Keep and show which runtime ignores CDI. None once that runtime has been restarted."""
+    """Save and report which runtime ignores CDI. None once that runtime has been restarted."""
 
     runtime_id: str | None
 

@@ -8,8 +8,8 @@ from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Pod
 from nicbus_plugin.lifecycle import effects
-from nicbus_plugin.lifecycle.needs import SavedPod
-from nicbus_plugin.lifecycle.state import Call
+from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.saved import SavedPod
 
 
 class Start(Struct):
@@ -71,7 +71,7 @@ class ListedSandbox(NamedTuple):
     @property
     def may_run(self) -> bool:
         """Whether it has a process, or a container that is yet to exit."""
-        return self.has_process or not all(one.has_exited for one in self.containers)
+        return self.has_process or not all(container.has_exited for container in self.containers)
 
 
 class Synchronize(Struct):
@@ -97,7 +97,7 @@ class RunSandbox(Struct):
 class CreateContainer(Struct):
     sandbox: m.Sandbox
     call: Call
-    unmarked: str = ""  # The container's name, if it came without CDI's edits.
+    unmarked_name: str = ""  # The container's name, if it came without CDI's edits.
 
 
 class StopSandbox(Struct):
@@ -114,7 +114,7 @@ class PodChanged(Struct):
 
 
 class WatchChanged(Struct):
-    listed: frozenset[str] | None  # The uids of the node's pods; None while the watch is behind.
+    listed_uids: frozenset[str] | None  # Of all the node's pods; None while the watch is behind.
 
 
 class NetagentReturned(Struct):
@@ -126,10 +126,12 @@ class InventoryChanged(Struct):
 
 
 class AddressFreed(Struct):
-    """In a subnet of which a claim wants an address, perhaps by another node."""
+    """Some node has freed an address in a subnet for which a claim here is waiting."""
 
 
 class HoldIntended(Struct):
+    """A Resolve is about to take an address or a profile for the claim."""
+
     claim: m.Ref
 
 
@@ -187,7 +189,7 @@ class AttachReply(Struct):
 
 
 class AttachBegun(Struct):
-    """Or it was not: the attach that follows does all that is left."""
+    """The reply to BeginAttach. It has no result, as the attach that follows does what is left."""
 
 
 class SpecsWritten(Struct):
@@ -212,6 +214,8 @@ class Woken(Struct):
     request: effects.Wake
     result: m.Problem | None
 
+
+ClaimReply = ClaimRead | Resolved | PrepareReply | UnprepareReply | Released
 
 Input = (
     Start
@@ -238,11 +242,7 @@ Input = (
     | PodsListed
     | SandboxesListed
     | PodClaimsRead
-    | ClaimRead
-    | Resolved
-    | PrepareReply
-    | UnprepareReply
-    | Released
+    | ClaimReply
     | AttachBegun
     | AttachReply
     | SpecsWritten

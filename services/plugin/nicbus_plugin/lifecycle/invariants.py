@@ -2,43 +2,40 @@
 
 from collections.abc import Iterable
 
-from nicbus_plugin.lifecycle.state import (
-    ClaimPhase,
-    LocalClaim,
-    Node,
-    PodPhase,
-    PodState,
-    SandboxPhase,
-)
+from nicbus_plugin.lifecycle.state.node import Node, Record
+from nicbus_plugin.lifecycle.state.records import ClaimRecord, PodRecord, SandboxRecord
+from nicbus_plugin.lifecycle.state.sandbox_phases import Admitting, Ended
 
 
-def check(node: Node, only: Iterable[PodState | LocalClaim] | None = None) -> None:
-    """Raises AssertionError. `only` narrows it to those that a step has touched."""
-    for owner in (*node.pods.values(), *node.claims.values()) if only is None else only:
-        if isinstance(owner, PodState) and node.pods.get(owner.ref.uid) is owner:
-            _check_pod(node, owner)
-        elif isinstance(owner, LocalClaim) and node.claims.get(owner.ref.uid) is owner:
-            _check_claim(node, owner)
-    for uid, sandbox in node.attaching.items():
-        assert node.pods[uid].live_sandbox is sandbox, f"sandbox {sandbox.ref.id} has ended"
+def check(node: Node, only: Iterable[Record] | None = None) -> None:
+    """Raises AssertionError. `only` narrows the check to the records that a step has touched."""
+    for record in (*node.pods.values(), *node.claims.values()) if only is None else only:
+        if isinstance(record, PodRecord) and node.pods.get(record.ref.uid) is record:
+            _check_pod(node, record)
+        elif isinstance(record, ClaimRecord) and node.claims.get(record.ref.uid) is record:
+            _check_claim(node, record)
 
 
-def _check_pod(node: Node, pod: PodState) -> None:
-    for need in pod.to_attach if pod.phase is not PodPhase.ENDED else ():
-        assert pod.ref.uid in node.claims[need.claim.uid].pods, f"{need.claim} lacks {pod.ref}"
-    if sandbox := pod.sandbox:
-        for uid in sandbox.attachments:
-            assert node.claims[uid].holder is pod, f"claim {uid} has two holders"
-        assert sandbox.phase is not SandboxPhase.ADMITTING or sandbox.call, "nobody is admitted"
-        if sandbox.phase is SandboxPhase.READY:
-            devices = [d for one in sandbox.attachments.values() for d in one.devices]
-            assert all(need.claim.uid in sandbox.attachments for need in pod.to_attach), pod.ref
-            assert not any(device.missing for device in devices), f"{pod.ref} lacks a device"
+def _check_pod(node: Node, pod: PodRecord) -> None:
+    if not pod.has_ended:
+        for need in pod.to_attach:
+            assert pod.ref.uid in node.claims[need.claim.uid].pods, f"{need.claim} lacks {pod.ref}"
+    if pod.sandbox:
+        _check_sandbox(node, pod, pod.sandbox)
 
 
-def _check_claim(node: Node, claim: LocalClaim) -> None:
-    is_preparing = claim.phase is ClaimPhase.PREPARING
-    assert bool(claim.allocations) == is_preparing, f"{claim.ref} keeps addresses of an old attempt"
+def _check_sandbox(node: Node, pod: PodRecord, sandbox: SandboxRecord) -> None:
+    assert not isinstance(sandbox.phase, Ended), f"{pod.ref} keeps a sandbox that has ended"
+    assert not (isinstance(sandbox.phase, Admitting) and sandbox.create_call), "two calls wait"
+    for uid in sandbox.attachments:
+        assert node.claims[uid].holder is pod, f"claim {uid} has two holders"
+    if sandbox.is_ready:
+        assert all(need.claim.uid in sandbox.attachments for need in pod.to_attach), pod.ref
+        assert not any(device.missing for device in sandbox.devices), f"{pod.ref} lacks a device"
+
+
+def _check_claim(node: Node, claim: ClaimRecord) -> None:
+    assert claim.suspect_read in (None, claim.request), f"{claim.ref} has two requests in flight"
     if holder := claim.holder:
         attached = holder.sandbox.attachments if holder.sandbox else {}
         assert claim.ref.uid in attached, f"{claim.ref} is not in its holder's sandbox"

@@ -1,4 +1,4 @@
-"""What a pod needs from nicbus, as read from its claims, and what is saved of a pod."""
+"""What a pod needs from nicbus, as read from its claims."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,12 +6,10 @@ from typing import NamedTuple
 from nicbus import DRIVER
 from nicbus.bus.messages import (
     Allocation,
-    Attachment,
     Condition,
     DeviceStatus,
     Message,
     Ref,
-    Sandbox,
 )
 from nicbus.kube.claims import Claim, Result
 from nicbus.kube.objects import ref_of
@@ -27,7 +25,8 @@ class Grant(NamedTuple):
 
 
 def grants(results: Iterable[Result | Allocation | DeviceStatus]) -> tuple[Grant, ...]:
-    return tuple(sorted(Grant(r.request, r.pool, r.device, r.share_id) for r in results))
+    granted = (Grant(item.request, item.pool, item.device, item.share_id) for item in results)
+    return tuple(sorted(granted))
 
 
 def not_ready(granted: Iterable[Grant], reason: str, message: str) -> tuple[DeviceStatus, ...]:
@@ -50,31 +49,11 @@ def need_of(claim: Claim) -> Need | None:
     return Need(ref_of(claim), grants(claim.to_attach()), watched, claim.is_reserved_for_group)
 
 
-class PodNeeds(Message, frozen=True):
-    pod: Ref
-    needs: tuple[Need, ...] = ()
-    complete: bool = False  # All of the pod's claims have been read.
-
-
-class SavedSandbox(Message, frozen=True):
-    sandbox: Sandbox
-    attachments: tuple[Attachment, ...] = ()
-    racing: bool = False
-    ran_bare: bool = False  # Containers were found in it before it had its devices.
-
-
-class SavedPod(NamedTuple):
-    needs: PodNeeds | None = None
-    sandbox: SavedSandbox | None = None
-    accounted: tuple[str, ...] = ()
-    begun_in: str = ""
-
-
 def excludes_others(allocations: Iterable[Allocation]) -> bool:
     """Whether netagent may keep another claim waiting for their address, MAC or VLAN."""
-    for one in allocations:
-        link = one.config.interface
-        is_shared = one.share_id or f"{DRIVER}/pfName" in (one.attributes or {})
+    for allocation in allocations:
+        link = allocation.config.interface
+        is_shared = allocation.share_id or f"{DRIVER}/pfName" in (allocation.attributes or {})
         if is_shared and (link.addresses or link.hardware_addr or link.type == "VLAN"):
             return True
     return False

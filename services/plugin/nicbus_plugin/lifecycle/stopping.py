@@ -1,21 +1,23 @@
-"""After SIGTERM: which attaches the plugin stays for. It begins no other."""
+"""After SIGTERM the plugin stays for the attaches that are under way, and begins no other."""
 
 from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import timing
-from nicbus_plugin.lifecycle.state import Node, PodPhase, PodState, SandboxPhase, SandboxState
+from nicbus_plugin.lifecycle.fast_paths import early_attach
+from nicbus_plugin.lifecycle.state.node import Node
+from nicbus_plugin.lifecycle.state.records import PodRecord, SandboxRecord
 
 STOPPING = Problem(Code.UNREACHABLE, "nicbus is stopping on this node")
 
 
 def on_stopping(node: Node) -> None:
     node.is_stopping = True
-    node.touch(*node.pods.values(), *node.claims.values())
+    node.touch_all()
 
 
-def forbids_attach(node: Node, pod: PodState, sandbox: SandboxState) -> bool:
-    if not node.is_stopping or pod.ref.uid in node.attaching:
+def forbids_attach(node: Node, pod: PodRecord, sandbox: SandboxRecord) -> bool:
+    if not node.is_stopping or sandbox.attempt:
         return False
-    return pod.begun_in != sandbox.ref.id or pod.last_error is not None
+    return not early_attach.began_in(pod, sandbox.ref) or pod.last_error is not None
 
 
 def is_under_way(node: Node, now: float) -> bool:
@@ -25,15 +27,12 @@ def is_under_way(node: Node, now: float) -> bool:
     )
 
 
-def _awaited_until(node: Node, pod: PodState) -> float:
+def _awaited_until(node: Node, pod: PodRecord) -> float:
     if (sandbox := pod.live_sandbox) is None:
-        is_early = not pod.sandbox and pod.begun_in not in ("", *pod.accounted)
-        return pod.begun_at + timing.EARLY_ATTACH_S if is_early else 0
-    is_attaching = pod.ref.uid in node.attaching and not node.netagent_error
+        return early_attach.run_call_awaited_until(pod)
+    is_attaching = sandbox.attempt and not node.netagent_error
     # A container that lists no claim gets its device files from the plugin alone.
     awaits_files = (
-        sandbox.phase is SandboxPhase.READY
-        and pod.phase is PodPhase.PENDING
-        and any(device.nodes for one in sandbox.attachments.values() for device in one.devices)
+        sandbox.is_ready and pod.is_pending and any(device.nodes for device in sandbox.devices)
     )
-    return sandbox.since + timing.ATTACH_HUNG_S if is_attaching or awaits_files else 0
+    return sandbox.work_began_at + timing.ATTACH_HUNG_S if is_attaching or awaits_files else 0

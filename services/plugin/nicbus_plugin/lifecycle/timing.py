@@ -12,12 +12,9 @@ READ_POD_S = 0.6
 
 # A prepare's check of the devices stands for a call that comes within this time.
 FRESH_S = 0.5
-# How long a claim that the kubelet has not asked for keeps its addresses.
-AHEAD_S = 30.0
-# Behind this many the kubelet is slow to ask, and preparing ahead would be done twice.
-MOST_PREPARING = 8
-# What passes within this time is not worth an Event.
+# A fault that clears within this time is not worth an Event.
 QUIET_S = 3.0
+# Nor are this many addresses of a pool that turn out to be in use.
 QUIET_CONFLICTS = 3
 
 # Every pod on the node waits for each of the runtime's calls. A call waits for a move for as
@@ -26,22 +23,20 @@ MOVE_OVERDUE_S = 1.3
 BRIEF_WAIT_S = 0.3
 LINK_WAIT_S = 0.03  # Enough for a virtual link. A real port takes seconds.
 
-# A plugin that is stopping stays for an attach until it is this old, and this long for the
-# runtime to ask about one that began early.
+# A plugin that is stopping stays for an attach until the attach is this old.
 ATTACH_HUNG_S = 10.0
-EARLY_ATTACH_S = 2.0
 
-# The kubelet may still start a pod that was deleted by force.
+# How long a pod's record outlasts the pod: the kubelet may still start one deleted by force.
 REMEMBER_S = 120.0
-# A pod that never gets to a container, as when it is evicted, must not hold up its own unprepare.
+# How long a pod that is about to start holds up an unprepare. An evicted pod may never start.
 AWAIT_S = 60.0
 # How long a sandbox may keep devices after its pod before the runtime is asked.
 ABANDONED_S = 15.0
 SANDBOX_STARTS_S = 5.0  # By then the runtime lists one that was starting at its Synchronize.
 LONGEST_RELIST_PAUSE_S = 600.0
-DETACH_QUIET_S = 10.0
+DETACH_QUIET_S = 10.0  # A detach or an unprepare that takes longer gets an Event.
 GATHER_S = 0.05  # A burst of causes for reconciling is one round.
-NETAGENT_PROBE_S = 0.25
+NETAGENT_PROBE_S = 0.25  # Between reconciles while netagent does not answer.
 RESTORE_POLL_S = 5.0  # While an address waits for a restore that failed, or for a full disk.
 
 QUICK = Backoff(0.05, 0.5, 1.5)  # The next try only asks netagent.

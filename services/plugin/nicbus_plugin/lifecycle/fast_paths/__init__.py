@@ -1,0 +1,1 @@
+"""Special cases for speed. Each has one entry point, and does nothing unless that is called."""

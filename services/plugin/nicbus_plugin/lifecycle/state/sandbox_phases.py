@@ -1,0 +1,69 @@
+"""A sandbox's phases. Its record begins in Attaching, however the plugin heard of it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nicbus.bus.messages import Problem
+from nicbus_plugin.lifecycle.calls import Call
+
+
+class LinkWait(NamedTuple):
+    """The devices are in the sandbox, and only a link's carrier, port or GID is awaited."""
+
+    since: float
+    problem: Problem
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try at attaching the claims that a sandbox lacks, with any prepare that they need."""
+
+    link_wait: LinkWait | None = None
+
+
+@dataclass(slots=True)
+class Admitting:
+    """The runtime waits for the answer to RunPodSandbox."""
+
+    call: Call
+    attempt: Attempt | None
+
+
+@dataclass(slots=True)
+class Attaching:
+    """The sandbox lacks a claim or a CDI spec, or its pod's claims are yet to be read."""
+
+    attempt: Attempt | None = None
+
+
+@dataclass(slots=True)
+class Ready:
+    """The sandbox has all its devices. No container of a pod with claims starts in other phases."""
+
+
+@dataclass(slots=True)
+class Degraded:
+    """A device has gone from the sandbox."""
+
+
+@dataclass(slots=True)
+class Refused:
+    """RunPodSandbox was refused. If the answer came too late, the sandbox gets a new record."""
+
+
+@dataclass(slots=True)
+class Ended:
+    """The sandbox has stopped or has been replaced, and its pod no longer refers to it."""
+
+
+Phase = Admitting | Attaching | Ready | Degraded | Refused | Ended
+
+# Any live phase can go to Admitting: Synchronize may list a sandbox before its RunPodSandbox.
+TRANSITIONS: dict[type[Phase], set[type[Phase]]] = {
+    Admitting: {Admitting, Attaching, Ready, Refused, Ended},
+    Attaching: {Admitting, Ready, Degraded, Ended},
+    Ready: {Admitting, Attaching, Degraded, Ended},
+    Degraded: {Admitting, Attaching, Ready, Ended},
+    Refused: {Ended},
+    Ended: set(),
+}
