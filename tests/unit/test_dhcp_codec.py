@@ -177,7 +177,7 @@ OPTIONS = st.dictionaries(
 @given(damaged(st.builds(ack, OPTIONS, st.ip_addresses(v=4), st.binary(max_size=16))))
 def test_a_damaged_answer_is_refused_or_gives_a_lease_that_the_kernel_would_take(message):
     with contextlib.suppress(Malformed):
-        assert dhcp_codec.decode(message).words.isprintable()
+        assert dhcp_codec.decode(message).explanation.isprintable()
         found = lease(message)
         assert not IPv4Interface(found.address).ip.is_multicast
         assert 1 <= found.renew_at <= found.rebind_at <= found.expires_at
@@ -205,5 +205,5 @@ def test_a_damaged_frame_is_read_as_one_kind_at_most(frame):
 def test_a_datagram_is_read_without_the_frames_padding(payload, padding):
     frame = frames.udp((MAC, frames.BROADCAST_MAC), (HOST, HOST), (67, 68), payload)
 
-    assert frames.read_udp(frame + padding) == (MAC, 68, payload)
+    assert frames.read_udp(frame + padding) == (MAC, payload)
     assert sum(struct.unpack("!10H", frame[14:34])) % 0xFFFF == 0

@@ -19,7 +19,7 @@ _MOST_ASKED = 16  # Switches limit the rate of ARP frames from a port.
 async def of_addresses(
     port: Port, device: DeviceRecord, ips: Sequence[str], own_macs: Collection[str]
 ) -> dict[str, str]:
-    """The MAC of each bare address that another host has."""
+    """The owner's MAC, for each of these addresses that another host has."""
     on_host = {str(addresses.Address(raw).ip) for raw in device.snapshot.addresses}
     node_macs: set[str] = set()
     if device.link.up:  # A moved link's own addresses are in use by that link, and go with it.
@@ -37,8 +37,8 @@ async def of_addresses(
 async def of_mac(port: Port, device: DeviceRecord) -> str:
     """An address for which another host answers with the pod's MAC, if any.
 
-    No question asks for a MAC, so the addresses that its owner is likely to have are asked for.
-    They are asked under the link's own MAC: a switch learns from every frame where its sender is.
+    ARP can't ask who has a MAC, so this asks for the addresses that its owner is likely to have.
+    The probes carry the link's own MAC, or the switch would learn the wrong port for the pod's.
     """
     await _require_carrier(port, device)
     own = dataclasses.replace(port, mac=(await port.link()).mac)
@@ -63,7 +63,7 @@ async def _require_carrier(port: Port, device: DeviceRecord) -> None:
 
 
 def _likely_addresses(port: Port, device: DeviceRecord) -> list[str]:
-    """Those that the node knows by that MAC, the gateways, and the ends of the subnets."""
+    """The node's neighbours with that MAC, the gateways, and the ends of the subnets."""
     config, route = device.allocation.config, port.ns.route
     likely = neighbours.known_by(route, device.mac)
     likely += (*device.allocation.class_gateways, *gateways_of(config))

@@ -22,6 +22,7 @@ def mac_for(claim_uid: str, allocation: Allocation, mode: Mode, link: Link | Non
 
 
 def mark_for(claim_uid: str, allocation: Allocation) -> str:
+    """What the names of the links that are made for the device on the host have in them."""
     return made_links.digest(claim_uid, allocation)[6:12].hex()
 
 

@@ -26,7 +26,8 @@ _BORROWED_MAC_KINDS = ("vlan", "ipvlan")
 
 
 def is_like(link: Link, saved: Link) -> bool:
-    """Compare what no move and no workload can change. A VF's permanent MAC can, in a VM too."""
+    """Compare what no move and no workload can change. The bus address counts before the
+    permanent MAC, as a VF can get a new one."""
     if (link.kind, link.type) != (saved.kind, saved.type):
         return False
     # An old kernel names no hardware for a link that is read from another namespace.
@@ -97,7 +98,7 @@ def _by_name_and_mac(host: Namespace, saved: Link) -> Link | None:
 
 
 def _of_function(host: Namespace, record: DeviceRecord, sysfs: Path) -> Link | None:
-    """virtio numbers its devices afresh when it is bound again, which changes the bus address."""
+    """Find a virtio link through sysfs: it gets another bus address each time it is bound."""
     for name in link_names(sysfs, record.device.pci_address):
         link = links.get(host.route, name)
         if link and link.lasting_mac and link.lasting_mac == record.link.lasting_mac:
@@ -125,7 +126,7 @@ def wait_on_host(
 
 
 def _is_replaced(host: Namespace, saved: Link) -> bool:
-    """Another card in its slot gets its name, which the card's other ports do not."""
+    """Whether another card is in the slot: its link has the saved name and bus address."""
     link = links.get(host.route, saved.name)
     return bool(link and saved.bus_address and link.bus_address == saved.bus_address)
 
@@ -150,7 +151,8 @@ def beyond(host: Namespace, pod: Namespace, record: DeviceRecord) -> tuple[int, 
 
 
 def _has_marks(host: Namespace, link: Link, record: DeviceRecord) -> bool:
-    """Tell it from others of its kind. A move keeps the MAC, and the index where that is free."""
+    """Whether this link, of several alike, is the device's. A move keeps a link's MAC, and keeps
+    its index where that is free."""
     saved = record.link
     if saved.permanent_mac:
         return link.lasting_mac == saved.lasting_mac

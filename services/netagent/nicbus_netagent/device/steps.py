@@ -19,7 +19,7 @@ def step(what: str, *, rdma: bool = False) -> Iterator[None]:
 
 
 class Steps:
-    """Steps of which each is worth taking though another failed."""
+    """Steps that all run even if one fails. `raise_failures` then reports them together."""
 
     def __init__(self) -> None:
         self._failed: list[StepFailed] = []

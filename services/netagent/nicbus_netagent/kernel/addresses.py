@@ -51,7 +51,8 @@ class Address:
 
     @property
     def is_advertised(self) -> bool:
-        """The kernel made it from a router's prefix. A program's own have no prefix route."""
+        """Whether the kernel made it from a router's prefix. An address that a program made from
+        one has the flag noprefixroute."""
         by_hand = self._flags & (_PERMANENT | _NOPREFIXROUTE)
         return self.family == socket.AF_INET6 and (self.is_the_kernels or not by_hand)
 
@@ -75,13 +76,13 @@ class Address:
         body = header + self.payload[_HEADER.size :]
         return entries.edit(body, _HEADER.size, {_FLAGS: u32(flags), **changes})
 
-    def give(self, route: Netlink, index: int) -> None:
-        """Add it to a pod's link for good, usable at once: its owner was probed for at prepare."""
+    def give(self, rtnl: Netlink, index: int) -> None:
+        """Add it to a pod's link, with no lifetime and no DAD: prepare has probed for an owner."""
         flags = self._flags & _NOPREFIXROUTE | _NODAD * (self.family == socket.AF_INET6)
         message = self._message(index, flags, {_LABEL: None, _LIFETIMES: None, _PROTO: None})
-        entries.add_once(route, RTM_NEWADDR, message, netlink.ADD)
+        entries.add_once(rtnl, RTM_NEWADDR, message, netlink.ADD)
 
-    def put_back(self, route: Netlink, index: int, age_s: float) -> None:
+    def put_back(self, rtnl: Netlink, index: int, age_s: float) -> None:
         """Add it as it was, with what is left of its lifetime."""
         lifetimes = struct.unpack_from("=II", self._attrs.get(_LIFETIMES, u32(_FOREVER) * 2))
         left = [s if s == _FOREVER else max(s - int(age_s), 0) for s in lifetimes]
@@ -92,11 +93,11 @@ class Address:
         if self.family == socket.AF_INET6 and not self._flags & _TENTATIVE:
             # A route can't name a source that is still in DAD: skip DAD, then drop the mark.
             unchecked = self._message(index, flags | _NODAD, changes)
-            entries.add_once(route, RTM_NEWADDR, unchecked, netlink.ADD)  # A router may be first.
-        route.request(RTM_NEWADDR, self._message(index, flags, changes), netlink.REPLACE)
+            entries.add_once(rtnl, RTM_NEWADDR, unchecked, netlink.ADD)  # A router may be first.
+        rtnl.request(RTM_NEWADDR, self._message(index, flags, changes), netlink.REPLACE)
 
-    def remove(self, route: Netlink, index: int) -> None:
-        route.request(RTM_DELADDR, self._message(index, 0, {_LIFETIMES: None, _LABEL: None}))
+    def remove(self, rtnl: Netlink, index: int) -> None:
+        rtnl.request(RTM_DELADDR, self._message(index, 0, {_LIFETIMES: None, _LABEL: None}))
 
     def same_as(self, other: "Address") -> bool:
         return (str(self), self._attrs[_ADDRESS]) == (str(other), other._attrs[_ADDRESS])
@@ -105,10 +106,10 @@ class Address:
         return not (self._flags ^ other._flags) & _SETTABLE_FLAGS
 
 
-def read(route: Netlink, index: int) -> list[Address]:
+def read(rtnl: Netlink, index: int) -> list[Address]:
     """With an index of 0, every link's."""
     request = _HEADER.pack(0, 0, 0, 0, index)[1:]
-    return [Address(answer) for answer in entries.dump_each_family(route, RTM_GETADDR, request)]
+    return [Address(answer) for answer in entries.dump_each_family(rtnl, RTM_GETADDR, request)]
 
 
 def in_adding_order(addresses: list[Address]) -> list[Address]:
@@ -117,12 +118,12 @@ def in_adding_order(addresses: list[Address]) -> list[Address]:
     return v4 + [address for address in reversed(addresses) if address.family != socket.AF_INET]
 
 
-def restore(route: Netlink, index: int, saved: list[Address], age_s: float) -> None:
-    present = read(route, index)
+def restore(rtnl: Netlink, index: int, saved: list[Address], age_s: float) -> None:
+    present = read(rtnl, index)
     for address in in_adding_order(saved):
         twin = next((other for other in present if other.same_as(address)), None)
         if twin and twin.has_flags_of(address):
             continue
         if twin:
-            twin.remove(route, index)
-        address.put_back(route, index, age_s)
+            twin.remove(rtnl, index)
+        address.put_back(rtnl, index, age_s)

@@ -73,37 +73,40 @@ def _attached(if_index: int, hook: int) -> list[tuple[int, int]]:
         if error.errno in (errno.EINVAL, errno.ENOSYS, errno.E2BIG, errno.ENOENT):
             return []
         raise
-    return [(programs[at], bpf_links[at]) for at in range(integer(answer[_QUERY_COUNT]))]
+    return [
+        (programs[position], bpf_links[position])
+        for position in range(integer(answer[_QUERY_COUNT]))
+    ]
 
 
-def _filters(route: Netlink, if_index: int, hook: int) -> Iterator[tuple[int, dict[int, bytes]]]:
+def _filters(rtnl: Netlink, if_index: int, hook: int) -> Iterator[tuple[int, dict[int, bytes]]]:
     """Each tc bpf filter's priority and protocol, as one number, and its attributes."""
-    for payload in route.dump(RTM_GETTFILTER, _TC_HEADER.pack(if_index, 0, hook, 0)):
-        found = netlink.attributes(payload, _TC_HEADER.size)
-        if text(found.get(_TCA_KIND)) == "bpf":
-            yield _TC_HEADER.unpack_from(payload)[3], found
+    for payload in rtnl.dump(RTM_GETTFILTER, _TC_HEADER.pack(if_index, 0, hook, 0)):
+        attrs = netlink.attributes(payload, _TC_HEADER.size)
+        if text(attrs.get(_TCA_KIND)) == "bpf":
+            yield _TC_HEADER.unpack_from(payload)[3], attrs
 
 
 def tc_filter_names(ns: Namespace, if_index: int) -> list[str]:
-    """Sorted and distinct. A filter with no name, such as a classic one, is the empty string."""
+    """The names of the link's bpf filters, sorted and distinct. A classic filter's is empty."""
     return sorted(
         {
-            text(netlink.attributes(found[_TCA_OPTIONS]).get(_TCA_BPF_NAME))
+            text(netlink.attributes(attrs[_TCA_OPTIONS]).get(_TCA_BPF_NAME))
             for hook in _TC_HOOKS
-            for _, found in _filters(ns.route, if_index, hook)
-            if _TCA_OPTIONS in found  # Each priority also has a heading, with no options.
+            for _, attrs in _filters(ns.route, if_index, hook)
+            if _TCA_OPTIONS in attrs  # Each priority also has a heading, with no options.
         }
     )
 
 
 def tcx_programs(ns: Namespace, if_index: int) -> list[tuple[int, int]]:
-    """Each one's hook and id."""
+    """The hook and id of each TCX program on the link."""
     with ns.entered():
         return [(hook, program) for hook in TCX_HOOKS for program, _ in _attached(if_index, hook)]
 
 
 def tcx_program_names(ns: Namespace, if_index: int) -> list[str]:
-    """Sorted and distinct."""
+    """The names of the link's TCX programs, sorted and distinct."""
     names = set()
     for _, program in tcx_programs(ns, if_index):
         with contextlib.suppress(FileNotFoundError):  # Unloaded since.
@@ -123,15 +126,15 @@ def detach_all(ns: Namespace, if_index: int) -> None:
     detach_xdp(ns.route, if_index)
 
 
-def _delete_filters(route: Netlink, if_index: int) -> None:
+def _delete_filters(rtnl: Netlink, if_index: int) -> None:
     for hook in _TC_HOOKS:
         groups = {
-            (priority, found.get(_TCA_CHAIN, u32(0)))
-            for priority, found in _filters(route, if_index, hook)
+            (priority, attrs.get(_TCA_CHAIN, u32(0)))
+            for priority, attrs in _filters(rtnl, if_index, hook)
         }
         for priority, chain in groups:
             header = _TC_HEADER.pack(if_index, 0, hook, priority)
-            route.request(RTM_DELTFILTER, header + attribute(_TCA_CHAIN, chain))
+            rtnl.request(RTM_DELTFILTER, header + attribute(_TCA_CHAIN, chain))
 
 
 def empty_hook(if_index: int, hook: int, only: int | None = None) -> None:
@@ -152,19 +155,19 @@ def _detach_link(bpf_link: int) -> None:
         call(_LINK_DETACH, u32(fd))
 
 
-def xdp_programs(route: Netlink, if_index: int) -> dict[int, int]:
-    """Each one's id, by its mode."""
-    xdp = netlink.attributes(links.get_attributes(route, if_index).get(_IFLA_XDP, b""))
+def xdp_programs(rtnl: Netlink, if_index: int) -> dict[int, int]:
+    """The id of each XDP program on the link, by its mode."""
+    xdp = netlink.attributes(links.get_attributes(rtnl, if_index).get(_IFLA_XDP, b""))
     return {mode: integer(xdp[mode]) for mode in _XDP_MODES if mode in xdp}
 
 
-def detach_xdp(route: Netlink, if_index: int, modes: Collection[int] = _XDP_MODES) -> None:
-    programs = xdp_programs(route, if_index)
+def detach_xdp(rtnl: Netlink, if_index: int, modes: Collection[int] = _XDP_MODES) -> None:
+    programs = xdp_programs(rtnl, if_index)
     for number in programs.keys() & modes:
         none = attribute(_XDP_FD, struct.pack("=i", -1))
         mode = attribute(_XDP_FLAGS, u32(_XDP_MODES[number]))
         try:
-            links.set_attribute(route, if_index, _IFLA_XDP | netlink.NESTED, none + mode)
+            links.set_attribute(rtnl, if_index, _IFLA_XDP | netlink.NESTED, none + mode)
         except KernelError as error:
             if error.errno != errno.EBUSY:  # Which means that a BPF link holds it.
                 raise
@@ -180,17 +183,17 @@ def _bpf_links() -> Iterator[int]:
 
 
 def _find_xdp_link(if_index: int, program: int) -> int:
-    found = []
+    matching = []
     for bpf_link in _bpf_links():
         with contextlib.suppress(FileNotFoundError, BlockingIOError):  # Going, or being made.
             info = _XDP_LINK_INFO.unpack(_info(_LINK_BY_ID, bpf_link, _XDP_LINK_INFO.size))
             if info == (_LINK_TYPE_XDP, program, if_index):
-                found.append(bpf_link)
-    if len(found) != 1:
+                matching.append(bpf_link)
+    if len(matching) != 1:
         # A BPF link does not say which namespace its index belongs to: a guess could hit the host.
         raise KernelError(
             errno.EBUSY,
-            f"XDP program {program} is held by a BPF link, and {len(found)} links match it: "
+            f"XDP program {program} is held by a BPF link, and {len(matching)} links match it: "
             "detach it with the tool that attached it",
         )
-    return found[0]
+    return matching[0]

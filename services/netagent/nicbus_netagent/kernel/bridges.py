@@ -31,13 +31,13 @@ def _vlan(vlan_id: int, flags: int) -> bytes:
     return attribute(links.IFLA_AF_SPEC, attribute(_VLAN_INFO, struct.pack("=HH", flags, vlan_id)))
 
 
-def set_access_vlan(route: Netlink, bridge: Link, index: int, vlan_id: int) -> None:
+def set_access_vlan(rtnl: Netlink, bridge: Link, index: int, vlan_id: int) -> None:
     """Put the port on this VLAN, untagged, and on no other."""
-    route.request(RTM_SETLINK, _of_port(index) + _vlan(vlan_id, _PVID | _UNTAGGED))
+    rtnl.request(RTM_SETLINK, _of_port(index) + _vlan(vlan_id, _PVID | _UNTAGGED))
     if (usual := bridge.setting(_DEFAULT_PVID)) not in (0, vlan_id):
-        route.request(RTM_DELLINK, _of_port(index) + _vlan(usual, 0))
+        rtnl.request(RTM_DELLINK, _of_port(index) + _vlan(usual, 0))
 
 
-def set_hairpin(route: Netlink, index: int) -> None:
+def set_hairpin(rtnl: Netlink, index: int) -> None:
     settings = attribute(_PROTINFO | netlink.NESTED, attribute(_HAIRPIN, b"\1"))
-    route.request(RTM_SETLINK, _of_port(index) + settings)
+    rtnl.request(RTM_SETLINK, _of_port(index) + settings)

@@ -19,21 +19,21 @@ OF_LINKS = tuple(
 _FIELDS = struct.Struct(f"={len(OF_LINKS)}Q")
 
 
-def of_links(route: Netlink) -> dict[int, tuple[int, ...]]:
-    """Of every link of the namespace, by its index, in the order of OF_LINKS."""
-    found = {}
-    for payload in route.dump(_GET_STATS, _HEADER.pack(0, 0, 1 << _LINK_64 - 1)):
+def of_links(rtnl: Netlink) -> dict[int, tuple[int, ...]]:
+    """Every link's counters in the order of OF_LINKS, by the link's index."""
+    by_index = {}
+    for payload in rtnl.dump(_GET_STATS, _HEADER.pack(0, 0, 1 << _LINK_64 - 1)):
         if values := netlink.attributes(payload, _HEADER.size).get(_LINK_64):
-            found[_HEADER.unpack_from(payload)[1]] = _FIELDS.unpack_from(values)
-    return found
+            by_index[_HEADER.unpack_from(payload)[1]] = _FIELDS.unpack_from(values)
+    return by_index
 
 
 def of_rdma_ports(sysfs: Path, device: str, names: Collection[str]) -> dict[tuple[str, str], int]:
     """Those of these counters that the driver has, by port and name."""
-    found, ports = {}, f"{sysfs}/class/infiniband/{device}/ports"
+    counters, ports = {}, f"{sysfs}/class/infiniband/{device}/ports"
     for port in entries(ports):
         for folder in (f"{ports}/{port}/counters", f"{ports}/{port}/hw_counters"):
             for name in (name for name in entries(folder) if name in names):
                 if (text := read(f"{folder}/{name}")).isdecimal():
-                    found[port, name] = int(text)
-    return found
+                    counters[port, name] = int(text)
+    return counters

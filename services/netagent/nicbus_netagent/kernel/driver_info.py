@@ -20,22 +20,22 @@ class DriverInfo(NamedTuple):
     bus_address: str = ""
 
 
-def _ask(route: Netlink, if_name: str, command: int) -> bytes:
+def _ask(rtnl: Netlink, if_name: str, command: int) -> bytes:
     """Zeros where the link has no answer, or has just gone."""
     data = array.array("B", u32(command).ljust(_LARGEST_BYTES, b"\0"))
     request = struct.pack("16sP16x", if_name.encode(), data.buffer_info()[0])
     with contextlib.suppress(OSError):
-        fcntl.ioctl(route.fileno(), _SIOCETHTOOL, request)
+        fcntl.ioctl(rtnl.fileno(), _SIOCETHTOOL, request)
     return data.tobytes()
 
 
-def read(route: Netlink, if_name: str) -> DriverInfo:
-    fields = _DRIVER_INFO.unpack_from(_ask(route, if_name, _GET_DRIVER_INFO))
+def read(rtnl: Netlink, if_name: str) -> DriverInfo:
+    fields = _DRIVER_INFO.unpack_from(_ask(rtnl, if_name, _GET_DRIVER_INFO))
     driver, firmware, bus = (text(field.partition(b"\0")[0]).strip() for field in fields)
     return DriverInfo(driver, "" if firmware == "N/A" else firmware, bus)
 
 
-def speed_mbps(route: Netlink, if_name: str) -> int:
-    """0 where it is not known, as without a carrier."""
-    low, high = _SPEED.unpack_from(_ask(route, if_name, _GET_SETTINGS))
+def speed_mbps(rtnl: Netlink, if_name: str) -> int:
+    """The link's speed. 0 where it is not known, as without a carrier."""
+    low, high = _SPEED.unpack_from(_ask(rtnl, if_name, _GET_SETTINGS))
     return 0 if high == 0xFFFF or (high, low) == (0, 0xFFFF) else int(high << 16 | low)

@@ -29,24 +29,24 @@ def edit(payload: bytes, header_size: int, changes: Mapping[int, bytes | None]) 
     return payload[:header_size] + b"".join(attribute(*pair) for pair in (*kept, *added))
 
 
-def dump_each_family(route: Netlink, kind: int, request_after_family: bytes) -> list[bytes]:
+def dump_each_family(rtnl: Netlink, kind: int, request_after_family: bytes) -> list[bytes]:
     # A kernel booted without IPv6 answers for it with every other family's entries.
-    found: list[bytes] = []
+    payloads: list[bytes] = []
     for family in FAMILIES:
         try:
-            answers = route.dump(kind, bytes([family]) + request_after_family)
+            answers = rtnl.dump(kind, bytes([family]) + request_after_family)
         except KernelError as error:
             if error.errno not in (errno.EAFNOSUPPORT, errno.EOPNOTSUPP):
                 raise
         else:
-            found += (answer for answer in answers if answer[0] == family)
-    return found
+            payloads += (answer for answer in answers if answer[0] == family)
+    return payloads
 
 
-def add_once(route: Netlink, kind: int, payload: bytes, flags: int) -> bool:
+def add_once(rtnl: Netlink, kind: int, payload: bytes, flags: int) -> bool:
     """False where it was there already."""
     try:
-        route.request(kind, payload, flags)
+        rtnl.request(kind, payload, flags)
     except KernelError as error:
         if error.errno != errno.EEXIST:
             raise

@@ -67,7 +67,9 @@ def resolve(wanted: Ethtool, state: State) -> Changes:
         goal = Goal(name, _expand(name, wanted, state), on)
         if remedy := _why_not(goal, state):
             faults.append(Fault(child("ethtool.features", name), on, remedy))
-        elif changeable := tuple(each for each in goal.features if each in state.requested):
+        elif changeable := tuple(
+            feature for feature in goal.features if feature in state.requested
+        ):
             goals.append(Goal(name, changeable, on))
     for name, on in wanted.private_flags.items():
         if name not in state.private_flags:
@@ -138,8 +140,8 @@ def _line(field: str, name: str, on: bool) -> str:
     return f"{child(field, name)} is {str(on).lower()}"
 
 
-def _differing(wanted: dict[str, bool], now: dict[str, bool]) -> dict[str, bool]:
-    return {name: on for name, on in wanted.items() if now.get(name, on) != on}
+def _differing(wanted: dict[str, bool], present: dict[str, bool]) -> dict[str, bool]:
+    return {name: on for name, on in wanted.items() if present.get(name, on) != on}
 
 
 @contextlib.contextmanager
@@ -228,8 +230,10 @@ class _Link:
         return {number: value for number, value in answer.items() if number in settable}
 
     def set_tuning(self, group: str, values: dict[int, bytes]) -> None:
-        now = self.tuning(group)
-        if body := b"".join(attribute(*item) for item in values.items() if item not in now.items()):
+        present = self.tuning(group)
+        if body := b"".join(
+            attribute(*item) for item in values.items() if item not in present.items()
+        ):
             self._ask(_TUNING[group][0] + 1, OMIT_REPLY, body)
 
 

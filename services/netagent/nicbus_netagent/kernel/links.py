@@ -53,7 +53,7 @@ SIZES = {
 
 
 class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """A number that the kernel did not give is 0."""
+    """A link as the kernel reports it. A number that the kernel left out is 0."""
 
     index: int
     name: str
@@ -103,7 +103,7 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
 
     @property
     def lasting_mac(self) -> str:
-        """Of an IPoIB address only the GUID: the rest is new with each link and subnet manager."""
+        """The permanent MAC. For IPoIB it is only the GUID, as the rest changes with each link."""
         is_ipoib = self.type == ARPHRD_INFINIBAND
         return self.permanent_mac[-_GUID_CHARACTERS:] if is_ipoib else self.permanent_mac
 
@@ -165,21 +165,21 @@ def _in_netns(netns_id: int | None) -> bytes:
     return b"" if netns_id is None else attribute(IFLA_TARGET_NETNSID, u32(netns_id))
 
 
-def _read(route: Netlink, payload: bytes, netns_id: int | None) -> Link:
-    """Before Linux 5.14 only ethtool's ioctl names a link's hardware."""
+def _read(rtnl: Netlink, payload: bytes, netns_id: int | None) -> Link:
+    """Parse a link and fill in its bus address, which before Linux 5.14 only ethtool tells."""
     link = parse(payload)
     if version.NAMES_HARDWARE or link.kind or link.bus_address or netns_id is not None:
         return link
-    return msgspec.structs.replace(link, bus_address=driver_info.read(route, link.name).bus_address)
+    return msgspec.structs.replace(link, bus_address=driver_info.read(rtnl, link.name).bus_address)
 
 
-def dump(route: Netlink, *, netns_id: int | None = None, master: int = 0) -> list[Link]:
+def dump(rtnl: Netlink, *, netns_id: int | None = None, master: int = 0) -> list[Link]:
     only = attribute(IFLA_MASTER, u32(master)) if master else b""
     request = _header(0) + _in_netns(netns_id) + only + _SKIP_STATS
-    return [_read(route, payload, netns_id) for payload in route.dump(RTM_GETLINK, request)]
+    return [_read(rtnl, payload, netns_id) for payload in rtnl.dump(RTM_GETLINK, request)]
 
 
-def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Link | None:
+def get(rtnl: Netlink, which: int | str, *, netns_id: int | None = None) -> Link | None:
     """The link with this index or name, here or in the namespace of that number."""
     if isinstance(which, int):
         request = _header(which)
@@ -187,17 +187,17 @@ def get(route: Netlink, which: int | str, *, netns_id: int | None = None) -> Lin
         number = IFLA_ALT_IFNAME if len(which.encode()) > _LONGEST_NAME else IFLA_IFNAME
         request = _header(0) + attribute(number, which.encode() + b"\0")
     try:
-        answers = route.request(RTM_GETLINK, request + _in_netns(netns_id) + _SKIP_STATS)
+        answers = rtnl.request(RTM_GETLINK, request + _in_netns(netns_id) + _SKIP_STATS)
     except KernelError as error:
         if error.errno != errno.ENODEV:
             raise
         return None
-    return _read(route, answers[0], netns_id)
+    return _read(rtnl, answers[0], netns_id)
 
 
-def require(route: Netlink, index: int) -> Link:
+def require(rtnl: Netlink, index: int) -> Link:
     """As `get`, for a link that must be there. Raises KernelError."""
-    if (link := get(route, index)) is None:
+    if (link := get(rtnl, index)) is None:
         raise KernelError(errno.ENODEV, "it has gone")
     return link
 
@@ -207,10 +207,12 @@ def _spare_name(name: str, number: int) -> str:
     return name.encode()[: _LONGEST_NAME - len(suffix)].decode(errors="ignore") + suffix
 
 
-def free_name(route: Netlink, name: str) -> str:
+def free_name(rtnl: Netlink, name: str) -> str:
     """This name, or where a link has it the first free one of NAME-r1, NAME-r2 and so on."""
     spares = (_spare_name(name, number) for number in itertools.count(1))
-    return next(one for one in itertools.chain([name], spares) if not get(route, one))
+    return next(
+        candidate for candidate in itertools.chain([name], spares) if not get(rtnl, candidate)
+    )
 
 
 def is_spare_name(name: str, of: str) -> bool:
@@ -224,21 +226,21 @@ def answers_to(link: Link, name: str) -> bool:
     return link.name == name or is_spare_name(link.name, name)
 
 
-def wait_until_running(route: Netlink, index: int, timeout_s: float) -> None:
+def wait_until_running(rtnl: Netlink, index: int, timeout_s: float) -> None:
     """Hardware takes seconds to find its carrier. Blocks, and gives up in silence."""
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:
-        if (link := get(route, index)) is None or link.flags & IFF_RUNNING:
+        if (link := get(rtnl, index)) is None or link.flags & IFF_RUNNING:
             return
         time.sleep(0.02)
 
 
-def set_flags(route: Netlink, index: int, flags: int, mask: int) -> None:
-    route.request(RTM_SETLINK, _header(index, flags, mask))
+def set_flags(rtnl: Netlink, index: int, flags: int, mask: int) -> None:
+    rtnl.request(RTM_SETLINK, _header(index, flags, mask))
 
 
-def set_up(route: Netlink, index: int, up: bool) -> None:
-    set_flags(route, index, IFF_UP * up, IFF_UP)
+def set_up(rtnl: Netlink, index: int, up: bool) -> None:
+    set_flags(rtnl, index, IFF_UP * up, IFF_UP)
 
 
 def _changes(values: dict[str, int | str]) -> bytes:
@@ -256,36 +258,36 @@ def _changes(values: dict[str, int | str]) -> bytes:
     return encoded
 
 
-def change(route: Netlink, index: int, **values: int | str) -> None:
+def change(rtnl: Netlink, index: int, **values: int | str) -> None:
     """Set name, mac, broadcast, master, link_mode or any of SIZES."""
-    route.request(RTM_SETLINK, _header(index) + _changes(values))
+    rtnl.request(RTM_SETLINK, _header(index) + _changes(values))
 
 
-def set_attribute(route: Netlink, index: int, number: int, value: bytes) -> None:
-    route.request(RTM_SETLINK, _header(index) + attribute(number, value))
+def set_attribute(rtnl: Netlink, index: int, number: int, value: bytes) -> None:
+    rtnl.request(RTM_SETLINK, _header(index) + attribute(number, value))
 
 
-def set_alias(route: Netlink, index: int, alias: bytes) -> None:
-    set_attribute(route, index, IFLA_IFALIAS, alias)
+def set_alias(rtnl: Netlink, index: int, alias: bytes) -> None:
+    set_attribute(rtnl, index, IFLA_IFALIAS, alias)
 
 
-def set_kind_data(route: Netlink, index: int, kind: str, data: bytes) -> None:
+def set_kind_data(rtnl: Netlink, index: int, kind: str, data: bytes) -> None:
     info = attribute(_INFO_KIND, kind.encode()) + attribute(_INFO_DATA, data)
-    route.request(RTM_NEWLINK, _header(index) + attribute(IFLA_LINKINFO, info))
+    rtnl.request(RTM_NEWLINK, _header(index) + attribute(IFLA_LINKINFO, info))
 
 
-def move(route: Netlink, index: int, netns_fd: int, *, name: str, new_index: int) -> None:
-    """Move a link, which takes it down. With a name that is taken it moves, and then fails.
+def move(rtnl: Netlink, index: int, netns_fd: int, *, name: str, new_index: int) -> None:
+    """Move a link, which takes it down. If the name is taken, the link moves and the call fails.
 
     An old kernel chooses the index itself, so find the link by its name afterwards.
     """
     target = attribute(IFLA_NET_NS_FD, u32(netns_fd))
     target += attribute(IFLA_NEW_IFINDEX, u32(new_index)) if new_index else b""
-    route.request(RTM_SETLINK, _header(index) + target + _changes({"name": name}))
+    rtnl.request(RTM_SETLINK, _header(index) + target + _changes({"name": name}))
 
 
 def create(
-    route: Netlink,
+    rtnl: Netlink,
     name: str,
     kind: str,
     data: dict[str, object],
@@ -306,11 +308,11 @@ def create(
         ("IFLA_MTU", mtu),
         ("IFLA_LINKINFO", {"attrs": info}),
     ]
-    route.request(RTM_NEWLINK, netlink.encode(ifinfmsg, attrs, index=index), netlink.ADD)
+    rtnl.request(RTM_NEWLINK, netlink.encode(ifinfmsg, attrs, index=index), netlink.ADD)
 
 
-def create_veth(route: Netlink, end: Link, peer: Link, netns_fd: int | None = None) -> None:
-    """Each has a name and an MTU, and perhaps a MAC. `end` may have an index and a namespace."""
+def create_veth(rtnl: Netlink, end: Link, peer: Link, netns_fd: int | None = None) -> None:
+    """Make a veth pair from each end's name, MTU and MAC. `netns_fd` is where `end` goes."""
 
     def described(link: Link) -> bytes:
         mac = _changes({"mac": link.mac}) if link.mac else b""
@@ -319,38 +321,38 @@ def create_veth(route: Netlink, end: Link, peer: Link, netns_fd: int | None = No
     data = attribute(_INFO_DATA, attribute(_VETH_PEER, described(peer)))
     info = attribute(IFLA_LINKINFO, attribute(_INFO_KIND, b"veth") + data)
     where = b"" if netns_fd is None else attribute(IFLA_NET_NS_FD, u32(netns_fd))
-    route.request(RTM_NEWLINK, described(end) + where + info, netlink.ADD)
+    rtnl.request(RTM_NEWLINK, described(end) + where + info, netlink.ADD)
 
 
-def delete(route: Netlink, index: int, *, netns_id: int | None = None) -> None:
-    route.request(RTM_DELLINK, _header(index) + _in_netns(netns_id))
+def delete(rtnl: Netlink, index: int, *, netns_id: int | None = None) -> None:
+    rtnl.request(RTM_DELLINK, _header(index) + _in_netns(netns_id))
 
 
-def get_attributes(route: Netlink, index: int) -> dict[int, bytes]:
-    answer = route.request(RTM_GETLINK, _header(index) + _SKIP_STATS)[0]
+def get_attributes(rtnl: Netlink, index: int) -> dict[int, bytes]:
+    answer = rtnl.request(RTM_GETLINK, _header(index) + _SKIP_STATS)[0]
     return netlink.attributes(answer, HEADER.size)
 
 
-def get_ipv6_token(route: Netlink, index: int) -> bytes:
+def get_ipv6_token(rtnl: Netlink, index: int) -> bytes:
     """What `ip token` sets. Empty for none."""
-    families = netlink.attributes(get_attributes(route, index).get(IFLA_AF_SPEC, b""))
+    families = netlink.attributes(get_attributes(rtnl, index).get(IFLA_AF_SPEC, b""))
     token = netlink.attributes(families.get(socket.AF_INET6, b"")).get(_INET6_TOKEN, b"")
     return token if any(token) else b""
 
 
-def set_ipv6_token(route: Netlink, index: int, token: bytes) -> None:
+def set_ipv6_token(rtnl: Netlink, index: int, token: bytes) -> None:
     families = attribute(socket.AF_INET6, attribute(_INET6_TOKEN, token))
-    route.request(RTM_SETLINK, _header(index) + attribute(IFLA_AF_SPEC, families))
+    rtnl.request(RTM_SETLINK, _header(index) + attribute(IFLA_AF_SPEC, families))
 
 
-def set_alt_names(route: Netlink, link: Link, wanted: Iterable[bytes]) -> None:
+def set_alt_names(rtnl: Netlink, link: Link, wanted: Iterable[bytes]) -> None:
     wanted = list(wanted)
     if not (wanted or link.alt_names):
         return
-    listed = netlink.walk(get_attributes(route, link.index).get(IFLA_PROP_LIST, b""))
+    listed = netlink.walk(get_attributes(rtnl, link.index).get(IFLA_PROP_LIST, b""))
     present = [name.rstrip(b"\0") for _, name in listed]
     surplus = [(_DELETE_PROPERTY, name) for name in present if name not in wanted]
     missing = [(_NEW_PROPERTY, name) for name in wanted if name not in present]
     for kind, name in surplus + missing:
         names = attribute(IFLA_ALT_IFNAME, name + b"\0")
-        route.request(kind, _header(link.index) + attribute(IFLA_PROP_LIST | netlink.NESTED, names))
+        rtnl.request(kind, _header(link.index) + attribute(IFLA_PROP_LIST | netlink.NESTED, names))

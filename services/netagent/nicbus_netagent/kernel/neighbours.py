@@ -31,39 +31,39 @@ class Neighbour:
         payload = netlink.encode(ndmsg, [("NDA_DST", address)], family=family, state=_PERMANENT)
         return cls(payload + attribute(_MAC, links.mac_bytes(mac)))  # InfiniBand's has 20 bytes.
 
-    def give(self, route: Netlink, index: int) -> None:
+    def give(self, rtnl: Netlink, index: int) -> None:
         family, _, state, flags, kind = _HEADER.unpack_from(self.payload)
         header = _HEADER.pack(family, index, state & _PERMANENT, flags & ~_OFFLOADED, kind)
-        route.request(RTM_NEWNEIGH, header + self.payload[_HEADER.size :], netlink.REPLACE)
+        rtnl.request(RTM_NEWNEIGH, header + self.payload[_HEADER.size :], netlink.REPLACE)
 
 
-def read(route: Netlink, index: int) -> list[Neighbour]:
-    found = []
+def read(rtnl: Netlink, index: int) -> list[Neighbour]:
+    lasting = []
     for flags in (0, _PROXY):
         request = _HEADER.pack(0, 0, 0, flags, 0) + attribute(_IFINDEX, u32(index))
-        for answer in route.dump(RTM_GETNEIGH, request):
+        for answer in rtnl.dump(RTM_GETNEIGH, request):
             family, _, state, _, _ = _HEADER.unpack_from(answer)
             if family in entries.FAMILIES and (flags or state & _PERMANENT or _is_managed(answer)):
-                found.append(Neighbour(answer))
-    return found
+                lasting.append(Neighbour(answer))
+    return lasting
 
 
 def _is_managed(payload: bytes) -> bool:
     return bool(integer(netlink.attributes(payload, _HEADER.size).get(_MORE_FLAGS)) & _MANAGED)
 
 
-def known_by(route: Netlink, mac: str) -> list[str]:
+def known_by(rtnl: Netlink, mac: str) -> list[str]:
     """The addresses that the namespace has resolved to this MAC, on any link."""
     known = []
-    for answer in route.dump(RTM_GETNEIGH, _HEADER.pack(0, 0, 0, 0, 0)):
+    for answer in rtnl.dump(RTM_GETNEIGH, _HEADER.pack(0, 0, 0, 0, 0)):
         fields = netlink.attributes(answer, _HEADER.size)
         if answer[0] in entries.FAMILIES and fields.get(_MAC) == links.mac_bytes(mac):
             known.append(str(ipaddress.ip_address(fields[_DST])))
     return known
 
 
-def secondary_macs(route: Netlink, index: int) -> set[str]:
+def secondary_macs(rtnl: Netlink, index: int) -> set[str]:
     """The unicast MACs that the link takes besides its own. Each macvlan child adds one."""
-    answers = route.dump(RTM_GETNEIGH, _HEADER.pack(socket.AF_BRIDGE, index, 0, 0, 0))
+    answers = rtnl.dump(RTM_GETNEIGH, _HEADER.pack(socket.AF_BRIDGE, index, 0, 0, 0))
     macs = (netlink.attributes(answer, _HEADER.size).get(_MAC) for answer in answers)
     return {mac.hex(":") for mac in macs if mac and not mac[0] & 1}

@@ -85,12 +85,6 @@ def text(value: bytes | None) -> str:
     return (value or b"").partition(b"\0")[0].decode(errors="replace")
 
 
-def numbers(message_class: Any, *names: str) -> list[int]:
-    """The numbers of a pyroute2 message class's attributes."""
-    known = [entry[0] for entry in message_class.nla_map]
-    return [known.index(name) for name in names]
-
-
 def encode(message_class: Any, attrs: Iterable[tuple[str, object]] = (), **fields: object) -> bytes:
     """A payload built by a pyroute2 message class. Attributes whose value is None are left out."""
     message = message_class()
@@ -118,14 +112,17 @@ def _split(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
 def _check(kind: int, flags: int, payload: bytes) -> None:
     if (code := -struct.unpack_from("=i", payload)[0] if payload else 0) <= 0:
         return
-    words, start = os.strerror(code), 4 + _HEADER.size * (kind == NLMSG_ERROR)
+    message, start = os.strerror(code), 4 + _HEADER.size * (kind == NLMSG_ERROR)
     if flags & _F_ACK_TLVS and (detail := text(attributes(payload, start).get(_ERROR_TEXT))):
-        words = f"{detail.rstrip('.')} ({words})"
-    raise KernelError(code, words)
+        message = f"{detail.rstrip('.')} ({message})"
+    raise KernelError(code, message)
 
 
 class Netlink:
-    """Belongs to the opening thread's network namespace. Any thread may then use it."""
+    """Belongs to the opening thread's network namespace. Any thread may then use it.
+
+    A variable called `rtnl`, like `Namespace.route`, is a socket of the routing family.
+    """
 
     def __init__(self, protocol: int = socket.NETLINK_ROUTE, groups: int = 0) -> None:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
@@ -183,13 +180,13 @@ class Netlink:
 
     def events(self) -> list[tuple[int, bytes]]:
         """What the groups have sent, without waiting. ENOBUFS means that some were lost."""
-        found: list[tuple[int, bytes]] = []
+        messages: list[tuple[int, bytes]] = []
         while True:
             try:
                 data = self._socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
             except BlockingIOError:
-                return found
-            found += ((kind, payload) for kind, _, _, payload in _split(data))
+                return messages
+            messages += ((kind, payload) for kind, _, _, payload in _split(data))
 
     def _exchange(self, kind: int, payload: bytes, flags: int) -> tuple[list[bytes], bool]:
         answers: list[bytes] = []
@@ -200,11 +197,13 @@ class Netlink:
             header = _HEADER.pack(size, kind, flags | NLM_F_REQUEST, self._sequence, 0)
             self._socket.send(header + payload)
             while True:
-                for got, got_flags, sequence, body in _split(self._socket.recv(_READ_BYTES)):
+                for answer_kind, answer_flags, sequence, body in _split(
+                    self._socket.recv(_READ_BYTES)
+                ):
                     if sequence != self._sequence:
                         continue
-                    interrupted |= bool(got_flags & NLM_F_DUMP_INTR)
-                    if got in (NLMSG_ERROR, NLMSG_DONE):
-                        _check(got, got_flags, body)
+                    interrupted |= bool(answer_flags & NLM_F_DUMP_INTR)
+                    if answer_kind in (NLMSG_ERROR, NLMSG_DONE):
+                        _check(answer_kind, answer_flags, body)
                         return answers, interrupted
                     answers.append(body)

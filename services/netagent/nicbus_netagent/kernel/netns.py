@@ -59,9 +59,9 @@ class Namespace:
                 if libc.setns(home.fd, _CLONE_NEWNET) < 0:
                     os.abort()  # This thread would do the host's work inside a pod.
 
-    def id_in(self, route: Netlink) -> int | None:
-        """Its number in the socket's namespace, once a link there has led to it."""
-        answer = route.request(_GET_ID, bytes(4) + attribute(_FD, u32(self.fd)))[0]
+    def id_in(self, rtnl: Netlink) -> int | None:
+        """The socket's namespace's number for this one. None until a link joins the two."""
+        answer = rtnl.request(_GET_ID, bytes(4) + attribute(_FD, u32(self.fd)))[0]
         number = integer(attributes(answer, 4)[_ID])
         return None if number == _NO_ID else number
 
@@ -76,9 +76,9 @@ class Namespace:
         return self.netlink()
 
 
-def ids_in(route: Netlink) -> list[int]:
+def ids_in(rtnl: Netlink) -> list[int]:
     """The numbers that the socket's namespace has for others."""
-    return [integer(attributes(answer, 4)[_ID]) for answer in route.dump(_GET_ID, bytes(4))]
+    return [integer(attributes(answer, 4)[_ID]) for answer in rtnl.dump(_GET_ID, bytes(4))]
 
 
 def paths() -> Iterator[Path]:
@@ -102,10 +102,10 @@ def opened_by_id(viewer: Namespace, netns_id: int) -> Iterator[Namespace | None]
         with contextlib.ExitStack() as stack:
             try:
                 other = stack.enter_context(Namespace(path))
-                is_it = other.id_in(viewer.route) == netns_id
+                has_that_id = other.id_in(viewer.route) == netns_id
             except OSError:  # It has just ended, or is no namespace.
                 continue
-            if is_it:
+            if has_that_id:
                 yield other
                 return
     yield None

@@ -21,46 +21,48 @@ def _get(payload: bytes, number: int) -> bytes:
 
 def _members(payload: bytes) -> dict[int, bytes]:
     data = _get(payload, _GROUP)
-    members = (data[at : at + _MEMBER_BYTES] for at in range(0, len(data), _MEMBER_BYTES))
+    members = (
+        data[offset : offset + _MEMBER_BYTES] for offset in range(0, len(data), _MEMBER_BYTES)
+    )
     return {integer(member[:4]): member for member in members}
 
 
-def _dump(route: Netlink, only: bytes) -> list[bytes]:
+def _dump(rtnl: Netlink, only: bytes) -> list[bytes]:
     try:
-        return route.dump(_GET, bytes(_HEADER.size) + only)
+        return rtnl.dump(_GET, bytes(_HEADER.size) + only)
     except KernelError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
         return []
 
 
-def read(route: Netlink, index: int) -> list[bytes]:
+def read(rtnl: Netlink, index: int) -> list[bytes]:
     """The link's nexthops, then the groups that hold them."""
-    if not (own := _dump(route, attribute(_OIF, u32(index)))):
+    if not (own := _dump(rtnl, attribute(_OIF, u32(index)))):
         return []
     ids = {integer(_get(payload, _ID)) for payload in own}
-    groups = _dump(route, attribute(_ONLY_GROUPS, b""))
+    groups = _dump(rtnl, attribute(_ONLY_GROUPS, b""))
     return own + [group for group in groups if ids & _members(group).keys()]
 
 
-def read_all(route: Netlink) -> dict[int, bytes]:
-    """By id."""
-    return {integer(_get(payload, _ID)): payload for payload in _dump(route, b"")}
+def read_all(rtnl: Netlink) -> dict[int, bytes]:
+    """Every nexthop and group, by id."""
+    return {integer(_get(payload, _ID)): payload for payload in _dump(rtnl, b"")}
 
 
-def taken_ids(route: Netlink, index: int, saved: Sequence[bytes]) -> set[int]:
-    """Those that the node has since given to another link's nexthop, or to a group."""
-    alive = read_all(route)
+def taken_ids(rtnl: Netlink, index: int, saved: Sequence[bytes]) -> set[int]:
+    """The saved ids that the node has since given to another link's nexthop, or to a group."""
+    alive = read_all(rtnl)
     return {
         own_id
         for payload in saved
-        if (now := alive.get(own_id := integer(_get(payload, _ID))))
-        and integer(_get(now, _OIF)) != (0 if _members(payload) else index)
+        if (holder := alive.get(own_id := integer(_get(payload, _ID))))
+        and integer(_get(holder, _OIF)) != (0 if _members(payload) else index)
     }
 
 
 def restore(
-    route: Netlink, index: int, saved: Sequence[bytes], taken: Collection[int]
+    rtnl: Netlink, index: int, saved: Sequence[bytes], taken: Collection[int]
 ) -> dict[int, KernelError]:
     """Returns the ids of those that the kernel will not take back."""
     left_out = {}
@@ -70,16 +72,26 @@ def restore(
             continue
         changes: dict[int, bytes | None] = {_OIF: u32(index)}
         if members := _members(payload):
-            alive = read_all(route)
-            members = {one: member for one, member in members.items() if one not in taken}
+            alive = read_all(rtnl)
+            members = {
+                member_id: member for member_id, member in members.items() if member_id not in taken
+            }
             # A link that left before this one, and is home again, is not in the saved group.
-            now = _members(alive.get(own_id, b""))
-            members = {one: member for one, member in now.items() if one not in members} | members
-            if not (kept := b"".join(member for one, member in members.items() if one in alive)):
+            present = _members(alive.get(own_id, b""))
+            members = {
+                member_id: member
+                for member_id, member in present.items()
+                if member_id not in members
+            } | members
+            if not (
+                kept := b"".join(
+                    member for member_id, member in members.items() if member_id in alive
+                )
+            ):
                 continue
             changes = {_GROUP: kept}
         try:
-            route.request(_NEW, _as_request(payload, changes), netlink.REPLACE)
+            rtnl.request(_NEW, _as_request(payload, changes), netlink.REPLACE)
         except KernelError as error:
             lacks_program = error.errno == errno.EINVAL and _get(payload, _ENCAP)
             if error.errno not in entries.GATEWAY_OUT_OF_REACH and not lacks_program:

@@ -75,16 +75,16 @@ class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     templates: tuple[Item, ...] = ()
 
 
-def read(route: Netlink, link: Link) -> State:
+def read(rtnl: Netlink, link: Link) -> State:
     """Walks down from the link's two roots, since a dump of qdiscs covers every link."""
-    tree = [item for parent in (_ROOT, _INGRESS) for item in _tree(route, link.index, parent)]
+    tree = [item for parent in (_ROOT, _INGRESS) for item in _tree(rtnl, link.index, parent)]
     parents = [
         parent
         for item in tree
         for parent in (_CLSACT_HOOKS if item.kind == "clsact" else (item.handle,))
     ]
-    filters = [item for parent in parents for item in _filters(route, link.index, parent)]
-    templates = [item for parent in parents for item in _templates(route, link.index, parent)]
+    filters = [item for parent in parents for item in _filters(rtnl, link.index, parent)]
+    templates = [item for parent in parents for item in _templates(rtnl, link.index, parent)]
     return State(items=(*tree, *dict.fromkeys(filters)), templates=tuple(dict.fromkeys(templates)))
 
 
@@ -100,7 +100,7 @@ def release_programs(device: str) -> None:
         os.close(descriptor)
 
 
-def restore(route: Netlink, link: Link, state: State) -> list[str]:
+def restore(rtnl: Netlink, link: Link, state: State) -> list[str]:
     """Add what is missing. Returns a note for each thing that the kernel would not take back."""
     if not state.items:
         return []
@@ -108,18 +108,18 @@ def restore(route: Netlink, link: Link, state: State) -> list[str]:
     tree = [item for item in state.items if item.what != "filter"]
     filters = [item for item in state.items if item.what == "filter"]
     stages = (tree, [*state.templates, *filters])
-    return [note for items in stages for note in _add_missing(route, link, items)]
+    return [note for items in stages for note in _add_missing(rtnl, link, items)]
 
 
-def _add_missing(route: Netlink, link: Link, items: list[Item]) -> list[str]:
-    now = read(route, link)
-    present = {item.place for item in (*now.items, *now.templates)}
+def _add_missing(rtnl: Netlink, link: Link, items: list[Item]) -> list[str]:
+    state = read(rtnl, link)
+    present = {item.place for item in (*state.items, *state.templates)}
     notes = []
     for item in items:
         if item.place in present:
             continue
         try:
-            _add(route, link.index, item)
+            _add(rtnl, link.index, item)
         except OSError as error:
             if error.errno == errno.ENODEV and item.what != "filter":
                 raise
@@ -127,7 +127,7 @@ def _add_missing(route: Netlink, link: Link, items: list[Item]) -> list[str]:
     return notes
 
 
-def limit_egress(route: Netlink, link: Link, bits_per_s: int) -> None:
+def limit_egress(rtnl: Netlink, link: Link, bits_per_s: int) -> None:
     """Make a token bucket the link's root qdisc."""
     rate = max(bits_per_s // 8, 1)
     burst = min(max(int(rate * _BURST_S), 2 * (link.mtu + 18)), _U32_MAX // 4)
@@ -137,11 +137,11 @@ def limit_egress(route: Netlink, link: Link, bits_per_s: int) -> None:
     options += attribute(_TBF_RATE64, struct.pack("=Q", rate))
     bucket = Item(what="qdisc", kind="tbf", parent=_ROOT, handle=1 << 16, options=options)
     try:
-        _add(route, link.index, bucket)
+        _add(rtnl, link.index, bucket)
     except KernelError as error:
         hint = "; the kernel needs the sch_tbf module" * (error.errno == errno.ENOENT)
-        words = f"can't limit {link.name} to {bits_per_s} bit/s: {error}{hint}"
-        raise KernelError(error.errno, words) from None
+        message = f"can't limit {link.name} to {bits_per_s} bit/s: {error}{hint}"
+        raise KernelError(error.errno, message) from None
 
 
 def _show(handle: int) -> str:
@@ -150,23 +150,23 @@ def _show(handle: int) -> str:
 
 def _parse(what: Literal["qdisc", "class", "filter"], payload: bytes) -> Item:
     index, handle, parent, info = _HEADER.unpack_from(payload)
-    found = netlink.attributes(payload, _HEADER.size)
+    attrs = netlink.attributes(payload, _HEADER.size)
     extras = (_SIZE_TABLE, _CHAIN, _INGRESS_BLOCK, _EGRESS_BLOCK)
     return Item(
         what=what,
-        kind=text(found.get(_KIND)),
+        kind=text(attrs.get(_KIND)),
         parent=parent,
         handle=handle,
         info=0 if what == "qdisc" else info,
         shared=index == _SHARED_BLOCK,
-        options=found.get(_OPTIONS, b""),
-        extras=b"".join(attribute(number, found[number]) for number in extras if number in found),
+        options=attrs.get(_OPTIONS, b""),
+        extras=b"".join(attribute(number, attrs[number]) for number in extras if number in attrs),
     )
 
 
-def _qdisc_at(route: Netlink, index: int, parent: int) -> Item | None:
+def _qdisc_at(rtnl: Netlink, index: int, parent: int) -> Item | None:
     try:
-        answers = route.request(RTM_GETQDISC, _HEADER.pack(index, 0, parent, 0), NLM_F_ECHO)
+        answers = rtnl.request(RTM_GETQDISC, _HEADER.pack(index, 0, parent, 0), NLM_F_ECHO)
     except KernelError as error:
         if error.errno not in (errno.ENOENT, errno.EINVAL):  # There is none, or a built-in one.
             raise
@@ -174,14 +174,14 @@ def _qdisc_at(route: Netlink, index: int, parent: int) -> Item | None:
     return _parse("qdisc", answers[0]) if answers else None
 
 
-def _tree(route: Netlink, index: int, parent: int) -> Iterator[Item]:
-    qdisc = _qdisc_at(route, index, parent)
+def _tree(rtnl: Netlink, index: int, parent: int) -> Iterator[Item]:
+    qdisc = _qdisc_at(rtnl, index, parent)
     if qdisc is None or not qdisc.handle:  # With no handle, the kernel made it and will again.
         return
     yield msgspec.structs.replace(qdisc, options=tc_options.of_qdisc(qdisc.kind, qdisc.options))
     if parent == _INGRESS:
         return
-    dumped = route.dump(RTM_GETTCLASS, _HEADER.pack(index, 0, qdisc.handle, 0))
+    dumped = rtnl.dump(RTM_GETTCLASS, _HEADER.pack(index, 0, qdisc.handle, 0))
     classes = [_parse("class", payload) for payload in dumped]
     classes = [item for item in classes if item.handle >> 16 == qdisc.handle >> 16]
     if qdisc.kind in _WITH_ADDED_CLASSES:
@@ -190,7 +190,7 @@ def _tree(route: Netlink, index: int, parent: int) -> Iterator[Item]:
                 yield msgspec.structs.replace(item, info=0)
     for item in sorted(classes, key=lambda item: item.handle):
         if item.info:  # The handle of its own qdisc.
-            yield from _tree(route, index, item.handle)
+            yield from _tree(rtnl, index, item.handle)
 
 
 def _parents_first(classes: list[Item]) -> list[Item]:
@@ -202,19 +202,19 @@ def _parents_first(classes: list[Item]) -> list[Item]:
     return sorted(classes, key=lambda item: (depth(item.handle), item.handle))
 
 
-def _filters(route: Netlink, index: int, parent: int) -> list[Item]:
-    dumped = route.dump(RTM_GETTFILTER, _HEADER.pack(index, 0, parent, 0))
-    found = []
+def _filters(rtnl: Netlink, index: int, parent: int) -> list[Item]:
+    dumped = rtnl.dump(RTM_GETTFILTER, _HEADER.pack(index, 0, parent, 0))
+    filters = []
     # Those with no handle only head a priority's list.
     items = [item for payload in dumped if (item := _parse("filter", payload)).handle]
     for item in sorted(items, key=lambda item: tc_options.filter_order(item.kind, item.handle)):
         if ready := tc_options.of_filter(item.kind, item.handle, item.options):
-            found.append(msgspec.structs.replace(item, **ready._asdict()))
-    return found
+            filters.append(msgspec.structs.replace(item, **ready._asdict()))
+    return filters
 
 
-def _templates(route: Netlink, index: int, parent: int) -> list[Item]:
-    dumped = route.dump(_GET_CHAIN, _HEADER.pack(index, 0, parent, 0))
+def _templates(rtnl: Netlink, index: int, parent: int) -> list[Item]:
+    dumped = rtnl.dump(_GET_CHAIN, _HEADER.pack(index, 0, parent, 0))
     chains = (_parse("filter", payload) for payload in dumped)
     # The kernel gives the qdisc as the parent, not its hook, and may leave junk in `info`.
     changes = {"info": 0, "is_template": True}
@@ -225,7 +225,7 @@ def _templates(route: Netlink, index: int, parent: int) -> list[Item]:
     ]
 
 
-def _add(route: Netlink, index: int, item: Item) -> None:
+def _add(rtnl: Netlink, index: int, item: Item) -> None:
     kind, flags = {
         "qdisc": (RTM_NEWQDISC, netlink.REPLACE),
         "class": (RTM_NEWTCLASS, NLM_F_CREATE),
@@ -242,4 +242,4 @@ def _add(route: Netlink, index: int, item: Item) -> None:
         request += attribute(_KIND, item.kind.encode() + b"\0")
         if options:
             request += attribute(_OPTIONS | NESTED, options)
-        route.request(kind, request, flags)
+        rtnl.request(kind, request, flags)

@@ -21,14 +21,8 @@ _NETLINK_RDMA = 20
 _GET, _SET, _NEWLINK, _DELLINK, _PORT_GET, _SYS_GET = ((5 << 10) + op for op in range(1, 7))
 _INDEX, _NAME, _PORT, _PORT_STATE, _NDEV_INDEX, _NDEV_NAME = 1, 2, 3, 12, 50, 51
 _LINK_TYPE, _NETNS_MODE, _PROTOCOL, _NETNS_FD = 65, 66, 67, 68
-_CM_ID_GET, _STATE, _KERNEL_OWNER, _CM_IDS, _SOURCE, _DESTINATION = (
-    (5 << 10) + 11,
-    27,
-    29,
-    30,
-    33,
-    34,
-)
+_CM_ID_GET = (5 << 10) + 11
+_STATE, _KERNEL_OWNER, _CM_IDS, _SOURCE, _DESTINATION = 27, 29, 30, 33, 34
 _CM_LISTEN = 8
 
 _PORT_STATES = {1: "down", 2: "initializing", 3: "armed"}
@@ -111,7 +105,7 @@ def exists(ns: Namespace, name: str) -> bool:
 
 
 def move(name: str, source: Namespace, target: Namespace) -> None:
-    """Only in exclusive mode. Raises KernelError."""
+    """Move the device, as the kernel allows only in exclusive mode. Raises KernelError."""
     # The kernel looks for the device in the calling thread's namespace, not in the socket's.
     with source.entered(), _open(source) as rdma:
         try:
@@ -141,15 +135,15 @@ def port_fault(ns: Namespace, name: str, if_index: int = 0) -> str:
 
 def without_link(ns: Namespace, names: Collection[str]) -> set[str]:
     """Those of the devices that have no link in `ns`. sysfs names a link wherever it is."""
-    found = set()
+    linkless = set()
     with _unless_absent(), _open(ns) as rdma:
         for device in map(netlink.attributes, rdma.dump(_GET, b"")):
             if (name := text(device.get(_NAME))) in names:
                 with contextlib.suppress(KernelError):  # It has just gone.
                     ports = _ports(rdma, integer(device[_INDEX]))
                     if not any(_NDEV_INDEX in port for port in ports):
-                        found.add(name)
-    return found
+                        linkless.add(name)
+    return linkless
 
 
 def kernel_connections(ns: Namespace) -> list[Socket]:
@@ -172,14 +166,14 @@ def _as_socket(cm_id: dict[int, bytes]) -> Socket:
 
 
 def _endpoint(sockaddr: bytes) -> Endpoint:
-    """It has no address where that is not an IP one."""
+    """The endpoint in a sockaddr. Its address is empty for a family other than IP."""
     places: dict[int, bytes] = {socket.AF_INET: sockaddr[4:8], socket.AF_INET6: sockaddr[8:24]}
     packed = places.get(integer(sockaddr[:2]), b"")
     return Endpoint.of(packed, int.from_bytes(sockaddr[2:4]))
 
 
 def describe_ports(name: str, states: dict[int, int]) -> str:
-    """`port_fault`'s words for these states, given by port number."""
+    """Why none of the ports is active, from each one's state by number. Empty when one is."""
     if not states:
         return f"RDMA device {name} is missing"
     if any(state in _ACTIVE_STATES for state in states.values()):
@@ -203,11 +197,11 @@ def delete_soft(ns: Namespace, name: str) -> None:
 def soft_kind(ns: Namespace, name: str, if_index: int = 0) -> str:
     """rxe or siw for a software device, on this very link if one is given. Otherwise empty."""
     with _unless_absent(), _open(ns) as rdma:
-        found = _find(rdma, name)
-        on_links = [integer(port.get(_NDEV_INDEX)) for port in _ports(rdma, integer(found[_INDEX]))]
+        attrs = _find(rdma, name)
+        on_links = [integer(port.get(_NDEV_INDEX)) for port in _ports(rdma, integer(attrs[_INDEX]))]
         if if_index and if_index not in on_links:
             return ""
-        kind = _SOFT_KINDS.get(text(found.get(_PROTOCOL)), "")
+        kind = _SOFT_KINDS.get(text(attrs.get(_PROTOCOL)), "")
         with _sysfs_of(ns) as sysfs:
             device = sysfs / "class/infiniband" / name
             # Before Linux 5.10 a software device had its link's hardware as `device`.
@@ -246,7 +240,7 @@ def gid_index(ns: Namespace, name: str, if_name: str, addresses: Iterable[str]) 
 
 def find_gid(device: Path, if_name: str, addresses: Iterable[str]) -> int | None:
     """The link's RoCE v2 GID for its first address, IPv4 first. Without RoCE there is only 0."""
-    wanted = [_gid(one) for one in sorted(addresses, key=lambda address: ":" in address)]
+    wanted = [_gid(cidr) for cidr in sorted(addresses, key=lambda address: ":" in address)]
     own: dict[ipaddress.IPv6Address, int] = {}
     for port in sorted(device.glob("ports/*")):
         if read(port / "link_layer") != "Ethernet" or read(device / "node_type").endswith("RNIC"):
@@ -261,7 +255,7 @@ def find_gid(device: Path, if_name: str, addresses: Iterable[str]) -> int | None
 
 
 def ports_of(ns: Namespace, name: str, if_index: int) -> list[int]:
-    """Those that are this link's, or with no link all."""
+    """The numbers of this link's ports. With an index of 0, those of all the device's ports."""
     with _open(ns) as rdma:
         ports = _ports(rdma, _index(rdma, name))
     own = (port for port in ports if not if_index or integer(port.get(_NDEV_INDEX)) == if_index)
@@ -288,14 +282,14 @@ def _sysfs_of(ns: Namespace) -> contextlib.AbstractContextManager[Path]:
 
 def char_devices(sysfs_root: Path, name: str) -> tuple[DeviceNode, ...]:
     """The nodes that a container needs for this device. Those with no module loaded are absent."""
-    found = [
+    folders = [
         (sysfs_root / "class" / group / entry, mode)
         for group, prefix, mode in _NODES
         for entry in entries(sysfs_root / "class" / group)
         if entry.startswith(prefix) and read(sysfs_root / "class" / group / entry / "ibdev") == name
     ]
     nodes = []
-    for path, mode in (*found, (sysfs_root / "class/misc/rdma_cm", 0o666)):
+    for path, mode in (*folders, (sysfs_root / "class/misc/rdma_cm", 0o666)):
         if numbers := read(path / "dev"):
             major, minor = map(int, numbers.split(":"))
             node = f"/dev/infiniband/{path.name}"

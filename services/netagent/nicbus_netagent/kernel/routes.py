@@ -43,7 +43,8 @@ def _attributes(payload: bytes) -> dict[int, bytes]:
 
 
 class Route:
-    """It keeps little but its message: Python's heap hardly shrinks after many small objects."""
+    """A route, as the kernel's message. Its fields are parsed on demand: a link may have very many
+    routes, and Python's heap hardly shrinks after many small objects."""
 
     __slots__ = ("_length", "family", "is_unicast", "payload", "protocol", "scope")
 
@@ -174,12 +175,12 @@ class Route:
         return self._edit({_TABLE: u32(table)})
 
     def for_pod(self, *, keep_source: bool, table: int, metric: int) -> "Route":
-        """Without what only the host has, its nexthop objects, and without an end."""
+        """A copy for a pod: it names none of the host's nexthop objects, and never expires."""
         changes = {_NEXTHOP_ID: None, _CACHE_INFO: None, _TABLE: u32(table), _METRIC: u32(metric)}
         return self._edit(changes if keep_source else {**changes, _SOURCE: None})
 
     def to(self, destination: str) -> "Route":
-        """The same way to another prefix of its family."""
+        """A route by the same gateway and link to another prefix of its family."""
         network = ipaddress.ip_network(destination)
         changes = {_DST: network.network_address.packed, _CACHE_INFO: None, _METRIC: None}
         payload = self._edit(changes).payload
@@ -194,20 +195,20 @@ class Route:
         """For `remove`: it matches a stand-in for this route, whatever its hops."""
         return self.as_stand_in(keep_source=False)._edit(dict.fromkeys((*_PATH, _NEXTHOP_ID)))
 
-    def give(self, route: Netlink, index: int, *, first: bool = False) -> None:
+    def give(self, rtnl: Netlink, index: int, *, first: bool = False) -> None:
         """Add it to a pod's link, behind any route that the pod has to the same place."""
         own = self.relinked(lambda _: index)
         if self.family == socket.AF_INET:
             flags = NLM_F_CREATE if first else netlink.APPEND
-            entries.add_once(route, RTM_NEWROUTE, own.payload, flags)
+            entries.add_once(rtnl, RTM_NEWROUTE, own.payload, flags)
             return
         # IPv6 would share the traffic between two routes of one metric.
         metric = self.metric or _IPV6_USUAL_METRIC
-        while not entries.add_once(route, RTM_NEWROUTE, own.payload, netlink.ADD):
+        while not entries.add_once(rtnl, RTM_NEWROUTE, own.payload, netlink.ADD):
             metric += 1
             own = own._edit({_METRIC: u32(metric)})
 
-    def put_back(self, route: Netlink, age_s: float) -> None:
+    def put_back(self, rtnl: Netlink, age_s: float) -> None:
         changes: dict[int, bytes | None] = {_CACHE_INFO: None}
         ticks = struct.unpack_from("=i", self._attrs.get(_CACHE_INFO, bytes(12)), 8)[0]
         if ticks:
@@ -216,17 +217,19 @@ class Route:
             changes[_EXPIRES] = u32(left_s)
         if self.nexthop_id:
             changes.update(dict.fromkeys(_PATH))
-        flags = netlink.REPLACE if self._has_part_in_place(route) else netlink.APPEND
-        entries.add_once(route, RTM_NEWROUTE, self._edit(changes).payload, flags)
+        flags = netlink.REPLACE if self._has_part_in_place(rtnl) else netlink.APPEND
+        entries.add_once(rtnl, RTM_NEWROUTE, self._edit(changes).payload, flags)
 
-    def _has_part_in_place(self, route: Netlink) -> bool:
+    def _has_part_in_place(self, rtnl: Netlink) -> bool:
         """Another link that returned first may have put back its part of an IPv4 multipath route.
         A route through any other link is the node's own, and stays ahead."""
         if self.family != socket.AF_INET or not self.is_multipath or self.nexthop_id:
             return False
         request = bytes([self.family]) + bytes(_HEADER.size - 1)
         alike = (
-            one for one in map(Route, route.dump(RTM_GETROUTE, request)) if one._slot == self._slot
+            other
+            for other in map(Route, rtnl.dump(RTM_GETROUTE, request))
+            if other._slot == self._slot
         )
         first = next(alike, None)
         return first is not None and bool(first.links) and first.links <= self.links
@@ -235,9 +238,9 @@ class Route:
     def _slot(self) -> tuple[object, ...]:
         return self.table, self.metric, self._length, self._attrs.get(_DST)
 
-    def remove(self, route: Netlink) -> None:
+    def remove(self, rtnl: Netlink) -> None:
         try:
-            route.request(RTM_DELROUTE, self._edit({_CACHE_INFO: None}).payload)
+            rtnl.request(RTM_DELROUTE, self._edit({_CACHE_INFO: None}).payload)
         except KernelError as error:
             if error.errno != errno.ESRCH:
                 raise
@@ -248,39 +251,40 @@ class Route:
         return self.payload[: _HEADER.size] + b"".join(attribute(*pair) for pair in attrs)
 
 
-def read(route: Netlink, index: int) -> list[Route]:
+def read(rtnl: Netlink, index: int) -> list[Route]:
     request = bytes(_HEADER.size - 1) + attribute(_OIF, u32(index))
-    found = map(Route, entries.dump_each_family(route, RTM_GETROUTE, request))
-    return [one for one in found if one.protocol != PROTO_STAND_IN]
+    through_link = map(Route, entries.dump_each_family(rtnl, RTM_GETROUTE, request))
+    return [route for route in through_link if route.protocol != PROTO_STAND_IN]
 
 
-def read_all(route: Netlink) -> Iterator[Route]:
+def read_all(rtnl: Netlink) -> Iterator[Route]:
     """The routes of every link."""
-    return map(Route, entries.dump_each_family(route, RTM_GETROUTE, bytes(_HEADER.size - 1)))
+    return map(Route, entries.dump_each_family(rtnl, RTM_GETROUTE, bytes(_HEADER.size - 1)))
 
 
-def read_by_source(route: Netlink, sources: Collection[bytes]) -> list[Route]:
+def read_by_source(rtnl: Netlink, sources: Collection[bytes]) -> list[Route]:
     """The IPv4 routes, through any link, that the kernel deletes along with these addresses."""
     marks = [attribute(_SOURCE, source) for source in sources]
     request = bytes([socket.AF_INET]) + bytes(_HEADER.size - 1)
-    answers = route.dump(RTM_GETROUTE, request) if marks else []
-    found = (Route(answer) for answer in answers if any(mark in answer for mark in marks))
-    found = (one for one in found if one.protocol != PROTO_STAND_IN)
-    return [one for one in found if one.source and one.source.packed in sources]
+    answers = rtnl.dump(RTM_GETROUTE, request) if marks else []
+    marked = (Route(answer) for answer in answers if any(mark in answer for mark in marks))
+    marked = (route for route in marked if route.protocol != PROTO_STAND_IN)
+    return [route for route in marked if route.source and route.source.packed in sources]
 
 
 def add_in_any_order(
     wanted: Sequence[Route], add: Callable[[Route], None]
 ) -> dict[Route, KernelError]:
-    """Returns those that failed. One may need another to reach its gateway, so it goes round."""
-    waiting = sorted(wanted, key=lambda one: (not one.is_direct, -one.scope))
+    """Add the routes, and return those that failed. A route may need another to reach its gateway,
+    so the failed ones are tried again for as long as any succeeds."""
+    waiting = sorted(wanted, key=lambda route: (not route.is_direct, -route.scope))
     while True:
         failed = {}
-        for one in waiting:
+        for route in waiting:
             try:
-                add(one)
+                add(route)
             except KernelError as error:
-                failed[one] = error
+                failed[route] = error
         if len(failed) in (0, len(waiting)):
             return failed
         waiting = list(failed)
@@ -288,61 +292,64 @@ def add_in_any_order(
 
 def raise_failures(failed: dict[Route, KernelError]) -> None:
     if failed:
-        raise KernelError(errno.EINVAL, "; ".join(f"{one}: {why}" for one, why in failed.items()))
+        raise KernelError(
+            errno.EINVAL, "; ".join(f"{route}: {why}" for route, why in failed.items())
+        )
 
 
-def for_host(saved: Sequence[Route], index: int, now: Mapping[int, int]) -> list[Route]:
-    """Those of a link's saved routes that have a link to go through. `now` maps old indexes."""
+def for_host(saved: Sequence[Route], index: int, indexes: Mapping[int, int]) -> list[Route]:
+    """Those of a link's saved routes that still have a link to go through, under today's indexes.
+    `indexes` has each link's present index, by the index that it had."""
 
-    def relinked(one: Route) -> Route:
+    def relinked(route: Route) -> Route:
         # A departing link takes only its own hops from an IPv6 route, but all of an IPv4 one.
-        own_hops_only = one.family == socket.AF_INET6 and one.is_multipath
+        own_hops_only = route.family == socket.AF_INET6 and route.is_multipath
 
         def new_index(old: int) -> int:
-            return 0 if own_hops_only and now.get(old) != index else now.get(old, 0)
+            return 0 if own_hops_only and indexes.get(old) != index else indexes.get(old, 0)
 
-        return one if one.nexthop_id else one.relinked(new_index)
+        return route if route.nexthop_id else route.relinked(new_index)
 
-    found = (relinked(one) for one in saved if not one.is_the_kernels)
-    return [one for one in found if one.links or one.nexthop_id]
+    usable = (relinked(route) for route in saved if not route.is_the_kernels)
+    return [route for route in usable if route.links or route.nexthop_id]
 
 
 def restore(
-    route: Netlink, index: int, wanted: Sequence[Route], prefixes: Collection[str], age_s: float
+    rtnl: Netlink, index: int, wanted: Sequence[Route], prefixes: Collection[str], age_s: float
 ) -> dict[Route, KernelError]:
     """Returns the routes that the kernel will not take back, however often it is asked.
 
     `prefixes` are those of the addresses that were put back.
     """
-    present = {one.key: one for one in read(route, index) if not one.is_the_kernels}
-    missing = [one for one in wanted if one.key not in present]
-    failed = add_in_any_order(missing, lambda one: one.put_back(route, age_s))
+    present = {route.key: route for route in read(rtnl, index) if not route.is_the_kernels}
+    missing = [route for route in wanted if route.key not in present]
+    failed = add_in_any_order(missing, lambda route: route.put_back(rtnl, age_s))
     # An address brings back its prefix's route even where that had been deleted or changed. It
     # goes only now, as the other routes may have reached their gateways by it.
-    keys = {one.key for one in wanted}
-    for key, one in present.items():
-        if one.protocol == PROTO_KERNEL and one.destination in prefixes and key not in keys:
-            one.remove(route)
-            for changed in missing:  # IPv6 took this for a duplicate of that one.
-                if changed.destination == one.destination and changed not in failed:
-                    changed.put_back(route, age_s)
-    for moot in _moot(route, failed):
+    keys = {route.key for route in wanted}
+    for key, route in present.items():
+        if route.protocol == PROTO_KERNEL and route.destination in prefixes and key not in keys:
+            route.remove(rtnl)
+            for changed in missing:  # IPv6 refused it as a duplicate of the removed route.
+                if changed.destination == route.destination and changed not in failed:
+                    changed.put_back(rtnl, age_s)
+    for moot in _moot(rtnl, failed):
         log.info("the route %s has ended with its source or nexthop: %s", moot, failed.pop(moot))
     left_out = {
         refused: error
         for refused, error in failed.items()
         if error.errno in entries.GATEWAY_OUT_OF_REACH
-        # Of a BPF program only a name is told.
+        # A dump has only the name of a route's BPF program, which can't be sent back.
         or (refused.has_encap and error.errno == errno.EINVAL)
     }
     raise_failures({refused: failed[refused] for refused in failed if refused not in left_out})
     return left_out
 
 
-def _moot(route: Netlink, failed: Collection[Route]) -> list[Route]:
-    """Those whose source address or nexthop has gone, and which would have gone with it anyway."""
+def _moot(rtnl: Netlink, failed: Collection[Route]) -> list[Route]:
+    """The routes whose source address or nexthop has gone. They would have gone with it anyway."""
     if not failed:
         return []
-    sources = {None, *(address.ip for address in addresses.read(route, 0))}
-    ids = {0, *nexthops.read_all(route)}
-    return [one for one in failed if one.source not in sources or one.nexthop_id not in ids]
+    sources = {None, *(address.ip for address in addresses.read(rtnl, 0))}
+    ids = {0, *nexthops.read_all(rtnl)}
+    return [route for route in failed if route.source not in sources or route.nexthop_id not in ids]

@@ -46,7 +46,7 @@ class Rule:
         return cls(netlink.encode(fibmsg, attrs, family=family, action=_TO_TABLE))
 
     def following(self, old: Collection[entries.IP], new: Collection[entries.IP]) -> list["Rule"]:
-        """The rules that do for the `new` addresses what this one does for the `old`."""
+        """The rules that treat the `new` addresses as this rule treats the `old` addresses."""
         for number, length_at in ((_SOURCE, 2), (_DESTINATION, 1)):
             if number not in self._attrs:
                 continue
@@ -67,30 +67,34 @@ class Rule:
 
     def names(self, link_name: str) -> list[int]:
         """Which of its iif and oif attributes name this link."""
-        return [one for one in (_IIF_NAME, _OIF_NAME) if text(self._attrs.get(one)) == link_name]
+        return [
+            number
+            for number in (_IIF_NAME, _OIF_NAME)
+            if text(self._attrs.get(number)) == link_name
+        ]
 
     def _message(self, old_name: str, new_name: str) -> bytes:
         changes = dict.fromkeys(self.names(old_name), new_name.encode() + b"\0")
         changes[_PRIORITY] = u32(self.priority)  # The kernel leaves out a 0, and would pick one.
         return entries.edit(self.payload, _HEADER.size, changes)
 
-    def give(self, route: Netlink, old_name: str, new_name: str) -> None:
-        """Add it where the link that it may name has another name, as in a pod."""
-        entries.add_once(route, RTM_NEWRULE, self._message(old_name, new_name), netlink.ADD)
+    def give(self, rtnl: Netlink, old_name: str, new_name: str) -> None:
+        """Add the rule. If it names a link by `old_name`, it names `new_name` instead."""
+        entries.add_once(rtnl, RTM_NEWRULE, self._message(old_name, new_name), netlink.ADD)
 
-    def remove(self, route: Netlink, old_name: str = "", new_name: str = "") -> None:
-        """With names, the one that `give` added."""
-        route.request(RTM_DELRULE, self._message(old_name, new_name) if old_name else self.payload)
+    def remove(self, rtnl: Netlink, old_name: str = "", new_name: str = "") -> None:
+        """With both names, remove the rule that `give` added for them."""
+        rtnl.request(RTM_DELRULE, self._message(old_name, new_name) if old_name else self.payload)
 
 
-def rename_link(route: Netlink, saved: Collection[bytes], old_name: str, new_name: str) -> None:
+def rename_link(rtnl: Netlink, saved: Collection[bytes], old_name: str, new_name: str) -> None:
     """Make those of the saved rules that are still there name the link by its new name."""
-    for rule in read(route):
+    for rule in read(rtnl):
         if rule.payload in saved and rule.names(old_name):
-            rule.give(route, old_name, new_name)
-            rule.remove(route)
+            rule.give(rtnl, old_name, new_name)
+            rule.remove(rtnl)
 
 
-def read(route: Netlink) -> list[Rule]:
-    answers = entries.dump_each_family(route, RTM_GETRULE, bytes(_HEADER.size - 1))
+def read(rtnl: Netlink) -> list[Rule]:
+    answers = entries.dump_each_family(rtnl, RTM_GETRULE, bytes(_HEADER.size - 1))
     return [Rule(answer) for answer in answers]

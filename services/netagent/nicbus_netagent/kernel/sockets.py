@@ -41,7 +41,7 @@ class Socket(NamedTuple):
 
 
 def read(diag: Netlink, protocol: int) -> list[Socket]:
-    """Those that listen, are connected or are connecting. Raises KernelError."""
+    """The sockets that listen, are connected or are connecting. Raises KernelError."""
     waiting, sockets = _WAITING_STATE[protocol], []
     states = sum(1 << state for state in (_ESTABLISHED, _SYN_SENT, waiting))
     for family, size in _ADDRESS_BYTES.items():
@@ -54,7 +54,7 @@ def read(diag: Netlink, protocol: int) -> list[Socket]:
 
 
 def nfs_servers(ns: Namespace) -> list[Endpoint]:
-    """Of the namespace's mounts. An idle mount closes its connection, and is still listed here."""
+    """The servers of the namespace's NFS mounts. An idle mount has no socket, but is listed."""
     rows = _rows(ns, "nfsfs/servers")
     return [_from_hex(row[1], row[2]) for row in rows if row[0].startswith("v")]
 

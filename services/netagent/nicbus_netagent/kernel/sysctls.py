@@ -80,12 +80,12 @@ def keep_host_off(link_name: str) -> None:
 
 
 def key_of(name: str) -> str:
-    """From net.ipv4.conf.IFNAME.rp_filter."""
+    """Turn net.ipv4.conf.IFNAME.rp_filter into ipv4/conf/rp_filter."""
     return name.removeprefix("net.").replace(".IFNAME", "").replace(".", "/")
 
 
 def exists(key: str) -> bool:
-    """Whether this kernel's links have it."""
+    """Whether this kernel has such a sysctl for its links."""
     return os.path.exists(_path("lo", key))
 
 

@@ -56,8 +56,8 @@ class Program(msgspec.Struct, frozen=True):
         try:
             return bpf.call(_PROGRAM_BY_ID, u32(self.id))[0]
         except FileNotFoundError:
-            words = "its eBPF program is gone, since nothing else held it; load it again"
-            raise KernelError(errno.ENOENT, words) from None
+            message = "its eBPF program is gone, since nothing else held it; load it again"
+            raise KernelError(errno.ENOENT, message) from None
 
 
 class Filter(NamedTuple):
@@ -90,14 +90,14 @@ def of_filter(kind: str, handle: int, options: bytes) -> Filter | None:
     """None for what the kernel makes by itself."""
     if (classifier := _CLASSIFIERS.get(kind)) is None:
         return Filter(handle, options)
-    found, dropped, program = netlink.attributes(options), classifier.reports, None
+    attrs, dropped, program = netlink.attributes(options), classifier.reports, None
     if kind == "u32" and handle >= _U32_FIRST_OWN_TABLE:
         # Each priority's first table gets whichever number is free, so its keys must not name it.
-        if _U32_DIVISOR in found:
+        if _U32_DIVISOR in attrs:
             return None
         handle, dropped = handle & _U32_NODE, (*dropped, _U32_HASH)
-    if kind == "bpf" and _BPF_ID in found:
-        program = Program(integer(found[_BPF_ID]), text(found.get(_BPF_NAME)))
+    if kind == "bpf" and _BPF_ID in attrs:
+        program = Program(integer(attrs[_BPF_ID]), text(attrs.get(_BPF_NAME)))
     ready = b""
     for number, sent, value in _walk(options):
         if number == classifier.actions:
@@ -120,13 +120,13 @@ def _walk(data: bytes) -> Iterator[tuple[int, int, bytes]]:
 
 
 def _action(action: bytes) -> bytes:
-    found = netlink.attributes(action)
-    kind = text(found.get(_ACTION_KIND))
+    attrs = netlink.attributes(action)
+    kind = text(attrs.get(_ACTION_KIND))
     return b"".join(
         attribute(number | NESTED, _action_options(kind, value))
         if number == _ACTION_OPTIONS
         else attribute(number, value)
-        for number, value in found.items()
+        for number, value in attrs.items()
         if number in _ACTION_KEPT
     )
 

@@ -42,9 +42,9 @@ _FIELDS = {field.name: f"vf.{field.encode_name}" for field in msgspec.structs.fi
 _FIELDS["mac"] = "interface.hardwareAddr"
 
 
-def read(route: Netlink, pf_index: int, vf_index: int) -> State:
+def read(rtnl: Netlink, pf_index: int, vf_index: int) -> State:
     mask = attribute(links.IFLA_EXT_MASK, u32(_WITH_VFS_WITHOUT_STATS))
-    answer = route.request(RTM_GETLINK, links.HEADER.pack(0, 0, pf_index, 0, 0) + mask)[0]
+    answer = rtnl.request(RTM_GETLINK, links.HEADER.pack(0, 0, pf_index, 0, 0) + mask)[0]
     pf = netlink.attributes(answer, links.HEADER.size)
     for _, info in netlink.walk(pf.get(_VF_LIST, b"")):
         if info[4:8] == u32(vf_index):
@@ -53,27 +53,27 @@ def read(route: Netlink, pf_index: int, vf_index: int) -> State:
     raise KernelError(errno.ENODEV, f"{name} has no VF {vf_index}, or its driver does not list it")
 
 
-def apply(route: Netlink, pf_index: int, vf_index: int, wanted: Vf | None, mac: str | None) -> None:
+def apply(rtnl: Netlink, pf_index: int, vf_index: int, wanted: Vf | None, mac: str | None) -> None:
     """One setting at a time, each read back. After a failure the caller restores."""
     values = {**msgspec.structs.asdict(wanted or Vf()), "mac": mac}
     del values["driver"]
     values = {name: value for name, value in values.items() if value is not None}
     if "vlan" in values:
         values["vlan_protocol"] = _DOT1Q
-    for name, error in _set(route, pf_index, vf_index, values):
-        words = f"{_FIELDS[name]} is {show(values[name])}: the PF's driver refused it: {error}"
-        raise KernelError(error.errno, words)
+    for name, error in _set(rtnl, pf_index, vf_index, values):
+        message = f"{_FIELDS[name]} is {show(values[name])}: the PF's driver refused it: {error}"
+        raise KernelError(error.errno, message)
 
 
-def restore(route: Netlink, pf_index: int, vf_index: int, state: State) -> None:
+def restore(rtnl: Netlink, pf_index: int, vf_index: int, state: State) -> None:
     """A setting that is refused does not keep the others from being put back."""
     values = {name: v for name, v in msgspec.structs.asdict(state).items() if v is not None}
-    if failed := list(_set(route, pf_index, vf_index, values)):
-        words = "; ".join(
+    if failed := list(_set(rtnl, pf_index, vf_index, values)):
+        message = "; ".join(
             f"can't set {_FIELDS[name]} back to {show(values[name])}: {error}"
             for name, error in failed
         )
-        raise KernelError(failed[0][1].errno, words)
+        raise KernelError(failed[0][1].errno, message)
 
 
 def _parse(info: dict[int, bytes], mac_size: int) -> State:
@@ -98,13 +98,13 @@ def _parse(info: dict[int, bytes], mac_size: int) -> State:
 
 
 def _set(
-    route: Netlink, pf_index: int, vf_index: int, values: dict[str, Any]
+    rtnl: Netlink, pf_index: int, vf_index: int, values: dict[str, Any]
 ) -> Iterator[tuple[str, KernelError]]:
     """Write the values that differ, and yield those that failed."""
-    now = read(route, pf_index, vf_index)
+    present = read(rtnl, pf_index, vf_index)
     # The lowest rate may never be above the highest.
     rates = ["max_tx_rate", "min_tx_rate"]
-    if 0 < values.get("max_tx_rate", 0) < now.min_tx_rate:
+    if 0 < values.get("max_tx_rate", 0) < present.min_tx_rate:
         rates.reverse()
     for name in ("mac", "vlan", "qos", "spoof_check", "trust", *rates, "link_state"):
         if name not in values:
@@ -114,19 +114,19 @@ def _set(
             step["vlan_protocol"] = values["vlan_protocol"]
             if not values["vlan"]:  # Some drivers refuse a priority with no VLAN.
                 step["qos"] = values.get("qos", 0)
-        if (goal := msgspec.structs.replace(now, **step)) == now:
+        if (goal := msgspec.structs.replace(present, **step)) == present:
             continue
         info = attribute(_VF_INFO | NESTED, _encode(name, vf_index, goal))
         request = links.HEADER.pack(0, 0, pf_index, 0, 0) + attribute(_VF_LIST | NESTED, info)
         try:
-            route.request(RTM_SETLINK, request)
+            rtnl.request(RTM_SETLINK, request)
         except KernelError as error:
             yield name, error
             continue
-        now = read(route, pf_index, vf_index)
+        present = read(rtnl, pf_index, vf_index)
         # Drivers round rates, and a running VF may at once fill in a MAC that was cleared.
-        if name not in (*rates, "mac") and getattr(now, name) != values[name]:
-            yield name, KernelError(errno.EINVAL, f"it stayed {show(getattr(now, name))}")
+        if name not in (*rates, "mac") and getattr(present, name) != values[name]:
+            yield name, KernelError(errno.EINVAL, f"it stayed {show(getattr(present, name))}")
 
 
 def _encode(name: str, vf_index: int, goal: State) -> bytes:

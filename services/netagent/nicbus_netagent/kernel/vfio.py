@@ -26,8 +26,8 @@ def check(sysfs_root: str | Path, pci_address: str, *, allow_no_iommu: bool) -> 
     function = _function(sysfs_root, pci_address)
     _check_loaded(sysfs_root, DRIVER)
     if len(names := link_names(sysfs_root, pci_address)) > 1:
-        words = f"{pci_address} has the links {', '.join(names)}, and binding would destroy all"
-        raise KernelError(errno.EBUSY, words)
+        message = f"{pci_address} has the links {', '.join(names)}, and binding would destroy all"
+        raise KernelError(errno.EBUSY, message)
     # With no IOMMU, vfio makes up a group at the bind.
     if (function / "iommu_group").exists() and read(function / "iommu_group/name") != _NO_IOMMU:
         _check_alone_in_group(function)
@@ -38,8 +38,8 @@ def check(sysfs_root: str | Path, pci_address: str, *, allow_no_iommu: bool) -> 
             "(intel_iommu=on), or in a virtual machine that has none set --vfio-no-iommu",
         )
     elif read(switch := Path(sysfs_root, _NO_IOMMU_SWITCH)) != "Y":
-        words = f"{pci_address} is behind no IOMMU, and the kernel's no-IOMMU mode is off"
-        raise KernelError(errno.ENODEV, f"{words}: write 1 to {switch}")
+        message = f"{pci_address} is behind no IOMMU, and the kernel's no-IOMMU mode is off"
+        raise KernelError(errno.ENODEV, f"{message}: write 1 to {switch}")
 
 
 def bind(sysfs_root: str | Path, pci_address: str) -> None:
@@ -72,16 +72,16 @@ def nodes(sysfs_root: str | Path, pci_address: str) -> tuple[DeviceNode, ...]:
     function, classes = _function(sysfs_root, pci_address), Path(sysfs_root, "class")
     number = _group(function).name
     groups = [name for name in (number, f"noiommu-{number}") if (classes / "vfio" / name).exists()]
-    found = {f"/dev/vfio/{name}": classes / "vfio" / name for name in groups}
-    if found:
-        found = {"/dev/vfio/vfio": classes / "misc/vfio", **found}
+    folders = {f"/dev/vfio/{name}": classes / "vfio" / name for name in groups}
+    if folders:
+        folders = {"/dev/vfio/vfio": classes / "misc/vfio", **folders}
     if (classes / "misc/iommu").exists():
         for numbers in function.glob("vfio-dev/*/dev"):
-            found[f"/dev/vfio/devices/{numbers.parent.name}"] = numbers.parent
-            found["/dev/iommu"] = classes / "misc/iommu"
-    if not found:
+            folders[f"/dev/vfio/devices/{numbers.parent.name}"] = numbers.parent
+            folders["/dev/iommu"] = classes / "misc/iommu"
+    if not folders:
         raise KernelError(errno.ENODEV, f"{pci_address} has no vfio device: it is not on {DRIVER}")
-    return tuple(_node(path, folder) for path, folder in found.items())
+    return tuple(_node(path, folder) for path, folder in folders.items())
 
 
 def _node(path: str, folder: Path) -> DeviceNode:
@@ -109,14 +109,14 @@ def _check_alone_in_group(function: Path) -> None:
         and not (member / "class").read_text().startswith(_BRIDGE_CLASS)
     )
     if others:
-        words = f"{function.name} shares its IOMMU group with {', '.join(others[:4])}"
-        raise KernelError(errno.EBUSY, f"{words}, so it can't be given to a pod alone")
+        message = f"{function.name} shares its IOMMU group with {', '.join(others[:4])}"
+        raise KernelError(errno.EBUSY, f"{message}, so it can't be given to a pod alone")
 
 
 def _check_loaded(sysfs_root: str | Path, driver: str) -> None:
     if not Path(sysfs_root, "bus/pci/drivers", driver).is_dir():
-        words = f"the {driver} driver is not loaded: run `modprobe {driver}` on the node"
-        raise KernelError(errno.ENOENT, words)
+        message = f"the {driver} driver is not loaded: run `modprobe {driver}` on the node"
+        raise KernelError(errno.ENOENT, message)
 
 
 def _rebind(sysfs_root: str | Path, pci_address: str, driver: str) -> None:
@@ -131,5 +131,5 @@ def _write(path: Path, value: str) -> None:
     try:
         path.write_text(value)
     except OSError as error:
-        words = f"can't write {value.strip()!r} to {path}: {error.strerror}"
-        raise KernelError(error.errno, words) from None
+        message = f"can't write {value.strip()!r} to {path}: {error.strerror}"
+        raise KernelError(error.errno, message) from None

@@ -58,7 +58,7 @@ class Switches:
                 self._due.clear()
                 on_host = {d.if_index: d for d in self._discovery.on_host() if _is_cabled(d)}
                 self._names = {index: device.name for index, device in on_host.items()}
-                # A link that has been away needs it again, and a second time does no harm.
+                # A link that has been away must join again, and joining twice does no harm.
                 if new := [i for i, device in on_host.items() if self._joined.get(i) is not device]:
                     await self._discovery.gate.wait()
                     await asyncio.to_thread(_join, listener.socket, new)
@@ -69,7 +69,7 @@ class Switches:
     async def hear_in_pod(
         self, open_pod: Callable[[], Namespace], names: Mapping[int, str]
     ) -> None:
-        """Until it is cancelled. `names` has the devices by their indexes there."""
+        """Listen until cancelled. `names` has the devices' names by their indexes in the pod."""
         with open_pod() as pod:
             listener = Listener(pod, self._table, names.get)
         with contextlib.closing(listener):

@@ -48,7 +48,7 @@ class Listener:
                 self._table.hear(name, neighbour)
 
     def _mute(self, index: int, name: str | None) -> None:
-        """Nothing that a flood says counts, and what was known stays."""
+        """Ignore a link that floods for a while, and keep the neighbour that it had."""
         if name:
             self._table.prolong(name)
         self._muted.add(index)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from nicbus_netagent.wire.lldp import Neighbour
 
-SETTLE_S = 1.0  # For a frame that says otherwise.
-LEAST_GAP_S = 5.0  # Between two changes, and twice as long for each that follows soon.
+SETTLE_S = 1.0  # How long a new neighbour waits for a frame that contradicts it.
+LEAST_GAP_S = 5.0  # Between two changes. It doubles with each change that follows soon.
 MOST_GAP_S = 300.0
 LEAST_TTL_S = 30  # A link that moves, or a switch's agent that restarts, misses a few frames.
 
@@ -84,5 +84,5 @@ class Table:
             self.prolong(name)
         elif now >= expires_at:  # A device that is bound to vfio-pci hears nothing.
             self.prolong(name)
-        elif (at := min(entry.due_at, expires_at)) < math.inf:
-            entry.timer = self._loop.call_later(at - now + 0.001, self._settle, name)
+        elif (next_look_at := min(entry.due_at, expires_at)) < math.inf:
+            entry.timer = self._loop.call_later(next_look_at - now + 0.001, self._settle, name)

@@ -14,7 +14,7 @@ from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire import ping, probe
 from nicbus_netagent.wire.port import Port
 
-MOST_GATEWAYS = 4
+_MOST_GATEWAYS = 4
 # A switch answers in its slow path, and the kernel repeats a lost ARP request after a second.
 _PATIENT_S = (0.02, 0.1, 0.4, 0.7)
 _SEARCHING_S = (0.03, 0.07)
@@ -32,11 +32,11 @@ def _asked(record: DeviceRecord) -> Verify:
 
 def _gateways(record: DeviceRecord) -> list[str]:
     is_wanted = _asked(record).gateway or _asked(record).mtu
-    return plan.gateways(record, planner.make(record))[:MOST_GATEWAYS] if is_wanted else []
+    return plan.gateways(record, planner.make(record))[:_MOST_GATEWAYS] if is_wanted else []
 
 
 def faults(record: DeviceRecord) -> Iterator[Fault]:
-    """Of a config whose checks have nothing to ping. A lease is not known yet."""
+    """Refuse checks that have no gateway to ping. With DHCP, the gateway is not known yet."""
     keys = [key for key in _asked(record).checks if key != "minSpeed"]
     is_known = record.snapshot.link and not record.allocation.config.interface.dhcp
     if keys and is_known and not _gateways(record):
@@ -50,9 +50,13 @@ def faults(record: DeviceRecord) -> Iterator[Fault]:
 async def in_pod(
     pod: Namespace, records: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
 ) -> list[Finding | None]:
-    """All at once. `beside` has all of the pod's devices. Raises OSError."""
-    found = await asyncio.gather(*(_check(pod, record) for record in records))
-    silent = [r for r, one in zip(records, found, strict=True) if one and one.silent_gateway]
+    """Run every record's checks at once. `beside` has all of the pod's devices. Raises OSError."""
+    findings = await asyncio.gather(*(_check(pod, record) for record in records))
+    silent = [
+        record
+        for record, finding in zip(records, findings, strict=True)
+        if finding and finding.silent_gateway
+    ]
 
     async def explained(record: DeviceRecord, finding: Finding | None) -> Finding | None:
         if not (finding and (gateway := finding.silent_gateway)):
@@ -60,7 +64,7 @@ async def in_pod(
         why = await _why_silent(pod, record, gateway, beside, silent)
         return finding._replace(message=f"gateway {gateway} {why}")
 
-    return await asyncio.gather(*map(explained, records, found))
+    return await asyncio.gather(*map(explained, records, findings))
 
 
 async def _check(pod: Namespace, record: DeviceRecord) -> Finding | None:
@@ -92,7 +96,7 @@ async def _check(pod: Namespace, record: DeviceRecord) -> Finding | None:
 
 def _source(cidrs: Sequence[str], gateway: str) -> str:
     ip, own = ipaddress.ip_address(gateway), list(map(ipaddress.ip_interface, cidrs))
-    own.sort(key=lambda one: (one.version != ip.version, ip not in one.network))
+    own.sort(key=lambda address: (address.version != ip.version, ip not in address.network))
     return str(own[0].ip) if own else ""
 
 
@@ -120,12 +124,12 @@ async def _check_speed(ns: Namespace, if_name: str, asked: Verify) -> Finding | 
     speed = await asyncio.to_thread(driver_info.speed_mbps, ns.route, if_name)
     if speed >= asked.min_speed:
         return None
-    runs = f"runs at {_in_words(speed)}" if speed else "reports no speed"
-    wanted = f"verify.minSpeed is {_in_words(asked.min_speed)}"
+    runs = f"runs at {_speed_text(speed)}" if speed else "reports no speed"
+    wanted = f"verify.minSpeed is {_speed_text(asked.min_speed)}"
     return Finding("minSpeed", f"it {runs}, and {wanted}: check its cable, optics and switch port")
 
 
-def _in_words(mbps: int) -> str:
+def _speed_text(mbps: int) -> str:
     return f"{mbps / 1000:g}G" if mbps >= 1000 else f"{mbps}M"
 
 
@@ -136,10 +140,10 @@ async def _why_silent(
     beside: Sequence[DeviceRecord],
     silent: Sequence[DeviceRecord],
 ) -> str:
-    """Ask for the gateway on each of the pod's links."""
+    """Look for a silent gateway on each of the pod's links, which shows swapped cables."""
 
-    async def name_if_heard(one: DeviceRecord) -> str:
-        if not (interface := one.interface) or not interface.index or interface.lost:
+    async def name_if_heard(other: DeviceRecord) -> str:
+        if not (interface := other.interface) or not interface.index or interface.lost:
             return ""
         interface = interface.addressed
         try:
@@ -153,7 +157,7 @@ async def _why_silent(
     others = heard - {record.interface.addressed.name}
     if is_here := record.interface.addressed.name in heard:
         # A router may answer for each of its addresses on every port.
-        others &= {one.interface.addressed.name for one in silent if one.interface}
+        others &= {other.interface.addressed.name for other in silent if other.interface}
     names = " and ".join(sorted(others))
     if others and not (is_here and len(silent) == len(beside)):
         return f"does not answer, but is found on {names}: their cables or switch ports are swapped"
@@ -164,7 +168,8 @@ async def _why_silent(
 
 
 async def on_host(port: Port, record: DeviceRecord, check: str) -> bool:
-    """Whether a check that failed would pass now. With no address to ping from, it probes."""
+    """Whether a check that failed would pass now. The host has no address on the link, so it sends
+    address probes in place of pings."""
     link = await port.wait_for_carrier()
     if not link.carrier or await _check_speed(port.ns, link.name, _asked(record)):
         return False

@@ -1,1 +1,1 @@
-"""What netagent sends on a link itself: DHCP, probes for an address, and announcements."""
+"""What netagent sends and hears on a link: DHCP, address probes, announcements, pings and LLDP."""

@@ -8,7 +8,7 @@ from nicbus_netagent.wire.port import Port, speak
 
 
 def announce(port: Port, addresses: Sequence[str]) -> None:
-    """A gratuitous ARP or an unsolicited advertisement for each. Only on Ethernet links."""
+    """Send a gratuitous ARP or an unsolicited advertisement for each address, on Ethernet only."""
     if not addresses or not port.is_ethernet:
         return
     mac = port.mac_bytes

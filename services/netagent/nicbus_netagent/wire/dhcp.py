@@ -60,20 +60,20 @@ async def acquire(
 ) -> Lease:
     """Take a new lease. `prefer` is a bare address to ask for. Raises Refused."""
     if not port.is_ethernet:
-        words = "DHCP needs an Ethernet link, and this is none (IPoIB, perhaps)"
-        raise Refused(Code.INVALID, f"{words}: use interface.addresses or ipam")
+        message = "DHCP needs an Ethernet link, and this is none (IPoIB, perhaps)"
+        raise Refused(Code.INVALID, f"{message}: use interface.addresses or ipam")
     try:
-        async with _converse(port, client_id, use) as talk:
+        async with _converse(port, client_id, use) as conversation:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
-                    return await _negotiate(talk, IPv4Address(prefer) if prefer else None)
+                    return await _negotiate(conversation, IPv4Address(prefer) if prefer else None)
         link = await port.link()
     except OSError as error:
         raise Refused(Code.UNAVAILABLE, f"can't send DHCP requests: {error}") from error
     silence = "no server answered; check that this network has one, with a free address"
-    cause = talk.last_error or (silence if link.carrier else "the link has no carrier")
-    words = f"no DHCP lease for {port.mac} on {link.name} within {timeout_s:.0f} s: {cause}"
-    raise Refused(Code.UNAVAILABLE, words)
+    cause = conversation.last_error or (silence if link.carrier else "the link has no carrier")
+    message = f"no DHCP lease for {port.mac} on {link.name} within {timeout_s:.0f} s: {cause}"
+    raise Refused(Code.UNAVAILABLE, message)
 
 
 async def renew(
@@ -81,8 +81,11 @@ async def renew(
 ) -> Lease:
     """Ask the lease's server, or with `rebind` any. Raises LeaseRefused, LeaseUnusable or
     TimeoutError."""
-    async with asyncio.timeout(timeout_s), _converse(port, lease.client_id, use, lease) as talk:
-        return await talk.ask(Kind.REQUEST, {}, unicast=not rebind)
+    async with (
+        asyncio.timeout(timeout_s),
+        _converse(port, lease.client_id, use, lease) as conversation,
+    ):
+        return await conversation.ask(Kind.REQUEST, {}, unicast=not rebind)
 
 
 async def release(port: Port, lease: Lease) -> None:
@@ -187,22 +190,22 @@ async def _start_over(
         await asyncio.sleep(_RETRY.pause_s(failures))
 
 
-async def _negotiate(talk: "_Conversation", prefer: IPv4Address | None) -> Lease:
+async def _negotiate(conversation: "_Conversation", prefer: IPv4Address | None) -> Lease:
     wish: dict[int, bytes] = {Option.REQUESTED_ADDRESS: prefer.packed} if prefer else {}
     while True:
-        offer = await talk.ask(Kind.DISCOVER, wish)
+        offer = await conversation.ask(Kind.DISCOVER, wish)
         choice: dict[int, bytes] = {
             Option.REQUESTED_ADDRESS: offer.ip.packed,
             Option.SERVER: IPv4Address(offer.server).packed,
         }
-        talk.last_error = f"{offer.server} offered {offer.address} but did not confirm it"
+        conversation.last_error = f"{offer.server} offered {offer.address} but did not confirm it"
         try:
             async with asyncio.timeout(_REQUEST_S):
-                return await talk.ask(Kind.REQUEST, choice)
+                return await conversation.ask(Kind.REQUEST, choice)
         except TimeoutError:
             continue
         except LeaseRefused as refusal:
-            talk.last_error, wish = str(refusal), {}
+            conversation.last_error, wish = str(refusal), {}
             await asyncio.sleep(_RESEND.first_s)
 
 
@@ -278,7 +281,9 @@ class _Conversation:
             # Some networks pass only one kind of answer to a client that has no address.
             broadcast = not broadcast and not self._held
 
-    def _hear(self, frame: bytes, asked: Kind, chosen: bytes | None, at: float) -> Lease | None:
+    def _hear(
+        self, frame: bytes, asked: Kind, chosen: bytes | None, asked_at: float
+    ) -> Lease | None:
         if (datagram := frames.read_udp(frame)) is None:
             self._answer_arp(frame)
             return None
@@ -294,18 +299,18 @@ class _Conversation:
             return None
         if reply.kind == (Kind.OFFER if asked == Kind.DISCOVER else Kind.ACK):
             try:
-                return dhcp_codec.lease_from(reply, source, self._client_id, at, self._use)
+                return dhcp_codec.lease_from(reply, source, self._client_id, asked_at, self._use)
             except Malformed as fault:
                 server = f"DHCP server {reply.server or 'here'} ({source.hex(':')})"
                 raise LeaseUnusable(f"the answer from {server} {fault}. Mend that server") from None
         if reply.kind == Kind.NAK and asked == Kind.REQUEST:
             what = self._held.address if self._held else "the address that it had offered"
-            why = f": {reply.words}" if reply.words else ""
+            why = f": {reply.explanation}" if reply.explanation else ""
             raise LeaseRefused(f"the DHCP server {reply.server or 'here'} refused {what}{why}")
         return None
 
     def _answer_arp(self, frame: bytes) -> None:
-        """The server answers to the leased address, which no link has until a pod starts."""
+        """Answer for the leased address: the server replies to it, and no link may have it yet."""
         arp = frames.read_arp(frame)
         if arp and arp.operation == frames.ARP_REQUEST and arp.sender != arp.target:
             mac = self._port.mac_bytes

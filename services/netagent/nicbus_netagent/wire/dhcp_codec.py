@@ -105,10 +105,10 @@ class Reply(NamedTuple):
         return IPv4Address(value) if len(value) == 4 else None
 
     @property
-    def words(self) -> str:
+    def explanation(self) -> str:
         """The server's own explanation, made fit for an Event."""
-        said = self.options.get(Option.MESSAGE, b"")[:120]
-        return "".join(chr(byte) for byte in said if 32 <= byte < 127)
+        raw = self.options.get(Option.MESSAGE, b"")[:120]
+        return "".join(chr(byte) for byte in raw if 32 <= byte < 127)
 
 
 def encode(

@@ -22,6 +22,8 @@ def find_owners(port: Port, ips: Collection[str], own_macs: Collection[str]) -> 
         with contextlib.suppress(OSError), Namespace(path) as pod:  # Pods come and go.
             for link in links.dump(pod.route):
                 if link.parent == port.index and link.mac in macs:
-                    found = (str(one.ip) for one in addresses.read(pod.route, link.index))
-                    owners |= {ip: link.mac for ip in found if ip in ips}
+                    link_ips = (
+                        str(address.ip) for address in addresses.read(pod.route, link.index)
+                    )
+                    owners |= {ip: link.mac for ip in link_ips if ip in ips}
     return owners

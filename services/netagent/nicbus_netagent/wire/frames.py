@@ -30,7 +30,6 @@ _ON_LINK_HOPS = 255
 
 class Datagram(NamedTuple):
     source_mac: bytes
-    destination_port: int
     payload: bytes
 
 
@@ -73,8 +72,7 @@ def read_udp(frame: bytes) -> Datagram | None:
         return None
     if not _IPV4.size <= start <= size - _UDP.size <= len(packet) - _UDP.size:
         return None
-    _, port, _, _ = _UDP.unpack_from(packet, start)
-    return Datagram(frame[6:12], port, packet[start + _UDP.size : size])
+    return Datagram(frame[6:12], packet[start + _UDP.size : size])
 
 
 def arp(

@@ -31,7 +31,7 @@ class Neighbour(NamedTuple):
 
 
 def parse(frame: bytes) -> Neighbour | None:
-    """None for a frame that is damaged, or lacks what every one must begin with."""
+    """None for a frame that is damaged, or does not begin with a chassis, a port and a TTL."""
     if frame[12:_ETHERNET_BYTES] != PROTOCOL.to_bytes(2):
         return None
     try:
@@ -93,7 +93,7 @@ class Socket:
         port.close_later(self._socket)
 
     def join(self, index: int) -> None:
-        """A NIC passes the frames on only when asked. Blocks. Raises OSError."""
+        """Join LLDP's group, whose frames a NIC drops otherwise. Blocks. Raises OSError."""
         port.join_group(self._socket, index, NEAREST_BRIDGE)
 
     def mute(self, indexes: Collection[int]) -> None:

@@ -146,7 +146,7 @@ def close_later(sock: socket.socket) -> None:
 
 
 def join_group(sock: socket.socket, index: int, mac: bytes) -> None:
-    """It lasts until the socket closes or the link leaves the namespace."""
+    """Join a multicast group, until the socket closes or the link leaves the namespace."""
     sock.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, _MEMBERSHIP.pack(index, _MULTICAST, 6, mac))
 
 
@@ -157,13 +157,15 @@ def receive_from(sock: socket.socket, size: int) -> tuple[int, bytes] | None:
         ctypes.create_string_buffer(_LINK_ADDRESS.size),
     )
     length = ctypes.c_uint(_LINK_ADDRESS.size)
-    if (got := libc.recvfrom(sock.fileno(), frame, size, 0, address, ctypes.byref(length))) < 0:
+    if (
+        frame_size := libc.recvfrom(sock.fileno(), frame, size, 0, address, ctypes.byref(length))
+    ) < 0:
         return None
-    return _LINK_ADDRESS.unpack(address.raw)[2], frame.raw[:got]
+    return _LINK_ADDRESS.unpack(address.raw)[2], frame.raw[:frame_size]
 
 
 def _bind(sock: socket.socket, index: int, protocol: int) -> None:
-    """Python's own bind takes a name, which may change."""
+    """Bind by index. Python's own bind takes a name, which may change."""
     address = _LINK_ADDRESS.pack(socket.AF_PACKET, socket.htons(protocol), index)
     checked(libc.bind(sock.fileno(), address, len(address)), f"link {index}")
 

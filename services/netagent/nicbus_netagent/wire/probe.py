@@ -19,7 +19,7 @@ from nicbus_netagent.wire.port import Port, listen
 # every pod's start would pay for the difference.
 PROBE_S = 0.12
 ROUNDS = 3
-_BY_CHANCE = 4
+_RANDOM_CONTROLS = 4
 # Host bits of the blocks from which other addresses are asked for: a /29, a /28 and a /24.
 _NEAREST_BITS, _LENT_BITS, _MOST_BITS = 3, 4, 8
 _ETHERNET_BYTES = 14
@@ -28,7 +28,7 @@ Ip = IPv4Address | IPv6Address
 
 
 async def find_owners(port: Port, addresses: Sequence[str]) -> dict[str, str]:
-    """The MAC of each address that is in use, by bare address. Only Ethernet links are asked.
+    """The owner's MAC for each address that is in use. Only Ethernet links are asked.
 
     The link's own macvlan and ipvlan children do not hear what it sends.
     """
@@ -44,11 +44,14 @@ async def answers_at_size(port: Port, address: str, size: int) -> bool:
 async def find_conflicts(
     port: Port, cidrs: Sequence[str], own_macs: Collection[str] = ()
 ) -> dict[str, str]:
-    """As `find_owners`, but a proxy that answers for the whole subnet owns nothing. Nor do the
-    asker's other links, each of which answers for all of its addresses."""
+    """As `find_owners`, but two kinds of answer do not count.
+
+    One is from a proxy that answers for the whole subnet. The other is from `own_macs`, the asker's
+    other links, since Linux answers for all of its addresses on each link.
+    """
     owners = await find_owners(port, cidrs)
-    taken = [one for one in map(ip_interface, cidrs) if str(one.ip) in owners]
-    controls = {one.ip: _controls(one) for one in taken}
+    taken = [address for address in map(ip_interface, cidrs) if str(address.ip) in owners]
+    controls = {address.ip: _controls(address) for address in taken}
     answers = await _ask(port, set(controls).union(*controls.values()), every_answer=True)
     conflicts = {}
     for ip, others in controls.items():
@@ -60,23 +63,24 @@ async def find_conflicts(
 
 
 def _is_proxy(mac: str, replies: list[set[str]]) -> bool:
-    """Some proxies leave an address that is in use to its owner, but none leaves one unanswered."""
+    """Whether every control address was answered, and at least half by this MAC. Some proxies
+    leave an address that is in use to its owner."""
     return all(replies) and 2 * sum(mac in macs for macs in replies) >= len(replies)
 
 
 def _controls(address: IPv4Interface | IPv6Interface) -> set[Ip]:
-    """Other addresses, which no one host is likely to own all of.
+    """Control addresses, which a proxy would answer for but no one host is likely to own.
 
-    They are near, whatever prefix length a claim gives: a router with proxy ARP answers for all
-    that is far. A subnet too small to have enough of them lends from the addresses round it.
+    They are near the address whatever its prefix length, as a router with proxy ARP answers for all
+    that is far. If the subnet is too small to have enough, they come from the block around it.
     """
     host_bits = min(address.max_prefixlen - address.network.prefixlen, _MOST_BITS)
-    nearest = _hosts_round(address, _NEAREST_BITS)
-    further = _hosts_round(address, host_bits if host_bits >= _NEAREST_BITS else _LENT_BITS)
-    return {*nearest, *random.sample(further, min(len(further), _BY_CHANCE))}
+    nearest = _hosts_around(address, _NEAREST_BITS)
+    further = _hosts_around(address, host_bits if host_bits >= _NEAREST_BITS else _LENT_BITS)
+    return {*nearest, *random.sample(further, min(len(further), _RANDOM_CONTROLS))}
 
 
-def _hosts_round(address: IPv4Interface | IPv6Interface, bits: int) -> list[Ip]:
+def _hosts_around(address: IPv4Interface | IPv6Interface, bits: int) -> list[Ip]:
     first = address.ip - int(address.ip) % 2**bits
     return [ip for offset in range(1, 2**bits - 1) if (ip := first + offset) != address.ip]
 

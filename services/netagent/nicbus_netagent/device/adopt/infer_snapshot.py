@@ -1,7 +1,7 @@
 """Working out how a link that was never seen on the host must have been there.
 
-DraNet's record, where there is one, goes before the link's present state, which has the pod's
-config and the workload's own changes in it.
+DraNet's record is trusted first, where there is one. The link's present state comes second, as it
+has the pod's config and the workload's own changes in it.
 """
 
 import ipaddress
@@ -22,39 +22,44 @@ from nicbus_netagent.wire.dhcp_codec import Lease
 _TEN_YEARS_S = 10 * 365 * 86400
 
 
-def as_on_host(now: Snapshot, device: Device, config: Config, moved: Moved | None) -> Snapshot:
-    assert now.link is not None
+def as_on_host(
+    in_pod_state: Snapshot, device: Device, config: Config, moved: Moved | None
+) -> Snapshot:
+    assert in_pod_state.link is not None
     mtu = device.attributes.get("dra.net/mtu")
     was_down = device.attributes.get("dra.net/state") == "down"
     link = replace(
-        now.link,
+        in_pod_state.link,
         name=device.if_name,
         mac=device.mac,
-        mtu=mtu if isinstance(mtu, int) else now.link.mtu,
-        flags=now.link.flags & ~links.IFF_UP | links.IFF_UP * (not was_down),
+        mtu=mtu if isinstance(mtu, int) else in_pod_state.link.mtu,
+        flags=in_pod_state.link.flags & ~links.IFF_UP | links.IFF_UP * (not was_down),
         master=0,
         slave_kind="",
     )
-    in_pod = {str(one): one for one in map(Address, now.addresses) if one.is_global}
+    pod_addresses = map(Address, in_pod_state.addresses)
+    in_pod = {str(address): address for address in pod_addresses if address.is_global}
     cidrs = _host_addresses(list(in_pod), config, moved)
-    found = _recorded_routes(moved, cidrs) if moved else _present_routes(now, config)
-    given = {(one.destination, one.table or routes.MAIN) for one in config.routes}
-    known = (
-        [Neighbour.make(one.destination, one.hardware_addr) for one in moved.config.neighbors]
+    host_routes = _recorded_routes(moved, cidrs) if moved else _present_routes(in_pod_state, config)
+    configured_routes = {(route.destination, route.table or routes.MAIN) for route in config.routes}
+    neighbours = (
+        [Neighbour.make(n.destination, n.hardware_addr) for n in moved.config.neighbors]
         if moved
-        else map(Neighbour, now.neighbours)
+        else map(Neighbour, in_pod_state.neighbours)
     )
-    told = {neighbour.destination for neighbour in config.neighbors}
+    configured_neighbours = {neighbour.destination for neighbour in config.neighbors}
     return Snapshot(
-        taken_at=now.taken_at,
+        taken_at=in_pod_state.taken_at,
         link=link,
         addresses=tuple((in_pod.get(cidr) or Address.from_cidr(cidr)).payload for cidr in cidrs),
         routes=tuple(
-            one.payload
-            for one in found
-            if not was_down and (one.destination, one.table) not in given
+            route.payload
+            for route in host_routes
+            if not was_down and (route.destination, route.table) not in configured_routes
         ),
-        neighbours=tuple(one.payload for one in known if str(one) not in told),
+        neighbours=tuple(
+            entry.payload for entry in neighbours if str(entry) not in configured_neighbours
+        ),
         guessed=True,
     )
 
@@ -64,60 +69,62 @@ def _inherits_addresses(config: Config) -> bool:
 
 
 def _host_addresses(in_pod: list[str], config: Config, moved: Moved | None) -> list[str]:
-    given = list(moved.config.interface.addresses) if moved else in_pod
+    pod_cidrs = list(moved.config.interface.addresses) if moved else in_pod
     if not (moved and moved.attributes):
-        return given if _inherits_addresses(config) else []
+        return pod_cidrs if _inherits_addresses(config) else []
     texts = ",".join(str(moved.attributes.get(f"dra.net/{key}", "")) for key in ("ipv4", "ipv6"))
     published = [cidr for cidr in texts.split(",") if cidr]
     # The attributes end at 64 bytes, while a pod that inherited addresses got all of them.
-    inherited = _inherits_addresses(config) and published and set(published) <= set(given)
-    return given if inherited else published
+    inherited = _inherits_addresses(config) and published and set(published) <= set(pod_cidrs)
+    return pod_cidrs if inherited else published
 
 
 def _recorded_routes(moved: Moved, cidrs: list[str]) -> list[Route]:
     connected = {str(ipaddress.ip_interface(cidr).network) for cidr in cidrs}
     return [
         Route.make(
-            one.destination,
-            gateway=one.gateway,
-            source=one.source,
-            scope=one.scope or 0,
-            table=one.table,
+            route.destination,
+            gateway=route.gateway,
+            source=route.source,
+            scope=route.scope or 0,
+            table=route.table,
         )
-        for one in moved.config.routes
+        for route in moved.config.routes
         # DraNet writes a table for each route that it took from the host.
-        if one.table
-        and (one.gateway or one.table != routes.MAIN or one.destination not in connected)
+        if route.table
+        and (route.gateway or route.table != routes.MAIN or route.destination not in connected)
     ]
 
 
-def _present_routes(now: Snapshot, config: Config) -> list[Route]:
+def _present_routes(in_pod: Snapshot, config: Config) -> list[Route]:
     if not _inherits_addresses(config) or config.interface.vrf:
         return []
-    return [one for one in map(Route, now.routes) if one.protocol != routes.PROTO_KERNEL]
+    return [route for route in map(Route, in_pod.routes) if route.protocol != routes.PROTO_KERNEL]
 
 
 def lease(device: DeviceRecord, moved: Moved | None, client_id: str) -> Lease | None:
-    """The lease behind the pod's address. Its server and its end are unknown, as DraNet keeps
-    neither: every server is asked at once, and only a refusal ends it.
+    """Make up the lease behind the pod's address.
+
+    DraNet records neither its server nor its end. So this lease is due for renewal at once, from
+    any server, and lasts until a server refuses it.
     """
     config = device.allocation.config
     ips = [cidr for cidr in (device.interface.ips if device.interface else ()) if ":" not in cidr]
     if not config.interface.dhcp or not ips:
         return None
     leased = moved.config if moved else Config()
-    given = {route.destination for route in config.routes}
-    ways = [
-        (one.destination, "" if one.gateway in (None, "0.0.0.0") else str(one.gateway))
-        for one in leased.routes
-        if not one.table and one.destination not in given
+    configured = {route.destination for route in config.routes}
+    leased_routes = [
+        (route.destination, "" if route.gateway in (None, "0.0.0.0") else str(route.gateway))
+        for route in leased.routes
+        if not route.table and route.destination not in configured
     ]
     now = time.time()
     return Lease(
         address=next((cidr for cidr in leased.interface.addresses if cidr in ips), ips[0]),
         server="255.255.255.255",
         server_mac="ff:ff:ff:ff:ff:ff",
-        routes=tuple(sorted(ways, key=lambda way: bool(way[1]))),
+        routes=tuple(sorted(leased_routes, key=lambda pair: bool(pair[1]))),
         acquired_at=now,
         renew_at=now,
         rebind_at=now,

@@ -69,15 +69,19 @@ def recognise(
     if on_host and on_host.if_index:
         # A CNI plugin, or another claim, may have given the pod a child of the same parent.
         kind = kinds.of_mode("child", allocation.config.interface.type)
-        ours = [link for link in in_pod if kind.could_be_child(link, claim_uid, allocation)]
-        return _child(host, pod, ours, allocation, on_host, flags, claim_uid)
+        candidates = [link for link in in_pod if kind.could_be_child(link, claim_uid, allocation)]
+        return _child(host, pod, candidates, allocation, on_host, flags, claim_uid)
     link = _find_link(in_pod, allocation, on_host, moved)
     rdma_name = (moved and moved.rdma_device) or (on_host.rdma_device if on_host else "")
     if link is None and not (rdma_name and rdma.exists(pod, rdma_name)):
         return None
     device = _as_published(allocation, link, on_host, moved, rdma_name)
-    now = link_snapshot.take(pod, link) if link else Snapshot(time.time())
-    saved = infer_snapshot.as_on_host(now, device, allocation.config, moved) if link else now
+    in_pod_state = link_snapshot.take(pod, link) if link else Snapshot(time.time())
+    saved = (
+        infer_snapshot.as_on_host(in_pod_state, device, allocation.config, moved)
+        if link
+        else in_pod_state
+    )
     interface = PodInterface(
         nodes=rdma.char_devices(flags.sysfs_root, rdma_name) if rdma_name else ()
     )
@@ -107,10 +111,10 @@ def _with_link(
     interface = replace(interface, name=link.name, index=link.index, mac=link.mac)
     if upper := settings.upper_link(pod, allocation, link):
         interface = replace(interface, bond_name=upper.name, bond_index=upper.index, mac=upper.mac)
-    found = (
+    present = (
         () if allocation.is_further_port else addresses.read(pod.route, interface.addressed.index)
     )
-    return replace(interface, ips=tuple(str(one) for one in found if one.is_global))
+    return replace(interface, ips=tuple(str(address) for address in present if address.is_global))
 
 
 def _child(

@@ -18,7 +18,8 @@ def read(host: Namespace, device: Device, link: Link) -> tuple[Link, ...]:
 
 
 def restore(host: Namespace, pod: Namespace | None, saved: Link) -> None:
-    """One that the cloud has removed meanwhile is no loss: the synthetic link works without it."""
+    """Bring a follower back under its name. The synthetic link works without it, so a follower
+    that the cloud has removed is no loss."""
     if pod and (left := _find(pod, saved)):  # Linux 5.10 does not bring it back.
         name = links.free_name(host.route, saved.name)
         links.move(pod.route, left.index, host.fd, name=name, new_index=0)

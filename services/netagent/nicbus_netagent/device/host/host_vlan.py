@@ -1,7 +1,7 @@
 """A parent's VLAN on the host, for children to sit on and for probes to go out by.
 
-The node's own is used as it is. One that netagent makes has an alternative name for each of its
-users, so that the kernel keeps the count through any crash, and it goes with the last of them.
+A VLAN that the node has already is used as it is. A VLAN that netagent makes gets an alternative
+name for each user, so the kernel counts them through any crash. It is deleted with the last user.
 """
 
 import errno
@@ -29,26 +29,26 @@ def find(host: Namespace, parent_index: int, vlan_id: int) -> Link | None:
     return next((link for link in on_host if is_vlan(link, parent_index, vlan_id)), None)
 
 
-def _user(record: DeviceRecord) -> bytes:
+def _user_name(record: DeviceRecord) -> bytes:
     return f"dra.net-{record.mark}".encode()
 
 
-def _users(link: Link) -> set[bytes]:
+def _user_names(link: Link) -> set[bytes]:
     return {name.encode() for name in link.alt_names if name.startswith("dra.net-")}
 
 
 def is_made(link: Link) -> bool:
     """Whether netagent made this VLAN. Its users' names show that after a rename too."""
-    return made_links.is_made(link) or bool(_users(link))
+    return made_links.is_made(link) or bool(_user_names(link))
 
 
-def _others(link: Link) -> set[bytes]:
-    """udev may give it names too."""
-    return set(map(link.bytes_of, link.alt_names)) - _users(link)
+def _foreign_names(link: Link) -> set[bytes]:
+    """The alternative names that others gave it, as udev does."""
+    return set(map(link.bytes_of, link.alt_names)) - _user_names(link)
 
 
 def use(host: Namespace, record: DeviceRecord) -> Link:
-    """The record's VLAN, up. Safe to repeat."""
+    """Return the record's VLAN, made and set up if need be. Safe to repeat."""
     parent, vlan_id = record.link, record.allocation.config.interface.vlan_id
     with _changing:
         while (link := find(host, parent.index, vlan_id)) is None:
@@ -57,7 +57,9 @@ def use(host: Namespace, record: DeviceRecord) -> Link:
             if not link.up:
                 raise OSError(errno.ENETDOWN, f"the node's {link.name} is down: set it up")
             return link
-        links.set_alt_names(host.route, link, {*_others(link), *_users(link), _user(record)})
+        links.set_alt_names(
+            host.route, link, {*_foreign_names(link), *_user_names(link), _user_name(record)}
+        )
         if not link.up:
             sysctls.keep_host_off(link.name)
             links.set_up(host.route, link.index, True)
@@ -92,14 +94,14 @@ def create(
 
 
 def leave(host: Namespace, record: DeviceRecord) -> None:
-    """Safe to repeat, and where `use` was cut short or never called."""
+    """Stop using the VLAN. Safe to repeat, also where `use` was cut short or never called."""
     name = made_links.vlan_name(record.link.index, record.allocation.config.interface.vlan_id)
     with _changing:
         # If it has been renamed, its user's alternative name still leads to it.
-        link = links.get(host.route, name) or links.get(host.route, _user(record).decode())
+        link = links.get(host.route, name) or links.get(host.route, _user_name(record).decode())
         if link is None:
             return
-        if users := _users(link) - {_user(record)}:
-            links.set_alt_names(host.route, link, _others(link) | users)
+        if users := _user_names(link) - {_user_name(record)}:
+            links.set_alt_names(host.route, link, _foreign_names(link) | users)
         else:
             links.delete(host.route, link.index)

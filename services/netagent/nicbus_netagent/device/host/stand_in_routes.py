@@ -25,36 +25,36 @@ def _shared(record: DeviceRecord) -> list[Route]:
     """The saved routes that do not go through this link alone."""
     ipv4 = (payload for payload in record.snapshot.routes if payload[0] == socket.AF_INET)
     saved = map(Route, ipv4) if record.snapshot.link else ()
-    return [one for one in saved if one.is_unicast and one.links != {record.link.index}]
+    return [route for route in saved if route.is_unicast and route.links != {record.link.index}]
 
 
-def add(route: Netlink, record: DeviceRecord, other_links: Mapping[int, int]) -> None:
-    """Before the link leaves, so that there is no gap. `other_links` maps the saved indexes of the
-    links that are on the host to those that they have now."""
+def add(rtnl: Netlink, record: DeviceRecord, other_links: Mapping[int, int]) -> None:
+    """Call it before the link leaves, so that there is no gap. `other_links` has the present
+    index of each link that is on the host, by its index in the snapshot."""
     if not (shared := _shared(record)):
         return
-    staying = Counter(one.ip for one in addresses.read(route, 0))
-    staying -= Counter(addresses.Address(one).ip for one in record.snapshot.addresses)
+    staying = Counter(address.ip for address in addresses.read(rtnl, 0))
+    staying -= Counter(addresses.Address(payload).ip for payload in record.snapshot.addresses)
     other_links = {**other_links, record.link.index: 0}
     wanted = []
-    for one in shared:
-        keeps_source = one.source is None or one.source in staying
-        if one.nexthop_id:
+    for route in shared:
+        keeps_source = route.source is None or route.source in staying
+        if route.nexthop_id:
             if not keeps_source:
-                wanted.append(one.as_stand_in(keep_source=False))
-        elif record.link.index in one.links or not keeps_source:
-            rest = one.relinked(lambda index: other_links.get(index, 0))
+                wanted.append(route.as_stand_in(keep_source=False))
+        elif record.link.index in route.links or not keeps_source:
+            rest = route.relinked(lambda index: other_links.get(index, 0))
             wanted += [rest.as_stand_in(keep_source=keeps_source)] if rest.links else []
 
-    def put_first(one: Route) -> None:
-        entries.add_once(route, RTM_NEWROUTE, one.payload, NLM_F_CREATE)
+    def put_first(route: Route) -> None:
+        entries.add_once(rtnl, RTM_NEWROUTE, route.payload, NLM_F_CREATE)
 
-    for one, error in routes.add_in_any_order(wanted, put_first).items():
+    for route, error in routes.add_in_any_order(wanted, put_first).items():
         log.warning(
-            "the node lacks its route %s while %s is away: %s", one, record.link.name, error
+            "the node lacks its route %s while %s is away: %s", route, record.link.name, error
         )
 
 
-def remove(route: Netlink, record: DeviceRecord) -> None:
-    for one in _shared(record):
-        one.any_stand_in().remove(route)
+def remove(rtnl: Netlink, record: DeviceRecord) -> None:
+    for route in _shared(record):
+        route.any_stand_in().remove(rtnl)

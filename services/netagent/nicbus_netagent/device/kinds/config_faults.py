@@ -9,7 +9,7 @@ from nicbus.config.model import Config
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
 
-# DraNet passes over the last two on a device with no link, and refuses the rest.
+# On a device with no link DraNet ignores forwarding and vrf, and refuses other link settings.
 _ALLOWED_WITHOUT_A_LINK = ("profile", "vf", "env", "rdma", "interface.forwarding", "interface.vrf")
 
 

@@ -10,8 +10,8 @@ _FLAGS = {"bridge": 0, "private": 1, "vepa": 2}
 
 
 def _mode_and_flag(interface: Interface) -> tuple[str, str]:
-    said = interface.ipvlan or ipvlan.Ipvlan()
-    return said.mode or "l2", said.flag or "bridge"
+    options = interface.ipvlan or ipvlan.Ipvlan()
+    return options.mode or "l2", options.flag or "bridge"
 
 
 class Ipvlan(Stacked):

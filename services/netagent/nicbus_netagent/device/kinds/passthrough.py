@@ -161,7 +161,7 @@ class Passthrough(Kind):
 
 
 def _is_own(link: Link, record: DeviceRecord) -> bool:
-    """Once it has left, a veth of the workload's own may get its index."""
+    """Whether a pod's link is the device's. If that has left, another veth may have its index."""
     saved = record.link
     has_marks = link.parent == saved.parent or link.mac in (saved.mac, record.mac)
     return locate.is_like(link, saved) and bool(not link.kind or link.bus_address or has_marks)
@@ -175,8 +175,8 @@ def _wait_on_host(host: Namespace, record: DeviceRecord, sysfs: Path) -> Link | 
 
 def _is_taken(host: Namespace, alt_name: str, link: Link) -> bool:
     """Before Linux 6.6 a moved link still answers to its alternative names where it was."""
-    found = links.get(host.route, alt_name)
-    return bool(found and (found.index, found.mac) != (link.index, link.mac))
+    holder = links.get(host.route, alt_name)
+    return bool(holder and (holder.index, holder.mac) != (link.index, link.mac))
 
 
 def _move_to_host(host: Namespace, holder: Namespace, link: Link, saved: Link) -> Link | None:

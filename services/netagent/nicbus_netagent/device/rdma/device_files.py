@@ -1,7 +1,7 @@
 """Which of an RDMA device's files a pod's containers get.
 
 `umad` and `issm` manage a port for all who use it, so they are for a pod that has the whole device.
-The journal lists every file and the choice is made on the way out, so it holds for old records too.
+The journal lists every file and this choice is made at each use, so it holds for old records too.
 """
 
 from collections.abc import Sequence

@@ -24,19 +24,19 @@ def remake(host: Namespace, pod: Namespace, record: DeviceRecord) -> tuple[Names
     rdma.move(record.snapshot.rdma.name, host, pod)
     deadline = time.monotonic() + locate.REGISTERED_S
     while time.monotonic() < deadline:
-        for place in (host, pod):  # Linux 6.12 makes it on the host.
-            if link := locate.on_host(place, record):
-                set_mode(place.route, link, record.link)
-                links.change(place.route, link.index, mtu=record.link.mtu)
-                return place, link
+        for namespace in (host, pod):  # Linux 6.12 makes it on the host.
+            if link := locate.on_host(namespace, record):
+                set_mode(namespace.route, link, record.link)
+                links.change(namespace.route, link.index, mtu=record.link.mtu)
+                return namespace, link
         time.sleep(0.02)
     raise OSError(errno.ENODEV, "the kernel made no new IPoIB link for it")
 
 
-def set_mode(route: Netlink, link: Link, saved: Link) -> None:
+def set_mode(rtnl: Netlink, link: Link, saved: Link) -> None:
     """Datagram or connected, and whether programs may join multicast groups."""
-    now, wanted = netlink.attributes(link.kind_data), netlink.attributes(saved.kind_data)
-    changed = [n for n in (_MODE, _UMCAST) if n in wanted and now.get(n) != wanted[n]]
+    present, wanted = netlink.attributes(link.kind_data), netlink.attributes(saved.kind_data)
+    changed = [n for n in (_MODE, _UMCAST) if n in wanted and present.get(n) != wanted[n]]
     if changed:
         data = b"".join(netlink.attribute(number, wanted[number]) for number in changed)
-        links.set_kind_data(route, link.index, link.kind, data)
+        links.set_kind_data(rtnl, link.index, link.kind, data)

@@ -27,7 +27,7 @@ def record(host: Namespace, device: Device) -> RdmaSnapshot | None:
 
 
 def before_link_leaves(host: Namespace, record: DeviceRecord) -> None:
-    """The kernel deletes a software device when its link moves, but too late to reuse the name."""
+    """Delete a software device. The kernel would at the move, but too late to reuse its name."""
     saved = record.snapshot.rdma
     if saved and saved.soft_kind:
         with step(f"remove RDMA device {saved.name} from its link", rdma=True):
@@ -83,7 +83,10 @@ def after_link_returns(host: Namespace, index: int, record: DeviceRecord) -> Non
 def confirm_on_host(
     host: Namespace, record: DeviceRecord, restored: Restored | None = None
 ) -> Restored:
-    """`restored` if the host has the device. One that the workload moved on is fetched."""
+    """Return `restored` once the host has the RDMA device, and else that it is lost.
+
+    A device that the workload moved into another namespace is fetched from there.
+    """
     restored, saved = restored or Restored(), record.snapshot.rdma
     if saved is None:
         return restored
@@ -105,7 +108,7 @@ def confirm_on_host(
 
 
 def health(pod: Namespace, record: DeviceRecord, if_index: int = 0) -> Unhealthy | None:
-    """The fault of this link's port, or with no link of every port."""
+    """The fault of this link's RDMA port. With no link, a fault is that no port is active."""
     saved = record.snapshot.rdma
     why = saved and record.interface and rdma.port_fault(pod, saved.name, if_index)
     return Unhealthy("RDMAPortDown", why) if why else None

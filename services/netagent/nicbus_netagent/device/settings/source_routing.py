@@ -4,6 +4,7 @@ import socket
 from collections.abc import Sequence
 
 from nicbus.bus.messages import Allocation
+from nicbus.config.sections.source_routing import FIRST_TABLE, PRIORITY
 from nicbus_netagent.device.plan import Plan, gateways
 from nicbus_netagent.device.settings.protocol import PodLink, Setting
 from nicbus_netagent.device.steps import step
@@ -14,8 +15,6 @@ from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
 from nicbus_netagent.kernel.rules import Rule
 
-_FIRST_TABLE = 10000  # Past the VRFs' tables. A link's table is this plus its index in the pod.
-_PRIORITY = 32000  # After most of a config's own rules, and before the main table's.
 _ANYWHERE = {socket.AF_INET: "0.0.0.0/0", socket.AF_INET6: "::/0"}
 
 
@@ -36,10 +35,10 @@ def route_by_source(
     rtnl: Netlink, interface: PodInterface, addresses: Sequence[Address], routers: Sequence[str]
 ) -> None:
     """Make the table and the rules afresh, from the routes that the link has now."""
-    table, index = _FIRST_TABLE + interface.index, interface.index
+    table, index = FIRST_TABLE + interface.index, interface.index
     present = routes.read(rtnl, index)
     for rule in rules.read(rtnl):
-        if (rule.table, rule.priority) == (table, _PRIORITY):
+        if (rule.table, rule.priority) == (table, PRIORITY):
             rule.remove(rtnl)
     for route in present:
         if route.table == table:
@@ -52,8 +51,8 @@ def route_by_source(
         gateway = next((ip for ip in routers if entries.family_of(ip) == family), None)
         scope = 0 if gateway else routes.SCOPE_LINK
         copies.setdefault(anywhere, Route.make(anywhere, gateway=gateway, scope=scope, table=table))
-        bound = Rule.for_bound_sockets(_PRIORITY, family, interface.name, table)
-        for rule in (*(Rule.make(_PRIORITY, ip, None, table) for ip in ips), bound):
+        bound = Rule.for_bound_sockets(PRIORITY, family, interface.name, table)
+        for rule in (*(Rule.make(PRIORITY, ip, None, table) for ip in ips), bound):
             rule.give(rtnl, interface.name, interface.name)
     failed = routes.add_in_any_order(list(copies.values()), lambda copy: copy.give(rtnl, index))
     routes.raise_failures(failed)

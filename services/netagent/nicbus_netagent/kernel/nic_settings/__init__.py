@@ -42,7 +42,8 @@ _OF_HARDWARE = (
 _GROUPS = (*_OF_HARDWARE, *_OF_EVERY_LINK)
 # These have no such settings, or report their parent's, which stays the node's to change.
 _WITHOUT_HARDWARE = ("veth", "vlan", "macvlan", "macvtap", "ipvlan", "ipvtap")
-# A workload's own can bar the node's MTU, features, channels or carrier.
+# What a workload set in these can make the kernel refuse the saved MTU, features or channels, or
+# keep the carrier off.
 _IN_THE_WAY = (programs.ATTACHED, link_options.OPTIONS, flow_rules.RULES, rss.CONTEXTS)
 
 _IN_RESET, _RESET_S, _RESET_POLL_S = (errno.EAGAIN, errno.EBUSY), 6.0, 0.2
@@ -59,7 +60,7 @@ def read(ns: Namespace, link: Link) -> State:
 
 
 def without_programs(state: State) -> State:
-    """For a link whose programs its claim had nicbus detach."""
+    """The same state, but with no XDP or TCX program attached."""
     return {name: {} if name == programs.ATTACHED.name else state[name] for name in state}
 
 
@@ -104,11 +105,11 @@ def _differences(nic: Nic, group: Group, saved: State) -> dict[str, tuple[bytes,
     if (wanted := saved.get(group.name)) is None:
         return {}
     try:
-        now = _read(nic, group)
+        present = _read(nic, group)
     except OSError:
-        now = {}
-    surplus = {name: b"" for name in now if group.is_list and name not in wanted}
-    pairs = {name: (value, now.get(name, b"")) for name, value in (surplus | wanted).items()}
+        present = {}
+    surplus = {name: b"" for name in present if group.is_list and name not in wanted}
+    pairs = {name: (value, present.get(name, b"")) for name, value in (surplus | wanted).items()}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
@@ -117,9 +118,9 @@ def _write_differing(nic: Nic, groups: Iterable[Group], saved: State) -> dict[st
     refusals = {}
     nic.forget_name()
     for group in groups:
-        for name, (wanted, now) in _differences(nic, group, saved).items():
+        for name, (wanted, present) in _differences(nic, group, saved).items():
             try:
-                group.write(nic, name, wanted, now)
+                group.write(nic, name, wanted, present)
             except OSError as error:
                 refusals[name] = error
     return refusals

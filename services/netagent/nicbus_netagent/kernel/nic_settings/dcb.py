@@ -50,13 +50,13 @@ def _change(nic: Nic, command: int, number: int, value: bytes) -> None:
         raise KernelError(errno.EINVAL, "the driver refused it")
 
 
-def _write(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
+def _write(nic: Nic, name: str, saved: bytes, present_value: bytes) -> None:
     if name == _MODE_NAME:
         _ask(nic, _RTM_SET, _SET_MODE, attribute(_MODE, saved))
     elif name in _PARTS:
         _change(nic, _SET, _PARTS[name] | NESTED * (_PARTS[name] == _TRUST), saved)
     else:
-        wanted, present = _entries(saved), _entries(now)
+        wanted, present = _entries(saved), _entries(present_value)
         for command, entries in ((_DELETE, present - wanted), (_SET, wanted - present)):
             if entries:
                 _change(nic, command, _TABLES[name] | NESTED, b"".join(sorted(entries)))

@@ -30,7 +30,7 @@ def _read_level(nic: Nic) -> Values:
     return {"message level": nic.ethtool(u32(_MESSAGE_LEVEL) + u32(0))[4:]}
 
 
-def _write_level(nic: Nic, _name: str, saved: bytes, _now: bytes) -> None:
+def _write_level(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
     nic.ethtool(u32(_MESSAGE_LEVEL + 1) + saved)
 
 
@@ -46,7 +46,7 @@ def _read_tunables(nic: Nic) -> Values:
     )
 
 
-def _write_tunable(nic: Nic, name: str, saved: bytes, _now: bytes) -> None:
+def _write_tunable(nic: Nic, name: str, saved: bytes, _present: bytes) -> None:
     _ask_tunable(nic, name.removeprefix("tunable "), saved)
 
 
@@ -54,7 +54,7 @@ def _read_timestamps(nic: Nic) -> Values:
     return {"hardware timestamping": nic.exchange(_GET_TIMESTAMPS, bytes(_TIMESTAMPS_BYTES))}
 
 
-def _write_timestamps(nic: Nic, _name: str, saved: bytes, _now: bytes) -> None:
+def _write_timestamps(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
     nic.exchange(_SET_TIMESTAMPS, saved)
 
 
@@ -76,7 +76,7 @@ def _read_queues(nic: Nic) -> Values:
     }
 
 
-def _write_queue(nic: Nic, name: str, saved: bytes, _now: bytes) -> None:
+def _write_queue(nic: Nic, name: str, saved: bytes, _present: bytes) -> None:
     _ask_queue(nic, _COALESCING + 1, int(name.rpartition(" ")[2]), saved)
 
 

@@ -34,9 +34,9 @@ def _read(nic: Nic) -> Values:
     return rules
 
 
-def _write(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
+def _write(nic: Nic, name: str, saved: bytes, present: bytes) -> None:
     location = int(name.rpartition(" ")[2])
-    if now:  # Not every driver replaces a rule in place.
+    if present:  # Not every driver replaces a rule in place.
         _ask(nic, _DELETE, location=location)
     if saved:
         _ask(nic, _INSERT, saved[4:], location, integer(saved[:4]))

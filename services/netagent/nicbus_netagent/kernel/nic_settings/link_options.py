@@ -28,17 +28,19 @@ def _read(nic: Nic) -> Values:
     return values
 
 
-def _write(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
+def _write(nic: Nic, name: str, saved: bytes, present: bytes) -> None:
     if name in _SWITCHES:
         links.set_attribute(nic.ns.route, nic.index, _SWITCHES[name], saved)
         return
     kind, option = name.split()
     number = _OPTIONS[kind][option]
     if option.endswith("qos-map"):
-        cleared = (attribute(_QOS_MAPPING, pair[:4] + bytes(4)) for _, pair in netlink.walk(now))
+        cleared = (
+            attribute(_QOS_MAPPING, pair[:4] + bytes(4)) for _, pair in netlink.walk(present)
+        )
         number, saved = number | NESTED, b"".join(cleared) + saved
     elif name == "vlan flags":  # They are reported with a mask of all bits, which is refused.
-        saved = saved[:4] + u32(integer(saved[:4]) ^ integer(now[:4]))
+        saved = saved[:4] + u32(integer(saved[:4]) ^ integer(present[:4]))
     links.set_kind_data(nic.ns.route, nic.index, kind, attribute(number, saved))
 
 

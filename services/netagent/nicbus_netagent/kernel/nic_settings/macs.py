@@ -47,7 +47,7 @@ def _read(nic: Nic) -> Values:
     return macs
 
 
-def _write(nic: Nic, name: str, saved: bytes, _now: bytes) -> None:
+def _write(nic: Nic, name: str, saved: bytes, _present: bytes) -> None:
     if name.startswith(_MULTICAST):
         nic.ioctl(_ADD_MULTICAST, struct.pack("=H", socket.AF_UNSPEC) + saved)
     else:

@@ -28,7 +28,7 @@ def _read(nic: Nic) -> Values:
     return routes
 
 
-def _write(nic: Nic, _name: str, saved: bytes, _now: bytes) -> None:
+def _write(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
     if _MULTIPATH in netlink.attributes(saved, _HEADER.size):
         raise KernelError(errno.EINVAL, "it has several paths, whose links may have changed")
     nic.ns.route.request(RTM_NEWROUTE, saved + attribute(_OIF, u32(nic.index)), netlink.ADD)

@@ -32,7 +32,7 @@ def netlink_group(
         body = b"".join(encode(number, answer[number]) for number in numbers if number in answer)
         return {name: body} if body else {}
 
-    def write(nic: Nic, _name: str, saved: bytes, _now: bytes) -> None:
+    def write(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
         ethtool_netlink.ask(nic.generic, nic.index, command + 1, ethtool_netlink.OMIT_REPLY, saved)
 
     return Group(name, read, write)

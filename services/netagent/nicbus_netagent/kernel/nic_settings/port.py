@@ -30,7 +30,7 @@ def _read_fec(nic: Nic) -> Values:
     return {"FEC": u32(modes)} if modes and not modes & _FEC_UNSUPPORTED else {}
 
 
-def _write_fec(nic: Nic, _name: str, saved: bytes, _now: bytes) -> None:
+def _write_fec(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
     try:
         nic.ethtool(_FEC.pack(_SET_FEC, integer(saved)))
     except OSError:
@@ -44,7 +44,7 @@ def _read_wake(nic: Nic) -> Values:
     return {"Wake-on-LAN": _WAKE.unpack(nic.ethtool(_WAKE.pack(_GET_WAKE, b"")))[1]}
 
 
-def _write_wake(nic: Nic, _name: str, saved: bytes, _now: bytes) -> None:
+def _write_wake(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
     nic.ethtool(_WAKE.pack(_SET_WAKE, saved))
 
 

@@ -16,14 +16,14 @@ def _read(nic: Nic) -> Values:
     return programs
 
 
-def _write(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
+def _write(nic: Nic, name: str, saved: bytes, present: bytes) -> None:
     if saved:  # Its owner may hold it by a BPF link, which nobody else can attach again.
         raise KernelError(errno.ENOENT, "it was detached, and only its owner can attach it")
     if name.startswith("XDP"):
-        bpf.detach_xdp(nic.ns.route, nic.index, modes=[integer(now)])
+        bpf.detach_xdp(nic.ns.route, nic.index, modes=[integer(present)])
     else:
         with nic.ns.entered():
-            bpf.empty_hook(nic.index, integer(now), only=int(name.rpartition(" ")[2]))
+            bpf.empty_hook(nic.index, integer(present), only=int(name.rpartition(" ")[2]))
 
 
 ATTACHED = Group("programs", _read, _write, is_list=True)

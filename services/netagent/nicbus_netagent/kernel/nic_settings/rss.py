@@ -86,7 +86,7 @@ def _read_main(nic: Nic) -> Values:
     return {name: value for name, part in _PARTS.items() if (value := getattr(hashing, part))}
 
 
-def _write_main(nic: Nic, name: str, saved: bytes, _now: bytes) -> None:
+def _write_main(nic: Nic, name: str, saved: bytes, _present: bytes) -> None:
     _set(nic, 0, _Hashing(**{_PARTS[name]: saved}))
 
 
@@ -110,12 +110,12 @@ def _read_contexts(nic: Nic) -> Values:
     return contexts
 
 
-def _write_context(nic: Nic, name: str, saved: bytes, now: bytes) -> None:
+def _write_context(nic: Nic, name: str, saved: bytes, present_value: bytes) -> None:
     number = int(name.rpartition(" ")[2])
     if not saved:
         _reset(nic, number)
         return
-    if not now:
+    if not present_value:
         _make_context(nic, number)
     key_end = 3 + saved[2]
     wanted = _Hashing(saved[key_end:], saved[3:key_end], saved[:1], saved[1:2])
@@ -155,7 +155,7 @@ def _read_fields(nic: Nic) -> Values:
     )
 
 
-def _write_fields(nic: Nic, name: str, saved: bytes, _now: bytes) -> None:
+def _write_fields(nic: Nic, name: str, saved: bytes, _present: bytes) -> None:
     flow, *_, context = name.split()
     flow_type = next(number for number, known in _FLOW_TYPES.items() if known == flow)
     _ask_fields(nic, _SET_FIELDS, flow_type, int(context), integer(saved))
