@@ -235,6 +235,8 @@ def test_neither_a_taint_nor_an_uninstall_takes_the_driver_from_under_a_pod(rele
 
     cluster.kubectl("taint", "node", release.node.name, "example.com/leave=now:NoExecute")
     pod.delete()
+    # Helm's check runs in a pod, which keeps off tainted nodes. This node is the only one.
+    cluster.kubectl("taint", "node", release.node.name, "example.com/leave-")
     refused = release.type("helm uninstall")
 
     assert (refused.returncode, "quiet-one" in refused.stderr) == (1, True)
