@@ -324,9 +324,13 @@ def test_a_damaged_config_gives_a_message_or_manifests_that_are_valid(convert, d
     assert done.code == any(": error: " in note for note in done.notes)
 
 
-@pytest.mark.parametrize(("text", "name"), [(OPERATOR, ": storage"), (SRIOV, '": "left"')])
-def test_a_resource_whose_name_has_a_prefix_is_an_error(convert, text, name):
-    prefixed = name.replace("storage", "intel.com/storage").replace("left", "intel.com/left")
-    result = convert(text.replace(f"resourceName{name}", f"resourceName{prefixed}", 1))
+@pytest.mark.parametrize("name", ["intel.com/fast", "fast path", "d\u00e9bit"])
+@pytest.mark.parametrize(
+    ("text", "old"),
+    [(OPERATOR, "resourceName: storage"), (SRIOV, '"resourceName": "left"')],
+    ids=["policy", "ConfigMap"],
+)
+def test_a_resource_name_that_no_pod_could_ask_for_is_an_error(convert, text, old, name):
+    result = convert(text.replace(old, f'"resourceName": "{name}"', 1))
     assert result.code == 1
-    assert any("without its prefix" in note for note in result.notes)
+    assert any(f'resourceName is "{name}": use letters' in note for note in result.notes)

@@ -74,8 +74,8 @@ class Resources:
     def _add(self, entry: InputObject, prefix: str) -> Resource:
         name = entry.text("resourceName")
         resource = Resource(entry.source, entry.line(), prefix, name)
-        if "/" in name:
-            entry.lost("resourceName", "use the resource's name without its prefix")
+        if not re.fullmatch(r"[A-Za-z0-9._-]+", name):  # As in Kubernetes' resource names.
+            entry.lost("resourceName", "use letters, digits, '-', '_' and '.', with no prefix")
             return resource
         return self.by_name.setdefault(name, resource)
 
