@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from nicbus.bus.messages import Device
 from nicbus_netagent.device import kinds
+from nicbus_netagent.device.kinds import config_faults
 from tests.support.agent import allocation
 
 NIC = Device("data0", if_name="data0", if_index=4)
@@ -35,3 +36,8 @@ def test_the_journals_mode_and_the_config_lead_back_to_the_chosen_kind(config, d
 def test_an_unknown_kind_is_an_error_and_does_not_move_the_link(mode, interface_type):
     with pytest.raises(AssertionError, match=interface_type or mode):
         kinds.of_mode(mode, interface_type)
+
+
+def test_a_device_with_no_link_may_start_on_a_dead_port():
+    config = {"vf": {"driver": "vfio-pci"}, "interface": {"requireCarrier": False}}
+    assert not list(config_faults.without_link(allocation("vf0", config).config, "it has none"))

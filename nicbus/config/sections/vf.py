@@ -13,7 +13,10 @@ LinkState = Literal["auto", "enable", "disable"]
 
 _RATE = Whole(0, MAX_U32, unit="Mbit/s")
 # What still has a meaning for a VF that is bound to vfio-pci.
-_VFIO_FIELDS = ("profile", "vf", "env", "interface.hardwareAddr", "interface.type")
+_VFIO_FIELDS = (
+    *("profile", "vf", "env"),
+    *("interface.hardwareAddr", "interface.type", "interface.requireCarrier"),
+)
 
 
 class Vf(Section, frozen=True):

@@ -11,14 +11,16 @@ from nicbus_netagent.kernel.links import Link
 
 # On a device with no link DraNet ignores forwarding and vrf, and refuses other link settings.
 _ALLOWED_WITHOUT_A_LINK = ("profile", "vf", "env", "rdma", "interface.forwarding", "interface.vrf")
+_ABOUT_THE_PORT = "interface.requireCarrier"  # A device with no link still has a port.
 
 
 def without_link(config: Config, why: str, *also_allowed: str) -> Iterator[Fault]:
     """A fault for each field that only a link could have."""
     fields = msgspec.to_builtins(config)
     fields |= {f"interface.{key}": value for key, value in fields.pop("interface", {}).items()}
+    allowed = (*_ALLOWED_WITHOUT_A_LINK, _ABOUT_THE_PORT, *also_allowed)
     for field, value in fields.items():
-        if field not in (*_ALLOWED_WITHOUT_A_LINK, *also_allowed) and value != "Passthrough":
+        if field not in allowed and value != "Passthrough":
             yield Fault(field, value, f"leave it out, as {why}")
 
 

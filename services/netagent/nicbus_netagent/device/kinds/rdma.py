@@ -21,11 +21,7 @@ class Rdma(Kind):
 
     def faults(self, record: DeviceRecord) -> Iterator[Fault]:
         why = "this is an RDMA device with no network interface"
-        yield from config_faults.without_link(
-            record.allocation.config,
-            why,
-            "interface.requireCarrier",  # Its port can be down.
-        )
+        yield from config_faults.without_link(record.allocation.config, why)
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
