@@ -53,10 +53,6 @@ async def run_only_once(_name, work):
         await work()
 
 
-def omit_the_hook(spec, *args, hook):
-    return spec(*args, hook=False)
-
-
 def skip_the_write_before_a_move(transition, store, *records, required):
     if required and any(record.sandbox and not record.attached for record in records):
         return asyncio.sleep(0)
@@ -126,7 +122,9 @@ GUARDS = {
         replaced(watch, "_supervise", run_only_once), ("no-descriptors", "link-vanishes"), "1. a "
     ),
     "a CDI spec admits one sandbox": Guard(
-        wrapped(cdi, "spec", omit_the_hook), ("kill plugin", "kill-sandbox"), "1. CDI let in"
+        returning(cdi, "_edits_that_admit_only", {}),
+        ("kill plugin", "kill-sandbox"),
+        "1. CDI let in",
     ),
     "a start without the device gets an Event": Guard(
         without_events(Reason.ATTACHED_LATE), ("kill plugin",), "1. the device and its Event"

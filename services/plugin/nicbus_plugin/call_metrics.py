@@ -1,4 +1,4 @@
-"""DraNet's four plugin metrics, under its names and labels."""
+"""Counts and times the kubelet's and the runtime's calls, under DraNet's names and labels."""
 
 import contextlib
 import time
@@ -34,25 +34,27 @@ for _method in ("RunPodSandbox", "StopPodSandbox", "RemovePodSandbox", "CreateCo
 
 
 @dataclass(slots=True)
-class Call:
+class Outcome:
+    """The caller sets `status` unless the call fails."""
+
     status: str = "failed"
 
 
 @contextlib.contextmanager
-def kubelet_call(method: str) -> Iterator[Call]:
-    call, started = Call(), time.monotonic()
+def kubelet_call(method: str) -> Iterator[Outcome]:
+    outcome, started = Outcome(), time.monotonic()
     try:
-        yield call
+        yield outcome
     finally:
-        _DRA_REQUESTS.labels(method, call.status).inc()
+        _DRA_REQUESTS.labels(method, outcome.status).inc()
         _DRA_LATENCY.labels(method).observe(time.monotonic() - started)
 
 
 @contextlib.contextmanager
-def runtime_call(method: str) -> Iterator[Call]:
-    call, started = Call(), time.monotonic()
+def runtime_call(method: str) -> Iterator[Outcome]:
+    outcome, started = Outcome(), time.monotonic()
     try:
-        yield call
+        yield outcome
     finally:
-        _NRI_REQUESTS.labels(method, call.status).inc()
-        _NRI_LATENCY.labels(method, call.status).observe(time.monotonic() - started)
+        _NRI_REQUESTS.labels(method, outcome.status).inc()
+        _NRI_LATENCY.labels(method, outcome.status).observe(time.monotonic() - started)

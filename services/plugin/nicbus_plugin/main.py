@@ -8,10 +8,10 @@ from nicbus.kube.client import Api, connect
 from nicbus.providers.facade import Providers
 from nicbus.service.service import Job, Service
 from nicbus.service.start import run_service
-from nicbus_plugin.fast_paths import cni_results
+from nicbus_plugin.fast_paths import early_attach
 from nicbus_plugin.folders import DiskFolder
 from nicbus_plugin.kubelet.dra import DraPlugin
-from nicbus_plugin.kubelet.dranet_takeover import DranetGuard
+from nicbus_plugin.kubelet.dranet_takeover import DranetTakeover
 from nicbus_plugin.kubelet.health import Health
 from nicbus_plugin.kubelet.sockets import Sockets
 from nicbus_plugin.nri.connection import NriConnection, identify_runtime
@@ -47,18 +47,18 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     health = Health(service.bus, plugin.driver, plugin.devices)
     handlers = [*DraPlugin(plugin.prepare, plugin.unprepare).handlers(), *health.handlers()]
     sockets = Sockets(service, handlers, plugin.kubelet_registered)
-    guard = DranetGuard(service, sockets.endpoint)
-    found: dict[str, Job] = {
+    takeover = DranetTakeover(service, sockets.endpoint)
+    all_jobs: dict[str, Job] = {
         **plugin.jobs,
         "providers": providers.run,
         "health": health.run,
-        "dranet": guard.run,
-        "kubelet": guard.once_alone(sockets.run),
-        "nri": guard.once_alone(runtime.run),
+        "dranet": takeover.run,
+        "kubelet": takeover.once_alone(sockets.run),
+        "nri": takeover.once_alone(runtime.run),
     }
     if folder := service.settings.cni_results_dir:
-        found["CNI results"] = lambda: cni_results.watch(Path(folder), plugin.sandbox_networked)
-    return found
+        all_jobs["CNI results"] = lambda: early_attach.watch(Path(folder), plugin.sandbox_networked)
+    return all_jobs
 
 
 def _providers(service: Service) -> Providers:

@@ -1,10 +1,10 @@
-"""Joins the lifecycle to everything but the kubelet's and the runtime's sockets."""
+"""Builds the plugin, all but its sockets. `main` adds those, and the simulator adds models."""
 
+import functools
 from collections.abc import Callable
 
-from nicbus.base.tasks import PriorityGate
 from nicbus.bus import subjects
-from nicbus.bus.messages import ListClaims, Ref, Sandbox
+from nicbus.bus.messages import Ref
 from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
 from nicbus.kube.pods import Pod
@@ -17,14 +17,17 @@ from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.effects.network_status import NetworkStatuses
 from nicbus_plugin.effects.operations import ListSandboxes, Operations
 from nicbus_plugin.effects.status import Statuses
+from nicbus_plugin.fast_paths import early_attach
+from nicbus_plugin.fast_paths.priority import Priority
 from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode
-from nicbus_plugin.lifecycle import inputs, start_guards, timing
+from nicbus_plugin.lifecycle import inputs, start_guards
 from nicbus_plugin.lifecycle.state.node import Node
-from nicbus_plugin.nri.hooks import Hooks, starting
+from nicbus_plugin.nri.hooks import Hooks
 from nicbus_plugin.resolve.inventory import Devices
+from nicbus_plugin.resolve.journal import Journal
 from nicbus_plugin.resolve.resolver import Resolver
 
 
@@ -41,11 +44,10 @@ class Plugin:
         settings, self._service = service.settings, service
         refuses_unlisted = settings.unlisted_claims == "refuse"
         node = Node(settings.node_name, settings.reconcile_interval, refuses_unlisted)
-        # Closed for an attach that the runtime, and so every pod on the node, waits for.
-        gate = PriorityGate(patience_s=3.0)
+        priority, journal = Priority(), Journal(service.bus)
         self.devices = devices = Devices(service)
-        statuses = Statuses(api, settings.node_name, node.has_staying_pod, gate.wait)
-        ipam = Allocator(api, settings.node_name, self._journalled_claims)
+        statuses = Statuses(api, settings.node_name, node.has_staying_pod, priority.wait_turn)
+        ipam = Allocator(api, settings.node_name, journal.claim_uids)
         ranges = LocalRanges(service.bus, ThisNode(api, settings.node_name))
         resolver = Resolver(service, devices, providers, ipam, ranges, api)
         self._watch = Watch(
@@ -56,20 +58,22 @@ class Plugin:
             on_change=self._pod_changed,
             on_state=self._watch_changed,
         )
+        operations = Operations(
+            service.bus, api, resolver, statuses, self._watch.read_now, list_sandboxes
+        )
         self.driver = driver = Driver(
             node,
-            Operations(
-                service.bus, api, resolver, statuses, gate, self._watch.read_now, list_sandboxes
-            ),
+            priority.around(operations.run),
             Checkpoint(settings.run_dir, open_folder),
             Specs(settings, open_folder, self._find_pod),
             statuses,
             service.failures,
         )
         if settings.network_status:
-            driver.on_attached = NetworkStatuses(api, gate.wait).report
-        driver.on_cdi_seen = self._cdi_seen
+            driver.on_attached = NetworkStatuses(api, priority.wait_turn).report
+        driver.on_cdi_seen = self._report_cdi
         self.hooks = Hooks(driver, self._find_pod, identify_runtime)
+        self.sandbox_networked = functools.partial(early_attach.announce, driver, self._find_pod)
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
@@ -99,11 +103,6 @@ class Plugin:
             lambda call: inputs.KubeletHungUp(ref, call),
         )
 
-    def sandbox_networked(self, sandbox: Sandbox) -> None:
-        if (pod := self._find_pod(sandbox.pod.uid)) and pod.has_plain_sandbox:
-            with starting(sandbox):
-                self.driver.post(inputs.SandboxNetworked(sandbox))
-
     def kubelet_registered(self) -> None:
         self.driver.post(inputs.KubeletRegistered())
 
@@ -113,7 +112,7 @@ class Plugin:
             self.driver.post(inputs.RuntimeLost(message))
         self._service.check("nri", ok, message)
 
-    def _cdi_seen(self) -> None:
+    def _report_cdi(self) -> None:
         node = self.driver.node
         if not node.is_cdi_off:
             self._service.check("cdi", True, "it has not been seen off since the runtime restarted")
@@ -122,10 +121,6 @@ class Plugin:
         else:
             message = "it is off in the runtime, which --unlisted-claims=allow accepts"
             self._service.check("cdi", True, message)
-
-    async def _journalled_claims(self) -> set[str]:
-        journal = await self._service.bus.request(subjects.LIST, ListClaims(), timing.REQUEST_S)
-        return {entry.claim.uid for entry in journal.claims}
 
     def _find_pod(self, uid: str) -> Pod | None:
         return self._watch.items.get(uid)

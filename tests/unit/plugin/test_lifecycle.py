@@ -65,6 +65,18 @@ def test_the_reply_for_a_sandbox_that_has_been_replaced_admits_nothing():
     assert core.take_all(effects.Answer) == []
 
 
+def test_a_container_that_overtakes_the_answer_to_its_sandbox_waits_for_the_devices():
+    core = Core()
+    core.prepare()
+    core.call(inputs.RunSandbox, SANDBOX)
+
+    core.call(inputs.CreateContainer, SANDBOX)
+    assert core.answer().code == Code.PENDING  # For the call that the runtime gave up.
+
+    core.attach()
+    assert core.answer() == (attachment(),)
+
+
 @pytest.mark.parametrize("refused_at", ["prepare", "attach"])
 def test_a_refused_claim_gives_back_its_address(refused_at):
     core, no = Core(), Problem(Code.INVALID, "no")

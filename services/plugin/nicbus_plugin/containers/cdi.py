@@ -28,7 +28,7 @@ _PREFIX = f"{DRIVER}-nic-"
 
 
 def _names(claim_uid: str, granted: Iterable[Grant]) -> dict[Grant, str]:
-    # No device names: the kubelet keeps its ids if a claim is allocated anew while it is prepared.
+    # The ids name no device, as the kubelet keeps them if a prepared claim is allocated anew.
     by_request = itertools.groupby(sorted(granted), lambda grant: grant.request.partition("/")[0])
     return {
         grant: f"{claim_uid}-{request}-{number}"
@@ -47,10 +47,10 @@ def environment(devices: Iterable[DeviceStatus]) -> dict[str, str]:
     for device in devices:
         for name, value in device.env.items():
             values.setdefault(name, {})[value] = None
-    return {name: ",".join(found) for name, found in values.items()}
+    return {name: ",".join(distinct) for name, distinct in values.items()}
 
 
-def _node(node: DeviceNode) -> dict[str, object]:
+def _device_node(node: DeviceNode) -> dict[str, object]:
     numbers = {"major": node.major, "minor": node.minor, "fileMode": node.mode}
     return {"path": node.path, "type": "c", "permissions": "rw", **numbers}
 
@@ -63,13 +63,13 @@ def spec(
     *,
     hook: bool,
 ) -> dict[str, Any]:
-    """Every device sets `env`. Of `configured`, each sets those that its own config names."""
+    """Every device sets all of `env`, and the variables of `configured` that its config names."""
 
     def edits(device: DeviceStatus) -> dict[str, object]:
         own = {name: value for name, value in configured.items() if name in device.variables}
         return {
             "env": [MARK, *(f"{name}={value}" for name, value in (env | own).items())],
-            "deviceNodes": list(map(_node, device.nodes)),
+            "deviceNodes": list(map(_device_node, device.nodes)),
             "mounts": [metadata.mount(attachment.claim, device)],
         }
 
@@ -78,18 +78,19 @@ def spec(
         {"name": names[grants([device])[0]], "containerEdits": edits(device)}
         for device in attachment.devices
     ]
-    whole: dict[str, Any] = {"cdiVersion": "0.6.0", "kind": KIND, "devices": devices}
-    if hook and attachment.sandbox:
-        # The spec then admits this one sandbox, whether or not nicbus is running.
-        args = ["test", "/proc/self/ns/net", "-ef", attachment.sandbox.netns]
-        whole["containerEdits"] = {
-            "hooks": [{"hookName": "createContainer", "path": HOOK, "args": args}]
-        }
-    elif attachment.sandbox:
-        # This needs no program of the host's, and fails once that sandbox has ended.
-        mount = {"hostPath": attachment.sandbox.netns, "containerPath": SANDBOX_MOUNT}
-        whole["containerEdits"] = {"mounts": [mount | {"options": ["bind"]}]}
-    return whole
+    content: dict[str, Any] = {"cdiVersion": "0.6.0", "kind": KIND, "devices": devices}
+    if attachment.sandbox:
+        content["containerEdits"] = _edits_that_admit_only(attachment.sandbox.netns, hook=hook)
+    return content
+
+
+def _edits_that_admit_only(netns: str, *, hook: bool) -> dict[str, object]:
+    """The edits that tie a spec to one sandbox, whether or not nicbus is running."""
+    if hook:
+        args = ["test", "/proc/self/ns/net", "-ef", netns]
+        return {"hooks": [{"hookName": "createContainer", "path": HOOK, "args": args}]}
+    # A mount needs no program on the host, and fails once the sandbox has ended.
+    return {"mounts": [{"hostPath": netns, "containerPath": SANDBOX_MOUNT, "options": ["bind"]}]}
 
 
 class Specs:
@@ -105,14 +106,15 @@ class Specs:
             )
 
     def write(self, attachments: Sequence[Attachment]) -> None:
-        """Write those of one pod. A file that is right is left alone: each write costs a reload."""
-        env = environment(device for one in attachments for device in one.devices)
+        """Write one pod's specs. An unchanged file is left alone, as each write costs a reload."""
+        env = environment(device for attached in attachments for device in attached.devices)
         configured = variables.for_cdi(attachments, self._find_pod)
         for attachment in attachments:
             self._metadata.write(attachment)  # Before the spec that mounts it.
             name = _file_name(attachment.claim.uid)
-            whole = spec(attachment, env, configured, self._metadata, hook=self._hook)
-            content = msgspec.json.encode(whole)
+            content = msgspec.json.encode(
+                spec(attachment, env, configured, self._metadata, hook=self._hook)
+            )
             with contextlib.suppress(FileNotFoundError):
                 if self._folder.read(name) == content:
                     continue

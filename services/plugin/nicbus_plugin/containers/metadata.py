@@ -25,7 +25,7 @@ def _request(device: DeviceStatus) -> str:
 
 
 def _pod_claim_name(device: DeviceStatus) -> str:
-    """It is read from an annotation, which whoever made the claim may have written."""
+    """The name comes from an annotation that the claim's author can write, so it is checked."""
     return device.pod_claim_name if is_dns_label(device.pod_claim_name) else ""
 
 
@@ -36,21 +36,21 @@ def _value(value: Attribute) -> dict[str, object]:
 
 
 def _device(device: DeviceStatus) -> dict[str, object]:
-    found: dict[str, object] = {"driver": DRIVER, "pool": device.pool, "name": device.device}
-    found["attributes"] = {name: _value(value) for name, value in device.attributes.items()}
-    return found | ({"networkData": data} if (data := network_data(device)) else {})
+    entry: dict[str, object] = {"driver": DRIVER, "pool": device.pool, "name": device.device}
+    entry["attributes"] = {name: _value(value) for name, value in device.attributes.items()}
+    return entry | ({"networkData": data} if (data := network_data(device)) else {})
 
 
 def _content(claim: Ref, devices: Sequence[DeviceStatus], generation: int) -> bytes:
-    whole: dict[str, Any] = {
+    content: dict[str, Any] = {
         "kind": "DeviceMetadata",
         "apiVersion": "metadata.resource.k8s.io/v1alpha1",
         "metadata": {**msgspec.structs.asdict(claim), "generation": generation},
         "requests": [{"name": devices[0].request, "devices": list(map(_device, devices))}],
     }
     if name := _pod_claim_name(devices[0]):
-        whole["podClaimName"] = name
-    return msgspec.json.encode(whole) + b"\n"
+        content["podClaimName"] = name
+    return msgspec.json.encode(content) + b"\n"
 
 
 class MetadataFiles:
@@ -60,7 +60,7 @@ class MetadataFiles:
         self._folder = open_folder(self._path)
 
     def mount(self, claim: Ref, device: DeviceStatus) -> dict[str, object]:
-        """For the device's CDI edits."""
+        """The mount of the device's file, for its CDI edits."""
         name = _pod_claim_name(device)
         owner = (
             f"resourceclaimtemplates/{name}" if name else f"resourceclaims/{checked(claim.name)}"
@@ -74,7 +74,7 @@ class MetadataFiles:
     def write(self, attachment: Attachment) -> None:
         devices = sorted(
             attachment.devices,
-            key=lambda d: (_request(d), rails.order(d.device, d.attributes), d.share_id),
+            key=lambda device: (_request(device), rails.order_in_pod(device)),
         )
         for request, group in itertools.groupby(devices, _request):
             self._write(_file_name(attachment.claim.uid, request), attachment.claim, list(group))
@@ -87,7 +87,7 @@ class MetadataFiles:
         if not generation:
             self._folder.write(name, _content(claim, devices, 1))
         elif old != _content(claim, devices, generation):
-            # A running container's mount keeps the file that it was made from.
+            # In place: a running container's mount would not follow a file that was replaced.
             self._folder.overwrite(name, _content(claim, devices, generation + 1))
 
     def remove(self, claim_uid: str) -> None:

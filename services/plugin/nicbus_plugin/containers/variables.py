@@ -1,7 +1,8 @@
 """The variables of a config's `env`, and which containers get them.
 
-CDI sets them even while the plugin is down, but for every container alike and over the pod's own.
-So one that a container may set itself is left to NRI, which is asked about each container.
+CDI works while the plugin is down, but sets a variable in every container alike and overrides the
+pod's own value. So a variable that some container may set itself is left to NRI, which is asked
+about each container.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -15,9 +16,11 @@ FindPod = Callable[[str], Pod | None]  # By uid.
 
 
 def values(attachments: Iterable[Attachment]) -> dict[str, str]:
-    """For a whole pod. Devices with the same text for a name fill it in together."""
-    devices = [device for one in attachments for device in one.devices if device.variables]
-    devices.sort(key=lambda d: (rails.order(d.device, d.attributes), d.share_id))
+    """All of a pod's variables. Devices with the same text for a name fill it in together."""
+    devices = [
+        device for attached in attachments for device in attached.devices if device.variables
+    ]
+    devices.sort(key=rails.order_in_pod)
     by_name: dict[str, dict[str, list[DeviceStatus]]] = {}
     for device in devices:
         for name, text in device.variables.items():
@@ -27,7 +30,7 @@ def values(attachments: Iterable[Attachment]) -> dict[str, str]:
 
 
 def _filled(texts: dict[str, list[DeviceStatus]]) -> Iterator[str]:
-    """One with nothing to list is left out, so that its reader keeps its default."""
+    """A text whose placeholders are all empty is left out, so the workload keeps its default."""
     for text, group in texts.items():
         facts, words = _facts(group), placeholders.words_in(text)
         if not words or any(map(facts.get, words)):
@@ -49,38 +52,44 @@ def _facts(devices: Sequence[DeviceStatus]) -> dict[str, str]:
 
 
 def for_cdi(attachments: Sequence[Attachment], find_pod: FindPod) -> dict[str, str]:
-    """Those that no container which lists a claim can have set."""
-    found, sandbox = values(attachments), attachments[0].sandbox if attachments else None
-    if not (found and sandbox and (pod := find_pod(sandbox.pod.uid))):
+    """The variables that CDI may set, as no container that lists a claim sets them itself."""
+    variables, sandbox = values(attachments), attachments[0].sandbox if attachments else None
+    if not (variables and sandbox and (pod := find_pod(sandbox.pod.uid))):
         return {}
-    listing = [one for one in pod.all_containers if pod.requests_listed_by(one)]
+    listing = [container for container in pod.all_containers if pod.requests_listed_by(container)]
     if any(container.env_from for container in listing):
         return {}
     own = {variable.name for container in listing for variable in container.env}
-    return {name: value for name, value in found.items() if name not in own}
+    return {name: value for name, value in variables.items() if name not in own}
 
 
 def for_container(
     attachments: Sequence[Attachment],
     pod: Pod | None,
     name: str,
-    has: Collection[str],
+    already_set: Collection[str],
     *,
     is_marked: bool,
 ) -> dict[str, str]:
-    """`has` names the container's variables so far, its image's included. `is_marked` says that
-    CDI gave it a device, which is all that is known of a pod that the watch is yet to show."""
-    found = values(attachments)
+    """The variables that NRI sets in one container.
+
+    `already_set` names the container's variables so far, its image's included. `is_marked` says
+    that CDI gave it a device, which is all that is known until the watch has shown the pod.
+    """
+    variables = values(attachments)
     if pod is None:
-        return {key: value for key, value in found.items() if is_marked and key not in has}
+        return {
+            key: value for key, value in variables.items() if is_marked and key not in already_set
+        }
     container = pod.container(name)
     listed = pod.requests_listed_by(container)
     wanted = {
         key
-        for one in attachments
-        for device in one.devices
-        if listed & {(one.claim.name, ""), (one.claim.name, device.request.partition("/")[0])}
+        for attached in attachments
+        for device in attached.devices
+        if listed
+        & {(attached.claim.name, ""), (attached.claim.name, device.request.partition("/")[0])}
         for key in device.variables
     }
-    own = has if container.env_from else {variable.name for variable in container.env}
-    return {key: value for key, value in found.items() if key in wanted and key not in own}
+    own = already_set if container.env_from else {variable.name for variable in container.env}
+    return {key: value for key, value in variables.items() if key in wanted and key not in own}

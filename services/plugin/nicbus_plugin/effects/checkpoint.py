@@ -26,7 +26,7 @@ _CDI_OFF = "cdi-off"
 class _Accounted(Message, frozen=True):
     pod_uid: str
     sandbox_ids: tuple[str, ...]
-    begun_in: str = ""
+    begun_in: str = ""  # The id of the sandbox in which an early attach began.
 
 
 def _put(folder: Folder, name: str, content: bytes | None) -> None:
@@ -46,18 +46,18 @@ class JsonStore(Generic[T]):
         self._folder, self._kind = folder, kind
 
     def load(self) -> dict[str, T]:
-        found = {}
+        values = {}
         for name in self._folder.names():
             if (uid := name.removesuffix(".json")) != name:
                 try:
-                    found[uid] = msgspec.json.decode(self._folder.read(name), type=self._kind)
+                    values[uid] = msgspec.json.decode(self._folder.read(name), type=self._kind)
                 except (OSError, msgspec.DecodeError, UnicodeError) as error:
                     log.warning("dropped the checkpoint of pod %s: %s", uid, error)
                     self.put(uid, None)
-        return found
+        return values
 
     def put(self, uid: str, value: T | None) -> None:
-        """None removes it."""
+        """None removes the uid's file."""
         if is_dns_subdomain(uid):
             _put(self._folder, f"{uid}.json", None if value is None else msgspec.json.encode(value))
 
@@ -87,7 +87,7 @@ class Checkpoint:
             return None
 
     def save(self, uid: str, before: SavedPod, after: SavedPod) -> None:
-        # A sandbox is accounted for before it is forgotten, or a crash would make it a missed one.
+        # The ids come first. If a crash left a sandbox in neither file, it would count as missed.
         ids = after.accounted_ids, after.early_attach_in
         if ids != (before.accounted_ids, before.early_attach_in):
             self._accounted.put(uid, _Accounted(uid, *ids) if any(ids) else None)

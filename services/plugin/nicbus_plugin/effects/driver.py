@@ -4,21 +4,24 @@ import asyncio
 import collections
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn
 
 from nicbus.base import context
-from nicbus.base.tasks import spawn
+from nicbus.base.tasks import do_nothing, spawn
 from nicbus.bus.messages import Code, DeviceStatus, Problem, Ref, Refused
 from nicbus.service.failures import Failures
 from nicbus_plugin.containers.cdi import Specs
 from nicbus_plugin.effects.checkpoint import Checkpoint
-from nicbus_plugin.effects.operations import Operations
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.lifecycle import effects, inputs, stopping
 from nicbus_plugin.lifecycle.calls import Call
 from nicbus_plugin.lifecycle.state.node import Node
 from nicbus_plugin.lifecycle.step import step
+
+Post = Callable[[inputs.Input], None]
+# Returns the request's reply, and posts whatever the lifecycle must hear before that.
+RunRequest = Callable[[effects.Request, Post], Awaitable[inputs.Input]]
 
 _LOOK_S = 0.05
 _LAST_WORDS_S = 0.5  # For the answer to the runtime, the pod's wake and the claim's status.
@@ -28,18 +31,20 @@ class Driver:
     def __init__(
         self,
         node: Node,
-        operations: Operations,
+        run_request: RunRequest,
         checkpoint: Checkpoint,
         specs: Specs,
         statuses: Statuses,
         failures: Failures,
     ) -> None:
         self.node = node
-        self.on_needs: Callable[[], object] = tuple  # A pod's needs have changed, or it has ended.
-        self.on_cdi_seen: Callable[[], object] = tuple  # `node.is_cdi_off` may have changed.
-        # With a pod, one of its claims, and that claim's devices in it.
-        self.on_attached: Callable[[Ref, Ref, Sequence[DeviceStatus]], object] = lambda *_: None
-        self._operations, self._checkpoint, self._specs = operations, checkpoint, specs
+        # A pod's needs have changed, or the pod has ended.
+        self.on_needs: Callable[[], object] = do_nothing
+        # `node.is_cdi_off` may have changed.
+        self.on_cdi_seen: Callable[[], object] = do_nothing
+        # It is given a pod, one of the pod's claims, and that claim's devices in the pod.
+        self.on_attached: Callable[[Ref, Ref, Sequence[DeviceStatus]], object] = do_nothing
+        self._run_request, self._checkpoint, self._specs = run_request, checkpoint, specs
         self._statuses, self._failures = statuses, failures
         self._loop = asyncio.get_running_loop()
         self._queue: collections.deque[inputs.Input] = collections.deque()
@@ -54,7 +59,7 @@ class Driver:
         await self._fault
 
     async def finish(self) -> None:
-        """Take no new pod, and return once those that are being attached have their devices."""
+        """Take no new pod, and return once the pods that are being attached have their devices."""
         self.post(inputs.Stopping())
         if stopping.is_under_way(self.node, time.monotonic()):
             while stopping.is_under_way(self.node, time.monotonic()):  # noqa: ASYNC110
@@ -62,7 +67,7 @@ class Driver:
             await asyncio.sleep(_LAST_WORDS_S)
 
     def post(self, event: inputs.Input) -> None:
-        """Take the input's step now, or after those that are being taken."""
+        """Take the input's step now, or queue the input if a step is being taken."""
         self._queue.append(event)
         if len(self._queue) > 1 or self._fault.done():
             return
@@ -84,14 +89,14 @@ class Driver:
 
     async def ask(
         self,
-        event: Callable[[Call], inputs.Input],
+        make_input: Callable[[Call], inputs.Input],
         if_cancelled: Callable[[Call], inputs.Input] | None = None,
     ) -> Any:
         """Post a call and await its answer, due by the context's deadline. Raises Refused."""
         call = Call(time.monotonic(), context.current().deadline)
         answer = self._answers[call] = self._loop.create_future()
         try:
-            self.post(event(call))
+            self.post(make_input(call))
             result = await answer
         except asyncio.CancelledError:
             if if_cancelled:
@@ -117,17 +122,8 @@ class Driver:
                 self._checkpoint.save(uid, before, after)
                 if before.needs != after.needs:
                     self.on_needs()
-            case effects.WriteSpecs(_, attachments):
-                problem = None
-                try:
-                    self._specs.write(attachments)
-                except OSError as error:
-                    message = (
-                        f"nicbus can't write the claim's CDI spec: {error}; check --cdi-dir and "
-                        "--kubelet-root-dir"
-                    )
-                    problem = Problem(Code.FAILED, message)
-                self.post(inputs.SpecsWritten(effect, problem))
+            case effects.WriteSpecs():
+                self.post(inputs.SpecsWritten(effect, self._write_specs(effect)))
             case effects.RemoveSpec(uid):
                 self._specs.remove(uid)
             case effects.KeepOnlySpecs(uids):
@@ -139,21 +135,35 @@ class Driver:
                     self.on_attached(known.holder.ref, claim, devices)
             case effects.DropStatus(claim, clear):
                 self._statuses.drop(claim, clear=clear)
-            case effects.EmitEvent(kind, about, reason, message):
-                is_pod = kind == "Pod"
-                subject = context.about(pod=about) if is_pod else context.about(claim=about)
-                emit = self._failures.on_pod if is_pod else self._failures.on_claim
-                with context.request(request_id=context.current().request_id), subject:
-                    emit(reason, about, message)
+            case effects.EmitEvent():
+                self._emit_event(effect)
             case effects.SaveSynchronized():
                 self._checkpoint.save_synchronized()
             case effects.SaveCdiOff(runtime_id):
                 self._checkpoint.save_cdi_off(runtime_id)
                 self.on_cdi_seen()
             case _:
-                spawn(self._request(effect), type(effect).__name__)
+                spawn(self._request_and_post_reply(effect), type(effect).__name__)
 
-    async def _request(self, request: effects.Request) -> None:
-        # It keeps the id of the call that led to it, but neither that call's deadline nor its pod.
+    def _write_specs(self, request: effects.WriteSpecs) -> Problem | None:
+        try:
+            self._specs.write(request.attachments)
+        except OSError as error:
+            return Problem(
+                Code.FAILED,
+                f"nicbus can't write the claim's CDI spec: {error}; check --cdi-dir and "
+                "--kubelet-root-dir",
+            )
+        return None
+
+    def _emit_event(self, event: effects.EmitEvent) -> None:
+        is_pod = event.kind == "Pod"
+        subject = context.about(pod=event.about) if is_pod else context.about(claim=event.about)
+        emit = self._failures.on_pod if is_pod else self._failures.on_claim
+        with context.request(request_id=context.current().request_id), subject:
+            emit(event.reason, event.about, event.message)
+
+    async def _request_and_post_reply(self, request: effects.Request) -> None:
+        # A request keeps the id of the call that led to it, but not that call's deadline or pod.
         with context.request(request_id=context.current().request_id):
-            self.post(await self._operations.run(request, self.post))
+            self.post(await self._run_request(request, self.post))

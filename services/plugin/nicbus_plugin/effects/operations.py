@@ -8,7 +8,6 @@ from typing import TypeVar, assert_never
 
 from nicbus import DRIVER
 from nicbus.base import context
-from nicbus.base.tasks import PriorityGate
 from nicbus.bus import messages as m
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
@@ -18,6 +17,7 @@ from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.paths import claim_path, pod_path
 from nicbus.kube.pods import Pod
+from nicbus_plugin.effects.driver import Post
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.lifecycle import effects, inputs, timing
 from nicbus_plugin.resolve.resolver import Resolver
@@ -39,7 +39,7 @@ async def _outcome(work: Awaitable[T]) -> T | Problem:
         return refusal.problem
     except ApiError as error:
         return Problem(Code.UNREACHABLE if error.transient else Code.FAILED, str(error))
-    except Exception as error:  # Every request gets its reply, or its owner would wait for ever.
+    except Exception as error:  # Every request gets its reply, or its record would wait for ever.
         log.exception("a request failed")
         return Problem(Code.FAILED, f"nicbus's plugin failed with {error!r}: see its log")
 
@@ -51,17 +51,15 @@ class Operations:
         api: Api,
         resolver: Resolver,
         statuses: Statuses,
-        gate: PriorityGate,
         list_pods: Callable[[], Awaitable[list[Pod]]],
         list_sandboxes: ListSandboxes,
     ) -> None:
         self._list_pods, self._list_sandboxes = list_pods, list_sandboxes
         self._bus, self._api, self._resolver = bus, api, resolver
-        self._statuses, self._gate = statuses, gate
-        self._reading_ahead = asyncio.Semaphore(4)
+        self._statuses = statuses
 
     async def run(  # noqa: C901 (one case for each request)
-        self, request: effects.Request, post: Callable[[inputs.Input], None]
+        self, request: effects.Request, post: Post
     ) -> inputs.Input:
         """Returns the reply. `post` takes what the lifecycle must hear before that."""
         match request:
@@ -79,7 +77,6 @@ class Operations:
                 reading = self._read_claim(claim.namespace, claim.name)
                 return inputs.ClaimRead(request, await _outcome(reading))
             case effects.Resolve(claim, manifest, avoid, running_in):
-                await self._gate.wait()
                 with context.about(claim=claim), context.within(timing.RESOLVE_S):
                     resolving = self._resolver.allocations(
                         manifest, avoid, running_in, lambda: post(inputs.HoldIntended(claim))
@@ -92,9 +89,6 @@ class Operations:
             case effects.Release(claim):
                 with context.about(claim=claim), context.within(timing.RELEASE_S):
                     return inputs.Released(request, await self._release(request))
-            case effects.Attach(message, runtime_waits=True):
-                with self._gate.closed():
-                    return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
             case effects.Attach(message):
                 return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
             case effects.BeginAttach(message):
@@ -125,15 +119,9 @@ class Operations:
         return claim
 
     async def _read_all(self, request: effects.ReadPodClaims) -> list[Claim | None]:
-        async def read() -> list[Claim | None]:
-            reads = (self._read_claim(request.pod.namespace, name) for name in request.names)
-            return await asyncio.gather(*reads) if request.names[1:] else [await next(reads)]
-
-        if request.is_final:
-            return await read()
-        async with self._reading_ahead:
-            await self._gate.wait()
-            return await read()
+        reads = [self._read_claim(request.pod.namespace, name) for name in request.names]
+        # A single read needs no task of its own.
+        return [await reads[0]] if len(reads) == 1 else await asyncio.gather(*reads)
 
     async def _release(self, request: effects.Release) -> Problem | None:
         faults = [
@@ -145,7 +133,10 @@ class Operations:
         return Problem(Code.UNAVAILABLE, message) if faults else None
 
     async def _wake(self, pod: m.Ref) -> None:
-        """The kubelet syncs a pod whose annotations change. `status` gives no right to its spec."""
+        """The kubelet syncs a pod whose annotations change.
+
+        The patch goes to `status`, so that the plugin needs no right to change a pod's spec.
+        """
         metadata = {"uid": pod.uid, "annotations": {WAKE_ANNOTATION: f"{time.time():.3f}"}}
         try:
             await self._api.patch(f"{pod_path(pod)}/status", {"metadata": metadata}, type=Ignored)

@@ -32,16 +32,16 @@ def _budget_s(caller: Caller) -> float:
     return left_s - min(MARGIN_S, left_s / 4)
 
 
-async def _answer(claim: dra.Claim, work: Callable[[Ref], Awaitable[R]], kind: type[R]) -> R:
+async def _answer(claim: dra.Claim, work: Callable[[Ref], Awaitable[R]], response: type[R]) -> R:
     try:
         ref = Ref(namespace=claim.namespace, name=claim.name, uid=checked(claim.uid))
         with context.about(claim=ref):
             return await work(ref)
     except Refused as refusal:
-        return kind(error=refusal.message.encode(errors="replace").decode())
+        return response(error=refusal.message.encode(errors="replace").decode())
     except Exception as error:
         log.exception("the work on claim %s/%s failed", claim.namespace, claim.name)
-        return kind(error=f"nicbus's plugin failed with {error!r}: see its log")
+        return response(error=f"nicbus's plugin failed with {error!r}: see its log")
 
 
 async def _answer_all(
@@ -49,12 +49,12 @@ async def _answer_all(
     claims: Sequence[dra.Claim],
     caller: Caller,
     work: Callable[[Ref], Awaitable[R]],
-    kind: type[R],
+    response: type[R],
 ) -> dict[str, R]:
-    with call_metrics.kubelet_call(method) as call:
+    with call_metrics.kubelet_call(method) as outcome:
         with context.request(_budget_s(caller)):
-            answers = await asyncio.gather(*(_answer(claim, work, kind) for claim in claims))
-        call.status = "failed" if any(answer.error for answer in answers) else "success"
+            answers = await asyncio.gather(*(_answer(claim, work, response) for claim in claims))
+        outcome.status = "failed" if any(answer.error for answer in answers) else "success"
     return {claim.uid: answer for claim, answer in zip(claims, answers, strict=True)}
 
 
@@ -85,15 +85,15 @@ class DraPlugin:
     async def _prepare_all(
         self, request: dra.NodePrepareResourcesRequest, caller: Caller
     ) -> dra.NodePrepareResourcesResponse:
-        method, kind = "PrepareResourceClaims", dra.NodePrepareResourceResponse
-        answers = await _answer_all(method, request.claims, caller, self._prepare, kind)
+        method, response = "PrepareResourceClaims", dra.NodePrepareResourceResponse
+        answers = await _answer_all(method, request.claims, caller, self._prepare, response)
         return dra.NodePrepareResourcesResponse(claims=answers)
 
     async def _unprepare_all(
         self, request: dra.NodeUnprepareResourcesRequest, caller: Caller
     ) -> dra.NodeUnprepareResourcesResponse:
-        method, kind = "UnprepareResourceClaims", dra.NodeUnprepareResourceResponse
-        answers = await _answer_all(method, request.claims, caller, self._unprepare, kind)
+        method, response = "UnprepareResourceClaims", dra.NodeUnprepareResourceResponse
+        answers = await _answer_all(method, request.claims, caller, self._unprepare, response)
         return dra.NodeUnprepareResourcesResponse(claims=answers)
 
     async def _prepare(self, ref: Ref) -> dra.NodePrepareResourceResponse:

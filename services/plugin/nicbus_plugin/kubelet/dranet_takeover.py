@@ -1,4 +1,7 @@
-"""Two drivers would take each other's socket, and both would move each pod's devices."""
+"""Keeps the plugin from serving while DraNet runs on the node.
+
+Two drivers would take each other's socket, and both would move each pod's devices.
+"""
 
 import asyncio
 from pathlib import Path
@@ -13,7 +16,7 @@ from nicbus_plugin.kubelet.sockets import is_served
 _WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.5
 
 
-class DranetGuard:
+class DranetTakeover:
     def __init__(self, service: Service, endpoint: Path) -> None:
         self._service, self._settings, self._endpoint = service, service.settings, endpoint
         self._alone = asyncio.Event()
@@ -26,7 +29,7 @@ class DranetGuard:
         return run
 
     async def run(self) -> NoReturn:
-        while sign := self._sign():
+        while sign := self._sign_of_dranet():
             self._service.check("dranet", False, f"{sign}: nicbus takes over once it has stopped")
             await asyncio.sleep(_WAITING_LOOK_S)
         self._service.check("dranet", True)
@@ -36,7 +39,7 @@ class DranetGuard:
             if dranet.is_live(self._settings):  # As when a node that has both is rebooted.
                 raise Fatal("DraNet has started on this node: the plugin restarts, to wait for it")
 
-    def _sign(self) -> str:
+    def _sign_of_dranet(self) -> str:
         if dranet.is_live(self._settings):
             return f"DraNet is running on this node (it holds {self._settings.db_path})"
         if is_served(self._endpoint):

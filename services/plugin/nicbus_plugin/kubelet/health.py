@@ -1,6 +1,6 @@
 """The DRAResourceHealth service.
 
-It tells only of claimed devices: the kubelet shows no others, and saves each report to disk.
+It reports only claimed devices: the kubelet shows no others, and saves each report to disk.
 """
 
 import asyncio
@@ -28,14 +28,14 @@ _Report = dict[tuple[str, str], tuple["health.HealthStatus.ValueType", str]]
 class Health:
     def __init__(self, bus: Bus, driver: Driver, devices: Devices) -> None:
         self._bus, self._node, self._devices = bus, driver.node, devices
-        self._silence = ""  # Why netagent's last word can't be trusted.
+        self._silence = ""  # Why netagent's last inventory can't be trusted.
         self._listeners: set[asyncio.Event] = set()
         driver.on_needs = self._changed
         devices.on_change.append(self._changed)
         devices.on_return.append(lambda: self._set_silence(""))
 
     async def run(self) -> NoReturn:
-        """netagent speaks only of changes, so a dead one would leave every device healthy."""
+        """Probe netagent. It publishes only changes, so its death would go unnoticed."""
         while True:
             await asyncio.sleep(RESEND_S)
             if need := next(self._node.live_needs(), None):
@@ -78,7 +78,8 @@ class Health:
         return health.HEALTHY, ""
 
     def _report(self) -> _Report:
-        granted = (g for need in self._node.live_needs() for g in need.to_attach + need.to_watch)
+        needs = self._node.live_needs()
+        granted = (grant for need in needs for grant in need.to_attach + need.to_watch)
         return {(grant.pool, grant.device): self._judge(grant.device) for grant in granted}
 
     async def _stream(
@@ -92,7 +93,7 @@ class Health:
             while True:
                 changed.clear()
                 report = self._report()
-                # A device that is only gone from the report is not worth one.
+                # A device that merely drops out of the report is not worth sending it for.
                 if not report.items() <= sent.items() or time.monotonic() >= resend_at:
                     if report or sent:
                         yield _response(report)

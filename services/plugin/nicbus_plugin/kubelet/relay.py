@@ -1,4 +1,4 @@
-"""Passes connections on to a gRPC server, which does not say when a client comes or goes."""
+"""Counts a gRPC server's clients by relaying their connections. gRPC does not report them."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ class Relay:
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError):
-            # Whoever only tests whether the socket is served sends nothing, and is no client.
+            # A probe of the socket sends nothing, and does not count as a client.
             if not (preface := await reader.read(_READ_BYTES)):
                 return
             answers, requests = await asyncio.open_unix_connection(self._server)

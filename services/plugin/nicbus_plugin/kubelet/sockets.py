@@ -13,7 +13,7 @@ import grpc
 
 from nicbus import DRIVER
 from nicbus.base.errors import Fatal
-from nicbus.base.tasks import until_next_s
+from nicbus.base.tasks import do_nothing, until_next_s
 from nicbus.service.service import Service
 from nicbus_plugin.kubelet import dra, health
 from nicbus_plugin.kubelet.relay import Relay
@@ -40,7 +40,10 @@ def is_served(path: Path) -> bool:
 
 @contextlib.asynccontextmanager
 async def _placed(path: Path, listen: Callable[[Path], Awaitable[object]]) -> AsyncIterator[None]:
-    # A server deletes the name that it bound when it stops, and by then `path` may be DraNet's.
+    """Listen under another name, and move the socket to `path`.
+
+    A server that stops deletes the name that it bound, and by then `path` may be DraNet's.
+    """
     draft = path.with_name(".nicbus")
     try:
         path.parent.mkdir(mode=0o750, parents=True, exist_ok=True)
@@ -98,7 +101,7 @@ class Sockets:
         self,
         service: Service,
         handlers: Sequence[grpc.GenericRpcHandler],
-        on_registered: Callable[[], object] = tuple,
+        on_registered: Callable[[], object] = do_nothing,
     ) -> None:
         self._service, self._handlers, self._on_registered = service, handlers, on_registered
         root = service.settings.kubelet_root_dir.absolute()
@@ -112,30 +115,30 @@ class Sockets:
         given = os.environ.get(CONTROL_FILE_VARIABLE)
         self._control_file = Path(given) if given else None
         if self._control_file:
-            _exists(self._control_file)
+            _exists(self._control_file)  # A folder that can't be read fails the start.
         self._grpc = self.endpoint.with_name(".grpc")
         self._relay = Relay(self._grpc, self._report)
-        self._unregistered()
+        self._note_unregistered()
 
     async def run(self) -> NoReturn:
-        # A killed plugin's, which the kubelet keeps dialling.
+        # A plugin that was killed leaves this socket, and the kubelet keeps dialling it.
         self._registry.unlink(missing_ok=True)
         paths = (self._grpc, self.endpoint, self._registry)
         while True:
             # The kubelet dials the service socket as it registers the plugin.
             async with _serving(self._grpc, self._handlers), _relaying(self.endpoint, self._relay):
                 await self._wait_for_control_file()
-                self._unregistered()
+                self._note_unregistered()
                 async with _serving(self._registry, [self._registration()]):
                     try:
                         while all(path.exists() for path in paths):  # noqa: ASYNC110
                             await asyncio.sleep(until_next_s(LOOK_S))
                     finally:
                         self._is_in_use = False
-                self._unregistered()
+                self._note_unregistered()
             log.warning("a socket for the kubelet was removed: serving both anew")
 
-    def _unregistered(self) -> None:
+    def _note_unregistered(self) -> None:
         self._set_obstacle(
             f"the kubelet has not registered {self._registry} yet. If this lasts, check that it "
             "is running and that --kubelet-root-dir is its --root-dir"
@@ -146,8 +149,11 @@ class Sockets:
         self._report()
 
     def _report(self) -> None:
-        """A kubelet stays connected to each plugin that it has registered, and to no other. The
-        end of that connection is the only sign that it has stopped."""
+        """Update the `kubelet` check.
+
+        The kubelet stays connected to each plugin that it has registered. The end of that
+        connection is the only sign that the kubelet has stopped.
+        """
         if self._obstacle:
             self._is_in_use = False
             self._service.check("kubelet", False, self._obstacle)

@@ -12,7 +12,7 @@ from nicbus.kube.claims import Claim
 
 
 def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Selected]:  # noqa: B008
-    """By request. Raises Refused with the faults of all, but not for what is only `forbidden`."""
+    """By request. Raises Refused with every fault but those that `forbidden` finds."""
     allocated = claim.status.allocation.devices.config if claim.status.allocation else ()
     try:
         entries = [
@@ -44,8 +44,10 @@ def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Se
 def forbidden(
     configs: Mapping[str, select.Selected], shared: Collection[str]
 ) -> dict[str, ConfigError]:
-    """By request, what the classes or the flags do not let the claim say. The requests in `shared`
-    have a shared link."""
+    """By request, what the classes or the flags do not let the claim say.
+
+    `shared` names the requests that have a shared link.
+    """
     errors = {}
     for request, selected in configs.items():
         on_device = selected.forbidden_if_shared if request in shared else ()

@@ -13,7 +13,7 @@ from nicbus_plugin.nri.session import Hooks, Session
 
 # The runtime takes plugins one at a time, and gives each up to 5 s.
 HANDSHAKE_S = 15.0
-# Its list takes 2 s more for each task whose shim hangs, and is made anew for each try.
+# The runtime lists its sandboxes anew for each try, and each hung shim adds 2 s to that.
 _HANDSHAKES = Backoff(HANDSHAKE_S, 240.0)
 _REDIAL = Backoff(0.02, 0.5, 1.5)
 
@@ -32,7 +32,7 @@ class NriConnection:
 
     def __init__(self, path: Path, hooks: Hooks, report: Callable[[bool, str], None]) -> None:
         self._path, self._hooks, self._report = path, hooks, report
-        self.runtime = ""  # The name and version of the last one that it was connected to.
+        self.runtime = ""  # The name and version of the runtime that was last connected.
 
     async def run(self) -> NoReturn:
         failures = timeouts = 0

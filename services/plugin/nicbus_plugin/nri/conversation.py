@@ -11,7 +11,7 @@ from nicbus_plugin.nri.framing import Decoder, ProtocolError
 from nicbus_plugin.nri.session import Session, registration
 
 _READ_BYTES = 2**16
-_LOOK_S = 0.1  # How closely a handshake knows when the runtime's call came.
+_LOOK_S = 0.1  # How precisely a handshake knows when the runtime's call came.
 
 
 class Conversation:

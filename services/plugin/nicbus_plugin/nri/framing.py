@@ -26,7 +26,7 @@ class Message(NamedTuple):
     channel: int
     stream: int
     kind: int
-    body: bytes | None  # None for one that was too large, and was dropped.
+    body: bytes | None  # None if the body was too large, and was dropped.
 
 
 def encode(channel: int, stream: int, kind: int, body: bytes) -> bytes:

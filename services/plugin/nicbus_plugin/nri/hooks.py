@@ -27,15 +27,15 @@ def _sandbox(pod: nri.PodSandbox) -> Sandbox:
 
 
 @contextlib.contextmanager
-def starting(sandbox: Sandbox) -> Iterator[None]:
-    """An early attach and the call that joins it are one request in the logs and on the bus."""
+def start_context(sandbox: Sandbox) -> Iterator[None]:
+    """Give all the work on a sandbox's start one request id, in the logs and on the bus."""
     request_id = hashlib.sha256(sandbox.id.encode()).hexdigest()[:12]
     with context.request(context.remaining_s(), request_id), context.about(pod=sandbox.pod):
         yield
 
 
 def _can_have_claims(pod: nri.PodSandbox) -> bool:
-    """A static pod can't, and may be the API server itself. Nor can a sandbox of no pod."""
+    """False for a sandbox with no pod, and for a static pod, which may be the API server itself."""
     return bool(pod.uid) and pod.annotations.get("kubernetes.io/config.source", "api") == "api"
 
 
@@ -64,7 +64,8 @@ def listed_sandboxes(
 def _adjustment(
     attachments: Sequence[Attachment], env: dict[str, str]
 ) -> nri.CreateContainerResponse:
-    devices = [d for one in sorted(attachments, key=lambda a: a.claim.uid) for d in one.devices]
+    in_order = sorted(attachments, key=lambda attachment: attachment.claim.uid)
+    devices = [device for attachment in in_order for device in attachment.devices]
     answer = nri.CreateContainerResponse()
     # The runtime fails a container that is given one path twice.
     for node in {node.path: node for device in devices for node in device.nodes}.values():
@@ -91,27 +92,30 @@ class Hooks:
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
         sandbox = _sandbox(pod)
-        with call_metrics.runtime_call(_METHODS[event]) as call, context.about(pod=sandbox.pod):
+        with call_metrics.runtime_call(_METHODS[event]) as outcome, context.about(pod=sandbox.pod):
             if _can_have_claims(pod) and event == nri.RUN_POD_SANDBOX:
-                with starting(sandbox):
+                with start_context(sandbox):
                     await self._driver.ask(lambda call: inputs.RunSandbox(sandbox, call))
             elif _can_have_claims(pod):
                 self._driver.post(inputs.StopSandbox(sandbox, event == nri.REMOVE_POD_SANDBOX))
-            known = self._driver.node.pods.get(pod.uid)
-            call.status = "success" if known and known.to_attach else "noop"
+            record = self._driver.node.pods.get(pod.uid)
+            outcome.status = "success" if record and record.to_attach else "noop"
 
     async def create_container(
         self, pod: nri.PodSandbox, container: nri.Container
     ) -> nri.CreateContainerResponse:
         sandbox, attachments = _sandbox(pod), ()
         is_marked = cdi.MARK in container.env
-        unmarked = "" if is_marked else container.name
-        with call_metrics.runtime_call("CreateContainer") as call, context.about(pod=sandbox.pod):
+        unmarked_name = "" if is_marked else container.name
+        with (
+            call_metrics.runtime_call("CreateContainer") as outcome,
+            context.about(pod=sandbox.pod),
+        ):
             if _can_have_claims(pod):
                 attachments = await self._driver.ask(
-                    lambda call: inputs.CreateContainer(sandbox, call, unmarked)
+                    lambda call: inputs.CreateContainer(sandbox, call, unmarked_name)
                 )
-            call.status = "success" if attachments else "noop"
+            outcome.status = "success" if attachments else "noop"
             env = variables.for_container(
                 attachments,
                 self._find_pod(pod.uid),

@@ -1,4 +1,4 @@
-"""Reads the runtime's sandboxes. NRI lists them only in a handshake, so this makes one more."""
+"""Reads the runtime's sandboxes. NRI lists them only in a handshake, so this makes another."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 # A runtime that requires the plugin must not take this connection for it.
 _NAME = "nicbus-listing"
-# It must name some event, or it gets all.
+# A plugin that subscribes to no event gets them all.
 _EVENTS = (nri.REMOVE_POD_SANDBOX,)
 # Before 1.7.16, a handshake that meets a container's event can deadlock containerd.
 _DEADLOCKS = re.compile(r"containerd v?1\.7\.(1[0-5]|\d)(?!\d)")
@@ -35,7 +35,7 @@ class _Hooks:
         self.listed = listed_sandboxes(pods, containers)
 
     async def sandbox_event(self, event: int, pod: nri.PodSandbox) -> None:
-        """The plugin's own connection gets it too."""
+        """Ignored: the plugin's main connection gets the event too."""
 
     async def create_container(
         self, pod: nri.PodSandbox, container: nri.Container
@@ -50,7 +50,7 @@ def _refusal(cause: str) -> Refused:
 
 
 async def list_sandboxes(path: Path, runtime: str) -> list[ListedSandbox]:
-    """`runtime` is its name and version, as it gave them to the plugin's own connection."""
+    """`runtime` is the name and version that the plugin's main connection was given."""
     if _DEADLOCKS.match(runtime):
         raise _refusal(f"that is not safe on {runtime}; use 1.7.16 or later")
     hooks = _Hooks()

@@ -39,7 +39,7 @@ _EVENTS = (*_SANDBOX_CALLS.values(), nri.CREATE_CONTAINER)
 
 
 class Hooks(Protocol):
-    """Each answers by the context's deadline, and refuses by raising Refused."""
+    """Each hook answers by the context's deadline, and refuses by raising Refused."""
 
     def synchronize(
         self, pods: Sequence[nri.PodSandbox], containers: Sequence[nri.Container]
@@ -52,9 +52,9 @@ class Hooks(Protocol):
 
 def registration(name: str) -> bytes:
     """What a plugin sends first."""
-    who = nri.RegisterPluginRequest(plugin_name=name, plugin_idx=INDEX)
+    request = nri.RegisterPluginRequest(plugin_name=name, plugin_idx=INDEX)
     call = ttrpc.Request(
-        service=RUNTIME_SERVICE, method="RegisterPlugin", payload=who.SerializeToString()
+        service=RUNTIME_SERVICE, method="RegisterPlugin", payload=request.SerializeToString()
     )
     return framing.encode(framing.RUNTIME_CHANNEL, 1, framing.REQUEST, call.SerializeToString())
 
@@ -70,8 +70,8 @@ class Session:
         self.synchronized = False
         self._hooks, self._events = hooks, events
         self._timeout_s = DEFAULT_TIMEOUT_S
-        self._called_after = time.monotonic()  # The runtime's clock for Synchronize began later.
-        self._state = nri.SynchronizeRequest()
+        self._called_after = time.monotonic()  # Synchronize's timeout began no sooner than this.
+        self._listing = nri.SynchronizeRequest()
         self._methods: dict[str, Callable[[ttrpc.Request], Awaitable[Proto]]] = {
             "Configure": self._configure,
             "Synchronize": self._synchronize,
@@ -94,8 +94,8 @@ class Session:
         return b""
 
     def note_silence(self, at: float) -> None:
-        """Nothing had come by then: the runtime makes its list before its clock begins."""
-        if not self._state.more:
+        """No call had come by `at`. The runtime starts its timeout only once its list is made."""
+        if not self._listing.more:
             self._called_after = max(self._called_after, at - _SENDING_SHARE * self._timeout_s)
 
     async def _answer(self, body: bytes | None) -> ttrpc.Response:
@@ -132,15 +132,15 @@ class Session:
         return nri.ConfigureResponse(events=sum(1 << (event - 1) for event in self._events))
 
     async def _synchronize(self, call: ttrpc.Request) -> Proto:
-        self._state.more = False
-        self._state.MergeFromString(call.payload)  # The parts of a split call add up.
-        if self._state.more:
+        self._listing.more = False
+        self._listing.MergeFromString(call.payload)  # The parts of a split call add up.
+        if self._listing.more:
             return nri.SynchronizeResponse(more=True)
         # After a late answer NRI 0.6 keeps the connection but never uses it.
         if time.monotonic() - self._called_after > 0.9 * self._timeout_s:
             raise ProtocolError("the answer to Synchronize may have been too late")
-        state, self._state = self._state, nri.SynchronizeRequest()
-        self._hooks.synchronize(state.pods, state.containers)
+        listing, self._listing = self._listing, nri.SynchronizeRequest()
+        self._hooks.synchronize(listing.pods, listing.containers)
         self.synchronized = True
         return nri.SynchronizeResponse()
 

@@ -1,4 +1,4 @@
-"""Holds a claim with addresses of its own to the subnets and gateways of the DeviceClasses."""
+"""Checks a claim's own addresses against the subnets and gateways of the DeviceClasses."""
 
 import functools
 from collections.abc import Sequence
@@ -63,7 +63,7 @@ class Classes:
                 raise Refused(Code.UNAVAILABLE if doubt else Code.INVALID, message)
 
     async def gateways(self, device: str) -> tuple[str, ...]:
-        """Of the classes that select the device."""
+        """The gateways of the classes that select the device."""
         gateways: list[str] = []
         for device_class in await self._listed():
             named = (await self._reserved(_config_of(device_class), device)).gateways
@@ -96,10 +96,9 @@ class Classes:
         return reserved.of(config, self._links[device].addresses, self._links[device].gateways)
 
     async def _selects(self, device_class: DeviceClass, device: str) -> tuple[bool, str]:
-        """As the scheduler sees the device. Where that is not known, true and the cause."""
-        from nicbus.kube import (
-            selectors,  # The CEL runtime costs 15 MiB, and few claims come so far.
-        )
+        """Whether the class selects the device. If that is in doubt: True, and why it is."""
+        # Imported here, as the CEL runtime costs 15 MiB and few claims get this far.
+        from nicbus.kube import selectors
 
         if (entry := (await self._devices()).get(device)) is None:
             return True, "no ResourceSlice of the node has the device now"

@@ -33,21 +33,21 @@ class ClusterSubnets:
         self._turn = asyncio.Lock()
 
     async def added_to(self, allocation: Allocation, *, is_running: bool) -> Allocation:
-        """Tell netagent what stays on eth0, if the config could draw it away. Raises ApiError."""
+        """Add the subnets that stay on eth0, if the config could reroute them. Raises ApiError."""
         prefixes = _wide_prefixes(allocation.config)
         if not prefixes:
             return allocation
         subnets = [ip_network(text, strict=False) for text in self._settings.cluster_subnets]
-        is_told = bool(subnets)
+        is_configured = bool(subnets)
         versions = sorted({prefix.version for prefix in prefixes if is_default(prefix)})
         try:
             node = await self._api.get(node_path(self._settings.node_name), type=Node)
             subnets += map(_network, node.spec.pod_cidrs)
-            is_drawn = any(contains(wide, subnet) for wide in prefixes for subnet in subnets)
-            if not (versions or is_drawn):
+            is_rerouted = any(contains(wide, subnet) for wide in prefixes for subnet in subnets)
+            if not (versions or is_rerouted):
                 return allocation
             subnets += map(_network, node.addresses("InternalIP"))
-            if node.spec.pod_cidrs and not is_told:
+            if node.spec.pod_cidrs and not is_configured:
                 subnets += await self._read_pod_networks()
             async for services in each(self._api, SERVICE_CIDRS, ServiceCidr, {}):
                 subnets += map(_network, services.spec.cidrs)
@@ -58,7 +58,7 @@ class ClusterSubnets:
         return replace(
             allocation,
             cluster_subnets=tuple(dict.fromkeys(map(str, subnets))),
-            guessed_families=() if is_told or is_running else tuple(versions),
+            guessed_families=() if is_configured or is_running else tuple(versions),
         )
 
     async def _read_pod_networks(self) -> list[Network]:

@@ -1,4 +1,4 @@
-"""netagent's latest inventory, and with it the news that netagent is back."""
+"""netagent's latest inventory, which also shows when netagent is back."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,7 +22,9 @@ class Devices:
         service.check("netagent", False, "nicbus's netagent has not answered yet")
 
     async def get(self, name: str) -> Device | None:
-        if name not in (self.by_name or {}):  # The news of its return may have been lost.
+        if name not in (
+            self.by_name or {}
+        ):  # The inventory that brought it back may have been lost.
             await self._fetch()
         return (self.by_name or {}).get(name)
 
@@ -36,14 +38,14 @@ class Devices:
                 self._due.set()
                 await asyncio.sleep(0.5)
             else:
-                _call(self.on_return)
+                _call_all(self.on_return)
 
     async def _fetch(self) -> None:
         self._take(await self._service.bus.request(subjects.GET_INVENTORY, AskInventory()))
 
     def _hear(self, inventory: Inventory) -> None:
         if (inventory.epoch, inventory.serial) == (self._epoch, self._serial):
-            _call(self.on_return)  # netagent sends it again at each connection.
+            _call_all(self.on_return)  # netagent sends it again at each connection.
         self._take(inventory)
 
     def _take(self, inventory: Inventory) -> None:
@@ -52,11 +54,11 @@ class Devices:
             self._epoch, self._serial = inventory.epoch, inventory.serial
             self.by_name = {device.name: device for device in inventory.devices}
             self._service.check("netagent", True)
-            _call(self.on_change)
+            _call_all(self.on_change)
         if has_restarted:
-            _call(self.on_return)
+            _call_all(self.on_return)
 
 
-def _call(callbacks: list[Callable[[], object]]) -> None:
+def _call_all(callbacks: list[Callable[[], object]]) -> None:
     for callback in callbacks:
         callback()

@@ -4,12 +4,19 @@ import re
 from collections.abc import Mapping
 
 from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import DeviceStatus
+
+Order = tuple[str, list[str | int]]
 
 
-def order(name: str, attributes: Mapping[str, Attribute]) -> tuple[str, list[str | int]]:
-    """By PCI address, and then by name, with data9 before data10."""
+def order(name: str, attributes: Mapping[str, Attribute]) -> Order:
+    """A sort key: by PCI address, and then by name, with data9 before data10."""
     address = str(attributes.get("dra.net/pciAddress", ""))
-    # The names of a function's devices follow its ports. Another device's may be in base32.
+    # A PCI function's devices are named in the order of its ports. Other names may be in base32.
     name = name if address else str(attributes.get("dra.net/ifName", name))
     parts = re.split(r"([0-9]+)", name)
-    return address.rjust(16, "0"), [int(p) if at % 2 else p for at, p in enumerate(parts)]
+    return address.rjust(16, "0"), [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
+def order_in_pod(device: DeviceStatus) -> tuple[Order, str]:
+    return order(device.device, device.attributes), device.share_id

@@ -9,7 +9,7 @@ import pytest
 
 from nicbus.bus.messages import Ref, Sandbox
 from nicbus.kube.pods import Pod
-from nicbus_plugin.fast_paths import cni_results
+from nicbus_plugin.fast_paths import early_attach
 
 NETNS = "/var/run/netns/cni-1"
 ARGS = [["K8S_POD_NAMESPACE", "ml"], ["K8S_POD_NAME", "train"], ["K8S_POD_UID", "u1"]]
@@ -24,8 +24,8 @@ def cached(**more):
 def test_the_namespace_is_the_files_own_or_else_that_of_the_results_eth0():
     interfaces = [{"name": "veth1"}, {"name": "eth0", "sandbox": NETNS}]
 
-    assert cni_results.sandbox_of(cached(netns=NETNS)) == SANDBOX
-    assert cni_results.sandbox_of(cached(result={"interfaces": interfaces})) == SANDBOX
+    assert early_attach.sandbox_of(cached(netns=NETNS)) == SANDBOX
+    assert early_attach.sandbox_of(cached(result={"interfaces": interfaces})) == SANDBOX
 
 
 @pytest.mark.parametrize(
@@ -43,12 +43,12 @@ def test_the_namespace_is_the_files_own_or_else_that_of_the_results_eth0():
     ],
 )
 def test_a_file_that_names_no_pod_or_no_namespace_is_passed_over(content):
-    assert cni_results.sandbox_of(content) is None
+    assert early_attach.sandbox_of(content) is None
 
 
 async def test_each_result_for_eth0_is_heard_also_after_the_folder_was_removed(tmp_path):
     folder, heard = tmp_path / "cni/results", asyncio.Queue()
-    watching = asyncio.create_task(cni_results.watch(folder, heard.put_nowait))
+    watching = asyncio.create_task(early_attach.watch(folder, heard.put_nowait))
     async with asyncio.timeout(30):
         for _ in range(2):
             while not folder.exists():

@@ -1,0 +1,38 @@
+"""The plugin's use of netagent's journal. Its methods raise Refused."""
+
+from nicbus.base import context
+from nicbus.bus import subjects
+from nicbus.bus.client import Bus
+from nicbus.bus.messages import ClaimState, Code, Empty, Hold, Holds, ListClaims, Ref, Refused
+from nicbus_plugin.lifecycle.timing import REQUEST_S
+
+
+class Journal:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def claim_uids(self) -> set[str]:
+        journal = await self._bus.request(subjects.LIST, ListClaims(), REQUEST_S)
+        return {entry.claim.uid for entry in journal.claims}
+
+    async def entry(self, claim: Ref) -> ClaimState | None:
+        journal = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), REQUEST_S)
+        return next(iter(journal.claims), None)
+
+    async def intend(self, claim: Ref, *holds: Hold) -> None:
+        """Record holds before they are taken, so that a crash can't leak them."""
+        await self._write(subjects.INTEND, Holds(claim=claim, holds=holds))
+
+    async def forget(self, claim: Ref, hold: Hold) -> None:
+        await self._write(subjects.FORGET, Holds(claim=claim, holds=(hold,)))
+
+    async def _write(self, call: subjects.Call[Holds, Empty], holds: Holds) -> None:
+        """Wait for a slow disk, within the deadline: a new attempt would only write again."""
+        while True:
+            try:
+                await self._bus.request(call, holds, REQUEST_S)
+            except Refused as refusal:
+                if refusal.code != Code.PENDING or context.remaining_s() < REQUEST_S:
+                    raise
+            else:
+                return
