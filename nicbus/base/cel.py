@@ -2,6 +2,8 @@
 
 `attributes` maps each full name to an object with StringValue, IntValue, BoolValue, VersionValue
 and IntValues. A field of another type than the attribute's reads as its zero value.
+
+The CEL runtime costs 15 MiB, so it is imported only when an expression needs it.
 """
 
 import functools
@@ -33,40 +35,22 @@ class Outcome(NamedTuple):
         return self.matched
 
 
-class Predicate:
-    """Call it with a device's attributes. It never raises."""
-
-    def __init__(self, expression: str, evaluate: Callable[[Attributes], Outcome]) -> None:
-        self.expression = expression
-        self._evaluate = evaluate
-        self._last: dict[str, tuple[Attributes, Outcome]] = {}
-
-    def __call__(self, attributes: Attributes, name: str = "") -> Outcome:
-        """Given the device's `name`, the outcome is kept until its attributes change."""
-        if (last := self._last.get(name)) and last[0] == attributes:
-            return last[1]
-        outcome = self._evaluate(attributes)
-        if name:
-            self._last[name] = (dict(attributes), outcome)
-        return outcome
-
-    def keep_only(self, names: Mapping[str, object] | set[str]) -> None:
-        """Forget the devices that have gone."""
-        self._last = {name: last for name, last in self._last.items() if name in names}
+# Call it with a device's attributes. It never raises.
+Predicate = Callable[[Attributes], Outcome]
 
 
 def compile(expression: str) -> Predicate:  # noqa: A001
     """Raises ValueError for an expression that is malformed, ill-typed or not a condition."""
     if expression == DEFAULT_FILTER:
-        # Most nodes run with this one, and the CEL runtime costs 15 MiB.
-        return Predicate(expression, lambda found: Outcome(found.get("dra.net/type") != "veth"))
-    return Predicate(expression, functools.partial(_evaluate, program(expression, _runtime()[0])))
+        # Most nodes run with this filter alone, and so are spared the runtime.
+        return lambda attributes: Outcome(attributes.get("dra.net/type") != "veth")
+    return functools.partial(_evaluate, program(expression, _runtime().for_device))
 
 
 @functools.lru_cache(maxsize=256)
 def compile_for_node(expression: str) -> Callable[[Attributes, str, Mapping[str, str]], Outcome]:
     """As `compile`, with `node.name` and `node.labels`, which are the last two arguments."""
-    compiled = program(expression, _runtime()[2])
+    compiled = program(expression, _runtime().with_node)
 
     def evaluate(attributes: Attributes, name: str, labels: Mapping[str, str]) -> Outcome:
         return _evaluate(compiled, attributes, {"node.name": name, "node.labels": dict(labels)})
@@ -75,7 +59,7 @@ def compile_for_node(expression: str) -> Callable[[Attributes, str, Mapping[str,
 
 
 def program(expression: str, environment: Any) -> Any:
-    """Raises ValueError."""
+    """Compile a condition. Raises ValueError."""
     from cel_expr_python import cel
 
     try:
@@ -89,9 +73,14 @@ def program(expression: str, environment: Any) -> Any:
     return compiled
 
 
+class _Runtime(NamedTuple):
+    for_device: Any  # The environment with `attributes`.
+    with_node: Any  # The environment with `node` too.
+    attribute_message: Any  # A protobuf class, by which CEL checks the names of fields.
+
+
 @functools.cache
-def _runtime() -> tuple[Any, Any, Any]:
-    """The environment, a message class that lets CEL check field names, and the one with `node`."""
+def _runtime() -> _Runtime:
     from cel_expr_python import cel
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -115,7 +104,7 @@ def _runtime() -> tuple[Any, Any, Any]:
     message = message_factory.GetMessageClass(pool.FindMessageTypeByName(full_name))
     node = {"node.name": cel.Type.STRING, "node.labels": cel.Type.Map(*[cel.Type.STRING] * 2)}
     with_node = cel.NewEnv(pool, variables=variables | node)
-    return cel.NewEnv(pool, variables=variables), message, with_node
+    return _Runtime(cel.NewEnv(pool, variables=variables), with_node, message)
 
 
 def _fields(value: Attribute) -> dict[str, object]:
@@ -126,7 +115,7 @@ def _fields(value: Attribute) -> dict[str, object]:
 
 
 def _evaluate(program: Any, attributes: Attributes, node: dict[str, Any] | None = None) -> Outcome:
-    message = _runtime()[1]
+    message = _runtime().attribute_message
     try:
         data = {name: message(**_fields(value)) for name, value in attributes.items()}
     except (ValueError, TypeError, KeyError) as error:

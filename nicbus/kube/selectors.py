@@ -80,7 +80,7 @@ def _version(text: str) -> int:
 
 @functools.cache
 def _environment() -> Any:
-    """Quantities and versions are whole numbers here."""
+    """Quantities and versions are whole numbers here. The runtime is imported on use: 15 MiB."""
     from cel_expr_python import cel as runtime
     from cel_expr_python.ext import ext_bindings, ext_optional, ext_strings
 

@@ -55,13 +55,3 @@ def test_a_faulty_expression_is_refused_before_any_device_is_seen(expression, fa
 def test_the_default_filter_without_the_runtime_agrees_with_the_runtime(kind):
     attributes = {} if kind is None else {"dra.net/type": kind}
     assert cel.compile(DEFAULT_FILTER)(attributes) == cel.compile(f"({DEFAULT_FILTER})")(attributes)
-
-
-def test_a_named_device_is_evaluated_again_only_when_it_has_changed_or_gone():
-    seen = []
-    predicate = cel.Predicate("", lambda found: seen.append(found["i"]) or cel.Outcome(True))
-    for number in (1, 1, 2, 2):
-        predicate({"i": number}, "data0")
-    predicate.keep_only(set())
-    predicate({"i": 2}, "data0")
-    assert seen == [1, 2, 2]
