@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -38,9 +39,15 @@ _DEFINED_IN = {
     "kubernetes_asyncio.client.ApiClient": "kubernetes_asyncio.client.api_client",
     "kubernetes_asyncio.client.Configuration": "kubernetes_asyncio.client.configuration",
 }
-# Modules that find an optional dependency missing, unless it is loaded already. nats-py would
-# load aiohttp for websockets, which the bus does not use: 10 MiB in netagent.
-HIDDEN_FROM = {"nats.aio.transport": "aiohttp"}
+# Modules that find an optional dependency missing, unless it is loaded already.
+HIDDEN_FROM = {
+    # For websockets, which the bus does not use: 10 MiB in netagent.
+    "nats.aio.transport": "aiohttp",
+    # Only to learn its own version: 0.8 MiB in each service, and 2 MiB in netagent.
+    "nats.aio.client": "importlib.metadata",
+}
+# Modules that are given their `__version__` instead, each with its distribution.
+_VERSION_OF = {"nats.aio.client": "nats_py"}
 
 
 def trim_libraries() -> None:
@@ -81,6 +88,15 @@ class _Loader:
             _defer(module, self._own_loader.exec_module)
         else:
             _run_without(HIDDEN_FROM[self._spec.name], module, self._own_loader.exec_module)
+        if distribution := _VERSION_OF.get(self._spec.name):
+            _set_version(module, distribution)
+
+
+def _set_version(module: ModuleType, distribution: str) -> None:
+    """An installer puts a folder NAME-VERSION.dist-info beside a distribution's packages."""
+    site = Path(str(module.__file__)).parents[module.__name__.count(".")]
+    for folder in site.glob(f"{distribution}-*.dist-info"):
+        vars(module)["__version__"] = folder.stem.partition("-")[2]
 
 
 def _run_without(hidden: str, module: ModuleType, run: Callable[[ModuleType], None]) -> None:

@@ -19,7 +19,12 @@ UNUSED = {
     "publisher": {"grpc", "pyroute2"},
     "events": {"grpc", "pyroute2"},
 }
-UNUSED_BY_ALL = {"aiohttp.web", "nats.js.client", "prometheus_client.exposition"}
+UNUSED_BY_ALL = {
+    "aiohttp.web",
+    "importlib.metadata",
+    "nats.js.client",
+    "prometheus_client.exposition",
+}
 
 
 TRIMMED = "from nicbus.base import imports; imports.trim_libraries()"
