@@ -16,6 +16,7 @@ class Reason(enum.StrEnum):
     RDMA_DETACH_FAILED = "RDMADeviceDetachFailed"
     ATTACHED_LATE = "NetworkDeviceAttachedLate"
     REATTACHED = "NetworkDeviceReattached"
+    REPAIRED = "NetworkDeviceRepaired"
     NOT_READY = "NetworkDeviceNotReady"
     UNREACHABLE = "NetworkUnreachable"
     DUPLICATE_ADDRESS = "DuplicateAddress"

@@ -109,8 +109,11 @@ class Reply(Message, Generic[T], frozen=True):
 # The inventory
 
 
+UNREACHABLE = "Unreachable"  # The reason of a device that has failed a class's check.
+
+
 class Unhealthy(_Explained, frozen=True):
-    reason: str  # DeviceMissing, NoCarrier, RDMAPortDown, RestoreFailed or Unreachable.
+    reason: str  # docs/attributes.md lists them.
     message: str
 
 
@@ -163,6 +166,7 @@ class Allocation(Message, frozen=True):
     config: Config = Config()
     bandwidth_bps: int = 0  # The egress limit of a child; 0 is none.
     class_checks: tuple[str, ...] = ()  # The `verify` keys whose failure taints the device.
+    class_digest: str = ""  # Of the class's config, where there are `class_checks`.
     # For the containers' metadata file.
     attributes: dict[str, Attribute] | None = None
     pod_claim_name: str = ""  # Of a template's claim: its name in the pod's spec.
@@ -265,6 +269,12 @@ class ClaimState(Message, frozen=True):
 
 class Claims(Message, frozen=True):
     claims: tuple[ClaimState, ...] = ()
+
+
+class ClassReport(Message, frozen=True):
+    """By a tainted device's name, the digests of the configs of the classes that select it now."""
+
+    digests: dict[str, tuple[str, ...]] = {}
 
 
 class AskNetwork(Message, frozen=True):

@@ -99,6 +99,12 @@ class Discovery:
     def hold(self, device):
         self._view.hold(device)
 
+    def hold_parent(self, device):
+        self._view.hold_parent(device)
+
+    def is_set_down(self, name):
+        return self._view.is_set_down(name)
+
     def release(self, name):
         if self._view.release(name):
             self._wanted[name] = None

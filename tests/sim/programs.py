@@ -78,7 +78,7 @@ class Netagent:
         journal, calls = disk.Journal(world.disk, process), Calls(world, process)
         agent = Agent(service, journal, Kernel(calls, calls, calls), discovery)
         verify = Verify(agent, journal, calls, discovery)
-        monitor = ClaimMonitor(agent, PodKernel(calls, calls, calls), [verify])
+        monitor = ClaimMonitor(agent, PodKernel(calls, calls, calls, calls), [verify])
         self._server = server = ClaimServer(agent, monitor)
         await asyncio.sleep(0.05 + world.clock.chance.random() ** 4 * 2)
         discovery.start()

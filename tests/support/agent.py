@@ -152,6 +152,16 @@ class Agent:
         inventory = self.call(subjects.GET_INVENTORY, m.AskInventory())
         return {device.name: device for device in inventory.devices}
 
+    def taint(self, device):
+        fault = self.devices()[device].unhealthy
+        return fault and fault.reason
+
+    def condition(self, sandbox, kind="Ready"):
+        """As the plugin was last told, for a pod of `start_pod`: True, or the reason why not."""
+        told = [one.devices[0] for one in self.attachments if one.claim == sandbox.claim]
+        conditions = (told[-1] if told else sandbox.status).conditions
+        return next(one.ok or one.reason for one in conditions if one.type == kind)
+
     def pins(self):
         return self.machine.run("ls", "/run/nicbus/pins").split()
 

@@ -22,6 +22,7 @@ from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.discovery.feed import InventoryFeed
 from nicbus_netagent.journal.database import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
+from nicbus_netagent.linux.children import LinuxChildren
 from nicbus_netagent.linux.host_probes import LinuxHostProbes
 from nicbus_netagent.linux.leases import LinuxLeases
 from nicbus_netagent.linux.mover import LinuxMover
@@ -54,8 +55,8 @@ class Netagent:
             self._vf_counts = VfCounts(service, self._discovery, self.server)
         except (ValueError, OSError) as error:
             raise Fatal(str(error)) from None
-        self._discovery.own_parents = self.server.store.parent_names
-        self._feed = InventoryFeed(service.bus, self._discovery, journal)
+        self._discovery.on_host_change = self._monitor.host_changed
+        self._feed = InventoryFeed(service.bus, self._discovery, journal, self.server.store.boot_id)
         service.finish = self.server.finish
         service.claims, service.devices = self.server.claims, self._feed.verdicts
         places = service.settings.run_dir, service.settings.sysfs_root
@@ -76,6 +77,7 @@ class Netagent:
             LinuxPodLinks(namespaces),
             LinuxPodWire(namespaces, self._switches),
             LinuxLeases(settings, namespaces),
+            LinuxChildren(namespaces),
         )
         agent = Agent(self._service, journal, kernel, discovery)
         checks = [Verify(agent, journal, LinuxPinger(namespaces), discovery)]

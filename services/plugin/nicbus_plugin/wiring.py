@@ -26,6 +26,7 @@ from nicbus_plugin.ipam.node_index import ThisNode
 from nicbus_plugin.lifecycle import inputs, start_guards
 from nicbus_plugin.lifecycle.state.node import Node
 from nicbus_plugin.nri.hooks import Hooks
+from nicbus_plugin.resolve.class_reports import ClassReports
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
 from nicbus_plugin.resolve.resolver import Resolver
@@ -84,6 +85,7 @@ class Plugin:
             "lifecycle": driver.run,
             "pods": self._watch.run,
             "inventory": devices.run,
+            "class reports": ClassReports(api, service.bus, settings.node_name, devices).run,
             "sticky addresses": lambda: ipam.keeper.run(settings.reconcile_interval),
             "freed addresses": lambda: ipam.releases.run(
                 lambda: driver.post(inputs.AddressFreed())

@@ -36,7 +36,7 @@ async def test_a_pods_start_and_end_change_nothing(host, nic, found):
     assert await found.lookup("data0") is None
     assert found.devices() == before
     pod.ip("link set net1 netns 1")
-    assert (await found.lookup("net1")).mac == nic.mac
+    assert (await found.lookup("data0")).if_name == "net1"
     assert found.devices() == before
 
     nic.set_carrier(False)

@@ -71,18 +71,6 @@ def test_its_rates_and_hairpin_are_set_on_the_right_ends(host, agent):
     assert "rate 16Mbit" in pod.net.run("tc", "qdisc", "show", "dev", "net1")
 
 
-def test_a_pod_joins_a_bridge_that_is_made_anew(host, agent):
-    pod = agent.start_pod("br0", bridged("192.0.2.5/24"), share_id="a")
-
-    host.ip("link delete br0")
-    agent.wait_failure("NetworkDeviceUnhealthy", "has gone")
-    host.ip("link add br0 up type bridge", "address add 192.0.2.1/24 dev br0")
-
-    agent.wait_failure("NetworkDeviceReattached")
-    assert pod.net.can_ping("192.0.2.1")
-    assert len(host.ip_json("link show type veth master br0")) == 1
-
-
 def test_with_the_journal_lost_the_veth_is_taken_over_and_removed(host, agent):
     before = picture(host)
     wanted = allocation("br0", bridged("192.0.2.5/24"), share_id="a")

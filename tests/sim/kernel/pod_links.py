@@ -8,6 +8,7 @@ import time
 from msgspec.structs import replace
 
 from nicbus_netagent.device.kinds.protocol import MISSING
+from nicbus_netagent.device.outcome import Repair
 from tests.sim.kernel.access import Access, find_in_pod, planned_addresses
 from tests.sim.kernel.links import NO_CARRIER
 
@@ -24,6 +25,10 @@ class PodLinks(Access):
             return MISSING
         is_well = link.is_child or not link.is_up or link.has_carrier(self.clock.now)
         return None if is_well else NO_CARRIER
+
+    def repair(self, pod, device, parent_mtus):
+        """Nothing in the model changes a child's place on its parent."""
+        return Repair()
 
     def not_ready(self, pod, devices):
         self.step(0.0005)

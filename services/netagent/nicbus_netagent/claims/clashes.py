@@ -6,6 +6,7 @@ from nicbus.bus.messages import Code, Obstacle, Refused
 from nicbus.config.tenants import Limits
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import fit, kinds
+from nicbus_netagent.discovery import names
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 
 
@@ -92,15 +93,16 @@ def with_siblings(
 
 
 def _network(device: DeviceRecord) -> tuple[str, int] | None:
-    """The host's link and the VLAN that it sends by. Where a whole NIC leads is not known."""
+    """The host's device and the VLAN that it sends by. Where a whole NIC leads is not known."""
     config, saved = device.allocation.config, device.snapshot
     if kinds.of(device).shares_host_device:
-        return device.device.if_name, config.interface.vlan_id
-    if not device.device.pf_name:
+        return device.name, config.interface.vlan_id
+    if not (pf_address := device.device.attributes.get("dra.net/pfPciAddress")):
         return None
+    pf = names.of_function(str(pf_address))
     if config.vf and config.vf.vlan is not None:
-        return device.device.pf_name, config.vf.vlan
-    return device.device.pf_name, (saved.vf and saved.vf.state.vlan) or 0
+        return pf, config.vf.vlan
+    return pf, (saved.vf and saved.vf.state.vlan) or 0
 
 
 def _identities(device: DeviceRecord) -> list[str]:

@@ -61,10 +61,9 @@ async def resume(agent: Agent) -> None:
     running = [record for record in agent.store if record.attached and agent.is_alive(record)]
     for record in running:
         pin_running(agent.namespaces, record)
-        agent.monitor.start(record.claim.uid)
     _sweep_pins(agent)
     # No answer may vouch for a device that went while netagent was away.
-    await asyncio.gather(*(agent.monitor.refresh(record.claim.uid) for record in running))
+    await asyncio.gather(*(agent.monitor.resume(record.claim.uid) for record in running))
 
 
 async def sync(agent: Agent, request: Sync, operation: Operation) -> Attachments:

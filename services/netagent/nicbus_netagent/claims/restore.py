@@ -116,6 +116,8 @@ def _report(
         reason = Reason.RDMA_DETACH_FAILED if result.rdma else Reason.DETACH_FAILED
         agent.emit_event(reason, record, message)
         agent.restorer.retry_needed.set()
+    elif record.attached and kinds.of(device).shares_host_device:
+        log.info("what was left of the lost child is removed")
     elif result and (news := _news(device, result)):
         # The pod and its claim are about to go, and it is the node that has changed.
         for reason, message in news.items():

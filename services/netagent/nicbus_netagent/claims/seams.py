@@ -137,7 +137,14 @@ class Devices(Protocol):
     def hold(self, device: Device) -> None:
         """Keep exactly this in the inventory until `release`."""
 
-    def release(self, name: str) -> None: ...
+    def hold_parent(self, device: Device) -> None:
+        """Keep the device's name and watch its link for its children, until `release`."""
+
+    def release(self, name: str) -> None:
+        """End either kind of hold."""
+
+    def is_set_down(self, name: str) -> bool:
+        """Whether the device's link is on the host and administratively down."""
 
     def observe(self, name: str, fault: Unhealthy | None) -> None:
         """Report a held device's health."""
@@ -200,6 +207,9 @@ class Monitoring(Protocol):
 
     def start(self, uid: str) -> None:
         """Watch the claim until `stop`. Safe to repeat."""
+
+    async def resume(self, uid: str) -> None:
+        """As `start`, and catch up with what has happened to the claim while netagent was away."""
 
     def stop(self, uid: str) -> None:
         """Call with the claim's lock, so that no task is cut short in a change."""

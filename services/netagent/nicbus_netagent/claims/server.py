@@ -43,7 +43,7 @@ class ClaimServer:
         self.waiting_for = "nicbus's netagent is starting"
         self._started = asyncio.Event()
         self._is_stopping = False
-        self._reserved: set[str] = set()
+        self._held_whole: set[str] = set()
         store.on_users_changed = self._update_inventory
         store.on_rewritten = lambda text: agent.failures.on_node(Reason.JOURNAL_REWRITTEN, text)
         for name in store.device_names():
@@ -124,10 +124,14 @@ class ClaimServer:
         """A device that is claimed whole stays published as it was, wherever it is."""
         # Its users are all children, or there is only one.
         _, user = next(self.store.users_of(name), (None, None))
+        discovery = self._agent.discovery
         if user and not kinds.of(user).shares_host_device:
-            if name not in self._reserved:
-                self._reserved.add(name)
-                self._agent.discovery.hold(user.device)
-        elif name in self._reserved:
-            self._reserved.remove(name)
-            self._agent.discovery.release(name)
+            if name not in self._held_whole:
+                self._held_whole.add(name)
+                discovery.hold(user.device)
+            return
+        if user is None or name in self._held_whole:
+            self._held_whole.discard(name)
+            discovery.release(name)
+        if user:
+            discovery.hold_parent(user.device)

@@ -5,7 +5,6 @@ import functools
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -14,7 +13,6 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Code, Ref, Refused
 from nicbus_netagent.claims.phases import Phase, check_transition, phase_of
 from nicbus_netagent.claims.seams import Storage
-from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 
 log = logging.getLogger(__name__)
@@ -84,11 +82,6 @@ class ClaimStore:
         for uid in self._by_device.get(name, ()):
             record = self._records[uid]
             yield from ((record, device) for device in record.devices if device.name == name)
-
-    def parent_names(self) -> set[str]:
-        """The devices on which claims have children. A device's users are all children or none."""
-        users = (device for name in self._by_device for _, device in islice(self.users_of(name), 1))
-        return {device.name for device in users if kinds.of(device).shares_host_device}
 
     def sandbox_ids(self) -> list[str]:
         return list(self._by_sandbox)

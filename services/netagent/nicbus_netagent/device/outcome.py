@@ -1,7 +1,9 @@
-"""How a restore ended, where it did not fail."""
+"""How a restore or a repair ended, where it did not fail."""
 
 import enum
 from typing import NamedTuple
+
+from nicbus.bus.messages import Unhealthy
 
 
 class Outcome(enum.Enum):
@@ -19,3 +21,12 @@ class Restored(NamedTuple):
     @classmethod
     def lost(cls, why: str) -> "Restored":
         return cls(Outcome.LOST, why=why)
+
+
+class Repair(NamedTuple):
+    """What a comparison of a child with its record found. By default all is as it should be."""
+
+    done: tuple[str, ...] = ()  # What was put right, each as words that follow "nicbus".
+    fault: Unhealthy | None = None  # What only the operator can put right.
+    needs_remaking: bool = False  # Only a new child will do.
+    held_mtu: int = 0  # The MTU at which its parent holds it down, if it does.

@@ -1,7 +1,7 @@
 """From what was read of a link or a function to its Device."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -29,6 +29,14 @@ class Found(msgspec.Struct, frozen=True, gc=False):
     is_down: bool = False  # Administratively.
     serves_pod: bool = False
     is_movable: bool = False  # Unless the node is using it, which only a look at that can say.
+    selected_as: str = ""  # The link's name when --share first selected it.
+
+
+class Past(NamedTuple):
+    """What earlier readings of a link have shown."""
+
+    speed_mbps: int  # A link without carrier reports none.
+    selected_as: str  # Its name when --share first selected it.
 
 
 def share_selector(expression: str) -> Selector:
@@ -58,24 +66,28 @@ class Describer:
         self.veto = ""  # Why nothing at all may be offered.
 
     def link(
-        self, name: str, seen: Seen, function: Function | None, vf: Function | None, speed_mbps: int
+        self, name: str, seen: Seen, function: Function | None, vf: Function | None, past: Past
     ) -> Found:
-        """`vf` carries the traffic of a synthetic link. `speed_mbps` is the last one known: a link
-        without carrier reports none."""
+        """`vf` carries the traffic of a synthetic link."""
         link = seen.link
         rdma_device, rdma_port = self._rdma_of(seen)
         device = self._base(name, function, rdma_device)
         device.attributes.update(attributes.of_link(seen, function))
         if vf:
             device.attributes.update(self._attributes_of(vf))
-        use, why_not = self._use(seen, function, device.attributes)
+        unusable = offers.against_any_use(seen, function, self._settings)
+        selected_as = "" if unusable else self._selected_as(link, device.attributes, past)
+        use, why_not = self._use(seen, function, unusable, is_selected=bool(selected_as))
         if use == "move" and (why_not := self._against_rdma(rdma_device, function, link)):
             use = "none"
         is_movable = use == "move" and not node_links.is_offered(link, self._settings)
         if use != "none" and (why_not := self._against_taking(seen, shared=use == "share")):
             use = "none"
+        speed_mbps = 0
         if use == "share":
-            speed_mbps = hardware.speed_mbps(self._settings.sysfs_root, link.name) or speed_mbps
+            speed_mbps = (
+                hardware.speed_mbps(self._settings.sysfs_root, link.name) or past.speed_mbps
+            )
         fault = None
         if link.up and not self._has_carrier(link):
             fault = Unhealthy(reason="NoCarrier", message=f"{link.name} has no carrier")
@@ -91,10 +103,16 @@ class Describer:
             if_name=link.name,
             if_index=link.index,
             mac=link.mac,
-            speed_mbps=speed_mbps if use == "share" else 0,
+            speed_mbps=speed_mbps,
             ipv6_gateway=self._uplinks.ipv6_gateways.get(link.index, ""),
         )
-        return Found(device, is_down=not link.up, serves_pod=seen.serves_pod, is_movable=is_movable)
+        return Found(
+            device,
+            is_down=not link.up,
+            serves_pod=seen.serves_pod,
+            is_movable=is_movable,
+            selected_as=selected_as,
+        )
 
     def function(self, name: str, function: Function) -> Found:
         """One whose first link is not on the host, or is ignored, or that has none."""
@@ -165,12 +183,19 @@ class Describer:
             vf_index=function.vf_index,
         )
 
+    def _selected_as(self, link: Link, described: dict[str, Attribute], past: Past) -> str:
+        """The name under which --share selects the link: an earlier name, its present or none."""
+        for if_name in filter(None, dict.fromkeys([past.selected_as, link.name])):
+            if self._shares(described | {"dra.net/ifName": if_name}):
+                return if_name
+        return ""
+
     def _use(
-        self, seen: Seen, function: Function | None, found: Mapping[str, Attribute]
+        self, seen: Seen, function: Function | None, unusable: str, *, is_selected: bool
     ) -> tuple[Literal["move", "share", "none"], str]:
-        if why_not := self.veto or offers.against_any_use(seen, function, self._settings):
+        if why_not := self.veto or unusable:
             return "none", why_not
-        if self._shares(found):
+        if is_selected:
             why_not = offers.against_sharing(seen, self._table)
             return "none" if why_not else "share", why_not
         why_not = self._uplinks.needed.get(seen.link.index, "")

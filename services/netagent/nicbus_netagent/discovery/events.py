@@ -1,4 +1,4 @@
-"""The kernel's events. They only say what to read again, so their order and age do not matter."""
+"""The kernel's events. They say what to read again, so their order and age do not matter."""
 
 import errno
 import select
@@ -9,6 +9,7 @@ from collections.abc import Container
 from pyroute2.netlink import NETLINK_KOBJECT_UEVENT, rtnl
 
 from nicbus_netagent.discovery import pci, routing
+from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
 
 _NEXTHOP_GROUP, _NEW_NEXTHOP, _DELETE_NEXTHOP = 1 << 31, 104, 105
@@ -42,6 +43,7 @@ class Stale:
         self.functions: dict[str, None] = {}
         self.rdma: set[str] = set()
         self.tables: set[int] = set()  # Those whose default routes may have changed.
+        self.mtus: dict[int, set[int]] = {}  # By a parent's index: each MTU that it was given.
         self.routes = self.nexthops = False
         self.deleted_nexthops: set[int] = set()
         self.everything = False  # Events were lost.
@@ -60,6 +62,9 @@ class Events:
         self.fds = (self._route.fileno(), self._uevents.fileno())
         self.unused_links: set[int] = set()  # A route through one of these is news of that link.
         self.known_defaults: Container[object] = ()  # By `routing.nexthop_key`.
+        # By index, as of the last event. An MTU that is lowered for a moment shows in no reading,
+        # and still clamps the parent's children.
+        self.parent_mtus: dict[int, int] = {}
         self._poll = select.poll()
         for fd in self.fds:
             self._poll.register(fd, select.POLLIN)
@@ -88,6 +93,8 @@ class Events:
         for kind, payload in self._route.events():
             if kind in _LINK_KINDS and (index := _INDEX.unpack_from(payload)[0]) > 0:
                 stale.links[index] = None
+                if kind == rtnl.RTM_NEWLINK and index in self.parent_mtus:
+                    self._take_mtu(stale, index, links.parse(payload).mtu)
             elif kind in (_NEW_NEXTHOP, _DELETE_NEXTHOP):
                 stale.nexthops = True
                 if kind == _DELETE_NEXTHOP:
@@ -96,6 +103,11 @@ class Events:
                 stale.routes = True
             elif kind in _ROUTE_KINDS:
                 self._take_route(stale, kind, payload)
+
+    def _take_mtu(self, stale: Stale, index: int, mtu: int) -> None:
+        if mtu and mtu != self.parent_mtus[index]:
+            self.parent_mtus[index] = mtu
+            stale.mtus.setdefault(index, set()).add(mtu)
 
     def _take_route(self, stale: Stale, kind: int, payload: bytes) -> None:
         stale.routes = True

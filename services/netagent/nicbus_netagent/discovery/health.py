@@ -1,10 +1,10 @@
-"""Damping: from a device's faults as they come and go to the state that the cluster is shown."""
+"""From a device's faults as they come and go to the state that the cluster is shown."""
 
 import asyncio
 import math
 from collections.abc import Callable
 
-from nicbus.bus.messages import Unhealthy
+from nicbus.bus.messages import Device, Unhealthy
 
 _BLIP_S = 0.5  # A lone loss shorter than this is not shown.
 _FLAPPING_LOSSES = 2
@@ -12,7 +12,19 @@ _FLAPPING_LOSSES = 2
 
 def is_reading(fault: Unhealthy | None) -> bool:
     """Only readings are damped. Other faults are verdicts."""
-    return fault is not None and fault.reason in ("NoCarrier", "RDMAPortDown")
+    return fault is not None and fault.reason in ("LinkDown", "NoCarrier", "RDMAPortDown")
+
+
+def fault_of(device: Device, *, is_down: bool, has_children: bool) -> Unhealthy | None:
+    """A link that goes whole to a pod is set up there, so only a parent suffers by being down."""
+    if not is_down:
+        return device.unhealthy
+    if device.use == "share" or has_children:
+        message = (
+            f"{device.if_name} is down on the node, so its children pass no traffic: set it up"
+        )
+        return Unhealthy("LinkDown", message)
+    return None
 
 
 class _State:

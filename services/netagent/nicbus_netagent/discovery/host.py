@@ -5,7 +5,7 @@ import itertools
 import logging
 import socket
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from nicbus.bus.messages import Device
@@ -20,8 +20,9 @@ from nicbus_netagent.discovery import (
     routing,
     uppers,
 )
-from nicbus_netagent.discovery.describe import Describer, Found, Selector
+from nicbus_netagent.discovery.describe import Describer, Found, Past, Selector
 from nicbus_netagent.discovery.events import Events, Stale
+from nicbus_netagent.discovery.kept_names import KeptNames
 from nicbus_netagent.discovery.node import NodeAddresses
 from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
@@ -57,7 +58,12 @@ def _is_bridge_port(seen: Seen) -> bool:
 
 class Host:
     def __init__(
-        self, ns: Namespace, settings: Settings, shares: Selector, claimed: Mapping[str, Device]
+        self,
+        ns: Namespace,
+        settings: Settings,
+        shares: Selector,
+        claimed: Mapping[str, Device],
+        kept: KeptNames,
     ) -> None:
         self._ns, self._settings, self._sysfs = ns, settings, settings.sysfs_root
         self.events = Events(ns)
@@ -68,7 +74,8 @@ class Host:
         self._uplinks = Uplinks(ns.route, self.table, settings.uplinks)
         self._rdma = RdmaDevices(ns, settings.sysfs_root)
         self.usage = Usage(ns, self.table)
-        self.own_parents: set[str] = set()  # By device name. Their children are nicbus's own.
+        self._own_parents: Collection[str] = ()  # By device name. Their children are nicbus's own.
+        self._kept = kept
         self._describer = Describer(
             settings, shares, self.table, self._uplinks, self._rdma, self.usage
         )
@@ -110,6 +117,8 @@ class Host:
 
     def rescan(self, indexes: list[int]) -> None:
         """Let the steps that follow read everything again."""
+        for index in {shared.index for shared in self._kept.saved} - {0, *indexes}:
+            self._read_link(index)  # It may have gone while netagent was away.
         self._due.functions |= dict.fromkeys([*pci.addresses(self._sysfs), *self._functions])
         self._due.links |= dict.fromkeys([*indexes, *self.table.links])
         self._stale.rdma.update(self._rdma.names())
@@ -120,6 +129,22 @@ class Host:
         """Call before `list_links`: events that are lost after it need another rescan."""
         self.events.drain(self._stale)
         self._stale.everything = False
+
+    def set_claims(self, in_use: Mapping[str, Device], parents: Collection[str]) -> None:
+        """Take in the devices that claims have, and the names of those that are parents."""
+        self._kept.set_claimed(in_use)
+        self._own_parents, known = parents, self.events.parent_mtus
+        indexes = (self._found[name].device.if_index for name in parents if name in self._found)
+        self.events.parent_mtus = {
+            index: known.get(index) or self.table.links[index].link.mtu
+            for index in indexes
+            if index in self.table.links
+        }
+
+    def take_mtu_changes(self) -> dict[str, set[int]]:
+        """By a parent's name, each MTU that it was given since the last call."""
+        changes, self._stale.mtus = self._stale.mtus, {}
+        return {self._names[index]: mtus for index, mtus in changes.items() if index in self._names}
 
     def step(
         self, node: NodeAddresses, wanted: tuple[str, ...], asked_at: float | None = None
@@ -167,7 +192,7 @@ class Host:
                 return not node_links.is_offered(seen.link, self._settings)
             return name in self._found and self._found[name].is_movable
 
-        own = {index for index, name in self._names.items() if name in self.own_parents}
+        own = {index for index, name in self._names.items() if name in self._own_parents}
         self._changed_links |= self.usage.look(could_leave, own, has_rdma=bool(self._rdma.names()))
         return self._describe()
 
@@ -243,6 +268,10 @@ class Host:
         self.events.unused_links.discard(index)
         before, seen = self.table.links.get(index), self._look_at(index)
         self._changed_links.add(index)
+        if seen is None:
+            self._kept.link_gone(index)
+            # A link may have been waiting for the device name that this link kept.
+            self._changed_links.update(self.table.named[names.link_in(self._names.get(index, ""))])
         for state in filter(None, (before, seen)):
             if state.hardware.pci_address:
                 self._changed_functions.add(state.hardware.pci_address)
@@ -362,21 +391,42 @@ class Host:
         return [self._names.pop(index) for index in indexes if index in self._names]
 
     def _describe_link(self, seen: Seen, before: dict[str, Found]) -> Found:
-        function = self._functions.get(seen.hardware.pci_address)
-        if function and not offers.is_ignored_ipoib(seen, self._settings):
-            name = self._ports.name(seen, function)
-        else:
-            name = names.of_link(seen.link.name)
-        if (other := self._found.get(name)) and (index := other.device.if_index):
-            self._read_link(index)
-            if (named := self.table.links.get(index)) and named.link.name == other.device.if_name:
-                name = f"net-index-{seen.link.index:06}"  # Longer than any link's own name.
-            else:  # It gave the name up, and its event is still waiting.
-                del self._names[index]
-                self._stale.links[index] = None
+        link, function = seen.link, self._functions.get(seen.hardware.pci_address)
+        kept_name = self._kept.name_of(link)
+        name = kept_name or self._usual_name(seen, function)
+        if self._is_kept_by_another(name, link.index) or self._is_named_after_another(name):
+            name = names.of_index(link.index)
         speed_mbps = before[name].device.speed_mbps if name in before else 0
+        past = Past(speed_mbps, self._kept.selected_as(link))
         vf = None if function else self._vf_behind(seen)
-        return self._describer.link(name, seen, function, vf, speed_mbps)
+        found = self._describer.link(name, seen, function, vf, past)
+        self._kept.note(link, name, found.selected_as)
+        if kept_name and not self._kept.name_of(link):  # --share no longer selects it.
+            self._stale.links[link.index] = None
+        return found
+
+    def _usual_name(self, seen: Seen, function: pci.Function | None) -> str:
+        if function and not offers.is_ignored_ipoib(seen, self._settings):
+            return self._ports.name(seen, function)
+        return names.of_link(seen.link.name)
+
+    def _is_kept_by_another(self, name: str, index: int) -> bool:
+        if (other := self._kept.index_of(name)) in (0, index):
+            return False
+        if (link := links.get(self._ns.route, other)) is None:
+            self._kept.link_gone(other)  # Its event may still be waiting.
+        return link is not None and self._kept.name_of(link) == name
+
+    def _is_named_after_another(self, name: str) -> bool:
+        if not ((other := self._found.get(name)) and (index := other.device.if_index)):
+            return False
+        self._read_link(index)
+        if (seen := self.table.links.get(index)) and seen.link.name == other.device.if_name:
+            return True
+        # It gave the name up, and its event is still waiting.
+        del self._names[index]
+        self._stale.links[index] = None
+        return False
 
     def _vf_behind(self, seen: Seen) -> pci.Function | None:
         """Of a synthetic link, such as netvsc's on Azure."""

@@ -17,6 +17,7 @@ from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import node, node_links
 from nicbus_netagent.discovery.describe import Found, share_selector
 from nicbus_netagent.discovery.host import Changes, Host
+from nicbus_netagent.discovery.kept_names import KeptNames
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -82,8 +83,10 @@ class Discovery:
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
         self.gate = AttachGate()
-        self.on_reading: Callable[[], object] = tuple  # A device of the host's was read anew.
-        self.own_parents: Callable[[], set[str]] = set  # The devices that have claims' children.
+        self.kept_names = KeptNames()  # Replace it before `start`, to take up an earlier run's.
+        self.on_reading: Callable[[], object] | None = None  # A device of the host's was read anew.
+        # With the names of what has changed on the host, and the MTUs that parents were given.
+        self.on_host_change: Callable[[set[str], dict[str, set[int]]], object] | None = None
         self._wanted: set[str] = set()  # For the next step to read.
         self._polled: set[str] = set()
         self._rescans = _Allowance(
@@ -97,7 +100,9 @@ class Discovery:
     async def start(self) -> None:
         """The first full scan."""
         self._ns = Namespace()
-        self._host = host = Host(self._ns, self._settings, self._shares, self._view.claimed)
+        self._host = host = Host(
+            self._ns, self._settings, self._shares, self._view.claimed, self.kept_names
+        )
         await self._rescan(host)
         await self._step(host)
         while host.has_work:
@@ -153,6 +158,13 @@ class Discovery:
     def hold(self, device: Device) -> None:
         """Keep exactly this in `devices` until `release`, whatever happens on the host."""
         self._view.hold(device)
+
+    def hold_parent(self, device: Device) -> None:
+        """Keep the device's name and watch its link for its children, until `release`."""
+        self._view.hold_parent(device)
+
+    def is_set_down(self, name: str) -> bool:
+        return self._view.is_set_down(name)
 
     def release(self, name: str) -> None:
         if self._view.release(name):
@@ -213,18 +225,19 @@ class Discovery:
 
     async def _step(self, host: Host, *wanted: str, urgent: bool = False) -> Changes:
         loop, asked_at = asyncio.get_running_loop(), time.monotonic() if urgent else None
-        own_parents = self.own_parents()
+        in_use, parents = self._view.in_use(), set(self._view.parents)
 
         def work() -> Changes:
-            host.own_parents = own_parents
+            host.set_claims(in_use, parents)
             changes = host.step(self._addresses, wanted, asked_at)
             # Not left to the caller, who may be cancelled: no change may be lost or overtaken.
-            loop.call_soon_threadsafe(self._apply, changes, bool(changes) and host.is_behind)
+            in_flood = bool(changes) and host.is_behind
+            loop.call_soon_threadsafe(self._apply, changes, host.take_mtu_changes(), in_flood)
             return changes
 
         return await self._read(work)
 
-    def _apply(self, changes: Changes, in_flood: bool) -> None:
+    def _apply(self, changes: Changes, mtus: dict[str, set[int]], in_flood: bool) -> None:
         self._in_flood = in_flood
         if self._report_timer:
             self._changed()
@@ -237,9 +250,17 @@ class Discovery:
                     self._polled.add(name)
                     continue
             self._polled.discard(name)
+        # A port's VLANs and qdiscs show in no reading, so each reading of a pod's link counts.
+        changed = {
+            name
+            for name, found in changes.items()
+            if found != self._view.on_host.get(name) or (found and found.serves_pod)
+        }
         # A reading that was begun before its device's release may show it half restored.
-        self._view.apply({k: v for k, v in changes.items() if k not in self._wanted})
-        if any(not (found and found.serves_pod) for found in changes.values()):
+        self._view.apply({name: changes[name] for name in changes if name not in self._wanted})
+        if self.on_host_change and self._view.parents and (changed or mtus):
+            self.on_host_change(changed, mtus)
+        if self.on_reading and any(not (found and found.serves_pod) for found in changes.values()):
             self.on_reading()
 
     async def _rescan(self, host: Host) -> None:

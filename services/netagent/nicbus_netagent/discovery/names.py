@@ -22,6 +22,11 @@ def of_function(address: str, port: str = "") -> str:
     return f"{name}-{of_link(port)}" if port else name
 
 
+def of_index(if_index: int) -> str:
+    """For a link whose name another device has. It is longer than any link's own name."""
+    return f"net-index-{if_index:06}"
+
+
 def link_in(name: str) -> str:
     """The link that a device of this name would be; empty if it can't be one."""
     if_name = _decode(name) or name

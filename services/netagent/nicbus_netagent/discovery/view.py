@@ -9,7 +9,7 @@ from nicbus.base.attributes import Attribute
 from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.bus.messages import Device, Unhealthy
 from nicbus.settings.model import Settings
-from nicbus_netagent.discovery import attributes, names
+from nicbus_netagent.discovery import attributes, health, names
 from nicbus_netagent.discovery.describe import Found
 from nicbus_netagent.discovery.health import Damper
 from nicbus_netagent.discovery.host import Changes
@@ -50,6 +50,7 @@ class View:
         self._damper = Damper(settings.health_recovery_time, self._show)
         self.on_host: dict[str, Found] = {}
         self.claimed: dict[str, Device] = {}
+        self.parents: dict[str, Device] = {}  # The devices on which claims have children.
         self._claimed_marks: dict[tuple[object, int | str], str] = {}
         self._strays: set[str] = set()  # Claimed devices that are on the host under another name.
         self._settling: dict[str, tuple[Device, asyncio.TimerHandle]] = {}  # Just released.
@@ -70,6 +71,13 @@ class View:
         """These are left out of `devices`, so that a pod's start or end is no news to anybody."""
         return [found.device for found in self.on_host.values() if found.serves_pod]
 
+    def in_use(self) -> dict[str, Device]:
+        """The devices that claims have, whole or as parents."""
+        return self.parents | self.claimed
+
+    def is_set_down(self, name: str) -> bool:
+        return name in self.on_host and self.on_host[name].is_down
+
     def renamed(self, name: str) -> Device | None:
         """A claimed link that came back under a spare name, still by its device's name."""
         for stray in (self.on_host[one].device for one in self._strays if one in self.on_host):
@@ -82,7 +90,7 @@ class View:
         self._is_live = True
         for name, found in self.on_host.items():
             if name not in self.claimed:
-                self._damper.report(name, found.device.unhealthy, patience_s=0)
+                self._damper.report(name, self._fault_of(found), patience_s=0)
             self._show(name)
 
     def close(self) -> None:
@@ -115,8 +123,14 @@ class View:
             self._damper.report(device.name, None)
         self._show(device.name)
 
+    def hold_parent(self, device: Device) -> None:
+        self.parents[device.name] = device
+        self._judge_if_down(device.name)
+
     def release(self, name: str) -> bool:
-        """The device stays as it was claimed until `apply` brings a fresh reading of it."""
+        """True for a device that was held whole, which stays as it was until its next reading."""
+        if self.parents.pop(name, None):
+            self._judge_if_down(name)
         if not (device := self.claimed.pop(name, None)):
             return False
         # Its marks stay too: a reading from before its return may still show it by another name.
@@ -179,10 +193,21 @@ class View:
             is_back = found and found.device == _with_health(claimed, None)
             if is_back or not found or _lasting(found.device) != _lasting(claimed):
                 self._stop_settling(name)
-        if not found or found.is_down or found.serves_pod:
+        fault = self._fault_of(found) if found else None
+        if not found or found.serves_pod or (found.is_down and not fault):
             self._damper.forget(name)
         else:
-            self._report(name, found.device.unhealthy, is_new=is_new)
+            self._report(name, fault, is_new=is_new and not found.is_down)
+
+    def _fault_of(self, found: Found) -> Unhealthy | None:
+        has_children = found.device.name in self.parents
+        return health.fault_of(found.device, is_down=found.is_down, has_children=has_children)
+
+    def _judge_if_down(self, name: str) -> None:
+        """Whether that is a fault depends on whether the device has children."""
+        if self._is_live and self.is_set_down(name) and name not in self.claimed:
+            self._judge(name, self.on_host[name], is_new=False)
+            self._show(name)
 
     def _stop_settling(self, name: str) -> None:
         if entry := self._settling.pop(name, None):
@@ -231,15 +256,19 @@ class View:
         else:
             del self._shown[name]
         self._on_change()
-        if device and self._is_offered(device) and device.unhealthy != self._reported.get(name):
-            if device.unhealthy:
-                self._reported[name] = device.unhealthy
+        fault = device.unhealthy if device else None
+        # The end of a fault that was reported is news too, even if the device is offered no more.
+        is_news = name in self._reported or (device and self._is_offered(device))
+        if device and is_news and fault != self._reported.get(name):
+            if fault:
+                self._reported[name] = fault
             else:
                 del self._reported[name]
-            self._on_health(name, device.unhealthy)
+            self._on_health(name, fault)
 
     def _is_offered(self, device: Device) -> bool:
         """The default filter drops veths, and those of pods lose their carrier all the time."""
         is_veth = device.attributes.get(attributes.TYPE) == "veth"
         is_dropped = is_veth and self._settings.filter == DEFAULT_FILTER
-        return device.name in self.claimed or (device.use != "none" and not is_dropped)
+        is_in_use = device.name in self.claimed or device.name in self.parents
+        return is_in_use or (device.use != "none" and not is_dropped)

@@ -127,6 +127,16 @@ def _add_missing(rtnl: Netlink, link: Link, items: list[Item]) -> list[str]:
     return notes
 
 
+def limits_egress(rtnl: Netlink, link: Link, bits_per_s: int) -> bool:
+    """Whether the link's root qdisc is a token bucket of this rate."""
+    root = _qdisc_at(rtnl, link.index, _ROOT)
+    if root is None or root.kind != "tbf":
+        return False
+    options = netlink.attributes(root.options)
+    _, rate, _ = _TBF.unpack(options[_TBF_PARAMETERS])
+    return (netlink.integer(options.get(_TBF_RATE64)) or rate) == max(bits_per_s // 8, 1)
+
+
 def limit_egress(rtnl: Netlink, link: Link, bits_per_s: int) -> None:
     """Make a token bucket the link's root qdisc."""
     rate = max(bits_per_s // 8, 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -10,20 +10,33 @@ from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.base.reasons import Reason
+from nicbus.base.tasks import until_next_s
 from nicbus.bus.messages import Allocation, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.seams import DeviceHealth
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.kinds.protocol import MISSING
+from nicbus_netagent.device.kinds.protocol import MISSING, SET_DOWN
+from nicbus_netagent.discovery import names
 from nicbus_netagent.discovery.health import is_reading
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
-from nicbus_netagent.monitor import addresses, health, idle, leases, link_wait, neighbours
+from nicbus_netagent.monitor import (
+    addresses,
+    health,
+    idle,
+    leases,
+    link_wait,
+    neighbours,
+    placement,
+    reattach,
+)
 from nicbus_netagent.monitor.seams import PodKernel
 from nicbus_netagent.monitor.watch import ClaimWatch, NetworkCheck
 
 log = logging.getLogger(__name__)
+
+_BETWEEN_CLAIMS_S = 0.01  # So that a reconcile takes no thread from a pod's start.
 
 
 class ClaimMonitor:
@@ -37,6 +50,7 @@ class ClaimMonitor:
     async def run(self) -> NoReturn:
         async with asyncio.TaskGroup() as group:
             group.create_task(idle.watch(self._agent), name="idle devices")
+            group.create_task(self._keep_reconciling(), name="attached claims")
             for check in self._checks:
                 group.create_task(check.run(), name=type(check).__name__)
         raise AssertionError("these tasks do not return")
@@ -64,6 +78,8 @@ class ClaimMonitor:
             watch.start_task("link wait", partial(_complete_attach, watch))
         watch.start_task("health watch", partial(health.keep_looking, watch))
         watch.start_task("announcement", partial(neighbours.announce_after_start, watch))
+        if any(kinds.of(device).shares_host_device for device in watch.record.devices):
+            watch.start_task("comparison", partial(placement.keep_comparing, watch))
         neighbours.hear_switches(watch)
         if any(map(addresses.unlocked, watch.record.devices)):
             watch.start_task("duplicate check", partial(addresses.report_duplicates, watch))
@@ -72,6 +88,11 @@ class ClaimMonitor:
         for position, device in enumerate(watch.record.devices):
             if not device.is_missing:
                 leases.start(watch, position)
+
+    async def resume(self, uid: str) -> None:
+        self.start(uid)
+        await self.refresh(uid)
+        await placement.compare(self._watches[uid])
 
     def stop(self, uid: str) -> None:
         if watch := self._watches.pop(uid, None):
@@ -89,10 +110,20 @@ class ClaimMonitor:
         await health.look_if_readable(self._watches[uid])
 
     async def read_faults(self, record: ClaimRecord) -> list[Unhealthy | None]:
-        return await asyncio.to_thread(self._kernel.links.faults, netns_of(record), record.devices)
+        faults = await asyncio.to_thread(
+            self._kernel.links.faults, netns_of(record), record.devices
+        )
+        return [None if fault == SET_DOWN else fault for fault in faults]
 
     def health_of(self, record: ClaimRecord, position: int) -> DeviceHealth:
-        device_health = DeviceHealth(self._verdicts.get(record.devices[position].name))
+        fault = self._verdicts.get(record.devices[position].name)
+        if (
+            record.attached
+            and not is_reading(fault)
+            and (watch := self._watches.get(record.claim.uid))
+        ):
+            fault = watch.own_fault(position) or fault
+        device_health = DeviceHealth(fault)
         if record.attached:
             for check in self._checks:
                 device_health = check.amend(record, position, device_health)
@@ -105,21 +136,43 @@ class ClaimMonitor:
         else:
             self._verdicts.pop(name, None)
         users = {record.claim.uid: record for record, _ in self._agent.store.users_of(name)}
-        for uid, record in users.items():
-            watch = self._watches.get(uid)
-            if watch and any(kinds.of(device).outlives_parent for device in record.devices):
-                watch.look_again.set()  # The pod's namespace has no event for it.
+        for record in users.values():
             if record.attached or record.prepared:
                 self._agent.publish_attachment(record)
         with context.about(device=name):
             self._report(name, fault, [record for record in users.values() if record.attached])
+
+    def host_changed(self, changed: Collection[str], mtus: Mapping[str, Collection[int]]) -> None:
+        """Take in the names of the devices and made links that have changed on the host.
+
+        `mtus` has, by a parent's name, each MTU that it was changed to, however briefly.
+        """
+        for watch in self._watches.values():
+            for position, device in enumerate(watch.record.devices):
+                if (kind := kinds.of(device)).shares_host_device:
+                    if device.name in mtus:
+                        watch.parent_mtus.setdefault(position, set()).update(mtus[device.name])
+                    related = [device.name, *map(names.of_link, kind.made_on_host(device))]
+                    if any(name in changed or name in mtus for name in related):
+                        watch.look_again.set()
+
+    async def _keep_reconciling(self) -> NoReturn:
+        """Some changes have no event, and events can be lost."""
+        while True:
+            await asyncio.sleep(until_next_s(self._agent.settings.reconcile_interval))
+            for watch in list(self._watches.values()):
+                watch.look_again.set()
+                await asyncio.sleep(_BETWEEN_CLAIMS_S)
+                await self._agent.discovery.gate.wait()
 
     def _report(self, name: str, fault: Unhealthy | None, attached: list[ClaimRecord]) -> None:
         if fault is None:
             log.info("the device is healthy again")
         # A failed restore and a failed check have Events of their own.
         elif is_reading(fault) or fault.reason == MISSING.reason:
-            message = health.in_words(name, fault)
+            message = f"device {name} is unhealthy: {fault.message}"
+            if fault == MISSING:
+                message += f". {reattach.OUTLOOK}"
             for record in attached:
                 self._agent.emit_event(Reason.UNHEALTHY, record, message)
             if not attached:

@@ -1,19 +1,14 @@
-"""Reading the health of an attached claim's devices, at each event in its pod's namespace."""
+"""Reading the health of an attached claim's devices, at each event and at each reconcile."""
 
 import asyncio
 import logging
-from functools import partial
 
-from msgspec.structs import replace
-
-from nicbus.base import context
-from nicbus.base.reasons import Reason
 from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.kinds.protocol import MISSING
-from nicbus_netagent.journal.records import PodInterface
-from nicbus_netagent.monitor import addresses, reattach
+from nicbus_netagent.device.kinds.protocol import MISSING, SET_DOWN
+from nicbus_netagent.journal.records import DeviceRecord
+from nicbus_netagent.monitor import addresses, placement, reattach
 from nicbus_netagent.monitor.watch import ClaimWatch
 
 log = logging.getLogger(__name__)
@@ -63,39 +58,31 @@ async def _look(watch: ClaimWatch) -> None:
     faults = await asyncio.to_thread(watch.kernel.links.faults, watch.pod, before.devices)
     if watch.is_closed:
         return
+    set_down = {position for position, fault in enumerate(faults) if fault == SET_DOWN}
     for position, fault in enumerate(faults):
-        device = watch.record.devices[position]
-        was_lost = bool(device.interface and device.interface.lost)
-        if was_lost or before.devices[position].is_missing != device.is_missing:
-            fault = MISSING if was_lost else None  # The reading may be from the middle of a move.
-        elif fault == MISSING:
-            mark_lost(watch, position)
-        # Discovery judges a child's parent, on the host.
-        if not kinds.of(device).shares_host_device:
-            watch.agent.discovery.observe(device.name, fault)
-        if fault == MISSING:
-            start_reattach(watch, position)
+        _judge(watch, position, before.devices[position], None if fault == SET_DOWN else fault)
+    set_down = {position for position in set_down if not before.devices[position].is_missing}
+    if set_down != watch.set_down:
+        watch.set_down = set_down
+        watch.agent.publish_attachment(watch.record)
+    watch.compare_again.set()
 
 
-def mark_lost(watch: ClaimWatch, position: int) -> None:
-    """Hold back the pod's new containers until the device is whole again."""
-    device = watch.record.devices[position]
-    interface = replace(device.interface or PodInterface(), lost=True)
-    record = watch.record.with_devices([position], interface=interface)
-    watch.agent.store.transition(record, required=False)
-    watch.agent.publish_attachment(record)
-    if kinds.of(device).shares_host_device:
-        with context.about(device=device.name):
-            watch.emit_event(Reason.UNHEALTHY, in_words(device.name, MISSING))
-
-
-def start_reattach(watch: ClaimWatch, position: int) -> None:
-    watch.start_task(f"reattach of device {position}", partial(reattach.run, watch, position))
-
-
-def in_words(name: str, fault: Unhealthy) -> str:
-    """The message of the Event for a device's fault."""
-    message = f"device {name} is unhealthy: {fault.message}"
+def _judge(
+    watch: ClaimWatch, position: int, as_read: DeviceRecord, fault: Unhealthy | None
+) -> None:
+    """Act on a reading, which was taken when the device's record was `as_read`."""
+    device, discovery = watch.record.devices[position], watch.agent.discovery
+    was_lost = bool(device.interface and device.interface.lost)
+    if was_lost or as_read.is_missing != device.is_missing:
+        fault = MISSING if was_lost else None  # The reading may be from the middle of a move.
+    elif placement.parent_is_replaced(device, discovery.last_seen(device.name)):
+        fault = MISSING
+        reattach.mark_lost(watch, position, "the link that it was made on has gone from the node")
+    elif fault == MISSING:
+        reattach.mark_lost(watch, position, MISSING.message)
+    # Discovery judges a child's parent, on the host.
+    if not kinds.of(device).shares_host_device:
+        discovery.observe(device.name, fault)
     if fault == MISSING:
-        message += ". New containers wait, and it is attached again once it is back on the node"
-    return message
+        reattach.start(watch, position)

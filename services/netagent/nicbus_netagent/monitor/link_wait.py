@@ -97,9 +97,14 @@ async def _find_unready(watch: ClaimWatch, returning: int | None) -> list[_Unrea
 
 def dead_parents(agent: Agent, devices: Sequence[DeviceRecord]) -> dict[str, str]:
     """The faults of parents whose children have carrier whatever the parent does, by name."""
-    children = (device for device in devices if kinds.of(device).outlives_parent)
-    parents = filter(None, (agent.discovery.last_seen(child.name) for child in children))
-    return {parent.name: parent.unhealthy.message for parent in parents if parent.unhealthy}
+    faults = {}
+    for name in (device.name for device in devices if kinds.of(device).outlives_parent):
+        parent = agent.discovery.last_seen(name)
+        if parent and agent.discovery.is_set_down(name):
+            faults[name] = f"{parent.if_name} is down on the node"
+        elif parent and parent.unhealthy:
+            faults[name] = parent.unhealthy.message
+    return faults
 
 
 def needs_gid_index(device: DeviceRecord) -> bool:

@@ -3,12 +3,18 @@
 import asyncio
 import time
 from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Device, Refused
 from nicbus_netagent.claims import lost_device
+from nicbus_netagent.claims.seams import Devices
+from nicbus_netagent.device import kinds
+from nicbus_netagent.journal.records import PodInterface
 from nicbus_netagent.monitor import leases, link_wait, neighbours
 from nicbus_netagent.monitor.watch import ClaimWatch
 
@@ -16,24 +22,50 @@ from nicbus_netagent.monitor.watch import ClaimWatch
 _SETTLE_S = 0.5
 _RETRY = Backoff(1.0, 30.0)
 
+OUTLOOK = "New containers wait, and it is attached again once it is back on the node"
+
+
+class _HostState(NamedTuple):
+    device: Device | None
+    is_set_down: bool
+
+    @classmethod
+    def of(cls, discovery: Devices, name: str) -> "_HostState":
+        return cls(discovery.last_seen(name), discovery.is_set_down(name))
+
+
+def mark_lost(watch: ClaimWatch, position: int, why: str) -> None:
+    """Hold back the pod's new containers until the device is whole again."""
+    device = watch.record.devices[position]
+    interface = replace(device.interface or PodInterface(), lost=True)
+    record = watch.record.with_devices([position], interface=interface)
+    watch.agent.store.transition(record, required=False)
+    watch.agent.publish_attachment(record)
+    if kinds.of(device).shares_host_device:  # Any other's Event comes with its taint.
+        message = f"device {device.name} is unhealthy: {why}. {OUTLOOK}"
+        with context.about(device=device.name):
+            watch.emit_event(Reason.UNHEALTHY, message)
+
+
+def start(watch: ClaimWatch, position: int) -> None:
+    watch.start_task(f"reattach of device {position}", partial(run, watch, position))
+
 
 async def run(watch: ClaimWatch, position: int) -> None:
     """Return once the device is whole in the pod again, or the sandbox has ended."""
     agent, name = watch.agent, watch.record.devices[position].name
-    on_host: Device | None = None
+    on_host = _HostState(None, is_set_down=False)
     failures, retry_at, last_error = 0, 0.0, ""
     with context.about(device=name):
         async with agent.claim_locks.hold(watch.uid):
             leases.stop(watch, position)
         while True:
-            earlier, on_host = on_host, agent.discovery.last_seen(name)
+            earlier, on_host = on_host, _HostState.of(agent.discovery, name)
             if not agent.is_alive(watch.record):
                 return
             if on_host != earlier:
                 failures, retry_at = 0, 0.0
-            elif time.monotonic() >= retry_at and (
-                on_host or await lost_device.is_in_pod(agent, watch.uid, position)
-            ):
+            elif time.monotonic() >= retry_at and await _is_within_reach(watch, position, on_host):
                 try:
                     if await _attach_again(watch, position):
                         return
@@ -45,6 +77,13 @@ async def run(watch: ClaimWatch, position: int) -> None:
                         watch.emit_event(Reason.ATTACH_FAILED, message)
                     last_error = str(refusal)
             await asyncio.sleep(_SETTLE_S)
+
+
+async def _is_within_reach(watch: ClaimWatch, position: int, on_host: _HostState) -> bool:
+    """A child needs its parent. A whole device may also have been moved back into the pod."""
+    if on_host.device or kinds.of(watch.record.devices[position]).shares_host_device:
+        return on_host.device is not None
+    return await lost_device.is_in_pod(watch.agent, watch.uid, position)
 
 
 async def _attach_again(watch: ClaimWatch, position: int) -> bool:
@@ -64,6 +103,7 @@ async def _attach_again(watch: ClaimWatch, position: int) -> bool:
         if watch.record.devices[position].is_missing:
             return False
         agent.discovery.observe(device.name, None)
+        watch.place_faults.pop(position, None)
         neighbours.hear_switches(watch)
         watch.start_task("announcement", partial(neighbours.announce, watch))
     agent.publish_attachment(watch.record)

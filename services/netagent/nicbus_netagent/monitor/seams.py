@@ -1,14 +1,15 @@
-"""The protocols through which the monitor reaches the kernel. They decide nothing.
+"""The protocols through which the monitor reaches the kernel.
 
 A method that "blocks" is called in a thread, and the others on the event loop.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.claims.seams import PodNetns
+from nicbus_netagent.device.outcome import Repair
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
 
@@ -17,7 +18,7 @@ class PodLinks(Protocol):
     """Reads the state of a pod's links."""
 
     def faults(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[Unhealthy | None]:
-        """Each device's fault, which is MISSING for a device that is not in the pod.
+        """Each device's fault, which may be MISSING or SET_DOWN.
 
         Empty where the namespace is no more. Blocks. Raises OSError.
         """
@@ -75,7 +76,16 @@ class Leases(Protocol):
         """
 
 
+class Children(Protocol):
+    def repair(self, pod: PodNetns, device: DeviceRecord, parent_mtus: Collection[int]) -> Repair:
+        """Put right what a change on the node has done to a child. Blocks. Raises OSError.
+
+        `parent_mtus` has each MTU that the parent may have passed on since the last call.
+        """
+
+
 class PodKernel(NamedTuple):
     links: PodLinks
     wire: PodWire
     leases: Leases
+    children: Children

@@ -11,11 +11,12 @@ from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import spawn
-from nicbus.bus.messages import Allocation
+from nicbus.bus.messages import Allocation, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.seams import DeviceHealth
+from nicbus_netagent.device.kinds.protocol import SET_DOWN
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.monitor.seams import PodKernel
 
@@ -58,12 +59,21 @@ class ClaimWatch:
         self.claim, self.pod = self.record.claim, netns_of(self.record)
         self.link_wait_over = asyncio.Event()
         self.look_again = asyncio.Event()  # Has the pod's links read, though they had no event.
+        self.compare_again = asyncio.Event()  # Has its children compared with their records.
+        # These are by the device's position in the claim.
+        self.set_down: set[int] = set()  # By the workload.
+        self.place_faults: dict[int, Unhealthy] = {}  # Between a child and its parent.
+        self.parent_mtus: dict[int, set[int]] = {}  # Changed to, since the last comparison.
         self.is_closed = False
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     @property
     def record(self) -> ClaimRecord:
         return self.agent.store[self.uid]
+
+    def own_fault(self, position: int) -> Unhealthy | None:
+        """A fault that only this claim has, and that taints no device."""
+        return SET_DOWN if position in self.set_down else self.place_faults.get(position)
 
     def emit_event(self, reason: Reason, message: str) -> None:
         self.agent.emit_event(reason, self.record, message)

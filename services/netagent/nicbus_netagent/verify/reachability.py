@@ -9,18 +9,22 @@ from typing import NoReturn
 from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
-from nicbus.bus.messages import Allocation, Condition, Unhealthy
+from nicbus.bus import subjects
+from nicbus.bus.messages import UNREACHABLE, Allocation, Condition, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.seams import DeviceHealth, Storage
+from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.monitor.watch import ClaimWatch
-from nicbus_netagent.verify import checks, recheck
+from nicbus_netagent.verify import blame, checks, recheck
+from nicbus_netagent.verify.blame import Cause
 from nicbus_netagent.verify.checks import Finding
-from nicbus_netagent.verify.failed_checks import UNREACHABLE, FailedCheck, FailedChecks
+from nicbus_netagent.verify.failed_checks import FailedCheck, FailedChecks
 from nicbus_netagent.verify.seams import Pinger, Taints
 
 _WHILE_FAILING = Backoff(0.5, 1.0)
+_PASSED = Cause("")
 
 
 class Verify:
@@ -28,12 +32,13 @@ class Verify:
 
     def __init__(self, agent: Agent, journal: Storage, pinger: Pinger, taints: Taints) -> None:
         self._agent, self._pinger, self._taints = agent, pinger, taints
-        self._failed = FailedChecks(journal, taints)
-        # By claim uid and position: why the last check failed. Empty for a check that passed.
-        self._findings: dict[str, dict[int, str]] = {}
+        self._failed = FailedChecks(journal, agent.store, taints)
+        # By claim uid and position: why the last check failed.
+        self._causes: dict[str, dict[int, Cause]] = {}
+        agent.bus.serve(subjects.REPORT_CLASSES, self._failed.take_classes)
 
     async def run(self) -> NoReturn:
-        await recheck.run(self._agent, self._pinger, self._failed)
+        await recheck.run(self._agent, self._pinger, self._failed, self._is_left_to_pod)
 
     def is_asked_for(self, allocation: Allocation) -> bool:
         verify = allocation.config.verify
@@ -44,11 +49,11 @@ class Verify:
 
     def start(self, watch: ClaimWatch) -> None:
         if any(self.is_asked_for(device.allocation) for device in watch.record.devices):
-            self._findings[watch.uid] = {}
+            self._causes[watch.uid] = {}
             watch.start_task("network check", partial(self._keep_checking, watch))
 
     def stop(self, uid: str) -> None:
-        self._findings.pop(uid, None)
+        self._causes.pop(uid, None)
 
     async def until_passed(self, watch: ClaimWatch, positions: Sequence[int]) -> None:
         rounds, outlook = 0, "The pod's containers start once it is mended"
@@ -57,23 +62,32 @@ class Verify:
             await asyncio.sleep(_WHILE_FAILING.pause_s(rounds))
 
     def amend(self, record: ClaimRecord, position: int, health: DeviceHealth) -> DeviceHealth:
-        finding = self._findings.get(record.claim.uid, {}).get(position)
+        cause = self._causes.get(record.claim.uid, {}).get(position)
         fault, conditions = health
         is_tainted = fault and fault.reason == UNREACHABLE
-        if finding and (record.awaiting_link or is_tainted):
-            fault = Unhealthy(UNREACHABLE, finding)
+        if cause and cause.message and (record.awaiting_link or is_tainted):
+            fault = Unhealthy(UNREACHABLE, cause.message)
         elif is_tainted:
             fault = None  # Another pod's check found it.
-        if finding is not None:
-            reason = UNREACHABLE if finding else "Verified"
-            conditions += (Condition("Reachable", not finding, reason, finding),)
+        if cause:
+            reason = UNREACHABLE if cause.message else "Verified"
+            conditions += (Condition("Reachable", not cause.message, reason, cause.message),)
         return DeviceHealth(fault, conditions)
+
+    def _is_left_to_pod(self, name: str) -> bool:
+        """A pod decides if it has the device whole, or fails the check before it has started."""
+        for record, device in self._agent.store.users_of(name):
+            causes = self._causes.get(record.claim.uid, {})
+            is_failing = causes.get(record.devices.index(device), _PASSED).taints
+            if not kinds.of(device).shares_host_device or (record.awaiting_link and is_failing):
+                return True
+        return False
 
     async def _keep_checking(self, watch: ClaimWatch) -> None:
         interval_s = self._agent.settings.verify_interval
         if watch.record.awaiting_link:
             await watch.link_wait_over.wait()
-        elif not self._findings[watch.uid]:  # netagent has restarted.
+        elif not self._causes[watch.uid]:  # netagent has restarted.
             await self._check_running_pod(watch)
         while interval_s > 0:
             # A job's pods start together, and should not all ping together.
@@ -98,15 +112,15 @@ class Verify:
         findings = await self._pinger.verify(watch.pod, devices, beside)
         if confirm and any(findings):
             findings = await self._pinger.verify(watch.pod, devices, beside)
-        known, has_changed = self._findings[watch.uid], False
+        causes, has_changed = self._causes[watch.uid], False
         for position, device, finding in zip(positions, devices, findings, strict=True):
-            message = f"{self._place_of(device)}: {finding.message}" if finding else ""
-            self._judge(device, finding, message)
-            if known.get(position) != message:
-                has_changed, known[position] = True, message
-                if message:
+            earlier = causes.get(position)
+            causes[position] = cause = await self._judge(watch, device, finding)
+            if earlier is None or earlier.message != cause.message:
+                has_changed = True
+                if cause.message:
                     with context.about(device=device.name):
-                        watch.emit_event(Reason.UNREACHABLE, f"{message}. {outlook}")
+                        watch.emit_event(Reason.UNREACHABLE, f"{cause.message}. {outlook}")
         if has_changed and (confirm or any(findings)):
             self._agent.publish_conditions(watch.record)
         return not any(findings)
@@ -119,12 +133,27 @@ class Verify:
         name = device.interface.addressed.name if device.interface else ""
         return f"{name} (device {device.name}{port})"
 
-    def _judge(self, device: DeviceRecord, finding: Finding | None, message: str) -> None:
-        allocation, failed = device.allocation, self._failed
-        if finding and finding.check in allocation.class_checks:
-            failed.put(device.name, FailedCheck(allocation, device.lease, finding.check, message))
-        elif not finding and (earlier := failed.by_device.get(device.name)):
-            now, then = allocation.config, earlier.allocation.config
-            is_same_check = (now.verify, now.interface.mtu) == (then.verify, then.interface.mtu)
-            if is_same_check and earlier.check in allocation.class_checks:
-                failed.put(device.name, None)
+    async def _judge(
+        self, watch: ClaimWatch, device: DeviceRecord, finding: Finding | None
+    ) -> Cause:
+        """Taint the device or lift its taint, as the finding calls for."""
+        if finding is None:
+            self._lift_if_same_check(device.allocation)
+            return _PASSED
+        cause = await blame.find_cause(watch, self._pinger, self._failed, device, finding)
+        message = f"{self._place_of(device)}: {cause.message}"
+        # The class may have changed while the cause was looked for.
+        if cause.taints and not self._failed.is_outdated(watch.uid, device.allocation):
+            failed = FailedCheck(device.allocation, device.lease, finding.check, message)
+            self._failed.put(device.name, failed)
+        return cause._replace(message=message)
+
+    def _lift_if_same_check(self, passed: Allocation) -> None:
+        failed = self._failed.by_device.get(passed.device)
+        if failed is None or failed.check not in passed.class_checks:
+            return
+        now, then = passed.config, failed.allocation.config
+        is_same_config = (now.verify, now.interface.mtu) == (then.verify, then.interface.mtu)
+        # Another class may have another gateway, or another VLAN.
+        if is_same_config and self._failed.has_failed(passed, failed.check):
+            self._failed.put(passed.device, None)

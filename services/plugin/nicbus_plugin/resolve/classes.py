@@ -1,7 +1,11 @@
 """Checks a claim's own addresses against the subnets and gateways of the DeviceClasses."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
+
+import msgspec
 
 from nicbus import DRIVER
 from nicbus.bus import subjects
@@ -10,8 +14,10 @@ from nicbus.bus.messages import AskNetwork, Code, Network, Refused
 from nicbus.config import parse
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
+from nicbus.config.select import covers
+from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
-from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.device_classes import ConfigEntry, DeviceClass
 from nicbus.kube.errors import ApiError
 from nicbus.kube.pages import each
 from nicbus.kube.paths import DEVICE_CLASSES, SLICES
@@ -32,6 +38,26 @@ def _read(parameters: tuple[bytes, ...]) -> Config:
         return reserved.read_class([parse.decode(raw) for raw in parameters])
     except ConfigError:  # It is too large or too deep to be a config.
         return Config()
+
+
+def digest_of(entries: Iterable[ConfigEntry]) -> str:
+    """The same for a class's config and for the copy of it that an allocation has."""
+    hashed = hashlib.sha256()
+    for parameters in filter(None, (entry.own_parameters for entry in entries)):
+        # A config that can't be read was never prepared, so its digest does not matter.
+        with contextlib.suppress(ConfigError):
+            hashed.update(msgspec.json.encode(parse.decode(parameters), order="sorted"))
+    return hashed.hexdigest()[:16]
+
+
+def allocated_digest(claim: Claim, request: str) -> str:
+    """The digest of the request's class, as the class was when the claim was allocated."""
+    entries = claim.status.allocation.devices.config if claim.status.allocation else ()
+    return digest_of(
+        entry
+        for entry in entries
+        if entry.source == "FromClass" and covers(entry.requests, request)
+    )
 
 
 class Classes:
@@ -70,6 +96,15 @@ class Classes:
             if named and (await self._selects(device_class, device))[0]:
                 gateways += named
         return tuple(dict.fromkeys(gateways))
+
+    async def digests(self, device: str) -> tuple[str, ...]:
+        """The digest of each class that selects the device and has a config."""
+        digests = []
+        for device_class in await self._listed():
+            has_config = any(entry.own_parameters for entry in device_class.spec.config)
+            if has_config and (await self._selects(device_class, device))[0]:
+                digests.append(digest_of(device_class.spec.config))
+        return tuple(digests)
 
     async def _listed(self) -> Sequence[DeviceClass]:
         if self._classes is None:

@@ -25,7 +25,7 @@ from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.resolve import cluster_subnets, rails
-from nicbus_plugin.resolve.classes import Classes
+from nicbus_plugin.resolve.classes import Classes, allocated_digest
 from nicbus_plugin.resolve.completion import Attempt, Completion, Draft
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
@@ -161,6 +161,7 @@ class Resolver:
             config=await self._completion.complete(attempt, draft),
             bandwidth_bps=_bandwidth_bps(result),
             class_checks=selected.class_checks,
+            class_digest=allocated_digest(claim, result.request) if selected.class_checks else "",
             attributes=draft.attributes,
             pod_claim_name=claim.metadata.annotations.pod_claim_name,
             allows_duplicates=selected.allows_duplicates,

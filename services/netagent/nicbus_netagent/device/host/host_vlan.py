@@ -13,6 +13,7 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
 _ID, _PROTOCOL, _8021Q = 1, 5, 0x0081  # The protocol is in network order.
+_LOOSE_BINDING = 0x4
 _changing = threading.Lock()
 
 
@@ -78,6 +79,9 @@ def create(
     vlan_id = record.allocation.config.interface.vlan_id
     try:
         data: dict[str, object] = {"IFLA_VLAN_ID": vlan_id}
+        if netns_fd is not None:
+            # Else it is set down with its parent, and the pod loses its routes and IPv6 addresses.
+            data["IFLA_VLAN_FLAGS"] = {"flags": _LOOSE_BINDING, "mask": _LOOSE_BINDING}
         parent = record.link.index
         links.create(
             host.route, name, "vlan", data, index=index, parent=parent, netns_fd=netns_fd, mac=mac

@@ -2,19 +2,24 @@
 
 import errno
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
+from nicbus_netagent.device.kinds import bridge_port
 from nicbus_netagent.device.kinds.child import Child
-from nicbus_netagent.device.kinds.protocol import MISSING
+from nicbus_netagent.device.outcome import Repair, Restored
 from nicbus_netagent.device.plan import Plan
+from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import bridges, links, made_links, qdiscs, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire.port import Port
+
+_EMPTY_BRIDGE_MTU = 1500
 
 
 class Bridge(Child):
@@ -37,20 +42,34 @@ class Bridge(Child):
         assert record.interface is not None
         peer = Link(index=record.interface.index, name=record.interface.name, mac=record.mac)
         port = _add_port(host, record, made_links.port_name(record.mark), peer, pod.fd)
-        if said := record.allocation.config.interface.bridge:
-            if said.hairpin:
+        if options := record.allocation.config.interface.bridge:
+            if options.hairpin:
                 bridges.set_hairpin(host.route, port.index)
-            if said.ingress_rate:
-                qdiscs.limit_egress(host.route, port, said.ingress_rate)
+            if options.ingress_rate:
+                qdiscs.limit_egress(host.route, port, options.ingress_rate)
 
     def is_child_of(self, host: Namespace, link: Link, record: DeviceRecord) -> bool:
         port = links.get(host.route, made_links.port_name(record.mark))
         return bool(link.parent_is_elsewhere and port and link.parent == port.index)
 
-    def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
-        link = self.find_in_pod(pod, record)
-        port = link and links.get(pod.route, link.parent, netns_id=link.parent_netns_id)
-        return None if port and port.master else MISSING
+    def made_on_host(self, record: DeviceRecord) -> list[str]:
+        return [made_links.port_name(record.mark)]
+
+    def repair_on_host(
+        self, host: Namespace, child: Link, parent: Link, record: DeviceRecord
+    ) -> Repair:
+        port = links.get(host.route, child.parent)
+        if port is None or (port.kind, port.parent) != ("veth", child.index):
+            # It is in another namespace, unless both ends have just been deleted.
+            return Repair(needs_remaking=True)
+        done = tuple(bridge_port.repair(host.route, port, parent, record))
+        if record.allocation.config.interface.vlan_id and not bridges.filters_vlans(parent):
+            message = f"{parent.name} ignores VLANs: set its vlan_filtering to 1 on the node"
+            return Repair(done, Unhealthy("VLANIgnored", message))
+        return Repair(done)
+
+    def lower_index(self, child: Link, record: DeviceRecord) -> int:
+        return record.link.index
 
     def find_in_pod(self, pod: Namespace, record: DeviceRecord) -> Link | None:
         link = super().find_in_pod(pod, record)
@@ -81,13 +100,45 @@ class Bridge(Child):
         limits = filter(None, [plan.egress_bps, bridge.egress_rate if bridge else 0])
         return plan._replace(egress_bps=min(limits, default=0))
 
+    def restore(
+        self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
+    ) -> Restored:
+        if record.snapshot.link is None:
+            return super().restore(host, pod, record, sysfs)
+        with step("read its bridge"):
+            mtu_before = _mtu_with_own_port(host, record)
+        restored = super().restore(host, pod, record, sysfs)
+        with step("keep its bridge's MTU"):
+            bridge = links.get(host.route, record.link.index)
+            mtu = bridge and mtu_to_put_back(record, mtu_before, bridge.mtu)
+            if bridge and mtu and not links.dump(host.route, master=bridge.index):
+                links.change(host.route, bridge.index, mtu=mtu)
+        return restored
+
     def leave_host(self, host: Namespace, record: DeviceRecord) -> None:
-        for name in (made_links.port_name(record.mark), made_links.probe_names(record.mark)[0]):
+        for name in _port_names(record):
             _delete(host, name)
-        bridge, saved = links.get(host.route, record.link.index), record.link
-        # The kernel gives a bridge that loses its last port the MTU 1500, unless one was set.
-        if bridge and bridge.mtu != saved.mtu and not links.dump(host.route, master=bridge.index):
-            links.change(host.route, bridge.index, mtu=saved.mtu)
+
+
+def mtu_to_put_back(record: DeviceRecord, mtu_before: int | None, mtu_now: int) -> int:
+    """The MTU to give a bridge that has lost its last port, or 0 to leave it alone.
+
+    The kernel resets such a bridge's MTU, unless it was set by hand. `mtu_before` is None if the
+    port had gone already, as after a crash, and then only the snapshot says what the MTU was.
+    """
+    wanted = mtu_before or record.link.mtu
+    return wanted if mtu_now == _EMPTY_BRIDGE_MTU != wanted else 0
+
+
+def _port_names(record: DeviceRecord) -> list[str]:
+    return [made_links.port_name(record.mark), made_links.probe_names(record.mark)[0]]
+
+
+def _mtu_with_own_port(host: Namespace, record: DeviceRecord) -> int | None:
+    """The bridge's MTU, if a port of this record still keeps the kernel from resetting it."""
+    bridge = links.get(host.route, record.link.index)
+    ports = filter(None, (links.get(host.route, name) for name in _port_names(record)))
+    return bridge.mtu if bridge and any(port.master == bridge.index for port in ports) else None
 
 
 def _existing(host: Namespace, which: int | str) -> Link:

@@ -2,21 +2,21 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
-from nicbus_netagent.device import locate
+from nicbus_netagent.device import locate, settings
 from nicbus_netagent.device.host import host_vlan
-from nicbus_netagent.device.kinds import config_faults
-from nicbus_netagent.device.kinds.protocol import MISSING, Kind
-from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.kinds import child_mtu, config_faults
+from nicbus_netagent.device.kinds.protocol import MISSING, SET_DOWN, Kind
+from nicbus_netagent.device.outcome import Repair, Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
-from nicbus_netagent.kernel import links, made_links, sysctls
+from nicbus_netagent.kernel import addresses, links, made_links, sysctls
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
@@ -42,12 +42,13 @@ class Child(Kind):
         return bytes([digest[0] & 0xFC | 0x02, *digest[1:6]]).hex(":")
 
     def could_be_child(self, link: Link, claim_uid: str, allocation: Allocation) -> bool:
-        said = allocation.config.interface
+        interface = allocation.config.interface
         if link.kind != self.link_kind:
             return False
-        if self.has_own_mac and not said.bond:  # A bond changes its ports' MACs.
-            return link.mac == (said.hardware_addr or self.mac(claim_uid, allocation, None))
-        return said.name in (None, link.name)
+        # Links that stand in for each other are given one MAC.
+        if self.has_own_mac and not settings.failover_group(allocation):
+            return link.mac == (interface.hardware_addr or self.mac(claim_uid, allocation, None))
+        return interface.name in (None, link.name)
 
     def is_child_of(self, host: Namespace, link: Link, record: DeviceRecord) -> bool:
         has_vlan = record.allocation.config.interface.vlan_id
@@ -91,7 +92,8 @@ class Child(Kind):
 
     def indexes(self, host: Namespace, record: DeviceRecord) -> Iterator[int]:
         # Before Linux 6.15 a link can't be made in a pod under an index that the host has in use.
-        return (one for one in itertools.count(_FIRST_INDEX) if not links.get(host.route, one))
+        indexes = itertools.count(_FIRST_INDEX)
+        return (index for index in indexes if not links.get(host.route, index))
 
     def add_to_pod(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path
@@ -116,8 +118,42 @@ class Child(Kind):
         return link if link and link.kind == self.link_kind else None
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
-        # Discovery judges the parent, on the host.
-        return None if self.find_in_pod(pod, record) else MISSING
+        """Discovery judges the parent, on the host."""
+        if (child := self.find_in_pod(pod, record)) is None:
+            return MISSING
+        return None if child.up else SET_DOWN
+
+    def repair(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, parent_mtus: Collection[int]
+    ) -> Repair:
+        child, parent = self.find_in_pod(pod, record), links.get(host.route, record.link.index)
+        if child is None or parent is None:
+            return Repair()  # The health watch reports it.
+        on_host = self.repair_on_host(host, child, parent, record)
+        lower = links.get(host.route, self.lower_index(child, record))
+        if on_host.needs_remaking or lower is None:
+            return on_host
+        if _has_lost_ipv6(pod, record, lower, parent_mtus):
+            return Repair(needs_remaking=True)
+        done = list(on_host.done)
+        if (mtu := child_mtu.wanted(record, child.mtu, lower.mtu, parent_mtus)) != child.mtu:
+            links.change(pod.route, child.index, mtu=mtu)
+            done.append(f"changed the MTU of {child.name} from {child.mtu} to {mtu}")
+        return Repair(
+            tuple(done),
+            fault=on_host.fault or child_mtu.fault(record, lower.name, lower.mtu),
+            held_mtu=child_mtu.held(record, mtu, lower.mtu),
+        )
+
+    def repair_on_host(
+        self, host: Namespace, child: Link, parent: Link, record: DeviceRecord
+    ) -> Repair:
+        """Put right what lies between the child and its parent. Raises OSError."""
+        return Repair()
+
+    def lower_index(self, child: Link, record: DeviceRecord) -> int:
+        """The index of the host's link whose MTU limits the child's."""
+        return child.parent
 
     def restore(
         self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
@@ -150,3 +186,14 @@ class Child(Kind):
                     f"where it stays on {record.link.name} until that namespace ends"
                 )
         return restored
+
+
+def _has_lost_ipv6(
+    pod: Namespace, record: DeviceRecord, lower: Link, parent_mtus: Collection[int]
+) -> bool:
+    """Whether an MTU that has since been raised cost the child its IPv6 addresses and routes."""
+    has_dipped = min(parent_mtus, default=lower.mtu) < child_mtu.IPV6_LEAST_MTU <= lower.mtu
+    if not has_dipped or record.interface is None:
+        return False
+    present = addresses.read(pod.route, record.interface.addressed.index)
+    return not child_mtu.ipv6_addresses(record).issubset(map(str, present))

@@ -18,7 +18,7 @@ from nicbus_netagent.device.host import (
     stand_in_routes,
 )
 from nicbus_netagent.device.kinds import config_faults
-from nicbus_netagent.device.kinds.protocol import MISSING, Kind
+from nicbus_netagent.device.kinds.protocol import MISSING, SET_DOWN, Kind
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.rdma import ipoib, rdma_device
 from nicbus_netagent.device.settings import vf_settings
@@ -104,7 +104,7 @@ class Passthrough(Kind):
         if (link := self.find_in_pod(pod, record)) is None:
             return MISSING
         if not link.up:
-            return None  # The workload's own choice.
+            return SET_DOWN
         if not link.carrier:
             message = f"{link.name} has no carrier: check its cable and its switch port"
             return Unhealthy("NoCarrier", message)

@@ -1,6 +1,6 @@
 """What each kind of device provides."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -8,7 +8,7 @@ from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import locate
-from nicbus_netagent.device.outcome import Restored
+from nicbus_netagent.device.outcome import Repair, Restored
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel.links import Link
@@ -16,6 +16,8 @@ from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire.port import Port
 
 MISSING = Unhealthy("DeviceMissing", "its interface has gone from the pod")
+# The workload's own choice, and so no fault of the device.
+SET_DOWN = Unhealthy("InterfaceDown", "the pod has set its interface down")
 
 
 class Kind(Protocol):
@@ -97,6 +99,16 @@ class Kind(Protocol):
 
     def health(self, pod: Namespace, record: DeviceRecord) -> Unhealthy | None:
         """Its fault, as far as the pod shows one."""
+
+    def made_on_host(self, record: DeviceRecord) -> list[str]:
+        """The names of the links that the host has for it while it is attached."""
+        return []
+
+    def repair(
+        self, host: Namespace, pod: Namespace, record: DeviceRecord, parent_mtus: Collection[int]
+    ) -> Repair:
+        """Put right what a change on the node has done to it. Safe to repeat. Raises OSError."""
+        return Repair()
 
     def restore(
         self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path
