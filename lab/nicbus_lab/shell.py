@@ -6,14 +6,11 @@ import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from nicbus_lab import picture
 from nicbus_lab.errors import CommandFailed
 from nicbus_lab.process import Process
-
-if TYPE_CHECKING:
-    from nicbus_lab.driver import Driver
 
 Arg = str | int | os.PathLike[str]
 Env = Mapping[str, str] | None
@@ -24,10 +21,18 @@ def words(argv: Sequence[Arg]) -> list[str]:
     return [str(arg) for arg in argv]
 
 
+class StartedDriver(Protocol):
+    """The nicbus on a machine, as `driver.Driver` runs it."""
+
+    def __getitem__(self, part: str) -> Process: ...
+
+    def revive(self) -> None: ...
+
+
 class Shell(ABC):
     name: str
     # The nicbus that was last started here.
-    driver: "Driver | None" = None
+    driver: StartedDriver | None = None
 
     @abstractmethod
     def attempt(

@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from nicbus_lab.api import Object, Objects
+from nicbus_lab.api import Api, Object, Objects
 from nicbus_lab.errors import CommandFailed, LabError
 from nicbus_lab.image import IMAGE
 from nicbus_lab.node import Node
 from nicbus_lab.shell import Arg, Netns, Result, words
 from nicbus_lab.wait import wait_for
-
-if TYPE_CHECKING:
-    from nicbus_lab.cluster import Cluster
 
 DRIVER = "dra.net"
 TASKS = "/run/containerd/io.containerd.runtime.v2.task/k8s.io"
@@ -66,8 +63,19 @@ def pod_spec(
     }
 
 
+class ClusterAccess(Protocol):
+    """What a handle needs of the cluster that made it."""
+
+    api: Api
+
+    @property
+    def nodes(self) -> list[Node]: ...
+
+    def kubectl(self, *args: Arg, stdin: str = "") -> str: ...
+
+
 class Handle:
-    def __init__(self, cluster: "Cluster", made: Object) -> None:
+    def __init__(self, cluster: ClusterAccess, made: Object) -> None:
         self.cluster, self.api = cluster, cluster.api
         self.kind: str = made["kind"]
         self.name: str = made["metadata"]["name"]
