@@ -1,16 +1,16 @@
-"""Every message on the bus. They travel as JSON, and a reader ignores fields it does not know.
+"""The messages that all services use. Those about claims are in `claim_messages`.
 
-These are a public contract: add fields with defaults, and never rename or remove one.
+They travel as JSON, and a reader ignores fields it does not know. They are a public contract:
+add fields with defaults, and never rename or remove one.
 """
 
 import enum
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
 from nicbus.base.attributes import Attribute
 from nicbus.base.text import escape
-from nicbus.config.model import Config
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
 
 
-class _Explained(Message, frozen=True):
+class Explained(Message, frozen=True):
     """Its `message` ends in an Event or a status, and may quote a name that a workload chose."""
 
     def __post_init__(self) -> None:
@@ -71,7 +71,7 @@ class Obstacle(Message, frozen=True):
     link_not_ready: bool = False  # The devices are in the pod; carrier, port or GID is awaited.
 
 
-class Problem(_Explained, frozen=True):
+class Problem(Explained, frozen=True):
     code: str
     message: str
     reason: str = ""  # The Event reason, where the caller can't know it.
@@ -112,7 +112,7 @@ class Reply(Message, Generic[T], frozen=True):
 UNREACHABLE = "Unreachable"  # The reason of a device that has failed a class's check.
 
 
-class Unhealthy(_Explained, frozen=True):
+class Unhealthy(Explained, frozen=True):
     reason: str  # docs/attributes.md lists them.
     message: str
 
@@ -153,164 +153,10 @@ class Inventory(Message, frozen=True):
     devices: tuple[Device, ...] = ()
 
 
-# A claim's life
-
-
-class Allocation(Message, frozen=True):
-    """One allocation result, with its config merged, checked and given its IPAM addresses."""
-
-    request: str
-    pool: str
-    device: str
-    share_id: str = ""
-    config: Config = Config()
-    bandwidth_bps: int = 0  # The egress limit of a child; 0 is none.
-    class_checks: tuple[str, ...] = ()  # The `verify` keys whose failure taints the device.
-    class_digest: str = ""  # Of the class's config, where there are `class_checks`.
-    # For the containers' metadata file.
-    attributes: dict[str, Attribute] | None = None
-    pod_claim_name: str = ""  # Of a template's claim: its name in the pod's spec.
-    allows_duplicates: bool = False  # Another pod may have its address or MAC.
-    is_further_port: bool = False  # Of a bond, which an earlier device configures.
-    cluster_subnets: tuple[str, ...] = ()  # What stays behind eth0 if it takes the default route.
-    # The IP versions in which `cluster_subnets` may lack the pod network, which attach checks.
-    guessed_families: tuple[int, ...] = ()
-    class_gateways: tuple[str, ...] = ()  # Where the claim names a MAC: it may not be theirs.
-
-
-class Hold(Message, frozen=True):
-    """Something taken outside the node for a claim: an address or a webhook profile."""
-
-    kind: str
-    key: str
-    data: dict[str, Any] = {}
-
-
-class Condition(_Explained, frozen=True):
-    type: str
-    ok: bool
-    reason: str
-    message: str = ""
-
-
-class DeviceNode(Message, frozen=True):
-    """A character device for the pod's containers."""
-
-    path: str
-    major: int
-    minor: int
-    mode: int = 0o666
-
-
-class DeviceStatus(Message, frozen=True):
-    request: str
-    pool: str
-    device: str
-    share_id: str = ""
-    interface_name: str = ""
-    hardware_address: str = ""
-    ips: tuple[str, ...] = ()
-    conditions: tuple[Condition, ...] = ()
-    nodes: tuple[DeviceNode, ...] = ()
-    env: dict[str, str] = {}
-    missing: bool = False  # It has gone from the sandbox that it was attached to.
-    attributes: dict[str, Attribute] = {}
-    variables: dict[str, str] = {}  # The config's `env`, its placeholders not yet filled in.
-    gid_index: int | None = None  # Read only where a variable needs it.
-    pod_claim_name: str = ""
-
-
-class Attachment(Message, frozen=True):
-    """Where a claim's devices are now. With no sandbox they are in no pod."""
-
-    claim: Ref
-    sandbox: Sandbox | None = None
-    devices: tuple[DeviceStatus, ...] = ()
-    adopted: bool = False  # They were found in the sandbox, as after DraNet or a lost journal.
-
-
-class Prepare(Message, frozen=True):
-    claim: Ref
-    devices: tuple[Allocation, ...]
-    # A sandbox that was running before nicbus knew the claim: DraNet may have left devices in it.
-    running_in: Sandbox | None = None
-
-
-class Unprepare(Message, frozen=True):
-    claim: Ref
-    only_if_idle: bool = False  # Refuse with UNAVAILABLE while its sandbox is alive.
-
-
-class Unprepared(Message, frozen=True):
-    # What may be released now. Until the devices are restored, holds are kept back for `list`.
-    holds: tuple[Hold, ...] = ()
-
-
-class Holds(Message, frozen=True):
-    """For `intend`, which adds or replaces holds by kind and key, and for `forget`."""
-
-    claim: Ref
-    holds: tuple[Hold, ...]
-
-
-class ListClaims(Message, frozen=True):
-    uid: str = ""  # Empty for all.
-
-
-class ClaimState(Message, frozen=True):
-    claim: Ref
-    # intended: holds only. releasing: unprepared, but not yet restored. released: only holds left.
-    phase: Literal["intended", "prepared", "attached", "releasing", "released"]
-    allocations: tuple[Allocation, ...] = ()
-    holds: tuple[Hold, ...] = ()
-    sandbox: Sandbox | None = None
-    devices: tuple[DeviceStatus, ...] = ()
-
-
-class Claims(Message, frozen=True):
-    claims: tuple[ClaimState, ...] = ()
-
-
-class ClassReport(Message, frozen=True):
-    """By a tainted device's name, the digests of the configs of the classes that select it now."""
-
-    digests: dict[str, tuple[str, ...]] = {}
-
-
-class AskNetwork(Message, frozen=True):
-    device: str
-
-
-class Network(Message, frozen=True):
-    """What a device's link has on the host, or had before it went to a pod."""
-
-    addresses: tuple[str, ...] = ()  # The global ones, with prefix lengths.
-    gateways: tuple[str, ...] = ()  # Of its routes, the default ones first.
-
-
-class Attach(Message, frozen=True):
-    sandbox: Sandbox
-    claims: tuple[Ref, ...]
-
-
-class Detach(Message, frozen=True):
-    sandbox: Sandbox  # Found by id: the runtime may no longer give a path.
-
-
-class Sync(Message, frozen=True):
-    """The sandboxes that the plugin believes alive. netagent restores from others that are dead."""
-
-    sandbox_ids: tuple[str, ...] = ()
-
-
-class Attachments(Message, frozen=True):
-    attachments: tuple[Attachment, ...] = ()
-
-
 # Failures, status and metrics
 
 
-class Failure(_Explained, frozen=True):
+class Failure(Explained, frozen=True):
     id: str
     at: float  # Unix time.
     service: str
@@ -347,7 +193,7 @@ class Status(Message, frozen=True):
     pid: int
     started_at: float
     checks: tuple[Check, ...] = ()
-    claims: tuple[ClaimState, ...] = ()  # From netagent.
+    claims: tuple[Message, ...] = ()  # From netagent. Only a DetailedStatus reads their fields.
     devices: tuple[Verdict, ...] = ()  # From the publisher and netagent, when asked.
 
     @property

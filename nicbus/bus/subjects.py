@@ -1,4 +1,4 @@
-"""Each subject, with the types that travel on it."""
+"""Subjects, with the types that travel on each. Those about claims are in `claim_subjects`."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -29,21 +29,8 @@ class Feed(Generic[Q]):
     message: type[Q]
 
 
-PREPARE = Call("nicbus.claim.prepare", m.Prepare, m.Empty)
-UNPREPARE = Call("nicbus.claim.unprepare", m.Unprepare, m.Unprepared)
-INTEND = Call("nicbus.claim.intend", m.Holds, m.Empty)
-FORGET = Call("nicbus.claim.forget", m.Holds, m.Empty)
-LIST = Call("nicbus.claim.list", m.ListClaims, m.Claims)
-GET_NETWORK = Call("nicbus.claim.network", m.AskNetwork, m.Network)
-REPORT_CLASSES = Call("nicbus.claim.classes", m.ClassReport, m.Empty)
-ATTACH = Call("nicbus.pod.attach", m.Attach, m.Attachments)
-BEGIN_ATTACH = Call("nicbus.pod.begin", m.Attach, m.Empty)
-DETACH = Call("nicbus.pod.detach", m.Detach, m.Attachments)
-SYNC = Call("nicbus.pod.sync", m.Sync, m.Attachments)
 GET_INVENTORY = Call("nicbus.inventory.get", m.AskInventory, m.Inventory)
-
 INVENTORY = Feed("nicbus.inventory", m.Inventory)
-ATTACHMENT = Feed("nicbus.attachment", m.Attachment)
 
 FAILURE_PREFIX = "nicbus.failure."
 FAILURE_STREAM = "FAILURES"

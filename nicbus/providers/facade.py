@@ -1,8 +1,10 @@
 """Chooses the node's provider, and answers for it.
 
 The publisher and the plugin each have a `Providers`. The imports inside functions save memory: the
-modules for clouds and webhooks are loaded only on a node that may need them.
+modules for clouds and webhooks, and the config's model, are loaded only where they may be needed.
 """
+
+from __future__ import annotations
 
 import asyncio
 import logging
@@ -11,9 +13,8 @@ from typing import TYPE_CHECKING, NoReturn
 
 from nicbus.base import context
 from nicbus.base.attributes import Attribute
-from nicbus.bus.messages import Check, Code, Device, Hold, Ref, Refused
+from nicbus.bus.messages import Check, Code, Device, Ref, Refused
 from nicbus.config.faults import show
-from nicbus.config.model import Config
 from nicbus.providers import clouds
 from nicbus.providers.address import Address, parse_address
 from nicbus.providers.answers import BadAnswer, Identity, ProviderError
@@ -22,6 +23,8 @@ from nicbus.providers.source import Source
 from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:
+    from nicbus.bus.claim_messages import Hold
+    from nicbus.config.model import Config
     from nicbus.providers.cloud import Cloud
     from nicbus.providers.webhook import Webhook
 
@@ -129,7 +132,7 @@ class Providers:
             if webhook is not self._webhook:
                 await webhook.http.close()
 
-    async def _profile_provider(self) -> "Webhook | None":
+    async def _profile_provider(self) -> Webhook | None:
         role = self._settings.profile_provider
         if role != "cloud" or not self._webhook:
             return self._webhook if role == "webhook" else None
@@ -177,7 +180,7 @@ class Providers:
         self._source_chosen.set()
         self._notifier.changed()
 
-    def _source_on(self, cloud: "Cloud") -> Source:
+    def _source_on(self, cloud: Cloud) -> Source:
         from nicbus.providers.cloud_source import CloudSource
 
         return CloudSource(cloud, self._notifier)
@@ -196,7 +199,7 @@ def _patience_s() -> float:
     return max(min(context.remaining_s() - REPLY_S, MAX_WAIT_S), 0)
 
 
-def _make_webhook(settings: Settings) -> "Webhook | None":
+def _make_webhook(settings: Settings) -> Webhook | None:
     if not settings.webhook_url:
         for flag in ("cloud_provider_hint", "profile_provider"):
             if getattr(settings, flag) == "webhook":
@@ -207,7 +210,7 @@ def _make_webhook(settings: Settings) -> "Webhook | None":
     return Webhook(parse_address(settings.webhook_url, "--webhook-url", unix=True))
 
 
-def _make_clouds(settings: Settings) -> "list[Cloud]":
+def _make_clouds(settings: Settings) -> list[Cloud]:
     endpoints: dict[str, Address] = {}
     for name, url in settings.metadata_endpoints.items():
         if name.upper() not in clouds.NAMES:

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from nicbus.base import context
-from nicbus.bus.messages import Code, Hold, Ref, Refused
+from nicbus.bus.claim_messages import Hold
+from nicbus.bus.messages import Code, Ref, Refused
 from nicbus.config.faults import show
 from nicbus.config.merge import merge
 from nicbus.config.model import Config

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Set
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from nicbus.base.attributes import Attribute
-from nicbus.config.model import Config
 from nicbus.providers.answers import Identity
+
+if TYPE_CHECKING:
+    from nicbus.config.model import Config
 
 
 class Source:
@@ -25,6 +27,8 @@ class Source:
         """None until both the attributes and the config are known."""
         return {}
 
-    async def config_for(self, device: Identity) -> Config:
+    async def config_for(self, device: Identity) -> "Config":
         """May wait without end. Raises ProviderError if waiting would not help."""
+        from nicbus.config.model import Config  # 0.9 MiB, and the publisher never asks.
+
         return Config()

@@ -17,7 +17,7 @@ from nicbus.base.files import replace_file
 from nicbus.base.tasks import do_nothing, until_next_s, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import AskStatus, Check, ClaimState, Empty, Metrics, Status, Verdict
+from nicbus.bus.messages import AskStatus, Check, Empty, Message, Metrics, Status, Verdict
 from nicbus.service import memory
 from nicbus.service.failures import Failures
 from nicbus.service.stopping import FINISH_S, StopSignals
@@ -40,7 +40,7 @@ class Service:
         self.bus = Bus(settings.bus_dir, name)
         self.failures = Failures(self.bus)
         # A service that knows of claims or devices replaces these.
-        self.claims: Callable[[], Sequence[ClaimState]] = _none_known
+        self.claims: Callable[[], Sequence[Message]] = _none_known
         self.devices: Callable[[], Sequence[Verdict]] = _none_known
         self.more_metrics: Callable[[], Awaitable[str]] | None = None  # Read at each scrape.
         # At the first signal, while the jobs still run: it completes the work that is under way.

@@ -11,7 +11,6 @@ from typing import Annotated, Literal
 import msgspec
 
 from nicbus.base.cel import DEFAULT_FILTER
-from nicbus.config.tenants import Limits
 
 FEATURE_GATES = ("DRAListTypeAttributes", "PersistentResourceSliceAttributes")
 
@@ -111,6 +110,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
                 except ValueError:
                     raise ValueError(f"--{flag}-subnets has {text!r}: use CIDR prefixes") from None
         if self.claim_fields:
+            # The config's model costs 0.9 MiB, and only the plugin and netagent need it.
+            from nicbus.config.tenants import Limits
+
             Limits.of(self.claim_fields, ())  # Raises for a field that configs do not have.
         if not 0 < self.bus_port < 65536:
             raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from nicbus.bus.messages import Hold, Ref
+from nicbus.bus.claim_messages import Hold
+from nicbus.bus.messages import Ref
 from nicbus.config.sections.ipam import Ipam
 from nicbus.config.sections.ranges import Range
 from nicbus.kube.client import connect

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from nicbus.bus.messages import Claims, ClaimState, Ref, Refused
+from nicbus.bus.claim_messages import Claims, ClaimState
+from nicbus.bus.messages import Ref, Refused
 from nicbus.config.parse import parse
 from nicbus.kube import locks
 from nicbus.kube.client import REQUESTS, connect

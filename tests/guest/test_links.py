@@ -6,6 +6,7 @@ netagent starts slowly under emulation, so these tests share one.
 import pytest
 
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import Allocation
 from nicbus_lab.guest import RESET
 from nicbus_lab.guest_qemu import PF_ADDRESSES
 from tests.support import wait_for
@@ -65,7 +66,7 @@ def start_pod(agent, *allocations):
 
 
 def start_example(agent, config, device, **fields):
-    return start_pod(agent, m.Allocation("nic", "node1", device, config=config, **fields))
+    return start_pod(agent, Allocation("nic", "node1", device, config=config, **fields))
 
 
 def device(agent, name, until=bool):

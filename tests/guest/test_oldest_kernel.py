@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach, Detach
 from nicbus_lab.guest import Guest
 from nicbus_lab.guest_image import OLDEST_KERNEL_SUITE
 from tests.kernel.netagent.test_restore import (  # noqa: F401
@@ -62,9 +62,9 @@ def test_a_kill_just_after_a_move_loses_nothing(host, agent, way):
     host.write(ORDERS, "moved")
 
     if way == "back":
-        agent.begin(subjects.DETACH, m.Detach(pod.message), 60)
+        agent.begin(claim_subjects.DETACH, Detach(pod.message), 60)
     else:
-        agent.begin(subjects.ATTACH, m.Attach(pod.message, (claim,)), 60)
+        agent.begin(claim_subjects.ATTACH, Attach(pod.message, (claim,)), 60)
     wait_for(lambda: not agent.driver.is_running("netagent"), "netagent to die")
     agent.restart()
 

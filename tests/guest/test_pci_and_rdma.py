@@ -2,8 +2,9 @@
 
 import pytest
 
+from nicbus.bus import claim_subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import Attach
 from nicbus_lab.guest import RESET, SHARE_RDMA
 from nicbus_lab.guest_qemu import PF_ADDRESSES
 from tests.support import wait_for
@@ -253,7 +254,7 @@ def test_a_pod_waits_for_an_rdma_port_that_was_never_active_and_starts_with_its_
     guest.ip("link set roce0 down", "link set roce1 down")
     published(agent, "roce1", lambda found: found.attributes["dra.net/state"] == "down")
     claim, pod = agent.prepare(allocation("roce0", net1("192.0.2.1"))), agent.sandbox()
-    agent.begin(subjects.ATTACH, m.Attach(pod.message, (claim,)), 60)
+    agent.begin(claim_subjects.ATTACH, Attach(pod.message, (claim,)), 60)
     agent.wait_failure("NetworkDeviceNotReady", "interface.requireCarrier: false")
 
     guest.ip("link set roce1 up")

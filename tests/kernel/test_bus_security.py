@@ -6,8 +6,9 @@ import json
 import msgspec
 import pytest
 
-from nicbus.bus import access, client, credentials, subjects
+from nicbus.bus import access, claim_subjects, client, credentials, subjects
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import Attachments, Sync
 from nicbus_cli.node import bus_init
 from tests.support import Driver
 from tests.support.bus_peers import ATTACH, PREPARE, Raw, Services, deadline, eventually
@@ -15,7 +16,7 @@ from tests.support.bus_peers import ATTACH, PREPARE, Raw, Services, deadline, ev
 OUTSIDERS = ["tap", "publisher", "events"]
 COMMANDS = [
     call.subject
-    for call in vars(subjects).values()
+    for call in (vars(subjects) | vars(claim_subjects)).values()
     if isinstance(call, subjects.Call) and call is not subjects.GET_INVENTORY
 ]
 BODY = msgspec.json.encode(PREPARE)
@@ -28,7 +29,7 @@ async def services(loopback_bus):
 
 
 async def assert_nothing_else_was_commanded(services):
-    await services.ask(subjects.ATTACH, ATTACH)
+    await services.ask(claim_subjects.ATTACH, ATTACH)
     assert services.commands == [ATTACH]
 
 
@@ -55,7 +56,7 @@ async def test_the_right_password_is_refused_without_tls(loopback_bus):
 @pytest.mark.parametrize("user", OUTSIDERS)
 async def test_only_the_plugin_may_command_netagent(loopback_bus, services, user):
     async with Raw.open(loopback_bus.dir, user) as raw:
-        for subject in [*COMMANDS, subjects.INVENTORY.subject, subjects.ATTACHMENT.subject]:
+        for subject in [*COMMANDS, subjects.INVENTORY.subject, claim_subjects.ATTACHMENT.subject]:
             said = await raw.publish(subject, BODY, f"_INBOX.{user}.1", deadline())
             assert f'Permissions Violation for Publish to "{subject}"' in said
     await assert_nothing_else_was_commanded(services)
@@ -67,7 +68,7 @@ async def test_an_answer_cannot_be_steered_into_a_command(loopback_bus, services
     allowed = "nicbus.status.plugin", "nicbus.failure.Probe"
     async with Raw.open(loopback_bus.dir, user) as raw:
         for subject in allowed:
-            await raw.publish(subject, b"{}", subjects.SYNC.subject, deadline())
+            await raw.publish(subject, b"{}", claim_subjects.SYNC.subject, deadline())
     await assert_nothing_else_was_commanded(services)
 
 
@@ -94,7 +95,7 @@ async def test_a_command_stored_as_a_failure_and_pulled_into_netagent_is_dropped
         async with asyncio.timeout(30):
             while "it was delivered to nicbus.claim.prepare" not in caplog.text:
                 await raw.publish("nicbus.failure.Probe", BODY, headers=deadline())
-                await raw.publish(access.PULL_FAILURES, b"1", subjects.PREPARE.subject)
+                await raw.publish(access.PULL_FAILURES, b"1", claim_subjects.PREPARE.subject)
                 await asyncio.sleep(0.05)
     await assert_nothing_else_was_commanded(services)
 
@@ -103,10 +104,10 @@ async def test_the_tap_cannot_answer_a_request_nor_have_a_status_pass_for_the_an
     loopback_bus, services, caplog
 ):
     services.may_answer.clear()
-    services.answers[subjects.PREPARE] = m.Refused(m.Code.INVALID, "netagent's own answer")
+    services.answers[claim_subjects.PREPARE] = m.Refused(m.Code.INVALID, "netagent's own answer")
     async with Raw.open(loopback_bus.dir, "tap") as raw:
-        await raw.subscribe(subjects.PREPARE.subject)
-        asking = asyncio.create_task(services.ask(subjects.PREPARE, PREPARE))
+        await raw.subscribe(claim_subjects.PREPARE.subject)
+        asking = asyncio.create_task(services.ask(claim_subjects.PREPARE, PREPARE))
         inbox = (await raw.reader.readline()).split()[3].decode()
         assert "Permissions Violation" in await raw.publish(inbox, b'{"result":{}}')
         await raw.publish("nicbus.status.netagent", b"{}", inbox, deadline())
@@ -119,7 +120,7 @@ async def test_the_tap_cannot_answer_a_request_nor_have_a_status_pass_for_the_an
 @pytest.mark.parametrize("user", ["publisher", "events"])
 async def test_a_service_cannot_listen_to_commands_or_to_the_plugins_inbox(loopback_bus, user):
     async with Raw.open(loopback_bus.dir, user) as raw:
-        for subject in (subjects.PREPARE.subject, "nicbus.>", "_INBOX.plugin.>", ">"):
+        for subject in (claim_subjects.PREPARE.subject, "nicbus.>", "_INBOX.plugin.>", ">"):
             assert "Permissions Violation for Subscription" in await raw.subscribe(subject)
 
 
@@ -168,16 +169,16 @@ async def test_a_bad_message_is_logged_and_dropped(
     loopback_bus, services, caplog, data, headers, logged
 ):
     async with Raw.open(loopback_bus.dir, "plugin") as raw:
-        await raw.publish(subjects.PREPARE.subject, data, "_INBOX.plugin.1", headers)
+        await raw.publish(claim_subjects.PREPARE.subject, data, "_INBOX.plugin.1", headers)
     await eventually(lambda: "dropped a message on nicbus.claim.prepare" in caplog.text)
     assert logged in caplog.text
     await assert_nothing_else_was_commanded(services)
 
 
 async def test_an_oversized_message_is_refused_at_both_ends(loopback_bus, services):
-    huge = m.Sync(sandbox_ids=("x" * access.MAX_PAYLOAD_BYTES,))
+    huge = Sync(sandbox_ids=("x" * access.MAX_PAYLOAD_BYTES,))
     with pytest.raises(m.Refused, match="too much for the bus"):
-        await services.ask(subjects.SYNC, huge)
+        await services.ask(claim_subjects.SYNC, huge)
     async with Raw.open(loopback_bus.dir, "plugin") as raw:
         raw.writer.write(f"PUB nicbus.pod.sync {access.MAX_PAYLOAD_BYTES + 1}\r\n".encode())
         assert "Maximum Payload Violation" in await raw.settle()
@@ -213,25 +214,25 @@ async def test_a_bus_that_dies_while_netagent_has_unsent_data_is_found_again(
             await asyncio.sleep(0)
         await eventually(lambda: connections)
         await services.connected()
-        assert await services.ask(subjects.SYNC, m.Sync()) == m.Attachments()
+        assert await services.ask(claim_subjects.SYNC, Sync()) == Attachments()
 
 
 async def test_a_reader_that_stalls_is_cut_off_and_the_others_go_on(loopback_bus, services):
-    large = m.Sync(sandbox_ids=("x" * 2**20,))
+    large = Sync(sandbox_ids=("x" * 2**20,))
     async with Raw.open(loopback_bus.dir, "tap") as raw:
         await raw.subscribe("nicbus.>")
         raw.writer.transport.pause_reading()
         async with asyncio.timeout(60):
             while "Slow Consumer" not in loopback_bus.server.output():
-                assert await services.ask(subjects.SYNC, large) == m.Attachments()
-    assert await services.ask(subjects.SYNC, m.Sync()) == m.Attachments()
+                assert await services.ask(claim_subjects.SYNC, large) == Attachments()
+    assert await services.ask(claim_subjects.SYNC, Sync()) == Attachments()
 
 
 @pytest.mark.parametrize("turns", range(4))
 async def test_a_request_can_be_cancelled_at_any_point(services, turns):
     services.may_answer.clear()
-    large = m.Sync(sandbox_ids=("x" * 3 * 2**20,))  # Enough to make the library wait for a flush.
-    asking = asyncio.create_task(services.ask(subjects.SYNC, large, timeout_s=0.5))
+    large = Sync(sandbox_ids=("x" * 3 * 2**20,))  # Enough to make the library wait for a flush.
+    asking = asyncio.create_task(services.ask(claim_subjects.SYNC, large, timeout_s=0.5))
     for _ in range(turns):
         await asyncio.sleep(0)
     asking.cancel()

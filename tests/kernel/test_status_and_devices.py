@@ -9,10 +9,11 @@ import subprocess
 import pytest
 
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import ClaimState, Condition, DeviceStatus
 from tests.support import NICBUS
 from tests.support.bus_peers import ALLOCATION, CLAIM, IN_POD, SANDBOX, Services, eventually
 
-ATTACHED = m.ClaimState(
+ATTACHED = ClaimState(
     claim=CLAIM, phase="attached", allocations=(ALLOCATION,), sandbox=SANDBOX, devices=(IN_POD,)
 )
 CLAIM_ROW = r"ml/train-nic +attached +ml/train +pci-0 +net1 +192.0.2.7/24"
@@ -49,9 +50,9 @@ def nicbus(loopback_bus):
 
 
 async def test_status_shows_each_part_then_the_claims(services, nicbus):
-    away = m.Condition("Ready", False, "NotAttached", "the device is in no pod")
-    waiting = m.DeviceStatus(request="nic", pool="node1", device="pci-2", conditions=(away,))
-    prepared = m.ClaimState(claim=CLAIM, phase="prepared", devices=(waiting,))
+    away = Condition("Ready", False, "NotAttached", "the device is in no pod")
+    waiting = DeviceStatus(request="nic", pool="node1", device="pci-2", conditions=(away,))
+    prepared = ClaimState(claim=CLAIM, phase="prepared", devices=(waiting,))
     services["netagent"].claims = lambda: [ATTACHED, prepared]
     done = await nicbus("status")
     assert done.returncode == 0

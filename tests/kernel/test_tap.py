@@ -10,12 +10,13 @@ import subprocess
 
 import pytest
 
+from nicbus.bus import claim_subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import ClaimState, Prepare, Sync, Unprepare
 from tests.support import NICBUS
 from tests.support.bus_peers import ATTACH, CLAIM, PREPARE, Raw, Services, eventually
 
-OTHER = m.Prepare(claim=m.Ref(namespace="ml", name="other", uid="c2"), devices=())
+OTHER = Prepare(claim=m.Ref(namespace="ml", name="other", uid="c2"), devices=())
 
 
 @pytest.fixture
@@ -56,7 +57,7 @@ def start_tap(loopback_bus, tmp_path_factory):
 
 async def test_each_reply_is_paired_with_its_request_and_its_latency(services, start_tap):
     text, machine = await start_tap(), await start_tap("--json")
-    await services.ask(subjects.ATTACH, ATTACH)
+    await services.ask(claim_subjects.ATTACH, ATTACH)
 
     request, reply = await text.lines(2)
     assert re.search(
@@ -77,7 +78,7 @@ async def test_each_reply_is_paired_with_its_request_and_its_latency(services, s
 
 async def test_in_a_burst_no_reply_comes_before_its_request_or_is_lost(services, start_tap):
     tap = await start_tap("--json")
-    await asyncio.gather(*(services.ask(subjects.PREPARE, PREPARE) for _ in range(300)))
+    await asyncio.gather(*(services.ask(claim_subjects.PREPARE, PREPARE) for _ in range(300)))
     kinds = {}
     for record in map(json.loads, await tap.lines(600)):
         kinds.setdefault(record["request_id"], []).append(record["kind"])
@@ -87,17 +88,17 @@ async def test_in_a_burst_no_reply_comes_before_its_request_or_is_lost(services,
 async def test_a_filter_knows_claims_from_before_the_tap_and_outlives_the_bus(
     loopback_bus, services, start_tap
 ):
-    state = m.ClaimState(claim=CLAIM, phase="attached", sandbox=ATTACH.sandbox)
+    state = ClaimState(claim=CLAIM, phase="attached", sandbox=ATTACH.sandbox)
     services["netagent"].claims = lambda: [state]
     tap = await start_tap("--pod=train", "--subject=claim")
-    await services.ask(subjects.PREPARE, OTHER)
-    await services.ask(subjects.UNPREPARE, m.Unprepare(claim=CLAIM))
+    await services.ask(claim_subjects.PREPARE, OTHER)
+    await services.ask(claim_subjects.UNPREPARE, Unprepare(claim=CLAIM))
     await tap.lines(2)
 
     loopback_bus.restart()
     await tap.listening(times=2)
     await services.connected()
-    await services.ask(subjects.PREPARE, PREPARE)
+    await services.ask(claim_subjects.PREPARE, PREPARE)
     assert [line.split()[2:4] for line in await tap.lines(4)] == [
         [arrow, f"nicbus.claim.{verb}"]
         for verb in ("unprepare", "prepare")
@@ -109,7 +110,7 @@ async def test_a_request_that_nobody_answers_is_shown_so(services, start_tap):
     tap = await start_tap()
     await services.stop("netagent")
     with pytest.raises(m.Refused, match="not answering"):
-        await services.ask(subjects.PREPARE, PREPARE, timeout_s=0.3)
+        await services.ask(claim_subjects.PREPARE, PREPARE, timeout_s=0.3)
     assert re.search("!! nicbus.claim.prepare .* no reply", (await tap.lines(2))[1])
 
 
@@ -130,16 +131,16 @@ async def test_a_tap_whose_output_is_not_read_keeps_up_with_the_bus(
 ):
     tap = await start_tap("--json", stdout=subprocess.PIPE)
     for _ in range(64):
-        await services.ask(subjects.SYNC, m.Sync(sandbox_ids=("x" * 2**20,)))
+        await services.ask(claim_subjects.SYNC, Sync(sandbox_ids=("x" * 2**20,)))
     assert "Slow Consumer" not in loopback_bus.server.output()
 
     async with asyncio.timeout(60):
         while "lines were dropped" not in tap.err.read_text():
-            await services.ask(subjects.SYNC, m.Sync())
+            await services.ask(claim_subjects.SYNC, Sync())
             os.read(tap.process.stdout.fileno(), 2**20)
 
     tap.process.stdout.close()
-    await services.ask(subjects.SYNC, m.Sync())
+    await services.ask(claim_subjects.SYNC, Sync())
     await eventually(lambda: tap.process.poll() is not None)
     assert "Traceback" not in tap.err.read_text()
 

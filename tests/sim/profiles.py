@@ -2,7 +2,8 @@
 
 import asyncio
 
-from nicbus.bus.messages import Code, Hold, Refused
+from nicbus.bus.claim_messages import Hold
+from nicbus.bus.messages import Code, Refused
 from nicbus.config.model import Config, Interface
 
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import Allocation, Attachment, ClaimState, DeviceStatus, Hold
 from nicbus_plugin.pb import nri_pb2 as nri
 
 
@@ -59,15 +60,15 @@ def _show(word):
             return f"{word.name}({flag.reason})" if flag else word.name
         case m.Sandbox():
             return word.id
-        case m.Allocation():
+        case Allocation():
             return " ".join([word.device, *word.config.interface.addresses])
-        case m.DeviceStatus():
+        case DeviceStatus():
             return word.device + "(missing)" * word.missing
-        case m.Hold():
+        case Hold():
             return word.data.get("address", word.kind)
-        case m.ClaimState():
+        case ClaimState():
             return f"{word.claim.name}:{word.phase}"
-        case m.Attachment():
+        case Attachment():
             return f"{word.claim.name}:{_show(word.sandbox)}{_show(word.devices)}"
         case m.Refused():
             return f"{word.code}: {word.message[:110]}"

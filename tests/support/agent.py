@@ -9,8 +9,17 @@ import uuid
 import msgspec
 import pytest
 
+from nicbus.bus import claim_subjects, subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import (
+    Allocation,
+    Attach,
+    Detach,
+    ListClaims,
+    Prepare,
+    Sync,
+    Unprepare,
+)
 from nicbus.bus.client import Bus
 from nicbus.config.check import finish
 from nicbus.config.parse import parse
@@ -20,7 +29,7 @@ BUS_DIR = "/run/nicbus/bus"
 
 
 def allocation(device, config=None, *, request="nic", **fields):
-    return m.Allocation(request, "node1", device, config=finish(parse(config or {})), **fields)
+    return Allocation(request, "node1", device, config=finish(parse(config or {})), **fields)
 
 
 class Sandbox:
@@ -55,7 +64,7 @@ class Agent:
     async def _serve(self, bus_dir):
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self._bus, tap = Bus(bus_dir, "plugin"), Bus(bus_dir, "tap")
-        self._bus.follow(subjects.ATTACHMENT, self.attachments.append)
+        self._bus.follow(claim_subjects.ATTACHMENT, self.attachments.append)
         self._bus.follow(subjects.INVENTORY, self.inventories.append)
         tasks = [asyncio.create_task(bus.run()) for bus in (self._bus, tap)]
         await tap.connected.wait()
@@ -101,7 +110,7 @@ class Agent:
 
         def answers():
             try:
-                return self.ask(subjects.LIST, m.ListClaims(), timeout_s) is not None
+                return self.ask(claim_subjects.LIST, ListClaims(), timeout_s) is not None
             except m.Refused:
                 return False
 
@@ -119,20 +128,22 @@ class Agent:
 
     def prepare(self, *allocations, claim=None, running_in=None):
         claim = claim or self.new_claim()
-        self.call(subjects.PREPARE, m.Prepare(claim, allocations, running_in))
+        self.call(claim_subjects.PREPARE, Prepare(claim, allocations, running_in))
         return claim
 
     def attach(self, sandbox, *claims):
-        return self.call(subjects.ATTACH, m.Attach(sandbox.message, claims)).attachments
+        return self.call(claim_subjects.ATTACH, Attach(sandbox.message, claims)).attachments
 
     def detach(self, sandbox):
-        return self.call(subjects.DETACH, m.Detach(sandbox.message)).attachments
+        return self.call(claim_subjects.DETACH, Detach(sandbox.message)).attachments
 
     def unprepare(self, claim, **fields):
-        return self.call(subjects.UNPREPARE, m.Unprepare(claim, **fields))
+        return self.call(claim_subjects.UNPREPARE, Unprepare(claim, **fields))
 
     def sync(self, *alive):
-        return self.call(subjects.SYNC, m.Sync(tuple(one.message.id for one in alive))).attachments
+        return self.call(
+            claim_subjects.SYNC, Sync(tuple(one.message.id for one in alive))
+        ).attachments
 
     def start_pod(self, device, config=None, **fields):
         """Prepare and attach one device. Returns the sandbox, with `claim` and `status` set."""
@@ -146,7 +157,7 @@ class Agent:
         self.unprepare(sandbox.claim)
 
     def claims(self):
-        return self.call(subjects.LIST, m.ListClaims()).claims
+        return self.call(claim_subjects.LIST, ListClaims()).claims
 
     def devices(self):
         inventory = self.call(subjects.GET_INVENTORY, m.AskInventory())

@@ -5,18 +5,27 @@ import contextlib
 import json
 import time
 
-from nicbus.bus import credentials, subjects
+from nicbus.bus import claim_subjects, credentials, subjects
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import (
+    Allocation,
+    Attach,
+    Attachment,
+    Attachments,
+    DeviceStatus,
+    Prepare,
+    Unprepared,
+)
 from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 
 CLAIM = m.Ref(namespace="ml", name="train-nic", uid="c1")
 POD = m.Ref(namespace="ml", name="train", uid="p1")
 SANDBOX = m.Sandbox(id="s1", pod=POD, netns="/run/netns/pod")
-ALLOCATION = m.Allocation(request="nic", pool="node1", device="pci-0")
-PREPARE = m.Prepare(claim=CLAIM, devices=(ALLOCATION,))
-ATTACH = m.Attach(sandbox=SANDBOX, claims=(CLAIM,))
-IN_POD = m.DeviceStatus(
+ALLOCATION = Allocation(request="nic", pool="node1", device="pci-0")
+PREPARE = Prepare(claim=CLAIM, devices=(ALLOCATION,))
+ATTACH = Attach(sandbox=SANDBOX, claims=(CLAIM,))
+IN_POD = DeviceStatus(
     request="nic", pool="node1", device="pci-0", interface_name="net1", ips=("192.0.2.7/24",)
 )
 
@@ -41,12 +50,12 @@ class Services(dict):
         self.commands, self.tasks = [], {}
         self.may_answer = asyncio.Event()
         self.may_answer.set()
-        attached = m.Attachment(claim=CLAIM, sandbox=SANDBOX, devices=(IN_POD,))
+        attached = Attachment(claim=CLAIM, sandbox=SANDBOX, devices=(IN_POD,))
         self.answers = {
-            subjects.PREPARE: m.Empty(),
-            subjects.UNPREPARE: m.Unprepared(),
-            subjects.SYNC: m.Attachments(),
-            subjects.ATTACH: m.Attachments(attachments=(attached,)),
+            claim_subjects.PREPARE: m.Empty(),
+            claim_subjects.UNPREPARE: Unprepared(),
+            claim_subjects.SYNC: Attachments(),
+            claim_subjects.ATTACH: Attachments(attachments=(attached,)),
         }
         for call in self.answers:
             self["netagent"].bus.serve(call, self._handler(call))

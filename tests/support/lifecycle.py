@@ -2,6 +2,7 @@
 
 import msgspec
 
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Pod
@@ -13,9 +14,9 @@ from nicbus_plugin.lifecycle.step import step
 POD, CLAIM = m.Ref("team", "pod", "pod-uid"), m.Ref("team", "fast", "claim-uid")
 SANDBOX = m.Sandbox("live", POD, "/run/netns/live")
 DEVICE = {"request": "nic", "pool": "node1", "device": "data0"}
-ALLOCATIONS = (m.Allocation(**DEVICE),)
-HOLD = m.Hold("address", "nic#0")
-PREPARED = m.ClaimState(CLAIM, "attached", ALLOCATIONS)
+ALLOCATIONS = (claim_messages.Allocation(**DEVICE),)
+HOLD = claim_messages.Hold("address", "nic#0")
+PREPARED = claim_messages.ClaimState(CLAIM, "attached", ALLOCATIONS)
 
 
 def a_pod(ref=POD):
@@ -35,7 +36,9 @@ def a_claim(ref=CLAIM, resource="pods"):
 
 
 def attachment(**fields):
-    return m.Attachment(CLAIM, SANDBOX, (m.DeviceStatus(**DEVICE, **fields),))
+    return claim_messages.Attachment(
+        CLAIM, SANDBOX, (claim_messages.DeviceStatus(**DEVICE, **fields),)
+    )
 
 
 class Core:
@@ -44,10 +47,10 @@ class Core:
         self.saved = dict(saved or {})
         self.give(inputs.Start(dict(self.saved), bool(saved)))
         self.give(inputs.Synchronize(list(listed)))
-        while self.take_all(m.ListClaims):
-            self.give(inputs.JournalListed(m.Claims(journal)))
-            self.synced = self.take(m.Sync)
-            self.give(inputs.SyncReply(m.Attachments(attachments)))
+        while self.take_all(claim_messages.ListClaims):
+            self.give(inputs.JournalListed(claim_messages.Claims(journal)))
+            self.synced = self.take(claim_messages.Sync)
+            self.give(inputs.SyncReply(claim_messages.Attachments(attachments)))
 
     def give(self, event):
         for effect in step(self.node, event, self.now):
@@ -91,12 +94,12 @@ class Core:
     def prepare(self, claim=None):
         self.bind(claim)
         self.resolve()
-        self.give(inputs.PrepareReply(self.take(m.Prepare), m.Empty()))
+        self.give(inputs.PrepareReply(self.take(claim_messages.Prepare), m.Empty()))
         self.call(inputs.KubeletPrepare, CLAIM, 43)
         assert isinstance(self.answer(), Claim)
 
     def attach(self, result=None):
-        result = result or m.Attachments((attachment(),))
+        result = result or claim_messages.Attachments((attachment(),))
         self.give(inputs.AttachReply(self.take(effects.Attach), result))
 
     def start(self, claim=None):

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 
 import msgspec
 
-from nicbus.bus import subjects
-from nicbus.bus.messages import Claims, Device
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Claims
+from nicbus.bus.messages import Device
 from nicbus.config.parse import parse
 from nicbus.kube.claims import Claim
 from nicbus.settings.model import Settings
@@ -34,7 +35,7 @@ def netagent(*claims, network=None):
     """A bus to a netagent with this journal, on whose links the host has this network."""
 
     async def request(call, *_):
-        return network if call is subjects.GET_NETWORK else Claims(claims=claims)
+        return network if call is claim_subjects.GET_NETWORK else Claims(claims=claims)
 
     return SimpleNamespace(request=request)
 

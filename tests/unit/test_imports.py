@@ -13,11 +13,11 @@ from nicbus.base import imports
 from nicbus_cli.main import COMMANDS
 
 UNUSED = {
-    "bus-init": {"asyncio", "nats"},
+    "bus-init": {"asyncio", "nats", "nicbus.config.model"},
     "netagent": {"aiohttp", "grpc"},
     "plugin": {"pyroute2"},
-    "publisher": {"grpc", "pyroute2"},
-    "events": {"grpc", "pyroute2"},
+    "publisher": {"grpc", "nicbus.config.model", "pyroute2"},
+    "events": {"grpc", "nicbus.config", "pyroute2"},
 }
 UNUSED_BY_ALL = {
     "aiohttp.web",

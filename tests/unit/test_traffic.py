@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import Attachment, Attachments, Detach, Holds, Unprepare
 from nicbus_cli.node import traffic, traffic_lines
 from nicbus_cli.node.traffic import Filter, Traffic
 from tests.support.bus_peers import ATTACH, CLAIM, POD, PREPARE, SANDBOX
@@ -20,11 +21,11 @@ FAILURE = m.Failure(
 STORY = [
     ("inventory", m.Inventory(epoch="e", serial=1, devices=(DEVICE,))),
     ("claim.prepare", PREPARE),
-    ("claim.intend", m.Holds(claim=OTHER, holds=())),
+    ("claim.intend", Holds(claim=OTHER, holds=())),
     ("pod.attach", ATTACH),
     ("failure.X", FAILURE),
-    ("pod.detach", m.Detach(sandbox=SANDBOX)),
-    ("claim.unprepare", m.Unprepare(claim=CLAIM)),
+    ("pod.detach", Detach(sandbox=SANDBOX)),
+    ("claim.unprepare", Unprepare(claim=CLAIM)),
 ]
 OF_THE_POD = ["pod.attach", "failure.X", "pod.detach", "claim.unprepare"]
 
@@ -58,7 +59,7 @@ def test_a_filter_follows_its_subject_through_messages_that_do_not_name_it(wante
 def test_a_reply_that_matches_brings_its_request_along():
     tap = Traffic(Filter(claim=["train-nic"]))
     assert tap.see(1, "nicbus.pod.sync", "_INBOX.plugin.1", {}, b"{}") == []
-    reply = m.Reply(result=m.Attachments(attachments=(m.Attachment(claim=CLAIM),)))
+    reply = m.Reply(result=Attachments(attachments=(Attachment(claim=CLAIM),)))
     request, answer = tap.see(1.25, "_INBOX.plugin.1", "", {}, msgspec.json.encode(reply))
     assert (request.kind, answer.kind, answer.latency_ms) == ("request", "reply", 250)
 

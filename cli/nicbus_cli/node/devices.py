@@ -8,23 +8,24 @@ from typing import Any
 import msgspec
 
 from nicbus.base.text import escape
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import DetailedStatus
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import AskStatus, Code, Refused, Status, Verdict
+from nicbus.bus.messages import AskStatus, Code, Refused, Verdict
 from nicbus.settings.model import Settings
 from nicbus_cli.node import node_client
 
 
-async def _ask(bus: Bus, name: str) -> Status | None:
+async def _ask(bus: Bus, name: str) -> DetailedStatus | None:
     try:
         return await bus.request(
-            subjects.status(name), AskStatus(devices=True), node_client.TIMEOUT_S
+            claim_subjects.detailed_status(name), AskStatus(devices=True), node_client.TIMEOUT_S
         )
     except Refused:
         return None
 
 
-async def gather(settings: Settings) -> tuple[Status | None, Status | None]:
+async def gather(settings: Settings) -> tuple[DetailedStatus | None, DetailedStatus | None]:
     """The publisher's and netagent's answers. Raises Refused if there is neither."""
     async with node_client.visit(settings.bus_dir) as bus:
         if not bus.connected.is_set():
@@ -35,7 +36,7 @@ async def gather(settings: Settings) -> tuple[Status | None, Status | None]:
     return publisher, netagent
 
 
-def _entry(verdict: Verdict, netagent: Status | None, *, is_final: bool) -> dict[str, Any]:
+def _entry(verdict: Verdict, netagent: DetailedStatus | None, *, is_final: bool) -> dict[str, Any]:
     device = verdict.device
     holders = [
         str(claim.claim)

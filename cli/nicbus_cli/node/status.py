@@ -9,9 +9,10 @@ from typing import Literal
 
 import msgspec
 
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects, subjects
+from nicbus.bus.claim_messages import ClaimState, DetailedStatus
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import AskStatus, Check, ClaimState, Refused, Status
+from nicbus.bus.messages import AskStatus, Check, Refused
 from nicbus.settings.model import Settings
 from nicbus_cli.node import node_client
 
@@ -47,7 +48,7 @@ def _state_of(check: Check) -> State:
     return "ok" if check.ok else "failing" if check.required else "warning"
 
 
-def _describe(status: Status) -> Part:
+def _describe(status: DetailedStatus) -> Part:
     states = {_state_of(check) for check in status.checks}
     worst: State = "failing" if "failing" in states else "warning" if "warning" in states else "ok"
     up = _span(time.time() - status.started_at)
@@ -55,11 +56,11 @@ def _describe(status: Status) -> Part:
     return Part(status.service, worst, message, status.checks)
 
 
-def _from_file(name: str, run_dir: Path, bus_is_up: bool) -> tuple[Part, Status | None]:
+def _from_file(name: str, run_dir: Path, bus_is_up: bool) -> tuple[Part, DetailedStatus | None]:
     path = run_dir / "status" / f"{name}.json"
     try:
         age_s = time.time() - path.stat().st_mtime
-        status = msgspec.json.decode(path.read_bytes(), type=Status)
+        status = msgspec.json.decode(path.read_bytes(), type=DetailedStatus)
     except FileNotFoundError:
         return Part(name, "down", "not running"), None
     except (OSError, msgspec.DecodeError) as error:
@@ -74,9 +75,11 @@ def _from_file(name: str, run_dir: Path, bus_is_up: bool) -> tuple[Part, Status 
     return part, status
 
 
-async def _look_at(name: str, bus: Bus, run_dir: Path) -> tuple[Part, Status | None]:
+async def _look_at(name: str, bus: Bus, run_dir: Path) -> tuple[Part, DetailedStatus | None]:
     try:
-        status = await bus.request(subjects.status(name), AskStatus(), node_client.TIMEOUT_S)
+        status = await bus.request(
+            claim_subjects.detailed_status(name), AskStatus(), node_client.TIMEOUT_S
+        )
     except Refused:
         return _from_file(name, run_dir, bus.connected.is_set())
     return _describe(status), status

@@ -19,7 +19,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from nicbus.base.text import escape
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects, subjects
 from nicbus.bus.client import CONNECT_ERRORS, connect, wait_until_lost
 from nicbus.bus.messages import AskStatus, Refused
 from nicbus_cli.node import node_client, traffic_lines
@@ -110,7 +110,7 @@ class Tap:
             async with node_client.visit(self._bus_dir) as bus:
                 with contextlib.suppress(Refused):
                     status = await bus.request(
-                        subjects.status("netagent"), AskStatus(devices=True), 1
+                        claim_subjects.detailed_status("netagent"), AskStatus(devices=True), 1
                     )
                     self._traffic.learn(msgspec.json.decode(msgspec.json.encode(status)))
 

@@ -4,7 +4,8 @@ import asyncio
 import ipaddress
 from collections.abc import Iterable
 
-from nicbus.bus.messages import AskNetwork, Code, Network, Refused
+from nicbus.bus.claim_messages import AskNetwork, Network
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.claims.server import ClaimServer
 from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.kernel import addresses, routes

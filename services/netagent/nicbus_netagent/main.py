@@ -9,7 +9,7 @@ from typing import NoReturn
 from nicbus import dranet
 from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects, subjects
 from nicbus.bus.messages import AskInventory, Inventory, Unhealthy
 from nicbus.service.service import Service
 from nicbus.service.start import run_service
@@ -64,7 +64,7 @@ class Netagent:
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
         service.bus.serve(
-            subjects.GET_NETWORK, partial(link_networks.answer, self.server, self._discovery)
+            claim_subjects.GET_NETWORK, partial(link_networks.answer, self.server, self._discovery)
         )
 
     def _make_claim_logic(self) -> tuple[ClaimMonitor, ClaimServer]:

@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from nicbus.bus.messages import DeviceStatus
+from nicbus.bus.claim_messages import DeviceStatus
 from nicbus.kube.claims import NetworkData
 
 MAX_IPS = 16  # The API server's limit.

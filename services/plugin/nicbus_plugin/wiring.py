@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
 from nicbus.bus.messages import Ref
 from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
@@ -78,7 +78,7 @@ class Plugin:
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
-        service.bus.follow(subjects.ATTACHMENT, driver.post)
+        service.bus.follow(claim_subjects.ATTACHMENT, driver.post)
         service.check("api-server", False, self._watch.last_error, required=False)
         self.runtime_changed(False, "not connected yet")
         self.jobs: dict[str, Job] = {

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Hold, Holds
 from tests.support import wait_for
 from tests.support.nics import settled_dump
 
@@ -69,8 +69,8 @@ def test_a_device_that_its_pod_had_lost_already_is_a_leftover(host, agent):
 
 
 def test_an_address_that_is_still_locked_is_a_leftover(agent):
-    hold = m.Hold("address", "nic#0", {"address": "192.0.2.7"})
-    agent.call(subjects.INTEND, m.Holds(agent.new_claim(), (hold,)))
+    hold = Hold("address", "nic#0", {"address": "192.0.2.7"})
+    agent.call(claim_subjects.INTEND, Holds(agent.new_claim(), (hold,)))
     agent.driver.stop()
 
     result = agent.driver.cli("cleanup")

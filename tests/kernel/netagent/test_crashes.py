@@ -4,8 +4,9 @@ import itertools
 
 import pytest
 
+from nicbus.bus import claim_subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import Attach, Detach
 from tests.support import wait_for
 from tests.support.agent import allocation
 from tests.support.hurt import HURT, ORDERS
@@ -64,7 +65,7 @@ def test_a_kill_at_any_step_of_attach_leaves_the_nic_as_it_was_and_attach_then_w
 
     for write in itertools.count(1):
         agent.detach(sandbox)
-        if not dies_at(agent, write, subjects.ATTACH, m.Attach(sandbox.message, (claim,))):
+        if not dies_at(agent, write, claim_subjects.ATTACH, Attach(sandbox.message, (claim,))):
             break
         wait_for(lambda: not agent.claims()[0].sandbox and not agent.pins(), "the rollback")
         assert settled_dump(host) == before, f"killed before write {write}"
@@ -82,7 +83,7 @@ def test_a_kill_at_any_step_of_restore_leaves_the_nic_whole_in_the_pod_or_as_it_
     for write in itertools.count(1):
         agent.attach(sandbox, claim)
         whole = pod_picture(sandbox)
-        if not dies_at(agent, write, subjects.DETACH, m.Detach(sandbox.message)):
+        if not dies_at(agent, write, claim_subjects.DETACH, Detach(sandbox.message)):
             break
         if agent.claims()[0].phase == "attached":
             assert pod_picture(sandbox) == whole, f"killed before write {write}"
@@ -112,7 +113,7 @@ def test_an_attach_that_is_held_up_says_so_long_before_its_deadline(host, agent)
     host.write(ORDERS, "hold")
 
     with pytest.raises(m.Refused) as refusal:
-        agent.ask(subjects.ATTACH, m.Attach(sandbox.message, (claim,)), timeout_s=3600)
+        agent.ask(claim_subjects.ATTACH, Attach(sandbox.message, (claim,)), timeout_s=3600)
 
     assert refusal.value.code == m.Code.PENDING
     host.write(ORDERS, "")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach
 from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -22,7 +22,7 @@ def agent(host, start_agent):
 
 def assert_pending(agent, sandbox, *claims):
     with pytest.raises(Refused) as refusal:
-        agent.ask(subjects.ATTACH, m.Attach(sandbox.message, claims))
+        agent.ask(claim_subjects.ATTACH, Attach(sandbox.message, claims))
     assert refusal.value.code == Code.PENDING
 
 

@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import Hold
 from nicbus.bus.messages import Refused
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.journal.database import Journal
@@ -51,7 +52,7 @@ def test_a_saved_journal_of_version_1_opens_whole_and_restores_its_nic(host, sta
     agent = start_agent(host)
     (claim,) = agent.claims()
     assert (claim.phase, claim.devices[0].interface_name) == ("attached", "net1")
-    assert claim.holds == (m.Hold("address", "nic#0", {"address": "192.0.2.7"}),)
+    assert claim.holds == (Hold("address", "nic#0", {"address": "192.0.2.7"}),)
 
     agent.unprepare(claim.claim)
     link = host.links()["data0"]
@@ -171,7 +172,7 @@ def test_a_second_netagent_is_refused(host, agent):
 
 def test_a_commit_waits_for_the_disk_where_it_records_a_new_hold(tmp_path):
     record = ClaimRecord(m.Ref("default", "claim", "uid"))
-    held = replace(record, holds=(m.Hold("address", "nic#0"),))
+    held = replace(record, holds=(Hold("address", "nic#0"),))
     with closing(Journal(tmp_path)) as journal:
 
         def waits(one):
@@ -198,7 +199,7 @@ async def test_other_commits_are_flushed_soon_after_though_an_earlier_flush_fail
         flushing = asyncio.create_task(store.keep_flushing())
         await asyncio.sleep(0)
         for uid in ("first", "second"):
-            record = ClaimRecord(m.Ref("default", "claim", uid), holds=(m.Hold("address", uid),))
+            record = ClaimRecord(m.Ref("default", "claim", uid), holds=(Hold("address", uid),))
             await store.transition(record, required=True)
             assert await asyncio.wait_for(flushed.get(), 60) == tmp_path / "journal.db-wal"
         flushing.cancel()

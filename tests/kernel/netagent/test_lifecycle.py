@@ -2,8 +2,9 @@
 
 import pytest
 
+from nicbus.bus import claim_subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import Attach, Detach, Hold, Holds
 from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -109,7 +110,7 @@ def test_a_sandbox_with_no_namespace_of_its_own_is_refused(host, agent, before, 
     claim = agent.prepare(allocation("data0"))
     sandbox = m.Sandbox("../x", m.Ref("default", "pod", "uid"), netns)
     with pytest.raises(Refused, match=words):
-        agent.call(subjects.ATTACH, m.Attach(sandbox, (claim,)))
+        agent.call(claim_subjects.ATTACH, Attach(sandbox, (claim,)))
     assert host.dump("data0") == before
 
 
@@ -166,24 +167,24 @@ def test_work_whose_caller_has_gone_is_not_started(host, start_agent):
     agent = start_agent(host, command=HURT)
     pod, late = agent.start_pod("data0", NET1), agent.sandbox()
     host.write(ORDERS, "slow 2")
-    leaving = agent.begin(subjects.DETACH, m.Detach(pod.message), 30)
+    leaving = agent.begin(claim_subjects.DETACH, Detach(pod.message), 30)
     with pytest.raises(Refused) as refusal:
-        agent.ask(subjects.ATTACH, m.Attach(late.message, (pod.claim,)), 0.5)
+        agent.ask(claim_subjects.ATTACH, Attach(late.message, (pod.claim,)), 0.5)
     assert refusal.value.code == Code.PENDING
     leaving.result()
-    agent.call(subjects.INTEND, m.Holds(pod.claim, ()))  # This queues behind the attach.
+    agent.call(claim_subjects.INTEND, Holds(pod.claim, ()))  # This queues behind the attach.
     assert "data0" in host.links()
     assert agent.claims()[0].phase == "prepared"
 
 
 def test_holds_stay_until_they_are_forgotten(agent):
-    claim, hold = agent.new_claim(), m.Hold("address", "nic#0", {"address": "192.0.2.7"})
-    agent.call(subjects.INTEND, m.Holds(claim, (hold,)))
+    claim, hold = agent.new_claim(), Hold("address", "nic#0", {"address": "192.0.2.7"})
+    agent.call(claim_subjects.INTEND, Holds(claim, (hold,)))
     agent.prepare(allocation("data0"), claim=claim)
     assert agent.unprepare(claim).holds == (hold,)
     agent.restart()
     assert [(one.phase, one.holds) for one in agent.claims()] == [("released", (hold,))]
-    agent.call(subjects.FORGET, m.Holds(claim, (hold,)))
+    agent.call(claim_subjects.FORGET, Holds(claim, (hold,)))
     assert agent.claims() == ()
 
 

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Holds
 from tests.support import wait_for
 from tests.support.agent import allocation
 from tests.support.hurt import HURT, ORDERS
@@ -134,7 +134,7 @@ def test_a_kill_at_any_step_of_attaching_again_costs_neither_the_pod_nor_the_nic
         pod = agent.start_pod("data0", {"interface": {"name": "net1", "mtu": 1400}})
         host.remove_nic("data0")
         assert agent.attach(pod, pod.claim)[0].devices[0].missing
-        agent.call(subjects.INTEND, m.Holds(pod.claim, ()))  # The loss is on disk after this.
+        agent.call(claim_subjects.INTEND, Holds(pod.claim, ()))  # The loss is on disk after this.
         host.write(ORDERS, f"die {write}")
         host.add_nic("data0", "192.0.2.11/24", mtu=9000)
 

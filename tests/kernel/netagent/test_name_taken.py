@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Detach
 from tests.kernel.netagent.test_crashes import dies_at
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -135,7 +135,7 @@ def test_a_kill_at_any_step_of_its_return_costs_it_nothing(host, start_agent):
         agent.attach(sandbox, claim)
         sandbox.net.ip("link set data0 address 02:00:00:00:00:26")
         host.ip("link add data0 type bridge")
-        died = dies_at(agent, write, subjects.DETACH, m.Detach(sandbox.message))
+        died = dies_at(agent, write, claim_subjects.DETACH, Detach(sandbox.message))
         agent.detach(sandbox)
         agent.unprepare(claim)
         assert settled_dump(host, "data0-r1") == before, f"killed before write {write}"

@@ -2,8 +2,9 @@
 
 import pytest
 
-from nicbus.bus import subjects
-from nicbus.bus.messages import Detach, Refused
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Detach
+from nicbus.bus.messages import Refused
 from tests.support import Driver, bpf, wait_for
 from tests.support.agent import allocation
 from tests.support.nics import add_rich_nic, settled_dump
@@ -43,7 +44,7 @@ def test_a_managed_nic_whose_carrier_is_slow_comes_back_at_the_first_try(host, a
     before = picture()
     pod = agent.start_pod("data0")
     host.nics["data0"].set_carrier(False)
-    agent.begin(subjects.DETACH, Detach(pod.message))
+    agent.begin(claim_subjects.DETACH, Detach(pod.message))
     wait_for(lambda: "UP" in host.links().get("data0", {}).get("flags", ()), "the link to be up")
     host.nics["data0"].set_carrier(True)
     agent.end_pod(pod)

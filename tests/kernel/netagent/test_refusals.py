@@ -2,8 +2,9 @@
 
 import pytest
 
+from nicbus.bus import claim_subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import Prepare
 from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -82,7 +83,7 @@ def test_a_failed_attach_releases_its_lease_and_the_next_try_asks_again(host, ag
 
 def test_a_prepare_that_a_crash_cut_short_leaves_its_device_to_other_claims(host, agent):
     host.add_nic("data0")
-    agent.begin(subjects.PREPARE, m.Prepare(agent.new_claim(), (allocation("data0", DHCP),)))
+    agent.begin(claim_subjects.PREPARE, Prepare(agent.new_claim(), (allocation("data0", DHCP),)))
     wait_for(agent.claims, "the wait for a DHCP server")
     agent.driver.kill("netagent")
     agent.restart()

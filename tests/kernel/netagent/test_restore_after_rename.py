@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach, Prepare
 from tests.support import wait_for
 from tests.support.agent import allocation
 from tests.support.hurt import HELD, HURT, ORDERS
@@ -30,8 +30,8 @@ def hops(host):
 def test_a_link_that_was_woken_for_a_lease_keeps_its_new_name_and_loses_nothing(host, agent):
     host.switch.add_address("192.0.2.1/24")
     host.add_nic("data0", up=False)
-    prepare = m.Prepare(agent.new_claim(), (allocation("data0", DHCP),))
-    agent.begin(subjects.PREPARE, prepare)
+    prepare = Prepare(agent.new_claim(), (allocation("data0", DHCP),))
+    agent.begin(claim_subjects.PREPARE, prepare)
     wait_for(lambda: is_up(host, "data0"), "the link to be woken")
     rename(host, "data0", "rail0")
     host.ip("link property add dev rail0 altname old-data0", "link add data0 type bridge")
@@ -52,7 +52,7 @@ def test_a_link_whose_attach_died_before_the_move_keeps_its_new_name(host, start
     agent = start_agent(host, command=HURT)
     claim, sandbox = agent.prepare(allocation("data0")), agent.sandbox()
     host.write(ORDERS, "hold")
-    attaching = agent.begin(subjects.ATTACH, m.Attach(sandbox.message, (claim,)))
+    attaching = agent.begin(claim_subjects.ATTACH, Attach(sandbox.message, (claim,)))
     wait_for(lambda: host.path(HELD).exists(), "the move to be held up")
     rename(host, "data0", "rail0")
 

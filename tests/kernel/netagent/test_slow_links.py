@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach, Prepare
 from nicbus.bus.messages import Code, Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -18,7 +18,7 @@ def agent(host, start_agent):
 
 def waits_for_its_link(agent, sandbox, claim):
     with pytest.raises(Refused) as refusal:
-        agent.ask(subjects.ATTACH, m.Attach(sandbox.message, (claim,)), timeout_s=3600)
+        agent.ask(claim_subjects.ATTACH, Attach(sandbox.message, (claim,)), timeout_s=3600)
     assert refusal.value.code == Code.PENDING
     return refusal.value.obstacle.link_not_ready
 
@@ -59,7 +59,7 @@ def test_twenty_links_that_wait_in_attach_and_twenty_in_prepare_hold_up_no_other
     for name in names:
         host.add_nic(name, up=False).set_carrier(False)
         wanted = (allocation(name, {"interface": {"dhcp": True}}),)
-        agent.begin(subjects.PREPARE, m.Prepare(agent.new_claim(), wanted), 60)
+        agent.begin(claim_subjects.PREPARE, Prepare(agent.new_claim(), wanted), 60)
     wait_for(
         lambda: all("UP" in link["flags"] for name, link in host.links().items() if name in names)
     )

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach, Prepare
 from nicbus.bus.messages import Code, Refused
 from tests.support import Driver, wait_for
 from tests.support.agent import allocation
@@ -80,12 +80,12 @@ def test_a_slow_disk_keeps_only_writers_waiting_and_refuses_nobody(host, start_a
     claim = agent.prepare(allocation("data1"))
     host.add_nic("data2")
     shares = [
-        m.Prepare(agent.new_claim(), (allocation("data2", share_id=str(n)),)) for n in range(20)
+        Prepare(agent.new_claim(), (allocation("data2", share_id=str(n)),)) for n in range(20)
     ]
     host.write(ORDERS, "disk")
 
-    waiting = [agent.begin(subjects.PREPARE, share, 2) for share in shares]
-    waiting.append(agent.begin(subjects.ATTACH, m.Attach(sandbox.message, (claim,))))
+    waiting = [agent.begin(claim_subjects.PREPARE, share, 2) for share in shares]
+    waiting.append(agent.begin(claim_subjects.ATTACH, Attach(sandbox.message, (claim,))))
 
     for answer in waiting:
         with pytest.raises(Refused) as refusal:
@@ -98,6 +98,6 @@ def test_a_slow_disk_keeps_only_writers_waiting_and_refuses_nobody(host, start_a
 
     host.write(ORDERS, "")
     for share in shares:
-        agent.call(subjects.PREPARE, share)
+        agent.call(claim_subjects.PREPARE, share)
     assert agent.attach(sandbox, claim)[0].devices[0].interface_name == "data1"
     assert agent.failures == []

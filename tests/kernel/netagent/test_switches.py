@@ -2,8 +2,8 @@
 
 import socket
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach
 from nicbus_lab import programs
 from nicbus_lab.programs import Package
 from tests.support import wait_for
@@ -55,7 +55,7 @@ def test_the_switch_is_heard_on_the_host_and_in_a_pod_and_named_in_an_event(host
         "verify": {"gateway": True},
     }
     claim = agent.prepare(allocation("data0", config))
-    agent.begin(subjects.ATTACH, m.Attach(agent.sandbox().message, (claim,)))
+    agent.begin(claim_subjects.ATTACH, Attach(agent.sandbox().message, (claim,)))
     agent.wait_failure("NetworkUnreachable", f"(device data0, port {nic.port} of switch leaf1)")
 
     host.switch.run("lldpcli", "configure", "system", "hostname", "leaf2")

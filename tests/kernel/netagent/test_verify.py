@@ -2,8 +2,9 @@
 
 import pytest
 
+from nicbus.bus import claim_subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus.claim_messages import Attach
 from tests.support import wait_for
 from tests.support.agent import allocation
 from tests.support.nics import settled_dump
@@ -34,7 +35,7 @@ def begin(agent, device="data0", said=None, **fields):
     pod, claim = agent.sandbox(), agent.prepare(allocation(device, said or config(), **fields))
     pod.claim = claim
     with pytest.raises(m.Refused) as waiting:
-        agent.ask(subjects.ATTACH, m.Attach(pod.message, (claim,)))
+        agent.ask(claim_subjects.ATTACH, Attach(pod.message, (claim,)))
     assert waiting.value.code == m.Code.PENDING
     return pod
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nicbus.bus import messages as m
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach, ClassReport
 from tests.support import wait_for
 from tests.support.agent import allocation
 
@@ -37,13 +37,13 @@ def start_in_vain(agent, number):
     config, fields = of_class(number, MISTYPED)
     pod = agent.sandbox()
     pod.claim = agent.prepare(allocation("data0", config, **fields))
-    agent.call(subjects.BEGIN_ATTACH, m.Attach(pod.message, (pod.claim,)))
+    agent.call(claim_subjects.BEGIN_ATTACH, Attach(pod.message, (pod.claim,)))
     wait_for(lambda: agent.taint("data0") == "Unreachable")
     return pod
 
 
 def report_classes(agent, *digests):
-    agent.call(subjects.REPORT_CLASSES, m.ClassReport({"data0": digests}))
+    agent.call(claim_subjects.REPORT_CLASSES, ClassReport({"data0": digests}))
 
 
 def taints_ever(agent):

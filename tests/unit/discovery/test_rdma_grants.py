@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from nicbus.bus import messages as m
+from nicbus.bus.claim_messages import DeviceNode
 from nicbus_netagent.claims import status
 from nicbus_netagent.claims.seams import DeviceHealth
 from nicbus_netagent.journal.records import (
@@ -22,7 +23,7 @@ TWO_PORTS = ONE_PORT | {"umad1", "issm1"}
 
 
 def device(mode="move", management=ONE_PORT, *, index=2, exclusive=False, **link):
-    nodes = tuple(m.DeviceNode(f"/dev/infiniband/{name}", 231, 0) for name in FOR_ALL | management)
+    nodes = tuple(DeviceNode(f"/dev/infiniband/{name}", 231, 0) for name in FOR_ALL | management)
     saved = None if mode == "rdma" else Link(index=index, name=f"ib{index}", **link)
     return DeviceRecord(
         allocation(f"nic{index}"),

@@ -5,15 +5,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from nicbus.bus.messages import (
-    Attachment,
-    Condition,
-    DeviceNode,
-    DeviceStatus,
-    Ref,
-    Refused,
-    Sandbox,
-)
+from nicbus.bus.claim_messages import Attachment, Condition, DeviceNode, DeviceStatus
+from nicbus.bus.messages import Ref, Refused, Sandbox
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Pod
 from nicbus.settings.model import Settings

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nicbus.bus.messages import Allocation, ClaimState, Code, Network, Ref, Refused, Sandbox
+from nicbus.bus.claim_messages import Allocation, ClaimState, Network
+from nicbus.bus.messages import Code, Ref, Refused, Sandbox
 from nicbus.kube.errors import ApiError
 from tests.support.resolver import Lists, allocated, netagent
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.bus.messages import Code, Obstacle, Problem
 from nicbus_plugin.lifecycle import effects, inputs, timing
@@ -60,7 +61,7 @@ def test_the_reply_for_a_sandbox_that_has_been_replaced_admits_nothing():
     core.call(inputs.RunSandbox, m.Sandbox("next", POD, "/run/netns/next"))
     assert isinstance(core.answer(), Problem)
 
-    core.give(inputs.AttachReply(old, m.Attachments((attachment(),))))
+    core.give(inputs.AttachReply(old, claim_messages.Attachments((attachment(),))))
 
     assert core.take_all(effects.Answer) == []
 
@@ -83,14 +84,14 @@ def test_a_refused_claim_gives_back_its_address(refused_at):
     if refused_at == "prepare":
         core.bind()
         core.resolve()
-        core.give(inputs.PrepareReply(core.take(m.Prepare), no))
+        core.give(inputs.PrepareReply(core.take(claim_messages.Prepare), no))
     else:
         core.prepare()
         core.call(inputs.RunSandbox, SANDBOX)
         core.attach(no)
 
-    unprepare = core.take(m.Unprepare)
-    core.give(inputs.UnprepareReply(unprepare, m.Unprepared((HOLD,))))
+    unprepare = core.take(claim_messages.Unprepare)
+    core.give(inputs.UnprepareReply(unprepare, claim_messages.Unprepared((HOLD,))))
 
     assert unprepare.only_if_idle
     assert core.take(effects.Release).holds == (HOLD,)
@@ -100,11 +101,11 @@ def test_a_claim_that_the_kubelet_does_not_ask_for_gives_back_its_address():
     core = Core()
     core.bind()
     core.resolve()
-    core.give(inputs.PrepareReply(core.take(m.Prepare), m.Empty()))
+    core.give(inputs.PrepareReply(core.take(claim_messages.Prepare), m.Empty()))
     core.wait(29)
-    assert core.take_all(m.Unprepare) == []
+    assert core.take_all(claim_messages.Unprepare) == []
     core.wait(1)
-    assert core.take(m.Unprepare).claim == CLAIM
+    assert core.take(claim_messages.Unprepare).claim == CLAIM
 
 
 def test_a_pod_counts_as_joining_a_claim_by_its_name_until_the_claim_is_read():
@@ -125,8 +126,8 @@ def test_a_pod_counts_as_joining_a_claim_by_its_name_until_the_claim_is_read():
 def test_a_claim_that_the_journal_lost_is_prepared_again_in_its_running_sandbox():
     core = Core().start()
     core.wait(60)
-    core.give(inputs.JournalListed(m.Claims()))
-    core.give(inputs.SyncReply(m.Attachments()))
+    core.give(inputs.JournalListed(claim_messages.Claims()))
+    core.give(inputs.SyncReply(claim_messages.Attachments()))
     assert core.take(effects.Resolve).running_in == SANDBOX
 
 
@@ -164,15 +165,17 @@ def test_a_claim_that_is_reserved_for_a_group_is_served_and_its_status_ends_with
     core = Core().start(a_claim(resource="podgroups"))
     core.give(inputs.StopSandbox(SANDBOX, False))
     core.call(inputs.KubeletUnprepare, CLAIM, 43)
-    core.give(inputs.UnprepareReply(core.take(m.Unprepare), m.Unprepared()))
+    core.give(
+        inputs.UnprepareReply(core.take(claim_messages.Unprepare), claim_messages.Unprepared())
+    )
 
     assert core.answer() is None
     assert core.take(effects.DropStatus).clear
     core.give(inputs.PodChanged(a_pod(), is_deleted=True))
     assert core.saved[POD.uid].needs  # A plugin that restarts now must still clear the status.
     core.wait(timing.REMEMBER_S + 1)
-    core.take(m.ListClaims)
-    core.give(inputs.JournalListed(m.Claims()))
+    core.take(claim_messages.ListClaims)
+    core.give(inputs.JournalListed(claim_messages.Claims()))
     assert core.saved[POD.uid] == SavedPod()
 
 
@@ -206,10 +209,10 @@ def test_a_prepare_stops_waiting_for_a_device_once_its_pod_is_being_deleted():
 def test_the_runtime_is_asked_again_for_a_pod_that_the_watch_named_after_the_first_listing():
     def reconcile(core, after_s):
         core.wait(after_s)
-        while core.take_all(m.ListClaims):
-            core.give(inputs.JournalListed(m.Claims((PREPARED,))))
-            core.take(m.Sync)
-            core.give(inputs.SyncReply(m.Attachments(())))
+        while core.take_all(claim_messages.ListClaims):
+            core.give(inputs.JournalListed(claim_messages.Claims((PREPARED,))))
+            core.take(claim_messages.Sync)
+            core.give(inputs.SyncReply(claim_messages.Attachments(())))
 
     before = Core()
     before.prepare()

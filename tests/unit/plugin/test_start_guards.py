@@ -3,6 +3,7 @@
 import msgspec
 from msgspec.structs import replace
 
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Container
@@ -72,11 +73,11 @@ def test_a_running_unlisted_pod_is_prepared_again_and_its_containers_restart():
 
     core.call(inputs.KubeletPrepare, CLAIM, 43)
     core.resolve()
-    core.give(inputs.PrepareReply(core.take(m.Prepare), m.Empty()))
+    core.give(inputs.PrepareReply(core.take(claim_messages.Prepare), m.Empty()))
 
     assert isinstance(core.answer(), Claim)
     assert create_unmarked(core, "main") == (attachment(),)
-    assert core.take_all(m.Unprepare) + core.take_all(effects.EmitEvent) == []
+    assert core.take_all(claim_messages.Unprepare) + core.take_all(effects.EmitEvent) == []
 
 
 def test_only_a_container_that_lists_the_claim_shows_that_cdi_is_off():
@@ -93,7 +94,7 @@ def test_a_claim_that_another_driver_prepared_does_not_show_that_cdi_is_off():
     core = Core()
     core.bind()
     core.resolve()
-    core.give(inputs.PrepareReply(core.take(m.Prepare), m.Empty()))
+    core.give(inputs.PrepareReply(core.take(claim_messages.Prepare), m.Empty()))
     core.call(inputs.RunSandbox, SANDBOX)  # With no call of the kubelet, which has DraNet's answer.
     core.attach()
     assert core.answer() is None
@@ -108,7 +109,9 @@ def test_a_stopping_plugin_stays_for_containers_that_need_device_files_from_it()
     assert not stopping.is_under_way(core.node, core.now)
 
     core.give(
-        attachment(nodes=(m.DeviceNode(path="/dev/infiniband/uverbs0", major=231, minor=192),))
+        attachment(
+            nodes=(claim_messages.DeviceNode(path="/dev/infiniband/uverbs0", major=231, minor=192),)
+        )
     )
     assert stopping.is_under_way(core.node, core.now)
 

@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from nicbus.base import context
-from nicbus.bus.messages import Code, Hold, Ref, Refused
+from nicbus.bus.claim_messages import Hold
+from nicbus.bus.messages import Code, Ref, Refused
 from nicbus.config.model import Config, Interface
 from tests.support.provider_servers import Gce, Reply, Webhook
 from tests.support.providers import nic

@@ -5,7 +5,8 @@ import logging
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Code, Prepare, Refused, Sandbox
+from nicbus.bus.claim_messages import Prepare
+from nicbus.bus.messages import Code, Refused, Sandbox
 from nicbus_netagent.claims import lost_device, netns
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds

@@ -4,8 +4,8 @@ from msgspec.structs import replace
 
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import KeyedLocks, spawn
-from nicbus.bus import subjects
-from nicbus.bus.messages import Attachment
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attachment
 from nicbus.service.service import Service
 from nicbus_netagent.claims import netns, status
 from nicbus_netagent.claims.plan_cache import PlanCache
@@ -53,7 +53,9 @@ class Agent:
         """The plugin takes an attachment with a sandbox as leave to start containers, so nothing
         is sent for an attach that is not complete."""
         if not record.attached or self.is_complete(record):
-            spawn(self.bus.publish(subjects.ATTACHMENT, self.attachment(record)), "attachment")
+            spawn(
+                self.bus.publish(claim_subjects.ATTACHMENT, self.attachment(record)), "attachment"
+            )
 
     def publish_conditions(self, record: ClaimRecord) -> None:
         """Update the claim's status, even while its pod still waits for a link."""
@@ -61,7 +63,7 @@ class Agent:
             self.publish_attachment(record)
         else:
             waiting = replace(self.attachment(record), sandbox=None)
-            spawn(self.bus.publish(subjects.ATTACHMENT, waiting), "attachment")
+            spawn(self.bus.publish(claim_subjects.ATTACHMENT, waiting), "attachment")
 
     def emit_event(self, reason: Reason, record: ClaimRecord, message: str) -> None:
         """Raise an Event on the claim's pod, and on the claim if that pod is gone or unknown."""

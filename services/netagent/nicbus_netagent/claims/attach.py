@@ -12,7 +12,8 @@ from nicbus.base import context
 from nicbus.base.metrics import DRANET_BUCKETS, Counter, Histogram
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import spawn
-from nicbus.bus.messages import Attach, Attachments, Code, Detach, Obstacle, Refused, Sandbox
+from nicbus.bus.claim_messages import Attach, Attachments, Detach
+from nicbus.bus.messages import Code, Obstacle, Refused, Sandbox
 from nicbus_netagent.claims import reconcile, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import find_netns

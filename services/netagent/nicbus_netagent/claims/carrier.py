@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.device.settings import failover_group
 from nicbus_netagent.journal.records import DeviceRecord
 

@@ -3,9 +3,10 @@
 The runtime's own request then joins the attach, or finds it done.
 """
 
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attach, Attachments
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import Attach, Attachments, Empty
+from nicbus.bus.messages import Empty
 from nicbus_netagent.claims.operations import Joinable
 
 
@@ -14,4 +15,4 @@ def serve(bus: Bus, attaches: Joinable[Attach, Attachments]) -> None:
         attaches.join(request)  # Its progress and its failure are kept for the next to join.
         return Empty()
 
-    bus.serve(subjects.BEGIN_ATTACH, begin)
+    bus.serve(claim_subjects.BEGIN_ATTACH, begin)

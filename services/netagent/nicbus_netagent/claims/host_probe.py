@@ -10,7 +10,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from nicbus.base import context
-from nicbus.bus.messages import Allocation, Code, Refused
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.claims import carrier, clashes, probes, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds

@@ -6,7 +6,7 @@ taken while the runtime makes the sandbox, or else by the attach.
 
 from collections.abc import Sequence
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus_netagent.claims import probes, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import settings

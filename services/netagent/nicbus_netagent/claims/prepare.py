@@ -5,7 +5,8 @@ import logging
 from msgspec.structs import replace
 
 from nicbus.base import context
-from nicbus.bus.messages import Code, Empty, Obstacle, Prepare, Refused
+from nicbus.bus.claim_messages import Prepare
+from nicbus.bus.messages import Code, Empty, Obstacle, Refused
 from nicbus_netagent.claims import (
     adopt,
     carrier,

@@ -9,7 +9,7 @@ from typing import NoReturn
 from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus.messages import Attachments, Sync
+from nicbus.bus.claim_messages import Attachments, Sync
 from nicbus_netagent.claims import release, restore
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import pin_running

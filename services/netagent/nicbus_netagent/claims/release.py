@@ -5,7 +5,8 @@ import logging
 from msgspec.structs import replace
 
 from nicbus.base import context
-from nicbus.bus.messages import Code, Empty, Holds, Obstacle, Refused, Unprepare, Unprepared
+from nicbus.bus.claim_messages import Holds, Unprepare, Unprepared
+from nicbus.bus.messages import Code, Empty, Obstacle, Refused
 from nicbus_netagent.claims import host_probe, restore
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Operation

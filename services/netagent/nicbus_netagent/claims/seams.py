@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, NoReturn, Protocol, TypeVar
 
-from nicbus.bus.messages import Allocation, Condition, Device, Sandbox, Unhealthy
+from nicbus.bus.claim_messages import Allocation, Condition
+from nicbus.bus.messages import Device, Sandbox, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot

@@ -8,17 +8,9 @@ from typing import NoReturn, TypeVar
 
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus import subjects
-from nicbus.bus.messages import (
-    Attach,
-    Attachments,
-    Claims,
-    ClaimState,
-    Code,
-    ListClaims,
-    Message,
-    Refused,
-)
+from nicbus.bus import claim_subjects, subjects
+from nicbus.bus.claim_messages import Attach, Attachments, Claims, ClaimState, ListClaims
+from nicbus.bus.messages import Code, Message, Refused
 from nicbus_netagent.claims import attach, early_attach, prepare, reconcile, release, status
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Joinable, Operation
@@ -49,15 +41,15 @@ class ClaimServer:
         for name in store.device_names():
             self._update_inventory(name)
 
-        self._serve(subjects.PREPARE, prepare.prepare)
-        self._serve(subjects.UNPREPARE, release.unprepare)
-        self._serve(subjects.INTEND, release.intend)
-        self._serve(subjects.FORGET, release.forget)
-        self._attaches = self._serve(subjects.ATTACH, self._attach, ATTACH_SILENT_S)
+        self._serve(claim_subjects.PREPARE, prepare.prepare)
+        self._serve(claim_subjects.UNPREPARE, release.unprepare)
+        self._serve(claim_subjects.INTEND, release.intend)
+        self._serve(claim_subjects.FORGET, release.forget)
+        self._attaches = self._serve(claim_subjects.ATTACH, self._attach, ATTACH_SILENT_S)
         early_attach.serve(agent.bus, self._attaches)
-        self._serve(subjects.DETACH, attach.detach)
-        self._serve(subjects.SYNC, reconcile.sync)
-        agent.bus.serve(subjects.LIST, self._list)
+        self._serve(claim_subjects.DETACH, attach.detach)
+        self._serve(claim_subjects.SYNC, reconcile.sync)
+        agent.bus.serve(claim_subjects.LIST, self._list)
 
     async def start(self) -> None:
         await reconcile.resume(self._agent)

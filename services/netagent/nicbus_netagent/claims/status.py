@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from nicbus.bus.messages import Attachment, ClaimState, Condition, DeviceStatus, Unhealthy
+from nicbus.bus.claim_messages import Attachment, ClaimState, Condition, DeviceStatus
+from nicbus.bus.messages import Unhealthy
 from nicbus_netagent.claims.seams import DeviceHealth
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.kinds.protocol import MISSING

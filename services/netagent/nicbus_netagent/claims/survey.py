@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation, Code, Device, Obstacle, Refused, Unhealthy
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Code, Device, Obstacle, Refused, Unhealthy
 from nicbus_netagent.claims import carrier, clashes
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds, planner

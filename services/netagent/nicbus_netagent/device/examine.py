@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation, Device
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import fit, kinds, settings

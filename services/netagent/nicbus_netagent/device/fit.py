@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from nicbus.bus.messages import Allocation, Device
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
 from nicbus_netagent.device import kinds, settings
 from nicbus_netagent.journal.records import DeviceRecord, Mode

@@ -10,7 +10,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation, Device, DeviceNode, Hold, Ref, Sandbox
+from nicbus.bus.claim_messages import Allocation, DeviceNode, Hold
+from nicbus.bus.messages import Device, Ref, Sandbox
 from nicbus_netagent.kernel import ethtool, nic_settings, qdiscs, vf
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.wire.dhcp_codec import Lease

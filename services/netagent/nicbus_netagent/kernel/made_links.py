@@ -4,7 +4,7 @@ so that it is known after a crash, and with no journal."""
 import hashlib
 import re
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus_netagent.kernel.links import Link
 
 _NAMES = {"vlan": re.compile(r"nb[0-9a-f]+\.[0-9]+"), "veth": re.compile(r"nb[pqv][0-9a-f]{12}")}

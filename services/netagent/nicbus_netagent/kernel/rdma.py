@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyroute2.netlink import nlmsg
 
-from nicbus.bus.messages import DeviceNode
+from nicbus.bus.claim_messages import DeviceNode
 from nicbus_netagent.kernel import mounts, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, integer, text
 from nicbus_netagent.kernel.netns import Namespace

@@ -4,7 +4,7 @@ import errno
 import re
 from pathlib import Path
 
-from nicbus.bus.messages import DeviceNode
+from nicbus.bus.claim_messages import DeviceNode
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.sysfs import link_names, read
 

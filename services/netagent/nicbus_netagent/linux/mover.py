@@ -8,7 +8,8 @@ from collections.abc import (
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation, Device
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
 from nicbus.dranet import Moved, read_devices
 from nicbus.settings.model import Settings

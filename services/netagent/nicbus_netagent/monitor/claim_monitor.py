@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from nicbus.base import context
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import until_next_s
-from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import netns_of

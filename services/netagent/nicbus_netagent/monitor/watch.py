@@ -11,7 +11,8 @@ from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import spawn
-from nicbus.bus.messages import Allocation, Unhealthy
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import netns_of

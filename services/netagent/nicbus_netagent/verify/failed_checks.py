@@ -9,7 +9,8 @@ import logging
 from typing import NamedTuple
 
 from nicbus.base.tasks import spawn
-from nicbus.bus.messages import UNREACHABLE, Allocation, ClassReport, Empty, Unhealthy
+from nicbus.bus.claim_messages import Allocation, ClassReport
+from nicbus.bus.messages import UNREACHABLE, Empty, Unhealthy
 from nicbus_netagent.claims.seams import Storage
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.journal.database import JournalError

@@ -9,8 +9,9 @@ from typing import NoReturn
 from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
-from nicbus.bus import subjects
-from nicbus.bus.messages import UNREACHABLE, Allocation, Condition, Unhealthy
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Allocation, Condition
+from nicbus.bus.messages import UNREACHABLE, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.seams import DeviceHealth, Storage
@@ -35,7 +36,7 @@ class Verify:
         self._failed = FailedChecks(journal, agent.store, taints)
         # By claim uid and position: why the last check failed.
         self._causes: dict[str, dict[int, Cause]] = {}
-        agent.bus.serve(subjects.REPORT_CLASSES, self._failed.take_classes)
+        agent.bus.serve(claim_subjects.REPORT_CLASSES, self._failed.take_classes)
 
     async def run(self) -> NoReturn:
         await recheck.run(self._agent, self._pinger, self._failed, self._is_left_to_pod)

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from nicbus import DRIVER
-from nicbus.bus.messages import Attachment, DeviceNode, DeviceStatus
+from nicbus.bus.claim_messages import Attachment, DeviceNode, DeviceStatus
 from nicbus.kube.names import checked
 from nicbus.settings.model import Settings
 from nicbus_plugin.containers import variables

@@ -9,7 +9,8 @@ import msgspec
 
 from nicbus import DRIVER
 from nicbus.base.attributes import Attribute, Version
-from nicbus.bus.messages import Attachment, DeviceStatus, Ref
+from nicbus.bus.claim_messages import Attachment, DeviceStatus
+from nicbus.bus.messages import Ref
 from nicbus.kube.names import checked, is_dns_label
 from nicbus.settings.model import Settings
 from nicbus_plugin.folders import OpenFolder

@@ -7,7 +7,7 @@ about each container.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from nicbus.bus.messages import Attachment, DeviceStatus
+from nicbus.bus.claim_messages import Attachment, DeviceStatus
 from nicbus.config import placeholders
 from nicbus.kube.pods import Pod
 from nicbus_plugin.resolve import rails

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 from nicbus.base import context
 from nicbus.base.tasks import do_nothing, spawn
-from nicbus.bus.messages import Code, DeviceStatus, Problem, Ref, Refused
+from nicbus.bus.claim_messages import DeviceStatus
+from nicbus.bus.messages import Code, Problem, Ref, Refused
 from nicbus.service.failures import Failures
 from nicbus_plugin.containers.cdi import Specs
 from nicbus_plugin.effects.checkpoint import Checkpoint

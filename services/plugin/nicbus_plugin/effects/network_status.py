@@ -9,7 +9,8 @@ import msgspec
 
 from nicbus import DRIVER
 from nicbus.base import context
-from nicbus.bus.messages import DeviceStatus, Ref
+from nicbus.bus.claim_messages import DeviceStatus
+from nicbus.bus.messages import Ref
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import AnnotatedObject

@@ -8,8 +8,8 @@ from typing import TypeVar, assert_never
 
 from nicbus import DRIVER
 from nicbus.base import context
+from nicbus.bus import claim_messages, claim_subjects, subjects
 from nicbus.bus import messages as m
-from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import Code, Problem, Refused
 from nicbus.kube.claims import Claim
@@ -82,24 +82,28 @@ class Operations:
                         manifest, avoid, running_in, lambda: post(inputs.HoldIntended(claim))
                     )
                     return inputs.Resolved(request, await _outcome(resolving))
-            case m.Prepare():
-                return inputs.PrepareReply(request, await self._ask(subjects.PREPARE, request))
-            case m.Unprepare():
-                return inputs.UnprepareReply(request, await self._ask(subjects.UNPREPARE, request))
+            case claim_messages.Prepare():
+                return inputs.PrepareReply(
+                    request, await self._ask(claim_subjects.PREPARE, request)
+                )
+            case claim_messages.Unprepare():
+                return inputs.UnprepareReply(
+                    request, await self._ask(claim_subjects.UNPREPARE, request)
+                )
             case effects.Release(claim):
                 with context.about(claim=claim), context.within(timing.RELEASE_S):
                     return inputs.Released(request, await self._release(request))
             case effects.Attach(message):
-                return inputs.AttachReply(request, await self._ask(subjects.ATTACH, message))
+                return inputs.AttachReply(request, await self._ask(claim_subjects.ATTACH, message))
             case effects.BeginAttach(message):
-                await self._ask(subjects.BEGIN_ATTACH, message)
+                await self._ask(claim_subjects.BEGIN_ATTACH, message)
                 return inputs.AttachBegun()
-            case m.Detach():
-                return inputs.DetachReply(request, await self._ask(subjects.DETACH, request))
-            case m.ListClaims():
-                return inputs.JournalListed(await self._ask(subjects.LIST, request))
-            case m.Sync():
-                return inputs.SyncReply(await self._ask(subjects.SYNC, request))
+            case claim_messages.Detach():
+                return inputs.DetachReply(request, await self._ask(claim_subjects.DETACH, request))
+            case claim_messages.ListClaims():
+                return inputs.JournalListed(await self._ask(claim_subjects.LIST, request))
+            case claim_messages.Sync():
+                return inputs.SyncReply(await self._ask(claim_subjects.SYNC, request))
             case effects.Wake(pod):
                 with context.about(pod=pod):
                     return inputs.Woken(request, await _outcome(self._wake(pod)))

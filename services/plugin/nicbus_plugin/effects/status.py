@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus.base import context
-from nicbus.bus.messages import Condition, DeviceStatus, Ref
+from nicbus.bus.claim_messages import Condition, DeviceStatus
+from nicbus.bus.messages import Ref
 from nicbus.kube.claims import Claim, StatusCondition, StatusEntry
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError

@@ -11,7 +11,8 @@ from ipaddress import ip_address, ip_interface
 
 import msgspec
 
-from nicbus.bus.messages import Code, Hold, Ref, Refused
+from nicbus.bus.claim_messages import Hold
+from nicbus.bus.messages import Code, Ref, Refused
 from nicbus.config.addresses import Address
 from nicbus.config.sections.ipam import Ipam
 from nicbus.config.sections.ranges import Range, request_faults

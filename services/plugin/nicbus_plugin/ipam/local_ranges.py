@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from nicbus.base import cel
 from nicbus.base.attributes import Attribute
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import AskNetwork
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import AskNetwork, Code, Device, Refused
+from nicbus.bus.messages import Code, Device, Refused
 from nicbus.config.addresses import Network
 from nicbus.config.faults import ABSENT, ConfigError, Fault
 from nicbus.config.model import Config
@@ -94,7 +95,7 @@ class LocalRanges:
 
     async def _of_link(self, source: Range, path: str, device: Device, config: Config) -> Range:
         """A `fromLink` range: the subnet that the link has on the node, less its own address."""
-        link = await self._bus.request(subjects.GET_NETWORK, AskNetwork(device.name), 2)
+        link = await self._bus.request(claim_subjects.GET_NETWORK, AskNetwork(device.name), 2)
         addresses = sorted(map(ip_interface, link.addresses), key=lambda cidr: cidr.version)
         if source.subnet:
             addresses = [cidr for cidr in addresses if cidr.ip in ip_network(source.subnet)]

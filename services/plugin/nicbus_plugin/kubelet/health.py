@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 import grpc
 
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import ListClaims
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import ListClaims, Refused
+from nicbus.bus.messages import Refused
 from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.pb import health_pb2 as health
 from nicbus_plugin.resolve.inventory import Devices
@@ -40,7 +41,7 @@ class Health:
             await asyncio.sleep(RESEND_S)
             if need := next(self._node.live_needs(), None):
                 try:
-                    await self._bus.request(subjects.LIST, ListClaims(uid=need.claim.uid))
+                    await self._bus.request(claim_subjects.LIST, ListClaims(uid=need.claim.uid))
                 except Refused as refusal:
                     self._set_silence(refusal.message)
                 else:

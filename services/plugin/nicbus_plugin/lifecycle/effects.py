@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from nicbus.base.reasons import Reason
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus_plugin.lifecycle.calls import Call
@@ -48,23 +49,23 @@ class Resolve(Struct):
 
 class Release(Struct):
     claim: m.Ref
-    holds: tuple[m.Hold, ...]
+    holds: tuple[claim_messages.Hold, ...]
 
 
 class Attach(Struct):
-    message: m.Attach
+    message: claim_messages.Attach
     runtime_waits: bool
 
 
 class BeginAttach(Struct):
     """Have netagent start on an attach that will be asked for."""
 
-    message: m.Attach
+    message: claim_messages.Attach
 
 
 class WriteSpecs(Struct):
     sandbox: m.Sandbox
-    attachments: tuple[m.Attachment, ...]
+    attachments: tuple[claim_messages.Attachment, ...]
 
 
 class Wake(Struct):
@@ -77,7 +78,7 @@ class Answer(Struct):
     """A Problem refuses the call. A prepare gets its claim, and a container its attachments."""
 
     call: Call
-    result: m.Problem | Claim | tuple[m.Attachment, ...] | None = None
+    result: m.Problem | Claim | tuple[claim_messages.Attachment, ...] | None = None
 
 
 class EmitEvent(Struct):
@@ -89,7 +90,7 @@ class EmitEvent(Struct):
 
 class WriteStatus(Struct):
     claim: m.Ref
-    devices: tuple[m.DeviceStatus, ...]
+    devices: tuple[claim_messages.DeviceStatus, ...]
     if_staying: bool = False  # Write nothing if the pod turns out to be ending.
 
 
@@ -129,14 +130,14 @@ Request = (
     | ReadPodClaims
     | ReadClaim
     | Resolve
-    | m.Prepare
-    | m.Unprepare
+    | claim_messages.Prepare
+    | claim_messages.Unprepare
     | Release
     | Attach
     | BeginAttach
-    | m.Detach
-    | m.ListClaims
-    | m.Sync
+    | claim_messages.Detach
+    | claim_messages.ListClaims
+    | claim_messages.Sync
     | Wake
 )
 Effect = (

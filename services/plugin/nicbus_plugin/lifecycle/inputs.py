@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Pod
@@ -165,17 +166,17 @@ class ClaimRead(Struct):
 
 class Resolved(Struct):
     request: effects.Resolve
-    result: tuple[m.Allocation, ...] | m.Problem
+    result: tuple[claim_messages.Allocation, ...] | m.Problem
 
 
 class PrepareReply(Struct):
-    request: m.Prepare
+    request: claim_messages.Prepare
     result: m.Empty | m.Problem
 
 
 class UnprepareReply(Struct):
-    request: m.Unprepare
-    result: m.Unprepared | m.Problem
+    request: claim_messages.Unprepare
+    result: claim_messages.Unprepared | m.Problem
 
 
 class Released(Struct):
@@ -185,7 +186,7 @@ class Released(Struct):
 
 class AttachReply(Struct):
     request: effects.Attach
-    result: m.Attachments | m.Problem
+    result: claim_messages.Attachments | m.Problem
 
 
 class AttachBegun(Struct):
@@ -198,16 +199,16 @@ class SpecsWritten(Struct):
 
 
 class DetachReply(Struct):
-    request: m.Detach
-    result: m.Attachments | m.Problem
+    request: claim_messages.Detach
+    result: claim_messages.Attachments | m.Problem
 
 
 class JournalListed(Struct):
-    result: m.Claims | m.Problem
+    result: claim_messages.Claims | m.Problem
 
 
 class SyncReply(Struct):
-    result: m.Attachments | m.Problem
+    result: claim_messages.Attachments | m.Problem
 
 
 class Woken(Struct):
@@ -235,7 +236,7 @@ Input = (
     | WatchChanged
     | NetagentReturned
     | InventoryChanged
-    | m.Attachment
+    | claim_messages.Attachment
     | AddressFreed
     | HoldIntended
     | PodRead

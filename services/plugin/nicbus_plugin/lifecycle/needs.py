@@ -4,13 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nicbus import DRIVER
-from nicbus.bus.messages import (
-    Allocation,
-    Condition,
-    DeviceStatus,
-    Message,
-    Ref,
-)
+from nicbus.bus.claim_messages import Allocation, Condition, DeviceStatus
+from nicbus.bus.messages import Message, Ref
 from nicbus.kube.claims import Claim, Result
 from nicbus.kube.objects import ref_of
 

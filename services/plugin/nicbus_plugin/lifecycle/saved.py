@@ -6,7 +6,8 @@ includes `Need`.
 
 from typing import NamedTuple
 
-from nicbus.bus.messages import Attachment, Message, Ref, Sandbox
+from nicbus.bus.claim_messages import Attachment
+from nicbus.bus.messages import Message, Ref, Sandbox
 from nicbus_plugin.lifecycle.needs import Need
 
 

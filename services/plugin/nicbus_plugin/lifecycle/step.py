@@ -6,7 +6,7 @@ wanted with what is there, and takes its next step.
 
 from typing import assert_never
 
-from nicbus.bus import messages as m
+from nicbus.bus import claim_messages
 from nicbus_plugin.lifecycle import inputs, stopping
 from nicbus_plugin.lifecycle.claims import kubelet_calls, prepare
 from nicbus_plugin.lifecycle.claims import progress as claim_progress
@@ -83,7 +83,7 @@ def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case fo
             watch.on_changed(node, manifest, is_deleted=is_deleted)
         case inputs.WatchChanged(listed_uids):
             watch.on_watch_changed(node, listed_uids)
-        case m.Attachment():
+        case claim_messages.Attachment():
             devices.on_attachment(node, event)
         case inputs.NetagentReturned():
             node.reconcile_at = node.now

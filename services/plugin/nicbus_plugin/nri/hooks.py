@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from nicbus.base import context
-from nicbus.bus.messages import Attachment, Ref, Sandbox
+from nicbus.bus.claim_messages import Attachment
+from nicbus.bus.messages import Ref, Sandbox
 from nicbus_plugin import call_metrics
 from nicbus_plugin.containers import cdi, variables
 from nicbus_plugin.effects.driver import Driver

@@ -10,9 +10,10 @@ from typing import NoReturn
 
 from nicbus.base.backoff import Backoff
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import ClassReport
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import UNREACHABLE, ClassReport, Refused
+from nicbus.bus.messages import UNREACHABLE, Refused
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError
 from nicbus_plugin.lifecycle.timing import REQUEST_S
@@ -55,6 +56,6 @@ class ClassReports:
         classes = Classes(self._api, self._bus, self._node_name)
         try:
             digests = {name: await classes.digests(name) for name in self._tainted}
-            await self._bus.request(subjects.REPORT_CLASSES, ClassReport(digests), REQUEST_S)
+            await self._bus.request(claim_subjects.REPORT_CLASSES, ClassReport(digests), REQUEST_S)
         except (ApiError, Refused) as error:
             log.warning("can't tell netagent of the classes, and will try again: %s", error)

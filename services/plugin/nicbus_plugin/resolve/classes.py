@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from nicbus import DRIVER
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import AskNetwork, Network
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import AskNetwork, Code, Network, Refused
+from nicbus.bus.messages import Code, Refused
 from nicbus.config import parse
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
@@ -127,7 +128,9 @@ class Classes:
             return reserved.of(config)
         if device not in self._links:
             question = AskNetwork(device)
-            self._links[device] = await self._bus.request(subjects.GET_NETWORK, question, REQUEST_S)
+            self._links[device] = await self._bus.request(
+                claim_subjects.GET_NETWORK, question, REQUEST_S
+            )
         return reserved.of(config, self._links[device].addresses, self._links[device].gateways)
 
     async def _selects(self, device_class: DeviceClass, device: str) -> tuple[bool, str]:

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.addresses import Network, contains
 from nicbus.config.model import Config
 from nicbus.config.sections.default_route import ahead_of_eth0, is_default

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.base.attributes import Attribute
-from nicbus.bus.messages import Code, Device, Hold, Ref, Refused
+from nicbus.bus.claim_messages import Hold
+from nicbus.bus.messages import Code, Device, Ref, Refused
 from nicbus.config import check
 from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge

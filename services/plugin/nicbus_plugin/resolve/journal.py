@@ -1,9 +1,10 @@
 """The plugin's use of netagent's journal. Its methods raise Refused."""
 
 from nicbus.base import context
-from nicbus.bus import subjects
+from nicbus.bus import claim_subjects, subjects
+from nicbus.bus.claim_messages import ClaimState, Hold, Holds, ListClaims
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import ClaimState, Code, Empty, Hold, Holds, ListClaims, Ref, Refused
+from nicbus.bus.messages import Code, Empty, Ref, Refused
 from nicbus_plugin.lifecycle.timing import REQUEST_S
 
 
@@ -12,19 +13,19 @@ class Journal:
         self._bus = bus
 
     async def claim_uids(self) -> set[str]:
-        journal = await self._bus.request(subjects.LIST, ListClaims(), REQUEST_S)
+        journal = await self._bus.request(claim_subjects.LIST, ListClaims(), REQUEST_S)
         return {entry.claim.uid for entry in journal.claims}
 
     async def entry(self, claim: Ref) -> ClaimState | None:
-        journal = await self._bus.request(subjects.LIST, ListClaims(uid=claim.uid), REQUEST_S)
+        journal = await self._bus.request(claim_subjects.LIST, ListClaims(uid=claim.uid), REQUEST_S)
         return next(iter(journal.claims), None)
 
     async def intend(self, claim: Ref, *holds: Hold) -> None:
         """Record holds before they are taken, so that a crash can't leak them."""
-        await self._write(subjects.INTEND, Holds(claim=claim, holds=holds))
+        await self._write(claim_subjects.INTEND, Holds(claim=claim, holds=holds))
 
     async def forget(self, claim: Ref, hold: Hold) -> None:
-        await self._write(subjects.FORGET, Holds(claim=claim, holds=(hold,)))
+        await self._write(claim_subjects.FORGET, Holds(claim=claim, holds=(hold,)))
 
     async def _write(self, call: subjects.Call[Holds, Empty], holds: Holds) -> None:
         """Wait for a slow disk, within the deadline: a new attempt would only write again."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from nicbus.base.attributes import Attribute
-from nicbus.bus.messages import DeviceStatus
+from nicbus.bus.claim_messages import DeviceStatus
 
 Order = tuple[str, list[str | int]]
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from nicbus import DRIVER, dranet
 from nicbus.base.tasks import do_nothing
-from nicbus.bus.messages import Allocation, ClaimState, Code, Device, Hold, Ref, Refused, Sandbox
+from nicbus.bus.claim_messages import Allocation, ClaimState, Hold
+from nicbus.bus.messages import Code, Device, Ref, Refused, Sandbox
 from nicbus.config import multi_device
 from nicbus.config.merge import merge
 from nicbus.config.sections import bond

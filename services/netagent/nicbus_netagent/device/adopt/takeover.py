@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nicbus.base.attributes import Attribute
-from nicbus.bus.messages import Allocation, Device
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.dranet import Moved
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import examine, fit, kinds, settings

@@ -2,7 +2,8 @@
 
 from typing import assert_never
 
-from nicbus.bus.messages import Allocation, Device
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.config.sections.link_type import InterfaceType
 from nicbus_netagent.device.kinds.bridge import Bridge
 from nicbus_netagent.device.kinds.ipvlan import Ipvlan

@@ -5,7 +5,8 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
+from nicbus.bus.claim_messages import Allocation, DeviceNode
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device import locate, settings
 from nicbus_netagent.device.host import host_vlan

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import DeviceNode, Unhealthy
+from nicbus.bus.claim_messages import DeviceNode
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device import locate, pci_function
 from nicbus_netagent.device.host import (

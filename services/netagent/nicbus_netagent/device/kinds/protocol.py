@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from nicbus.bus.messages import Allocation, DeviceNode, Unhealthy
+from nicbus.bus.claim_messages import Allocation, DeviceNode
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import locate

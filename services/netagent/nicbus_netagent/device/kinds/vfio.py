@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nicbus.bus.messages import DeviceNode, Unhealthy
+from nicbus.bus.claim_messages import DeviceNode
+from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import locate, pci_function

@@ -6,7 +6,7 @@ The journal lists every file and this choice is made at each use, so it holds fo
 
 from collections.abc import Sequence
 
-from nicbus.bus.messages import DeviceNode
+from nicbus.bus.claim_messages import DeviceNode
 from nicbus_netagent.journal.records import DeviceRecord
 
 _UMAD, _ISSM = "/dev/infiniband/umad", "/dev/infiniband/issm"

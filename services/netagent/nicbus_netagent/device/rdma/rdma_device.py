@@ -5,7 +5,8 @@ import errno
 import time
 from pathlib import Path
 
-from nicbus.bus.messages import Device, DeviceNode, Unhealthy
+from nicbus.bus.claim_messages import DeviceNode
+from nicbus.bus.messages import Device, Unhealthy
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, RdmaSnapshot

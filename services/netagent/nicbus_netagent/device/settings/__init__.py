@@ -1,6 +1,6 @@
 """The config's settings, one module each. `protocol.Setting` lists the stages that they run in."""
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus_netagent.device.settings.bond import BondPort
 from nicbus_netagent.device.settings.cluster_routes import ClusterRoutes
 from nicbus_netagent.device.settings.default_route import DefaultRoute

@@ -9,7 +9,7 @@ from typing import get_args
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.sections.bond import Bond, BondMode, FailOverMac, HashPolicy, LacpRate
 from nicbus_netagent.device.outcome import Restored
 from nicbus_netagent.device.plan import Plan

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Sequence
 from ipaddress import ip_network
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.addresses import Network, contains
 from nicbus.config.sections.default_route import ahead_of_eth0
 from nicbus.networks import routing

@@ -1,6 +1,6 @@
 """`defaultRoute`: gateways whose routes go before the default routes that the pod has by eth0."""
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus_netagent.device.plan import METRIC_BEFORE_ETH0, Plan
 from nicbus_netagent.device.settings.protocol import Setting
 from nicbus_netagent.journal.records import DeviceRecord

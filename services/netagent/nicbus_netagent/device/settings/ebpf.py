@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus_netagent.device.settings.protocol import PodLink, Setting
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import Snapshot

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.faults import ConfigError, Fault
 from nicbus.config.sections.ethtool import Ethtool
 from nicbus_netagent.device.settings.protocol import PodLink, Setting

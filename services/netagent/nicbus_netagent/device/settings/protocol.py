@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device.outcome import Restored

@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Sequence
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.sections.source_routing import FIRST_TABLE, PRIORITY
 from nicbus_netagent.device.plan import Plan, gateways
 from nicbus_netagent.device.settings.protocol import PodLink, Setting

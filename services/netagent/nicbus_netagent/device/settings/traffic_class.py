@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.faults import Fault
 from nicbus.config.sections.rdma import SHARED_RDMA_DEVICE
 from nicbus_netagent.device.outcome import Outcome, Restored

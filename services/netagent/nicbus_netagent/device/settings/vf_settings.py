@@ -11,7 +11,8 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from nicbus.bus.messages import Allocation, Device
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
 from nicbus.config.sections.vf import Vf
 from nicbus_netagent.device import pci_function

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nicbus.bus.messages import Allocation
+from nicbus.bus.claim_messages import Allocation
 from nicbus.config.sections.vrf import Vrf
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.settings.protocol import PodLink, Setting

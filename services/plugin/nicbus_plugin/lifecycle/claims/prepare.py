@@ -1,5 +1,6 @@
 """The phases Resolving and Preparing: their requests, and what follows from each reply."""
 
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.bus.messages import Code, Problem, Ref, Refused
 from nicbus.kube.claims import Claim
@@ -52,7 +53,9 @@ def advance_resolving(node: Node, claim: ClaimRecord, phase: Resolving) -> None:
 
 def advance_preparing(node: Node, claim: ClaimRecord, phase: Preparing) -> None:
     if not node.obstacle:
-        phase.request = node.emit(m.Prepare(claim.ref, phase.allocations, _running_in(claim)))
+        phase.request = node.emit(
+            claim_messages.Prepare(claim.ref, phase.allocations, _running_in(claim))
+        )
 
 
 def _running_in(claim: ClaimRecord) -> m.Sandbox | None:

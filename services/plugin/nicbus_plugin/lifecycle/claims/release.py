@@ -1,7 +1,7 @@
 """The phases Unpreparing and Releasing, and the end of a claim's record."""
 
 from nicbus.base.reasons import Reason
-from nicbus.bus import messages as m
+from nicbus.bus import claim_messages
 from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import effects, timing
 from nicbus_plugin.lifecycle.claims import demand, kubelet_calls, prepare
@@ -30,7 +30,7 @@ def on_suspect_read(node: Node, claim: ClaimRecord, reply: ClaimRead) -> None:
 
 def advance_unpreparing(node: Node, claim: ClaimRecord, phase: Unpreparing) -> None:
     if not node.netagent_error:
-        phase.request = node.emit(m.Unprepare(claim.ref, only_if_idle=True))
+        phase.request = node.emit(claim_messages.Unprepare(claim.ref, only_if_idle=True))
 
 
 def on_unprepared(
@@ -45,7 +45,7 @@ def on_unprepared(
         node.lose_netagent(result)
 
 
-def _release_holds(node: Node, claim: ClaimRecord, holds: tuple[m.Hold, ...]) -> None:
+def _release_holds(node: Node, claim: ClaimRecord, holds: tuple[claim_messages.Hold, ...]) -> None:
     claim.grants, claim.excludes_others = (), False
     head_start.end(claim)
     if claim.holder:  # netagent has found the holder's namespace gone.

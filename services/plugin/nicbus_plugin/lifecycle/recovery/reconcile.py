@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from nicbus.bus import messages as m
+from nicbus.bus import claim_messages
 from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import effects, timing
 from nicbus_plugin.lifecycle.claims import prepare
@@ -27,7 +27,7 @@ def begin_if_due(node: Node) -> None:
     if node.reconcile_asked_in_step is None and node.now >= node.reconcile_at:
         node.reconcile_asked_in_step = node.step
         node.reconcile_at = node.now + node.reconcile_interval_s
-        node.emit(m.ListClaims())
+        node.emit(claim_messages.ListClaims())
 
 
 def unblock_all(node: Node) -> None:
@@ -38,7 +38,7 @@ def unblock_all(node: Node) -> None:
         waking.unblock(node, pod)
 
 
-def on_journal(node: Node, result: m.Claims | Problem) -> None:
+def on_journal(node: Node, result: claim_messages.Claims | Problem) -> None:
     asked_in_step, node.reconcile_asked_in_step = node.reconcile_asked_in_step or 0, None
     if isinstance(result, Problem):
         node.lose_netagent(result)
@@ -53,7 +53,7 @@ def on_journal(node: Node, result: m.Claims | Problem) -> None:
     detaching.advance_all(node)
 
 
-def _take_journal(node: Node, journal: m.Claims, asked_in_step: int) -> None:
+def _take_journal(node: Node, journal: claim_messages.Claims, asked_in_step: int) -> None:
     entries = {entry.claim.uid: entry for entry in journal.claims}
     for entry in journal.claims:
         node.claim(entry.claim)
@@ -62,7 +62,7 @@ def _take_journal(node: Node, journal: m.Claims, asked_in_step: int) -> None:
             _take_entry(node, claim, entries.get(uid))
 
 
-def _take_entry(node: Node, claim: ClaimRecord, entry: m.ClaimState | None) -> None:
+def _take_entry(node: Node, claim: ClaimRecord, entry: claim_messages.ClaimState | None) -> None:
     claim.has_holds = bool(entry and entry.holds)
     if entry and entry.phase in ("prepared", "attached"):
         claim.grants = grants(entry.allocations)
@@ -78,7 +78,7 @@ def _take_entry(node: Node, claim: ClaimRecord, entry: m.ClaimState | None) -> N
         _plan_cleanup(node, claim, entry)
 
 
-def _plan_cleanup(node: Node, claim: ClaimRecord, entry: m.ClaimState) -> None:
+def _plan_cleanup(node: Node, claim: ClaimRecord, entry: claim_messages.ClaimState) -> None:
     if entry.phase == "released":
         if not claim.request:  # The reply to an unprepare lists the holds to release.
             move_claim(node, claim, Unpreparing())
@@ -114,17 +114,17 @@ def _ask_to_sync(node: Node) -> None:
     sandboxes = filter(None, (pod.live_sandbox for pod in node.pods.values() if not pod.has_ended))
     live_ids = (sandbox.ref.id for sandbox in sandboxes if Doubt.IS_ALIVE not in sandbox.doubts)
     node.reconcile_asked_in_step = node.step
-    node.emit(m.Sync(tuple(live_ids)))
+    node.emit(claim_messages.Sync(tuple(live_ids)))
 
 
-def on_synced(node: Node, result: m.Attachments | Problem) -> None:
+def on_synced(node: Node, result: claim_messages.Attachments | Problem) -> None:
     asked_in_step, node.reconcile_asked_in_step = node.reconcile_asked_in_step or 0, None
     if isinstance(result, Problem):
         if result.code == Code.UNREACHABLE:
             node.lose_netagent(result)
         node.reconcile_by(node.now + timing.NETAGENT_PROBE_S)
         return
-    by_sandbox: dict[str, list[m.Attachment]] = defaultdict(list)
+    by_sandbox: dict[str, list[claim_messages.Attachment]] = defaultdict(list)
     for attachment in result.attachments:
         by_sandbox[attachment.sandbox.id if attachment.sandbox else ""].append(attachment)
     for pod in node.pods.values():
@@ -141,7 +141,7 @@ def on_synced(node: Node, result: m.Attachments | Problem) -> None:
 
 
 def _take_attachments(
-    node: Node, pod: PodRecord, sandbox: SandboxRecord, attachments: list[m.Attachment]
+    node: Node, pod: PodRecord, sandbox: SandboxRecord, attachments: list[claim_messages.Attachment]
 ) -> None:
     attached_uids = {attachment.claim.uid for attachment in attachments}
     lost_uids = [uid for uid in sandbox.attachments if uid not in attached_uids]

@@ -11,6 +11,7 @@ containers, no later call tells of it either.
 import math
 from collections.abc import Iterable
 
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus_plugin.lifecycle import effects, timing
 from nicbus_plugin.lifecycle.inputs import ListedSandbox, SandboxesListed
@@ -21,7 +22,7 @@ from nicbus_plugin.lifecycle.state.pod_phases import Ended
 from nicbus_plugin.lifecycle.state.records import PodRecord
 
 
-def ask_if_due(node: Node, attachments: Iterable[m.Attachment]) -> None:
+def ask_if_due(node: Node, attachments: Iterable[claim_messages.Attachment]) -> None:
     """Called at the end of a reconcile, with all that netagent has attached."""
     listings, suspects, is_due = node.listings, {}, False
     for sandbox in filter(None, (attachment.sandbox for attachment in attachments)):

@@ -4,6 +4,7 @@ The runtime need not wait for that: netagent's pin keeps the namespace alive.
 """
 
 from nicbus.base.reasons import Reason
+from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import effects, timing
@@ -31,7 +32,7 @@ def advance_all(node: Node) -> None:
 
 def _advance(node: Node, detach: Detach) -> None:
     if not (problem := node.netagent_error):
-        detach.request = detach.request or node.emit(m.Detach(detach.sandbox))
+        detach.request = detach.request or node.emit(claim_messages.Detach(detach.sandbox))
     elif detach.is_worth_an_event and node.now > detach.since + timing.DETACH_QUIET_S:
         detach.is_worth_an_event = False
         message = f"{problem.message}: the pod's devices return once it is back"

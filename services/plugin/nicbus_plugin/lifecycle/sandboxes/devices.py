@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nicbus.bus.messages import Attachment
+from nicbus.bus.claim_messages import Attachment
 from nicbus_plugin.lifecycle import effects
 from nicbus_plugin.lifecycle.fast_paths import early_attach, head_start
 from nicbus_plugin.lifecycle.needs import grants

@@ -6,7 +6,7 @@
 import math
 from dataclasses import dataclass
 
-from nicbus.bus import messages as m
+from nicbus.bus import claim_messages
 from nicbus_plugin.lifecycle import effects
 
 
@@ -27,8 +27,8 @@ class Preparing:
     """netagent is checking and reserving the devices."""
 
     # No other phase has the addresses, so no later attempt can use one whose lock was released.
-    allocations: tuple[m.Allocation, ...]
-    request: m.Prepare | None = None
+    allocations: tuple[claim_messages.Allocation, ...]
+    request: claim_messages.Prepare | None = None
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class Prepared:
 class Unpreparing:
     """netagent is restoring and giving up the devices."""
 
-    request: m.Unprepare | None = None
+    request: claim_messages.Unprepare | None = None
 
 
 @dataclass(slots=True)

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nicbus.bus import messages as m
-from nicbus.bus.messages import Attachment, Problem, Ref, Sandbox
+from nicbus.bus import claim_messages
+from nicbus.bus.claim_messages import Attachment
+from nicbus.bus.messages import Problem, Ref, Sandbox
 from nicbus.kube.claims import Claim
 from nicbus.kube.pods import Pod
 from nicbus.kube.unlisted import Request
@@ -62,7 +63,7 @@ class SandboxRecord:
         return attempt.link_wait if (attempt := self.attempt) else None
 
     @property
-    def devices(self) -> list[m.DeviceStatus]:
+    def devices(self) -> list[claim_messages.DeviceStatus]:
         return [device for attached in self.attachments.values() for device in attached.devices]
 
 
@@ -73,7 +74,7 @@ class Detach:
     sandbox: Sandbox
     since: float
     is_worth_an_event: bool  # The sandbox had devices, and their delay has no Event yet.
-    request: m.Detach | None = None
+    request: claim_messages.Detach | None = None
 
 
 class EarlyAttach(NamedTuple):
@@ -148,8 +149,8 @@ class PodRecord:
     def sandbox_with_id(self, sandbox_id: str) -> SandboxRecord | None:
         return self.sandbox if self.sandbox and self.sandbox.ref.id == sandbox_id else None
 
-    def attach_message(self, sandbox: Sandbox) -> m.Attach:
-        return m.Attach(sandbox, tuple(need.claim for need in self.to_attach))
+    def attach_message(self, sandbox: Sandbox) -> claim_messages.Attach:
+        return claim_messages.Attach(sandbox, tuple(need.claim for need in self.to_attach))
 
 
 @dataclass(slots=True, eq=False)

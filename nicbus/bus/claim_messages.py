@@ -1,0 +1,170 @@
+"""The messages of a claim's life, between the plugin and netagent. The rules of `messages` hold.
+
+They are apart because they load the config's model, 0.9 MiB, which the other services don't need.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Explained, Message, Ref, Sandbox, Status
+from nicbus.config.model import Config
+
+
+class Allocation(Message, frozen=True):
+    """One allocation result, with its config merged, checked and given its IPAM addresses."""
+
+    request: str
+    pool: str
+    device: str
+    share_id: str = ""
+    config: Config = Config()
+    bandwidth_bps: int = 0  # The egress limit of a child; 0 is none.
+    class_checks: tuple[str, ...] = ()  # The `verify` keys whose failure taints the device.
+    class_digest: str = ""  # Of the class's config, where there are `class_checks`.
+    # For the containers' metadata file.
+    attributes: dict[str, Attribute] | None = None
+    pod_claim_name: str = ""  # Of a template's claim: its name in the pod's spec.
+    allows_duplicates: bool = False  # Another pod may have its address or MAC.
+    is_further_port: bool = False  # Of a bond, which an earlier device configures.
+    cluster_subnets: tuple[str, ...] = ()  # What stays behind eth0 if it takes the default route.
+    # The IP versions in which `cluster_subnets` may lack the pod network, which attach checks.
+    guessed_families: tuple[int, ...] = ()
+    class_gateways: tuple[str, ...] = ()  # Where the claim names a MAC: it may not be theirs.
+
+
+class Hold(Message, frozen=True):
+    """Something taken outside the node for a claim: an address or a webhook profile."""
+
+    kind: str
+    key: str
+    data: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+class Condition(Explained, frozen=True):
+    type: str
+    ok: bool
+    reason: str
+    message: str = ""
+
+
+class DeviceNode(Message, frozen=True):
+    """A character device for the pod's containers."""
+
+    path: str
+    major: int
+    minor: int
+    mode: int = 0o666
+
+
+class DeviceStatus(Message, frozen=True):
+    request: str
+    pool: str
+    device: str
+    share_id: str = ""
+    interface_name: str = ""
+    hardware_address: str = ""
+    ips: tuple[str, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    nodes: tuple[DeviceNode, ...] = ()
+    env: dict[str, str] = msgspec.field(default_factory=dict)
+    missing: bool = False  # It has gone from the sandbox that it was attached to.
+    attributes: dict[str, Attribute] = msgspec.field(default_factory=dict)
+    # The config's `env`, its placeholders not yet filled in.
+    variables: dict[str, str] = msgspec.field(default_factory=dict)
+    gid_index: int | None = None  # Read only where a variable needs it.
+    pod_claim_name: str = ""
+
+
+class Attachment(Message, frozen=True):
+    """Where a claim's devices are now. With no sandbox they are in no pod."""
+
+    claim: Ref
+    sandbox: Sandbox | None = None
+    devices: tuple[DeviceStatus, ...] = ()
+    adopted: bool = False  # They were found in the sandbox, as after DraNet or a lost journal.
+
+
+class Prepare(Message, frozen=True):
+    claim: Ref
+    devices: tuple[Allocation, ...]
+    # A sandbox that was running before nicbus knew the claim: DraNet may have left devices in it.
+    running_in: Sandbox | None = None
+
+
+class Unprepare(Message, frozen=True):
+    claim: Ref
+    only_if_idle: bool = False  # Refuse with UNAVAILABLE while its sandbox is alive.
+
+
+class Unprepared(Message, frozen=True):
+    # What may be released now. Until the devices are restored, holds are kept back for `list`.
+    holds: tuple[Hold, ...] = ()
+
+
+class Holds(Message, frozen=True):
+    """For `intend`, which adds or replaces holds by kind and key, and for `forget`."""
+
+    claim: Ref
+    holds: tuple[Hold, ...]
+
+
+class ListClaims(Message, frozen=True):
+    uid: str = ""  # Empty for all.
+
+
+class ClaimState(Message, frozen=True):
+    claim: Ref
+    # intended: holds only. releasing: unprepared, but not yet restored. released: only holds left.
+    phase: Literal["intended", "prepared", "attached", "releasing", "released"]
+    allocations: tuple[Allocation, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    sandbox: Sandbox | None = None
+    devices: tuple[DeviceStatus, ...] = ()
+
+
+class Claims(Message, frozen=True):
+    claims: tuple[ClaimState, ...] = ()
+
+
+class ClassReport(Message, frozen=True):
+    """By a tainted device's name, the digests of the configs of the classes that select it now."""
+
+    digests: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
+
+
+class AskNetwork(Message, frozen=True):
+    device: str
+
+
+class Network(Message, frozen=True):
+    """What a device's link has on the host, or had before it went to a pod."""
+
+    addresses: tuple[str, ...] = ()  # The global ones, with prefix lengths.
+    gateways: tuple[str, ...] = ()  # Of its routes, the default ones first.
+
+
+class Attach(Message, frozen=True):
+    sandbox: Sandbox
+    claims: tuple[Ref, ...]
+
+
+class Detach(Message, frozen=True):
+    sandbox: Sandbox  # Found by id: the runtime may no longer give a path.
+
+
+class Sync(Message, frozen=True):
+    """The sandboxes that the plugin believes alive. netagent restores from others that are dead."""
+
+    sandbox_ids: tuple[str, ...] = ()
+
+
+class Attachments(Message, frozen=True):
+    attachments: tuple[Attachment, ...] = ()
+
+
+class DetailedStatus(Status, frozen=True):
+    """A status as the commands read it."""
+
+    claims: tuple[ClaimState, ...] = ()

@@ -1,0 +1,24 @@
+"""The subjects between the plugin and netagent, with the types that travel on each."""
+
+from nicbus.bus import claim_messages as m
+from nicbus.bus.messages import AskStatus, Empty
+from nicbus.bus.subjects import Call, Feed, status
+
+PREPARE = Call("nicbus.claim.prepare", m.Prepare, Empty)
+UNPREPARE = Call("nicbus.claim.unprepare", m.Unprepare, m.Unprepared)
+INTEND = Call("nicbus.claim.intend", m.Holds, Empty)
+FORGET = Call("nicbus.claim.forget", m.Holds, Empty)
+LIST = Call("nicbus.claim.list", m.ListClaims, m.Claims)
+GET_NETWORK = Call("nicbus.claim.network", m.AskNetwork, m.Network)
+REPORT_CLASSES = Call("nicbus.claim.classes", m.ClassReport, Empty)
+ATTACH = Call("nicbus.pod.attach", m.Attach, m.Attachments)
+BEGIN_ATTACH = Call("nicbus.pod.begin", m.Attach, Empty)
+DETACH = Call("nicbus.pod.detach", m.Detach, m.Attachments)
+SYNC = Call("nicbus.pod.sync", m.Sync, m.Attachments)
+
+ATTACHMENT = Feed("nicbus.attachment", m.Attachment)
+
+
+def detailed_status(service: str) -> Call[AskStatus, m.DetailedStatus]:
+    """The same question as `subjects.status`, with the claims of the answer read in full."""
+    return Call(status(service).subject, AskStatus, m.DetailedStatus, service)
