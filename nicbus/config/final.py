@@ -22,12 +22,6 @@ def faults(class_layers: Sequence[Config], of_claim: Config) -> Iterator[Fault]:
         yield Fault(field, value, f"leave it out, as {rule}; {_WAY_OUT}")
 
 
-def child_faults(class_layers: Sequence[Config], of_claim: Config) -> Iterator[Fault]:
-    """What else the claim may not say if its interface is a child of a shared link."""
-    risks = [risk for setting in settings_of(Config) for risk in setting.child_risks(of_claim)]
-    return _not_granted(risks, class_layers)
-
-
 def _not_granted(risks: Sequence[Fault], class_layers: Sequence[Config]) -> Iterator[Fault]:
     """A class grants a risky field by setting the field itself, or by `final: false`."""
     if not risks or any(layer.final is False for layer in class_layers):

@@ -13,7 +13,7 @@ from nicbus.config.fields import settings_of
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
 from nicbus.config.parse import examine
-from nicbus.config.sections import ipam, link_type, verify
+from nicbus.config.sections import ipam, verify
 from nicbus.config.sections.addressing import ADDRESSES
 from nicbus.config.tenants import NO_LIMITS, Limits
 
@@ -40,8 +40,6 @@ class Selected(msgspec.Struct, frozen=True):
     of_claim: Config = Config()  # Without the `requested` addresses.
     # What the class or the flags do not let the claim say. A pod that already runs is let off.
     forbidden: tuple[Fault, ...] = ()
-    # What is forbidden too if the device is a shared link, which gives a child by default.
-    forbidden_if_shared: tuple[Fault, ...] = ()
 
     @property
     def has_own_ranges(self) -> bool:
@@ -70,10 +68,6 @@ def merged_for(entries: Sequence[Entry], request: str, limits: Limits = NO_LIMIT
     config = replace(merged, final=None, reserve_subnets=None)
 
     forbidden += final.faults(class_layers, of_claim)
-    child_faults = tuple(final.child_faults(class_layers, of_claim))
-    is_child = link_type.is_child(config)
-    if is_child:
-        forbidden += child_faults
 
     faults = list(conflicts(config))
     for setting in settings_of(Config):
@@ -89,7 +83,6 @@ def merged_for(entries: Sequence[Entry], request: str, limits: Limits = NO_LIMIT
         of_class=of_class,
         of_claim=of_claim,
         forbidden=tuple(forbidden),
-        forbidden_if_shared=() if is_child else child_faults,
     )
 
 

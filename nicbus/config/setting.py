@@ -129,10 +129,6 @@ class Setting(Generic[T]):
         """Values that could harm other hosts, so that only a class may choose them."""
         return ()
 
-    def child_risks(self, of_claim: Section) -> Iterable[Fault]:
-        """As `risks`, for values that do harm only on a child of a shared link."""
-        return ()
-
 
 def _replace_at(section: S, attributes: str, value: Any) -> S:
     name, _, rest = attributes.partition(".")

@@ -1,6 +1,7 @@
 """Subnets that a claim may not take addresses from: another class's, and --reserved-subnets.
 
-On a class's devices, its subnets are given out only through that class.
+On a class's devices, its subnets are given out only through that class. Its pools are its own on
+every device, as an address has one lock in the whole cluster.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ class Reserved(NamedTuple):
     subnets: tuple[Network, ...] = ()
     gateways: tuple[str, ...] = ()
     profile: str | None = None  # It stands for addresses that only its provider knows.
+    pools: tuple[Network, ...] = ()  # The subnets that its ranges name.
 
 
 class Wanted(NamedTuple):
@@ -62,7 +64,8 @@ def of(
             gateways += link_gateways
             if gateway := indexed_gateway(source, subnet):
                 gateways.append(gateway)
-    return Reserved(tuple(subnets), tuple(gateways), config.profile)
+    pools = (ip_network(source.subnet) for source in ranges_of(config) if source.subnet)
+    return Reserved(tuple(subnets), tuple(gateways), config.profile, tuple(pools))
 
 
 def _link_subnet(source: Range, link_addresses: Sequence[str]) -> Network | None:
@@ -73,13 +76,30 @@ def _link_subnet(source: Range, link_addresses: Sequence[str]) -> Network | None
     return None
 
 
+def _way_out(name: str) -> str:
+    return f"or set `reserveSubnets: false` in the config of DeviceClass {name}"
+
+
+def pool_faults(wanted: Wanted, own: Reserved, other: Reserved, name: str) -> Iterator[Fault]:
+    """Where a claim's ranges would lock addresses of the pools of DeviceClass `name`."""
+    for source in wanted.ranges:
+        pool = Pool(source)
+        taken = next(filter(pool.overlaps, other.pools), None)
+        if taken and not any(contains(subnet, pool.network) for subnet in own.subnets):
+            remedy = (
+                f"it overlaps the pool {taken} of DeviceClass {name}, which is given only through "
+                f"that class: use that class, {_way_out(name)}"
+            )
+            yield Fault("ipam.ranges", source.subnet, remedy)
+
+
 def faults(wanted: Wanted, own: Reserved, other: Reserved, name: str) -> Iterator[Fault]:
     """What a claim takes of `other`, which DeviceClass `name` reserves.
 
     `own` is what the claim's own class reserves. A subnet that both classes have is given through
     either, and a gateway through neither.
     """
-    way_out = f"or set `reserveSubnets: false` in the config of DeviceClass {name}"
+    way_out = _way_out(name)
     through = f"which on this device is given only through that class: use that class, {way_out}"
 
     def is_own(network: Network) -> bool:

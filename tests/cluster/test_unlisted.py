@@ -34,6 +34,11 @@ def test_an_unlisted_pod_is_refused_at_its_next_start_and_not_before(
     new.claim.wait_event("ClaimPrepareFailed", LINES)
     joining.pod.wait_event("NetworkDeviceAttachFailed", LINES)
     assert not new.starts() + joining.starts()
+    where = (f"--kubeconfig={cluster.kubeconfig}", "-n", new.pod.namespace)
+    explained = node.attempt(*NICBUS, "explain", f"pod/{new.pod.name}", *where).stdout
+    assert "mend its manifest" in explained
+    assert node.attempt(*NICBUS, "in-use", *where).returncode == 1
+    assert node.attempt(*NICBUS, "in-use", *where, "-n", "another").returncode == 0
     for actor in (new, joining):
         actor.pod.delete()
 

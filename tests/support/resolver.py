@@ -51,13 +51,12 @@ async def allocated(
     ipam=None,
     api=None,
     running_in=None,
-    use="move",
     **flags,
 ):
     """What netagent would get, from the claim's own config, its class's and a provider's."""
 
     async def get(name):
-        return Device(name=name, if_name=name, use=use)
+        return Device(name=name, if_name=name)
 
     async def config_for(_device):
         return parse(provided or {}, ignore_unknown=True)

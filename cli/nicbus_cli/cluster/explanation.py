@@ -11,6 +11,7 @@ from nicbus.base.text import some
 from nicbus.config import check, parse, select
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
+from nicbus.kube import unlisted
 from nicbus.kube.claims import DetailedClaim
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.events import Event
@@ -24,6 +25,7 @@ from nicbus_cli.cluster.reader import CLASSES, DEVICES, Cluster, Device, driver_
 
 _GOES_ON = "The pod goes on by itself once that is mended, unless its config is the cause."
 _NEW_CLAIM = "A claim's config can't be edited: mend its template or class, and make the pod anew."
+_NEW_POD = "A pod's containers can't be edited: mend its manifest, and make the pod anew."
 
 
 class Explanation(NamedTuple):
@@ -220,6 +222,8 @@ async def _on_node(
     full_pools = await _full_pools(cluster, sound, claims)
     if not faults and not full_pools:
         return ["nicbus reports no fault for it.", *latest_warning]
+    if any(unlisted.ALLOW in fault for fault in faults):
+        return [*dict.fromkeys(faults), f"  {_NEW_POD}"]
     return [*dict.fromkeys(faults), *(full_pools or [f"  {_GOES_ON}", f"  {_NEW_CLAIM}"])]
 
 
@@ -253,7 +257,7 @@ async def _full_pools(
             users = {str(claim.metadata): user_of(claim) for uses in by_device for claim, _ in uses}
             parents = (lock.spec.parent_ref for lock in locks)
             names = (f"{parent.namespace}/{parent.name}" for parent in parents)
-            holders = some([users.get(name, name) for name in names])
+            holders = some(list(dict.fromkeys(users.get(name, name) for name in names)))
             lines.append(
                 f"  The pool is full, and held by {holders}. See `nicbus get addresses -A`."
             )

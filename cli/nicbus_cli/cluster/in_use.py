@@ -15,7 +15,7 @@ After a refused uninstall, Helm upgrades the release again only once it has been
 present revision: see Removing in docs/install.md."""
 
 
-async def _report(cluster: Cluster, _: argparse.Namespace) -> int:
+async def _report(cluster: Cluster, options: argparse.Namespace) -> int:
     rows = [
         (
             str(claim.metadata),
@@ -23,10 +23,13 @@ async def _report(cluster: Cluster, _: argparse.Namespace) -> int:
             some([f"{result.pool}/{result.device}" for result in claim.results()]),
         )
         for claim in await cluster.claims()
-        if claim.results() and claim.status.reserved_for
+        if claim.results()
+        and claim.status.reserved_for
+        and options.only_namespace in (None, claim.metadata.namespace)
     ]
     if not rows:
-        print("no dra.net claim is in use")
+        place = f" in the namespace {options.only_namespace}" if options.only_namespace else ""
+        print(f"no dra.net claim is in use{place}")
         return 0
     command.print_table(("CLAIM", "USED BY", "DEVICES"), rows)
     print(f"\nnicbus is not safe to remove, with {count(len(rows), 'claim')} in use.\n{ADVICE}")
@@ -34,7 +37,10 @@ async def _report(cluster: Cluster, _: argparse.Namespace) -> int:
 
 
 def main(argv: list[str]) -> int:
-    description = "List the dra.net claims in use, in all namespaces. Exits with 1 if there is one."
-    return command.run(
-        _report, command.make_parser("in-use", description).parse_args(argv), "in-use"
+    description = (
+        "List the dra.net claims in use, in all namespaces unless -n names one. Exits with 1 if "
+        "there is one."
     )
+    options = command.make_parser("in-use", description).parse_args(argv)
+    options.only_namespace = options.namespace  # The context's does not narrow the list.
+    return command.run(_report, options, "in-use")

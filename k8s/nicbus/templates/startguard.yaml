@@ -69,9 +69,7 @@ spec:
             "name": dyn({{ quote $container }}),
             "image": dyn({{ toJson .Values.startGuard.image }}),
             "imagePullPolicy": dyn("IfNotPresent"),
-            {{- with .Values.startGuard.command }}
-            "command": dyn({{ toJson . }}),
-            {{- end }}
+            "command": dyn({{ toJson .Values.startGuard.command }}),
             "resources": dyn({
               "claims": dyn(object.spec.resourceClaims.map(claim, {"name": string(claim.name)})),
               "requests": dyn(variables.requests),

@@ -4,7 +4,7 @@
 {{- end }}
 {{- range $key := list "listRequestsOf" "onUnknownClaim" }}
 {{- if and (hasKey $.Values.admissionPolicy $key) (not (kindIs "invalid" (index $.Values.admissionPolicy $key))) }}
-{{- fail (printf "admissionPolicy.%s is gone: startGuard now holds back every pod that needs it. Take it out of your values, or upgrade with --set admissionPolicy.listRequestsOf=null,admissionPolicy.onUnknownClaim=null. Then delete the two *-cache policies: see Upgrading in docs/install.md" $key) }}
+{{- fail (printf "admissionPolicy.%s is gone: startGuard now holds back every pod that needs it. Take it out of your values, or upgrade with --set admissionPolicy.listRequestsOf=null,admissionPolicy.onUnknownClaim=null. Then delete the two *-cache policies: see CHANGELOG.md" $key) }}
 {{- end }}
 {{- end }}
 {{- if eq .Values.image.tag "0.1.0" }}

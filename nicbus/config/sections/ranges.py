@@ -16,6 +16,7 @@ from nicbus.config.setting import Section
 from nicbus.config.value_types import span
 
 MAX_EXCLUDED = 256
+_NODE_INDEX_LOCKS = "100::/64"  # The discard prefix, from which those locks are named.
 GATEWAY_SYNONYMS = Synonyms("gw", "via", "nexthop", "router")
 
 
@@ -172,6 +173,9 @@ def _outside_subnet(source: Range, path: str) -> list[Fault]:
     network = ip_network(source.subnet)
     if network.is_multicast or network.is_loopback or network.network_address.is_unspecified:
         return [Fault(f"{path}.subnet", source.subnet, "use a subnet of unicast addresses")]
+    if _overlap(source.subnet, _NODE_INDEX_LOCKS):
+        remedy = f"keep out of {_NODE_INDEX_LOCKS}, in which nicbus locks the nodes' indexes"
+        return [Fault(f"{path}.subnet", source.subnet, remedy)]
     start, end = source.range_start, source.range_end
     faults = [
         Fault(f"{path}.{key}", address, f"use an address in {network}")

@@ -86,17 +86,15 @@ class _Sysctls(Setting[dict[str, str] | None]):
                     yield Override(path, value, class_path)
 
     def risks(self, of_claim: Section) -> Iterator[Fault]:
-        for name, value in (self.of(of_claim) or {}).items():
-            if ".proxy_arp" in name and value not in ("", "0"):
+        for name, text in (self.of(of_claim) or {}).items():
+            if ".proxy_arp" in name and text not in ("", "0"):
                 rule = "only a DeviceClass may let a pod answer for other hosts' addresses"
-                yield Fault(_PREFIX + name, value, f"leave it out, as {rule}")
-
-    def child_risks(self, of_claim: Section) -> Iterator[Fault]:
-        """With loose ARP, a child would speak for the addresses of its pod's other links."""
+                yield Fault(_PREFIX + name, text, f"leave it out, as {rule}")
+        # With loose ARP, a link would speak for the addresses of its pod's other links.
         for path, value in stated(of_claim):
             strict = _STRICT_ARP.get(_field_for(path) or path)
             if strict and str(value) not in ("", *strict):
-                rule = "only a DeviceClass may let a child answer for other links' addresses"
+                rule = "only a DeviceClass may let a link answer for other links' addresses"
                 yield Fault(path, value, f"use {strict[0]} or leave it out, as {rule}")
 
 

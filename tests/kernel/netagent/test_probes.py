@@ -110,14 +110,16 @@ def test_an_owner_that_came_after_the_probe_is_an_event(host, gateway_mac, agent
 
 
 @pytest.mark.parametrize(("allowed", "answers"), [({}, False), ({"arpIgnore": 0}, True)])
-def test_a_child_answers_for_its_pods_other_link_only_where_allowed(
-    host, gateway_mac, start_agent, allowed, answers
+@pytest.mark.parametrize(("device", "share_id"), [("shared0", "a"), ("whole0", "")])
+def test_a_link_answers_for_its_pods_other_link_only_where_allowed(
+    host, gateway_mac, start_agent, device, share_id, allowed, answers
 ):
+    host.add_nic("whole0")
     host.add_nic("apart0", bridge=None)
     agent = start_agent(host, SHARE)
     apart = allocation("apart0", {"interface": {"addresses": ["192.0.2.9/32"]}}, request="apart")
-    child = allocation("shared0", net1("192.0.2.5/24", **allowed), share_id="a")
-    agent.attach(agent.sandbox(), agent.prepare(apart, child))
+    joined = allocation(device, net1("192.0.2.5/24", **allowed), share_id=share_id)
+    agent.attach(agent.sandbox(), agent.prepare(apart, joined))
 
     assert host.switch.can_ping("192.0.2.5")
     assert host.switch.can_ping("192.0.2.9", timeout_s=1) is answers

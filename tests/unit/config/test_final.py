@@ -72,7 +72,7 @@ OVERRIDES = [
     ({"sourceRouting": True}, {"rules": [{"priority": 8}]}, "rules[0]"),
     ({}, FIXED | {"ipam": {"conflictDetection": False}}, "ipam.conflictDetection"),
     ({}, sysctl("proxy_arp", 1), "IFNAME.proxy_arp"),
-    (link(type="Macvlan"), link(arpIgnore=0), "interface.arpIgnore"),
+    ({}, link(arpIgnore=0), "interface.arpIgnore"),
     (link(type="Bridge"), sysctl("arp_announce", 0), "IFNAME.arp_announce"),
 ]
 

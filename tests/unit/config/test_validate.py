@@ -248,6 +248,19 @@ def test_a_claim_that_bypasses_a_class_is_found(validate, of_class, of_claim, fi
     )
 
 
+def test_a_range_in_a_classs_pool_is_an_error_whatever_the_class_selects(validate):
+    claim = CLAIM.replace("storage}", f"dra.net, {ON_B}}}").split("          interface:")[0]
+    claim += "          ipam: {ranges: [{subnet: 192.0.2.9/32}]}\n"
+    code, lines = validate(CLASS.replace("spec:\n", f"spec:\n  {ON_A}\n"), claim)
+    assert (code, "the pool 192.0.2.0/24 of DeviceClass storage" in lines[0]) == (1, True)
+
+
+@pytest.mark.parametrize("subnet", ["100::1/128", "100::/16"])
+def test_a_range_may_not_have_the_names_of_the_nodes_index_locks(validate, subnet):
+    code, lines = validate(f'ipam: {{ranges: [{{subnet: "{subnet}"}}]}}')
+    assert (code, "keep out of 100::/64" in lines[0]) == (1, True)
+
+
 def test_an_override_is_an_error_unless_the_class_allows_it_or_is_not_given(validate):
     device_class = CLASS.split("        ipam:")[0] + "        interface: {mtu: 1500}\n"
     assert re.match("b:19: error: .*mtu is 9000.*final: false", validate(device_class, CLAIM)[1][0])

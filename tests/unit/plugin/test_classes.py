@@ -76,7 +76,8 @@ async def test_a_classs_subnets_and_gateways_are_its_own_until_it_opens_them(of_
         await prepare(own, cluster(of_class))
     assert refusal.value.code == Code.INVALID
     assert await prepare(own, cluster(of_class | {"reserveSubnets": False}))
-    assert await prepare(own, cluster(of_class, ON_DATA0.replace("data0", "data1")))
+    if not ("ipam" in own and "ipam" in of_class):  # Pools share their locks on every device.
+        assert await prepare(own, cluster(of_class, ON_DATA0.replace("data0", "data1")))
 
 
 async def test_a_profile_that_the_claim_chose_is_no_way_round():
@@ -144,11 +145,27 @@ async def test_a_claim_that_was_prepared_or_runs_already_meets_no_new_rule(own, 
     assert await prepare(own, api, of_class=of_class, running_in=Sandbox("s", REF, "/ns"))
 
 
-async def test_a_claim_may_loosen_arp_on_a_whole_nic_but_not_on_a_shared_link():
-    loose = {"interface": {"arpIgnore": 0}}
-    assert (await prepare(loose, Lists())).config.interface.arp_ignore == 0
-    with pytest.raises(Refused, match=r"interface\.arpIgnore is 0: use 1"):
-        await prepare(loose, Lists(), use="share")
+async def test_a_claims_own_range_may_not_lock_a_classs_pool_from_any_device():
+    own, elsewhere = pool(subnet="192.0.2.107/32"), ON_DATA0.replace("data0", "data1")
+    for of_class in (POOL, pool(subnet="192.0.2.0/24", fromLink=True)):
+        with pytest.raises(Refused, match=r"DeviceClass storage.*`reserveSubnets: false`"):
+            await prepare(own, cluster(of_class, elsewhere))
+    assert await prepare(own, cluster(POOL | {"reserveSubnets": False}, elsewhere))
+    assert await prepare(own, cluster(fixed("192.0.2.5/24"), elsewhere))
+    assert await prepare({}, cluster(POOL, elsewhere), of_class=POOL)
+
+
+async def test_a_claim_may_not_take_the_mac_of_a_pod_on_another_node():
+    mac = "02:00:5e:00:53:01"
+    entry = {"driver": "dra.net", "pool": "far", "device": "data0"}
+    status = {"devices": [entry | {"networkData": {"hardwareAddress": mac}}]}
+    api = Lists(resourceclaims=[{"status": status}])
+    taking = {"interface": {"hardwareAddr": mac.upper()}}
+
+    with pytest.raises(Refused, match=f"{mac} is in use by a pod on node far"):
+        await prepare(taking, api)
+    assert await prepare(taking, api, of_class={"ipam": {"conflictDetection": False}})
+    assert await prepare({"interface": {"hardwareAddr": "02:00:5e:00:53:02"}}, api)
 
 
 def nodes(*pod_cidrs):

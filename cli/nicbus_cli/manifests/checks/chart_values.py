@@ -44,6 +44,8 @@ def _parse_arg(key: str, value: object, texts: list[str]) -> None:
     """Raises the ValueError that a service would stop with."""
     if key in _CEL_FLAGS and isinstance(value, str) and value.strip():
         cel.compile(value)
+    elif key == "unlistedClaims" and value not in (None, "", "refuse", "allow"):
+        raise ValueError("use refuse or allow")
     elif key == "sriovVFs":
         vf_rules.parse("; ".join(texts))
     elif key in _LIST_SETTINGS:

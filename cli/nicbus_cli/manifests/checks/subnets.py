@@ -71,7 +71,7 @@ class Subnets:
             held = reserved.of(config)
             if any(held) and config.reserve_subnets is not False:
                 clauses = clauses_of(objects.at(document.body, "spec"))
-                spans = _spans((*held.subnets, *held.gateways))
+                spans = _spans((*held.subnets, *held.pools, *held.gateways))
                 self._classes.append(_Class(document.name, held, clauses, spans))
 
     def faults(
@@ -79,7 +79,8 @@ class Subnets:
     ) -> Iterator[tuple[Fault, Level]]:
         """What the claim takes of other classes. `clauses` are those of its request and class.
 
-        It is an error only where the other class is sure to select the request's device.
+        It is an error only where the other class is sure to select the request's device, or where
+        the claim's range would lock addresses of its pool.
         """
         own = selected.of_claim
         plain = [_plain(source) for source in ranges_of(own) if not source.from_link]
@@ -92,15 +93,15 @@ class Subnets:
         for other in self._classes:
             if not (wanted.profile or _spans_meet(spans, other.spans)):
                 continue
+            faults = list(reserved.pool_faults(wanted, of_class, other.reserved, other.name))
+            doubt = "" if knows_class else "unless the claim's own class has that subnet too"
             pairs = itertools.product(clauses, other.clauses)
-            if any(itertools.starmap(_exclude_each_other, pairs)):
-                continue
-            for fault in reserved.faults(wanted, of_class, other.reserved, other.name):
+            if not faults and not any(itertools.starmap(_exclude_each_other, pairs)):
+                faults += reserved.faults(wanted, of_class, other.reserved, other.name)
                 if not other.clauses <= clauses:
                     doubt = f"if DeviceClass {other.name} selects the device"
-                elif not knows_class:
-                    doubt = "unless the claim's own class has that subnet too"
+            for fault in faults:
+                if doubt:
+                    yield replace(fault, remedy=f"{fault.remedy} ({doubt})"), "warning"
                 else:
                     yield fault, "error"
-                    continue
-                yield replace(fault, remedy=f"{fault.remedy} ({doubt})"), "warning"

@@ -1,7 +1,6 @@
 """The plan: the addresses, routes, rules and neighbours that a link gets in its pod."""
 
 import ipaddress
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from nicbus_netagent.journal.records import DeviceRecord
@@ -23,7 +22,6 @@ class Plan(NamedTuple):
     leased_default: Route | None = None  # Goes before the pod's own default route.
     chosen_defaults: tuple[Route, ...] = ()  # Those of `routes` that do so too.
     table: int = MAIN  # Where the kernel puts the route to each address's prefix.
-    sysctls: Mapping[str, int] = {}  # The config's own override these.
     egress_bps: int = 0  # 0 is no limit.
 
     @property

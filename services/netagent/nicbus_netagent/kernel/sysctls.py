@@ -13,9 +13,6 @@ _LEFT_OUT = frozenset({"mc_forwarding", "base_reachable_time", "retrans_time"})
 # Writing the secret changes addr_gen_mode, and the two queue lengths are one setting in two units.
 _WRITTEN_FIRST = ("stable_secret", "unres_qlen")
 
-# Only the link that has an address answers ARP for it, and a link asks under its own addresses.
-STRICT_ARP = {"ipv4/conf/arp_ignore": 1, "ipv4/conf/arp_announce": 2}
-
 
 def _read(path: str, folder: int | None = None) -> str | None:
     try:

@@ -1,7 +1,7 @@
 """The config that a claim and its class give each request."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from nicbus import DRIVER
 from nicbus.bus.messages import Code, Refused
@@ -41,19 +41,13 @@ def user_configs(claim: Claim, limits: Limits = Limits()) -> dict[str, select.Se
     return configs
 
 
-def forbidden(
-    configs: Mapping[str, select.Selected], shared: Collection[str]
-) -> dict[str, ConfigError]:
-    """By request, what the classes or the flags do not let the claim say.
-
-    `shared` names the requests that have a shared link.
-    """
-    errors = {}
-    for request, selected in configs.items():
-        on_device = selected.forbidden_if_shared if request in shared else ()
-        if faults := selected.forbidden + on_device:
-            errors[request] = ConfigError(faults)
-    return errors
+def forbidden(configs: Mapping[str, select.Selected]) -> dict[str, ConfigError]:
+    """By request, what the classes or the flags do not let the claim say."""
+    return {
+        request: ConfigError(selected.forbidden)
+        for request, selected in configs.items()
+        if selected.forbidden
+    }
 
 
 def refuse(errors: Mapping[str, ConfigError]) -> None:

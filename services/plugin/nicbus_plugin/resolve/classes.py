@@ -80,13 +80,16 @@ class Classes:
                 continue
             name = device_class.metadata.name
             other = await self._reserved(_config_of(device_class), device)
-            if not (faults := list(reserved.faults(wanted, own, other, name))):
+            if faults := list(reserved.pool_faults(wanted, own, other, name)):
+                applies, doubt = True, ""
+            elif faults := list(reserved.faults(wanted, own, other, name)):
+                applies, doubt = await self._selects(device_class, device)
+            else:
                 continue
-            is_selected, doubt = await self._selects(device_class, device)
             message = f"the config for device {device} is refused: {ConfigError(faults)}"
             if doubt:
                 message += f". That class is taken to select the device, as {doubt}"
-            if is_selected:
+            if applies:
                 raise Refused(Code.UNAVAILABLE if doubt else Code.INVALID, message)
 
     async def gateways(self, device: str) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
-from nicbus_plugin.resolve import cluster_subnets, rails
+from nicbus_plugin.resolve import cluster_subnets, macs, rails
 from nicbus_plugin.resolve.classes import Classes, allocated_digest
 from nicbus_plugin.resolve.completion import Attempt, Completion, Draft
 from nicbus_plugin.resolve.inventory import Devices
@@ -64,13 +64,12 @@ class Resolver:
         """
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
         is_running = running_in is not None
-        devices = [(result, await self._device(result.device, running_in)) for result in results]
-        shared = {result.request for result, device in devices if device.use == "share"}
-        if not is_running and (errors := forbidden(configs, shared)):
+        if not is_running and (errors := forbidden(configs)):
             if prepared := _already_prepared(await self._journal.entry(ref), results):
                 return prepared
             refuse(errors)
 
+        devices = [(result, await self._device(result.device, running_in)) for result in results]
         drafts = await self._drafts(devices, configs)
         entry = await self._journal.entry(ref) if any(map(_asks_others, drafts)) else None
         if not avoid and (prepared := _already_prepared(entry, results)):
@@ -154,6 +153,9 @@ class Resolver:
     async def _allocation(self, attempt: Attempt, claim: Claim, draft: Draft) -> Allocation:
         result, selected = draft.result, draft.selected
         names_mac = selected.of_claim.interface.hardware_addr and not attempt.is_running
+        mac = draft.config.interface.hardware_addr
+        if names_mac and mac and not selected.allows_duplicates:
+            await macs.require_unused(self._api, result, mac)
         return Allocation(
             request=result.request,
             pool=result.pool,

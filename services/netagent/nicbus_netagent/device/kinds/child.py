@@ -17,7 +17,7 @@ from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.rdma import rdma_device
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
-from nicbus_netagent.kernel import addresses, links, made_links, sysctls
+from nicbus_netagent.kernel import addresses, links, made_links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
@@ -105,9 +105,7 @@ class Child(Kind):
         return record.interface
 
     def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
-        """Without strict ARP it would answer for the addresses of the pod's other links, which
-        nobody has probed for on this network."""
-        return plan._replace(sysctls=sysctls.STRICT_ARP, egress_bps=record.allocation.bandwidth_bps)
+        return plan._replace(egress_bps=record.allocation.bandwidth_bps)
 
     def give_device_nodes(
         self, host: Namespace, pod: Namespace, record: DeviceRecord, sysfs: Path

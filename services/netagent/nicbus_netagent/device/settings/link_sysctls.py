@@ -14,6 +14,9 @@ from nicbus_netagent.kernel import sysctls
 from nicbus_netagent.kernel.links import Link
 
 _ACCEPT_RA_EVEN_IF_FORWARDING = 2
+# Linux would answer for the addresses of the pod's other links, which nobody has probed for on this
+# network. Rails on one subnet would answer for each other too.
+_STRICT_ARP = {"ipv4/conf/arp_ignore": 1, "ipv4/conf/arp_announce": 2}
 
 
 class LinkSysctls(Setting):
@@ -24,11 +27,11 @@ class LinkSysctls(Setting):
                 yield Fault(f"interface.sysctls.{name}", value, remedy)
 
     def before_up(self, link: PodLink) -> None:
-        """The config's fields override the plan's sysctls, and `interface.sysctls` all others."""
+        """The config's fields override the defaults, and `interface.sysctls` all others."""
         config, link_name = link.record.allocation.config.interface, link.interface.addressed.name
         needs_ipv6 = any(address.family == socket.AF_INET6 for address in link.plan.addresses)
         with step("set its sysctls"), link.pod.entered():
-            for key, number in {**link.plan.sysctls, **_of_fields(config)}.items():
+            for key, number in (_STRICT_ARP | _of_fields(config)).items():
                 sysctls.write(link_name, key, number)
             _enable_ipv6(link_name, is_required=needs_ipv6)
             for name, text in (config.sysctls or {}).items():

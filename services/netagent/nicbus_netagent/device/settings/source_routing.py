@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from nicbus.bus.claim_messages import Allocation
 from nicbus.config.sections.source_routing import FIRST_TABLE, PRIORITY
-from nicbus_netagent.device.plan import Plan, gateways
+from nicbus_netagent.device.plan import gateways
 from nicbus_netagent.device.settings.protocol import PodLink, Setting
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.journal.records import DeviceRecord, PodInterface
-from nicbus_netagent.kernel import entries, routes, rules, sysctls
+from nicbus_netagent.journal.records import PodInterface
+from nicbus_netagent.kernel import entries, routes, rules
 from nicbus_netagent.kernel.addresses import Address
 from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.routes import Route
@@ -21,9 +21,6 @@ _ANYWHERE = {socket.AF_INET: "0.0.0.0/0", socket.AF_INET6: "::/0"}
 class SourceRouting(Setting):
     def is_used(self, allocation: Allocation) -> bool:
         return bool(allocation.config.source_routing)
-
-    def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
-        return plan._replace(sysctls={**plan.sysctls, **sysctls.STRICT_ARP})
 
     def after_routes(self, link: PodLink) -> None:
         routers = gateways(link.record, link.plan)
