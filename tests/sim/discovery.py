@@ -7,7 +7,7 @@ from nicbus.base.tasks import spawn
 from nicbus.bus import subjects
 from nicbus.bus.messages import Device, Inventory
 from nicbus_netagent.discovery import attributes
-from nicbus_netagent.discovery.describe import Found
+from nicbus_netagent.discovery.describe import Reading
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.priority import AttachGate
 from tests.sim.kernel.links import NO_CARRIER
@@ -48,7 +48,7 @@ class Discovery:
             if_index=link.index,
             mac=link.nic.mac,
         )
-        return Found(device, is_down=not link.is_up)
+        return Reading(device, is_down=not link.is_up)
 
     def _read_soon(self, _a_link_went=False):
         if not self._will_read:

@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from nicbus.bus.messages import Device
 from nicbus.networks.pool import Pool
@@ -50,11 +51,20 @@ _HELP = {
     "nicbus_ipam_range_size": "Addresses that the range can give out.",
 }
 
-Readings = tuple[dict[int, tuple[int, ...]], dict[str, dict[tuple[str, str], int]]]
+
+class Readings(NamedTuple):
+    """The counters of one network namespace."""
+
+    links: dict[int, tuple[int, ...]]  # By index, in the order of `counters.OF_LINKS`.
+    rdma: dict[str, dict[tuple[str, str], int]]  # By RDMA device, then by port and counter.
 
 
 def _labels(**values: str) -> str:
-    escaped = ((k, v.replace("\\", "\\\\").replace('"', '\\"')) for k, v in values.items() if v)
+    escaped = (
+        (key, value.replace("\\", "\\\\").replace('"', '\\"'))
+        for key, value in values.items()
+        if value
+    )
     return ",".join(f'{key}="{value}"' for key, value in escaped)
 
 
@@ -69,9 +79,9 @@ class _Page:
         self, labels: str, readings: Readings, index: int, rdma: str, *, is_healthy: bool
     ) -> None:
         self.add("nicbus_device_healthy", labels, int(is_healthy))
-        for name, value in zip(counters.OF_LINKS, readings[0].get(index, ()), strict=False):
+        for name, value in zip(counters.OF_LINKS, readings.links.get(index, ()), strict=False):
             self.add(f"nicbus_device_{name}_total", labels, value)
-        for (port, name), value in readings[1].get(rdma, {}).items():
+        for (port, name), value in readings.rdma.get(rdma, {}).items():
             of_port = f"{labels},{_labels(rdma_device=rdma, port=port)}"
             if name in _NAMED:
                 self.add(
@@ -95,28 +105,23 @@ class _Page:
 
 class DeviceMetrics:
     def __init__(self, store: ClaimStore, discovery: Discovery, run_dir: Path, sysfs: Path) -> None:
-        self._store, self._discovery, self._pins, self._sysfs = (
-            store,
-            discovery,
-            Pins(run_dir),
-            sysfs,
-        )
+        self._store, self._discovery = store, discovery
+        self._pins, self._sysfs = Pins(run_dir), sysfs
 
     async def render(self) -> str:
         page, until = _Page(), time.monotonic() + _RDMA_BUDGET_S
-        devices = {one.name: one for one in self._discovery.devices() if one.use != "none"}
+        offered = (device for device in self._discovery.devices() if device.use != "none")
+        devices = {device.name: device for device in offered}
         in_pods: dict[PodNetns, list[DeviceRecord]] = defaultdict(list)
-        for record in (one for one in self._store if one.attached):
-            in_pods[netns_of(record)] += record.devices
-        away = {
-            d.name for some in in_pods.values() for d in some if not kinds.of(d).shares_host_device
-        }
+        for claim in (claim for claim in self._store if claim.attached):
+            in_pods[netns_of(claim)] += claim.devices
+        away = {record.name for attached in in_pods.values() for record in _held_whole(attached)}
         for pod, attached in in_pods.items():
             await self._discovery.gate.wait()
             readings = await asyncio.to_thread(self._read_pod, pod, attached, until)
-            for one in attached:
-                self._add_attached(page, pod, one, devices.get(one.name), readings)
-        on_host = [one for one in devices.values() if one.name not in away]
+            for record in attached:
+                self._add_attached(page, pod, record, devices.get(record.name), readings)
+        on_host = [device for device in devices.values() if device.name not in away]
         readings = await asyncio.to_thread(self._read_host, on_host, until)
         for number, device in enumerate(on_host):
             if number % _AT_A_TIME == 0:
@@ -131,34 +136,38 @@ class DeviceMetrics:
 
     @staticmethod
     def _add_attached(
-        page: _Page, pod: PodNetns, one: DeviceRecord, device: Device | None, readings: Readings
+        page: _Page, pod: PodNetns, record: DeviceRecord, device: Device | None, readings: Readings
     ) -> None:
-        ref, interface = pod.sandbox.pod, one.interface
+        ref, interface = pod.sandbox.pod, record.interface
         name, index = (interface.name, interface.index) if interface else ("", 0)
-        labels = _labels(device=one.name, namespace=ref.namespace, pod=ref.name, interface=name)
-        is_healthy = bool(device and not device.unhealthy and not one.is_missing)
-        rdma = "" if kinds.of(one).shares_host_device else one.device.rdma_device
+        labels = _labels(device=record.name, namespace=ref.namespace, pod=ref.name, interface=name)
+        is_healthy = bool(device and not device.unhealthy and not record.is_missing)
+        rdma = "" if kinds.of(record).shares_host_device else record.device.rdma_device
         page.add_device(
-            labels, readings, 0 if one.is_missing else index, rdma, is_healthy=is_healthy
+            labels, readings, 0 if record.is_missing else index, rdma, is_healthy=is_healthy
         )
 
     def _read_host(self, devices: list[Device], until: float) -> Readings:
         with contextlib.suppress(OSError), Namespace() as host:
-            names = (one.rdma_device for one in devices)
-            return counters.of_links(host.route), _read_rdma(self._sysfs, names, until)
-        return {}, {}
+            names = (device.rdma_device for device in devices)
+            return Readings(counters.of_links(host.route), _read_rdma(self._sysfs, names, until))
+        return Readings({}, {})
 
     def _read_pod(self, pod: PodNetns, attached: list[DeviceRecord], until: float) -> Readings:
-        own = [one.snapshot.rdma for one in attached if not kinds.of(one).shares_host_device]
+        own = [record.snapshot.rdma for record in _held_whole(attached) if record.snapshot.rdma]
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             if (inside := self._pins.open(*pod)) is not None:
                 stack.enter_context(inside)
                 sysfs = self._sysfs
-                if any(one and one.exclusive for one in own):  # Then only its own sysfs has it.
+                if any(rdma.exclusive for rdma in own):  # Then only the pod's sysfs shows them.
                     sysfs = stack.enter_context(mounts.private(inside, "sysfs", read_only=True))
-                names = (one.name for one in own if one)
-                return counters.of_links(inside.route), _read_rdma(sysfs, names, until)
-        return {}, {}
+                names = (rdma.name for rdma in own)
+                return Readings(counters.of_links(inside.route), _read_rdma(sysfs, names, until))
+        return Readings({}, {})
+
+
+def _held_whole(records: list[DeviceRecord]) -> list[DeviceRecord]:
+    return [record for record in records if not kinds.of(record).shares_host_device]
 
 
 def _read_rdma(
@@ -171,7 +180,10 @@ def _read_rdma(
 def _add_pools(page: _Page, records: Iterable[ClaimRecord]) -> None:
     used = Counter[str]()
     for config in (
-        d.allocation.config for record in records if record.prepared for d in record.devices
+        device.allocation.config
+        for record in records
+        if record.prepared
+        for device in record.devices
     ):
         own = [ipaddress.ip_interface(cidr).ip for cidr in config.interface.addresses]
         for pool in map(Pool, config.ipam.ranges if config.ipam else ()):

@@ -17,12 +17,12 @@ async def answer(server: ClaimServer, discovery: Discovery, ask: AskNetwork) -> 
     for _, device in server.store.users_of(ask.device):
         saved = device.snapshot
         if device.needs_restore and saved.link and device.mode != "child":
-            own = map(addresses.Address, saved.addresses)
-            return _network(saved.link.index, own, map(routes.Route, saved.routes))
-    if (found := await discovery.lookup(ask.device)) is None or not found.if_index:
+            link_addresses = map(addresses.Address, saved.addresses)
+            return _network(saved.link.index, link_addresses, map(routes.Route, saved.routes))
+    if (on_host := await discovery.lookup(ask.device)) is None or not on_host.if_index:
         return Network()
     try:
-        return await asyncio.to_thread(_read, found.if_index)
+        return await asyncio.to_thread(_read, on_host.if_index)
     except OSError as error:
         raise Refused(Code.UNAVAILABLE, f"can't read device {ask.device}: {error}") from None
 
@@ -33,11 +33,12 @@ def _read(index: int) -> Network:
 
 
 def _network(
-    index: int, own: Iterable[addresses.Address], known: Iterable[routes.Route]
+    index: int, link_addresses: Iterable[addresses.Address], link_routes: Iterable[routes.Route]
 ) -> Network:
-    ordered = sorted(known, key=lambda one: (not one.is_default, one.metric))
-    gateways = dict.fromkeys(one.gateway for one in ordered if one.links == {index})
+    ordered = sorted(link_routes, key=lambda route: (not route.is_default, route.metric))
+    gateways = dict.fromkeys(route.gateway for route in ordered if route.links == {index})
+    global_addresses = (address for address in link_addresses if address.is_global)
     return Network(
-        tuple(str(one) for one in own if one.is_global and not one.is_the_kernels),
+        tuple(str(address) for address in global_addresses if not address.is_the_kernels),
         tuple(str(ipaddress.ip_address(gateway)) for gateway in gateways if gateway),
     )

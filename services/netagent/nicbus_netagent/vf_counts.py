@@ -45,7 +45,7 @@ class VfCounts:
         for pf in self._discovery.on_host() if self._rules else ():
             if not pf.attributes.get("dra.net/sriov") or not pf.pci_address:
                 continue
-            wanted = next((one.vfs for one in self._rules if one.selects(pf.attributes)), None)
+            wanted = next((rule.vfs for rule in self._rules if rule.selects(pf.attributes)), None)
             if wanted is not None and (why := await self._change(pf, wanted)):
                 message = f"--sriov-vfs asks for {wanted} VFs on {pf.if_name}, but {why}"
                 self._faults[pf.name] = message
@@ -53,7 +53,7 @@ class VfCounts:
                     self._failures.on_node(Reason.VFS_NOT_CHANGED, message)
 
     async def _change(self, pf: Device, wanted: int) -> str:
-        """Why not, if it is not done."""
+        """Give the PF this many VFs. Returns why that can't be done now, or else nothing."""
         folder = pci.folder(self._sysfs, pf.pci_address)
         if (present := sysfs.number(f"{folder}/sriov_numvfs")) == wanted:
             return ""
@@ -61,8 +61,8 @@ class VfCounts:
             return f"it can have {most}: ask for fewer, or raise that in the NIC's firmware"
         names = [pf.name, *(_vf_name(folder, index) for index in range(present))]
         async with self._server.without_new_claims(names):
-            found = await self._discovery.lookup_all(names)
-            for name, device in zip(names, found, strict=True):
+            devices = await self._discovery.lookup_all(names)
+            for name, device in zip(names, devices, strict=True):
                 if use := self._use(name, device, is_pf=name == pf.name):
                     return f"device {name} {use}. The count changes once no VF is in use"
             try:

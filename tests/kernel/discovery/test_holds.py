@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.bus.messages import Unhealthy
 from nicbus.settings.model import Settings
-from nicbus_netagent.discovery.describe import Found
+from nicbus_netagent.discovery.describe import Reading
 from nicbus_netagent.discovery.view import View
 
 LOST = Unhealthy(reason="NoCarrier", message="net1 has no carrier")
@@ -55,7 +55,7 @@ async def test_a_pods_start_and_end_change_nothing(host, nic, found):
 
 async def test_a_reading_from_before_a_release_does_not_offer_the_link_by_its_pods_name(found):
     device, view = found["data0"], View(Settings(), tuple, lambda *_: None)
-    as_net1 = Found(replace(device, name="net1", if_name="net1"))
+    as_net1 = Reading(replace(device, name="net1", if_name="net1"))
     view.go_live()
     view.hold(device)
     view.release("data0")

@@ -58,8 +58,8 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
                 "the devices are in the pod, and wait for their carrier, RDMA port or `verify`"
             )
             operation.report_wait(message, Obstacle(link_not_ready=True))
-            for over in waits:
-                await over.wait()
+            for wait_over in waits:
+                await wait_over.wait()
         if not all(_is_in(store.get(uid), sandbox) for uid in uids):
             raise Refused(Code.UNAVAILABLE, "the sandbox was stopped while its devices went in")
         if outside:
@@ -68,7 +68,7 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
 
 
 async def detach(agent: Agent, request: Detach, operation: Operation) -> Attachments:
-    """Always done, though its caller has gone: the runtime does not send a Stop twice."""
+    """This is done even if its caller has gone, as the runtime does not send a Stop twice."""
     sandbox, store = request.sandbox, agent.store
     with context.about(pod=sandbox.pod):
         async with (
@@ -86,7 +86,9 @@ def _is_in(record: ClaimRecord | None, sandbox: Sandbox) -> bool:
 
 def _check_free(agent: Agent, sandbox: Sandbox, uids: Sequence[str]) -> None:
     records = {uid: agent.store.get(uid) for uid in uids}
-    _refuse_unprepared([uid for uid, one in records.items() if not one or not one.prepared])
+    _refuse_unprepared(
+        [uid for uid, record in records.items() if not record or not record.prepared]
+    )
     for record in filter(None, records.values()):
         other = record.sandbox if record.attached and record.sandbox else sandbox
         if other.pod.uid != sandbox.pod.uid and agent.is_alive(record):
@@ -111,27 +113,29 @@ async def _attach_all(agent: Agent, pod: PodNetns, uids: Sequence[str]) -> None:
         choose = agent.mover.choose_interfaces
         while (interfaces := await asyncio.to_thread(choose, pod, _devices(records))) is None:
             records = [await survey.again(agent, record) for record in records]
-        _refuse_unprepared(
-            [one.claim.uid for one in records if any(d.lacks_a_lease for d in one.devices)]
-        )
+        _refuse_unprepared([record.claim.uid for record in records if _lacks_a_lease(record)])
         await _move_in(agent, pod, records, interfaces)
     except Exception as error:
         if isinstance(error, Refused) and error.code == Code.NOT_PREPARED:
             raise
         _drop_leases(agent, uids)
         if isinstance(error, StepFailed):
-            find_netns(agent.namespaces, pod.sandbox)  # Where that has gone, it is the cause.
+            find_netns(agent.namespaces, pod.sandbox)  # A namespace that has gone is the cause.
             reason = Reason.RDMA_ATTACH_FAILED if error.rdma else Reason.ATTACH_FAILED
             raise Refused(Code.FAILED, str(error), reason=reason) from None
         raise
     log.info("attached %s", ", ".join(device.name for device in _devices(records)))
 
 
+def _lacks_a_lease(record: ClaimRecord) -> bool:
+    return any(device.lacks_a_lease for device in record.devices)
+
+
 async def _freshly_recorded(agent: Agent, uid: str) -> ClaimRecord:
     def is_fresh(device: DeviceRecord) -> bool:
         saved = device.snapshot
         is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
-        # Even a moment after prepare it may have an address more, or have become the uplink.
+        # Even a moment after prepare the link may have a new address, or have become the uplink.
         return is_young and agent.discovery.last_seen(device.name) == device.device
 
     record = await restore.require_restored(agent, uid)
@@ -141,10 +145,12 @@ async def _freshly_recorded(agent: Agent, uid: str) -> ClaimRecord:
 
 
 async def _are_still_free(agent: Agent, record: ClaimRecord) -> bool:
-    """Of the links that leave the node. No event tells of a connection that has begun on one."""
+    """Whether the links that are to leave the node are unchanged. A new connection has no event."""
     leaving = [device for device in record.devices if not kinds.of(device).shares_host_device]
     names = [device.name for device in leaving]
-    return not names or await agent.discovery.lookup_all(names) == [d.device for d in leaving]
+    return not names or await agent.discovery.lookup_all(names) == [
+        device.device for device in leaving
+    ]
 
 
 async def _move_in(
@@ -194,6 +200,7 @@ def _placed(
     remaining = iter(interfaces)
     for record in records:
         devices = tuple(
-            replace(one, needs_restore=True, interface=next(remaining)) for one in record.devices
+            replace(device, needs_restore=True, interface=next(remaining))
+            for device in record.devices
         )
         yield replace(record, devices=devices)

@@ -16,14 +16,20 @@ def _bare(cidrs: Sequence[str]) -> list[str]:
 
 def inherited(device: DeviceRecord) -> list[str]:
     """The bare addresses that its pod would take over from the host's link."""
-    said, found = device.allocation.config.interface, device.device.attributes
-    if not kinds.of(device).moves_link or said.addresses or said.addressing not in (None, "Static"):
+    interface, attributes = device.allocation.config.interface, device.device.attributes
+    if (
+        not kinds.of(device).moves_link
+        or interface.addresses
+        or interface.addressing not in (None, "Static")
+    ):
         return []
-    return _bare(f"{found.get('dra.net/ipv4', '')},{found.get('dra.net/ipv6', '')}".split(","))
+    return _bare(
+        f"{attributes.get('dra.net/ipv4', '')},{attributes.get('dra.net/ipv6', '')}".split(",")
+    )
 
 
 def node_link_with(agent: Agent, device: DeviceRecord, address_or_mac: str) -> str | None:
-    """The node's link that has it, unless that is the one which leaves for the pod."""
+    """The node's link that has the address or MAC, unless that link leaves for the pod."""
     owner = agent.discovery.owner_of(address_or_mac)
     is_leaving = owner == device.device.if_name and not kinds.of(device).shares_host_device
     return None if is_leaving else owner
@@ -51,7 +57,7 @@ def with_node(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
                 f"device {device.name}: the pod would inherit {ip}, and --reserved-subnets has "
                 f"{subnet}: give it interface.addresses, or interface.addressing: Unnumbered",
             )
-        # Links that are all there to be claimed may have one address, each on its own network.
+        # Links that are all offered whole may share an address, as each has its own network.
         if (owner := node_link_with(agent, device, ip)) and not agent.discovery.is_movable(owner):
             yield Refused(
                 Code.UNAVAILABLE,
@@ -63,14 +69,17 @@ def with_node(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
 def with_siblings(
     agent: Agent, record: ClaimRecord, device: DeviceRecord, own: Sequence[DeviceRecord]
 ) -> Iterator[Refused]:
-    """The kernel would refuse the other kind, and give another ipvlan mode to every sibling."""
+    """A parent's children must be alike.
+
+    The kernel refuses a macvlan beside an ipvlan, and gives a new ipvlan's mode to its siblings.
+    """
     if not kinds.of(device).shares_host_device:
         return
     others = [
         pair for pair in agent.store.users_of(device.name) if pair[0].claim.uid != record.claim.uid
     ]
     wanted, vlan_id = fit.family_of(device), device.allocation.config.interface.vlan_id
-    for user, other in (*((record, one) for one in own if one is not device), *others):
+    for user, other in (*((record, sibling) for sibling in own if sibling is not device), *others):
         is_sibling = other.name == device.name and kinds.of(other).shares_host_device
         if not is_sibling or other.allocation.config.interface.vlan_id != vlan_id:
             continue
@@ -106,9 +115,9 @@ def _network(device: DeviceRecord) -> tuple[str, int] | None:
 
 
 def _identities(device: DeviceRecord) -> list[str]:
-    said = device.allocation.config.interface
+    interface = device.allocation.config.interface
     leased = [device.lease.address] if device.lease and not device.lease_lost else []
-    return [*_bare((*said.addresses, *leased)), *filter(None, [said.hardware_addr])]
+    return [*_bare((*interface.addresses, *leased)), *filter(None, [interface.hardware_addr])]
 
 
 def with_other_pods(agent: Agent, claim_uid: str, device: DeviceRecord) -> Iterator[Refused]:
@@ -129,7 +138,7 @@ def with_other_pods(agent: Agent, claim_uid: str, device: DeviceRecord) -> Itera
                 f"device {device.name}: {' and '.join(taken)} is in use{by} for claim "
                 f"{record.claim}{pod} on the same network: use another, or wait for that one to end"
             )
-            ips = tuple(one for one in taken if one != other.mac)
+            ips = tuple(identity for identity in taken if identity != other.mac)
             code = Code.ADDRESS_IN_USE if ips else Code.UNAVAILABLE
             yield Refused(code, message, obstacle=Obstacle(addresses=ips))
             return

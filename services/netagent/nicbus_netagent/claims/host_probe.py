@@ -32,13 +32,14 @@ async def run(
 ) -> list[Refused]:
     """Do `work` for these devices all at once, and record the leases that it returns.
 
-    With `changes_link` they are restored afterwards, as those are that have to be woken.
+    A device that had to be woken is restored afterwards. With `changes_link`, all of them are.
     """
     store, devices = agent.store, agent.store[uid].devices
-    if woken := [at for at in positions if changes_link or _needs_waking(devices[at])]:
+    woken = [position for position in positions if changes_link or _needs_waking(devices[position])]
+    if woken:
         await store.transition(store[uid].with_devices(woken, needs_restore=True), required=True)
 
-    async def one(position: int) -> Refused | None:
+    async def ask(position: int) -> Refused | None:
         device = devices[position]
         try:
             with context.about(device=device.name), step("use its link"):
@@ -54,12 +55,14 @@ async def run(
                     await probes.require_free_lease(agent, asking)
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
-        except Refused as no:
-            return Refused(no.code, f"device {device.name}: {no}", obstacle=no.obstacle)
+        except Refused as refusal:
+            return Refused(
+                refusal.code, f"device {device.name}: {refusal}", obstacle=refusal.obstacle
+            )
         return None
 
     try:
-        return list(filter(None, await asyncio.gather(*map(one, positions))))
+        return list(filter(None, await asyncio.gather(*map(ask, positions))))
     finally:
         if woken:
             await restore.restore_devices(agent, uid, woken)
@@ -70,7 +73,7 @@ def _needs_waking(device: DeviceRecord) -> bool:
 
 
 def leased_from_node(agent: Agent, device: DeviceRecord, lease: Lease) -> str:
-    """Why not, where the lease is for an address of the node's."""
+    """Why the lease is refused, if it is for an address of the node's. Else empty."""
     ip = lease.address.partition("/")[0]
     if owner := clashes.node_link_with(agent, device, ip):
         return (
@@ -89,13 +92,18 @@ async def acquire_lease(agent: Agent, uid: str, device: DeviceRecord) -> Lease:
 
 
 async def release_leases(agent: Agent, uid: str, positions: Sequence[int] | None = None) -> None:
-    """Of these devices, or all, where they are on the host. One that can't be sent runs out."""
+    """Release the leases of these devices, or of all, that are on the host.
+
+    A lease whose release can't be sent is left to run out.
+    """
     store = agent.store
     record = store[uid]
     leased = [
-        at
-        for at, device in enumerate(record.devices)
-        if device.lease and not device.needs_restore and (positions is None or at in positions)
+        position
+        for position, device in enumerate(record.devices)
+        if device.lease
+        and not device.needs_restore
+        and (positions is None or position in positions)
     ]
     if not leased or record.boot_id != store.boot_id:
         return

@@ -31,7 +31,7 @@ class Operation:
         self.key = key  # The request, encoded.
         self.began_at, self.wanted_until = time.monotonic(), 0.0
         self.pending = "nicbus is still at work on the devices", Obstacle()
-        self.has_news = asyncio.get_running_loop().create_future()
+        self.wait_reported = asyncio.get_running_loop().create_future()
 
     def start_only_if_wanted(self) -> None:
         """Call once the locks are taken, before the first change."""
@@ -41,7 +41,7 @@ class Operation:
     def report_wait(self, message: str, obstacle: Obstacle) -> None:
         """Answer PENDING with this at once, and from now on."""
         self.pending = message, obstacle
-        self.has_news.set_result(None)
+        self.wait_reported.set_result(None)
 
 
 class Joinable(Generic[Q, R]):
@@ -53,15 +53,15 @@ class Joinable(Generic[Q, R]):
         self._last_ended_at = -math.inf
 
     async def answer(self, request: Q) -> R:
-        """Answers PENDING in time, and after `silent_s` at most."""
+        """Raises PENDING for work that is not done before the deadline, or within `silent_s`."""
         operation = self.join(request)
         left_s = context.remaining_s()
         wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), self._silent_s)
-        ends = [operation.task, operation.has_news]
+        ends = [operation.task, operation.wait_reported]
         await asyncio.wait(ends, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
         if not operation.task.done():
-            if operation.has_news.done():
-                operation.has_news = asyncio.get_running_loop().create_future()
+            if operation.wait_reported.done():
+                operation.wait_reported = asyncio.get_running_loop().create_future()
             message, obstacle = operation.pending
             raise Refused(Code.PENDING, message, obstacle=obstacle)
         self._forget(operation)
@@ -69,13 +69,14 @@ class Joinable(Generic[Q, R]):
         return result
 
     async def until_idle(self) -> None:
-        """Until no work runs, and the caller of the last has had time to ask for its result."""
+        """Wait until no work runs, and the last caller has had time to ask for its result."""
         while time.monotonic() < self._busy_until():  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_S)
 
     def _busy_until(self) -> float:
-        running = (one.began_at + _HUNG_S for one in self._running.values() if not one.task.done())
-        return max([self._last_ended_at + _ASK_AGAIN_S, *running])
+        running = (operation for operation in self._running.values() if not operation.task.done())
+        deadlines = (operation.began_at + _HUNG_S for operation in running)
+        return max([self._last_ended_at + _ASK_AGAIN_S, *deadlines])
 
     def join(self, request: Q) -> Operation:
         """The request's operation, which is started unless it is running."""

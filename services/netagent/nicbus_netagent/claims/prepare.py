@@ -49,8 +49,8 @@ async def prepare(agent: Agent, request: Prepare, operation: Operation) -> Empty
 
 
 def _same_devices(record: ClaimRecord, request: Prepare) -> bool:
-    had = {(one.name, one.allocation.share_id) for one in record.devices}
-    return had == {(one.device, one.share_id) for one in request.devices}
+    recorded = {(device.name, device.allocation.share_id) for device in record.devices}
+    return recorded == {(wanted.device, wanted.share_id) for wanted in request.devices}
 
 
 async def _check_attached(agent: Agent, record: ClaimRecord, request: Prepare) -> None:
@@ -89,19 +89,25 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
     record = agent.store.get_or_new(request.claim)
     if request.running_in and await adopt.adopt(agent, record, request, request.running_in):
         return
-    async with agent.device_locks.hold(*(one.device for one in request.devices)):
+    names = [allocation.device for allocation in request.devices]
+    async with agent.device_locks.hold(*names):
         async with agent.discovery.gate.reading():
             devices = await outline.survey_briefly(agent, record, request.devices)
-        # With no wait from here to the transition, so that of two claims only the second clashes.
+        # Nothing is awaited until the transition, so that of two claims only the second clashes.
         uid = record.claim.uid
         survey.refuse_with(
-            [no for one in devices for no in clashes.with_other_pods(agent, uid, one)]
+            [
+                refusal
+                for device in devices
+                for refusal in clashes.with_other_pods(agent, uid, device)
+            ]
         )
-        probed = record.prepared and tuple(d.allocation for d in record.devices) == request.devices
+        recorded = tuple(device.allocation for device in record.devices)
+        probed = record.prepared and recorded == request.devices
         asking = [
             position
-            for position, one in enumerate(devices)
-            if one.lacks_a_lease or (not probed and probes.are_needed(one))
+            for position, device in enumerate(devices)
+            if device.lacks_a_lease or (not probed and probes.are_needed(device))
         ]
         record = replace(
             record,
@@ -115,7 +121,7 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
     if asking:
         await _ask_the_networks(agent, uid, asking)
     plan_ahead.start(agent, uid)
-    log.info("prepared %s", ", ".join(one.device for one in request.devices))
+    log.info("prepared %s", ", ".join(names))
 
 
 async def _ask_the_networks(agent: Agent, uid: str, positions: list[int]) -> None:

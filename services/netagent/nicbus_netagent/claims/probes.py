@@ -9,13 +9,13 @@ from nicbus_netagent.journal.records import DeviceRecord
 _WAY_OUT = "If both are to have it, set ipam.conflictDetection: false in the DeviceClass"
 
 
-def _is_on(device: DeviceRecord) -> bool:
+def _detects_conflicts(device: DeviceRecord) -> bool:
     ipam = device.allocation.config.ipam
     return kinds.of(device).has_link and not (ipam and ipam.conflict_detection is False)
 
 
 def _addresses(device: DeviceRecord) -> list[str]:
-    """What a pod inherits from a link that is up is on the network already."""
+    """The addresses to probe. Those inherited from a link that is up are in use here already."""
     named = [cidr.partition("/")[0] for cidr in device.allocation.config.interface.addresses]
     return named or ([] if device.link.up else clashes.inherited(device))
 
@@ -25,12 +25,12 @@ def _has_new_mac(device: DeviceRecord) -> bool:
 
 
 def are_needed(device: DeviceRecord) -> bool:
-    return _is_on(device) and bool(_addresses(device) or _has_new_mac(device))
+    return _detects_conflicts(device) and bool(_addresses(device) or _has_new_mac(device))
 
 
 async def require_free(agent: Agent, device: DeviceRecord) -> None:
     """The MAC goes first, as the addresses are asked for under it. Raises Refused and OSError."""
-    if not _is_on(device):
+    if not _detects_conflicts(device):
         return
     if _has_new_mac(device) and (ip := await agent.probes.find_mac_owner(device)):
         raise Refused(
@@ -48,7 +48,7 @@ async def require_free_lease(agent: Agent, device: DeviceRecord) -> None:
     """A server does not know of an address that was set by hand. Raises Refused and OSError."""
     assert device.lease is not None
     ip = device.lease.address.partition("/")[0]
-    if _is_on(device) and (owners := await _owners(agent, device, [ip])):
+    if _detects_conflicts(device) and (owners := await _owners(agent, device, [ip])):
         raise Refused(
             Code.UNAVAILABLE,
             f"DHCP server {device.lease.server} gave {ip}, which is in use by {owners[ip]} on its "

@@ -23,7 +23,7 @@ _RETRY = Backoff(0.5, 15.0)
 
 
 def _is_unfinished(agent: Agent, record: ClaimRecord) -> bool:
-    """Of a claim that nobody is at work on."""
+    """Whether a claim that nobody is at work on was left between two phases."""
     phase = agent.store.phase(record)
     if phase is Phase.RELEASED:
         return bool(record.devices)
@@ -31,13 +31,13 @@ def _is_unfinished(agent: Agent, record: ClaimRecord) -> bool:
 
 
 async def finish(
-    agent: Agent, uid: str, needs_it: Callable[[ClaimRecord], bool] | None = None
+    agent: Agent, uid: str, needs_finishing: Callable[[ClaimRecord], bool] | None = None
 ) -> None:
     """Take a claim to a phase in which it can rest."""
-    needs_it = needs_it or functools.partial(_is_unfinished, agent)
+    needs_finishing = needs_finishing or functools.partial(_is_unfinished, agent)
     async with agent.claim_locks.hold(uid):
         # Whoever had the lock may have been in the middle of its work.
-        if (record := agent.store.get(uid)) and needs_it(record):
+        if (record := agent.store.get(uid)) and needs_finishing(record):
             with context.about(claim=record.claim):
                 record = await restore.restore_claim(agent, uid)
                 if record.released:
@@ -67,8 +67,11 @@ async def resume(agent: Agent) -> None:
 
 
 async def sync(agent: Agent, request: Sync, operation: Operation) -> Attachments:
-    """Restore from orphans: sandboxes that the plugin does not list and whose namespace the
-    runtime has dropped. Either view alone may be incomplete."""
+    """Take back the devices of orphaned sandboxes.
+
+    A sandbox is an orphan if the plugin does not list it and the runtime has dropped its namespace.
+    Either view alone may be incomplete.
+    """
     listed = set(request.sandbox_ids)
 
     def is_orphan(record: ClaimRecord) -> bool:
@@ -96,7 +99,8 @@ async def keep_finishing(agent: Agent) -> NoReturn:
     while True:
         agent.restorer.retry_needed.clear()
         with context.request():
-            await asyncio.gather(*(finish(agent, r.claim.uid) for r in agent.store if is_due(r)))
+            due = [record.claim.uid for record in agent.store if is_due(record)]
+            await asyncio.gather(*(finish(agent, uid) for uid in due))
         if not agent.restorer.retry_needed.is_set():
             failures = 0
             await wait_until_set(agent.restorer.retry_needed, agent.settings.reconcile_interval)

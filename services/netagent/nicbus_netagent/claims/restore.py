@@ -29,8 +29,9 @@ def begun(record: ClaimRecord) -> ClaimRecord:
 
 
 def ended(record: ClaimRecord, results: Results) -> ClaimRecord:
+    """The record once these restores have been tried."""
     done = [position for position, result in results.items() if isinstance(result, Outcome)]
-    if record.attached:  # Only devices that it had lost.
+    if record.attached:  # The restore was of devices that its pod had lost.
         return record.with_devices(done, needs_restore=False, interface=PodInterface(lost=True))
     record = record.with_devices(done, needs_restore=False, interface=None)
     if any(device.needs_restore for device in record.devices):
@@ -85,22 +86,24 @@ async def restore_devices(agent: Agent, uid: str, positions: Sequence[int]) -> C
 
 
 def describe(device: DeviceRecord, outcome: Outcome) -> str:
-    """Empty for a device that is back as it was."""
-    return ". ".join(_news(device, outcome).values())
+    """How the device differs from its snapshot, in words. Empty if it is back as it was."""
+    return ". ".join(_differences(device, outcome).values())
 
 
-def _news(device: DeviceRecord, outcome: Outcome) -> dict[Reason, str]:
-    subject, news = f"device {device.name}", {}
+def _differences(device: DeviceRecord, outcome: Outcome) -> dict[Reason, str]:
+    subject, differences = f"device {device.name}", {}
     if outcome.lost:
-        news[Reason.DEVICE_LOST] = f"{subject} is lost: {outcome.why}"
+        differences[Reason.DEVICE_LOST] = f"{subject} is lost: {outcome.why}"
     if name := outcome.renamed_to:
-        news[Reason.DEVICE_RENAMED] = f"{subject} is back on the node as {name}: {outcome.why}"
+        differences[Reason.DEVICE_RENAMED] = (
+            f"{subject} is back on the node as {name}: {outcome.why}"
+        )
     if outcome.left_out:
-        news[Reason.NOT_RESTORED] = (
+        differences[Reason.NOT_RESTORED] = (
             f"{subject} is back, but these settings are not as they were, and need to be put "
             f"right by hand: {'; '.join(outcome.left_out)}"
         )
-    return news
+    return differences
 
 
 def _report(
@@ -118,9 +121,9 @@ def _report(
         agent.restorer.retry_needed.set()
     elif record.attached and kinds.of(device).shares_host_device:
         log.info("what was left of the lost child is removed")
-    elif result and (news := _news(device, result)):
+    elif result and (differences := _differences(device, result)):
         # The pod and its claim are about to go, and it is the node that has changed.
-        for reason, message in news.items():
+        for reason, message in differences.items():
             agent.failures.on_node(reason, f"after claim {record.claim}, {message}")
     elif result:
         log.info("the device is back as it was")

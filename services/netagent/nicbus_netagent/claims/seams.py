@@ -60,7 +60,7 @@ class Mover(Protocol):
     def examine(
         self,
         claim_uid: str,
-        found: Sequence[tuple[Allocation, Device]],
+        wanted: Sequence[tuple[Allocation, Device]],
         away: Sequence[Snapshot],
         *,
         outline: bool,

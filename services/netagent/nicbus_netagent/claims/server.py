@@ -1,4 +1,4 @@
-"""The claim logic's face: its handlers on the bus, and its work in the background."""
+"""The claim logic's handlers on the bus, and its work in the background."""
 
 import asyncio
 import math
@@ -90,8 +90,8 @@ class ClaimServer:
         records = filter(None, map(self.store.settled, uids))
         attachment, is_released = self._agent.attachment, self.store.is_released
         return tuple(
-            status.claim_state(one, attachment(one).devices, is_released=is_released(one))
-            for one in records
+            status.claim_state(record, attachment(record).devices, is_released=is_released(record))
+            for record in records
         )
 
     async def _list(self, request: ListClaims) -> Claims:

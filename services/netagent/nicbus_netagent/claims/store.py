@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from nicbus.base.tasks import wait_until_set
+from nicbus.base.tasks import do_nothing, wait_until_set
 from nicbus.bus.messages import Code, Ref, Refused
 from nicbus_netagent.claims.phases import Phase, check_transition, phase_of
 from nicbus_netagent.claims.seams import Storage
@@ -27,13 +27,16 @@ class _Waiter(NamedTuple):
 
 
 class ClaimStore:
-    """A change shows here at once. One thread commits all that has changed since its last commit,
-    so the journal always holds a state that the node was in."""
+    """A change shows here at once, and reaches the journal later.
+
+    One thread commits all that has changed since its last commit, so the journal always holds a
+    state that the node was in.
+    """
 
     def __init__(self, journal: Storage, boot_id: str) -> None:
         self.boot_id = boot_id
-        self.on_users_changed: Callable[[str], object] = str  # With a device's name.
-        self.on_rewritten: Callable[[str], object] = str  # With the words for an Event.
+        self.on_users_changed: Callable[[str], object] = do_nothing  # With a device's name.
+        self.on_rewritten: Callable[[str], object] = do_nothing  # With the words for an Event.
         self._writer = ThreadPoolExecutor(1, "journal")
         self._journal = journal
         self._records: dict[str, ClaimRecord] = {}
@@ -114,7 +117,7 @@ class ClaimStore:
         return written
 
     async def until_next_check(self) -> None:
-        """Paces what watches over claims. It seldom wakes a node that has none."""
+        """The pause between periodic checks, which is longer while the node has no claim."""
         if not (self._records or self._unwritten):
             self._has_claims.clear()
             await wait_until_set(self._has_claims, _CHECK_IF_EMPTY_S)
@@ -214,7 +217,9 @@ def _after_restart(record: ClaimRecord, boot_id: str) -> ClaimRecord:
     if record.boot_id == boot_id:
         return replace(record, restoring=record.half_done)
     # A reboot undid everything. What the devices were stays, to know them again.
-    devices = tuple(replace(one, needs_restore=False, interface=None) for one in record.devices)
+    devices = tuple(
+        replace(device, needs_restore=False, interface=None) for device in record.devices
+    )
     return ClaimRecord(
         record.claim, record.boot_id, devices, record.holds, released=record.released
     )

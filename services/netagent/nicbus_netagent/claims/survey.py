@@ -32,20 +32,24 @@ async def survey(
     healthy: bool,
     outline: bool = False,
 ) -> tuple[DeviceRecord, ...]:
-    """Changes nothing. `record` holds what was known of the devices before, perhaps last boot."""
-    found, refusals = [], []
-    devices = await agent.discovery.lookup_all([one.device for one in allocations])
-    health = [seen.unhealthy if seen and healthy else None for seen in devices]
+    """Record the devices as they are now, or raise Refused. Changes nothing.
+
+    `record` has what was known of them before, perhaps in an earlier boot. With `healthy`, a device
+    that has a fault is refused too.
+    """
+    wanted, refusals = [], []
+    devices = await agent.discovery.lookup_all([allocation.device for allocation in allocations])
+    health = [on_host.unhealthy if on_host and healthy else None for on_host in devices]
     blocking = carrier.blocking(allocations, health)
-    for allocation, seen, fault in zip(allocations, devices, blocking, strict=True):
-        if why := _unavailable(agent, record, allocation, seen) or _unhealthy(fault):
+    for allocation, on_host, fault in zip(allocations, devices, blocking, strict=True):
+        if why := _unavailable(agent, record, allocation, on_host) or _unhealthy(fault):
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
-        elif seen:
-            found.append((allocation, seen))
-    away = [] if outline else _away(agent, [one.device for one in allocations])
+        elif on_host:
+            wanted.append((allocation, on_host))
+    away = [] if outline else _away(agent, [allocation.device for allocation in allocations])
     try:
         examined = await asyncio.to_thread(
-            agent.mover.examine, record.claim.uid, found, away, outline=outline
+            agent.mover.examine, record.claim.uid, wanted, away, outline=outline
         )
     except StepFailed as failure:
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
@@ -55,24 +59,28 @@ async def survey(
         if faults := faults or agent.monitor.config_faults(device):
             text = "; ".join(map(str, faults))
             refusals.append(Refused(Code.INVALID, f"device {device.name}: {text}"))
-        if why := _not_the_same(device, _earlier(record, device.allocation)) or _parent_down(
-            device
-        ):
+        earlier = _earlier(record, device.allocation)
+        if why := _not_the_same(device, earlier) or _parent_down(device):
             refusals.append(Refused(Code.UNAVAILABLE, f"device {device.name} {why}"))
     refuse_with(refusals)
     return tuple(_carry_over(agent, record, device) for device, _ in examined)
 
 
 async def again(agent: Agent, record: ClaimRecord) -> ClaimRecord:
+    """The record with fresh snapshots. Raises Refused."""
     allocations = [device.allocation for device in record.devices]
     # A link that has only just been restored may have no carrier yet.
     return replace(record, devices=await survey(agent, record, allocations, healthy=False))
 
 
-def _away(agent: Agent, but: Sequence[str]) -> list[Snapshot]:
+def _away(agent: Agent, excluded: Sequence[str]) -> list[Snapshot]:
     """The snapshots of other links that have left the host, whose routes may need these too."""
     devices = (device for record in agent.store for device in record.devices)
-    return [one.snapshot for one in devices if one.needs_restore and one.name not in but]
+    return [
+        device.snapshot
+        for device in devices
+        if device.needs_restore and device.name not in excluded
+    ]
 
 
 def _earlier(record: ClaimRecord, allocation: Allocation) -> DeviceRecord | None:
@@ -120,12 +128,13 @@ def _identity(device: DeviceRecord) -> tuple[str, ...]:
 
 
 def _not_the_same(device: DeviceRecord, earlier: DeviceRecord | None) -> str:
-    if earlier is None or (
-        kinds.of(earlier).has_link and not earlier.snapshot.link
-    ):  # It was never seen.
+    was_never_seen = earlier and kinds.of(earlier).has_link and not earlier.snapshot.link
+    if earlier is None or was_never_seen:
         return ""
     now, then = _identity(device), _identity(earlier)
-    if now[0] == then[0] and all(a == b for a, b in zip(now, then, strict=True) if a and b):
+    if now[0] == then[0] and all(
+        present == past for present, past in zip(now, then, strict=True) if present and past
+    ):
         return ""
     return (
         f"is not the device that this claim had: that was {' '.join(filter(None, then))}, and "
@@ -140,6 +149,7 @@ def _parent_down(device: DeviceRecord) -> str:
 
 
 def _carry_over(agent: Agent, record: ClaimRecord, device: DeviceRecord) -> DeviceRecord:
+    """The device with the DHCP lease of its earlier record, if that lease is still good."""
     earlier = _earlier(record, device.allocation)
     if earlier and earlier.lease and earlier.mac == device.mac and not earlier.lease_lost:
         # After a reboot the node may be on another network, so the server is asked again.

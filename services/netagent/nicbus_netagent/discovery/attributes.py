@@ -4,7 +4,7 @@ import ipaddress
 
 from nicbus.base.attributes import Attribute
 from nicbus_netagent.discovery.pci import Function
-from nicbus_netagent.discovery.table import Seen
+from nicbus_netagent.discovery.table import LinkFacts
 
 TYPE = "dra.net/type"
 # These follow a moment after a link is set up.
@@ -33,15 +33,15 @@ _ENCAPSULATIONS = {
 
 
 def of_driver(driver: str, firmware: str, speed_mbps: int) -> dict[str, Attribute]:
-    found: dict[str, Attribute] = {"driver": driver, "firmware": firmware, "speed": speed_mbps}
-    return {f"dra.net/{name}": value for name, value in found.items() if value}
+    attributes: dict[str, Attribute] = {"driver": driver, "firmware": firmware, "speed": speed_mbps}
+    return {f"dra.net/{name}": value for name, value in attributes.items() if value}
 
 
-def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
-    link = seen.link
-    if seen.hardware.sf_number is not None:
+def of_link(facts: LinkFacts, function: Function | None) -> dict[str, Attribute]:
+    link = facts.link
+    if facts.hardware.sf_number is not None:
         function = None  # It is the PF's.
-    found: dict[str, Attribute] = {
+    attributes: dict[str, Attribute] = {
         "dra.net/ifName": link.name,
         "dra.net/mac": link.mac if link.mac.strip("0:") else "",
         "dra.net/mtu": link.mtu,
@@ -49,30 +49,30 @@ def of_link(seen: Seen, function: Function | None) -> dict[str, Attribute]:
         "dra.net/alias": link.alias,
         "dra.net/state": _STATES[link.operstate if link.operstate < len(_STATES) else 0],
         TYPE: _TYPES.get(link.kind, link.kind),
-        "dra.net/ebpf": bool(seen.tc_filters or seen.tcx_programs),
+        "dra.net/ebpf": bool(facts.tc_filters or facts.tcx_programs),
         "dra.net/sriov": bool(function and function.total_vfs),
-        "dra.net/virtual": seen.hardware.virtual,
+        "dra.net/virtual": facts.hardware.virtual,
     }
-    addresses = [address for address in seen.addresses if _is_global(address)]
+    addresses = [address for address in facts.addresses if _is_global(address)]
     lists = {
         "dra.net/ipv4": [address for address in addresses if ":" not in address],
         "dra.net/ipv6": [address for address in addresses if ":" in address],
-        "dra.net/tcFilterNames": [name for name in seen.tc_filters if name],
-        "dra.net/tcxProgramNames": [name for name in seen.tcx_programs if name],
+        "dra.net/tcFilterNames": [name for name in facts.tc_filters if name],
+        "dra.net/tcxProgramNames": [name for name in facts.tcx_programs if name],
     }
-    found |= {name: ",".join(items) for name, items in lists.items() if items}
-    found |= of_driver(seen.driver, seen.firmware, seen.speed_mbps)
-    if seen.hardware.sf_number is not None:
-        found["dra.net/sfNumber"] = seen.hardware.sf_number
+    attributes |= {name: ",".join(items) for name, items in lists.items() if items}
+    attributes |= of_driver(facts.driver, facts.firmware, facts.speed_mbps)
+    if facts.hardware.sf_number is not None:
+        attributes["dra.net/sfNumber"] = facts.hardware.sf_number
     if function and function.total_vfs:
-        found["dra.net/sriovVfs"] = function.vfs
+        attributes["dra.net/sriovVfs"] = function.vfs
     if function and function.pf_address:
-        found["dra.net/isSriovVf"] = True
-    return found
+        attributes["dra.net/isSriovVf"] = True
+    return attributes
 
 
 def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribute]:
-    found: dict[str, Attribute] = {
+    attributes: dict[str, Attribute] = {
         "dra.net/pciAddress": function.address,
         "resource.kubernetes.io/pciBusID": function.address,
         "dra.net/pciVendor": function.vendor,
@@ -81,17 +81,17 @@ def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribut
         "dra.net/pciSubsystem": function.subsystem,
     }
     if nodes := function.numa_nodes:
-        found["dra.net/numaNode"] = nodes[0]
-        found["resource.kubernetes.io/numaNode"] = list(nodes) if numa_as_list else nodes[0]
+        attributes["dra.net/numaNode"] = nodes[0]
+        attributes["resource.kubernetes.io/numaNode"] = list(nodes) if numa_as_list else nodes[0]
     if function.root:
-        found["resource.kubernetes.io/pcieRoot"] = function.root
+        attributes["resource.kubernetes.io/pcieRoot"] = function.root
     if function.pf_name:
-        found["dra.net/pfName"] = function.pf_name
+        attributes["dra.net/pfName"] = function.pf_name
     if function.pf_address:
-        found["dra.net/pfPciAddress"] = function.pf_address
+        attributes["dra.net/pfPciAddress"] = function.pf_address
     if function.vf_index is not None:
-        found["dra.net/vfIndex"] = function.vf_index
-    return found
+        attributes["dra.net/vfIndex"] = function.vf_index
+    return attributes
 
 
 def of_rdma(name: str) -> dict[str, Attribute]:

@@ -91,7 +91,7 @@ class Connections:
             return set()  # A proxy's, under a pod's address, or one that stays inside the node.
         ways = {bound_to} if bound_to else routing.path_to(self._ns.route, peer, source).links
         # The node connects to a pod whenever the pod's probes say so.
-        if any((seen := table.links.get(index)) and seen.serves_pod for index in ways):
+        if any((facts := table.links.get(index)) and facts.serves_pod for index in ways):
             return set()
         return {*owners, *ways}
 
@@ -99,9 +99,9 @@ class Connections:
         """A dummy link carries nothing, so an address that the node serves on is its purpose."""
         dummies = {
             ip: index
-            for index, seen in self._table.links.items()
-            if seen.link.kind == "dummy"
-            for ip in seen.ips
+            for index, facts in self._table.links.items()
+            if facts.link.kind == "dummy"
+            for ip in facts.ips
             if not ip.startswith("fe80:")
         }
         listening = (local for local, remote, _ in listed if not remote and local.port != _NTP_PORT)

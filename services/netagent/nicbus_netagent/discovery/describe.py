@@ -11,7 +11,7 @@ from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import attributes, hardware, node_links, offers
 from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
-from nicbus_netagent.discovery.table import Seen, Table, parent_of
+from nicbus_netagent.discovery.table import LinkFacts, Table, parent_of
 from nicbus_netagent.discovery.uplinks import Uplinks
 from nicbus_netagent.discovery.usage import Usage
 from nicbus_netagent.kernel import rdma
@@ -22,13 +22,13 @@ Selector = Callable[[Mapping[str, Attribute]], object]
 _STACKED_KINDS = ("vlan", "macvlan", "ipvlan")
 
 
-class Found(msgspec.Struct, frozen=True, gc=False):
+class Reading(msgspec.Struct, frozen=True, gc=False):
     """A device as it is on the host. Its health is not damped."""
 
     device: Device
     is_down: bool = False  # Administratively.
     serves_pod: bool = False
-    is_movable: bool = False  # Unless the node is using it, which only a look at that can say.
+    is_movable: bool = False  # Apart from the node's use of it, which is looked at separately.
     selected_as: str = ""  # The link's name when --share first selected it.
 
 
@@ -66,22 +66,27 @@ class Describer:
         self.veto = ""  # Why nothing at all may be offered.
 
     def link(
-        self, name: str, seen: Seen, function: Function | None, vf: Function | None, past: Past
-    ) -> Found:
+        self,
+        name: str,
+        facts: LinkFacts,
+        function: Function | None,
+        vf: Function | None,
+        past: Past,
+    ) -> Reading:
         """`vf` carries the traffic of a synthetic link."""
-        link = seen.link
-        rdma_device, rdma_port = self._rdma_of(seen)
+        link = facts.link
+        rdma_device, rdma_port = self._rdma_of(facts)
         device = self._base(name, function, rdma_device)
-        device.attributes.update(attributes.of_link(seen, function))
+        device.attributes.update(attributes.of_link(facts, function))
         if vf:
             device.attributes.update(self._attributes_of(vf))
-        unusable = offers.against_any_use(seen, function, self._settings)
+        unusable = offers.against_any_use(facts, function, self._settings)
         selected_as = "" if unusable else self._selected_as(link, device.attributes, past)
-        use, why_not = self._use(seen, function, unusable, is_selected=bool(selected_as))
+        use, why_not = self._use(facts, function, unusable, is_selected=bool(selected_as))
         if use == "move" and (why_not := self._against_rdma(rdma_device, function, link)):
             use = "none"
         is_movable = use == "move" and not node_links.is_offered(link, self._settings)
-        if use != "none" and (why_not := self._against_taking(seen, shared=use == "share")):
+        if use != "none" and (why_not := self._against_taking(facts, shared=use == "share")):
             use = "none"
         speed_mbps = 0
         if use == "share":
@@ -99,23 +104,23 @@ class Describer:
             why_not=why_not,
             unhealthy=fault,
             # A subfunction must never be bound, or waited for, as its PF.
-            pci_address=device.pci_address if seen.hardware.sf_number is None else "",
+            pci_address=device.pci_address if facts.hardware.sf_number is None else "",
             if_name=link.name,
             if_index=link.index,
             mac=link.mac,
             speed_mbps=speed_mbps,
             ipv6_gateway=self._uplinks.ipv6_gateways.get(link.index, ""),
         )
-        return Found(
+        return Reading(
             device,
             is_down=not link.up,
-            serves_pod=seen.serves_pod,
+            serves_pod=facts.serves_pod,
             is_movable=is_movable,
             selected_as=selected_as,
         )
 
-    def function(self, name: str, function: Function) -> Found:
-        """One whose first link is not on the host, or is ignored, or that has none."""
+    def function(self, name: str, function: Function) -> Reading:
+        """Describe a function that has no link, or whose first link is away or ignored."""
         rdma_device = next(iter(function.rdma_devices), "")
         is_roce = bool(rdma_device) and self._rdma.is_ethernet(rdma_device)
         why_not = self.veto or offers.against_function(function, self._settings, is_roce=is_roce)
@@ -131,17 +136,17 @@ class Describer:
             why_not=why_not,
             unhealthy=self._port_fault(rdma_device),
         )
-        return Found(device)
+        return Reading(device)
 
-    def _against_taking(self, seen: Seen, *, shared: bool) -> str:
+    def _against_taking(self, facts: LinkFacts, *, shared: bool) -> str:
         """The reasons that --offer-links lifts. They come last, so that its promise holds."""
-        if node_links.is_offered(seen.link, self._settings):
+        if node_links.is_offered(facts.link, self._settings):
             return ""
         if shared:
-            why = node_links.against_sharing(seen)
+            why = node_links.against_sharing(facts)
         else:
-            why = node_links.against_moving(seen) or self._usage.withheld.get(seen.link.index, "")
-        return why and node_links.with_way_out(why, seen.link.name)
+            why = node_links.against_moving(facts) or self._usage.withheld.get(facts.link.index, "")
+        return why and node_links.with_way_out(why, facts.link.name)
 
     def _has_carrier(self, link: Link) -> bool:
         """Pods' veths give a bridge carrier, so it is judged by its other ports, if it has any."""
@@ -169,12 +174,12 @@ class Describer:
         return attributes.of_function(function, numa_as_list=as_list)
 
     def _base(self, name: str, function: Function | None, rdma_device: str) -> Device:
-        found = attributes.of_rdma(rdma_device)
+        of_rdma = attributes.of_rdma(rdma_device)
         if function is None:
-            return Device(name=name, attributes=found, rdma_device=rdma_device)
+            return Device(name=name, attributes=of_rdma, rdma_device=rdma_device)
         return Device(
             name=name,
-            attributes=found | self._attributes_of(function),
+            attributes=of_rdma | self._attributes_of(function),
             rdma_device=rdma_device,
             pci_address=function.address,
             pci_id=function.id,
@@ -191,23 +196,23 @@ class Describer:
         return ""
 
     def _use(
-        self, seen: Seen, function: Function | None, unusable: str, *, is_selected: bool
+        self, facts: LinkFacts, function: Function | None, unusable: str, *, is_selected: bool
     ) -> tuple[Literal["move", "share", "none"], str]:
         if why_not := self.veto or unusable:
             return "none", why_not
         if is_selected:
-            why_not = offers.against_sharing(seen, self._table)
+            why_not = offers.against_sharing(facts, self._table)
             return "none" if why_not else "share", why_not
-        why_not = self._uplinks.needed.get(seen.link.index, "")
-        why_not = why_not or offers.against_moving(seen, function, self._table)
+        why_not = self._uplinks.needed.get(facts.link.index, "")
+        why_not = why_not or offers.against_moving(facts, function, self._table)
         return "none" if why_not else "move", why_not
 
-    def _rdma_of(self, seen: Seen) -> tuple[str, int]:
+    def _rdma_of(self, facts: LinkFacts) -> tuple[str, int]:
         """RoCE also runs over a VLAN or a macvlan, but that must not take its parent's device."""
-        below = self._table.links.get(parent_of(seen.link))
-        is_stacked = seen.link.kind in _STACKED_KINDS
-        own = self._rdma.of_link(seen.link, seen.hardware)
-        if not below or not (is_stacked or seen.link.kind == "ipoib"):
+        below = self._table.links.get(parent_of(facts.link))
+        is_stacked = facts.link.kind in _STACKED_KINDS
+        own = self._rdma.of_link(facts.link, facts.hardware)
+        if not below or not (is_stacked or facts.link.kind == "ipoib"):
             return own
         inherited = self._rdma_of(below)
         if own[0] and own[0] != inherited[0]:

@@ -20,13 +20,13 @@ from nicbus_netagent.discovery import (
     routing,
     uppers,
 )
-from nicbus_netagent.discovery.describe import Describer, Found, Past, Selector
+from nicbus_netagent.discovery.describe import Describer, Past, Reading, Selector
 from nicbus_netagent.discovery.events import Events, Stale
 from nicbus_netagent.discovery.kept_names import KeptNames
 from nicbus_netagent.discovery.node import NodeAddresses
 from nicbus_netagent.discovery.ports import PortNames
 from nicbus_netagent.discovery.rdma_devices import RdmaDevices
-from nicbus_netagent.discovery.table import Seen, Table
+from nicbus_netagent.discovery.table import LinkFacts, Table
 from nicbus_netagent.discovery.uplinks import Uplinks
 from nicbus_netagent.discovery.usage import Usage
 from nicbus_netagent.kernel import bpf, driver_info, links
@@ -38,8 +38,8 @@ log = logging.getLogger(__name__)
 
 K = TypeVar("K")
 
-# By device name; None for one that is gone. A device that was read and is as before is here too.
-Changes = dict[str, Found | None]
+# Each device that was read, changed or not, by name. None stands for a device that is gone.
+Changes = dict[str, Reading | None]
 
 # How many links and functions one step reads: the most that a lookup waits behind.
 _BATCH, _RESCAN_BATCH = 32, 8
@@ -52,8 +52,8 @@ def _take(waiting: dict[K, None], most: int) -> list[K]:
     return taken
 
 
-def _is_bridge_port(seen: Seen) -> bool:
-    return seen.link.slave_kind == "bridge" and not seen.serves_pod
+def _is_bridge_port(facts: LinkFacts) -> bool:
+    return facts.link.slave_kind == "bridge" and not facts.serves_pod
 
 
 class Host:
@@ -80,7 +80,7 @@ class Host:
             settings, shares, self.table, self._uplinks, self._rdma, self.usage
         )
         self._ports = PortNames(claimed)
-        self._found: dict[str, Found] = {}
+        self._readings: dict[str, Reading] = {}
         self._names: dict[int, str] = {}  # By link index.
         # What this step must describe again.
         self._changed_links: set[int] = set()
@@ -134,7 +134,9 @@ class Host:
         """Take in the devices that claims have, and the names of those that are parents."""
         self._kept.set_claimed(in_use)
         self._own_parents, known = parents, self.events.parent_mtus
-        indexes = (self._found[name].device.if_index for name in parents if name in self._found)
+        indexes = (
+            self._readings[name].device.if_index for name in parents if name in self._readings
+        )
         self.events.parent_mtus = {
             index: known.get(index) or self.table.links[index].link.mtu
             for index in indexes
@@ -175,22 +177,22 @@ class Host:
         changes = self._describe()
         if self._needs_look(wanted, asked_at):
             changes |= self._look_at_usage()
-        return changes | {name: self._found.get(name) for name in wanted}
+        return changes | {name: self._readings.get(name) for name in wanted}
 
     def _needs_look(self, wanted: tuple[str, ...], asked_at: float | None) -> bool:
         if asked_at is not None:
-            known = (self._found[name] for name in wanted if name in self._found)
+            known = (self._readings[name] for name in wanted if name in self._readings)
             # Callers who waited for the same look share it.
             return asked_at > self.usage.looked_at and any(entry.is_movable for entry in known)
         return time.monotonic() >= self.usage.due_at and not self.has_work
 
     def _look_at_usage(self) -> Changes:
         def could_leave(index: int) -> bool:
-            seen, name = self.table.links.get(index), self._names.get(index, "")
+            facts, name = self.table.links.get(index), self._names.get(index, "")
             # An IPoIB link that is ignored goes when its RDMA device does.
-            if seen and offers.is_ignored_ipoib(seen, self._settings):
-                return not node_links.is_offered(seen.link, self._settings)
-            return name in self._found and self._found[name].is_movable
+            if facts and offers.is_ignored_ipoib(facts, self._settings):
+                return not node_links.is_offered(facts.link, self._settings)
+            return name in self._readings and self._readings[name].is_movable
 
         own = {index for index, name in self._names.items() if name in self._own_parents}
         self._changed_links |= self.usage.look(could_leave, own, has_rdma=bool(self._rdma.names()))
@@ -198,21 +200,21 @@ class Host:
 
     def _links_behind(self, name: str) -> list[int]:
         """The link that had this device name, and any that may have it now."""
-        known = self._found.get(name)
+        known = self._readings.get(name)
         indexes = [known.device.if_index] if known and known.device.if_index else []
         if names.function_in(name):
             return indexes  # Reading its function finds the others.
         link = (if_name := names.link_in(name)) and links.get(self._ns.route, if_name)
         return [*indexes, link.index] if link else indexes
 
-    def _look_at(self, index: int) -> Seen | None:
+    def _look_at(self, index: int) -> LinkFacts | None:
         route = self._ns.route
         link = links.get(route, index)
-        found = hardware.read_link(self._sysfs, link) if link else None
+        from_sysfs = hardware.read_link(self._sysfs, link) if link else None
         # A rename or a move may have come between the two.
-        if link and not found and (link := links.get(route, index)):
-            found = hardware.read_link(self._sysfs, link) or hardware.guess(link)
-        if not link or not found:
+        if link and not from_sysfs and (link := links.get(route, index)):
+            from_sysfs = hardware.read_link(self._sysfs, link) or hardware.guess(link)
+        if not link or not from_sysfs:
             return None
         try:
             addresses = routing.addresses(route, index)
@@ -227,9 +229,9 @@ class Host:
             self.events.unused_links.add(index)
         filters, programs = ([], []) if serves_pod else self._programs(link)
         info, speed_mbps = self._driver(link) if not serves_pod else (driver_info.DriverInfo(), 0)
-        return Seen(
+        return LinkFacts(
             link=link,
-            hardware=found,
+            hardware=from_sysfs,
             addresses=addresses,
             tc_filters=tuple(filters),
             tcx_programs=tuple(programs),
@@ -249,7 +251,7 @@ class Host:
 
     def _serves_pod(self, link: links.Link) -> bool:
         before = self.table.links.get(link.index)
-        # It stays one while its pod is being taken apart.
+        # A pod's link stays a pod's link while that pod is being taken apart.
         if before and (before.link == link or (before.serves_pod and link.parent_is_elsewhere)):
             return before.serves_pod
         return pod_links.serves_pod(self._ns.route, link)
@@ -266,38 +268,38 @@ class Host:
     def _read_link(self, index: int) -> None:
         self._stale.links.pop(index, None)
         self.events.unused_links.discard(index)
-        before, seen = self.table.links.get(index), self._look_at(index)
+        before, facts = self.table.links.get(index), self._look_at(index)
         self._changed_links.add(index)
-        if seen is None:
+        if facts is None:
             self._kept.link_gone(index)
             # A link may have been waiting for the device name that this link kept.
             self._changed_links.update(self.table.named[names.link_in(self._names.get(index, ""))])
-        for state in filter(None, (before, seen)):
+        for state in filter(None, (before, facts)):
             if state.hardware.pci_address:
                 self._changed_functions.add(state.hardware.pci_address)
-        if seen == before:
+        if facts == before:
             return
-        if not any(state and state.serves_pod for state in (before, seen)):
+        if not any(state and state.serves_pod for state in (before, facts)):
             self.usage.note_change()
-        self.table.replace(index, seen)
+        self.table.replace(index, facts)
         # IPv4 routes go with their link or their address, and no event says so.
-        for state in filter(None, (before, seen)):
+        for state in filter(None, (before, facts)):
             self._stale.tables |= self._uplinks.tables_using(state)
             self._stale.routes |= self._uplinks.depend_on(state)
             if state.link.master and (state.hardware.pci_address or _is_bridge_port(state)):
                 self._changed_links.add(state.link.master)
-        is_renamed = not before or not seen or before.link.name != seen.link.name
+        is_renamed = not before or not facts or before.link.name != facts.link.name
         if is_renamed:
             self._changed_links.update(self.table.ports[index], self.table.children[index])
-            self._follow_rename(before, seen)
+            self._follow_rename(before, facts)
 
-    def _follow_rename(self, before: Seen | None, seen: Seen | None) -> None:
+    def _follow_rename(self, before: LinkFacts | None, facts: LinkFacts | None) -> None:
         """RDMA devices and VFs know a link by its name."""
-        for each in filter(None, (before, seen)):
-            if rdma_device := self._rdma.of_link(each.link, each.hardware)[0]:
+        for state in filter(None, (before, facts)):
+            if rdma_device := self._rdma.of_link(state.link, state.hardware)[0]:
                 self._stale.rdma.add(rdma_device)
-        state = seen or before
-        if state and (function := self._functions.get(state.hardware.pci_address)) and function.vfs:
+        known = facts or before
+        if known and (function := self._functions.get(known.hardware.pci_address)) and function.vfs:
             vfs = (vf for vf in self._functions.values() if vf.pf_address == function.address)
             self._stale.functions |= dict.fromkeys(vf.address for vf in vfs)
 
@@ -316,7 +318,7 @@ class Host:
         self._changed_functions.add(address)
         if function == before:
             return
-        masters = (self.table.links[i].link.master for i in self.table.on_function[address])
+        masters = (self.table.links[index].link.master for index in self.table.on_function[address])
         self._changed_links.update(filter(None, masters))
         for index in self.table.on_function[address]:
             if index not in self._changed_links:
@@ -369,46 +371,46 @@ class Host:
         indexes, self._changed_links = self._changed_links, set()
         addresses, self._changed_functions = self._changed_functions, set()
         # All old names are given up first: two links may have swapped theirs.
-        before = {name: self._found.pop(name) for name in self._names_of(indexes)}
+        before = {name: self._readings.pop(name) for name in self._names_of(indexes)}
         changes: Changes = dict.fromkeys(before)
         for index in sorted(indexes & self.table.links.keys()):
-            seen = self.table.links[index]
-            found = self._describe_link(seen, before)
-            self._names[index] = found.device.name
-            changes[found.device.name] = self._found[found.device.name] = found
-            addresses.update(filter(None, [seen.hardware.pci_address]))
+            facts = self.table.links[index]
+            reading = self._describe_link(facts, before)
+            self._names[index] = reading.device.name
+            changes[reading.device.name] = self._readings[reading.device.name] = reading
+            addresses.update(filter(None, [facts.hardware.pci_address]))
         for address in addresses:
             name = names.of_function(address)
-            if (known := self._found.get(name)) and known.device.if_index:
+            if (known := self._readings.get(name)) and known.device.if_index:
                 continue
             if function := self._functions.get(address):
-                changes[name] = self._found[name] = self._describer.function(name, function)
-            elif self._found.pop(name, None):
+                changes[name] = self._readings[name] = self._describer.function(name, function)
+            elif self._readings.pop(name, None):
                 changes[name] = None
         return changes
 
     def _names_of(self, indexes: set[int]) -> list[str]:
         return [self._names.pop(index) for index in indexes if index in self._names]
 
-    def _describe_link(self, seen: Seen, before: dict[str, Found]) -> Found:
-        link, function = seen.link, self._functions.get(seen.hardware.pci_address)
+    def _describe_link(self, facts: LinkFacts, before: dict[str, Reading]) -> Reading:
+        link, function = facts.link, self._functions.get(facts.hardware.pci_address)
         kept_name = self._kept.name_of(link)
-        name = kept_name or self._usual_name(seen, function)
+        name = kept_name or self._usual_name(facts, function)
         if self._is_kept_by_another(name, link.index) or self._is_named_after_another(name):
             name = names.of_index(link.index)
         speed_mbps = before[name].device.speed_mbps if name in before else 0
         past = Past(speed_mbps, self._kept.selected_as(link))
-        vf = None if function else self._vf_behind(seen)
-        found = self._describer.link(name, seen, function, vf, past)
-        self._kept.note(link, name, found.selected_as)
+        vf = None if function else self._vf_behind(facts)
+        reading = self._describer.link(name, facts, function, vf, past)
+        self._kept.note(link, name, reading.selected_as)
         if kept_name and not self._kept.name_of(link):  # --share no longer selects it.
             self._stale.links[link.index] = None
-        return found
+        return reading
 
-    def _usual_name(self, seen: Seen, function: pci.Function | None) -> str:
-        if function and not offers.is_ignored_ipoib(seen, self._settings):
-            return self._ports.name(seen, function)
-        return names.of_link(seen.link.name)
+    def _usual_name(self, facts: LinkFacts, function: pci.Function | None) -> str:
+        if function and not offers.is_ignored_ipoib(facts, self._settings):
+            return self._ports.name(facts, function)
+        return names.of_link(facts.link.name)
 
     def _is_kept_by_another(self, name: str, index: int) -> bool:
         if (other := self._kept.index_of(name)) in (0, index):
@@ -418,18 +420,18 @@ class Host:
         return link is not None and self._kept.name_of(link) == name
 
     def _is_named_after_another(self, name: str) -> bool:
-        if not ((other := self._found.get(name)) and (index := other.device.if_index)):
+        if not ((other := self._readings.get(name)) and (index := other.device.if_index)):
             return False
         self._read_link(index)
-        if (seen := self.table.links.get(index)) and seen.link.name == other.device.if_name:
+        if (facts := self.table.links.get(index)) and facts.link.name == other.device.if_name:
             return True
         # It gave the name up, and its event is still waiting.
         del self._names[index]
         self._stale.links[index] = None
         return False
 
-    def _vf_behind(self, seen: Seen) -> pci.Function | None:
-        """Of a synthetic link, such as netvsc's on Azure."""
-        for index in () if seen.hardware.virtual else self.table.ports[seen.link.index]:
+    def _vf_behind(self, facts: LinkFacts) -> pci.Function | None:
+        """The VF that carries the traffic of a synthetic link, such as netvsc's on Azure."""
+        for index in () if facts.hardware.virtual else self.table.ports[facts.link.index]:
             return self._functions.get(self.table.links[index].hardware.pci_address)
         return None

@@ -1,4 +1,7 @@
-"""Discovery's face, on the event loop. The kernel is read in a thread of its own."""
+"""Discovery as the rest of netagent calls it, on the event loop.
+
+The kernel is read in a thread of its own.
+"""
 
 import asyncio
 import logging
@@ -15,7 +18,7 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus.messages import Device, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import node, node_links
-from nicbus_netagent.discovery.describe import Found, share_selector
+from nicbus_netagent.discovery.describe import Reading, share_selector
 from nicbus_netagent.discovery.host import Changes, Host
 from nicbus_netagent.discovery.kept_names import KeptNames
 from nicbus_netagent.discovery.view import View
@@ -51,13 +54,13 @@ class _Allowance:
         self._full_at = max(self._full_at, time.monotonic()) + self._interval_s
 
 
-def _just_now(host: Host, found: Found | None) -> Device | None:
-    """With a connection that is too young for the inventory."""
-    if not found:
+def _just_now(host: Host, reading: Reading | None) -> Device | None:
+    """The device, withheld also for a connection that is too young to change the inventory."""
+    if not reading:
         return None
-    device = found.device
+    device = reading.device
     if (
-        found.is_movable
+        reading.is_movable
         and not device.why_not
         and (why := host.usage.just_now.get(device.if_index))
     ):
@@ -122,7 +125,7 @@ class Discovery:
                 await self._wait(host)
                 if self.gate.is_busy:
                     await self.gate.wait()
-                    await asyncio.sleep(_GATHER_S)  # The taker's answer is still on its way.
+                    await asyncio.sleep(_GATHER_S)  # The attach's answer is still on its way.
                 try:
                     await self._catch_up(host)
                 except KernelError as error:
@@ -141,8 +144,8 @@ class Discovery:
 
     def last_seen(self, name: str) -> Device | None:
         """As `lookup`, but by the events that have been read so far."""
-        found = self._view.on_host.get(name)
-        return found.device if found else None
+        reading = self._view.on_host.get(name)
+        return reading.device if reading else None
 
     async def lookup(self, name: str) -> Device | None:
         """The device as it is on the host now, claimed or not, with nothing damped."""
@@ -176,15 +179,15 @@ class Discovery:
         self._view.observe(name, fault)
 
     def on_host(self) -> list[Device]:
-        """As last read, claimed or not. Each reading is a new object."""
-        return [found.device for found in self._view.on_host.values() if not found.serves_pod]
+        """The host's devices as last read, claimed or not. Each reading gives a new object."""
+        return [reading.device for reading in self._view.on_host.values() if not reading.serves_pod]
 
     def is_claimed(self, name: str) -> bool:
         return name in self._view.claimed
 
-    def annotate(self, name: str, more: dict[str, Attribute]) -> None:
+    def annotate(self, name: str, extra: dict[str, Attribute]) -> None:
         """Attributes that no reading gives, in place of those of the last call."""
-        self._view.annotate(name, more)
+        self._view.annotate(name, extra)
 
     def annotations(self, device: Device) -> dict[str, Attribute]:
         return self._view.annotations(device)
@@ -213,7 +216,9 @@ class Discovery:
         return min(names, key=self.is_movable) if names[1:] else next(iter(names), None)
 
     def is_movable(self, link_name: str) -> bool:
-        return any(one.if_name == link_name and one.use == "move" for one in self.on_host())
+        return any(
+            device.if_name == link_name and device.use == "move" for device in self.on_host()
+        )
 
     async def _ready(self) -> Host:
         await self._started.wait()
@@ -241,8 +246,8 @@ class Discovery:
         self._in_flood = in_flood
         if self._report_timer:
             self._changed()
-        for name, found in changes.items():
-            device = found and not found.is_down and found.device
+        for name, reading in changes.items():
+            device = reading and not reading.is_down and reading.device
             # With a link, a port's loss shows as a loss of carrier, which does have an event.
             if device and device.rdma_device and device.use != "none":
                 is_waiting = device.unhealthy and device.unhealthy.reason == "RDMAPortDown"
@@ -253,14 +258,16 @@ class Discovery:
         # A port's VLANs and qdiscs show in no reading, so each reading of a pod's link counts.
         changed = {
             name
-            for name, found in changes.items()
-            if found != self._view.on_host.get(name) or (found and found.serves_pod)
+            for name, reading in changes.items()
+            if reading != self._view.on_host.get(name) or (reading and reading.serves_pod)
         }
         # A reading that was begun before its device's release may show it half restored.
         self._view.apply({name: changes[name] for name in changes if name not in self._wanted})
         if self.on_host_change and self._view.parents and (changed or mtus):
             self.on_host_change(changed, mtus)
-        if self.on_reading and any(not (found and found.serves_pod) for found in changes.values()):
+        if self.on_reading and any(
+            not (reading and reading.serves_pod) for reading in changes.values()
+        ):
             self.on_reading()
 
     async def _rescan(self, host: Host) -> None:

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import uppers
-from nicbus_netagent.discovery.table import Seen
+from nicbus_netagent.discovery.table import LinkFacts
 from nicbus_netagent.kernel import netlink
 from nicbus_netagent.kernel.links import Link
 
@@ -18,23 +18,25 @@ _SERVICE_LINKS = ("nodelocaldns", "kube-ipvs0", "kube-dummy-if")
 _FLOW_BASED = {"vxlan": 25, "geneve": 6}  # IFLA_*_COLLECT_METADATA
 
 
-def against_sharing(seen: Seen) -> str:
+def against_sharing(facts: LinkFacts) -> str:
     """A child of an overlay would put its pod into that network, past all of its rules."""
-    link = seen.link
+    link = facts.link
     if _is_named(link, _CONTAINER_NETWORK):
         return "it belongs to the node's container network"
     if _is_named(link, _SERVICE_LINKS):
         return "it holds the addresses of the cluster's services"
     if link.kind == "ifb":
         return "it shapes the traffic of another of the node's links"
-    if uppers.is_tunnel(link) and (uppers.has_address(seen.addresses) or _is_flow_based(link)):
+    if uppers.is_tunnel(link) and (uppers.has_address(facts.addresses) or _is_flow_based(link)):
         return _as_tunnel(link)
     return ""
 
 
-def against_moving(seen: Seen) -> str:
+def against_moving(facts: LinkFacts) -> str:
     """An overlay may have no address and no route, so every tunnel counts."""
-    return against_sharing(seen) or (_as_tunnel(seen.link) if uppers.is_tunnel(seen.link) else "")
+    return against_sharing(facts) or (
+        _as_tunnel(facts.link) if uppers.is_tunnel(facts.link) else ""
+    )
 
 
 def is_offered(link: Link, settings: Settings) -> bool:

@@ -2,7 +2,7 @@
 
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery.pci import Function
-from nicbus_netagent.discovery.table import Seen, Table
+from nicbus_netagent.discovery.table import LinkFacts, Table
 from nicbus_netagent.kernel import made_links
 from nicbus_netagent.kernel.links import ARPHRD_ETHER, ARPHRD_INFINIBAND, IFF_LOOPBACK
 
@@ -23,46 +23,46 @@ _FALLBACK_TUNNELS = {
 }
 
 
-def is_ignored_ipoib(seen: Seen, settings: Settings) -> bool:
-    link = seen.link
+def is_ignored_ipoib(facts: LinkFacts, settings: Settings) -> bool:
+    link = facts.link
     is_ipoib = link.kind == "ipoib" or link.type == ARPHRD_INFINIBAND
     return is_ipoib and not settings.move_ib_interfaces
 
 
-def against_any_use(seen: Seen, function: Function | None, settings: Settings) -> str:
-    link = seen.link
+def against_any_use(facts: LinkFacts, function: Function | None, settings: Settings) -> str:
+    link = facts.link
     if link.flags & IFF_LOOPBACK:
         return "it is the loopback link"
-    if seen.serves_pod:
+    if facts.serves_pod:
         return "it is the node's end of a pod's own network"
     if made_links.is_made(link):
         return "nicbus made it for pods, and removes it after the last of them"
     if "\N{REPLACEMENT CHARACTER}" in link.name:
         return "its name is not UTF-8"
-    if is_ignored_ipoib(seen, settings):
+    if is_ignored_ipoib(facts, settings):
         return "it is an IPoIB link, and --move-ib-interfaces is false"
-    if seen.hardware.representor:
+    if facts.hardware.representor:
         return "it is a switchdev representor"
-    if seen.hardware.pci_address and function is None:
-        return f"it hangs from {seen.hardware.pci_address}, which is not a network function"
+    if facts.hardware.pci_address and function is None:
+        return f"it hangs from {facts.hardware.pci_address}, which is not a network function"
     return ""
 
 
-def against_sharing(seen: Seen, table: Table) -> str:
-    if seen.link.type != ARPHRD_ETHER:
+def against_sharing(facts: LinkFacts, table: Table) -> str:
+    if facts.link.type != ARPHRD_ETHER:
         return "--share selects it, but only an Ethernet link can carry macvlan or ipvlan children"
-    return _as_port(seen, table)
+    return _as_port(facts, table)
 
 
-def against_moving(seen: Seen, function: Function | None, table: Table) -> str:
-    link = seen.link
-    if why := _as_port(seen, table):
+def against_moving(facts: LinkFacts, function: Function | None, table: Table) -> str:
+    link = facts.link
+    if why := _as_port(facts, table):
         return why
     if link.kind in _FIXED_KINDS:
         return f"the kernel does not move a link of type {link.kind} to another namespace"
-    if link.immovable or seen.hardware.wireless or (link.kind, link.name) in _FALLBACK_TUNNELS:
+    if link.immovable or facts.hardware.wireless or (link.kind, link.name) in _FALLBACK_TUNNELS:
         return "the kernel does not move it to another namespace"
-    return _as_pf(function) if function and seen.hardware.sf_number is None else ""
+    return _as_pf(function) if function and facts.hardware.sf_number is None else ""
 
 
 def against_function(function: Function, settings: Settings, *, is_roce: bool) -> str:
@@ -79,11 +79,11 @@ def against_function(function: Function, settings: Settings, *, is_roce: bool) -
     return _as_pf(function)
 
 
-def _as_port(seen: Seen, table: Table) -> str:
-    link = seen.link
+def _as_port(facts: LinkFacts, table: Table) -> str:
+    link = facts.link
     if not link.master or link.slave_kind == "vrf":
         return ""
-    if not link.slave_kind and seen.hardware.pci_address:
+    if not link.slave_kind and facts.hardware.pci_address:
         return f"it is the VF behind {table.name_of(link.master)}, and goes where that link goes"
     return " ".join(filter(None, ("it is a port of", link.slave_kind, table.name_of(link.master))))
 

@@ -57,7 +57,7 @@ def deepest_address(path: str) -> str:
 
 
 def read_function(sysfs_root: Path, address: str, known: Function | None) -> Function | None:
-    """None for one that is gone, or is neither a network function nor has an RDMA device."""
+    """None if the function is gone, or is no network function and has no RDMA device."""
     path = folder(sysfs_root, address)
     is_network = number(f"{path}/class") >> 16 == _NETWORK_CLASS
     rdma_devices = tuple(entries(f"{path}/infiniband"))

@@ -1,4 +1,4 @@
-"""The host's RDMA devices, by the links that they name. Software ones have no other tie."""
+"""The host's RDMA devices, by the links that they name. That is a software device's only tie."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +23,7 @@ class RdmaDevices:
         self.exclusive = False
 
     def names(self) -> list[str]:
-        """Those that are there, and those that were at the last scan."""
+        """The devices that are there now, or were at the last scan."""
         return [*entries(self._folder), *self._links]
 
     def scan(self, stale: set[str]) -> set[str]:
@@ -83,10 +83,10 @@ class RdmaDevices:
     def port_fault(self, name: str, port: int = 0) -> str:
         ports = self._ports(name)
         states = {}
-        for each in [port] if port in ports else ports:
-            state = read(f"{self._folder}/{name}/ports/{each}/state").partition(":")[0]
+        for number in [port] if port in ports else ports:
+            state = read(f"{self._folder}/{name}/ports/{number}/state").partition(":")[0]
             if state.isdecimal():
-                states[each] = int(state)
+                states[number] = int(state)
         return rdma.describe_ports(name, states) if states else ""
 
     def _ports(self, name: str) -> list[int]:

@@ -56,7 +56,7 @@ def table_of(payload: bytes) -> int:
 
 
 def links_of(payload: bytes) -> list[int]:
-    """Those that the route names itself, which one with a nexthop object may not."""
+    """The links that the route names itself. A route with a nexthop object may name none."""
     return [index for index, _ in _own_hops(netlink.attributes(payload, _ROUTE.size))]
 
 
@@ -97,7 +97,8 @@ def has_routes(route: Netlink, if_index: int) -> bool:
     """Whether any route goes through the link, but for those that the kernel makes by itself."""
     through = _dump(route, attribute(_OIF, u32(if_index)))
     return any(
-        _ROUTE.unpack_from(one)[4] not in (_PROTOCOL_KERNEL, _PROTOCOL_RA) for one in through
+        _ROUTE.unpack_from(payload)[4] not in (_PROTOCOL_KERNEL, _PROTOCOL_RA)
+        for payload in through
     )
 
 
@@ -114,7 +115,7 @@ def _dump(route: Netlink, only: bytes) -> Iterator[bytes]:
 
 
 def path_to(route: Netlink, address: str, source: str = "") -> Path:
-    """With every link that the matching route may use."""
+    """The route that matches, with every link that it may use."""
     flags = _FIB_MATCH if ":" in address else _FIB_MATCH | _LOOKUP_TABLE
     if not (answer := _look_up(route, address, source, flags)):
         return Path()
@@ -186,12 +187,12 @@ def address_text(packed: bytes | None) -> str:
 
 def addresses(route: Netlink, if_index: int) -> tuple[str, ...]:
     """A link's addresses with their prefix lengths, sorted as strings."""
-    found = []
+    cidrs = []
     for family in _FAMILIES:
         for payload in route.dump(RTM_GETADDR, _ADDRESS.pack(family, 0, if_index)):
             got_family, length, index = _ADDRESS.unpack_from(payload)
             if (got_family, index) == (family, if_index):
                 attrs = netlink.attributes(payload, _ADDRESS.size)
                 if address := address_text(attrs.get(_IFA_LOCAL) or attrs.get(_IFA_ADDRESS)):
-                    found.append(f"{address}/{length}")
-    return tuple(sorted(found))
+                    cidrs.append(f"{address}/{length}")
+    return tuple(sorted(cidrs))

@@ -11,7 +11,9 @@ from nicbus_netagent.kernel.links import Link
 K = TypeVar("K")
 
 
-class Seen(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+class LinkFacts(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """All that was read of one link."""
+
     link: Link
     hardware: Hardware
     addresses: tuple[str, ...]  # With prefix lengths.
@@ -58,7 +60,7 @@ class Index(Generic[K]):
 
 class Table:
     def __init__(self) -> None:
-        self.links: dict[int, Seen] = {}
+        self.links: dict[int, LinkFacts] = {}
         self.named = Index[int | str]()  # Alternative names too.
         self.owners = Index[int | str]()  # By IP address and by MAC.
         self.ports = Index[int | str]()  # By their master's index.
@@ -66,34 +68,34 @@ class Table:
         self.on_function = Index[int | str]()
         self.used_uppers: set[int] = set()
 
-    def replace(self, index: int, seen: Seen | None) -> None:
+    def replace(self, index: int, facts: LinkFacts | None) -> None:
         before = self.links.pop(index, None)
         self.used_uppers.discard(index)
-        if seen and seen.is_used_upper:
+        if facts and facts.is_used_upper:
             self.used_uppers.add(index)
-        wanted = set(self._keys(seen)) if seen else set()
+        wanted = set(self._keys(facts)) if facts else set()
         # New entries first, so that a reader never finds a lasting address without its owner.
-        if seen:
-            self.links[index] = seen
+        if facts:
+            self.links[index] = facts
             for where, key in wanted:
-                where.add(key, seen.link)
+                where.add(key, facts.link)
         if before:
             for where, key in set(self._keys(before)) - wanted:
                 where.remove(key, before.link)
 
     def name_of(self, index: int) -> str:
-        return seen.link.name if (seen := self.links.get(index)) else f"link {index}"
+        return facts.link.name if (facts := self.links.get(index)) else f"link {index}"
 
-    def _keys(self, seen: Seen) -> Iterator[tuple[Index[int | str], int | str]]:
-        link = seen.link
+    def _keys(self, facts: LinkFacts) -> Iterator[tuple[Index[int | str], int | str]]:
+        link = facts.link
         yield from ((self.named, name) for name in (link.name, *link.alt_names))
-        yield from ((self.owners, address) for address in seen.ips + seen.macs)
+        yield from ((self.owners, address) for address in facts.ips + facts.macs)
         if link.master:
             yield self.ports, link.master
         if parent := parent_of(link):
             yield self.children, parent
-        if seen.hardware.pci_address:
-            yield self.on_function, seen.hardware.pci_address
+        if facts.hardware.pci_address:
+            yield self.on_function, facts.hardware.pci_address
 
 
 def parent_of(link: Link) -> int:

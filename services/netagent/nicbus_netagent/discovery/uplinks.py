@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from nicbus_netagent.discovery import routing, uppers
 from nicbus_netagent.discovery.node import NodeAddresses
 from nicbus_netagent.discovery.routing import EVERY_TABLE, MAIN, Default
-from nicbus_netagent.discovery.table import Seen, Table, parent_of
+from nicbus_netagent.discovery.table import LinkFacts, Table, parent_of
 from nicbus_netagent.kernel.netlink import Netlink
 
 # Addresses that only a default route is likely to match, for lookups.
@@ -31,24 +31,28 @@ class Uplinks:
         return set(filter(None, map(routing.nexthop_key, self._default_routes)))
 
     def tables_with(self, nexthop_ids: Collection[int]) -> set[int]:
-        """Those whose default routes go with one of these nexthops. No event says so for IPv4."""
-        using = (one for one in self._default_routes if routing.nexthop_id(one) in nexthop_ids)
+        """The tables whose default routes go with these nexthops. No event says so for IPv4."""
+        using = (
+            payload
+            for payload in self._default_routes
+            if routing.nexthop_id(payload) in nexthop_ids
+        )
         return set(map(routing.table_of, using))
 
-    def tables_using(self, seen: Seen) -> set[int]:
-        """Those whose default routes can go with this link or with one of its addresses."""
-        keys: list[int | str] = [seen.link.index, *seen.ips]
+    def tables_using(self, facts: LinkFacts) -> set[int]:
+        """The tables whose default routes can go with this link or with one of its addresses."""
+        keys: list[int | str] = [facts.link.index, *facts.ips]
         return {table for key in keys for table in self._tables.get(key, ())}
 
-    def depend_on(self, seen: Seen) -> bool:
+    def depend_on(self, facts: LinkFacts) -> bool:
         """Whether a change to this link can change what the node needs."""
-        link = seen.link
+        link = facts.link
         return (
-            seen.is_used_upper
+            facts.is_used_upper
             or link.index in self.needed
             or link.master in self.needed
             or any(name in self._named for name in (link.name, *link.alt_names))
-            or not self._endpoints.isdisjoint(seen.ips)
+            or not self._endpoints.isdisjoint(facts.ips)
         )
 
     def read_defaults(self, tables: Collection[int]) -> None:
@@ -57,14 +61,20 @@ class Uplinks:
         if EVERY_TABLE in tables:
             routes = routing.read_defaults(self._route, EVERY_TABLE)
         else:
-            routes = [one for one in self._default_routes if routing.table_of(one) not in tables]
-            routes += (one for table in tables for one in routing.read_defaults(self._route, table))
-        found = [hop for one in routes for hop in routing.hops_of_default(self._route, one)]
+            routes = [
+                payload
+                for payload in self._default_routes
+                if routing.table_of(payload) not in tables
+            ]
+            routes += (
+                payload for table in tables for payload in routing.read_defaults(self._route, table)
+            )
+        hops = [hop for payload in routes for hop in routing.hops_of_default(self._route, payload)]
         self._default_routes = routes
-        self._all_defaults = sorted(found, key=lambda hop: (hop.table, hop.metric))
+        self._all_defaults = sorted(hops, key=lambda hop: (hop.table, hop.metric))
         self._defaults = [hop for hop in self._all_defaults if hop.table == MAIN]
         self._tables = {}
-        for hop in found:
+        for hop in hops:
             for key in (hop.if_index, hop.source):
                 self._tables.setdefault(key, set()).add(hop.table)
         self.ipv6_gateways = {
@@ -107,7 +117,7 @@ class Uplinks:
             ways = (path.links for path in self._paths_to(peer))
             for index in set(self._table.owners[peer]).union(*ways):
                 yield index, f"it carries the node's route to the API server at {peer}"
-        for path in () if named else (p for far in _ANYWHERE for p in self._paths_to(far)):
+        for path in () if named else (path for far in _ANYWHERE for path in self._paths_to(far)):
             # Rules can put another table first, and a VPN often covers all with two halves.
             if path.prefix_length == 1 or (path.prefix_length == 0 and path.table != MAIN):
                 for index in path.links:
@@ -132,7 +142,7 @@ class Uplinks:
             yield from ((index, why) for index in self._owners(source))
 
     def _owners(self, address: str) -> list[int]:
-        """The links that have it. From now on a link that gains or loses it is news."""
+        """The links that have the address. From now on, any link that gains or loses it counts."""
         self._endpoints.add(address)
         return self._table.owners[address]
 
@@ -140,7 +150,7 @@ class Uplinks:
         """Advertised routes count only on a node that has no others: every rail may have one."""
         hops = [hop for hop in self._defaults if not hop.advertised]
         if not hops:
-            own = {i for address in self.node.own for i in self._table.owners[address]}
+            own = {index for address in self.node.own for index in self._table.owners[address]}
             hops = [hop for hop in self._defaults if hop.if_index in own] or self._defaults
         lowest = {hop.family: hop.metric for hop in reversed(hops)}
         return [hop.if_index for hop in hops if hop.metric == lowest[hop.family]]
@@ -150,14 +160,16 @@ class Uplinks:
 
     def _under(self, index: int, guess: Callable[[], set[int]]) -> Iterator[int]:
         yield from self._table.ports[index]
-        if not (seen := self._table.links.get(index)):
+        if not (facts := self._table.links.get(index)):
             return
-        if parent := parent_of(seen.link):
+        if parent := parent_of(facts.link):
             yield parent
-        if tunnel := uppers.tunnel_of(seen.link):
-            local = tunnel.local or [routing.source_towards(self._route, r) for r in tunnel.remote]
-            found = {tunnel.bound_to}.union(
+        if tunnel := uppers.tunnel_of(facts.link):
+            local = tunnel.local or [
+                routing.source_towards(self._route, remote) for remote in tunnel.remote
+            ]
+            lowers = {tunnel.bound_to}.union(
                 *map(self._owners, local),
                 *(routing.path_to(self._route, remote).links for remote in tunnel.remote),
             )
-            yield from found - {0, index} or guess()
+            yield from lowers - {0, index} or guess()

@@ -26,7 +26,7 @@ _PAIRED_KINDS = ("veth", "netkit")  # One end goes on working when the other mov
 
 
 class Tunnel(NamedTuple):
-    """As far as the link's own settings say."""
+    """A tunnel's ends, as far as the link's own settings name them."""
 
     local: list[str]
     remote: list[str]
@@ -49,7 +49,7 @@ def is_tunnel(link: Link) -> bool:
 
 
 def has_address(addresses: Iterable[str]) -> bool:
-    """Other than the IPv6 link-local one, which the kernel gives unasked."""
+    """Whether there is any address but the IPv6 link-local, which the kernel gives unasked."""
     return any(ip.version == 4 or not ip.is_link_local for ip in map(_ip, addresses))
 
 

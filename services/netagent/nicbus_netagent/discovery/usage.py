@@ -39,7 +39,9 @@ class Damper:
         for use, since in self._seen_since.items():
             if now >= since + LASTING_S:
                 lasting.setdefault(use.if_index, []).append(use.why)
-        young = {use: at for use, at in self._seen_since.items() if use.if_index not in lasting}
+        young = {
+            use: moment for use, moment in self._seen_since.items() if use.if_index not in lasting
+        }
         unused = self.withheld.keys() - lasting.keys()
         self._unused_since = {index: self._unused_since.get(index, now) for index in unused}
         # A young connection may be the old one's successor, so it gets its time to prove that.
@@ -47,7 +49,7 @@ class Damper:
         for use, since in young.items():
             if since < self._unused_since.get(use.if_index, -math.inf) + RECONNECT_S + LASTING_S:
                 ends_at[use.if_index] = max(ends_at[use.if_index], since + LASTING_S)
-        ends_at = {index: at for index, at in ends_at.items() if now < at}
+        ends_at = {index: moment for index, moment in ends_at.items() if now < moment}
         before = self.withheld
         self.withheld = {index: before[index] for index in ends_at}
         for index, reasons in lasting.items():

@@ -10,7 +10,7 @@ from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.bus.messages import Device, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import attributes, health, names
-from nicbus_netagent.discovery.describe import Found
+from nicbus_netagent.discovery.describe import Reading
 from nicbus_netagent.discovery.health import Damper
 from nicbus_netagent.discovery.host import Changes
 from nicbus_netagent.kernel import links
@@ -23,8 +23,10 @@ def _with_health(device: Device, state: Unhealthy | None) -> Device:
 
 
 def _lasting(device: Device) -> Device:
-    """Without what takes a moment to come back after a link is set up."""
-    kept = {k: v for k, v in device.attributes.items() if k not in attributes.SETTLING}
+    """The device without the values that take a moment to return after its link is set up."""
+    kept = {
+        name: value for name, value in device.attributes.items() if name not in attributes.SETTLING
+    }
     return msgspec.structs.replace(device, attributes=kept, unhealthy=None, ipv6_gateway="")
 
 
@@ -48,7 +50,7 @@ class View:
     ) -> None:
         self._settings, self._on_change, self._on_health = settings, on_change, on_health
         self._damper = Damper(settings.health_recovery_time, self._show)
-        self.on_host: dict[str, Found] = {}
+        self.on_host: dict[str, Reading] = {}
         self.claimed: dict[str, Device] = {}
         self.parents: dict[str, Device] = {}  # The devices on which claims have children.
         self._claimed_marks: dict[tuple[object, int | str], str] = {}
@@ -69,7 +71,7 @@ class View:
 
     def pod_links(self) -> list[Device]:
         """These are left out of `devices`, so that a pod's start or end is no news to anybody."""
-        return [found.device for found in self.on_host.values() if found.serves_pod]
+        return [reading.device for reading in self.on_host.values() if reading.serves_pod]
 
     def in_use(self) -> dict[str, Device]:
         """The devices that claims have, whole or as parents."""
@@ -80,7 +82,11 @@ class View:
 
     def renamed(self, name: str) -> Device | None:
         """A claimed link that came back under a spare name, still by its device's name."""
-        for stray in (self.on_host[one].device for one in self._strays if one in self.on_host):
+        for stray in (
+            self.on_host[stray_name].device
+            for stray_name in self._strays
+            if stray_name in self.on_host
+        ):
             if name in map(self._claimed_marks.get, _marks(stray)) and _is_spare_of(stray, name):
                 return msgspec.structs.replace(stray, name=name)
         return None
@@ -88,9 +94,9 @@ class View:
     def go_live(self) -> None:
         """The first scan is complete. Until now a link could look free that the node needs."""
         self._is_live = True
-        for name, found in self.on_host.items():
+        for name, reading in self.on_host.items():
             if name not in self.claimed:
-                self._damper.report(name, self._fault_of(found), patience_s=0)
+                self._damper.report(name, self._fault_of(reading), patience_s=0)
             self._show(name)
 
     def close(self) -> None:
@@ -100,13 +106,15 @@ class View:
 
     def apply(self, changes: Changes) -> None:
         before = {name: self.on_host.pop(name, None) for name in changes}
-        self.on_host |= {name: found for name, found in changes.items() if found}
+        self.on_host |= {name: reading for name, reading in changes.items() if reading}
         if not self._is_live:
             return
-        for name, found in changes.items():
+        for name, reading in changes.items():
             if name not in self.claimed:
-                was = before[name]
-                self._judge(name, found, is_new=not was or was.is_down or name in self._settling)
+                earlier = before[name]
+                self._judge(
+                    name, reading, is_new=not earlier or earlier.is_down or name in self._settling
+                )
                 self._show(name)
             elif self._is_on_host(name):
                 self._unobserved.add(name)
@@ -150,20 +158,23 @@ class View:
         if not self._is_on_host(name):
             self._unobserved.discard(name)
 
-    def annotate(self, name: str, more: dict[str, Attribute]) -> None:
+    def annotate(self, name: str, extra: dict[str, Attribute]) -> None:
         """Attributes of the device's cable, which are also those of its VFs."""
-        self._annotations[name] = more
-        if not more:
+        self._annotations[name] = extra
+        if not extra:
             del self._annotations[name]
-        if_name = found.device.if_name if (found := self.on_host.get(name)) else None
-        for one in [name, *(d.name for d in self._shown.values() if d.pf_name == if_name)]:
-            self._show(one)
+        if_name = reading.device.if_name if (reading := self.on_host.get(name)) else None
+        for annotated in [
+            name,
+            *(device.name for device in self._shown.values() if device.pf_name == if_name),
+        ]:
+            self._show(annotated)
 
     def annotations(self, device: Device) -> dict[str, Attribute]:
         if device.pf_name and self._annotations:
-            for name, more in self._annotations.items():
-                if (found := self.on_host.get(name)) and found.device.if_name == device.pf_name:
-                    return more
+            for name, extra in self._annotations.items():
+                if (reading := self.on_host.get(name)) and reading.device.if_name == device.pf_name:
+                    return extra
         return self._annotations.get(device.name, {})
 
     def set_failed_check(self, name: str, fault: Unhealthy | None) -> None:
@@ -186,22 +197,22 @@ class View:
         for mark in _marks(device):
             self._claimed_marks.pop(mark, None)
 
-    def _judge(self, name: str, found: Found | None, *, is_new: bool) -> None:
+    def _judge(self, name: str, reading: Reading | None, *, is_new: bool) -> None:
         if name in self._settling:
             claimed = self._settling[name][0]
             # A link's state can still read as up for a moment after its carrier has gone.
-            is_back = found and found.device == _with_health(claimed, None)
-            if is_back or not found or _lasting(found.device) != _lasting(claimed):
+            is_back = reading and reading.device == _with_health(claimed, None)
+            if is_back or not reading or _lasting(reading.device) != _lasting(claimed):
                 self._stop_settling(name)
-        fault = self._fault_of(found) if found else None
-        if not found or found.serves_pod or (found.is_down and not fault):
+        fault = self._fault_of(reading) if reading else None
+        if not reading or reading.serves_pod or (reading.is_down and not fault):
             self._damper.forget(name)
         else:
-            self._report(name, fault, is_new=is_new and not found.is_down)
+            self._report(name, fault, is_new=is_new and not reading.is_down)
 
-    def _fault_of(self, found: Found) -> Unhealthy | None:
-        has_children = found.device.name in self.parents
-        return health.fault_of(found.device, is_down=found.is_down, has_children=has_children)
+    def _fault_of(self, reading: Reading) -> Unhealthy | None:
+        has_children = reading.device.name in self.parents
+        return health.fault_of(reading.device, is_down=reading.is_down, has_children=has_children)
 
     def _judge_if_down(self, name: str) -> None:
         """Whether that is a fault depends on whether the device has children."""
@@ -235,17 +246,17 @@ class View:
             return self.claimed[name]
         if name in self._settling:
             return self._settling[name][0]
-        if not self._is_live or not (found := self.on_host.get(name)) or found.serves_pod:
+        if not self._is_live or not (reading := self.on_host.get(name)) or reading.serves_pod:
             return None
-        if self._claimed_marks and self._is_stray(found.device):
+        if self._claimed_marks and self._is_stray(reading.device):
             self._strays.add(name)
             return None
-        return found.device
+        return reading.device
 
     def _show(self, name: str) -> None:
         device, before = self._current(name), self._shown.get(name)
-        if device and (more := self.annotations(device)):
-            device = msgspec.structs.replace(device, attributes=device.attributes | more)
+        if device and (extra := self.annotations(device)):
+            device = msgspec.structs.replace(device, attributes=device.attributes | extra)
         fault = self._damper.shown(name) or self._failed_checks.get(name)
         device = device and _with_health(device, fault)
         if device == before:

@@ -106,7 +106,7 @@ class DeviceRecord(Record, frozen=True):
 
     @property
     def is_missing(self) -> bool:
-        """From the sandbox of a claim that is attached."""
+        """Whether it is not in its sandbox. That means something only for an attached claim."""
         return self.interface is None or self.interface.lost
 
     @property
@@ -115,14 +115,14 @@ class DeviceRecord(Record, frozen=True):
 
     @property
     def link(self) -> Link:
-        """For the modes that can't be without one."""
+        """Its link on the host, for the modes that always have one."""
         assert self.snapshot.link is not None
         return self.snapshot.link
 
 
 class ClaimRecord(Record, frozen=True):
     claim: Ref
-    boot_id: str = ""  # The devices are its own only in this boot; else it once had them.
+    boot_id: str = ""  # The claim has its devices only during this boot.
     devices: tuple[DeviceRecord, ...] = ()
     holds: tuple[Hold, ...] = ()
     prepared: bool = False
@@ -130,15 +130,15 @@ class ClaimRecord(Record, frozen=True):
     sandbox: Sandbox | None = None  # Set, and pinned, from before the first move to the last.
     netns_inode: int = 0
     attached: bool = False  # Every device is whole in the sandbox.
-    adopted: bool = False  # They were found there.
-    awaiting_link: bool = False  # They are, but a carrier, a port or a GID is still awaited.
+    adopted: bool = False  # The devices were found in the sandbox, and not put there.
+    awaiting_link: bool = False  # Attached, but a carrier, a port, a GID or a check is awaited.
     restoring: bool = False  # What is half done is being undone.
 
     @property
     def half_done(self) -> bool:
         """Something was begun that only a restore can end."""
         return not self.attached and (
-            self.sandbox is not None or any(d.needs_restore for d in self.devices)
+            self.sandbox is not None or any(device.needs_restore for device in self.devices)
         )
 
     def with_device(self, position: int, device: DeviceRecord) -> "ClaimRecord":

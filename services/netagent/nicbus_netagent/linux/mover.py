@@ -48,7 +48,7 @@ class LinuxMover:
     def examine(
         self,
         claim_uid: str,
-        found: Sequence[tuple[Allocation, Device]],
+        wanted: Sequence[tuple[Allocation, Device]],
         away: Sequence[Snapshot],
         *,
         outline: bool,
@@ -56,26 +56,30 @@ class LinuxMover:
         with step("open the node's namespace"), Namespace() as host:
             return [
                 examine(host, claim_uid, allocation, device, away, self._settings, outline=outline)
-                for allocation, device in found
+                for allocation, device in wanted
             ]
 
     def recognise(
         self, pod: PodNetns, claim_uid: str, wanted: Sequence[tuple[Allocation, Device | None]]
     ) -> list[DeviceRecord | None]:
-        by_dranet, found = self._left_by_dranet(pod), list[DeviceRecord | None]()
+        by_dranet, records = self._left_by_dranet(pod), list[DeviceRecord | None]()
         with (
             step("look for devices in the running pod"),
             Namespace() as host,
             self._namespaces.open(pod) as inside,
         ):
-            for one, seen in wanted:
-                moved = by_dranet.get(one.device)
-                ours = takeover.recognise(host, inside, one, seen, moved, self._settings, claim_uid)
-                lease = (
-                    infer_snapshot.lease(ours, moved, client_id(claim_uid, one)) if ours else None
+            for allocation, on_host in wanted:
+                moved = by_dranet.get(allocation.device)
+                record = takeover.recognise(
+                    host, inside, allocation, on_host, moved, self._settings, claim_uid
                 )
-                found.append(ours and replace(ours, lease=lease))
-        return found
+                lease = (
+                    infer_snapshot.lease(record, moved, client_id(claim_uid, allocation))
+                    if record
+                    else None
+                )
+                records.append(record and replace(record, lease=lease))
+        return records
 
     def _left_by_dranet(self, pod: PodNetns) -> dict[str, Moved]:
         path = self._settings.db_path
@@ -86,7 +90,7 @@ class LinuxMover:
             return {}
 
     def plan(self, devices: Sequence[DeviceRecord]) -> list[Plan | None]:
-        return [planner.make(one) if kinds.of(one).has_link else None for one in devices]
+        return [planner.make(device) if kinds.of(device).has_link else None for device in devices]
 
     def choose_interfaces(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], kept: Sequence[PodInterface] = ()

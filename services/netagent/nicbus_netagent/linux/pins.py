@@ -19,10 +19,10 @@ _NSFS = os.stat("/proc/self/ns/net").st_dev
 def netns_inode(path: str | Path) -> int:
     """0 where the path is missing, or is the plain file that an unmounted namespace leaves."""
     try:
-        found = os.stat(path)
+        status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return 0
-    return found.st_ino if found.st_dev == _NSFS else 0
+    return status.st_ino if status.st_dev == _NSFS else 0
 
 
 class Pins:

@@ -14,9 +14,9 @@ from nicbus_netagent.device import (
     health,
 )
 from nicbus_netagent.device.steps import step
-from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.kernel import rdma
-from nicbus_netagent.kernel.addresses import read as read_addresses
+from nicbus_netagent.journal.records import DeviceRecord, PodInterface
+from nicbus_netagent.kernel import addresses, rdma
+from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.linux.namespaces import LinuxNamespaces
 
 _LINKS_AND_ADDRESSES = 0x1 | 0x10 | 0x100  # RTMGRP_LINK, _IPV4_IFADDR and _IPV6_IFADDR.
@@ -35,13 +35,13 @@ class LinuxPodLinks:
 
     def not_ready(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> dict[str, str]:
         with step("read the pod's devices"), self._namespaces.open(pod) as inside:
-            return {one.name: why for one in devices if (why := health.not_ready(inside, one))}
+            lacking = {device.name: health.not_ready(inside, device) for device in devices}
+        return {name: why for name, why in lacking.items() if why}
 
     def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
         with self._namespaces.open(pod) as inside:
-            indexes = (one.interface.addressed.index for one in devices if one.interface)
-            found = (read_addresses(inside.route, index) for index in indexes)
-            return [[str(one) for one in own if one.is_global] for own in found]
+            interfaces = filter(None, (device.interface for device in devices))
+            return [_global_addresses(inside, interface) for interface in interfaces]
 
     def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
         if not (device.snapshot.rdma and (interface := device.interface)):
@@ -53,10 +53,10 @@ class LinuxPodLinks:
     def follow_links(self, pod: PodNetns, on_change: Callable[[bool], None]) -> Iterator[None]:
         def read() -> None:
             try:
-                went = any(kind == _RTM_DELLINK for kind, _ in events.events())
+                a_link_went = any(kind == _RTM_DELLINK for kind, _ in events.events())
             except OSError:  # Events were lost.
-                went = True
-            on_change(went)
+                a_link_went = True
+            on_change(a_link_went)
 
         with self._namespaces.open(pod) as inside:
             events = inside.netlink(groups=_LINKS_AND_ADDRESSES)
@@ -67,3 +67,8 @@ class LinuxPodLinks:
                 yield
             finally:
                 loop.remove_reader(events.fileno())
+
+
+def _global_addresses(pod: Namespace, interface: PodInterface) -> list[str]:
+    on_link = addresses.read(pod.route, interface.addressed.index)
+    return [str(address) for address in on_link if address.is_global]

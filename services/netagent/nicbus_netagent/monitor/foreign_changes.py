@@ -77,12 +77,15 @@ def _added(device: DeviceRecord, index: int) -> list[str]:
         if link is None or link.index != index:  # It may be a new link of the same name.
             return []
         added = [
-            f"the address {one}"
-            for one in addresses.read(host.route, link.index)
-            if str(one) not in had and not one.ip.is_link_local and not one.is_advertised
+            f"the address {address}"
+            for address in addresses.read(host.route, link.index)
+            if str(address) not in had
+            and not address.ip.is_link_local
+            and not address.is_advertised
         ]
         # Reading routes costs a walk of the node's tables.
         if added and not any(map(routing.is_default, saved.routes)):
             now = routes.read(host.route, link.index)
-            added += ["a default route"] * any(one.is_default for one in now)
+            if any(route.is_default for route in now):
+                added.append("a default route")
     return added

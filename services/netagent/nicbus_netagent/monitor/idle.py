@@ -24,7 +24,7 @@ async def watch(agent: Agent) -> NoReturn:
 async def _look_at_all(agent: Agent, idle_since: dict[str, float]) -> dict[str, float]:
     now = time.monotonic()
     idle = [record for record in agent.store if record.prepared and not record.sandbox]
-    idle_since = {one.claim.uid: idle_since.get(one.claim.uid, now) for one in idle}
+    idle_since = {record.claim.uid: idle_since.get(record.claim.uid, now) for record in idle}
     for record in idle:
         # A link that has just been restored needs time to negotiate.
         if now - idle_since[record.claim.uid] >= agent.settings.link_ready_timeout:
@@ -36,6 +36,6 @@ async def _look(agent: Agent, record: ClaimRecord) -> None:
     uid = record.claim.uid
     for device in record.devices:
         if not kinds.of(device).shares_host_device and not device.needs_restore:
-            (found,) = await agent.discovery.lookup_all([device.name])
+            (on_host,) = await agent.discovery.lookup_all([device.name])
             if agent.store.get(uid) is record and uid not in agent.claim_locks:
-                agent.discovery.observe(device.name, found.unhealthy if found else _MISSING)
+                agent.discovery.observe(device.name, on_host.unhealthy if on_host else _MISSING)

@@ -128,11 +128,17 @@ class Child(Kind):
         child, parent = self.find_in_pod(pod, record), links.get(host.route, record.link.index)
         if child is None or parent is None:
             return Repair()  # The health watch reports it.
+        # The link under the child may be holding its MTU down, and be about to be put right.
+        lower = links.get(host.route, self.lower_index(child, record))
+        if lower and child_mtu.held(record, child.mtu, lower.mtu):
+            parent_mtus = {*parent_mtus, lower.mtu}
         on_host = self.repair_on_host(host, child, parent, record)
         lower = links.get(host.route, self.lower_index(child, record))
-        if on_host.needs_remaking or lower is None:
-            return on_host
-        if _has_lost_ipv6(pod, record, lower, parent_mtus):
+        if (
+            on_host.needs_remaking
+            or lower is None
+            or _has_lost_ipv6(pod, record, lower, parent_mtus)
+        ):
             return Repair(needs_remaking=True)
         done = list(on_host.done)
         if (mtu := child_mtu.wanted(record, child.mtu, lower.mtu, parent_mtus)) != child.mtu:
