@@ -3,6 +3,8 @@
 netagent starts slowly under emulation, so these tests share one.
 """
 
+import json
+
 import pytest
 
 from nicbus.bus import messages as m
@@ -387,6 +389,68 @@ def test_a_bridges_port_is_on_its_vlan_alone(agent, guest):
     assert one.net.can_ping("198.51.100.12")
     assert not untagged.net.can_ping("198.51.100.12", timeout_s=1)
     assert other.status.ips == ("198.51.100.12/24",)
+
+
+def test_a_bridge_port_is_put_back_on_its_vlan_alone(agent, guest):
+    guest.ip("link add shared0 up type bridge vlan_filtering 1")
+    one = start_pod(agent, on_vlan(11, "Bridge", "s11"))
+    [port] = (link["ifname"] for link in guest.ip_json("link show master shared0"))
+    start_pod(agent, on_vlan(12, "Bridge", "s12"))
+
+    for command in (
+        f"bridge vlan delete dev {port} vid 10",
+        f"bridge vlan add dev {port} vid 20",
+        f"ip link set {port} nomaster",
+    ):
+        agent.failures.clear()
+        guest.sh(command)
+        agent.wait_failure("NetworkDeviceRepaired", "back on VLAN 10")
+        [shown] = json.loads(guest.run("bridge", "-j", "vlan", "show", "dev", port))
+        assert [vlan["vlan"] for vlan in shown["vlans"]] == [10], command
+        assert one.net.can_ping("198.51.100.12")
+
+
+def test_a_vlan_that_was_made_for_pods_is_put_right_whatever_is_done_to_it(agent, guest):
+    add_wire(guest, "shared0")
+    add_vlan_gateway(guest, 10)
+    pod = start_pod(agent, on_vlan(11, "Macvlan", "a"))
+    [vlan] = vlans(guest)
+
+    for commands, reason, words in [
+        ([f"link set {vlan} down"], "Repaired", f"set its VLAN {vlan} up"),
+        ([f"link set {vlan} down name mine"], "Repaired", f"the name {vlan} again"),
+        ([f"link set shared0 mtu {mtu}" for mtu in (1400, 1500)], "Repaired", "net1 from 1400"),
+        ([f"link set {vlan} mtu 1300"], "Repaired", "net1 from 1300"),
+        ([f"link delete {vlan}"], "Reattached", ""),
+    ]:
+        agent.failures.clear()
+        guest.ip(*commands)
+        agent.wait_failure(f"NetworkDevice{reason}", words)
+        assert (vlans(guest), pod.net.links()["net1"]["mtu"]) == ([vlan], 1500), commands
+        assert pod.net.can_ping("198.51.100.1")
+
+
+def test_a_pods_vlan_keeps_its_routes_while_its_parent_is_down(agent, guest):
+    add_wire(guest, "shared0")
+    add_vlan_gateway(guest, 10)
+    pod = start_pod(agent, on_vlan(11, "VLAN", "a"))
+    pod.net.ip("route add 203.0.113.0/24 via 198.51.100.1")
+
+    guest.ip("link set shared0 down")
+    agent.wait_failure("NetworkDeviceUnhealthy", "shared0 is down")
+    guest.ip("link set shared0 up")
+
+    assert pod.net.can_ping("198.51.100.1")
+    assert pod.net.ip_json("route show 203.0.113.0/24")
+
+
+def test_an_ipvlan_keeps_its_configured_mtu_when_its_parents_is_raised(agent, guest):
+    pod = agent.start_pod(add_wire(guest, "shared0"), net1(type="IPVLAN", mtu=1400), share_id="a")
+
+    guest.ip("link set shared0 mtu 9000")
+
+    agent.wait_failure("NetworkDeviceRepaired", "from 9000 to 1400")
+    assert pod.net.links()["net1"]["mtu"] == 1400
 
 
 def test_a_bond_outlives_a_carrier_and_a_port_and_its_ports_return_as_they_were(agent, guest):
