@@ -110,16 +110,17 @@ def test_a_renamed_link_is_no_longer_shared_once_the_flag_leaves_it_out(host, ag
 def test_a_claimed_link_that_is_renamed_serves_its_claim_and_keeps_its_new_name(host, agent, kind):
     host.add_nic("own0")
     claim, pod = agent.prepare(allocation("own0", addressed(5, type=kind))), agent.sandbox()
-    host.ip("link set own0 name own1")
+    host.ip("link set own0 name data1")  # --share selects that name.
     agent.restart()
-    assert {"own0", "own1"} & set(agent.devices()) == {"own0"}
+    assert (agent.devices()["own0"].use, "data1" in agent.devices()) == ("move", False)
 
     agent.attach(pod, claim)
     assert pod.net.can_ping(GATEWAY)
+    assert ("data1" in host.links()) == (kind == "Macvlan")
 
     agent.detach(pod)
     agent.unprepare(claim)
-    assert {"own0", "own1"} & set(host.links()) == {"own1"}
+    assert {"own0", "data1"} & set(host.links()) == {"data1"}
 
 
 def test_a_parent_that_leaves_the_node_is_missed_though_its_child_stays_in_the_pod(host, agent):

@@ -37,6 +37,7 @@ class Past(NamedTuple):
 
     speed_mbps: int  # A link without carrier reports none.
     selected_as: str  # Its name when --share first selected it.
+    unshared_as: str  # Its name when it was claimed alone. No rename makes it shared meanwhile.
 
 
 def share_selector(expression: str) -> Selector:
@@ -190,7 +191,9 @@ class Describer:
 
     def _selected_as(self, link: Link, described: dict[str, Attribute], past: Past) -> str:
         """The name under which --share selects the link: an earlier name, its present or none."""
-        for if_name in filter(None, dict.fromkeys([past.selected_as, link.name])):
+        for if_name in filter(
+            None, dict.fromkeys([past.selected_as, past.unshared_as or link.name])
+        ):
             if self._shares(described | {"dra.net/ifName": if_name}):
                 return if_name
         return ""

@@ -399,7 +399,7 @@ class Host:
         if self._is_kept_by_another(name, link.index) or self._is_named_after_another(name):
             name = names.of_index(link.index)
         speed_mbps = before[name].device.speed_mbps if name in before else 0
-        past = Past(speed_mbps, self._kept.selected_as(link))
+        past = Past(speed_mbps, self._kept.selected_as(link), self._kept.unshared_as(link))
         vf = None if function else self._vf_behind(facts)
         reading = self._describer.link(name, facts, function, vf, past)
         self._kept.note(link, name, reading.selected_as)

@@ -70,6 +70,11 @@ class KeptNames:
         claimed = self._find_claimed(link)
         return claimed.if_name if claimed and claimed.use == "share" else ""
 
+    def unshared_as(self, link: Link) -> str:
+        """The link's name when a claim took it as a link that is not shared, if one did."""
+        claimed = self._find_claimed(link)
+        return claimed.if_name if claimed and claimed.use != "share" else ""
+
     def note(self, link: Link, device_name: str, selected_as: str) -> None:
         """Record how a link was just described. `selected_as` is empty if it is not shared."""
         if earlier := self._shared.get(link.index):
