@@ -26,9 +26,6 @@ DEFERRED = {
     "dateutil",
     "dateutil.tz",
     "urllib3",
-    # These load the JetStream client, of which nats-py itself needs only the names of headers.
-    "nats",
-    "nats.js",
     # It brings an HTTP server and client, and so waits for the first scrape.
     "prometheus_client",
     # It loads every API that it has, where netagent uses only the message classes.

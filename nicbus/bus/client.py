@@ -13,7 +13,6 @@ from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import nats.errors
-import nats.js.api  # Else the first message with a header would wait for this import.
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 

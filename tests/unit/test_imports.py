@@ -22,7 +22,6 @@ UNUSED = {
 UNUSED_BY_ALL = {
     "aiohttp.web",
     "importlib.metadata",
-    "nats.js.client",
     "prometheus_client.exposition",
 }
 
@@ -65,8 +64,8 @@ def test_importing_nicbus_changes_no_library_and_starts_nothing():
         import nats.aio.transport, prometheus_client.metrics
         assert nats.aio.transport.aiohttp is sys.modules["aiohttp"]
         assert prometheus_client.metrics._use_created
-        whole = {"nats": "connect", "nats.js": "JetStreamContext", "pyroute2": "IPRoute"}
-        for package, name in (whole | {"prometheus_client": "generate_latest"}).items():
+        whole = {"pyroute2": "IPRoute", "prometheus_client": "generate_latest"}
+        for package, name in whole.items():
             assert name in vars(sys.modules[package]), package
         print(sum(name.startswith("nicbus") for name in sys.modules))
     """

@@ -8,7 +8,7 @@ import msgspec
 
 from nicbus.base.reasons import Reason
 from nicbus.bus.client import Bus
-from nicbus.bus.failure_stream import Ack, Puller
+from nicbus.bus.failure_stream import Ack, pull
 from nicbus.bus.messages import Failure
 from nicbus.bus.subjects import FAILURE_PREFIX
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
@@ -46,10 +46,10 @@ def read(subject: str, data: bytes, now: float) -> Failure:
 
 class Intake:
     def __init__(self, bus: Bus, writer: Writer) -> None:
-        self._puller, self._writer = Puller(bus, self._receive), writer
+        self._bus, self._writer = bus, writer
 
     async def run(self) -> NoReturn:
-        await self._puller.run()
+        await pull(self._bus, self._receive)
 
     async def _receive(self, subject: str, data: bytes, ack: Ack | None) -> None:
         try:
