@@ -234,6 +234,8 @@ def test_a_vfs_settings_follow_its_pf_through_renames(node, agent):
     agent.attach(pod, claim)
 
     assert node.links()["uplink"]["vfinfo_list"][0]["vlan_list"] == [{"vlan": 10}]
+    # A running VF resets after its PF, and igbvf deadlocks the kernel if it is closed meanwhile.
+    pod.net.ip("link set net1 down")
     rename("uplink", PF)
     agent.detach(pod)
     agent.unprepare(claim)
