@@ -29,6 +29,7 @@ class ClaimObject:
         self.users = []  # The pods that it is reserved for.
         self.devices = []  # status.devices
         self.version = 0
+        self.gateway = None  # Its class's, when it was allocated.
 
     @property
     def is_ours(self):
@@ -62,6 +63,7 @@ class PodObject:
         self.is_gone, self.changed = False, Signal()
         # What the checks note.
         self.created_at = self.bound_at = self.started_at = self.heard_at = None
+        self.has_mistyped_class = False
         self.excuse = ""  # Why it need not start.
         self.debts = 0  # Checks that it must stay for.
         self.errors = []  # The kubelet's, which `kubectl describe` shows.
@@ -182,7 +184,7 @@ class Server:
 
     def serve(self, method, path, query, body):
         *_, group, name = parts = path.removesuffix("/status").split("/")
-        if name in ("pods", "resourceclaims", "ipaddresses", "deviceclasses"):
+        if name in ("pods", "resourceclaims", "ipaddresses", "deviceclasses", "resourceslices"):
             group, name = name, ""
         if "" in parts[1:]:
             raise _refusal(404, "NotFound")
@@ -198,7 +200,11 @@ class Server:
         return objects[name]
 
     def _get_deviceclasses(self, name, query, body):
-        return self._list([])
+        device_class = self.world.device_class
+        return self._list([device_class.json()] if device_class.gateway else [])
+
+    def _get_resourceslices(self, name, query, body):
+        return self._list([self.world.publisher.json()])
 
     def _get_pods(self, name, query, body):
         pods = [self._find(self.pods, name)] if name else list(self.pods.values())
@@ -206,8 +212,8 @@ class Server:
         is_watched = name or not any(watch.is_of_live_process for watch in self.watches)
         for pod in pods if self.is_heard and is_watched else ():
             pod.heard_at = pod.heard_at or self.clock.now
-        found = [pod.json(len(self.history)) for pod in pods]
-        return found[0] if name else self._list(found)
+        objects = [pod.json(len(self.history)) for pod in pods]
+        return objects[0] if name else self._list(objects)
 
     def _patch_pods(self, name, query, body):
         pod = self._find(self.pods, name)
@@ -232,8 +238,8 @@ class Server:
         return self._write_status(claim, body["status"].get("devices", ()))
 
     def _write_status(self, claim, devices):
-        allocated = [(one["device"], one.get("shareID", "")) for one in claim.results]
-        if any((one["device"], one.get("shareID", "")) not in allocated for one in devices):
+        allocated = [(result["device"], result.get("shareID", "")) for result in claim.results]
+        if any((entry["device"], entry.get("shareID", "")) not in allocated for entry in devices):
             raise _refusal(422, "Invalid")
         claim.devices, claim.version = list(devices), claim.version + 1
         return {}
@@ -260,7 +266,9 @@ class Server:
             return self._find(self.locks, name)
         key, _, value = query.get("labelSelector", "").partition("=")
         locks = self.locks.values()
-        return self._list([one for one in locks if one["metadata"]["labels"].get(key, "") == value])
+        return self._list(
+            [lock for lock in locks if lock["metadata"]["labels"].get(key, "") == value]
+        )
 
     def _create_ipaddresses(self, name, query, body):
         if (address := body["metadata"]["name"]) in self.locks:
@@ -293,13 +301,13 @@ def _status_entry(device):
         "shareID": device.share_id,
         "conditions": [
             {
-                "type": one.type,
-                "status": one.status,
-                "reason": one.reason,
-                "message": one.message,
-                "lastTransitionTime": timestamp(one.last_transition_time.seconds),
+                "type": condition.type,
+                "status": condition.status,
+                "reason": condition.reason,
+                "message": condition.message,
+                "lastTransitionTime": timestamp(condition.last_transition_time.seconds),
             }
-            for one in device.conditions
+            for condition in device.conditions
         ],
         "networkData": {
             "interfaceName": device.network_data.interface_name,

@@ -133,7 +133,7 @@ class Clock:
                 with contextlib.suppress(Killed, Exception):
                     thread.throw(Killed)
         for _ in range(10):
-            left = [task for one in self.processes for task in one.tasks if not task.done()]
+            left = [task for process in self.processes for task in process.tasks if not task.done()]
             if not left:
                 break
             for task in left:
@@ -183,7 +183,7 @@ class Process(asyncio.AbstractEventLoop):
             return
         # What was ready goes first. Then a loop may see its timers or its sockets first.
         inputs_first = self.clock.chance.random() < 0.5
-        self.parked.sort(key=lambda one: (one.due > 0, one.is_input != inputs_first))
+        self.parked.sort(key=lambda handle: (handle.due > 0, handle.is_input != inputs_first))
         self.clock.ready.extendleft(reversed(self.parked))
         self.parked, self.frozen_until, self.is_watched = [], 0.0, bool(self._traps)
 

@@ -6,7 +6,7 @@ import time
 
 from nicbus import DRIVER
 from tests.sim.api import ClaimObject, PodObject
-from tests.sim.scenario import NODE
+from tests.sim.scenario import MISTYPED_GATEWAY, NODE
 
 GRACE_S = 30  # terminationGracePeriodSeconds
 LOOK_AGAIN_S = 20  # How often a user looks at a pod that does not start.
@@ -111,6 +111,9 @@ class ControlPlane:
 
     # The scheduler
 
+    def is_allocated(self, device_name):
+        return device_name in self._allocated
+
     def schedule_soon(self):
         if self._pending and not self._is_due:
             self._is_due = True
@@ -136,6 +139,8 @@ class ControlPlane:
         for claim in pod.claims:
             if claim.results:
                 continue
+            if claim.spec.is_verified and not self._world.device_class.gateway:
+                return None
             kind = claim.spec.kind
             if kind == "gpu":
                 chosen[claim] = ["gpu0"]
@@ -150,15 +155,19 @@ class ControlPlane:
     def _bind(self, pod, chosen):
         for claim, devices in chosen.items():
             claim.results = tuple(self._result(claim, device) for device in devices)
+            if claim.spec.is_verified:  # The scheduler copies the class's config into the claim.
+                device_class = self._world.device_class
+                claim.parameters, claim.gateway = device_class.parameters(), device_class.gateway
             if claim.is_ours:
                 self._world.promises.offers.allocated(devices)
         for claim in pod.claims:
             claim.users.append(pod)
             claim.version += 1
         pod.results = {claim: claim.results for claim in pod.claims if claim.is_ours}
+        pod.has_mistyped_class = any(claim.gateway == MISTYPED_GATEWAY for claim in pod.claims)
         pod.bound_at = self._clock.now
         self._pending.remove(pod)
-        given = {c.name: [one["device"] for one in c.results] for c in pod.claims}
+        given = {c.name: [result["device"] for result in c.results] for c in pod.claims}
         self._world.note("scheduler", "binds", pod.name, given or "")
         self._api.write_pod(pod, "ADDED")
         self._world.kubelet.hear(pod)

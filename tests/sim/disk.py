@@ -9,7 +9,7 @@ class Disk:
     def __init__(self, world):
         self.world, self.clock = world, world.clock
         self.chance = world.clock.random("disk")
-        self.committed, self.flushed = {}, {}
+        self.committed, self.flushed, self.notes = {}, {}, {}
         self.has_vanished = False
         self.slow_until = self.full_until = self.run_full_until = 0.0
         self.folders = {}
@@ -22,8 +22,12 @@ class Disk:
         for files in self.folders.values():
             files.clear()
 
-    def is_recorded(self, device):
-        return any(one.name == device for row in self.committed.values() for one in row.devices)
+    def is_recorded(self, name):
+        return any(device.name == name for row in self.committed.values() for device in row.devices)
+
+    def has_nic(self, mac):
+        devices = (device for row in self.committed.values() for device in row.devices)
+        return any(device.device.mac == mac for device in devices)
 
     def write_s(self):
         return 2.0 if self.clock.now < self.slow_until else 0.0002 + self.chance.random() * 0.001
@@ -34,7 +38,7 @@ class Journal:
 
     def __init__(self, disk, process):
         self._disk, self._process = disk, process
-        self.records, self._notes = dict(disk.committed), {}
+        self.records = dict(disk.committed)
 
     def commit(self, changes):
         disk = self._disk
@@ -55,10 +59,13 @@ class Journal:
         return "the journal had vanished, and was written anew" if had_vanished else ""
 
     def note(self, name, kind):
-        return self._notes.get(name)
+        return self._disk.notes.get(name)
 
     def set_note(self, name, value):
-        self._notes[name] = value
+        self._process.step(self._disk.write_s())
+        if self._disk.clock.now < self._disk.full_until:
+            raise JournalError("can't write the journal: database or disk is full")
+        self._disk.notes[name] = value
 
     def flush(self):
         committed = self._disk.committed

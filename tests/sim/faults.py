@@ -1,6 +1,6 @@
 """Every fault, by its kind."""
 
-from tests.sim.scenario import FIRST_IN_POOL, POOL_PREFIX
+from tests.sim.scenario import BRIDGE, FIRST_IN_POOL, POOL_PREFIX
 
 PROGRAMS = ("plugin", "netagent", "publisher", "kubelet", "runtime")
 KINDS = {}
@@ -43,6 +43,7 @@ _window("sandbox-fails", "runtime", "failing_until")
 _window("listing-fails", "runtime", "listing_fails_until", is_local=True)
 _window("silent-dhcp", "network", "dhcp_silent_until", is_local=True)
 _window("wrong-dhcp", "network", "dhcp_wrong_until", is_local=True)
+_window("silent-gateway", "network", "silent_until", is_local=True)
 _window("profiles-fail", "profiles", "failing_until", is_local=True)
 
 
@@ -168,3 +169,55 @@ def _address_taken(world, fault):
     address = f"{POOL_PREFIX}{FIRST_IN_POOL + fault.target}"
     world.network.other_hosts[address] = "02:00:00:00:01:02"
     world.process.call_later(fault.lasts_s, world.network.other_hosts.pop, address, None)
+
+
+# The operator, and a workload
+
+
+@kind("rename", is_local=True)
+def _rename(world, fault):
+    """To a name that --share does not select."""
+    world.operator.rename(world.kernel.nics[fault.target], f"lan-{fault.target}", fault.lasts_s)
+
+
+@kind("rename-within-share", is_local=True)
+def _rename_within_share(world, fault):
+    world.operator.rename(world.kernel.nics[fault.target], f"{fault.target}b", fault.lasts_s)
+
+
+@kind("set-down", is_local=True)
+def _set_down(world, fault):
+    world.operator.set_down(world.kernel.nics[fault.target], fault.lasts_s)
+
+
+@kind("set-mtu", is_local=True)
+def _set_mtu(world, fault):
+    world.operator.set_mtu(world.kernel.nics[fault.target], fault.lasts_s)
+
+
+@kind("remake-bridge", is_local=True)
+def _remake_bridge(world, fault):
+    bridge = world.kernel.nics[BRIDGE]
+    world.promises.changes.expect_recovery(bridge)
+    world.kernel.unplug(bridge)
+    world.process.call_later(fault.lasts_s, world.kernel.plug, bridge)
+
+
+@kind("detach-ports", is_local=True)
+def _detach_ports(world, fault):
+    world.operator.detach_ports(world.kernel.nics[BRIDGE])
+
+
+@kind("mistype-class", is_local=True)
+def _mistype_class(world, fault):
+    world.device_class.mistype(fault.lasts_s, then_delete=False)
+
+
+@kind("delete-mistyped-class", is_local=True)
+def _delete_mistyped_class(world, fault):
+    world.device_class.mistype(fault.lasts_s, then_delete=True)
+
+
+@kind("child-down", is_local=True)
+def _child_down(world, fault):
+    world.operator.set_child_down(fault.target, fault.lasts_s)

@@ -6,7 +6,7 @@ import random
 from msgspec.structs import replace
 
 from tests.sim.faults import PROGRAMS
-from tests.sim.scenario import RUNTIMES, SHARED, Claim, Fault, Pod, Scenario
+from tests.sim.scenario import BRIDGE, RUNTIMES, SHARED, Claim, Fault, Pod, Scenario
 
 PODS = 24  # In an episode, on average.
 CLAIMS = {
@@ -17,7 +17,8 @@ CLAIMS = {
     Claim("nic", "profile"): 2,
     Claim("pair", "mtu"): 2,
     Claim("pair", "bond"): 1.5,
-    Claim("child", "pool"): 16,
+    Claim("child", "pool"): 13,
+    Claim("child", "verified"): 3,
     Claim("child", "on-vlan"): 3,
     Claim("child", "bridge"): 3,
     Claim("child", "vlan"): 1.5,
@@ -62,7 +63,18 @@ FAULTS = {
     "name-taken": 1,
     "node-uses-link": 2,
     "address-taken": 1,
+    "silent-gateway": 1,
+    "rename": 3,
+    "rename-within-share": 1.5,
+    "set-down": 4,
+    "set-mtu": 4,
+    "remake-bridge": 2,
+    "detach-ports": 1,
+    "mistype-class": 1.5,
+    "delete-mistyped-class": 1,
+    "child-down": 2,
 }
+POD_FAULTS = ("kill-sandbox", "kill-container", "force-delete")  # Their target is a pod's position.
 # Whether the start guard policy is installed, and --unlisted-claims.
 SET_UPS = {(True, "refuse"): 5, (False, "refuse"): 1.5, (False, "allow"): 3, (True, "allow"): 0.5}
 TARGETS = (*PROGRAMS, "bus", "api", *["plugin", "netagent"] * 3)
@@ -72,13 +84,13 @@ def _pick(chance, weights):
     return chance.choices(list(weights), list(weights.values()))[0]
 
 
-def _claims(chance, named, pool):
+def _claims(chance, weights, named, pool):
     claims = {}
     for n in range(chance.choices([0, 1, 2], [1, 12, 3])[0]):
-        claim = chance.choice(named) if named and chance.random() < 0.3 else _pick(chance, CLAIMS)
+        claim = chance.choice(named) if named and chance.random() < 0.3 else _pick(chance, weights)
         claims[claim.name or n] = claim
     # Two pods that each have one address and wait for a second would wait for ever.
-    if sum(one.is_exclusive or (one.is_pooled and pool < 32) for one in claims.values()) > 1:
+    if sum(claim.is_exclusive or (claim.is_pooled and pool < 32) for claim in claims.values()) > 1:
         claims.popitem()
     return tuple(claims.values())
 
@@ -97,41 +109,55 @@ def _pod(chance, at, claims):
     )
 
 
+def _targets(kind, nics, pool):
+    """What a fault of that kind may strike, unless that is a pod."""
+    whole = [f"nic{n}" for n in range(nics)]
+    parents = [SHARED, BRIDGE] * nics
+    return {
+        "kill": TARGETS,
+        "freeze": TARGETS,
+        "terminate": ["", "plugin", "netagent"],
+        "link-vanishes": whole + [SHARED] * nics,
+        "slow-link": whole + [SHARED] * nics,
+        "no-carrier": whole + parents,
+        "name-taken": whole,
+        "node-uses-link": whole,
+        "address-taken": range(min(pool, 4)),
+        "rename": whole + parents,
+        "rename-within-share": parents,
+        "set-down": whole + parents,
+        "set-mtu": whole + parents,
+        "child-down": range(8),
+    }.get(kind, [""])
+
+
 def _fault(chance, kinds, pods, nics, pool):
-    kind, _, process = _pick(chance, kinds).partition(" ")
+    kind, _, target = _pick(chance, kinds).partition(" ")
     position = chance.randrange(len(pods))
     pod = pods[position]
     # Most steps are taken as a pod starts or ends.
     after_s = chance.choice([0, 0, 0.2, pod.init_s + pod.runs_s + 0.4, chance.random() * 20])
-    target, lasts_s = "", chance.choice([0.1, 0.5, 1, 3, 3, 10, 10, 30, 70])
-    if kind in ("kill", "freeze"):
-        target = process or chance.choice(TARGETS)
-    elif kind == "terminate":
-        target = process or chance.choice(["", "plugin", "netagent"])
-    elif kind in ("kill-sandbox", "kill-container", "force-delete"):
+    lasts_s = chance.choice([0.1, 0.5, 1, 3, 3, 10, 10, 30, 70])
+    if kind in POD_FAULTS:
         target, lasts_s, after_s = position, 0, after_s + chance.random()
-    elif kind in ("link-vanishes", "slow-link", "no-carrier"):
-        target = chance.choice([SHARED, f"nic{chance.randrange(nics)}"])
-    elif kind in ("name-taken", "node-uses-link"):
-        target = f"nic{chance.randrange(nics)}"
-    elif kind == "address-taken":
-        target = chance.randrange(min(pool, 4))
+    elif not target:
+        target = chance.choice(_targets(kind, nics, pool))
     at = round(pod.at + after_s + chance.random() * 0.3, 3)
     return Fault(kind, target, at, lasts_s, steps=int(chance.random() ** 2 * 80))
 
 
-def scenario(seed, faults_per_pod, kinds=FAULTS):
-    """`kinds` has each fault's weight. A kill or a freeze may name its process: "kill plugin"."""
+def scenario(seed, faults_per_pod, kinds=FAULTS, claims=CLAIMS):
+    """`kinds` and `claims` have weights. A kind may name its target, as in "kill plugin"."""
     chance = random.Random(seed)
     nics, pool = chance.choice([4, 6, 8]), chance.choice([2, 4, 32, 32, 32])
-    valid = {claim: weight for claim, weight in CLAIMS.items() if claim.is_valid}
+    valid = {claim: weight for claim, weight in claims.items() if claim.is_valid}
     named = [
         replace(_pick(chance, valid), name=f"named{n}", group=chance.random() < 0.15)
         for n in range(chance.choice([0, 1, 3, 5]))
     ]
     pods, at, gap_s = [], 0.0, chance.choice([0.3, 1, 2, 4])
     for _ in range(chance.randint(PODS // 3, PODS * 5 // 3)):
-        pods.append(_pod(chance, at, _claims(chance, named, pool)))
+        pods.append(_pod(chance, at, _claims(chance, claims, named, pool)))
         at += chance.expovariate(1 / gap_s)
     count = int(chance.uniform(0, 2) * faults_per_pod * len(pods) + chance.random())
     faults = [_fault(chance, kinds, pods, nics, pool) for _ in range(count)]
@@ -157,16 +183,16 @@ def scenario(seed, faults_per_pod, kinds=FAULTS):
     )
 
 
-def _without_pods(found, start, stop):
+def _without_pods(failing, start, stop):
     def moved(fault):
-        if fault.kind not in ("kill-sandbox", "kill-container", "force-delete"):
+        if fault.kind not in POD_FAULTS:
             return fault
         if start <= fault.target < stop:
             return None
         return replace(fault, target=fault.target - (stop - start) * (fault.target >= stop))
 
-    faults = tuple(filter(None, map(moved, found.faults)))
-    return replace(found, pods=found.pods[:start] + found.pods[stop:], faults=faults)
+    faults = tuple(filter(None, map(moved, failing.faults)))
+    return replace(failing, pods=failing.pods[:start] + failing.pods[stop:], faults=faults)
 
 
 def _plainer(pod):
@@ -176,28 +202,28 @@ def _plainer(pod):
             yield replace(pod, **{name: plain})
 
 
-def shrink(found, fails):
+def shrink(failing, fails):
     """Drop pods, faults and traits for as long as `fails` holds."""
 
     def keep(smaller):
-        nonlocal found
-        found = smaller if fails(smaller) else found
-        return found is smaller
+        nonlocal failing
+        failing = smaller if fails(smaller) else failing
+        return failing is smaller
 
     before = None
-    while found != before:
-        before, size = found, len(found.pods)
+    while failing != before:
+        before, size = failing, len(failing.pods)
         while size := size // 2:
-            for stop in range(len(found.pods), 0, -size):
-                keep(_without_pods(found, max(stop - size, 0), stop))
-        for n in reversed(range(len(found.faults))):
-            keep(replace(found, faults=found.faults[:n] + found.faults[n + 1 :]))
-        if len(found.pods) > 8:  # Each try is slow, and the rest is what it takes.
-            return found
-    for n in range(len(found.pods)):
+            for stop in range(len(failing.pods), 0, -size):
+                keep(_without_pods(failing, max(stop - size, 0), stop))
+        for n in reversed(range(len(failing.faults))):
+            keep(replace(failing, faults=failing.faults[:n] + failing.faults[n + 1 :]))
+        if len(failing.pods) > 8:  # Each try is slow, and the rest is what it takes.
+            return failing
+    for n in range(len(failing.pods)):
         while any(
-            keep(replace(found, pods=(*found.pods[:n], other, *found.pods[n + 1 :])))
-            for other in _plainer(found.pods[n])
+            keep(replace(failing, pods=(*failing.pods[:n], other, *failing.pods[n + 1 :])))
+            for other in _plainer(failing.pods[n])
         ):
             pass
-    return found
+    return failing

@@ -84,7 +84,7 @@ class Kubelet:
                 )
         while True:
             await asyncio.sleep(RECONCILE_S)
-            for pod in dict.fromkeys(pod for one in self.claims.values() for pod in one.pods):
+            for pod in dict.fromkeys(pod for info in self.claims.values() for pod in info.pods):
                 if pod.is_gone or pod.has_ended:
                     await self._unprepare(pod)
 
@@ -183,7 +183,7 @@ class Kubelet:
         sandboxes = await runtime.call(runtime.list_sandboxes, pod)
         sandbox = sandboxes[-1] if sandboxes else None
         if sandbox and pod.spec.restart == "Never":
-            states = {name: one.state for name, one in sandbox.containers.items()}
+            states = {name: container.state for name, container in sandbox.containers.items()}
             if states.get("main") == "done":
                 return "Succeeded"
             if "failed" in states.values() or (states and not sandbox.is_ready):
@@ -196,8 +196,8 @@ class Kubelet:
             # The kubelet sees the new sandbox in its next listing.
             self.notice(pod)
         for name in pod.containers:
-            state = one.state if (one := sandbox.containers.get(name)) else ""
-            if state == "failed" and self._clock.now < one.retry_at:
+            state = container.state if (container := sandbox.containers.get(name)) else ""
+            if state == "failed" and self._clock.now < container.retry_at:
                 raise RuntimeFailure(f"back-off restarting failed container {name}")
             if state == "done" and name != "main":
                 continue
@@ -221,7 +221,7 @@ class Kubelet:
     def _cdi_ids(self, pod):
         if missing := [claim.name for claim in pod.results if claim.name not in self.claims]:
             raise RuntimeFailure(f"unable to get claim info for ResourceClaim {missing[0]}")
-        return [one for claim in pod.results for one in self.claims[claim.name].cdi_ids]
+        return [cdi_id for claim in pod.results for cdi_id in self.claims[claim.name].cdi_ids]
 
     async def _prepare(self, pod):
         if not pod.results:
@@ -268,7 +268,7 @@ class Kubelet:
         for claim in batch:
             if info := self.claims.pop(claim.name, None):
                 self._world.promises.excuses.kubelet_forgot(
-                    claim, [one for one in info.pods if one is not pod]
+                    claim, [other for other in info.pods if other is not pod]
                 )
         return True
 

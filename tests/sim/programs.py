@@ -73,7 +73,11 @@ class Netagent:
             world.promises.restores.journal_lost()
         service = Service(world, process)
         discovery = Discovery(
-            world, process, service.bus, lambda *verdict: monitor.health_changed(*verdict)
+            world,
+            process,
+            service.bus,
+            lambda *verdict: monitor.health_changed(*verdict),
+            lambda *changes: monitor.host_changed(*changes),
         )
         journal, calls = disk.Journal(world.disk, process), Calls(world, process)
         agent = Agent(service, journal, Kernel(calls, calls, calls), discovery)

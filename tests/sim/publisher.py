@@ -2,11 +2,13 @@
 
 import asyncio
 
+from nicbus import DRIVER
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskInventory, AskStatus, Refused
 from nicbus_publisher.readiness import Look, Offering, Readiness, decide
 from tests.sim import bus
 from tests.sim.clock import Process, Signal
+from tests.sim.scenario import NODE
 
 GRACE_S = 30
 LOOK_S = 2
@@ -17,11 +19,18 @@ class Publisher:
         self._world, self.process = world, None
         self._published = {}  # By name: the device's use, and whether it is tainted.
         self.offered = {}  # The use of each that the scheduler may allocate.
+        self.unhealthy = {}  # The fault of each device, as netagent last gave it.
         self._changed, self._is_due = Signal(), False
 
     def start(self):
         self.process = Process(self._world.clock, "publisher")
         self.process.start(self._run())
+
+    def json(self):
+        pool = {"name": NODE, "generation": 1, "resourceSliceCount": 1}
+        devices = [{"name": name} for name in self._published]
+        spec = {"driver": DRIVER, "nodeName": NODE, "pool": pool, "devices": devices}
+        return {"metadata": {"name": NODE}, "spec": spec}
 
     def wipe(self):
         """A kubelet that starts deletes the node's slices."""
@@ -44,6 +53,7 @@ class Publisher:
                 checks = status.checks
                 inventory = await client.request(subjects.GET_INVENTORY, AskInventory(), LOOK_S)
                 devices = inventory.devices
+                self.unhealthy = {device.name: device.unhealthy for device in devices}
             except Refused as refusal:
                 no_answer = refusal.message
             readiness.observe(Look(checks, no_answer), world.clock.now)

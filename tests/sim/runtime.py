@@ -167,7 +167,9 @@ class Runtime:
     async def stop_sandbox(self, sandbox):
         caller = self._world.kubelet.process
         await self.list_sandboxes(sandbox.pod)
-        if running := [one for one in sandbox.containers.values() if one.state == "running"]:
+        if running := [
+            container for container in sandbox.containers.values() if container.state == "running"
+        ]:
             await asyncio.sleep(min(sandbox.pod.spec.grace_s, 2 if sandbox.pod.is_gone else 30))
             for container in running:
                 container.state = "failed"
@@ -206,7 +208,10 @@ class Runtime:
         async with self._holding_back_handshakes():
             told, has_edits = nri.Container(name=name, env=env), bool(env)
             answer = await self._nri("CreateContainer", sandbox, told, has_process=True)
-            env += (f"{one.key}={one.value}" for one in (answer.adjust.env if answer else ()))
+            env += (
+                f"{variable.key}={variable.value}"
+                for variable in (answer.adjust.env if answer else ())
+            )
             container = sandbox.containers[name] = Container(env, has_edits)
         asked_at = self._clock.now
         await self._pause(0.02, 0.1)
@@ -232,15 +237,15 @@ class Runtime:
         for cdi_id in cdi_ids:
             kind, _, name = cdi_id.partition("=")
             specs = (msgspec.json.decode(text) for text in files.values() if name.encode() in text)
-            found = [
+            matches = [
                 (spec, device)
                 for spec in specs
                 for device in spec["devices"]
                 if (spec["kind"], device["name"]) == (kind, name)
             ]
-            if len(found) != 1:
+            if len(matches) != 1:
                 raise RuntimeFailure(f"unresolvable CDI devices {cdi_id}")
-            ((spec, device),) = found
+            ((spec, device),) = matches
             env += device["containerEdits"]["env"]
             hooks = spec.get("containerEdits", {}).get("hooks", ())
             admitted += (hook["args"][-1] for hook in hooks)
@@ -293,7 +298,9 @@ class Runtime:
 
     def _state(self):
         """The sandboxes that a handshake tells of, and its two lists."""
-        listed = [one for many in self.sandboxes.values() for one in many if one.is_listed]
+        listed = [
+            sandbox for of_pod in self.sandboxes.values() for sandbox in of_pod if sandbox.is_listed
+        ]
         if self.kind == "cri-o":
             listed.reverse()
         else:
@@ -304,12 +311,12 @@ class Runtime:
                 id=f"{sandbox.id}-{name}",
                 pod_sandbox_id=sandbox.id,
                 name=name,
-                state=STATES.get(one.state, nri.CONTAINER_STOPPED),
-                env=one.env,
+                state=STATES.get(container.state, nri.CONTAINER_STOPPED),
+                env=container.env,
             )
             for sandbox in listed
-            for name, one in sandbox.containers.items()
-            if one.state in STATES or self.kind == "cri-o"
+            for name, container in sandbox.containers.items()
+            if container.state in STATES or self.kind == "cri-o"
         ]
         return listed, pods, containers
 
@@ -317,8 +324,9 @@ class Runtime:
         self.process.on_death.append(connection.close)
         async with self._shaking_hands():
             listed, pods, containers = self._state()
-            for one in (one for sandbox in listed for one in sandbox.containers.values()):
-                one.was_listed |= one.state in STATES or self.kind == "cri-o"
+            for sandbox in listed:
+                for container in sandbox.containers.values():
+                    container.was_listed |= container.state in STATES or self.kind == "cri-o"
             self._connection = connection
             await self._ask("Synchronize", listed, pods, containers)
 

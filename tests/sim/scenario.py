@@ -12,16 +12,25 @@ NODE_ADDRESS = "192.0.2.1"
 POOL_PREFIX = "192.0.2."
 FIRST_IN_POOL = 10
 FIXED_ADDRESS = "198.18.9.9/24"
+GATEWAY, MISTYPED_GATEWAY = f"{POOL_PREFIX}254", f"{POOL_PREFIX}245"
+
+
+def pool_range(size):
+    return {
+        "subnet": f"{POOL_PREFIX}0/24",
+        "rangeStart": f"{POOL_PREFIX}{FIRST_IN_POOL}",
+        "rangeEnd": f"{POOL_PREFIX}{FIRST_IN_POOL + size - 1}",
+    }
 
 
 class Part(msgspec.Struct, frozen=True):
-    def _said(self):
-        values = ((one, getattr(self, one.name)) for one in msgspec.structs.fields(self))
+    def _set_fields(self):
+        values = ((field, getattr(self, field.name)) for field in msgspec.structs.fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
     def __repr__(self):
-        said = ", ".join(f"{name}={value!r}" for name, value in self._said().items())
-        return f"{type(self).__name__}({said})"
+        fields = ", ".join(f"{name}={value!r}" for name, value in self._set_fields().items())
+        return f"{type(self).__name__}({fields})"
 
 
 class Claim(Part, frozen=True):
@@ -36,7 +45,11 @@ class Claim(Part, frozen=True):
 
     @property
     def is_pooled(self):
-        return self.config in ("pool", "too-large", "on-vlan", "bridge", "bond")
+        return self.config in ("pool", "too-large", "on-vlan", "bridge", "bond", "verified")
+
+    @property
+    def is_verified(self):
+        return self.config == "verified"
 
     @property
     def is_exclusive(self):
@@ -49,17 +62,13 @@ class Claim(Part, frozen=True):
 
     @property
     def source(self):
-        return "FromClass" if self.config in ("vlan", "on-vlan") else "FromClaim"
+        return "FromClass" if self.config in ("vlan", "on-vlan", "verified") else "FromClaim"
 
     def parameters(self, pool_size):
-        last = FIRST_IN_POOL + pool_size - 1
-        source = {
-            "subnet": f"{POOL_PREFIX}0/24",
-            "rangeStart": f"{POOL_PREFIX}{FIRST_IN_POOL}",
-            "rangeEnd": f"{POOL_PREFIX}{last}",
-        }
+        source = pool_range(pool_size)
         return {
             "": None,
+            "verified": None,  # See device_class.py.
             "mtu": {"interface": {"mtu": 9000}},
             "dhcp": {"interface": {"dhcp": True}},
             "pool": {"ipam": {"ranges": [source]}},
@@ -115,9 +124,9 @@ class Scenario(Part, frozen=True):
 
     def literal(self):
         lines = ["Scenario("]
-        for name, value in self._said().items():
+        for name, value in self._set_fields().items():
             if isinstance(value, tuple):
-                lines += [f"    {name}=(", *(f"        {one!r}," for one in value), "    ),"]
+                lines += [f"    {name}=(", *(f"        {part!r}," for part in value), "    ),"]
             else:
                 lines.append(f"    {name}={value!r},")
         return "\n".join([*lines, ")"]).replace("'", '"')

@@ -34,3 +34,13 @@ def first(world, verb):
 def events(world, reason):
     """The objects that have such an Event; the node's name is empty."""
     return sorted({event.subject for event in world.events if event.reason == reason})
+
+
+def times_withheld(world, device):
+    """From when until when the device was not on offer, after it first had been."""
+    changes, was_offered = [], False
+    for at, words in world.notes:
+        if words[:2] == ("publisher", "offers") and (device in words[2]) != was_offered:
+            was_offered = not was_offered
+            changes.append(at)
+    return list(zip(changes[1::2], changes[2::2], strict=True))

@@ -10,12 +10,18 @@ import pytest
 from msgspec.structs import replace
 
 from nicbus.base.reasons import Reason
-from nicbus.bus.messages import Refused
+from nicbus.bus.messages import Empty, Refused
 from nicbus_netagent.claims import attach, clashes, release
 from nicbus_netagent.claims.operations import Joinable
 from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.device.kinds import bridge, child_mtu
 from nicbus_netagent.device.kinds.protocol import MISSING
-from nicbus_netagent.monitor import reattach, watch
+from nicbus_netagent.device.outcome import Repair
+from nicbus_netagent.discovery import health
+from nicbus_netagent.discovery.kept_names import KeptNames
+from nicbus_netagent.monitor import placement, reattach, watch
+from nicbus_netagent.verify import blame
+from nicbus_netagent.verify.failed_checks import FailedChecks
 from nicbus_plugin.containers import cdi
 from nicbus_plugin.ipam.survey import Survey
 from nicbus_plugin.lifecycle import effects, start_guards, timing
@@ -34,14 +40,24 @@ from tests.sim.sabotage import (
     without_events,
     wrapped,
 )
+from tests.sim.scenario import Claim
 
 MAX_EPISODES = 200
+MACVLAN, PORT, VERIFIED = (Claim("child", config) for config in ("pool", "bridge", "verified"))
 
 
 class Guard(NamedTuple):
     take_out: Callable[[pytest.MonkeyPatch], None]
     faults: tuple[str, ...]  # The search is kept to these, to be quick.
     check: str  # The start of the name of the check that must fail.
+    claims: tuple[Claim, ...] = ()  # If given, the search is kept to these too,
+    runtime: str = ""  # and to this.
+
+    def scenario(self, seed):
+        rate, faults = 0.4 * bool(self.faults), dict.fromkeys(self.faults, 1)
+        claims = dict.fromkeys(self.claims, 1) or generate.CLAIMS
+        scenario = generate.scenario(seed, rate, faults, claims)
+        return replace(scenario, runtime=self.runtime, cdi=True) if self.runtime else scenario
 
 
 def hide_missing_devices(faults, *args):
@@ -101,8 +117,21 @@ def choose_the_oldest(choose_live, listed):
     return choose_live(listed if has_process else listed[-1:])
 
 
-def forget_own_claims(init, survey, locks, pool, _own_claims):
-    init(survey, locks, pool, None)
+def forget_own_claims(init, *args):
+    init(*args[:-1], None)
+
+
+async def ignore_classes(_failed_checks, _report):
+    return Empty()
+
+
+async def blame_the_device(_watch, _pinger, _failed, _device, finding):
+    return blame.Cause(finding.message, taints=True)
+
+
+def network_by_name(network_of, device):
+    network = network_of(device)
+    return network and (device.device.if_name, network[1])
 
 
 GUARDS = {
@@ -113,7 +142,10 @@ GUARDS = {
         returning(devices, "missing_from", []), ("link-vanishes",), "AssertionError at invariants"
     ),
     "netagent reports a device that has gone": Guard(
-        wrapped(Calls, "faults", hide_missing_devices), ("link-vanishes",), "1. a "
+        wrapped(Calls, "faults", hide_missing_devices),
+        ("link-vanishes nic0",),
+        "3. a claim said Ready",
+        (Claim("nic"),),
     ),
     "a device that is back is attached again": Guard(
         never_run(reattach, "run"), ("link-vanishes",), "1. a device that came back"
@@ -169,6 +201,7 @@ GUARDS = {
         wrapped(discovery.Discovery, "lookup_all", hide_the_nodes_use),
         ("node-uses-link", "silent-dhcp"),
         "4. a link that the node uses",
+        (Claim("nic", "dhcp"),),
     ),
     "the node's address is refused": Guard(
         returning(clashes, "with_node", ()), (), "4. a pod was given"
@@ -199,19 +232,77 @@ GUARDS = {
     ),
     "the live one of CRI-O's sandboxes is chosen": Guard(
         wrapped(synchronize, "_choose_live", choose_the_oldest),
-        ("kill plugin", "kill-sandbox"),
+        ("attach-fails", "kill plugin", "kill-sandbox"),
         "",  # Which one fails depends on what the pod does next.
+        claims=(Claim("nic"),),
+        runtime="cri-o",
     ),
     "a fixed address is one pod's": Guard(
         returning(clashes, "with_other_pods", ()), (), "two pods have one fixed address"
     ),
     "a VLAN is one pod's": Guard(
-        returning(clashes, "with_siblings", ()), (), "two pods have one VLAN"
+        returning(clashes, "with_siblings", ()),
+        (),
+        "two pods have one VLAN",
+        (Claim("child", "vlan"), Claim("child", "fixed")),
     ),
     "a running pod's lock is not taken for an orphan": Guard(
         wrapped(Survey, "__init__", forget_own_claims),
         ("force-delete", "restore-fails"),
         "an address in use lost its lock",
+        (MACVLAN,),
+    ),
+    # Changes under running pods.
+    "a child on a bridge that was made again is attached again": Guard(
+        returning(placement, "parent_is_replaced", False),
+        ("remake-bridge",),
+        "3. a claim said Ready",
+        (PORT,),
+    ),
+    "a port that was taken off its bridge is put back": Guard(
+        returning(Calls, "repair", Repair()), ("detach-ports",), "3. a claim said Ready", (PORT,)
+    ),
+    "a child's MTU rises again with its parent's": Guard(
+        replaced(child_mtu, "wanted", lambda _record, mtu, *_: mtu),
+        ("set-mtu shared0",),
+        "1. a pod's link did not work again",
+        (MACVLAN,),
+    ),
+    "a parent that is set down is unhealthy": Guard(
+        replaced(health, "fault_of", lambda device, **_: device.unhealthy),
+        ("set-down shared0",),
+        "3. a claim said Ready",
+        (MACVLAN,),
+    ),
+    "a renamed parent keeps its device's name": Guard(
+        returning(KeptNames, "name_of", ""), ("rename-within-share",), "a renamed parent became"
+    ),
+    "a renamed parent stays shared": Guard(
+        returning(KeptNames, "selected_as", ""), ("rename shared0",), "a renamed parent became"
+    ),
+    "a renamed parent's children still clash": Guard(
+        wrapped(clashes, "_network", network_by_name),
+        ("rename shared0",),
+        "two pods have one fixed address",
+        (Claim("child", "fixed"),),
+    ),
+    "a taint lifts with the class that caused it": Guard(
+        replaced(FailedChecks, "take_classes", ignore_classes),
+        ("mistype-class", "delete-mistyped-class"),
+        "6. a taint outlived its cause",
+        (VERIFIED,),
+    ),
+    "a pod that sets its child down taints no parent": Guard(
+        replaced(blame, "find_cause", blame_the_device),
+        ("child-down",),
+        "5. one pod's fault tainted its parent",
+        (VERIFIED,),
+    ),
+    "a bridge keeps the MTU that its operator set": Guard(
+        replaced(bridge, "mtu_to_put_back", lambda record, *_: record.link.mtu),
+        ("set-mtu bridge0",),
+        "4. an operator's change was undone",
+        (PORT,),
     ),
 }
 
@@ -220,14 +311,13 @@ GUARDS = {
 def test_the_simulator_finds_the_loss_of_this_guard(monkeypatch, name):
     guard = GUARDS[name]
     guard.take_out(monkeypatch)
-    rate, kinds = 0.4 * bool(guard.faults), dict.fromkeys(guard.faults, 1)
 
     for seed in range(MAX_EPISODES):
-        violation = run.play(generate.scenario(seed, rate, kinds)).violation
+        violation = run.play(guard.scenario(seed)).violation
         if violation and violation.check.startswith(guard.check):
             break
     else:
         pytest.fail(f"no check `{guard.check}` failed in {MAX_EPISODES} episodes")
 
     monkeypatch.undo()
-    assert run.play(generate.scenario(seed, rate, kinds)).violation is None
+    assert run.play(guard.scenario(seed)).violation is None

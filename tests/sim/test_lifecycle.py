@@ -144,7 +144,7 @@ def test_a_netagent_that_is_short_of_cpu_is_not_taken_for_a_frozen_one(gap_s):
     faults = tuple(Fault("freeze", "netagent", n * gap_s, 0.7) for n in range(30))
     world = play(Scenario(nics=8, pods=pods, faults=(Fault("silent-dhcp", "", -1, 25), *faults)))
 
-    assert [one.message for one in world.events if "not answering" in one.message] == []
+    assert [event.message for event in world.events if "not answering" in event.message] == []
     assert [pod.errors for pod in world.control_plane.pods[1:]] == [[]] * 6
 
 
@@ -202,7 +202,7 @@ def test_a_sandbox_that_was_left_half_stopped_gives_its_nic_to_the_next_pod(
     claims = (Claim("nic", "mtu", name),)
     pods = (Pod(0, claims, runs_s=100, grace_s=2), Pod(8, claims))
     faults = (Fault("force-delete", 0, 5), Fault("kill", "kubelet", 6, 1))
-    faults += tuple(Fault("kill", one, 12, 1) for one in restarts)
+    faults += tuple(Fault("kill", program, 12, 1) for program in restarts)
     world = play(Scenario(runtime=runtime, nics=1, collected_s=200, pods=pods, faults=faults))
 
     assert 20 < started_at(world, 1) < 36

@@ -91,9 +91,13 @@ class Replay(World):
 
     def _name_of(self, listed):
         pod = PODS[self.control_plane.pods.index(listed.pod)]
-        made = [one.id for one in self.runtime.sandboxes.get(listed.pod, ())]
+        made = [sandbox.id for sandbox in self.runtime.sandboxes.get(listed.pod, ())]
         known = self._sandbox_ids.setdefault(pod, [])
-        known += [one for one in dict.fromkeys([*made, listed.id]) if one not in known]
+        known += [
+            sandbox_id
+            for sandbox_id in dict.fromkeys([*made, listed.id])
+            if sandbox_id not in known
+        ]
         return f"{pod}#{known.index(listed.id) + 1}"
 
     async def _play(self):
@@ -139,8 +143,10 @@ class Replay(World):
                 assert verb == "see", f"no model of {line}"
 
     def _is_running(self, pod):
-        sandboxes = (one for one in self.runtime.sandboxes.get(pod, ()) if one.is_ready)
-        return any(c.state == "running" for one in sandboxes for c in one.containers.values())
+        sandboxes = (sandbox for sandbox in self.runtime.sandboxes.get(pod, ()) if sandbox.is_ready)
+        return any(
+            c.state == "running" for sandbox in sandboxes for c in sandbox.containers.values()
+        )
 
 
 def agreement(lines, recorded):

@@ -67,7 +67,9 @@ def test_a_refused_command_leaves_the_file_of_calls_as_it_was(pytestconfig, tmp_
 def test_a_failure_is_shrunk_to_a_scenario_that_fails_alike(monkeypatch):
     monkeypatch.setattr("tests.sim.kernel.calls.Calls.pin", lambda *_: None)
     # CRI-O drops a namespace before it says so.
-    large = next(one for n in range(50) if (one := generate.scenario(n, 0.1)).runtime == "cri-o")
+    large = next(
+        episode for n in range(50) if (episode := generate.scenario(n, 0.1)).runtime == "cri-o"
+    )
 
     text = run.explain(large)
 

@@ -18,10 +18,15 @@ class Listed:
         is_mounted, message, containers = self._seen
         has_path = bool(message.linux.namespaces)
         facts = {"netns": has_path, "netns-gone": has_path and not is_mounted, "pid": message.pid}
-        states = (one.state for one in containers if one.pod_sandbox_id == self.id)
+        states = (
+            container.state for container in containers if container.pod_sandbox_id == self.id
+        )
         return [
             *(name for name, is_set in facts.items() if is_set),
-            *(nri.ContainerState.Name(one).removeprefix("CONTAINER_").lower() for one in states),
+            *(
+                nri.ContainerState.Name(state).removeprefix("CONTAINER_").lower()
+                for state in states
+            ),
         ]
 
 
@@ -32,8 +37,10 @@ class Call:
     def line(self, name_of=lambda listed: listed.id, pod=None):
         subjects = self.subjects
         if not isinstance(subjects, str):
-            shown = (one for one in subjects if pod in (None, one.pod))
-            subjects = ", ".join(sorted(" ".join([name_of(one), *one.facts()]) for one in shown))
+            shown = (listed for listed in subjects if pod in (None, listed.pod))
+            subjects = ", ".join(
+                sorted(" ".join([name_of(listed), *listed.facts()]) for listed in shown)
+            )
         return f"{self.method} {subjects} -> {self.answer}"
 
     __str__ = line
@@ -89,7 +96,7 @@ def lines(world, limit=None):
     shown = []
     for at, (who, *words) in world.notes:
         text = f"{who:<9} {' '.join(filter(None, map(_show, words)))}"
-        if same := next((one for one in shown[-8:] if one[1] == text), None):
+        if same := next((entry for entry in shown[-8:] if entry[1] == text), None):
             same[2:] = same[2] + 1, at
         else:
             shown.append([at, text, 1, at])

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from nicbus.service.stopping import FINISH_S
 from nicbus.settings.model import Settings
 from tests.sim import api, bus, faults, shortcuts, trace
+from tests.sim.changes import Operator
 from tests.sim.clock import START, Clock, Process
 from tests.sim.control_plane import ControlPlane
+from tests.sim.device_class import DeviceClass
 from tests.sim.disk import Disk
 from tests.sim.kernel.network import Network
 from tests.sim.kernel.state import Kernel
@@ -54,6 +56,8 @@ class World:
         # When the last fault ends; and the last one that slows a program or a path between two.
         self.troubled_until = self.impaired_until = 0.0
         self.struck_at = self.impaired_before = 0.0  # The last fault; `impaired_until` before it.
+        self.started_at = self.when(scenario.nicbus_at) + 3  # When nicbus is first at work.
+        self.changing_until = 0.0  # The end of the fault that struck last.
         # By program.
         self.frozen_at, self.frozen_until = {}, collections.defaultdict(float)
         self.away_until, self.plugin, self.netagent = {}, None, None
@@ -63,6 +67,7 @@ class World:
         self.profiles, self.runtime = Webhook(self), Runtime(self)
         self.control_plane, self.publisher = ControlPlane(self), Publisher(self)
         self.kubelet = Kubelet(self)
+        self.operator, self.device_class = Operator(self), DeviceClass(self)
 
     def play(self):
         with self._errors_logged(), shortcuts.taken(), self.clock.installed():
@@ -79,11 +84,12 @@ class World:
         self._start("kubelet")
         for name in ("plugin", "netagent", "publisher"):
             self.stop(name, self.when(scenario.nicbus_at) - START + self.clock.chance.random())
-        self.troubled_until = self.impaired_until = self.when(scenario.nicbus_at) + 3
+        self.troubled_until = self.impaired_until = self.started_at
         self.process.start(self.promises.progress.watch())
+        self.process.start(self.promises.changes.watch())
         work = [*map(self._strike, scenario.faults)]
         work += map(self.control_plane.live, self.control_plane.pods)
-        for task in [self.process.start(one) for one in work]:
+        for task in [self.process.start(job) for job in work]:
             await asyncio.wait([task])
         await self.promises.progress.check_nothing_is_left()
         self.clock.running = False
@@ -157,7 +163,7 @@ class World:
             self.note("FAULT", fault.kind, fault.target, f"for {fault.lasts_s:g} s")
             self.counts["faults"] += 1
             self.struck_at, self.impaired_before = self.clock.now, self.impaired_until
-            until = self.clock.now + fault.lasts_s
+            until = self.changing_until = self.clock.now + fault.lasts_s
             self.troubled_until = max(self.troubled_until, until)
             if fault.kind not in faults.LOCAL:
                 self.impaired_until = max(self.impaired_until, until)
@@ -207,7 +213,9 @@ class World:
             self.fail("the product is busy without end", what)
             return
         frames = traceback.extract_tb(error.__traceback__)[-4:]
-        place = " < ".join(f"{Path(one.filename).name}:{one.lineno}" for one in reversed(frames))
+        place = " < ".join(
+            f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames)
+        )
         self.fail(
             f"{type(error).__name__} at {place.partition(' ')[0]}", f"{what} {error!r} {place}"
         )

@@ -1,5 +1,6 @@
 """What the models of netagent's kernel calls share: finding the namespace or link of a record."""
 
+import errno
 import functools
 
 from nicbus_netagent.device.steps import StepFailed
@@ -49,3 +50,9 @@ class Access:
     def find_on_host(self, device):
         mac = device.link.mac
         return next((link for link in self.host.links.values() if link.nic.mac == mac), None)
+
+    def require_on_host(self, device):
+        self.step()
+        if (link := self.find_on_host(device)) is None:
+            raise OSError(errno.ENODEV, f"{device.link.name} has gone")
+        return link

@@ -1,7 +1,6 @@
 """netagent's calls that ask a device's network from the host."""
 
 import asyncio
-import errno
 
 from nicbus.bus.messages import Code, Refused
 from tests.sim.kernel.access import Access
@@ -10,14 +9,8 @@ CARRIER_WAIT_S, DHCP_WAIT_S = 10, 20
 
 
 class HostProbes(Access):
-    def _require_on_host(self, device):
-        self.step()
-        if (link := self.find_on_host(device)) is None:
-            raise OSError(errno.ENODEV, f"{device.link.name} has gone")
-        return link
-
     async def wake(self, device):
-        link = self._require_on_host(device)
+        link = self.require_on_host(device)
         if device.mode == "child":
             self.kernel.made[device.mark] = link.nic
             self.step()
@@ -29,21 +22,21 @@ class HostProbes(Access):
 
     async def acquire_lease(self, device, client_id):
         network, now = self.network, self.clock.now
-        link = self._require_on_host(device)
+        link = self.require_on_host(device)
         answer_at = max(network.dhcp_silent_until, link.carrier_at, link.nic.unplugged_until, now)
         wait_s = answer_at - now
         await asyncio.sleep(min(wait_s + 0.01 + network.chance.random() ** 6 * 3, DHCP_WAIT_S))
-        self._require_on_host(device)
+        self.require_on_host(device)
         if wait_s > DHCP_WAIT_S:
             raise Refused(Code.UNAVAILABLE, "no DHCP lease within 20 s: no server answered")
         return network.lease(client_id, is_wrong=self.clock.now < network.dhcp_wrong_until)
 
     async def release_lease(self, device):
-        self._require_on_host(device)
+        self.require_on_host(device)
         await asyncio.sleep(0.002)
 
     async def find_owners(self, device, addresses, own_macs):
-        nic = self._require_on_host(device).nic
+        nic = self.require_on_host(device).nic
         await asyncio.sleep(0.1)
         owners = dict(self.network.other_hosts)
         for link in self.kernel.pod_links():

@@ -24,7 +24,8 @@ class Nic:
         self.is_parent, self.is_bridge = is_parent, is_bridge  # A parent is shared by children.
         self.at_boot = self.on_host = settings  # `on_host` follows the operator's changes.
         self.link = None
-        self.vanished_at = 0.0
+        self.plugged_at = self.vanished_at = 0.0
+        self.harmed_at = 0.0  # When it was last set down or up, or failed a mistyped `verify`.
         self.slow_until = self.carrier_s = 0.0  # Until then, carrier takes so long to come.
         self.unplugged_since = self.unplugged_until = 0.0  # Its cable, or a bridge's uplink's.
         self.used_since = self.used_until = 0.0  # By the node itself.
@@ -36,6 +37,10 @@ class Link:
         self.netns, self.carrier_at, self.moved_at, self.down_since = None, 0.0, 0.0, 0.0
         self.settings = Settings()
         self.parent = parent  # The host's link that a child was made on.
+        self.full_mtu = 0  # A child's, before its parent's may have lowered it.
+        self.unseen_dip_at = 0.0  # When its MTU was lowered, if netagent may not have noted that.
+        self.is_on_bridge = True  # A veth's other end, for as long as that bridge is there.
+        self.is_down_by_choice = False  # Of its workload.
         self.vlan_id = 0  # Of a child of type VLAN.
         self.bond = None  # The pod's bond that it is a port of.
         self.serves = None  # The device name and share id that it is whole for, in a pod.
@@ -58,6 +63,11 @@ class Link:
         """Whether it is a child whose other end is a port of the bridge."""
         return self.is_child and self.nic.is_bridge
 
+    @property
+    def is_clamped(self):
+        """Whether a child's MTU has stayed low, though its parent's is back."""
+        return self.is_child and self.mtu < min(self.full_mtu, self.parent.mtu)
+
     def has_carrier(self, now):
         """A macvlan has its parent's. A veth has carrier whatever becomes of the bridge."""
         if self.is_veth:
@@ -67,7 +77,8 @@ class Link:
 
     def passes_traffic(self, now):
         if self.is_veth:
-            return self.is_up and self.parent is self.nic.link and self.parent.has_carrier(now)
+            has_master = self.is_on_bridge and self.parent is self.nic.link
+            return self.is_up and has_master and self.parent.has_carrier(now)
         return self.has_carrier(now)
 
     def is_dead_since(self, since, now):

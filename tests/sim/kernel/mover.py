@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nicbus_netagent.claims.seams import Outcome
 from nicbus_netagent.device import fit, kinds
+from nicbus_netagent.device.kinds import bridge
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel import links
@@ -114,6 +115,7 @@ class Mover(Access):
         config = device.allocation.config.interface
         child = Link(parent.nic, device.interface.name, device.interface.index, parent=parent)
         child.mtu = parent.mtu
+        child.full_mtu = config.mtu or parent.mtu
         if config.type == "VLAN":
             child.vlan_id = config.vlan_id
             self.promises.addresses.takes_vlan(child, device)
@@ -147,6 +149,7 @@ class Mover(Access):
         if self.clock.now < self.kernel.refusing_restore_until:
             self.promises.reports.restore_failed()
             raise StepFailed("can't bring it back to the node: Input/output error")
+        bridge_mtu = self._bridge_mtu_with_own_port(pod, device)
         if find_in_pod(pod and self.open_netns(pod), device):
             self.step(MOVE_S)
         if link := find_in_pod(pod and self.open_netns(pod), device):
@@ -157,7 +160,21 @@ class Mover(Access):
         if device.mark in self.kernel.made:
             self.step(MOVE_S)
             self.kernel.made.pop(device.mark, None)
+        self._keep_bridge_mtu(device, bridge_mtu)
         return Outcome()
+
+    def _bridge_mtu_with_own_port(self, pod, device):
+        """None where the device has no port on a bridge, for its pod or for a probe."""
+        parent = self.host.links.get(device.link.index)
+        child = find_in_pod(pod and self.open_netns(pod), device)
+        has_port = child.is_on_bridge if child else device.mark in self.kernel.made
+        return parent.mtu if parent and parent.nic.is_bridge and has_port else None
+
+    def _keep_bridge_mtu(self, device, mtu_before):
+        """The kernel itself keeps this bridge's MTU, which is the default or was set by hand."""
+        parent = self.host.links.get(device.link.index)
+        if parent and parent.nic.is_bridge and parent.nic not in self.kernel.made.values():
+            parent.mtu = bridge.mtu_to_put_back(device, mtu_before, parent.mtu) or parent.mtu
 
     def _take_out(self, link, device):
         self.promises.restores.leaves_pod(link)

@@ -1,4 +1,4 @@
-"""The network beyond the node: a DHCP server, and other hosts."""
+"""The network beyond the node: a DHCP server, a gateway and other hosts."""
 
 import time
 
@@ -9,6 +9,7 @@ class Network:
     def __init__(self, world):
         self.chance = world.clock.random("network")
         self.dhcp_silent_until = self.dhcp_wrong_until = 0.0
+        self.silent_until = 0.0  # The gateway answers no ping.
         self.other_hosts = {}  # MACs, by address.
         self._leased = {}  # Addresses, by client id.
 

@@ -7,8 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from nicbus_netagent.device.kinds.protocol import MISSING
-from nicbus_netagent.device.outcome import Repair
+from nicbus_netagent.device.kinds.protocol import MISSING, SET_DOWN
 from tests.sim.kernel.access import Access, find_in_pod, planned_addresses
 from tests.sim.kernel.links import NO_CARRIER
 
@@ -21,14 +20,11 @@ class PodLinks(Access):
         return [self._fault(find_in_pod(netns, device)) for device in devices]
 
     def _fault(self, link):
-        if link is None or (link.is_veth and link.parent is not link.nic.link):
+        if link is None:
             return MISSING
-        is_well = link.is_child or not link.is_up or link.has_carrier(self.clock.now)
-        return None if is_well else NO_CARRIER
-
-    def repair(self, pod, device, parent_mtus):
-        """Nothing in the model changes a child's place on its parent."""
-        return Repair()
+        if not link.is_up:
+            return SET_DOWN
+        return None if link.is_child or link.has_carrier(self.clock.now) else NO_CARRIER
 
     def not_ready(self, pod, devices):
         self.step(0.0005)

@@ -26,6 +26,7 @@ class Kernel:
         self.host = Netns(1, "/proc/1/ns/net")
         self.by_path, self.pins = {}, {}  # Pods' namespaces. Pins are by sandbox id.
         self.made = {}  # The NIC on which the host has a VLAN or a port, by its user's mark.
+        self.parent_events = []  # A parent's index, and its new MTU or 0 for a change to a port.
         nics = [
             *map(_nic, range(world.scenario.nics)),
             Nic(SHARED, _mac(200), Settings(1500, True, (f"{NODE_ADDRESS}/24",)), is_parent=True),
@@ -46,6 +47,14 @@ class Kernel:
         """An event wherever the NIC shows. A veth hears nothing of its bridge."""
         for netns in {link.netns: None for link in self.links_of(nic) if not link.is_veth}:
             self.changed(netns)
+
+    def mtu_changed(self, link):
+        self.parent_events.append((link.index, link.mtu))
+
+    def port_changed(self, bridge):
+        if bridge.link:
+            self.parent_events.append((bridge.link.index, 0))
+            self.changed(self.host)
 
     def changed_later(self, nic, at):
         self.world.process.call_at(at, self.nic_changed, nic)
@@ -110,6 +119,7 @@ class Kernel:
         if nic.link is None:
             nic.link = Link(nic, self.free_name(nic.name), next(self._numbers))
             nic.name, nic.link.settings, nic.on_host = nic.link.name, nic.at_boot, nic.at_boot
+            nic.plugged_at = self.clock.now
             self.put(nic.link, self.host)
 
     def unplug(self, nic):

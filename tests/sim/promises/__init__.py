@@ -6,6 +6,7 @@ met.
 
 from tests.sim.promises.addresses import Addresses
 from tests.sim.promises.bystanders import Bystanders
+from tests.sim.promises.changes import Changes
 from tests.sim.promises.excuses import Excuses
 from tests.sim.promises.judge import Judge
 from tests.sim.promises.offers import Offers
@@ -25,4 +26,5 @@ class Promises:
         self.addresses = Addresses(world, self)
         self.bystanders = Bystanders(world, self)
         self.offers = Offers(world, self)
+        self.changes = Changes(world, self)
         self.progress = Progress(world, self)

@@ -17,6 +17,8 @@ class Excuses(Checks):
             return pod.excuse
         if not all(claim.is_valid for claim in pod.spec.claims):
             return "its config is wrong"
+        if pod.has_mistyped_class:
+            return "its class had a mistyped gateway when its claim was allocated"
         sandboxes = self.world.runtime.sandboxes.get(pod, ())
         if self.is_refused(pod) and not any(sandbox.is_ready for sandbox in sandboxes):
             return "nothing would hold it back"
