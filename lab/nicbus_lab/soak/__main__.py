@@ -13,9 +13,10 @@ from nicbus_lab.soak.run import soak
 from nicbus_lab.soak.scene import MAX_SLOTS, Broken, Plan
 
 OPTIONS = {
-    "seed": "decides each slot's pods, and the order of the faults",
+    "seed": "decides each slot's pods, and the order of the faults and changes",
     "pods": "how many pods must start",
     "faults": "how many faults",
+    "changes": "how many changes the operator makes to links and classes",
     "slots": f"how many pods are in flight, up to {MAX_SLOTS}",
     "minutes": "no pod is created after this time",
 }
@@ -35,6 +36,8 @@ def main() -> int:
     plan = Plan(**args)
     if not 0 < plan.slots <= MAX_SLOTS or min(plan.pods, plan.minutes) < 1 or plan.faults < 0:
         parser.error(f"use 1 to {MAX_SLOTS} slots, at least 1 pod and minute, and 0 or more faults")
+    if plan.changes < 0:
+        parser.error("use 0 or more --changes")
     if sync_frequency_s < 1:
         parser.error("use a --sync-frequency of 1 or more")
     try:

@@ -23,23 +23,29 @@ PINS = "/run/nicbus/pins"
 
 def _addresses(node: Node, netns_path: str, links: Iterable[str]) -> dict[str, str]:
     """By ioctl, as running `ip` in every namespace every second would crowd out the pods."""
-    found = {}
+    addresses = {}
     with node.entered(netns_path), socket.socket() as probe:
         for link in links:
             with contextlib.suppress(OSError):
                 answer = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("40s", link.encode()))
-                found[link] = socket.inet_ntoa(answer[20:24])
-    return found
+                addresses[link] = socket.inet_ntoa(answer[20:24])
+    return addresses
 
 
-def addresses_of(node: Node, pod_uid: str, links: Iterable[str]) -> dict[str, str]:
-    """As the pod's running container has them."""
+def netns_of(node: Node, pod_uid: str) -> str:
+    """The path, on the node, of the network namespace of the pod's running container."""
     for task in workloads.tasks(node):
         if task.pod_uid == pod_uid and task.container:
             with contextlib.suppress(OSError):
                 pid = node.path(f"{workloads.TASKS}/{task.id}/init.pid").read_text()
-                return _addresses(node, f"/proc/{pid}/ns/net", links)
+                if node.path(path := f"/proc/{pid}/ns/net").exists():
+                    return path
     raise LookupError("its container is not running")
+
+
+def addresses_of(node: Node, pod_uid: str, links: Iterable[str]) -> dict[str, str]:
+    """The IPv4 address of each of these links in the pod's running container."""
+    return _addresses(node, netns_of(node, pod_uid), links)
 
 
 def duplicates(node: Node, link: str) -> set[str]:
@@ -71,7 +77,8 @@ def leftovers(node: Node) -> list[str]:
     """What nicbus still keeps for pods and claims."""
     patterns = (f"{PINS}/*", "/run/cdi/*", "/run/nicbus/pods/*/*")
     root = node.path("/")
-    left = [f"/{path.relative_to(root)}" for one in patterns for path in root.glob(one[1:])]
+    paths = (path for pattern in patterns for path in root.glob(pattern[1:]))
+    left = [f"/{path.relative_to(root)}" for path in paths]
     # By the disk's own path: SQLite would resolve /proc/PID/root to this machine's root.
     journal = node.folder / "var/lib/nicbus/journal.db"
     with contextlib.closing(sqlite3.connect(f"file:{journal}?mode=ro", uri=True)) as db:
@@ -84,7 +91,7 @@ def leftovers(node: Node) -> list[str]:
 def plugin_is_ok(node: Node, check: str, started_after: float = 0) -> bool:
     """By the file behind `nicbus status`, which a killed plugin leaves as it was."""
     status = json.loads(node.path("/run/nicbus/status/plugin.json").read_text())
-    ok = any(one["name"] == check and one["ok"] for one in status["checks"])
+    ok = any(entry["name"] == check and entry["ok"] for entry in status["checks"])
     return ok and status["started_at"] >= started_after
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from nicbus_lab.api import ApiError, Object
-from nicbus_lab.soak import audit
+from nicbus_lab.soak import audit, traffic
 from nicbus_lab.soak.scene import (
     BRIDGE,
     POOL,
     SHARED,
+    STARTED,
     Broken,
     Scene,
     host_address,
@@ -30,7 +31,7 @@ KINDS = {
     "whole NIC and child": ((WHOLE, CHILD), 18),
     "no claim": ((), 5),
 }
-STARTED = "pods started"
+EXCUSED = "container starts without a link that had just been deleted"
 # A container that the runtime let through may take this long to run its first command.
 START_LAG_S = 5.0
 FORGOTTEN, FORGOTTEN_AFTER_S = "pods not started, as the kubelet forgot their reused claim", 60.0
@@ -69,15 +70,22 @@ class Round:
 
 @dataclass(frozen=True)
 class Held:
+    """A claim that a slot has."""
+
     claim: Claim
+    device: str
     address: str  # What the interface's address must be, or start with if it ends in a dot.
 
 
-def _missing(wanted: dict[str, str], found: dict[str, str]) -> list[str]:
+def _missing(wanted: dict[str, Held], addresses: dict[str, str]) -> list[str]:
+    """The links that lack the address which their claim gives them."""
+
     def fits(address: str, want: str) -> bool:
         return address.startswith(want) if want.endswith(".") else address == want
 
-    return [link for link, want in wanted.items() if not fits(found.get(link, ""), want)]
+    return [
+        link for link, held in wanted.items() if not fits(addresses.get(link, ""), held.address)
+    ]
 
 
 def create(make: Callable[[], T], find: Callable[[], T]) -> T:
@@ -99,7 +107,7 @@ class Slot:
         self._scene, self._cluster, self._number = scene, scene.cluster, number
         self._dice = random.Random(f"{scene.plan.seed}/slot{number}")
         self._held: dict[str, Held] = {}
-        self._made: list[tuple[Pod, Round, dict[str, str]]] = []
+        self._made: list[tuple[Pod, Round, dict[str, Held]]] = []
 
     def run(self) -> None:
         scene = self._scene
@@ -122,7 +130,7 @@ class Slot:
         if not reused:
             self._drop_claims()
             self._held = {link: self._claim(name, link, round_) for link in KINDS[round_.kind][0]}
-        wanted = {link: held.address for link, held in self._held.items()}
+        wanted = dict(self._held)
         claims = [held.claim for held in self._held.values()]
         then = f"ip link set {WHOLE} mtu 1300 txqueuelen 7 promisc on" if round_.meddle else "true"
         pod = create(
@@ -137,8 +145,9 @@ class Slot:
                 time.sleep(round_.abandon_after_s)
                 scene.count("pods deleted while starting")
         except Broken as broken:
-            events = [f"{one['reason']}: {one.get('message')}" for one in insist(pod.events, "")]
-            scene.fail(f"{broken}. Its last Events: {events[-4:]}")
+            events = insist(pod.events, f"the Events of {pod}")[-4:]
+            texts = [f"{event['reason']}: {event.get('message')}" for event in events]
+            scene.fail(f"{broken}. Its last Events: {texts}")
         self._end(pod, round_)
 
     def _claim(self, pod_name: str, link: str, round_: Round) -> Held:
@@ -164,7 +173,7 @@ class Slot:
             lambda: self._cluster.claim(device, config, name=name),
             lambda: self._cluster.find_claim(name),
         )
-        return Held(claim, address)
+        return Held(claim, device, address)
 
     def _drop_claims(self) -> None:
         while self._held:
@@ -185,7 +194,7 @@ class Slot:
 
         return self._scene.await_kubelet(has_started, f"{pod} to start")
 
-    def _see_it_run(self, pod: Pod, round_: Round, wanted: dict[str, str], reused: bool) -> None:
+    def _see_it_run(self, pod: Pod, round_: Round, wanted: dict[str, Held], reused: bool) -> None:
         scene = self._scene
         if not self._see_it_start(pod, reused):
             scene.count(FORGOTTEN)
@@ -203,31 +212,39 @@ class Slot:
                 raise LookupError(f"it lacks {missing}")
 
         scene.await_kubelet(has_devices, f"{pod} to run with its devices")
+        for link, held in wanted.items():
+            traffic.await_honest_status(scene, pod, held.claim, link)
 
-    def _check_start(self, pod: Pod, round_: Round, wanted: dict[str, str], start: Start) -> None:
+    def _check_start(self, pod: Pod, round_: Round, wanted: dict[str, Held], start: Start) -> None:
+        """The rule is the same whether or not the pod lists its claims."""
         lacking = _missing(wanted, start.addresses)
-        if missing := [link for link in lacking if not self._just_lost(link, start)]:
+        missing = [link for link in lacking if not self._just_lost(pod, wanted[link].device, start)]
+        if missing:
             how = "lists its claims" if round_.listed else "has the start guard"
             self._scene.fail(f"{pod} {how}, yet started without {missing}: {start}")
+        elif lacking:
+            self._scene.count(EXCUSED)
+            self._scene.say(f"{pod} started just as it lost {lacking}")
 
-    def _just_lost(self, link: str, start: Start) -> bool:
-        """Whether the link went while the runtime was starting a container that had passed."""
-        device = SHARED if link == CHILD else nic_name(self._number)
+    def _just_lost(self, pod: Pod, device: str, start: Start) -> bool:
+        """Whether the link went while the runtime was starting a container that had passed.
+
+        Only a pod that had the device gets the Event, so this excuses no sandbox that was bare.
+        """
         losses = self._scene.links_lost
-        return any(name == device and abs(start.at - at) <= START_LAG_S for name, at in losses)
+        if not any(name == device and abs(start.at - at) <= START_LAG_S for name, at in losses):
+            return False
+        events = insist(lambda: pod.events("NetworkDeviceUnhealthy"), f"the Events of {pod}")
+        texts = [event["message"] for event in events]
+        return any(f"device {device} " in text and "has gone" in text for text in texts)
 
     def _end(self, pod: Pod, round_: Round) -> None:
         insist(lambda: pod.delete(wait=False, force=round_.force), f"{pod} to be deleted")
         self._scene.count("forced deletions" if round_.force else "graceful deletions")
         if round_.hurry:
             return
-
-        def is_gone() -> None:
-            if self._cluster.api.find("Pod", pod.name):
-                raise LookupError("it is still there")
-
         try:
-            self._scene.await_kubelet(is_gone, f"{pod} to go")
+            self._scene.await_gone(pod)
             if WHOLE in self._held:
                 nic = nic_name(self._number)
                 self._scene.await_kubelet(

@@ -10,14 +10,11 @@ from typing import NamedTuple
 from nicbus_lab import workloads
 from nicbus_lab.driver import PARTS
 from nicbus_lab.soak import audit
-from nicbus_lab.soak.churn import STARTED
-from nicbus_lab.soak.scene import PATIENCE_S, SHARED, Scene, insist, nic_name
+from nicbus_lab.soak.scene import PATIENCE_S, SHARED, STARTED, Scene, insist, nic_name
 from nicbus_lab.soak.trials import Trials
 from nicbus_lab.wait import wait_for
 
 API = "kube-apiserver"
-# The last pods meet no fault, so that a leak has time to grow in processes that are left alone.
-CALM_SHARE = 0.15
 
 
 class Fault(NamedTuple):
@@ -62,12 +59,9 @@ class Faults:
         self._trials = Trials(scene)
 
     def run(self) -> None:
-        scene, plan = self._scene, self._scene.plan
+        scene = self._scene
         for number, fault in self._next:
-            due = number * plan.pods * (1 - CALM_SHARE) / plan.faults
-            while scene.counts[STARTED] <= due and not scene.over.wait(0.1):
-                pass
-            if scene.over.wait(fault.delay_s):
+            if not scene.await_turn(number, scene.plan.faults) or scene.over.wait(fault.delay_s):
                 return
             with self._turn(fault), self._watching_the_plugin(fault):
                 name = f"{fault.verb} {fault.target}"
@@ -81,6 +75,8 @@ class Faults:
         # A kubelet that starts with no runtime exits, so those two take turns.
         own = "containerd" if fault.target == "kubelet" else fault.target
         with contextlib.ExitStack() as stack:
+            if alone:
+                stack.enter_context(self._scene.parents_lock)
             for name in self._locks if alone else [own]:
                 stack.enter_context(self._locks[name])
             if alone:

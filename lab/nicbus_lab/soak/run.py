@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import PARTS, Driver
-from nicbus_lab.soak import audit, upkeep
-from nicbus_lab.soak.churn import CHILD, STARTED, Slot
-from nicbus_lab.soak.faults import CALM_SHARE, Faults
-from nicbus_lab.soak.scene import Broken, Plan, Scene, insist
+from nicbus_lab.soak import audit, traffic, upkeep
+from nicbus_lab.soak.changes import Operator
+from nicbus_lab.soak.churn import CHILD, Slot
+from nicbus_lab.soak.faults import Faults
+from nicbus_lab.soak.scene import CALM_SHARE, PARENTS, STARTED, Broken, Plan, Scene, insist
 
-FAULTS_AT_ONCE = 2
+FAULTS_AT_ONCE, CHANGES_AT_ONCE = 2, 3
 # A library's idle connections, and sockets that are opened at first use.
 SPARE_DESCRIPTORS = 4
 
@@ -27,10 +28,14 @@ class Outcome:
     def lines(self) -> Iterator[str]:
         scene, plan = self.scene, self.scene.plan
         pods, faults = scene.counts[STARTED], scene.faults.total()
-        yield f"seed {plan.seed}: {pods} pod starts and {faults} faults in {self.seconds:.0f} s"
-        if pods < plan.pods or faults < plan.faults:
+        changes = scene.changes.total()
+        yield (
+            f"seed {plan.seed}: {pods} pod starts, {faults} faults and {changes} changes "
+            f"in {self.seconds:.0f} s"
+        )
+        if pods < plan.pods or faults < plan.faults or changes < plan.changes:
             yield f"the limit of {plan.minutes:g} minutes cut the run short"
-        for tally in (scene.counts, scene.faults):
+        for tally in (scene.counts, scene.faults, scene.changes):
             yield from (f"{count:7}  {name}" for name, count in sorted(tally.items()))
         yield from scene.delays.lines()
         yield f"{'':10}{'PSS, MiB':>16}{'descriptors':>14}"
@@ -50,19 +55,23 @@ def soak(
 ) -> Outcome:
     """It changes the node's default route, so give it a cluster of its own."""
     scene = Scene(cluster, plan, say, driver_type)
-    cluster.wait_published(*scene.pictures)
+    cluster.wait_published(*scene.pictures, *PARENTS)
     before, began = audit.usage(scene), time.monotonic()
     slots, faults = [Slot(scene, number) for number in range(plan.slots)], Faults(scene)
-    churning = [_start(scene, slot.run) for slot in slots]
-    hurting = [_start(scene, faults.run) for _ in range(FAULTS_AT_ONCE)]
-    churned = threading.Event()
+    operator, churned = Operator(scene), threading.Event()
     _start(scene, lambda: upkeep.keep_moving(scene, churned))
-    try:
-        _watch(scene, hurting, deadline=began + plan.minutes * 60)
-    finally:
-        scene.over.set()
-    scene.say("waiting for the last pods")
-    for thread in (*hurting, *churning):
+    with operator.residents():
+        churning = [_start(scene, slot.run) for slot in slots]
+        hurting = [_start(scene, faults.run) for _ in range(FAULTS_AT_ONCE)]
+        hurting += [_start(scene, operator.run) for _ in range(CHANGES_AT_ONCE)]
+        try:
+            _watch(scene, hurting, deadline=began + plan.minutes * 60)
+        finally:
+            scene.over.set()
+        scene.say("waiting for the last pods")
+        for thread in hurting:
+            thread.join()
+    for thread in churning:
         thread.join()
     churned.set()
     _check_what_others_paid(scene)
@@ -133,14 +142,12 @@ def _check_the_end(scene: Scene, before: dict[str, audit.Usage]) -> None:
     def nics_are_back() -> None:
         for name in scene.pictures:
             audit.check_nic(scene, name)
-        offered = {n for n, device in scene.cluster.published().items() if not device.get("taints")}
-        if withheld := scene.pictures.keys() - offered:
-            raise LookupError(f"{sorted(withheld)} are not offered")
+        traffic.require_offered(scene, [*scene.pictures, *PARENTS])
 
     def descriptors_are_closed() -> None:
         for part, (_, now) in audit.usage(scene).items():
             then = before[part].descriptors
-            held = [one for one in now if one.startswith(("net:", "/run/netns", audit.PINS))]
+            held = [path for path in now if path.startswith(("net:", "/run/netns", audit.PINS))]
             if len(now) > len(then) + SPARE_DESCRIPTORS or not set(held) <= set(then):
                 raise LookupError(f"{part} had {then}, and has {now}")
 

@@ -1,5 +1,6 @@
 """The node under test, and the tally that every part of the soak writes to."""
 
+import json
 import threading
 import time
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from nicbus_lab import witness
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import Driver
@@ -15,16 +17,27 @@ from nicbus_lab.soak.delays import Delays
 from nicbus_lab.soak.node_network import NodeNetwork
 from nicbus_lab.wait import NOT_YET
 from nicbus_lab.witness import Witness
+from nicbus_lab.workloads import Pod
 
 T = TypeVar("T")
 
-SHARED, BRIDGE = "shared0", "bridge0"
+SHARED, BRIDGE = "shared0", "bridge0"  # The parents of the slots' children.
+BRIDGE_UPLINK = "bridgeport0"
+# Only the operator's pods use these: a parent for classes with `verify`, and an empty bridge.
+CHECKED, LONE_BRIDGE = "shared1", "bridge1"
+PARENTS = (SHARED, BRIDGE, CHECKED, LONE_BRIDGE)
 POOL = "198.51.100."
+SWITCH_ADDRESS, CHECKED_GATEWAY = f"{POOL}254", "198.19.0.1"
 MAX_SLOTS = 60
+VERIFY_INTERVAL_S = 2
 FLAGS = (
-    f'--share=attributes["dra.net/ifName"].StringValue in ["{SHARED}", "{BRIDGE}"]',
+    f'--share=attributes["dra.net/ifName"].StringValue in {json.dumps(PARENTS)}',
     "--reconcile-interval=10s",
+    f"--verify-interval={VERIFY_INTERVAL_S}s",
 )
+STARTED = "pods started"
+# The last pods meet no fault, so that a leak has time to grow in processes that are left alone.
+CALM_SHARE = 0.15
 # The kubelet may let 90 s pass before it retries, and one fault may follow another.
 PATIENCE_S = 240.0
 
@@ -38,6 +51,7 @@ class Plan:
     seed: int = 1
     pods: int = 1000
     faults: int = 200
+    changes: int = 45  # By the operator.
     slots: int = 40  # Pods in flight.
     minutes: float = 30
 
@@ -86,25 +100,31 @@ class Scene:
         self.node.ip(
             *(f"rule add from {host_address(n)} table {100 + n} priority {1000 + n}" for n in slots)
         )
-        for name in (SHARED, *map(nic_name, slots)):
+        for name in (SHARED, CHECKED, *map(nic_name, slots)):
             self.add_nic(name)
-        self.node.ip(f"link add {BRIDGE} address 02:00:00:50:01:00 up type bridge")
+        self.node.add_nic(BRIDGE_UPLINK)
+        self.add_bridge()
+        self.node.ip(f"link add {LONE_BRIDGE} address 02:00:00:50:01:01 up type bridge")
+        for address in (SWITCH_ADDRESS, CHECKED_GATEWAY):
+            self.node.switch.add_address(f"{address}/24")
         self.network = NodeNetwork(cluster)
         self.witness = Witness(cluster, self.node)
         self.driver = driver_type(self.node, *FLAGS).start()
         self.over = threading.Event()
         self.counts: Counter[str] = Counter()
         self.faults: Counter[str] = Counter()
+        self.changes: Counter[str] = Counter()
         self.broken: list[str] = []
-        self.links_lost: list[tuple[str, float]] = []  # Each one's name, and when.
+        self.links_lost: list[tuple[str, float]] = []  # Each link's name, and when.
         self.stopped: set[Process] = set()  # Those of the driver that were asked to exit.
         self.delays = Delays()
         self.kubelet_started_at = 0.0
+        self.parents_lock = threading.Lock()  # Held while SHARED or BRIDGE is being changed.
         self._lock = threading.Lock()
 
     def add_nic(self, name: str, mac: str = "") -> None:
-        """Add the shared parent or a slot's NIC, with the settings that it must come back with."""
-        if name == SHARED:
+        """Add a shared parent or a slot's NIC, with the settings that it must come back with."""
+        if name in PARENTS:
             self.node.add_nic(name, mac=mac)
         else:
             slot = int(name.removeprefix("data"))
@@ -117,6 +137,30 @@ class Scene:
             )
             self.node.write(f"/proc/sys/net/ipv4/conf/{name}/arp_ignore", "1")
         self.pictures[name] = self.node.dump(name)
+
+    def add_bridge(self) -> None:
+        self.node.ip(
+            f"link add {BRIDGE} address 02:00:00:50:01:00 type bridge",
+            f"link set {BRIDGE_UPLINK} master {BRIDGE}",
+            f"link set {BRIDGE} up",
+        )
+
+    def note_loss(self, link: str) -> None:
+        self.links_lost.append((link, witness.now()))
+
+    def await_turn(self, number: int, count: int) -> bool:
+        """Spread `count` faults or changes evenly over the pods. False if the run is over."""
+        due = number * self.plan.pods * (1 - CALM_SHARE) / count
+        while self.counts[STARTED] <= due and not self.over.wait(0.1):
+            pass
+        return not self.over.is_set()
+
+    def await_gone(self, pod: Pod) -> None:
+        def is_gone() -> None:
+            if self.cluster.api.find("Pod", pod.name):
+                raise LookupError("it is still there")
+
+        self.await_kubelet(is_gone, f"{pod} to go")
 
     def await_kubelet(self, probe: Callable[[], T], what: str) -> T:
         """A kubelet that restarts begins its timers anew, its garbage collector's among them."""
@@ -133,6 +177,10 @@ class Scene:
     def count_fault(self, name: str) -> None:
         with self._lock:
             self.faults[name] += 1
+
+    def count_change(self, name: str) -> None:
+        with self._lock:
+            self.changes[name] += 1
 
     def fail(self, message: str) -> None:
         if message not in self.broken:

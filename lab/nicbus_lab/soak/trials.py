@@ -29,7 +29,7 @@ class Trials:
     def lose_link(self, name: str, lasts_s: float) -> None:
         """The slots check that their pods have the link again."""
         scene, mac = self._scene, self._node.nics[name].mac
-        scene.links_lost.append((name, witness.now()))
+        scene.note_loss(name)
         self._node.remove_nic(name)
         time.sleep(lasts_s)
         # Or netagent could take the link before it has the settings that it is compared with.
@@ -102,5 +102,5 @@ class Trials:
         try:
             yield pod
         finally:
-            for one in (pod, *made):
-                insist(lambda: one.delete(wait=False), f"{one} to be deleted")  # noqa: B023
+            for handle in (pod, *made):
+                insist(lambda: handle.delete(wait=False), f"{handle} to be deleted")  # noqa: B023
