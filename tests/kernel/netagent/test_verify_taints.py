@@ -102,6 +102,7 @@ def test_a_pods_own_doing_affects_only_that_pod(agent, command, words):
 
     assert agent.wait_failure("NetworkUnreachable", words).object == careless.pod
     wait_for(lambda: agent.condition(careless, "Reachable") == "Unreachable")
+    wait_for(lambda: agent.condition(careless) in ("InterfaceDown", "Unreachable"))
     assert agent.condition(other) is agent.condition(other, "Reachable") is True
     assert (agent.taint("data0"), taints_ever(agent)) == (None, set())
     assert [failure for failure in agent.failures if "cable" in failure.message] == []

@@ -65,11 +65,10 @@ class Verify:
     def amend(self, record: ClaimRecord, position: int, health: DeviceHealth) -> DeviceHealth:
         cause = self._causes.get(record.claim.uid, {}).get(position)
         fault, conditions = health
-        is_tainted = fault and fault.reason == UNREACHABLE
-        if cause and cause.message and (record.awaiting_link or is_tainted):
+        if fault and fault.reason == UNREACHABLE:
+            fault = None  # The device's taint may come from another pod's check.
+        if cause and cause.message and (record.awaiting_link or fault is None):
             fault = Unhealthy(UNREACHABLE, cause.message)
-        elif is_tainted:
-            fault = None  # Another pod's check found it.
         if cause:
             reason = UNREACHABLE if cause.message else "Verified"
             conditions += (Condition("Reachable", not cause.message, reason, cause.message),)
