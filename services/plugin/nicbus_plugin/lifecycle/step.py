@@ -47,54 +47,27 @@ def _settle_pod(node: Node, pod: PodRecord) -> None:
 
 def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case for each input)
     match event:
+        # The inputs of every pod's life. They come first, as the cases are tried in order.
         case inputs.Tick():
             node.touch_due()
-        case inputs.Start():
-            restart.on_start(node, event)
-        case inputs.Stopping():
-            stopping.on_stopping(node)
-
-        # The kubelet
-        case inputs.KubeletRegistered():
-            waking.on_registered(node)
         case inputs.KubeletPrepare(claim, call):
             kubelet_calls.on_prepare(node, claim, call)
         case inputs.KubeletUnprepare(claim, call):
             kubelet_calls.on_unprepare(node, claim, call)
-        case inputs.KubeletHungUp(claim, call):
-            kubelet_calls.on_hung_up(node, claim, call)
-
-        # The runtime
         case inputs.RunSandbox(sandbox, call):
             runtime_calls.on_run(node, sandbox, call)
         case inputs.CreateContainer(sandbox, call, unmarked_name):
             runtime_calls.on_create_container(node, sandbox, call, unmarked_name)
         case inputs.StopSandbox(sandbox, is_removal):
             runtime_calls.on_stop(node, sandbox, is_removal=is_removal)
-        case inputs.Synchronize():
-            synchronize.on_synchronize(node, event)
-        case inputs.RuntimeLost(why):
-            synchronize.on_runtime_lost(node, why)
         case inputs.SandboxNetworked(sandbox):
             early_attach.on_networked(node, sandbox)
-
-        # The pod watch, netagent and IPAM
         case inputs.PodChanged(manifest, is_deleted):
             watch.on_changed(node, manifest, is_deleted=is_deleted)
-        case inputs.WatchChanged(listed_uids):
-            watch.on_watch_changed(node, listed_uids)
         case claim_messages.Attachment():
             devices.on_attachment(node, event)
-        case inputs.NetagentReturned():
-            node.reconcile_at = node.now
-        case inputs.InventoryChanged():
-            reconcile.unblock_all(node)
-        case inputs.AddressFreed():
-            prepare.hurry_all(node)
         case inputs.HoldIntended(claim):
             node.claim(claim).has_holds = True
-
-        # Replies
         case inputs.PodRead() | inputs.PodClaimsRead():
             reading.on_reply(node, event)
         case inputs.ClaimRead() | inputs.Resolved() | inputs.PrepareReply():
@@ -105,6 +78,30 @@ def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case fo
             sandbox_progress.on_reply(node, event)
         case inputs.DetachReply():
             detaching.on_reply(node, event)
+        case inputs.AttachBegun():
+            pass
+
+        # Starting, stopping and recovering.
+        case inputs.Start():
+            restart.on_start(node, event)
+        case inputs.Stopping():
+            stopping.on_stopping(node)
+        case inputs.KubeletRegistered():
+            waking.on_registered(node)
+        case inputs.KubeletHungUp(claim, call):
+            kubelet_calls.on_hung_up(node, claim, call)
+        case inputs.Synchronize():
+            synchronize.on_synchronize(node, event)
+        case inputs.RuntimeLost(why):
+            synchronize.on_runtime_lost(node, why)
+        case inputs.WatchChanged(listed_uids):
+            watch.on_watch_changed(node, listed_uids)
+        case inputs.NetagentReturned():
+            node.reconcile_at = node.now
+        case inputs.InventoryChanged():
+            reconcile.unblock_all(node)
+        case inputs.AddressFreed():
+            prepare.hurry_all(node)
         case inputs.JournalListed(result):
             reconcile.on_journal(node, result)
         case inputs.SyncReply(result):
@@ -115,7 +112,5 @@ def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case fo
             waking.on_pods_listed(node, event)
         case inputs.Woken():
             waking.on_woken(node, event)
-        case inputs.AttachBegun():
-            pass
         case _:
             assert_never(event)

@@ -4,26 +4,24 @@
 """
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from nicbus.bus import claim_messages
 from nicbus_plugin.lifecycle import effects
 
 
-@dataclass(slots=True)
-class Idle:
+class Idle(Struct):
     """The claim is not prepared, and no work on it is under way."""
 
 
-@dataclass(slots=True)
-class Resolving:
+class Resolving(Struct):
     """The claim is being read, its configs merged, and its addresses and profiles taken."""
 
     request: effects.ReadClaim | effects.Resolve | None = None
 
 
-@dataclass(slots=True)
-class Preparing:
+class Preparing(Struct):
     """netagent is checking and reserving the devices."""
 
     # No other phase has the addresses, so no later attempt can use one whose lock was released.
@@ -31,20 +29,17 @@ class Preparing:
     request: claim_messages.Prepare | None = None
 
 
-@dataclass(slots=True)
-class Prepared:
+class Prepared(Struct):
     checked_at: float = -math.inf  # When netagent checked the devices, if a prepare led here.
 
 
-@dataclass(slots=True)
-class Unpreparing:
+class Unpreparing(Struct):
     """netagent is restoring and giving up the devices."""
 
     request: claim_messages.Unprepare | None = None
 
 
-@dataclass(slots=True)
-class Releasing:
+class Releasing(Struct):
     """The claim's addresses and profiles are being given back."""
 
     request: effects.Release

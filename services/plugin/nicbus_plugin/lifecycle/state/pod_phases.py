@@ -1,32 +1,27 @@
 """A pod's phases, which follow what the API server says of it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from nicbus.kube.pods import Pod
 
 
-@dataclass(slots=True, frozen=True)
-class Unknown:
+class Unknown(Struct, frozen=True):
     """Only the checkpoint, a claim or the runtime has named the pod."""
 
 
-@dataclass(slots=True, frozen=True)
-class Pending:
+class Pending(Struct, frozen=True):
     manifest: Pod
 
 
-@dataclass(slots=True, frozen=True)
-class Running:
+class Running(Struct, frozen=True):
     manifest: Pod
 
 
-@dataclass(slots=True, frozen=True)
-class Deleting:
+class Deleting(Struct, frozen=True):
     manifest: Pod
 
 
-@dataclass(slots=True, frozen=True)
-class Ended:
+class Ended(Struct, frozen=True):
     """The pod has finished, or the API server no longer has it."""
 
     at: float

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from nicbus.bus import claim_messages
 from nicbus.bus.claim_messages import Attachment
@@ -67,8 +68,7 @@ class SandboxRecord:
         return [device for attached in self.attachments.values() for device in attached.devices]
 
 
-@dataclass(slots=True, eq=False)
-class Detach:
+class Detach(Struct):
     """A sandbox that has stopped, from which netagent is yet to take the devices back."""
 
     sandbox: Sandbox
@@ -77,7 +77,7 @@ class Detach:
     request: claim_messages.Detach | None = None
 
 
-class EarlyAttach(NamedTuple):
+class EarlyAttach(Struct, frozen=True):
     sandbox_id: str
     began_at: float = -math.inf
 

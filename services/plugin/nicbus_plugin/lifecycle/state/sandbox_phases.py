@@ -1,58 +1,50 @@
 """A sandbox's phases. Its record begins in Attaching, however the plugin heard of it."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from msgspec import Struct
 
 from nicbus.bus.messages import Problem
 from nicbus_plugin.lifecycle.calls import Call
 
 
-class LinkWait(NamedTuple):
+class LinkWait(Struct, frozen=True):
     """The devices are in the sandbox, and only a link's carrier, port or GID is awaited."""
 
     since: float
     problem: Problem
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct):
     """One try at attaching the claims that a sandbox lacks, with any prepare that they need."""
 
     link_wait: LinkWait | None = None
 
 
-@dataclass(slots=True)
-class Admitting:
+class Admitting(Struct):
     """The runtime waits for the answer to RunPodSandbox."""
 
     call: Call
     attempt: Attempt | None
 
 
-@dataclass(slots=True)
-class Attaching:
+class Attaching(Struct):
     """The sandbox lacks a claim or a CDI spec, or its pod's claims are yet to be read."""
 
     attempt: Attempt | None = None
 
 
-@dataclass(slots=True)
-class Ready:
+class Ready(Struct):
     """The sandbox has all its devices. No container of a pod with claims starts in other phases."""
 
 
-@dataclass(slots=True)
-class Degraded:
+class Degraded(Struct):
     """A device has gone from the sandbox."""
 
 
-@dataclass(slots=True)
-class Refused:
+class Refused(Struct):
     """RunPodSandbox was refused. If the answer came too late, the sandbox gets a new record."""
 
 
-@dataclass(slots=True)
-class Ended:
+class Ended(Struct):
     """The sandbox has stopped or has been replaced, and its pod no longer refers to it."""
 
 

@@ -11,28 +11,24 @@ and a time without NRI. `Oversight` has a state for each combination:
 Each function here takes a state and returns the next. `sandboxes.late_starts` raises the Events.
 """
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from nicbus_plugin.lifecycle.saved import SavedSandbox
 
 
-@dataclass(slots=True, frozen=True)
-class NothingSeen:
+class NothingSeen(Struct, frozen=True):
     """No bare container is listed, but the runtime does not list all those that have exited."""
 
 
-@dataclass(slots=True, frozen=True)
-class BareBeforeAttach:
+class BareBeforeAttach(Struct, frozen=True):
     """A container was there before any attach began."""
 
 
-@dataclass(slots=True, frozen=True)
-class BareDuringAttach:
+class BareDuringAttach(Struct, frozen=True):
     """A container was there after an attach had begun, and before it was known to have ended."""
 
 
-@dataclass(slots=True, frozen=True)
-class UnmarkedAfterAttach:
+class UnmarkedAfterAttach(Struct, frozen=True):
     """Containers without CDI's edits were found once the sandbox had devices.
 
     They may have started ahead of the attach, or they may simply list no claim.
@@ -44,25 +40,21 @@ class UnmarkedAfterAttach:
 Evidence = NothingSeen | BareBeforeAttach | BareDuringAttach | UnmarkedAfterAttach
 
 
-@dataclass(slots=True, frozen=True)
-class Watched:
+class Watched(Struct, frozen=True):
     """No container has started unasked, and none can get ahead of an attach."""
 
 
-@dataclass(slots=True, frozen=True)
-class Exposed:
+class Exposed(Struct, frozen=True):
     """If NRI were lost now, a container could start ahead of the attach."""
 
 
-@dataclass(slots=True, frozen=True)
-class Unwatched:
+class Unwatched(Struct, frozen=True):
     """Containers may have started unasked. The sandbox may have had its devices all along."""
 
     evidence: Evidence
 
 
-@dataclass(slots=True, frozen=True)
-class AttachedLate:
+class AttachedLate(Struct, frozen=True):
     """Containers may have started unasked, and ahead of an attach."""
 
     evidence: Evidence
