@@ -61,7 +61,9 @@ def events_of_nicbus(cluster):
 
 def start_replica(cluster):
     """A StatefulSet of one pod, whose address is sticky."""
-    pool = {"subnet": "203.0.113.0/24", "rangeStart": "203.0.113.64", "rangeEnd": "203.0.113.127"}
+    # Its class reserves the subnet, so that can't be the one that other claims name themselves.
+    cluster.switch.add_address("10.101.0.254/24")
+    pool = {"subnet": "10.101.0.0/24", "rangeStart": "10.101.0.64", "rangeEnd": "10.101.0.127"}
     config = NET1 | {"ipam": {"sticky": True, "ranges": [pool]}}
     template = cluster.claim(SHARED, class_config=config, template=True)
     labels = {"app": "db"}
@@ -158,9 +160,11 @@ def test_running_pods_keep_their_devices_through_a_change_of_version(
     assert replica.task("main") == replica_task
     assert overriding.pod.net.links()["net1"]["mtu"] == 1400
 
-    for actor in (whole[0], children[1], overriding):
+    # A pod that is older than the start guard gets a new sandbox only if it lists its claim.
+    given_new_sandbox = (whole[0], children[0 if is_upgrade else 1], overriding)
+    for actor in given_new_sandbox:
         actor.kill_sandbox()
-    for actor in (whole[0], children[1], overriding):
+    for actor in given_new_sandbox:
         actor.assert_never_bare(3)
     assert locks(cluster) == locked
     for actor in running:
