@@ -55,12 +55,12 @@ def growing(rig: Rig, table: Table, who: str) -> None:
         waited = Measure(f"{count:,} devices: driver time per pod", "ms")
         with rig.nics(count) as names:
             timed = [[name] for name in names[: rig.size.pods]]
-            floors = [floor.attach_s(rig.node, one) * 1000 for one in timed]
+            floors = [floor.attach_s(rig.node, group) * 1000 for group in timed]
             with rig.driver(who, names) as running:
                 table.add(start, who, rig.slices.when(names) - running.started_at)
                 time.sleep(rig.size.quiet_s)
                 table.add(memory, who, meters.pss_mib(running.pids))
-                table.add(waited, who, *(pods.driver_ms(rig, one) for one in timed))
+                table.add(waited, who, *(pods.driver_ms(rig, group) for group in timed))
                 table.add(waited, FLOOR, *floors)
 
 
@@ -86,7 +86,7 @@ def routes(rig: Rig, table: Table, who: str) -> None:
     with rig.nics(2) as names:
         for name, count in zip(names, (few, many), strict=True):
             prefixes = (f"2001:db8:{n >> 16:x}:{n & 0xFFFF:x}::/64" for n in range(count))
-            rig.node.ip(*(f"route add {one} dev {name} metric {count}" for one in prefixes))
+            rig.node.ip(*(f"route add {prefix} dev {name} metric {count}" for prefix in prefixes))
         with rig.driver(who, names) as running:
             time.sleep(rig.size.quiet_s)
             before_mib = meters.pss_mib(running.pids)

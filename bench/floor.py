@@ -19,16 +19,16 @@ def attach_s(node: Node, names: Sequence[str]) -> float:
     netns = node.add_netns("floor")
     addresses = [Address.from_cidr(f"198.51.100.{n + 1}/32") for n in range(len(names))]
     with node.entered(), Namespace() as host, Namespace(node.path(netns.path)) as pod:
-        found = [link for name in names if (link := links.get(host.route, name))]
+        present = [link for name in names if (link := links.get(host.route, name))]
         inside = pod.route
         started = time.perf_counter()
-        for number, link in enumerate(found):
+        for number, link in enumerate(present):
             index = _FIRST_INDEX + number
             links.move(host.route, link.index, pod.fd, name=f"net{number}", new_index=index)
             addresses[number].give(inside, index)
             links.set_up(inside, index, True)
         took_s = time.perf_counter() - started
-        for number, link in enumerate(found):
+        for number, link in enumerate(present):
             links.move(inside, _FIRST_INDEX + number, host.fd, name=link.name, new_index=link.index)
             links.set_up(host.route, link.index, True)
     netns.delete()

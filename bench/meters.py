@@ -56,7 +56,7 @@ def hooks_s(node: Node, task: Task) -> float:
     """How long a container's OCI hooks take. The runtime does not say, so each is run again."""
     spec = json.loads(node.path(f"{TASKS}/{task.id}/config.json").read_bytes())
     started = time.perf_counter()
-    for hook in (one for stage in spec.get("hooks", {}).values() for one in stage):
+    for hook in (entry for stage in spec.get("hooks", {}).values() for entry in stage):
         subprocess.run(hook["args"], executable=hook["path"], check=False)
     return time.perf_counter() - started
 

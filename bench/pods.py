@@ -109,7 +109,7 @@ def burst(rig: Rig, table: Table, who: str) -> None:
         table.add(whole, who, start_burst(rig, names))
         used_s = meters.cpu_s(running.pids) - before_s
         table.add(Measure("The driver's CPU time in that burst", "s"), who, used_s)
-        calls = [seconds for found in rig.nri.take().values() for seconds in found]
+        calls = [seconds for times in rig.nri.take().values() for seconds in times]
         table.add(timeouts, who, sum(map(math.isinf, calls)))
         wait_for(
             lambda: not set(names) & set(rig.node.links()),

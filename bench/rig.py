@@ -31,7 +31,7 @@ class Running:
 
     @property
     def pids(self) -> list[int]:
-        return [one.pid for one in self.processes.values() if isinstance(one, Child)]
+        return [process.pid for process in self.processes.values() if isinstance(process, Child)]
 
     @property
     def plugin(self) -> Process:

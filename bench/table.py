@@ -48,8 +48,8 @@ class Table:
         self._samples.setdefault(measure, defaultdict(list))[who] += values
 
     def _figures(self, measure: Measure, who: str) -> list[float]:
-        found = self._samples[measure].get(who)
-        return [percentile(found, percent) for percent in measure.percents] if found else []
+        samples = self._samples[measure].get(who)
+        return [percentile(samples, percent) for percent in measure.percents] if samples else []
 
     def _ratios(self, measure: Measure, other: str) -> list[float]:
         pairs = zip(self._figures(measure, NICBUS), self._figures(measure, other), strict=False)
@@ -70,23 +70,29 @@ class Table:
             )
             target = measure.target
             against = (target and target.of) or (PEER if peers else "".join(others))
-            ratio = " / ".join(f"{one:.2f}x" for one in self._ratios(measure, against))
+            ratio = " / ".join(f"{figure:.2f}x" for figure in self._ratios(measure, against))
             words = target.words(measure.unit) if target else ""
             rows.append([measure.name, ours, peers, other, ratio, words, str(len(samples[NICBUS]))])
         return [f"| {' | '.join(row)} |" for row in rows]
 
     def unjudged(self) -> list[str]:
-        return [one.name for one in self._samples if one.target and not self._judged(one)]
+        return [
+            measure.name
+            for measure in self._samples
+            if measure.target and not self._judged(measure)
+        ]
 
     def misses(self) -> list[str]:
-        found = []
+        missed = []
         for measure in self._samples:
             figures, target = self._judged(measure), measure.target
             if target and any(figure > target.limit for figure in figures):
-                shown = " / ".join(f"{one:.2f}x" for one in figures)
+                shown = " / ".join(f"{figure:.2f}x" for figure in figures)
                 shown = shown if target.of else _show(figures, measure.unit)
-                found.append(f"{measure.name}: {shown}; the target is {target.words(measure.unit)}")
-        return found
+                missed.append(
+                    f"{measure.name}: {shown}; the target is {target.words(measure.unit)}"
+                )
+        return missed
 
 
 def _show(values: Sequence[float], unit: str) -> str:

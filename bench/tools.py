@@ -24,22 +24,25 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 def add_node(cluster: Cluster, number: int, count: int) -> None:
     """With one claim that has half of its devices."""
-    api, name, found = cluster.api, f"invented{number}", invent(number, count)
+    api, name, invented = cluster.api, f"invented{number}", invent(number, count)
     api.create({"kind": "Node", "metadata": {"name": name}})
     devices = [
-        {"name": one.name, "attributes": {k: {KEYS[type(v)]: v} for k, v in one.attributes.items()}}
-        for one in found
+        {
+            "name": device.name,
+            "attributes": {k: {KEYS[type(v)]: v} for k, v in device.attributes.items()},
+        }
+        for device in invented
     ]
     pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": "dra.net", "nodeName": name, "pool": pool, "devices": devices}
     manifest = {"kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec}
     api.create(manifest)
-    taken = [{"driver": "dra.net", "pool": name, "device": one.name} for one in found[::2]]
+    taken = [{"driver": "dra.net", "pool": name, "device": device.name} for device in invented[::2]]
     status: Object = {
-        "allocation": {"devices": {"results": [one | {"request": "nic"} for one in taken]}},
+        "allocation": {"devices": {"results": [result | {"request": "nic"} for result in taken]}},
         "devices": [
-            one | {"networkData": {"ips": [f"2001:db8:{rail + 1}::{number + 1:x}/64"]}}
-            for rail, one in enumerate(taken)
+            result | {"networkData": {"ips": [f"2001:db8:{rail + 1}::{number + 1:x}/64"]}}
+            for rail, result in enumerate(taken)
         ],
     }
     api.patch(
@@ -71,8 +74,8 @@ def time_scrapes(cluster: Cluster, links: int) -> None:
     took = []
     for _ in range(20):
         began = time.monotonic()
-        found = driver.http_get("/metrics")[1].count("\nnicbus_device_healthy")
-        took.append(time.monotonic() - began if found >= links else float("inf"))
+        series = driver.http_get("/metrics")[1].count("\nnicbus_device_healthy")
+        took.append(time.monotonic() - began if series >= links else float("inf"))
     middle, most = statistics.median(took), max(took)
     print(f"\nA scrape of {links} devices: median {middle:.2f} s, slowest of 20 {most:.2f} s")
 

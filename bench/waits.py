@@ -24,7 +24,7 @@ class Obstacle(NamedTuple):
 
 def _held_up(pod: Pod, *claims: Claim) -> Pod:
     def has_warning() -> bool:
-        return any(e["type"] == "Warning" for one in (pod, *claims) for e in one.events())
+        return any(e["type"] == "Warning" for subject in (pod, *claims) for e in subject.events())
 
     wait_for(has_warning, f"{pod} to be held up")
     return pod

@@ -77,8 +77,8 @@ class Apt:
 
     def version(self, package: str) -> str:
         """The upstream version on offer, or "" if there is no such package."""
-        found = re.search(r"Candidate: (?:\d+:)?(\d\S*)", self.query("policy", package))
-        return found[1] if found else ""
+        candidate = re.search(r"Candidate: (?:\d+:)?(\d\S*)", self.query("policy", package))
+        return candidate[1] if candidate else ""
 
     def unpack(self, packages: Sequence[str], into: Path, *, dependencies: bool = False) -> None:
         """Unpack `packages` and, if asked, those of their dependencies that the machine lacks."""

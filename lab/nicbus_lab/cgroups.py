@@ -24,7 +24,7 @@ def branches(keeper_pid: int) -> list[Branch]:
     """Where the groups of the machine with that keeper belong."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     own = {names: path for _, names, path in (line.split(":", 2) for line in lines)}
-    found = {}
+    by_mount = {}
     for line in Path("/proc/self/mountinfo").read_text().splitlines():
         root, point = line.split()[3:5]
         kind, _, options = line.split(" - ")[1].split()
@@ -36,8 +36,8 @@ def branches(keeper_pid: int) -> list[Branch]:
             if kind == "cgroup" and names.split(",")[0] in options.split(","):
                 parent = Path(os.path.normpath(parent / os.path.relpath(path, root)))
         if parent.is_dir():
-            found[point] = Branch(point, kind, options, parent / f"{PREFIX}{keeper_pid}")
-    return list(found.values())
+            by_mount[point] = Branch(point, kind, options, parent / f"{PREFIX}{keeper_pid}")
+    return list(by_mount.values())
 
 
 def create(branch: Branch) -> None:
@@ -59,11 +59,11 @@ def join(group: Path) -> None:
     (group / "cgroup.procs").write_text("0")
 
 
-def mount_inside(found: list[Branch]) -> None:
+def mount_inside(own_branches: list[Branch]) -> None:
     """Mount the hierarchies as the new cgroup namespace sees them, and move into the leaf."""
-    if all(branch.mount_point != "/sys/fs/cgroup" for branch in found):
+    if all(branch.mount_point != "/sys/fs/cgroup" for branch in own_branches):
         mount("tmpfs", "/sys/fs/cgroup", "tmpfs")
-    for branch in found:
+    for branch in own_branches:
         top = Path(branch.mount_point)
         top.mkdir(exist_ok=True)
         options = [o for o in branch.options.split(",") if not o.startswith("release_agent")]

@@ -128,11 +128,11 @@ class Node(Server):
 
     def read_files(self, folder: str, pattern: str) -> dict[str, str]:
         """The text of each file that matches, by its path in the folder."""
-        found, top = {}, self.path(folder)
+        contents, top = {}, self.path(folder)
         for path in top.glob(pattern):
             with suppress(OSError):  # it has just gone
-                found[str(path.relative_to(top))] = path.read_text()
-        return found
+                contents[str(path.relative_to(top))] = path.read_text()
+        return contents
 
     def _is_ready(self, name: str) -> bool:
         if name == "containerd":

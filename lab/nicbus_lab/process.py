@@ -99,7 +99,7 @@ def descendants(pid: int) -> list[int]:
         with suppress(OSError, IndexError):
             stat = Path("/proc", other, "stat").read_bytes()
             children.setdefault(int(stat.rpartition(b")")[2].split()[1]), []).append(int(other))
-    found = list(children.get(pid, ()))
-    for child in found:
-        found += children.get(child, ())
-    return found
+    below = list(children.get(pid, ()))
+    for child in below:
+        below += children.get(child, ())
+    return below

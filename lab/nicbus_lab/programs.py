@@ -85,8 +85,8 @@ def _is_linked(package: Package) -> bool:
 
 
 def parse_version(text: str) -> tuple[int, ...]:
-    found = re.search(r"\d+(\.\d+)+", text)
-    return tuple(map(int, found[0].split("."))) if found else ()
+    number = re.search(r"\d+(\.\d+)+", text)
+    return tuple(map(int, number[0].split("."))) if number else ()
 
 
 def _link(package: Package, search: str, libraries: str = "") -> bool:

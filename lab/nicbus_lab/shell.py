@@ -63,8 +63,8 @@ class Shell(ABC):
         self.run("ip", "-batch", "-", stdin="".join(f"{command}\n" for command in commands))
 
     def ip_json(self, command: str) -> list[dict[str, Any]]:
-        found = json.loads(self.run("ip", "-json", "-details", *command.split()) or "[]")
-        return [entry for entry in found if entry]
+        entries = json.loads(self.run("ip", "-json", "-details", *command.split()) or "[]")
+        return [entry for entry in entries if entry]
 
     def links(self) -> dict[str, dict[str, Any]]:
         """What `ip -json -details link` says, by name."""
@@ -72,8 +72,8 @@ class Shell(ABC):
 
     def addresses(self, link: str) -> list[str]:
         """The link's global addresses, with their prefix lengths."""
-        (found,) = self.ip_json(f"address show dev {link}")
-        chosen = (entry for entry in found["addr_info"] if entry["scope"] == "global")
+        (shown,) = self.ip_json(f"address show dev {link}")
+        chosen = (entry for entry in shown["addr_info"] if entry["scope"] == "global")
         return [f"{entry['local']}/{entry['prefixlen']}" for entry in chosen]
 
     def dump(self, link: str) -> dict[str, Any]:

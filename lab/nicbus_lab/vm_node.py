@@ -163,8 +163,8 @@ class VmNode(Node):
 
     def read_files(self, folder: str, pattern: str) -> dict[str, str]:
         script = f'cd "$1" && for f in {pattern}; do echo "$f"; cat "$f"; printf "\\0"; done'
-        found = self.attempt("sh", "-c", script, "sh", folder).stdout.split("\0")[:-1]
-        return dict(entry.split("\n", 1) for entry in found)
+        fields = self.attempt("sh", "-c", script, "sh", folder).stdout.split("\0")[:-1]
+        return dict(entry.split("\n", 1) for entry in fields)
 
     def path(self, path: Arg) -> NoReturn:
         raise LabError(f"the files of {self.name} can't be seen from here: use `read` or `write`")

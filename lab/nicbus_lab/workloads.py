@@ -119,7 +119,7 @@ class Handle:
         wait_for(
             lambda: self.api.find(self.kind, self.name, self.namespace),
             f"{self} to go",
-            until=lambda found: not found or found["metadata"]["uid"] != self.uid,
+            until=lambda current: not current or current["metadata"]["uid"] != self.uid,
             timeout_s=timeout_s,
         )
 
@@ -142,7 +142,7 @@ class Task(NamedTuple):
 
 
 def tasks(node: Node) -> list[Task]:
-    found = []
+    matching = []
     for path, text in node.read_files(TASKS, "*/config.json").items():
         try:
             spec = json.loads(text)
@@ -150,7 +150,7 @@ def tasks(node: Node) -> list[Task]:
             continue  # it is just coming or going
         notes = spec["annotations"]
         paths = {entry["type"]: entry.get("path", "") for entry in spec["linux"]["namespaces"]}
-        found.append(
+        matching.append(
             Task(
                 path.partition("/")[0],
                 notes["io.kubernetes.cri.sandbox-uid"],
@@ -158,7 +158,7 @@ def tasks(node: Node) -> list[Task]:
                 paths.get("network", "").partition("/run/netns/")[2],
             )
         )
-    return found
+    return matching
 
 
 def kill_task(node: Node, task_id: str) -> None:
