@@ -93,3 +93,12 @@ def test_the_mtu_that_an_operator_gave_a_bridge_outlasts_its_last_pod():
     world = play(Scenario(pods=(Pod(1, (PORT,), runs_s=20),), faults=faults))
 
     assert world.kernel.nics[BRIDGE].link.mtu == 9000
+
+
+def test_a_bridge_that_was_set_to_1500_gets_its_old_mtu_if_its_restore_is_made_twice():
+    to_9000, to_1500 = Fault("set-mtu", BRIDGE, 0), Fault("set-mtu", BRIDGE, 10)
+    restore_is_not_noted = Fault("full-disk", at=20, lasts_s=20), Fault("kill", "netagent", 30, 2)
+    pods = (Pod(3, (PORT,), runs_s=20),)
+    world = play(Scenario(pods=pods, faults=(to_9000, to_1500, *restore_is_not_noted)))
+
+    assert world.counts["exception: a bridge's MTU of 1500 was taken for the kernel's reset"] == 1

@@ -173,8 +173,11 @@ class Mover(Access):
     def _keep_bridge_mtu(self, device, mtu_before):
         """The kernel itself keeps this bridge's MTU, which is the default or was set by hand."""
         parent = self.host.links.get(device.link.index)
-        if parent and parent.nic.is_bridge and parent.nic not in self.kernel.made.values():
-            parent.mtu = bridge.mtu_to_put_back(device, mtu_before, parent.mtu) or parent.mtu
+        if not (parent and parent.nic.is_bridge) or parent.nic in self.kernel.made.values():
+            return
+        if mtu := bridge.mtu_to_put_back(device, mtu_before, parent.mtu):
+            self.promises.changes.bridge_mtu_put_back(parent, mtu, mtu_before)
+            parent.mtu = mtu
 
     def _take_out(self, link, device):
         self.promises.restores.leaves_pod(link)

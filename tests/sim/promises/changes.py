@@ -5,6 +5,7 @@ import asyncio
 from tests.sim.promises.judge import RECOVERY_S, Checks
 from tests.sim.promises.reports import says_ready, share_of
 
+DEFAULT_MTU = 1500
 LOOK_S = 2.0
 NOTE_S = 3.0  # For netagent to start, or to journal what it has seen.
 FALSE_READY_S = 15.0  # A link that has just entered a pod has 10 s to find its carrier.
@@ -108,9 +109,9 @@ class Changes(Checks):
         world, link = self.world, nic.link
         if link is None or (nic.is_parent and not link.is_up):
             return self.clock.now
+        if not nic.is_parent:  # It is tainted until it is back in its pod, which any fault delays.
+            return world.troubled_until + RECOVERY_S - TAINT_S
         own = nic.harmed_at, nic.plugged_at, nic.unplugged_until, nic.slow_until + nic.carrier_s
-        if not nic.is_parent:
-            return max(*own, world.kernel.refusing_restore_until)
         return max(*own, world.network.silent_until, world.device_class.mistyped_until)
 
     def _check_taints(self):
@@ -130,6 +131,13 @@ class Changes(Checks):
             if nic.is_parent and nic.link and nic.link.settings != nic.on_host:
                 detail = f"{nic.name} has {nic.link.settings}"
                 self.judge.fail("4. an operator's change was undone", detail)
+
+    def bridge_mtu_put_back(self, bridge, mtu, mtu_before):
+        """The default that an operator chose looks like the kernel's reset of an empty bridge,
+        unless netagent read it while the bridge still had the pod's port."""
+        if bridge.mtu == DEFAULT_MTU != mtu_before:
+            self.judge.count_exception("a bridge's MTU of 1500 was taken for the kernel's reset")
+            bridge.nic.on_host = bridge.nic.on_host._replace(mtu=mtu)
 
     # A renamed parent is the same device.
 
