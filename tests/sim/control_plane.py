@@ -5,7 +5,7 @@ import math
 import time
 
 from nicbus import DRIVER
-from tests.sim.api import ClaimObject, PodObject
+from tests.sim.api_objects import ClaimObject, PodObject
 from tests.sim.scenario import MISTYPED_GATEWAY, NODE
 
 GRACE_S = 30  # terminationGracePeriodSeconds

@@ -18,7 +18,7 @@ from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.hooks import listed_sandboxes
 from nicbus_plugin.wiring import Plugin
-from tests.sim import api, bus, disk, profiles
+from tests.sim import api_client, bus, disk, profiles
 from tests.sim.clock import Process
 from tests.sim.discovery import Discovery
 from tests.sim.kernel.calls import Calls
@@ -117,7 +117,7 @@ class PluginProgram:
         self._service.check("kubelet", False, "it has not registered the plugin")
         self.plugin = plugin = Plugin(
             self._service,
-            api.Client(world.api, process),
+            api_client.Client(world.api, process),
             profiles.Providers(world.profiles, process),
             functools.partial(disk.Folder, world.disk, process),
             self._list_sandboxes,
