@@ -96,8 +96,10 @@ def test_a_kill_at_any_step_of_restore_leaves_the_nic_whole_in_the_pod_or_as_it_
 
 def test_a_kill_between_prepares_answer_and_its_whole_snapshot_costs_the_nic_nothing(host, agent):
     before = settled_dump(host)
+    # With a MAC to probe for, prepare would take the whole snapshot itself.
+    config = CONFIG | {"interface": {"name": "net1", "mtu": 1400}}
     host.write(ORDERS, "die 2")
-    claim, sandbox = agent.prepare(allocation("data0", CONFIG)), agent.sandbox()
+    claim, sandbox = agent.prepare(allocation("data0", config)), agent.sandbox()
     wait_for(lambda: not agent.driver.is_running("netagent"), "netagent to die")
     agent.restart()
 
