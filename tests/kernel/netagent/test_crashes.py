@@ -1,6 +1,7 @@
 """netagent is killed before each of its writes in turn: to the journal, a pin or the kernel."""
 
 import itertools
+import sys
 
 import pytest
 
@@ -16,6 +17,15 @@ CONFIG = {
     "interface": {"name": "net1", "mtu": 1400, "hardwareAddr": "02:00:00:00:00:42"},
     "routes": [{"destination": "203.0.113.0/24", "gateway": "192.0.2.1"}],
 }
+KEEP_ONLY_THE_LINK = """
+import json, sqlite3
+with sqlite3.connect("/var/lib/nicbus/journal.db") as db:
+    ((text,),) = db.execute("SELECT record FROM claims")
+    record = json.loads(text)
+    (device,) = record["devices"]
+    device["snapshot"] = {"taken_at": 0, "link": device["snapshot"]["link"]}
+    db.execute("UPDATE claims SET record = ?", [json.dumps(record).encode()])
+"""
 
 
 @pytest.fixture
@@ -94,13 +104,11 @@ def test_a_kill_at_any_step_of_restore_leaves_the_nic_whole_in_the_pod_or_as_it_
     assert agent.failures == []
 
 
-def test_a_kill_between_prepares_answer_and_its_whole_snapshot_costs_the_nic_nothing(host, agent):
+def test_a_partial_snapshot_that_the_release_stored_costs_the_nic_nothing(host, agent):
     before = settled_dump(host)
-    # With a MAC to probe for, prepare would take the whole snapshot itself.
-    config = CONFIG | {"interface": {"name": "net1", "mtu": 1400}}
-    host.write(ORDERS, "die 2")
-    claim, sandbox = agent.prepare(allocation("data0", config)), agent.sandbox()
-    wait_for(lambda: not agent.driver.is_running("netagent"), "netagent to die")
+    claim, sandbox = agent.prepare(allocation("data0", CONFIG)), agent.sandbox()
+    agent.driver.kill("netagent")
+    host.run(sys.executable, "-c", KEEP_ONLY_THE_LINK)
     agent.restart()
 
     agent.attach(sandbox, claim)

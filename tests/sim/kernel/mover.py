@@ -35,9 +35,7 @@ def read_link(link):
     )
 
 
-def _snapshot(link, mode, *, outline):
-    if outline and mode != "child":
-        return Snapshot(0, read_link(link))
+def _snapshot(link, mode):
     return Snapshot(
         time.time(),
         read_link(link),
@@ -47,14 +45,14 @@ def _snapshot(link, mode, *, outline):
 
 
 class Mover(Access):
-    def examine(self, claim_uid, found, away, *, outline):
-        self.step(0.001 if outline else 0.004)
+    def examine(self, claim_uid, found, away):
+        self.step(0.004)
         examined = []
         for allocation, device in found:
             if (link := self.host.links.get(device.if_index)) is None:
                 raise StepFailed(f"can't read device {device.name}: No such device")
             mode = fit.mode_of(allocation, device)
-            snapshot = _snapshot(link, mode, outline=outline)
+            snapshot = _snapshot(link, mode)
             mac = fit.mac_for(claim_uid, allocation, mode, snapshot.link)
             mark = fit.mark_for(claim_uid, allocation)
             record = DeviceRecord(allocation, mode, device, snapshot, mac, mark=mark)

@@ -12,7 +12,6 @@ from nicbus_netagent.claims import (
     carrier,
     clashes,
     host_probe,
-    outline,
     plan_ahead,
     probes,
     release,
@@ -92,7 +91,7 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
     names = [allocation.device for allocation in request.devices]
     async with agent.device_locks.hold(*names):
         async with agent.discovery.gate.reading():
-            devices = await outline.survey_briefly(agent, record, request.devices)
+            devices = await survey.survey(agent, record, request.devices, healthy=True)
         # Nothing is awaited until the transition, so that of two claims only the second clashes.
         uid = record.claim.uid
         survey.refuse_with(

@@ -62,8 +62,6 @@ class Mover(Protocol):
         claim_uid: str,
         wanted: Sequence[tuple[Allocation, Device]],
         away: Sequence[Snapshot],
-        *,
-        outline: bool,
     ) -> list[tuple[DeviceRecord, list[Fault]]]:
         """Snapshot each device, and say how its config does not suit it.
 
@@ -192,11 +190,8 @@ class Monitoring(Protocol):
 
     # Before an attach.
 
-    def has_checks(self, allocation: Allocation) -> bool:
-        """Whether the config asks for a check of the device's network."""
-
     def config_faults(self, device: DeviceRecord) -> list[Fault]:
-        """What in the config keeps those checks from being made."""
+        """What in the config keeps the checks that it asks for from being made."""
 
     def must_wait(self, record: ClaimRecord) -> bool:
         """Whether containers must wait for devices that have just gone in.

@@ -30,7 +30,6 @@ async def survey(
     allocations: Sequence[Allocation],
     *,
     healthy: bool,
-    outline: bool = False,
 ) -> tuple[DeviceRecord, ...]:
     """Record the devices as they are now, or raise Refused. Changes nothing.
 
@@ -46,11 +45,9 @@ async def survey(
             refusals.append(Refused(Code.UNAVAILABLE, f"device {allocation.device} {why}"))
         elif on_host:
             wanted.append((allocation, on_host))
-    away = [] if outline else _away(agent, [allocation.device for allocation in allocations])
+    away = _away(agent, [allocation.device for allocation in allocations])
     try:
-        examined = await asyncio.to_thread(
-            agent.mover.examine, record.claim.uid, wanted, away, outline=outline
-        )
+        examined = await asyncio.to_thread(agent.mover.examine, record.claim.uid, wanted, away)
     except StepFailed as failure:
         raise Refused(Code.UNAVAILABLE, str(failure)) from None
     for device, faults in examined:

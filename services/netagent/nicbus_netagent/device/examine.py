@@ -28,14 +28,12 @@ def examine(
     device: Device,
     away: Sequence[Snapshot],
     flags: Settings,
-    *,
-    outline: bool,
 ) -> tuple[DeviceRecord, list[Fault]]:
     """`away` has the snapshots of the links that are in pods. Raises StepFailed."""
     mode = fit.mode_of(allocation, device)
     with step(f"read device {device.name}"):
         pf = vf_settings.find_pf(host, device, flags.sysfs_root)
-        snapshot = take_snapshot(host, device, mode, pf, away, outline=outline)
+        snapshot = take_snapshot(host, device, mode, pf, away)
     mac = fit.mac_for(claim_uid, allocation, mode, snapshot.link)
     mark = fit.mark_for(claim_uid, allocation)
     record = DeviceRecord(allocation, mode, device, snapshot, mac, mark=mark)
@@ -52,8 +50,6 @@ def take_snapshot(
     mode: Mode,
     pf: Link | None = None,
     away: Sequence[Snapshot] = (),
-    *,
-    outline: bool = False,
 ) -> Snapshot:
     kind = kinds.of_mode(mode)
     link = links.get(host.route, device.if_index) if device.if_index else None
@@ -61,8 +57,6 @@ def take_snapshot(
         raise OSError(errno.ENODEV, f"its link {device.if_name} has just gone")
     if link is None or kind.shares_host_device:
         snapshot = Snapshot(taken_at=time.time(), link=link)
-    elif outline:
-        snapshot = Snapshot(taken_at=0, link=link)
     else:
         snapshot = link_snapshot.take(host, link, away)
         snapshot = replace(snapshot, followers=followers.read(host, device, link))

@@ -41,7 +41,7 @@ class VfSnapshot(Record, frozen=True):
 class Snapshot(Record, frozen=True):
     """A device as it was on the host. Of a child's parent, which is left alone, only the link."""
 
-    taken_at: float  # 0 for an outline, which has too little to restore from.
+    taken_at: float  # nicbus 0.1 wrote 0 for a partial snapshot, which attach takes again.
     link: Link | None = None
     # The kernel's own messages.
     addresses: tuple[bytes, ...] = ()

@@ -50,12 +50,10 @@ class LinuxMover:
         claim_uid: str,
         wanted: Sequence[tuple[Allocation, Device]],
         away: Sequence[Snapshot],
-        *,
-        outline: bool,
     ) -> list[tuple[DeviceRecord, list[Fault]]]:
         with step("open the node's namespace"), Namespace() as host:
             return [
-                examine(host, claim_uid, allocation, device, away, self._settings, outline=outline)
+                examine(host, claim_uid, allocation, device, away, self._settings)
                 for allocation, device in wanted
             ]
 

@@ -56,7 +56,7 @@ class ClaimMonitor:
                 group.create_task(check.run(), name=type(check).__name__)
         raise AssertionError("these tasks do not return")
 
-    def has_checks(self, allocation: Allocation) -> bool:
+    def _has_checks(self, allocation: Allocation) -> bool:
         return any(check.is_asked_for(allocation) for check in self._checks)
 
     def config_faults(self, device: DeviceRecord) -> list[Fault]:
@@ -66,7 +66,7 @@ class ClaimMonitor:
         devices = record.devices
         return bool(
             link_wait.dead_parents(self._agent, devices)
-            or any(self.has_checks(device.allocation) for device in devices)
+            or any(self._has_checks(device.allocation) for device in devices)
             or any(map(link_wait.needs_gid_index, devices))
             or self._kernel.links.not_ready(netns_of(record), devices)
         )

@@ -13,8 +13,6 @@ from nicbus_netagent.kernel.links import Link
 
 
 class Offloads(Setting):
-    needs_whole_snapshot = True
-
     def is_used(self, allocation: Allocation) -> bool:
         return allocation.config.ethtool is not None
 

@@ -37,7 +37,6 @@ class Setting:
     """
 
     needs_link = True  # If so, it is passed over for a device that gives its pod no link.
-    needs_whole_snapshot = False  # `faults` reads more of the snapshot than an outline has.
 
     def is_used(self, allocation: Allocation) -> bool:
         """Whether the config has this setting. No stage runs for one that it lacks."""
