@@ -5,7 +5,7 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Coroutine, Iterator
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
@@ -70,37 +70,3 @@ class KeyedLocks:
         self._wanted[key] -= 1
         if not self._wanted[key]:
             del self._wanted[key], self._locks[key]
-
-
-class PriorityGate:
-    """Lets work that every pod on the node waits for go ahead of work that can wait."""
-
-    def __init__(self, patience_s: float) -> None:
-        self._patience_s = patience_s
-        self._closers, self._open = 0, asyncio.Event()
-        self._queue = asyncio.Lock()
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._closers) or self._queue.locked()
-
-    @contextlib.contextmanager
-    def closed(self) -> Iterator[None]:
-        """Around the urgent work."""
-        self._closers += 1
-        self._open.clear()
-        try:
-            yield
-        finally:
-            self._closers -= 1
-            if not self._closers:
-                self._open.set()
-
-    async def wait(self, at_most_s: float | None = None) -> None:
-        """Waiters go on one for each turn of the loop, so that urgent work is heard between."""
-        limit_s = self._patience_s if at_most_s is None else at_most_s
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(limit_s), self._queue:
-                await asyncio.sleep(0)
-                if self._closers:
-                    await self._open.wait()

@@ -34,7 +34,6 @@ class Again(NamedTuple):
 
 
 Outcome = Awaitable[Again | None]
-WaitTurn = Callable[[], Awaitable[None]]
 
 
 class _Key(enum.Enum):
@@ -78,7 +77,7 @@ class Reconciler(Generic[K, V]):
     what nobody wants any more and has no key, such as what an earlier process left.
 
     `gather_s` passes before a key's first operation, so that a burst of wishes takes one write.
-    `at_once` limits the operations under way, and `wait_turn` is awaited just before each.
+    `at_once` limits the operations under way.
     A new wish does not shorten the pause after a failure, which spares a server in trouble. With
     `least_pause_s` it does, down to that time.
     """
@@ -92,14 +91,12 @@ class Reconciler(Generic[K, V]):
         prune: Callable[[], Outcome] = _no_operation,
         gather_s: float = 0.0,
         at_once: int | None = None,
-        wait_turn: WaitTurn = _no_operation,
         least_pause_s: float | None = None,
     ) -> None:
         self._name = name
         self._update, self._delete, self._prune = update, delete, prune
         self._gather_s, self._least_pause_s = gather_s, least_pause_s
         self._slots = asyncio.Semaphore(at_once) if at_once else contextlib.nullcontext()
-        self._wait_turn = wait_turn
         self._work: dict[K | _Key, _Work[V]] = {}
         self._faults: asyncio.Queue[Exception] | None = None  # Only under `run`.
         self._is_stopped = False
@@ -176,7 +173,6 @@ class Reconciler(Generic[K, V]):
 
     async def _attempt(self, work: _Work[V]) -> None:
         async with self._slots:
-            await self._wait_turn()
             if work.changed.is_set() and work.wait_s > 0:
                 return  # A wish for later has come meanwhile.
             work.due_at = None

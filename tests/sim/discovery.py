@@ -10,7 +10,6 @@ from nicbus_netagent.discovery import attributes, names
 from nicbus_netagent.discovery.describe import Reading
 from nicbus_netagent.discovery.kept_names import KeptNames
 from nicbus_netagent.discovery.view import View
-from nicbus_netagent.priority import AttachGate
 from tests.sim.kernel.links import NO_CARRIER
 from tests.sim.kernel.mover import read_link
 from tests.sim.scenario import BRIDGE, SHARED
@@ -28,7 +27,7 @@ class Discovery:
 
     def __init__(self, world, process, bus, on_health, on_host_change):
         self._world, self._host, self._process, self._bus = world, world.kernel.host, process, bus
-        self.gate, self._on_host_change = AttachGate(), on_host_change
+        self._on_host_change = on_host_change
         self._view = view = View(world.settings, self._publish_soon, on_health)
         self.hold, self.hold_parent, self.observe = view.hold, view.hold_parent, view.observe
         self.is_set_down, self.annotations = view.is_set_down, view.annotations

@@ -117,7 +117,6 @@ class DeviceMetrics:
             in_pods[netns_of(claim)] += claim.devices
         away = {record.name for attached in in_pods.values() for record in _held_whole(attached)}
         for pod, attached in in_pods.items():
-            await self._discovery.gate.wait()
             readings = await asyncio.to_thread(self._read_pod, pod, attached, until)
             for record in attached:
                 self._add_attached(page, pod, record, devices.get(record.name), readings)
@@ -126,7 +125,6 @@ class DeviceMetrics:
         for number, device in enumerate(on_host):
             if number % _AT_A_TIME == 0:
                 await asyncio.sleep(0)
-                await self._discovery.gate.wait()
             labels, is_healthy = _labels(device=device.name), not device.unhealthy
             page.add_device(
                 labels, readings, device.if_index, device.rdma_device, is_healthy=is_healthy

@@ -8,7 +8,7 @@ from nicbus.kube.client import Api, connect
 from nicbus.providers.facade import Providers
 from nicbus.service.service import Job, Service
 from nicbus.service.start import run_service
-from nicbus_plugin.fast_paths import early_attach
+from nicbus_plugin import early_attach
 from nicbus_plugin.folders import DiskFolder
 from nicbus_plugin.kubelet.dra import DraPlugin
 from nicbus_plugin.kubelet.dranet_takeover import DranetTakeover

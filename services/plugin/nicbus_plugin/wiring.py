@@ -11,14 +11,13 @@ from nicbus.kube.pods import Pod
 from nicbus.kube.watch import Watch
 from nicbus.providers.facade import Providers
 from nicbus.service.service import Job, Service
+from nicbus_plugin import early_attach
 from nicbus_plugin.containers.cdi import Specs
 from nicbus_plugin.effects.checkpoint import Checkpoint
 from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.effects.network_status import NetworkStatuses
 from nicbus_plugin.effects.operations import ListSandboxes, Operations
 from nicbus_plugin.effects.status import Statuses
-from nicbus_plugin.fast_paths import early_attach
-from nicbus_plugin.fast_paths.priority import Priority
 from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
@@ -45,9 +44,9 @@ class Plugin:
         settings, self._service = service.settings, service
         refuses_unlisted = settings.unlisted_claims == "refuse"
         node = Node(settings.node_name, settings.reconcile_interval, refuses_unlisted)
-        priority, journal = Priority(), Journal(service.bus)
+        journal = Journal(service.bus)
         self.devices = devices = Devices(service)
-        statuses = Statuses(api, settings.node_name, node.has_staying_pod, priority.wait_turn)
+        statuses = Statuses(api, settings.node_name, node.has_staying_pod)
         ipam = Allocator(api, settings.node_name, journal.claim_uids)
         ranges = LocalRanges(service.bus, ThisNode(api, settings.node_name))
         resolver = Resolver(service, devices, providers, ipam, ranges, api)
@@ -64,14 +63,14 @@ class Plugin:
         )
         self.driver = driver = Driver(
             node,
-            priority.around(operations.run),
+            operations.run,
             Checkpoint(settings.run_dir, open_folder),
             Specs(settings, open_folder, self._find_pod),
             statuses,
             service.failures,
         )
         if settings.network_status:
-            driver.on_attached = NetworkStatuses(api, priority.wait_turn).report
+            driver.on_attached = NetworkStatuses(api).report
         driver.on_cdi_seen = self._report_cdi
         self.hooks = Hooks(driver, self._find_pod, identify_runtime)
         self.sandbox_networked = functools.partial(early_attach.announce, driver, self._find_pod)

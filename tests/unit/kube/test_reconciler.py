@@ -111,15 +111,17 @@ async def test_with_a_least_pause_a_new_wish_ends_the_pause_after_a_failure():
 @simulated
 async def test_the_latest_wish_is_taken_after_the_wait_for_a_turn():
     server = Server()
-    reconciler = server.reconciler(wait_turn=lambda: asyncio.sleep(1))
-    reconciler.update("replaced", 1)
-    reconciler.update("put off", 1)
-    await asyncio.sleep(0.5)
+    reconciler = server.reconciler(at_once=1)
+    for key in ("ahead", "replaced", "put off"):
+        reconciler.update(key, 1)
+    await asyncio.sleep(WRITE_S / 2)
     reconciler.update("replaced", 2)
     reconciler.update("put off", 2, after_s=3)
     await asyncio.sleep(60)
 
-    assert (server.log, server.times) == ([("replaced", 2), ("put off", 2)], [1, 4.5])
+    assert server.log == [("ahead", 1), ("replaced", 2), ("put off", 2)]
+    assert server.times[:2] == [0, WRITE_S]
+    assert server.times[2] >= 3
 
 
 @simulated

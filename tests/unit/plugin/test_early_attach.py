@@ -9,7 +9,7 @@ import pytest
 
 from nicbus.bus.messages import Ref, Sandbox
 from nicbus.kube.pods import Pod
-from nicbus_plugin.fast_paths import early_attach
+from nicbus_plugin import early_attach
 
 NETNS = "/var/run/netns/cni-1"
 ARGS = [["K8S_POD_NAMESPACE", "ml"], ["K8S_POD_NAME", "train"], ["K8S_POD_UID", "u1"]]

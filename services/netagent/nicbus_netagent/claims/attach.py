@@ -45,8 +45,7 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
             pod = find_netns(agent.namespaces, sandbox)
             _check_free(agent, sandbox, uids)
             if outside := [uid for uid in uids if not _is_in(store[uid], sandbox)]:
-                with agent.discovery.gate.closed():
-                    await _attach_all(agent, pod, outside)
+                await _attach_all(agent, pod, outside)
             for uid in uids:
                 agent.monitor.start(uid)
             for uid in uids:

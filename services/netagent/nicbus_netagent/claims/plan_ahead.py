@@ -21,9 +21,6 @@ def start(agent: Agent, uid: str) -> None:
 
 async def _plan(agent: Agent, uid: str) -> None:
     await asyncio.sleep(_AFTER_REPLY_S)
-    if agent.discovery.gate.has_queue:
-        return  # Among many pods the attach takes a new snapshot, and so needs a new plan.
-    await agent.discovery.gate.wait()
     async with agent.claim_locks.hold(uid):
         record = agent.store.get(uid)
         if record and agent.store.phase(record) is Phase.PREPARED:

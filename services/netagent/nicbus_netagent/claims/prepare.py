@@ -90,8 +90,7 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
         return
     names = [allocation.device for allocation in request.devices]
     async with agent.device_locks.hold(*names):
-        async with agent.discovery.gate.reading():
-            devices = await survey.survey(agent, record, request.devices, healthy=True)
+        devices = await survey.survey(agent, record, request.devices, healthy=True)
         # Nothing is awaited until the transition, so that of two claims only the second clashes.
         uid = record.claim.uid
         survey.refuse_with(

@@ -13,7 +13,6 @@ from nicbus.bus.messages import Device, Sandbox, Unhealthy
 from nicbus.config.faults import Fault
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
-from nicbus_netagent.priority import AttachGate
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 T = TypeVar("T")
@@ -124,8 +123,6 @@ class Kernel(NamedTuple):
 
 class Devices(Protocol):
     """What the claim logic asks of discovery."""
-
-    gate: AttachGate
 
     async def lookup_all(self, names: Sequence[str]) -> list[Device | None]:
         """Each device as it is on the host now, claimed or not."""

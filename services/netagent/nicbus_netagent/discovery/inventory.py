@@ -24,7 +24,6 @@ from nicbus_netagent.discovery.kept_names import KeptNames
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.priority import AttachGate
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +84,6 @@ class Discovery:
         self._reader = ThreadPoolExecutor(1, "discovery")
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
-        self.gate = AttachGate()
         self.kept_names = KeptNames()  # Replace it before `start`, to take up an earlier run's.
         self.on_reading: Callable[[], object] | None = None  # A device of the host's was read anew.
         # With the names of what has changed on the host, and the MTUs that parents were given.
@@ -123,9 +121,6 @@ class Discovery:
         try:
             while True:
                 await self._wait(host)
-                if self.gate.is_busy:
-                    await self.gate.wait()
-                    await asyncio.sleep(_GATHER_S)  # The attach's answer is still on its way.
                 try:
                     await self._catch_up(host)
                 except KernelError as error:

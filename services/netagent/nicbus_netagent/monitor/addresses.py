@@ -68,7 +68,6 @@ async def report_duplicates(watch: ClaimWatch) -> None:
     """
     await watch.until_link_wait_over()
     await asyncio.sleep(_AFTER_START_S)
-    await watch.agent.discovery.gate.wait()
     for device in filter(unlocked, watch.record.devices):
         if not watch.agent.is_alive(watch.record):
             return

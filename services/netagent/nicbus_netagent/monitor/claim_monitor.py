@@ -164,7 +164,6 @@ class ClaimMonitor:
             for watch in list(self._watches.values()):
                 watch.look_again.set()
                 await asyncio.sleep(_BETWEEN_CLAIMS_S)
-                await self._agent.discovery.gate.wait()
 
     def _report(self, name: str, fault: Unhealthy | None, attached: list[ClaimRecord]) -> None:
         if fault is None:

@@ -36,7 +36,6 @@ def hear_switches(watch: ClaimWatch) -> None:
 
     async def listen() -> None:
         await asyncio.sleep(_AFTER_START_S)
-        await watch.agent.discovery.gate.wait()
         await watch.kernel.wire.hear_switches(watch.pod, moved)
 
     watch.cancel_task("LLDP listener")

@@ -38,7 +38,6 @@ async def keep_comparing(watch: ClaimWatch) -> None:
     busy_rounds = 0
     while True:
         await watch.compare_again.wait()
-        await watch.agent.discovery.gate.wait()
         has_worked = await compare(watch, tries=busy_rounds + 1)
         busy_rounds = busy_rounds + 1 if has_worked else 0
         if busy_rounds:

@@ -60,7 +60,6 @@ class Switches:
                 self._names = {index: device.name for index, device in on_host.items()}
                 # A link that has been away must join again, and joining twice does no harm.
                 if new := [i for i, device in on_host.items() if self._joined.get(i) is not device]:
-                    await self._discovery.gate.wait()
                     await asyncio.to_thread(_join, listener.socket, new)
                 self._joined = on_host
                 await self._due.wait()

@@ -15,7 +15,7 @@ from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.objects import AnnotatedObject
 from nicbus.kube.paths import pod_path
-from nicbus.kube.reconciler import Reconciler, WaitTurn
+from nicbus.kube.reconciler import Reconciler
 from nicbus_plugin.effects.status import AFTER_REPLY_S
 
 log = logging.getLogger(__name__)
@@ -55,13 +55,12 @@ def _device_info(device: DeviceStatus) -> Entry | None:
 
 
 class NetworkStatuses:
-    def __init__(self, api: Api, wait_turn: WaitTurn) -> None:
+    def __init__(self, api: Api) -> None:
         self._api = api
         self._reconciler: Reconciler[Ref, EntriesByClaim] = Reconciler(
             "writing a pod's network-status",
             update=self._update,
             gather_s=AFTER_REPLY_S,
-            wait_turn=wait_turn,
         )
 
     def report(self, pod: Ref, claim: Ref, devices: Sequence[DeviceStatus]) -> None:

@@ -30,6 +30,7 @@ R = TypeVar("R", bound=m.Message)
 ListSandboxes = Callable[[], Awaitable[list[inputs.ListedSandbox]]]
 
 WAKE_ANNOTATION = f"{DRIVER}/woken-at"
+_MOST_BACKGROUND_READS = 4
 
 
 async def _outcome(work: Awaitable[T]) -> T | Problem:
@@ -57,6 +58,7 @@ class Operations:
         self._list_pods, self._list_sandboxes = list_pods, list_sandboxes
         self._bus, self._api, self._resolver = bus, api, resolver
         self._statuses = statuses
+        self._background_reads = asyncio.Semaphore(_MOST_BACKGROUND_READS)
 
     async def run(  # noqa: C901 (one case for each request)
         self, request: effects.Request, post: Post
@@ -123,6 +125,12 @@ class Operations:
         return claim
 
     async def _read_all(self, request: effects.ReadPodClaims) -> list[Claim | None]:
+        if request.is_final:
+            return await self._read_claims(request)
+        async with self._background_reads:  # At a restart, every pod's claims are to be read.
+            return await self._read_claims(request)
+
+    async def _read_claims(self, request: effects.ReadPodClaims) -> list[Claim | None]:
         reads = [self._read_claim(request.pod.namespace, name) for name in request.names]
         # A single read needs no task of its own.
         return [await reads[0]] if len(reads) == 1 else await asyncio.gather(*reads)

@@ -16,7 +16,7 @@ from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
 from nicbus.kube.objects import timestamp
 from nicbus.kube.paths import claim_path
-from nicbus.kube.reconciler import Reconciler, WaitTurn
+from nicbus.kube.reconciler import Reconciler
 from nicbus_plugin.effects import status_protobuf
 from nicbus_plugin.network_data import network_data
 
@@ -87,9 +87,7 @@ class _State:
 class Statuses:
     """`is_staying` says, for a claim's uid, whether it has a pod that is not ending."""
 
-    def __init__(
-        self, api: Api, node_name: str, is_staying: Callable[[str], bool], wait_turn: WaitTurn
-    ) -> None:
+    def __init__(self, api: Api, node_name: str, is_staying: Callable[[str], bool]) -> None:
         self._api, self._node_name, self._is_staying = api, node_name, is_staying
         self._states: dict[str, _State] = {}  # By the claim's uid.
         self._reconciler: Reconciler[Ref, _Report] = Reconciler(
@@ -98,7 +96,6 @@ class Statuses:
             delete=self._clear,
             gather_s=AFTER_REPLY_S,
             at_once=WRITES_AT_ONCE,
-            wait_turn=wait_turn,
         )
         # An earlier plugin's writes may yet land.
         self._all_in_doubt_until = time.monotonic() + REQUEST_LIFE_S

@@ -54,7 +54,6 @@ class Release(Struct):
 
 class Attach(Struct):
     message: claim_messages.Attach
-    runtime_waits: bool
 
 
 class BeginAttach(Struct):

@@ -37,8 +37,7 @@ def advance(node: Node, pod: PodRecord, sandbox: SandboxRecord, lacking: list[Ne
             fail(node, pod, sandbox, problem)
             return
     if not unprepared:
-        runtime_waits = bool(sandbox.call and not sandbox.link_wait)
-        sandbox.request = node.emit(effects.Attach(pod.attach_message(sandbox.ref), runtime_waits))
+        sandbox.request = node.emit(effects.Attach(pod.attach_message(sandbox.ref)))
 
 
 def _begin_attempt(
