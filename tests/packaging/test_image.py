@@ -7,9 +7,16 @@ from nicbus_lab import image_inputs
 
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
-TEST_TOOLS = ["hypothesis", "jsonschema", "pytest", "pytest-asyncio", "pytest-timeout"]
-# These test the docs, the generated code and the lab's downloads, and need a developer's tools.
-OF_THE_CHECKOUT = ("test_docs.py", "plugin/test_generated_code.py", "test_lab_programs.py")
+TEST_TOOLS = [
+    *("greenlet", "hypothesis", "jsonschema"),
+    *("pytest", "pytest-asyncio", "pytest-timeout"),
+]
+# These test the docs, the generated code, the lab's downloads and the source's imports. They need a
+# developer's tools.
+OF_THE_CHECKOUT = (
+    *("test_docs.py", "plugin/test_generated_code.py", "test_lab_programs.py"),
+    *("test_import_cycles.py", "plugin/test_lifecycle_purity.py"),
+)
 UNCOMPILED = """
 import importlib.util, os, pathlib, sys
 sources = pathlib.Path(sys.prefix).glob("lib/*/site-packages/**/*.py")
