@@ -2,11 +2,15 @@
 
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import Detach
+from nicbus_netagent.device.host import link_names
+from nicbus_netagent.kernel import links
+from nicbus_netagent.kernel.netlink import Netlink
 from tests.kernel.netagent.test_crashes import dies_at
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -144,3 +148,17 @@ def test_a_kill_at_any_step_of_its_return_costs_it_nothing(host, start_agent):
         host.ip("link delete data0", "link set data0-r1 down", "link set data0-r1 name data0 up")
         host.ip("rule delete priority 1300", "rule add iif data0 priority 1300 table 120")
     assert write > 7
+
+
+def test_a_name_that_a_function_borrows_on_its_way_back_from_vfio_is_waited_for(host):
+    def choose():
+        with host.entered(), Netlink() as own:
+            return link_names.free_name(own, "eth2")
+
+    with ThreadPoolExecutor(1) as other_restore, host.entered(), Netlink() as rtnl:
+        with link_names.borrowed():
+            host.ip("link add eth2 type bridge")
+            chosen = other_restore.submit(choose)
+            assert not wait([chosen], timeout=0.2).done
+            assert link_names.give_back(rtnl, links.get(rtnl, "eth2"), "eth4").name == "eth4"
+        assert chosen.result() == "eth2"

@@ -6,6 +6,7 @@ flags follow the synthetic link's.
 
 from nicbus.bus.messages import Device
 from nicbus_netagent.device import locate
+from nicbus_netagent.device.host import link_names
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
@@ -21,7 +22,7 @@ def restore(host: Namespace, pod: Namespace | None, saved: Link) -> None:
     """Bring a follower back under its name. The synthetic link works without it, so a follower
     that the cloud has removed is no loss."""
     if pod and (left := _find(pod, saved)):  # Linux 5.10 does not bring it back.
-        name = links.free_name(host.route, saved.name)
+        name = link_names.free_name(host.route, saved.name)
         links.move(pod.route, left.index, host.fd, name=name, new_index=0)
     link = _find(host, saved)
     if link and link.name != saved.name and not links.get(host.route, saved.name):

@@ -7,7 +7,7 @@ import socket
 from msgspec.structs import replace
 
 from nicbus_netagent.device import locate, pci_function
-from nicbus_netagent.device.host import restore_network
+from nicbus_netagent.device.host import link_names, restore_network
 from nicbus_netagent.device.outcome import Outcome, Restored
 from nicbus_netagent.device.rdma import ipoib, rdma_device
 from nicbus_netagent.device.steps import Steps
@@ -45,7 +45,7 @@ def restore(host: Namespace, link: Link, record: DeviceRecord, steps: Steps) -> 
         kept = set(link.alt_names) & set(saved.alt_names)
         links.set_alt_names(rtnl, link, map(saved.bytes_of, kept))
         link = links.get(rtnl, link.index) or link
-        name = links.free_name(rtnl, saved.name)
+        name = link_names.free_name(rtnl, saved.name)
     taken = [alt for alt in saved.alt_names if alt not in link.alt_names and links.get(rtnl, alt)]
     free_alt_names = tuple(alt for alt in saved.alt_names if alt not in taken)
     _match_snapshot(host, link, _renamed(record, name, free_alt_names, saved.raw_names), steps)

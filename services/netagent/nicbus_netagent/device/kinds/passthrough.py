@@ -14,6 +14,7 @@ from nicbus.config.faults import Fault
 from nicbus_netagent.device import locate, pci_function
 from nicbus_netagent.device.host import (
     followers,
+    link_names,
     other_links,
     restore_link,
     stand_in_routes,
@@ -193,7 +194,7 @@ def _move_to_host(host: Namespace, holder: Namespace, link: Link, saved: Link) -
         links.set_up(holder.route, link.index, False)
         links.change(holder.route, link.index, mac=saved.mac)
     index = saved.index + links.SPARE_INDEX_OFFSET * bool(links.get(host.route, saved.index))
-    name = links.free_name(host.route, saved.name)
+    name = link_names.free_name(host.route, saved.name)
     try:
         links.move(holder.route, link.index, host.fd, name=name, new_index=index)
     except KernelError as error:

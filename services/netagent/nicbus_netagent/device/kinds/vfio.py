@@ -9,7 +9,7 @@ from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import locate, pci_function
-from nicbus_netagent.device.host import restore_link
+from nicbus_netagent.device.host import link_names, restore_link
 from nicbus_netagent.device.kinds import config_faults
 from nicbus_netagent.device.kinds.protocol import Kind
 from nicbus_netagent.device.outcome import Restored
@@ -17,6 +17,7 @@ from nicbus_netagent.device.settings import vf_settings
 from nicbus_netagent.device.steps import Steps, step
 from nicbus_netagent.journal.records import DeviceRecord, Mode, PodInterface
 from nicbus_netagent.kernel import qdiscs, vfio
+from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 
 
@@ -82,14 +83,29 @@ class Vfio(Kind):
             if driver != vfio.DRIVER == vfio.driver_of(sysfs, address):
                 vfio.restore_driver(sysfs, address, "")  # The pod loses it before its VLAN goes.
             vf_settings.restore(host, record, sysfs)
-        if driver != vfio.DRIVER:
-            with steps("give it back to its driver"):
-                vfio.restore_driver(sysfs, address, driver)
-        if record.snapshot.link:
-            restored = Restored.lost(f"another card has taken the place of function {address}")
+        link = _give_to_driver(host, record, sysfs, steps)
+        if link:
             with steps("bring it back to the node"):
-                if link := locate.wait_on_host(host, record, sysfs, locate.REGISTERED_S):
-                    restored = restore_link.restore(host, link, record, steps)
+                restored = restore_link.restore(host, link, record, steps)
+        elif record.snapshot.link:
+            restored = Restored.lost(f"another card has taken the place of function {address}")
         steps.raise_failures()
         qdiscs.release_programs(record.name)
         return restored
+
+
+def _give_to_driver(
+    host: Namespace, record: DeviceRecord, sysfs: Path, steps: Steps
+) -> Link | None:
+    """Returns the function's link, under its own name, if it is to have one."""
+    link = None
+    with link_names.borrowed():
+        if record.device.driver != vfio.DRIVER:
+            with steps("give it back to its driver"):
+                vfio.restore_driver(sysfs, record.device.pci_address, record.device.driver)
+        if record.snapshot.link:
+            with steps("bring it back to the node"):
+                link = locate.wait_on_host(host, record, sysfs, locate.REGISTERED_S)
+                if link and not locate.was_renamed_on_host(link, record):
+                    link = link_names.give_back(host.route, link, record.link.name)
+    return link
