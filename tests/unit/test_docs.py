@@ -1,4 +1,5 @@
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,18 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_code_of_the_contributors_guide_runs():
+    blocks = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/developing.md").read_text(), re.DOTALL
+    )
+    defined = {}
+    for block in blocks:
+        exec(textwrap.dedent(block), defined)
+    stages = {name for name in vars(defined["LinkGroup"]) if not name.startswith("_")}
+    assert stages <= set(vars(defined["Setting"]))
+    assert defined["GROUP"].path == "interface.group"
 
 
 def test_the_readme_lists_every_page():

@@ -177,3 +177,21 @@ def test_an_mtu_that_the_operator_gave_a_bridge_outlives_its_last_pod(
     agent.end_pod(pod)
 
     assert host.links()["br0"]["mtu"] == after
+
+
+def test_a_successor_that_another_claim_had_is_joined_as_soon_as_that_one_ends(host, start_agent):
+    make_bridge(host)
+    agent = start_agent(host, SHARE, "--reconcile-interval=1h", "--inventory-max-poll-interval=1h")
+    pod = start(agent)
+    host.ip("link set br0 down", "link set br0 name old", "address flush dev old")
+    wait_for(lambda: agent.devices()["br0"].if_name == "old")
+    make_bridge(host)
+    [stopgap] = wait_for(lambda: [name for name in agent.devices() if "net-index" in name])
+    other = agent.start_pod(stopgap, {"interface": {"type": "Bridge"}}, share_id="b")
+    host.ip("link delete old")
+    wait_for(lambda: agent.condition(pod) == "DeviceMissing")
+
+    agent.end_pod(other)
+
+    agent.wait_failure("NetworkDeviceReattached")
+    assert pod.net.can_ping(GATEWAY)

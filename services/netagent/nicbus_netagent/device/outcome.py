@@ -28,5 +28,5 @@ class Repair(NamedTuple):
 
     done: tuple[str, ...] = ()  # What was put right, each as words that follow "nicbus".
     fault: Unhealthy | None = None  # What only the operator can put right.
-    needs_remaking: bool = False  # Only a new child will do.
+    why_remake: str = ""  # Set where only a new child will do.
     held_mtu: int = 0  # The MTU at which its parent holds it down, if it does.

@@ -21,6 +21,7 @@ from nicbus_netagent.discovery import node, node_links
 from nicbus_netagent.discovery.describe import Reading, share_selector
 from nicbus_netagent.discovery.host import Changes, Host
 from nicbus_netagent.discovery.kept_names import KeptNames
+from nicbus_netagent.discovery.names import is_by_index
 from nicbus_netagent.discovery.view import View
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -165,7 +166,8 @@ class Discovery:
         return self._view.is_set_down(name)
 
     def release(self, name: str) -> None:
-        if self._view.release(name):
+        # A link with a name by index may now take its own name, for which other claims wait.
+        if self._view.release(name) or is_by_index(name):
             self._wanted.add(name)
             self._wake.set()
 

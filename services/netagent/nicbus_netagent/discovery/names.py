@@ -7,6 +7,7 @@ _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _FUNCTION = re.compile(r"pci-([0-9a-f]{4,8})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])(-.+)?")
 _LINK_NAME = re.compile(r"[^/:\s]+")
 _MOST_LINK_BYTES = 15
+_BY_INDEX = "net-index-"
 
 
 def of_link(if_name: str) -> str:
@@ -24,7 +25,11 @@ def of_function(address: str, port: str = "") -> str:
 
 def of_index(if_index: int) -> str:
     """For a link whose name another device has. It is longer than any link's own name."""
-    return f"net-index-{if_index:06}"
+    return f"{_BY_INDEX}{if_index:06}"
+
+
+def is_by_index(name: str) -> bool:
+    return name.startswith(_BY_INDEX)
 
 
 def link_in(name: str) -> str:

@@ -80,7 +80,7 @@ def _judge(
         fault = MISSING
         reattach.mark_lost(watch, position, "the link that it was made on has gone from the node")
     elif fault == MISSING:
-        reattach.mark_lost(watch, position, MISSING.message)
+        reattach.mark_lost(watch, position, "its interface has gone from the pod")
     # Discovery judges a child's parent, on the host.
     if not kinds.of(device).shares_host_device:
         discovery.observe(device.name, fault)

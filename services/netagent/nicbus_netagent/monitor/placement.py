@@ -93,8 +93,8 @@ async def _report(watch: ClaimWatch, position: int, repair: Repair) -> None:
     device = watch.record.devices[position]
     if device.is_missing:  # The health watch has marked it meanwhile.
         return
-    if repair.needs_remaking:
-        reattach.mark_lost(watch, position, "a change on the node has left its interface useless")
+    if repair.why_remake:
+        reattach.mark_lost(watch, position, repair.why_remake)
         reattach.start(watch, position)
         return
     if device.interface and device.interface.held_mtu != repair.held_mtu:

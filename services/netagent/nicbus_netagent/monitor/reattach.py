@@ -22,7 +22,7 @@ from nicbus_netagent.monitor.watch import ClaimWatch
 _SETTLE_S = 0.5
 _RETRY = Backoff(1.0, 30.0)
 
-OUTLOOK = "New containers wait, and it is attached again once it is back on the node"
+OUTLOOK = "New containers wait until it is attached again, as soon as the node has the device"
 
 
 class _HostState(NamedTuple):

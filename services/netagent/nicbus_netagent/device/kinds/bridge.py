@@ -61,7 +61,7 @@ class Bridge(Child):
         port = links.get(host.route, child.parent)
         if port is None or (port.kind, port.parent) != ("veth", child.index):
             # It is in another namespace, unless both ends have just been deleted.
-            return Repair(needs_remaking=True)
+            return Repair(why_remake="its port has left the node")
         done = tuple(bridge_port.repair(host.route, port, parent, record))
         if record.allocation.config.interface.vlan_id and not bridges.filters_vlans(parent):
             message = f"{parent.name} ignores VLANs: set its vlan_filtering to 1 on the node"

@@ -134,12 +134,12 @@ class Child(Kind):
             parent_mtus = {*parent_mtus, lower.mtu}
         on_host = self.repair_on_host(host, child, parent, record)
         lower = links.get(host.route, self.lower_index(child, record))
-        if (
-            on_host.needs_remaking
-            or lower is None
-            or _has_lost_ipv6(pod, record, lower, parent_mtus)
-        ):
-            return Repair(needs_remaking=True)
+        if on_host.why_remake:
+            return on_host
+        if lower is None:
+            return Repair(why_remake="the link that it was made on has gone from the node")
+        if _has_lost_ipv6(pod, record, lower, parent_mtus):
+            return Repair(why_remake="it lost its IPv6 addresses to an MTU below 1280 on the node")
         done = list(on_host.done)
         if (mtu := child_mtu.wanted(record, child.mtu, lower.mtu, parent_mtus)) != child.mtu:
             links.change(pod.route, child.index, mtu=mtu)

@@ -16,7 +16,7 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire.port import Port
 
-MISSING = Unhealthy("DeviceMissing", "its interface has gone from the pod")
+MISSING = Unhealthy("DeviceMissing", "it has gone from the pod, or from the node")
 # The workload's own choice, and so no fault of the device.
 SET_DOWN = Unhealthy("InterfaceDown", "the pod has set its interface down")
 
