@@ -59,7 +59,7 @@ def test_each_value_that_stops_the_upgrade_names_a_step_that_works(control_plane
     shell.run(*UPGRADE, GONE, "--set=image.tag=")
     shell.run(*UPGRADE)  # The step is needed only once.
     assert len(names(api, "MutatingAdmissionPolicy")) == 3
-    shell.run(*release.documented("-cache"))
+    shell.run(*release.documented("-cache", "CHANGELOG.md"))
 
     for kind in ("MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"):
         assert names(api, kind) == {"nicbus-start-guard"}

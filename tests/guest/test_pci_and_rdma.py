@@ -253,7 +253,8 @@ def test_a_pod_waits_for_an_rdma_port_that_was_never_active_and_starts_with_its_
     add_roce_pair(agent, "shared")
     guest.ip("link set roce0 down", "link set roce1 down")
     published(agent, "roce1", lambda found: found.attributes["dra.net/state"] == "down")
-    claim, pod = agent.prepare(allocation("roce0", net1("192.0.2.1"))), agent.sandbox()
+    unprobed = net1("192.0.2.1") | {"ipam": {"conflictDetection": False}}  # Or prepare would wait.
+    claim, pod = agent.prepare(allocation("roce0", unprobed)), agent.sandbox()
     agent.begin(claim_subjects.ATTACH, Attach(pod.message, (claim,)), 60)
     agent.wait_failure("NetworkDeviceNotReady", "interface.requireCarrier: false")
 

@@ -37,9 +37,9 @@ def python_path(folder):
     return ":".join(str(Path(folder, root)) for root in _ROOTS)
 
 
-def documented(words):
-    """The first command with these words in the shell blocks of docs/install.md, ready to run."""
-    blocks = re.findall(r"```sh\n(.*?)```", (TOP / "docs/install.md").read_text(), re.DOTALL)
+def documented(words, page="docs/install.md"):
+    """The first command with these words in the page's shell blocks, ready to run."""
+    blocks = re.findall(r"```sh\n(.*?)```", (TOP / page).read_text(), re.DOTALL)
     lines = "".join(blocks).replace("\\\n", "").splitlines()
     line = next(line for line in lines if words in line)
     return ("env", f"--chdir={TOP}", "sh", "-c", f'{line} "$@"', "sh")
