@@ -45,7 +45,7 @@ def configure(service: str, verbosity: int, log_format: str) -> None:
     root_level = logging.DEBUG if verbosity >= _LIBRARIES_FROM else logging.WARNING
     logging.basicConfig(level=root_level, handlers=[handler], force=True)
     logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns whenever a TLS peer hangs up.
-    for name in ("nicbus", f"nicbus_{service}"):
+    for name in ("nicbus", "nicbus_cli", f"nicbus_{service}"):
         logging.getLogger(name).setLevel(
             logging.DEBUG if verbosity >= _DEBUG_FROM else logging.INFO
         )

@@ -11,7 +11,7 @@ for word in ("first", "second"):
 """
 SUPERVISOR = """
 import sys
-from nicbus.commands.supervisor import Child, Supervisor
+from nicbus_cli.node.supervisor import Child, Supervisor
 sys.exit(Supervisor([[Child("child", [sys.executable, "-c", sys.argv[1]])]]).run())
 """
 
