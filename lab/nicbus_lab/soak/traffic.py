@@ -19,7 +19,11 @@ _REPLY_WAIT_S = 1.0
 
 def passes_traffic(scene: Scene, pod: Pod, link: str) -> bool:
     """Whether the switch answers an ARP probe on the pod's link. A probe needs no address."""
-    with scene.node.entered(audit.netns_of(scene.node, pod.uid)):
+    try:
+        netns = audit.netns_of(scene.node, pod.uid)
+    except LookupError:  # Its sandbox was killed, and the next may be waiting for this very link.
+        return False
+    with scene.node.entered(netns):
         port = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
     with port:
         try:
