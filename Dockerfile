@@ -1,5 +1,5 @@
 # Every package is a binary one, so this builds for amd64 and arm64 alike, with no compiler.
-# docs/install.md shows how to build with no network.
+# docs/guides/install.md shows how to build with no network.
 
 # Debian 13 or later, or another apt system with Python 3.11 and nats-server 2.10 or later.
 ARG BASE=debian:trixie-slim

@@ -1,4 +1,4 @@
-# nicbus on a throwaway cluster, for developing: see docs/developing.md.
+# nicbus on a throwaway cluster, for developing: see docs/contributing/developing.md.
 # Everything is on the `node` service's network, which has no way out.
 name: nicbus
 

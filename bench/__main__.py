@@ -1,4 +1,4 @@
-"""Times nicbus on the lab's real cluster, and prints one table. See docs/performance.md."""
+"""Times nicbus on a real cluster, and prints one table. See docs/operating/performance.md."""
 
 import argparse
 import os

@@ -1,6 +1,6 @@
 # The pod reserves 100 Mbit/s of a shared NIC. The scheduler places it only where that much is left,
 # and net1 sends no faster.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl get resourceclaim bandwidth -o jsonpath='{.status.allocation.devices.results}'
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

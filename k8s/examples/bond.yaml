@@ -1,5 +1,5 @@
 # Two VFs as the ports of bond0 in the pod, which keeps its address while either has carrier.
-# Needs VFs: see docs/sriov.md.
+# Needs VFs: see docs/guides/sriov.md.
 #   kubectl exec bond -- cat /proc/net/bonding/bond0
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

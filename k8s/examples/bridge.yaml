@@ -1,5 +1,5 @@
 # A veth into the node's bridge, with settings of the link's own.
-# Needs a bridge that --share selects: see docs/sharing.md.
+# Needs a bridge that --share selects: see docs/guides/sharing.md.
 #   kubectl exec bridge -- ip address show net1
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,6 +1,6 @@
 # net1 is the pod's default route, and the node, the Services and other pods stay reachable by eth0.
 # The claim asks for one address of its class's pool.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl exec default-route -- ip route
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

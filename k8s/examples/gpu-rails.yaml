@@ -1,6 +1,6 @@
 # Each pod of a job gets its node's eight rails as rail0 to rail7. Every rail is a routed /31 of that
 # rail's own subnet, and no container starts until each gateway has answered a 9000-byte ping.
-# Needs links named fabric0 to fabric7, and the fabric of docs/gpu-clusters.md.
+# Needs links named fabric0 to fabric7, and the fabric of docs/guides/gpu-clusters.md.
 #   kubectl logs -l job-name=gpu-rails
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,6 +1,6 @@
 # The admin's class defines the network, and a claim only names the class. Each pod gets an IPv4 and
 # an IPv6 address that no other has, and a route through the gateway. No claim can choose others.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl get ipaddresses -l ipaddress.kubernetes.io/managed-by=dra.net
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

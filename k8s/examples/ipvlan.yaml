@@ -1,6 +1,6 @@
 # The pod gets an ipvlan child as net1. It has its parent's MAC, which suits a network that allows
 # one MAC a port. A parent carries ipvlan or macvlan children, never both at once.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl exec ipvlan -- ip address show net1
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

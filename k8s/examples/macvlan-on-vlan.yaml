@@ -1,6 +1,6 @@
 # A macvlan child on VLAN 200 of a shared NIC, which many pods can share. nicbus makes the VLAN
 # on the node, and removes it after the last of them.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass
 metadata:

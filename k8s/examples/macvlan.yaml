@@ -1,6 +1,6 @@
 # Two pods on one NIC, which stays on the node. Each gets a macvlan child as net1, with a MAC of its
 # own and an address from the range.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl exec deployment/macvlan -- ip address show net1
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,5 +1,5 @@
 # The pod gets a NIC with jumbo frames if one is free, and else any data NIC. Either is net1.
-# docs/attributes.md lists what a selector can read.
+# docs/reference/attributes.md lists what a selector can read.
 #   kubectl exec selectors -- ip link show net1
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim

@@ -1,5 +1,5 @@
 # Each replica of a StatefulSet gets the same address again, on any node, until it is scaled away.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl get ipaddresses -l dra.net/sticky
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,5 +1,5 @@
 # VLAN 100 of a shared NIC, as the pod's net1. One pod on each node can have it.
-# Needs a link that --share selects: see docs/sharing.md.
+# Needs a link that --share selects: see docs/guides/sharing.md.
 #   kubectl exec vlan -- ip address show net1
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

@@ -1,5 +1,5 @@
 # Your webhook turns the profile into config, such as an address, and is told when the claim ends.
-# Needs --profile-provider=webhook and --webhook-url: see docs/providers.md.
+# Needs --profile-provider=webhook and --webhook-url: see docs/guides/providers.md.
 #   kubectl exec webhook-profile -- ip address show net1
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaim

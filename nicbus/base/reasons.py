@@ -1,4 +1,4 @@
-"""The reasons of the Events that nicbus writes. docs/operating.md gives each one's remedy."""
+"""The reasons of the Events that nicbus writes. docs/operating/operating.md has the remedies."""
 
 import enum
 

@@ -113,7 +113,7 @@ UNREACHABLE = "Unreachable"  # The reason of a device that has failed a class's 
 
 
 class Unhealthy(Explained, frozen=True):
-    reason: str  # docs/attributes.md lists them.
+    reason: str  # docs/reference/attributes.md lists them.
     message: str
 
 

@@ -1,4 +1,4 @@
-"""The commands of docs/install.md, from the release's chart, on an API server with no node."""
+"""The install guide's commands, from the release's chart, on an API server with no node."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The job of docs/gpu-clusters.md, on two nodes with eight routed rails each."""
+"""The job of docs/guides/gpu-clusters.md, on two nodes with eight routed rails each."""
 
 import json
 import re
@@ -78,7 +78,7 @@ def fragments_made(pod):
 
 
 def test_the_guide_shows_only_manifests_that_are_run_here(pytestconfig):
-    guide = (pytestconfig.rootpath / "docs/gpu-clusters.md").read_text()
+    guide = (pytestconfig.rootpath / "docs/guides/gpu-clusters.md").read_text()
     shown = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)]
     assert shown == list(yaml.safe_load_all(MANIFESTS))
     assert len(MANIFESTS.split("---\n")[1].splitlines()) <= 25

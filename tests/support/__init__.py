@@ -1,4 +1,4 @@
-"""What tests import. The fixtures are listed in docs/lab.md."""
+"""What tests import. The fixtures are listed in docs/contributing/lab.md."""
 
 from nicbus_lab.api import ApiError
 from nicbus_lab.driver import NICBUS, PARTS

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def anchors(page):
@@ -23,7 +23,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_code_of_the_contributors_guide_runs():
     blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/developing.md").read_text(), re.DOTALL
+        r"```python\n(.*?)```", (ROOT / "docs/contributing/developing.md").read_text(), re.DOTALL
     )
     defined = {}
     for block in blocks:

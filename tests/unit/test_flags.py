@@ -52,6 +52,6 @@ def test_a_bad_flag_is_refused_with_the_form_expected(argv, words):
 
 
 def test_the_docs_have_every_flag_with_its_default():
-    page = (ROOT / "docs/flags.md").read_text().replace("\\|", "|")
+    page = (ROOT / "docs/reference/flags.md").read_text().replace("\\|", "|")
     for flag, default, _ in flags.describe():
         assert f"| `{flag}` | {f'`{default}`' if default else ''} |" in page

@@ -1,1 +1,1 @@
-"""Random pod churn under random faults, checked against the promises in docs/reliability.md."""
+"""Random pod churn under random faults, checked against docs/operating/reliability.md."""

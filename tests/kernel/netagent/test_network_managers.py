@@ -43,7 +43,7 @@ START = "mount --make-rslave /; mount -o remount,bind,ro /sys; mount --bind /run
 
 def documented_files(config, manager):
     """Each block of install.md that starts with a path of that manager's."""
-    text = (config.rootpath / "docs/install.md").read_text()
+    text = (config.rootpath / "docs/guides/install.md").read_text()
     blocks = dict(re.findall(r"```ini\n# (/etc/\S+)\n(.*?)```", text, re.DOTALL))
     folder = "/etc/NetworkManager/" if manager == "NetworkManager" else "/etc/systemd/"
     return {path: content for path, content in blocks.items() if path.startswith(folder)}

@@ -150,9 +150,9 @@ def paths_with_a_row(page):
 
 
 def test_the_reference_has_a_row_for_every_key_by_its_whole_path():
-    rows = set(paths_with_a_row((DOCS / "config.md").read_text()))
+    rows = set(paths_with_a_row((DOCS / "reference/config.md").read_text()))
     paths = set(paths_in(schema()))
     # An object or a list is described by the rows of its own keys.
     holders = {path.rpartition(".")[0].removesuffix("[]") for path in paths}
-    assert paths - holders - rows == set(), "docs/config.md lacks these"
+    assert paths - holders - rows == set(), "docs/reference/config.md lacks these"
     assert rows - paths == set(), "the config has no such keys"

@@ -320,7 +320,15 @@ def test_the_command_prints_the_published_schema(validate):
 
 
 @pytest.mark.parametrize(
-    "page", ["config.md", "ipam.md", "sharing.md", "from-multus.md", "security.md", "tutorial.md"]
+    "page",
+    [
+        "reference/config.md",
+        "guides/ipam.md",
+        "guides/sharing.md",
+        "guides/from-multus.md",
+        "operating/security.md",
+        "tutorial.md",
+    ],
 )
 def test_the_examples_in_the_docs_are_valid(validate, page):
     examples = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / page).read_text())

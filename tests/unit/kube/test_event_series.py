@@ -126,4 +126,6 @@ def test_bind_addresses_are_read_as_go_reads_them():
 
 @pytest.mark.parametrize("reason", Reason)
 def test_every_reason_has_its_row_in_the_manual(reason, pytestconfig):
-    assert f"\n| `{reason}` |" in (pytestconfig.rootpath / "docs/operating.md").read_text()
+    assert (
+        f"\n| `{reason}` |" in (pytestconfig.rootpath / "docs/operating/operating.md").read_text()
+    )

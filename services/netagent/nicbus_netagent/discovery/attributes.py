@@ -1,4 +1,4 @@
-"""The attributes of a link and of a function. docs/attributes.md is their reference."""
+"""The attributes of a link and of a function. docs/reference/attributes.md is their reference."""
 
 import ipaddress
 
