@@ -9,6 +9,7 @@ import msgspec
 
 from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Explained, Message, Ref, Sandbox, Status
+from nicbus.bus.policy_messages import PodRules
 from nicbus.config.model import Config
 
 
@@ -148,6 +149,8 @@ class Network(Message, frozen=True):
 class Attach(Message, frozen=True):
     sandbox: Sandbox
     claims: tuple[Ref, ...]
+    # In force before a link can pass a packet. None leaves the sandbox's rules, if it has any.
+    rules: PodRules | None = None
 
 
 class Detach(Message, frozen=True):

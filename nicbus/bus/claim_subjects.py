@@ -2,6 +2,7 @@
 
 from nicbus.bus import claim_messages as m
 from nicbus.bus.messages import AskStatus, Empty
+from nicbus.bus.policy_messages import ChangePeers, SetRules
 from nicbus.bus.subjects import Call, Feed, status
 
 PREPARE = Call("nicbus.claim.prepare", m.Prepare, Empty)
@@ -15,6 +16,8 @@ ATTACH = Call("nicbus.pod.attach", m.Attach, m.Attachments)
 BEGIN_ATTACH = Call("nicbus.pod.begin", m.Attach, Empty)
 DETACH = Call("nicbus.pod.detach", m.Detach, m.Attachments)
 SYNC = Call("nicbus.pod.sync", m.Sync, m.Attachments)
+SET_RULES = Call("nicbus.pod.rules", SetRules, Empty)
+CHANGE_PEERS = Call("nicbus.pod.peers", ChangePeers, Empty)
 
 ATTACHMENT = Feed("nicbus.attachment", m.Attachment)
 
