@@ -285,6 +285,8 @@ def test_the_vf_examples_set_a_vlan_and_a_rate_and_bind_to_vfio(agent, guest):
     guest.sh("""
         modprobe vfio-pci; ip link set eth0 up; echo 1 >/sys/class/net/eth0/device/sriov_numvfs
     """)
+    # Making VFs resets the PF, and igb refuses a rate until the link is back.
+    wait_for(lambda: "LOWER_UP" in guest.links()["eth0"]["flags"], "the PF's carrier")
     attributes = device(agent, VF, lambda found: found.if_name).attributes
     assert (attributes["dra.net/isSriovVf"], attributes["dra.net/vfIndex"]) == (True, 0)
 
@@ -300,6 +302,15 @@ def test_the_vf_examples_set_a_vlan_and_a_rate_and_bind_to_vfio(agent, guest):
     assert "/dev/vfio/vfio" in {node.path for node in pod.status.nodes}
     agent.end_pod(pod)
     device(agent, VF, lambda found: found.driver == "igbvf")
+
+
+def test_a_rate_that_is_refused_for_lack_of_a_link_names_the_pf(agent, guest):
+    guest.sh("ip link set eth0 up; echo 1 >/sys/class/net/eth0/device/sriov_numvfs")
+    device(agent, VF, lambda found: found.if_name)
+    guest.ip("link set eth0 down")
+
+    with pytest.raises(m.Refused, match=r"vf\.maxTxRate is 500: .* eth0 has no carrier"):
+        start_example(agent, config_of("sriov-vf"), VF)
 
 
 def test_an_ipvlan_child_that_the_workload_moved_on_is_reported_lost(agent, guest):

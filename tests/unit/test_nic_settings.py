@@ -278,6 +278,14 @@ def test_a_speed_that_nobody_can_set_is_not_reported(driver):
     assert driver.restore() == []
 
 
+def test_a_speed_that_was_unknown_without_a_link_is_no_change(driver):
+    driver.state.speed = 0xFFFFFFFF
+    driver.record()
+    driver.state.speed = 25_000
+
+    assert driver.restore(await_carrier=lambda: pytest.fail("it waited for carrier")) == []
+
+
 def test_what_differs_only_until_the_carrier_comes_is_not_written(driver):
     driver.record()
     driver.state.fec = FEC_OFF

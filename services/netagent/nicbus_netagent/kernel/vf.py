@@ -21,6 +21,7 @@ _VLAN_INFO = struct.Struct("=IIIH2x")
 _UNSUPPORTED = 2**32 - 1
 _LINK_STATES: tuple[LinkState, ...] = get_args(LinkState)
 _DOT1Q = 0x8100
+_RATES = ("max_tx_rate", "min_tx_rate")
 
 
 class State(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -62,6 +63,8 @@ def apply(rtnl: Netlink, pf_index: int, vf_index: int, wanted: Vf | None, mac: s
         values["vlan_protocol"] = _DOT1Q
     for name, error in _set(rtnl, pf_index, vf_index, values):
         message = f"{_FIELDS[name]} is {show(values[name])}: the PF's driver refused it: {error}"
+        if name in _RATES and (pf := links.get(rtnl, pf_index)) and not pf.carrier:
+            message += f". {pf.name} has no carrier, and some drivers take no rate until it has"
         raise KernelError(error.errno, message)
 
 
@@ -103,7 +106,7 @@ def _set(
     """Write the values that differ, and yield those that failed."""
     present = read(rtnl, pf_index, vf_index)
     # The lowest rate may never be above the highest.
-    rates = ["max_tx_rate", "min_tx_rate"]
+    rates = list(_RATES)
     if 0 < values.get("max_tx_rate", 0) < present.min_tx_rate:
         rates.reverse()
     for name in ("mac", "vlan", "qos", "spoof_check", "trust", *rates, "link_state"):

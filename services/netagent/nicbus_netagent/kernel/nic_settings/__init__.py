@@ -110,7 +110,7 @@ def _differences(nic: Nic, group: Group, saved: State) -> dict[str, tuple[bytes,
         present = {}
     surplus = {name: b"" for name in present if group.is_list and name not in wanted}
     pairs = {name: (value, present.get(name, b"")) for name, value in (surplus | wanted).items()}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    return {name: pair for name, pair in pairs.items() if not group.is_unchanged(*pair)}
 
 
 def _write_differing(nic: Nic, groups: Iterable[Group], saved: State) -> dict[str, OSError]:

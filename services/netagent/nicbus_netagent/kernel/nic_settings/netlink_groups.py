@@ -35,7 +35,12 @@ def netlink_group(
     def write(nic: Nic, _name: str, saved: bytes, _present: bytes) -> None:
         ethtool_netlink.ask(nic.generic, nic.index, command + 1, ethtool_netlink.OMIT_REPLY, saved)
 
-    return Group(name, read, write)
+    return Group(name, read, write, is_unchanged=_keeps_saved_attributes)
+
+
+def _keeps_saved_attributes(saved: bytes, present: bytes) -> bool:
+    """A driver may report more than it did, such as a speed once the port has a link."""
+    return netlink.attributes(saved).items() <= netlink.attributes(present).items()
 
 
 def _exactly(bitset: bytes) -> bytes:

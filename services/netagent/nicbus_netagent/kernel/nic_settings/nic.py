@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import functools
+import operator
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
@@ -72,6 +73,8 @@ class Group(NamedTuple):
     follows_carrier: bool = False
     # Some drivers report it as state, and have no way to set it. A workload had none either.
     may_be_read_only: bool = False
+    # Given a setting's saved value and its present one.
+    is_unchanged: Callable[[bytes, bytes], bool] = operator.eq
 
 
 def is_unsupported(error: OSError) -> bool:
