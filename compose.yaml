@@ -10,7 +10,7 @@ x-image: &image
   environment:
     PATH: /opt/nicbus/bin:/opt/lab/bin:/usr/sbin:/usr/bin
     # The checkout comes before the copy in the image, so a restart picks up an edit.
-    PYTHONPATH: /src:/src/cli:/src/lab:/src/services/events:/src/services/netagent:/src/services/plugin:/src/services/publisher
+    PYTHONPATH: /src:/src/cli:/src/lab:/src/services/controller:/src/services/events:/src/services/netagent:/src/services/plugin:/src/services/publisher
     KUBECONFIG: /opt/lab/run/compose/kubeconfig
     NICBUS_KUBECONFIG: /opt/lab/run/compose/kubeconfig
     NICBUS_LAB_DIR: /opt/lab

@@ -6,6 +6,7 @@ pytest_plugins = [
     "tests.support.agent",
     "tests.support.bus",
     "tests.support.clusters",
+    "tests.support.controller",
     "tests.support.examples",
     "tests.support.guests",
     "tests.support.hosts",

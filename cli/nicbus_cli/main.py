@@ -26,6 +26,7 @@ COMMANDS = {
     "netagent": ("nicbus_netagent.main", "the service that does the kernel work"),
     "publisher": ("nicbus_publisher.main", "the service that writes ResourceSlices"),
     "events": ("nicbus_events.main", "the service that writes Events and serves metrics"),
+    "controller": ("nicbus_controller.main", "the cluster's one controller, on no pod's path"),
     "bus-init": ("nicbus_cli.node.bus_init", "make the bus's certificate, passwords and config"),
     "demo": ("nicbus_lab.demo", "show nicbus at work on a throwaway cluster"),
     "lab": ("nicbus_lab.cli", "start, enter or stop the throwaway cluster"),

@@ -35,6 +35,7 @@ class Cluster(Lab):
         containerd2: bool = False,
         vm_nodes: int = 0,
         start_guard: bool = True,
+        node_grace_s: int = Options.node_grace_s,
         progress: Progress = silent,
     ) -> None:
         check_machine()
@@ -42,7 +43,7 @@ class Cluster(Lab):
         programs.require(programs.ALL if nodes or vm_nodes else without_nodes, progress)
         runtime = require_containerd2(progress) if containerd2 else None
         super().__init__(name, progress)
-        self.options = Options(feature_gates, sync_frequency_s, runtime)
+        self.options = Options(feature_gates, sync_frequency_s, runtime, node_grace_s=node_grace_s)
         self._serials = itertools.count(1)
         try:
             self._start(nodes, start_guard, progress)

@@ -22,6 +22,17 @@ rm -rf /var/lib/kubelet/plugins/dra.net/dra-device-metadata
 """
 
 
+def http_get(machine: Shell, port: int, path: str) -> tuple[int, str]:
+    """The status and body of a page on the machine's loopback."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=10)
+    with closing(connection):
+        with machine.entered():
+            connection.connect()
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
 class Driver:
     """`flags` and `env` go to every service. A part is one of PARTS, or "up"."""
 
@@ -120,13 +131,7 @@ class Driver:
 
     def http_get(self, path: str) -> tuple[int, str]:
         """The status and body of a page on the metrics port."""
-        connection = http.client.HTTPConnection("127.0.0.1", HTTP_PORT, timeout=10)
-        with closing(connection):
-            with self.machine.entered():
-                connection.connect()
-            connection.request("GET", path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
+        return http_get(self.machine, HTTP_PORT, path)
 
     def wait_ready(self, timeout_s: float = 90) -> None:
         running = [process for process in self.processes.values() if process.running]

@@ -20,15 +20,19 @@ API_ADDRESS = "198.18.0.1"
 SERVICE_NETWORK = "198.18.0.0/24"
 GATES = ("DRAConsumableCapacity", "DRADeviceTaints", "ResourceHealthStatus")
 CONTROLLERS = (
+    "cronjob-controller",
     "daemonset-controller",
     "deployment-controller",
     "device-taint-eviction-controller",
+    "endpointslice-controller",
     "garbage-collector-controller",
     "job-controller",
     "namespace-controller",
+    "node-lifecycle-controller",
     "pod-garbage-collector-controller",
     "replicaset-controller",
     "resourceclaim-controller",
+    "resourcequota-controller",
     "root-ca-certificate-publisher-controller",
     "serviceaccount-controller",
     "statefulset-controller",
@@ -45,6 +49,8 @@ class Options:
     containerd2: Path | None = None
     # How long the runtime waits for an NRI plugin's answer.
     nri_timeout_s: int = 2
+    # How long a kubelet may be silent before its Node counts as unreachable.
+    node_grace_s: int = 50
 
     @property
     def gates_flag(self) -> str:
@@ -121,7 +127,7 @@ def control_plane_commands(
             "--service-account-issuer=lab",
             f"--service-account-key-file={folder}/api.key",
             f"--service-account-signing-key-file={folder}/api.key",
-            # No controller runs that would lift a new node's not-ready taint.
+            # With no nodes, no controller runs that would lift a new Node's not-ready taint.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--enable-priority-and-fairness=false",
         ],
@@ -130,6 +136,8 @@ def control_plane_commands(
             *client,
             f"--controllers={','.join(CONTROLLERS)},-serviceaccount-token-controller",
             f"--root-ca-file={folder}/api.crt",
+            f"--node-monitor-grace-period={options.node_grace_s}s",
+            f"--node-monitor-period={min(options.node_grace_s / 10, 5)}s",
         ],
         "kube-scheduler": ["kube-scheduler", *client],
     }
@@ -204,6 +212,7 @@ def _kubelet(options: Options) -> dict[str, Any]:
         "oomScoreAdj": 0,
         "resolvConf": "",
         "clusterDNS": ["198.18.0.10"],
+        "nodeLeaseDurationSeconds": options.node_grace_s * 4 // 5,  # Renewed after a quarter.
         "maxPods": 250,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "syncFrequency": f"{options.sync_frequency_s or 60}s",

@@ -5,8 +5,8 @@ import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, NoReturn, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,11 @@ def _finished(task: asyncio.Task[Any]) -> None:
     _running.discard(task)
     if not task.cancelled() and (error := task.exception()):
         log.error("%s failed", task.get_name(), exc_info=error)
+
+
+async def supervise(name: str, job: Callable[[], Awaitable[object]]) -> NoReturn:
+    await job()
+    raise RuntimeError(f"{name} returned while the service was still running")
 
 
 def until_next_s(period_s: float) -> float:

@@ -22,8 +22,12 @@ T = TypeVar("T", bound=Object)
 _BRIEF_S = 1.0
 
 
+class _ListMeta(Meta, kw_only=True):
+    token: str = msgspec.field(default="", name="continue")
+
+
 class _List(msgspec.Struct):
-    metadata: Meta
+    metadata: _ListMeta
     items: list[msgspec.Raw] | None = None
 
 
@@ -32,11 +36,18 @@ class _Event(msgspec.Struct):
     object: msgspec.Raw
 
 
+def keep_whole(item: T) -> T:
+    return item
+
+
 class Watch(Generic[T]):
     """Start `run` as a job. Callbacks run in the event loop, after the view has changed.
 
     `on_change(before, after)` has None for the side on which the object does not exist. A new
     list is reported as such changes too. `on_state()` follows each list and each new `last_error`.
+
+    For a large collection, `page_size` limits what is read at once, and `trim` gives what the view
+    is to keep of an object, or None to leave it out.
     """
 
     def __init__(
@@ -49,6 +60,8 @@ class Watch(Generic[T]):
         label_selector: str = "",
         on_change: Callable[[T | None, T | None], object] = do_nothing,
         on_state: Callable[[], object] = do_nothing,
+        trim: Callable[[T], T | None] = keep_whole,
+        page_size: int = 0,
     ) -> None:
         self.items: dict[str, T] = {}  # By uid. The last known state, while not current.
         self.current = asyncio.Event()  # Set from a complete list until the watch fails.
@@ -57,6 +70,7 @@ class Watch(Generic[T]):
         self._on_change, self._on_state = on_change, on_state
         selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
         self._query = {name: value for name, value in selectors.items() if value}
+        self._trim, self._paging = trim, {"limit": str(page_size)} if page_size else {}
         self._version = ""
         self._backoff = Backoff()
 
@@ -80,9 +94,19 @@ class Watch(Generic[T]):
         return (await self._read())[0]
 
     async def _read(self) -> tuple[list[T], str]:
-        listing = await self._api.get(self._path, type=_List, query=self._query)
-        items = [decode(raw, self._kind) for raw in listing.items or ()]
-        return items, listing.metadata.resource_version
+        items: list[T] = []
+        query = self._query | self._paging
+        while True:
+            page = await self._api.get(self._path, type=_List, query=query)
+            items += filter(None, (self._kept(decode(raw, self._kind)) for raw in page.items or ()))
+            if not page.metadata.token:
+                return items, page.metadata.resource_version
+            query["continue"] = page.metadata.token
+
+    def _kept(self, item: T) -> T | None:
+        """The view's own object if that is equal, so that a new list takes no memory twice."""
+        kept, known = self._trim(item), self.items.get(item.metadata.uid)
+        return known if kept == known else kept
 
     async def _list(self) -> None:
         items, self._version = await self._read()
@@ -123,8 +147,8 @@ class Watch(Generic[T]):
             return
         item = decode(event.object, self._kind)
         self._version, uid = item.metadata.resource_version, item.metadata.uid
-        if event.type == "DELETED":
-            self._on_change(self.items.pop(uid, item), None)
-        else:
-            before, self.items[uid] = self.items.get(uid), item
-            self._on_change(before, item)
+        if event.type != "DELETED" and (kept := self._trim(item)):
+            before, self.items[uid] = self.items.get(uid), kept
+            self._on_change(before, kept)
+        elif uid in self.items:
+            self._on_change(self.items.pop(uid), None)

@@ -14,7 +14,7 @@ import msgspec
 from nicbus import __version__
 from nicbus.base import metrics
 from nicbus.base.files import replace_file
-from nicbus.base.tasks import do_nothing, until_next_s, wait_until_set
+from nicbus.base.tasks import do_nothing, supervise, until_next_s, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskStatus, Check, Empty, Message, Metrics, Status, Verdict
@@ -113,7 +113,7 @@ class Service:
         gc.freeze()
         async with asyncio.TaskGroup() as group:
             tasks: list[asyncio.Task[Any]] = [
-                group.create_task(_supervise(name, job), name=name)
+                group.create_task(supervise(name, job), name=name)
                 for name, job in (*own.items(), *jobs.items())
             ]
             await signals.first.wait()
@@ -125,11 +125,6 @@ class Service:
             self.on_exit()
             for task in tasks:
                 task.cancel()
-
-
-async def _supervise(name: str, job: Job) -> NoReturn:
-    await job()
-    raise RuntimeError(f"{name} returned while the service was still running")
 
 
 async def _finish(finish: Job, signals: StopSignals) -> None:

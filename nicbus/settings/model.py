@@ -83,6 +83,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     reconcile_interval: Annotated[float, "time between checks for orphans and leftovers"] = 60.0
     not_ready_grace: Annotated[float, "how long a node that can't serve keeps its offers"] = 30.0
 
+    # The controller.
+    lease_namespace: Annotated[
+        str, "where the controller's Lease is; empty means its pod's namespace, or kube-system"
+    ] = ""
+    lease_duration: Annotated[float, "how long a silent controller keeps the Lease"] = 15.0
+    retired_node_grace: Annotated[
+        float, "how long a Node must have been gone before the controller frees its locks"
+    ] = 300.0
+
     # Providers.
     metadata_endpoints: Annotated[dict[str, str], "PROVIDER=URL,... in place of the usual"] = {}
     aws_device_groups_file: Annotated[str, "AWS's table of Neuron devices and EFA addresses"] = ""
@@ -114,6 +123,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             from nicbus.config.tenants import Limits
 
             Limits.of(self.claim_fields, ())  # Raises for a field that configs do not have.
+        if not 1 <= self.lease_duration <= 3600:
+            raise ValueError(f"--lease-duration is {self.lease_duration:g}s: use 1s to 1h")
         if not 0 < self.bus_port < 65536:
             raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")
         for name in ("share_max_interfaces", "reconcile_interval", "inventory_max_poll_interval"):

@@ -2,12 +2,12 @@
 
 import signal
 
-from nicbus_lab import workloads
+from nicbus_lab import controller, workloads
 from nicbus_lab.driver import Driver
 from nicbus_lab.network import DATA_BRIDGE
 from nicbus_lab.wait import wait_for
 
-OWNERS = ("DaemonSet", "Deployment", "ReplicaSet", "StatefulSet", "Job")
+OWNERS = ("CronJob", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet", "Job")
 PODS_GONE_TIMEOUT_S = 20
 
 
@@ -91,6 +91,7 @@ class Baseline:
         for kind in ("ResourceClaimTemplate", "ResourceClaim"):
             self.api.delete(kind, namespace=self.namespace)
         self.api.delete("ResourceSlice")
+        self.api.delete(*controller.LEASE)  # Or the next controller would wait for a dead one.
         self.api.delete("Event", namespace="default")
         for address in self.api.list("IPAddress"):
             if address["spec"]["parentRef"]["resource"] != "services":

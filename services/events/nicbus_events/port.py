@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import os
-import socket
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
@@ -14,28 +12,13 @@ from aiohttp.web_response import Response
 from aiohttp.web_server import Server
 
 from nicbus.base.errors import Fatal
+from nicbus.service.listener import cannot_bind, listen, parse_address
 from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 from nicbus_events import health, scrape
 from nicbus_events.access import Access
 
 Page = tuple[int, str]
-
-
-def parse_address(address: str) -> tuple[str | None, int]:
-    """As Go writes it: :9177, 127.0.0.1:9177 or [::1]:9177. No host means every address."""
-    host, colon, port = address.rpartition(":")
-    if not (colon and port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
-        raise Fatal(f"--bind-address is {address!r}: write it like :9177 or 127.0.0.1:9177")
-    return host.removeprefix("[").removesuffix("]") or None, int(port)
-
-
-def _listen(host: str | None, port: int) -> socket.socket:
-    """One socket for both families: given two, uvloop is silent when only one of them binds."""
-    if host in (None, "::") and socket.has_dualstack_ipv6():
-        return socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-    family = socket.AF_INET6 if ":" in (host or "") else socket.AF_INET
-    return socket.create_server((host or "", port), family=family)
 
 
 def _dranet_is_live(settings: Settings) -> bool:
@@ -66,12 +49,10 @@ class Port:
         server = Server(self._answer, access_log=None)
         while True:
             try:
-                listener = _listen(*self._address)
+                listener = listen(*self._address)
             except (OSError, TypeError) as error:
-                number = getattr(error, "errno", None) or 0
-                cause = os.strerror(number).lower() if number > 0 else error
-                fault = f"--bind-address {settings.bind_address} can't be bound: {cause}"
-                if number != errno.EADDRINUSE or not _dranet_is_live(settings):
+                fault = cannot_bind(settings.bind_address, error)
+                if getattr(error, "errno", 0) != errno.EADDRINUSE or not _dranet_is_live(settings):
                     raise Fatal(f"{fault}. Choose another, or stop what holds it") from None
                 # DraNet has the same default port, and nicbus waits for DraNet to go.
                 self._service.check("dranet", False, f"DraNet is still running, and {fault}")

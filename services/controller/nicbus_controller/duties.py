@@ -1,0 +1,5 @@
+"""Every duty. To add one, write a function from a Term to its jobs, and list it here."""
+
+from nicbus_controller.term import Duty
+
+DUTIES: list[Duty] = []
