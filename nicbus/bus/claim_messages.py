@@ -33,6 +33,13 @@ class Allocation(Message, frozen=True):
     # The IP versions in which `cluster_subnets` may lack the pod network, which attach checks.
     guessed_families: tuple[int, ...] = ()
     class_gateways: tuple[str, ...] = ()  # Where the claim names a MAC: it may not be theirs.
+    device_class: str = ""  # Empty in a journal of release 0.1.
+    newer_class_digest: str = ""  # Set if the class's config is newer than the allocation's copy.
+
+    @property
+    def network(self) -> str:
+        """The network's name. Only one that `config.network` names has its own address space."""
+        return self.config.network or self.device_class
 
 
 class Hold(Message, frozen=True):
@@ -76,6 +83,9 @@ class DeviceStatus(Message, frozen=True):
     variables: dict[str, str] = msgspec.field(default_factory=dict)
     gid_index: int | None = None  # Read only where a variable needs it.
     pod_claim_name: str = ""
+    network: str = ""
+    has_own_address_space: bool = False
+    newer_class_digest: str = ""
 
 
 class Attachment(Message, frozen=True):

@@ -20,7 +20,7 @@ from nicbus.config.sections.addressing import (
 )
 from nicbus.config.sections.bond import BOND, Bond
 from nicbus.config.sections.bridge import BRIDGE, Bridge
-from nicbus.config.sections.class_options import FINAL, RESERVE_SUBNETS
+from nicbus.config.sections.class_options import FINAL, NAMESPACES, NETWORK, RESERVE_SUBNETS
 from nicbus.config.sections.default_route import DEFAULT_ROUTE
 from nicbus.config.sections.env import ENV
 from nicbus.config.sections.ethtool import ETHTOOL, Ethtool
@@ -113,3 +113,5 @@ class Config(Section, frozen=True):
     default_route: Annotated[tuple[str, ...] | None, DEFAULT_ROUTE] = None
     final: Annotated[bool | None, FINAL] = None
     reserve_subnets: Annotated[bool | None, RESERVE_SUBNETS] = None
+    network: Annotated[str | None, NETWORK] = None
+    namespaces: Annotated[tuple[str, ...] | None, NAMESPACES] = None

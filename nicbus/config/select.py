@@ -65,7 +65,7 @@ def merged_for(entries: Sequence[Entry], request: str, limits: Limits = NO_LIMIT
     of_class, as_written = merge(*class_layers), merge(*claim_layers)
     of_claim = _without_requests(as_written, of_class)
     merged = merge(of_class, *(_without_requests(layer, of_class) for layer in claim_layers))
-    config = replace(merged, final=None, reserve_subnets=None)
+    config = replace(merged, final=None, reserve_subnets=None, namespaces=None)
 
     forbidden += final.faults(class_layers, of_claim)
 

@@ -7,6 +7,7 @@ from nicbus.config.addresses import Address
 from nicbus.config.forms import MAX_TEXT, Text, Unfit
 
 MAX_NAME_BYTES = 15
+MAX_LABEL = 63  # Of a DNS label, and of the value of a Kubernetes label.
 # Beside each link's folder, /proc/sys/net/*/conf has these, which stand for other links.
 RESERVED_NAMES = (".", "..", "all", "default")
 
@@ -111,6 +112,14 @@ def _link_name(text: str) -> str:
     return text
 
 
+def _dns_name(text: str, pattern: str) -> str:
+    if len(text) > MAX_LABEL or not re.fullmatch(pattern, text):
+        raise ValueError(text)
+    return text
+
+
+_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_LABELS = rf"{_LABEL}(\.{_LABEL})*"
 _IP = "[0-9a-fA-F:.]+"
 _CIDR = f"{_IP}/[0-9.]+"
 _MAC = "a MAC of 6, 8 or 20 bytes, as in 02:00:5e:00:53:01"
@@ -129,5 +138,15 @@ MAC = Text(_mac, _MAC, pattern="[0-9a-fA-F:.-]+")
 OWN_MAC = Text(_own_mac, _MAC, pattern=MAC.pattern)
 LINK_NAME = Text(
     _link_name, "a name of up to 15 bytes without '/', ':', '%' or spaces", pattern="[^/:% ]{1,15}"
+)
+DNS_LABEL = Text(
+    lambda text: _dns_name(text, _LABEL),
+    f"a name of up to {MAX_LABEL} lower-case letters, digits and '-', as in team-a",
+    pattern=_LABEL,
+)
+NETWORK_NAME = Text(
+    lambda text: _dns_name(text, _LABELS),
+    f"a name of up to {MAX_LABEL} lower-case letters, digits, '-' and '.', as in storage-a",
+    pattern=_LABELS,
 )
 ANY_TEXT = Text(str, f"one line of text, of at most {MAX_TEXT} characters")

@@ -1,5 +1,7 @@
 """ResourceClaims. `Claim` has what was allocated, and `DetailedClaim` also what was asked for."""
 
+from typing import Any
+
 import msgspec
 
 from nicbus import DRIVER
@@ -50,6 +52,14 @@ class NetworkData(Fields, kw_only=True):
     ips: tuple[str, ...] = ()
 
 
+class DeviceData(Fields, kw_only=True):
+    """A status entry's `data`. Another driver's may have anything under these keys."""
+
+    network: Any = None
+    own_address_space: Any = None  # True if the class names the network outright.
+    class_digest: Any = None  # Set if the node used a newer config than the allocation has.
+
+
 class StatusEntry(Fields, kw_only=True):
     """What a driver reports of one allocated device."""
 
@@ -58,6 +68,7 @@ class StatusEntry(Fields, kw_only=True):
     device: str
     share_id: str = msgspec.field(default="", name="shareID")
     conditions: tuple[StatusCondition, ...] | None = None
+    data: DeviceData | None = None
     network_data: NetworkData | None = None
 
     @property
@@ -90,8 +101,32 @@ class ClaimMeta(Meta, kw_only=True):
     annotations: ClaimAnnotations = msgspec.field(default_factory=ClaimAnnotations)
 
 
+class ClassChoice(Fields, kw_only=True):
+    """A request's `exactly`, or one of its subrequests."""
+
+    name: str = ""
+    device_class_name: str = ""
+
+
+class ClassRequest(Fields, kw_only=True):
+    name: str
+    exactly: ClassChoice | None = None
+    first_available: tuple[ClassChoice, ...] = ()
+
+
+class ClassRequests(Fields, kw_only=True):
+    requests: tuple[ClassRequest, ...] = ()
+
+
+class ClassSpec(Fields, kw_only=True):
+    """As much of a claim's spec as names its classes."""
+
+    devices: ClassRequests = msgspec.field(default_factory=ClassRequests)
+
+
 class Claim(Object, kw_only=True):
     metadata: ClaimMeta
+    spec: ClassSpec = msgspec.field(default_factory=ClassSpec)
     status: ClaimStatus = msgspec.field(default_factory=ClaimStatus)
 
     def results(self) -> list[Result]:
@@ -101,6 +136,15 @@ class Claim(Object, kw_only=True):
 
     def to_attach(self) -> list[Result]:
         return [result for result in self.results() if not result.admin_access]
+
+    def class_of(self, request: str) -> str:
+        """The DeviceClass of a result's request, which may be `REQUEST/SUBREQUEST`."""
+        name, _, subrequest = request.partition("/")
+        for asked in self.spec.devices.requests:
+            for choice in (asked.exactly,) if asked.exactly else asked.first_available:
+                if (asked.name, choice.name) == (name, subrequest):
+                    return choice.device_class_name
+        return ""
 
     def status_of(self, result: Result) -> StatusEntry:
         """The entry is empty if nothing has been reported of the device."""
@@ -127,11 +171,7 @@ class CapacityRequests(Fields, kw_only=True):
     requests: dict[str, str | int] = msgspec.field(default_factory=dict)
 
 
-class Choice(Fields, kw_only=True):
-    """A request's `exactly`, or one of its subrequests."""
-
-    name: str = ""
-    device_class_name: str = ""
+class Choice(ClassChoice, kw_only=True):
     selectors: tuple[DeviceSelector, ...] = ()
     allocation_mode: str = "ExactCount"
     count: int = 1
@@ -140,8 +180,7 @@ class Choice(Fields, kw_only=True):
     capacity: CapacityRequests = msgspec.field(default_factory=CapacityRequests)
 
 
-class DeviceRequest(Fields, kw_only=True):
-    name: str
+class DeviceRequest(ClassRequest, kw_only=True):
     exactly: Choice | None = None
     first_available: tuple[Choice, ...] = ()
 
@@ -159,13 +198,13 @@ class Constraint(Fields, kw_only=True):
     distinct_attribute: str = ""
 
 
-class WantedDevices(Fields, kw_only=True):
+class WantedDevices(ClassRequests, kw_only=True):
     requests: tuple[DeviceRequest, ...] = ()
     constraints: tuple[Constraint, ...] = ()
     config: tuple[ConfigEntry, ...] = ()
 
 
-class ClaimSpec(Fields, kw_only=True):
+class ClaimSpec(ClassSpec, kw_only=True):
     devices: WantedDevices = msgspec.field(default_factory=WantedDevices)
 
 

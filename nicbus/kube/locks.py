@@ -1,34 +1,45 @@
 """IPAddress objects as locks: their shape, their labels, and whom each one is held for.
 
-The object's name is the address, so only one create can succeed. A lock is held for a claim, for
-a StatefulSet's replica (a sticky lock), or for a node (its index).
+Only one create of a name can succeed. A lock is held for a claim, for a StatefulSet's replica (a
+sticky lock), or for a node (its index). It is in an address space: that of a named network, or the
+one that all other networks share, whose name here is "".
 """
 
+import contextlib
 import hashlib
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus.bus.messages import Ref
+from nicbus.config.addresses import Address
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.kube.objects import AnnotatedObject, Fields, FullMeta, LabelledMeta
 
 # Labels.
 MANAGED_BY = "ipaddress.kubernetes.io/managed-by"
 FAMILY = "ipaddress.kubernetes.io/ip-family"
+NETWORK = f"{DRIVER}/network"  # Only in a named network.
 CLAIM_UID = f"{DRIVER}/claim-uid"  # A sticky lock has it only while its replica runs.
 SUBNET = f"{DRIVER}/subnet"
 STICKY = f"{DRIVER}/sticky"  # The replica's key.
-KEPT_BY = f"{DRIVER}/kept-by"  # A digest of the node that frees it once its replica has gone.
+KEPT_BY = f"{DRIVER}/kept-by"  # A digest of the node that took a sticky lock from its claim.
 NODE_INDEX = f"{DRIVER}/node-index"  # On a Node, this label chooses the index.
 # Asks the chart's admission policy to look at the node that holds the lock. That costs the API
 # server a pass over all Nodes, so a node's own locks go without.
 RECLAIM = f"{DRIVER}/reclaim"
+# A lock of release 0.1 lacks the next four until its node, or its replica's next pod, adds them.
+ADDRESS = f"{DRIVER}/address"
+HELD_ON = f"{DRIVER}/held-on"  # A digest of the node that relies on the lock.
+TENANT = f"{DRIVER}/tenant"  # A digest of the class and the namespace.
+REPLICA = f"{DRIVER}/replica"  # A digest of a sticky lock's namespace and pod.
 
 # Annotations, as these can be longer than a label.
 NODE = f"{DRIVER}/node"
 SLOT = f"{DRIVER}/slot"
+CLASS = f"{DRIVER}/class"
 CLAIM_NAME = f"{DRIVER}/claim"  # Only on a sticky lock, whose parent is its pod.
+MAC = f"{DRIVER}/mac"  # Only on a sticky lock.
 REUSED = f"{DRIVER}/reused"
 
 # Label selectors.
@@ -36,8 +47,11 @@ OUR_LOCKS = f"{MANAGED_BY}={DRIVER}"
 ADDRESS_LOCKS = f"{OUR_LOCKS},!{NODE_INDEX}"
 INDEX_LOCKS = f"{NODE_INDEX},{OUR_LOCKS}"
 
-# Index N is locked as the Nth address of the discard prefix 100::/64 (RFC 6666), which no host has.
-_FIRST_INDEX_ADDRESS = IPv6Address("100::")
+# An IPAddress's name must be an address. Locks that can't have their own are named from the
+# discard prefix 100::/64 (RFC 6666), which no host has: index N is its Nth address, and its upper
+# half is for the hashes of named networks' locks.
+_DISCARD = IPv6Address("100::")
+_FIRST_HASHED = _DISCARD + (1 << 63)
 
 
 def digest(text: str) -> str:
@@ -45,9 +59,30 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def lock_name(space: str, address: Address) -> str:
+    """The name of the IPAddress that locks this address in this space."""
+    if not space:
+        return str(address)
+    return str(_FIRST_HASHED + (int(digest(f"{space} {address}")[:16], 16) >> 1))
+
+
 def subnet_label(subnet: str) -> str:
     """A label's value can hold neither `:` nor `/`, and can't start with `-`."""
     return subnet.replace(":", "-").replace("/", "_").lstrip("-")
+
+
+def address_label(address: Address) -> str:
+    """In full, as a label's value can't end with `-`."""
+    return address.exploded.replace(":", "-")
+
+
+def tenant_label(device_class: str, namespace: str) -> str:
+    return digest(f"{device_class} {namespace}")
+
+
+def in_space(space: str) -> str:
+    """A label selector."""
+    return f"{NETWORK}={space}" if space else f"!{NETWORK}"
 
 
 def node_index_of(metadata: LabelledMeta) -> int | None:
@@ -78,6 +113,15 @@ class Replica(NamedTuple):
         """The same replica, with its key narrowed to one of its devices or ranges."""
         return self._replace(key=digest(f"{self} {self.key} {name}"))
 
+    @property
+    def stateful_set(self) -> str:
+        return self.pod.rpartition("-")[0] or self.pod
+
+    def is_among(self, ordinals: range) -> bool:
+        """Whether a StatefulSet with these ordinals is to have this replica."""
+        ordinal = self.pod.rpartition("-")[2]
+        return ordinal.isdecimal() and int(ordinal) in ordinals
+
 
 class NodeIndex(NamedTuple):
     node: str
@@ -85,19 +129,23 @@ class NodeIndex(NamedTuple):
 
     @property
     def address(self) -> IPv6Address:
-        return _FIRST_INDEX_ADDRESS + self.number
+        return _DISCARD + self.number
 
 
 class Lock(NamedTuple):
     """What an IPAddress means to nicbus. A Service's has no owner, replica or index."""
 
-    address: IPv4Address | IPv6Address
+    name: str  # The object's.
+    address: Address
     uid: str
-    subnet_label: str
+    version: str
+    space: str = ""
+    subnet_label: str = ""
+    device_class: str = ""  # Empty on a lock of release 0.1.
     owner: Owner | None = None  # None on a sticky lock while its replica does not run.
     replica: Replica | None = None
     is_reused: bool = False  # An earlier claim of the replica has had the address.
-    version: str = ""  # Set only on a sticky lock, as no other changes hands.
+    mac: str = ""  # The replica's.
     node_index: NodeIndex | None = None
 
     @property
@@ -105,6 +153,14 @@ class Lock(NamedTuple):
         if self.owner:
             return f"claim {self.owner.claim} on node {self.owner.node}"
         return f"pod {self.replica}, as its sticky address" if self.replica else "a Service"
+
+    @property
+    def subnet(self) -> str:
+        """That of its range when it was last taken. Empty if the lock does not say."""
+        with contextlib.suppress(ValueError):
+            length = int(self.subnet_label.rpartition("_")[2])
+            return str(ip_network(f"{self.address}/{length}", strict=False))
+        return ""
 
 
 class ParentRef(Fields, kw_only=True):
@@ -120,6 +176,18 @@ class IPAddressSpec(Fields, kw_only=True):
 
 class IPAddress(AnnotatedObject, kw_only=True):
     spec: IPAddressSpec
+
+    @property
+    def space(self) -> str:
+        return self.metadata.labels.get(NETWORK, "")
+
+    @property
+    def address(self) -> Address:
+        """The address that it locks, which in a named network is not its name."""
+        if self.space:
+            with contextlib.suppress(ValueError):
+                return ip_address(self.metadata.labels.get(ADDRESS, "").replace("-", ":"))
+        return ip_address(self.metadata.name)
 
     @property
     def is_sticky(self) -> bool:
@@ -144,32 +212,48 @@ class IPAddress(AnnotatedObject, kw_only=True):
     def as_lock(self) -> Lock:
         """An owner's names are safe in a request's path."""
         meta, parent = self.metadata, self.spec.parent_ref
-        lock = Lock(ip_address(meta.name), meta.uid, meta.labels.get(SUBNET, ""))
         if meta.labels.get(MANAGED_BY) != DRIVER:
-            return lock
-        if (number := node_index_of(meta)) is not None:
-            lock = lock._replace(node_index=NodeIndex(parent.name, number))
-        if not is_dns_label(parent.namespace):
-            return lock
-        if self.is_sticky:
-            lock = lock._replace(
-                replica=Replica(parent.namespace, parent.name, meta.labels[STICKY]),
-                is_reused=REUSED in meta.annotations,
-                version=meta.resource_version,
-            )
-        if self.claim_uid and is_dns_subdomain(self.claim_name):
-            claim = Ref(namespace=parent.namespace, name=self.claim_name, uid=self.claim_uid)
-            lock = lock._replace(owner=Owner(claim, meta.annotations.get(SLOT, ""), self.node))
-        return lock
+            return Lock(meta.name, ip_address(meta.name), meta.uid, meta.resource_version)
+        number, replica, owner = node_index_of(meta), None, None
+        if is_dns_label(parent.namespace):
+            if self.is_sticky:
+                replica = Replica(parent.namespace, parent.name, meta.labels[STICKY])
+            if self.claim_uid and is_dns_subdomain(self.claim_name):
+                claim = Ref(namespace=parent.namespace, name=self.claim_name, uid=self.claim_uid)
+                owner = Owner(claim, meta.annotations.get(SLOT, ""), self.node)
+        return Lock(
+            name=meta.name,
+            address=self.address,
+            uid=meta.uid,
+            version=meta.resource_version,
+            space=self.space,
+            subnet_label=meta.labels.get(SUBNET, ""),
+            device_class=meta.annotations.get(CLASS, ""),
+            owner=owner,
+            replica=replica,
+            is_reused=REUSED in meta.annotations,
+            mac=meta.annotations.get(MAC, ""),
+            node_index=None if number is None else NodeIndex(parent.name, number),
+        )
 
 
 def address_lock(
-    address: IPv4Address | IPv6Address, subnet: str, owner: Owner, replica: Replica | None = None
+    address: Address,
+    subnet: str,
+    owner: Owner,
+    replica: Replica | None = None,
+    *,
+    space: str = "",
+    device_class: str = "",
+    mac: str = "",
 ) -> IPAddress:
     """The object that locks an address for a claim and, given a replica, beyond the claim."""
     claim = owner.claim
-    labels = {CLAIM_UID: claim.uid, SUBNET: subnet_label(subnet)}
+    labels = {CLAIM_UID: claim.uid, SUBNET: subnet_label(subnet), HELD_ON: digest(owner.node)}
     annotations = {NODE: owner.node, SLOT: owner.slot}
+    if device_class:
+        labels[TENANT] = tenant_label(device_class, claim.namespace)
+        annotations[CLASS] = device_class
     parent = ParentRef(
         group="resource.k8s.io",
         resource="resourceclaims",
@@ -177,23 +261,33 @@ def address_lock(
         name=claim.name,
     )
     if replica:
-        labels[STICKY], annotations[CLAIM_NAME] = replica.key, claim.name
+        labels |= {STICKY: replica.key, REPLICA: digest(str(replica))}
+        annotations |= {CLAIM_NAME: claim.name} | ({MAC: mac} if mac else {})
         parent = ParentRef(resource="pods", namespace=replica.namespace, name=replica.pod)
-    return _new_lock(address, parent, labels, annotations)
+    return _new_lock(space, address, parent, labels, annotations)
 
 
-def index_lock(index: NodeIndex) -> IPAddress:
+def index_lock(index: NodeIndex, space: str = "") -> IPAddress:
     """The object that locks an index. It names the node, and outlives the Node object."""
     parent = ParentRef(resource="nodes", name=index.node)
-    return _new_lock(index.address, parent, {NODE_INDEX: str(index.number)}, {})
+    labels = {NODE_INDEX: str(index.number), HELD_ON: digest(index.node)}
+    return _new_lock(space, index.address, parent, labels, {})
 
 
 def _new_lock(
-    address: IPv4Address | IPv6Address,
+    space: str,
+    address: Address,
     parent: ParentRef,
     labels: dict[str, str],
     annotations: dict[str, str],
 ) -> IPAddress:
-    labels = {MANAGED_BY: DRIVER, FAMILY: f"IPv{address.version}", **labels}
-    metadata = FullMeta(name=str(address), labels=labels, annotations=annotations)
+    name = lock_name(space, address)
+    labels = {
+        MANAGED_BY: DRIVER,
+        FAMILY: f"IPv{ip_address(name).version}",
+        ADDRESS: address_label(address),
+        **({NETWORK: space} if space else {}),
+        **labels,
+    }
+    metadata = FullMeta(name=name, labels=labels, annotations=annotations)
     return IPAddress(metadata=metadata, spec=IPAddressSpec(parent_ref=parent))

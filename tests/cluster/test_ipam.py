@@ -16,9 +16,9 @@ from nicbus.bus.messages import Ref, Refused
 from nicbus.config.parse import parse
 from nicbus.kube import locks
 from nicbus.kube.client import REQUESTS, connect
+from nicbus.kube.lock_store import LockStore
 from nicbus.settings.model import Settings
 from nicbus_plugin.ipam import Allocator
-from nicbus_plugin.ipam.store import LockStore
 from tests.support import request
 from tests.support.resolver import resolved
 

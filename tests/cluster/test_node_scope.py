@@ -7,9 +7,9 @@ from ipaddress import ip_address
 from nicbus.bus.messages import Ref
 from nicbus.kube.client import connect
 from nicbus.kube.errors import ApiError
+from nicbus.kube.lock_store import LockStore
 from nicbus.kube.locks import Owner, Replica, address_lock
 from nicbus.settings.model import Settings
-from nicbus_plugin.ipam.store import LockStore
 from tests.support import wait_for
 from tests.support.account import make_account  # noqa: F401
 

@@ -1,19 +1,48 @@
-"""The keys by which a class says how strictly its claims are held. They configure no interface."""
+"""The keys that only a class has: its network, its users, and how strictly its claims are held.
+
+They configure no interface.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
+from nicbus.config import lists, value_types
 from nicbus.config.faults import Fault
-from nicbus.config.forms import Flag
-from nicbus.config.setting import Section, Setting
+from nicbus.config.forms import MAX_ITEMS, Flag, ListOf
+from nicbus.config.setting import S, Section, Setting, T
+
+FOR_A_CLASS = "leave it out, as it is for a DeviceClass's config"
 
 
-class _ClassOption(Setting[bool | None]):
+class _ClassOption(Setting[T]):
+    def from_provider(self, layer: S) -> S:
+        unsaid: Any = None
+        return self.replaced(layer, unsaid)
+
     def claim_faults(self, layer: Section, of_class: Section) -> Iterator[Fault]:
         if self.of(layer) is not None:
-            yield self.fault(layer, "leave it out, as it is for a DeviceClass's config")
+            yield self.fault(layer, FOR_A_CLASS)
 
 
-FINAL = _ClassOption("final", Flag(), "In a class: false lets a claim change what this config says")
-RESERVE_SUBNETS = _ClassOption(
+class _Namespaces(_ClassOption[tuple[str, ...] | None]):
+    counts_when_empty = True  # `[]` closes the class to all, as when it is being retired.
+
+
+FINAL: Setting[bool | None] = _ClassOption(
+    "final", Flag(), "In a class: false lets a claim change what this config says"
+)
+RESERVE_SUBNETS: Setting[bool | None] = _ClassOption(
     "reserveSubnets", Flag(), "In a class: false lets any claim use its subnets and gateways"
+)
+NETWORK: Setting[str | None] = _ClassOption(
+    "network",
+    value_types.NETWORK_NAME,
+    "In a class: the network's name, which gives it an address space of its own",
+    synonyms=("networkname",),
+)
+NAMESPACES = _Namespaces(
+    "namespaces",
+    ListOf(value_types.DNS_LABEL, MAX_ITEMS, lists.update_by(str)),
+    "In a class: the only namespaces whose claims may use it",
+    synonyms=("allowednamespaces",),
 )

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from nicbus.config import lists
 from nicbus.config.faults import Fault
-from nicbus.config.forms import Flag, ListOf, Object
+from nicbus.config.forms import MAX_I32, Flag, ListOf, Object, Whole
 from nicbus.config.sections import ranges
+from nicbus.config.sections.class_options import FOR_A_CLASS
 from nicbus.config.sections.ranges import Range
 from nicbus.config.setting import S, Section, Setting
 
@@ -21,7 +22,7 @@ class Ipam(Section, frozen=True):
     ranges: Annotated[
         tuple[Range, ...],
         ListOf(Object(Range), MAX_RANGES, _BY_SUBNET_AND_CONDITION),
-        "Each gives one address",
+        "Each gives one address, or each pool of several",
     ] = ()
     conflict_detection: Annotated[
         bool | None, Flag(), "Probe for another owner of an address before using it"
@@ -30,9 +31,22 @@ class Ipam(Section, frozen=True):
         bool | None, Flag(), "A claim's interface.addresses may ask for addresses of the ranges"
     ] = None
     sticky: Annotated[bool | None, Flag(), "A StatefulSet's replica keeps its addresses"] = None
+    per_namespace: Annotated[
+        int | None,
+        Whole(1, MAX_I32, unit="addresses"),
+        "In a class: how many of its addresses one namespace may hold",
+    ] = None
 
 
 class _Ipam(Setting[Ipam | None]):
+    def from_provider(self, layer: S) -> S:
+        ipam = self.of(layer)
+        return self.replaced(layer, ipam and replace(ipam, per_namespace=None))
+
+    def claim_faults(self, layer: Section, of_class: Section) -> Iterator[Fault]:
+        if (ipam := self.of(layer)) and ipam.per_namespace and not ranges_of(of_class):
+            yield Fault("ipam.perNamespace", ipam.per_namespace, FOR_A_CLASS)
+
     def conflicts(self, config: Section) -> Iterator[Fault]:
         if not (ipam := self.of(config)):
             return
@@ -42,6 +56,7 @@ class _Ipam(Setting[Ipam | None]):
             if ipam.sticky and source.differs_by_node:
                 remedy = f"leave it out, as {path} gives each node its own subnet"
                 yield Fault("ipam.sticky", True, remedy)
+        yield from ranges.pool_conflicts(ipam.ranges)
 
     def risks(self, of_claim: Section) -> Iterator[Fault]:
         if skips_probe(of_claim):

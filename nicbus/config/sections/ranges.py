@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nicbus.base import cel
 from nicbus.config import value_types
-from nicbus.config.addresses import Address, Network
+from nicbus.config.addresses import Address, Network, version_of
 from nicbus.config.faults import ABSENT, Fault
 from nicbus.config.fields import RequiredUnless, Synonyms
 from nicbus.config.forms import MAX_TEXT, MAX_U32, Expression, Flag, ListOf, Unfit, Whole
@@ -63,10 +63,33 @@ class Range(Section, frozen=True):
         int | None, Whole(0, MAX_U32), "Which address of the block or subnet is its gateway"
     ] = None
     from_link: Annotated[bool | None, Flag(), "Take subnet and gateway from the host's link"] = None
+    pool: Annotated[
+        str | None,
+        value_types.DNS_LABEL,
+        "Ranges with the same name give one address, from the first that has room",
+    ] = None
 
     @property
     def differs_by_node(self) -> bool:
         return bool(self.from_link or self.per_node_prefix)
+
+
+def pools(sources: Sequence[Range]) -> list[list[int]]:
+    """For each address that the ranges give, the positions of the ranges that it may come from."""
+    positions: dict[str | int, list[int]] = {}
+    for position, source in enumerate(sources):
+        positions.setdefault(source.pool or position, []).append(position)
+    return list(positions.values())
+
+
+def pool_conflicts(sources: Sequence[Range]) -> Iterator[Fault]:
+    for positions in pools(sources):
+        versions = {at: version_of(sources[at].subnet) for at in positions if sources[at].subnet}
+        first = next(iter(versions), 0)
+        for position, version in versions.items():
+            if version != versions[first]:
+                remedy = f"use another name, as ipam.ranges[{first}] is of the other IP family"
+                yield Fault(f"ipam.ranges[{position}].pool", sources[position].pool, remedy)
 
 
 def count_blocks(source: Range) -> int:
@@ -95,6 +118,7 @@ def within(source: Range, network: Network, gateway: str | None = None) -> Range
         range_end=source.range_end,
         gateway=source.gateway or gateway,
         exclude=tuple(text for text in source.exclude if text and _overlap(text, str(network))),
+        pool=source.pool,
     )
 
 

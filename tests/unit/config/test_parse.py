@@ -3,6 +3,8 @@ import pytest
 
 from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError
+from nicbus.config.fields import fields_of
+from nicbus.config.forms import either
 from nicbus.config.model import Config
 from nicbus.config.parse import decode, parse
 
@@ -278,7 +280,7 @@ def test_a_list_past_its_limit_is_refused_without_reading_its_items():
 def test_a_long_or_unprintable_value_or_key_stays_on_one_short_line():
     for line in faults({"profile": "x" * 5000, "a\n\x1b[2J" * 500: "\u2028"}).values():
         assert line.isprintable()
-        assert len(line) < 250
+        assert len(line.removesuffix(either(fields_of(Config)))) < 150
 
 
 def test_a_providers_answer_is_read_as_go_reads_it_but_its_values_are_checked():

@@ -68,6 +68,9 @@ def _device(record: ClaimRecord, device: DeviceRecord, health: DeviceHealth) -> 
         variables=allocation.config.env or {},
         gid_index=interface.gid_index,
         pod_claim_name=allocation.pod_claim_name,
+        network=allocation.network,
+        has_own_address_space=bool(allocation.config.network),
+        newer_class_digest=allocation.newer_class_digest,
     )
 
 

@@ -18,6 +18,7 @@ from nicbus_plugin.network_data import network_data
 from nicbus_plugin.resolve import rails
 
 IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes"
+NETWORK = f"{DRIVER}/network"  # The format has no field for it, so it goes as an attribute.
 _KINDS = {str: "string", bool: "bool", int: "int", list: "ints"}
 
 
@@ -38,7 +39,8 @@ def _value(value: Attribute) -> dict[str, object]:
 
 def _device(device: DeviceStatus) -> dict[str, object]:
     entry: dict[str, object] = {"driver": DRIVER, "pool": device.pool, "name": device.device}
-    entry["attributes"] = {name: _value(value) for name, value in device.attributes.items()}
+    attributes = device.attributes | ({NETWORK: device.network} if device.network else {})
+    entry["attributes"] = {name: _value(value) for name, value in attributes.items()}
     return entry | ({"networkData": data} if (data := network_data(device)) else {})
 
 

@@ -11,7 +11,7 @@ from nicbus import DRIVER
 from nicbus.base import context
 from nicbus.bus.claim_messages import Condition, DeviceStatus
 from nicbus.bus.messages import Ref
-from nicbus.kube.claims import Claim, StatusCondition, StatusEntry
+from nicbus.kube.claims import Claim, DeviceData, StatusCondition, StatusEntry
 from nicbus.kube.client import Api, Ignored
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
 from nicbus.kube.objects import timestamp
@@ -47,6 +47,16 @@ def _condition(new: Condition, old: Iterable[StatusCondition]) -> StatusConditio
     )
 
 
+def _data(device: DeviceStatus) -> DeviceData | None:
+    if not device.network:
+        return None
+    return DeviceData(
+        network=device.network,
+        own_address_space=device.has_own_address_space or None,
+        class_digest=device.newer_class_digest or None,
+    )
+
+
 def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
     """A condition whose status stays keeps its time, so equal states give equal entries."""
     old = {_key(entry): entry.conditions or () for entry in before}
@@ -60,6 +70,7 @@ def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
                 _condition(condition, old.get(_key(device), ()))
                 for condition in device.conditions[:MAX_CONDITIONS]
             ),
+            data=_data(device),
             network_data=network_data(device),
         )
         for device in sorted(devices, key=_key)

@@ -8,6 +8,7 @@ sorted keys and no spaces. Python's clients, for one, do not.
 from collections.abc import Iterable
 from datetime import datetime
 
+import msgspec
 from google.protobuf.message import DecodeError
 
 from nicbus import DRIVER
@@ -35,6 +36,8 @@ def _device(entry: StatusEntry) -> pb.Device:
             message=condition.message,
             last_transition_time=since,
         )
+    if entry.data:
+        device.data.raw = msgspec.json.encode(entry.data, order="sorted")
     if data := entry.network_data:
         device.network_data.interface_name = data.interface_name
         device.network_data.hardware_address = data.hardware_address

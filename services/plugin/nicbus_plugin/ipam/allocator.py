@@ -18,12 +18,12 @@ from nicbus.config.sections.ipam import Ipam
 from nicbus.config.sections.ranges import Range, request_faults
 from nicbus.kube.client import Api
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
-from nicbus.kube.locks import Lock, Owner, Replica, address_lock, subnet_label
+from nicbus.kube.lock_store import LockStore
+from nicbus.kube.locks import IPAddress, Lock, Owner, Replica, address_lock, subnet_label
 from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.holders import Holders
 from nicbus_plugin.ipam.releases import Releases
 from nicbus_plugin.ipam.sticky import Keeper
-from nicbus_plugin.ipam.store import LockStore
 from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
 
 log = logging.getLogger(__name__)
@@ -168,8 +168,10 @@ class Allocator:
 
     async def _take_sticky(self, need: _Need) -> Address | None:
         """The address that the replica has had, if there is one."""
-        while need.replica and (locks := await self._locks.of_replica(need.replica)):
-            lock = locks[0]
+        while need.replica:
+            locks = await self._locks.of_replica(need.replica)
+            if not (lock := next((lock for lock in locks if lock.replica == need.replica), None)):
+                break
             sticky = f"{lock.address} is the sticky address of pod {need.replica}"
             if lock.owner != need.owner and await self._is_in_use(lock):
                 raise Refused(Code.UNAVAILABLE, f"{sticky}, and is still held by {lock.holder}")
@@ -184,7 +186,7 @@ class Allocator:
                 )
             else:
                 await self._intend(need, lock.address)
-                handing = partial(self._locks.hand_to, lock, need.owner)
+                handing = partial(self._locks.hand_to, lock, _wanted(need, lock.address))
                 if lock.owner == need.owner or await self._write(need, handing):
                     return lock.address
         return None
@@ -226,9 +228,7 @@ class Allocator:
         """Lock the address, or give the lock that is in the way."""
         owner = need.owner
         await self._intend(need, address)
-        create = partial(
-            self._locks.create, address_lock(address, need.source.subnet, owner, need.replica)
-        )
+        create = partial(self._locks.create, _wanted(need, address))
         while not await self._write(need, create):
             if (lock := await self._locks.find(address)) is None:
                 continue
@@ -250,9 +250,9 @@ class Allocator:
         data = {"address": str(address), "node": need.owner.node}
         await need.intend(Hold(kind=HOLD_KIND, key=need.owner.slot, data=data))
 
-    async def _write(self, need: _Need, request: Callable[[], Awaitable[bool]]) -> bool:
+    async def _write(self, need: _Need, request: Callable[[], Awaitable[object]]) -> bool:
         try:
-            return await request()
+            return bool(await request())
         except ApiError as error:
             if error.may_take_effect:
                 self._unanswered[need.owner] = time.monotonic() + REQUEST_LIFE_S
@@ -261,6 +261,10 @@ class Allocator:
     async def _reclaim(self, lock: Lock) -> None:
         if await self._locks.remove(lock):
             log.info("reclaimed address %s, left by %s", lock.address, lock.holder)
+
+
+def _wanted(need: _Need, address: Address) -> IPAddress:
+    return address_lock(address, need.source.subnet, need.owner, need.replica)
 
 
 def _by_range(requested: Collection[str], ipam: Ipam) -> dict[int, Address]:

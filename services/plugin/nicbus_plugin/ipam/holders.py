@@ -36,12 +36,11 @@ class Holders:
         ordinals: dict[str, range] = {}
         departed = set()
         for replica in replicas:
-            name, _, ordinal = replica.pod.rpartition("-")
-            path = stateful_set_path(replica.namespace, name or replica.pod)
+            path = stateful_set_path(replica.namespace, replica.stateful_set)
             if path not in ordinals:
                 stateful_set = await unless_gone(self._api.get(path, type=StatefulSet))
                 ordinals[path] = stateful_set.ordinals if stateful_set else range(0)
-            if not ordinal.isdecimal() or int(ordinal) not in ordinals[path]:
+            if not replica.is_among(ordinals[path]):
                 departed.add(replica)
         return departed
 

@@ -8,11 +8,11 @@ import time
 from nicbus.bus.messages import Code, Refused
 from nicbus.kube.client import Api
 from nicbus.kube.errors import unless_gone
+from nicbus.kube.lock_store import LockStore
 from nicbus.kube.locks import NODE_INDEX, Lock, NodeIndex, index_lock, node_index_of
 from nicbus.kube.objects import LabelledMeta, LabelledObject
 from nicbus.kube.pages import each
 from nicbus.kube.paths import NODES, node_path
-from nicbus_plugin.ipam.store import LockStore
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class ThisNode:
 
     async def _lock(self, labelled: int | None, blocks: int) -> int:
         while True:
-            held = await self._locks.of_node_indexes()
+            held = await self._held()
             own = [index for index, lock in held.items() if _node_of(lock) == self.name]
             wanted = labelled if labelled is not None else next(iter(own), None)
             if wanted is None:
@@ -71,6 +71,10 @@ class ThisNode:
             if wanted in held:
                 await self._take_over(wanted, held[wanted])
             await self._create(wanted)
+
+    async def _held(self) -> dict[int, Lock]:
+        listed = await self._locks.of_node_indexes()
+        return {lock.node_index.number: lock for lock in listed if lock.node_index}
 
     async def _lowest_free(self, held: dict[int, Lock], blocks: int) -> int:
         """A Node with a label takes its lock only for its first pod, so labels count as taken."""
@@ -106,7 +110,7 @@ class ThisNode:
         index = NodeIndex(self.name, number)
         if await self._locks.create(index_lock(index)):
             log.info("took the node index %d", number)
-        elif number not in await self._locks.of_node_indexes():
+        elif number not in await self._held():
             raise Refused(
                 Code.UNAVAILABLE,
                 f"IPAddress {index.address} is not nicbus's, which needs it for index {number}: "

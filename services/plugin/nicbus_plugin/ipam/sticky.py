@@ -5,10 +5,10 @@ from typing import NoReturn
 
 from nicbus.bus.messages import Refused
 from nicbus.kube.errors import ApiError
+from nicbus.kube.lock_store import LockStore
 from nicbus.kube.locks import Lock
 from nicbus.kube.reconciler import Again, Reconciler
 from nicbus_plugin.ipam.holders import Holders
-from nicbus_plugin.ipam.store import LockStore
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from nicbus.bus.messages import Ref
 from nicbus.config.addresses import Address
+from nicbus.kube.lock_store import LockStore
 from nicbus.kube.locks import Lock, Owner
 from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.holders import Holders
-from nicbus_plugin.ipam.store import LockStore
 
 MAX_FREE = 256
 

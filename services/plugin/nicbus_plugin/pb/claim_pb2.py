@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnicbus_plugin/pb/claim.proto\x12\x0cnicbus.claim\"\x17\n\x08\x45nvelope\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\"a\n\rResourceClaim\x12*\n\x08metadata\x18\x01 \x01(\x0b\x32\x18.nicbus.claim.ObjectMeta\x12$\n\x06status\x18\x03 \x01(\x0b\x32\x14.nicbus.claim.Status\"\x19\n\nObjectMeta\x12\x0b\n\x03uid\x18\x05 \x01(\t\"C\n\x06Status\x12\x12\n\nallocation\x18\x01 \x01(\x0c\x12%\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x14.nicbus.claim.Device\"\xa6\x01\n\x06\x44\x65vice\x12\x0e\n\x06\x64river\x18\x01 \x01(\t\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12+\n\nconditions\x18\x04 \x03(\x0b\x32\x17.nicbus.claim.Condition\x12/\n\x0cnetwork_data\x18\x06 \x01(\x0b\x32\x19.nicbus.claim.NetworkData\x12\x10\n\x08share_id\x18\x07 \x01(\t\"|\n\tCondition\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x30\n\x14last_transition_time\x18\x04 \x01(\x0b\x32\x12.nicbus.claim.Time\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\"\x17\n\x04Time\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\"L\n\x0bNetworkData\x12\x16\n\x0einterface_name\x18\x01 \x01(\t\x12\x0b\n\x03ips\x18\x02 \x03(\t\x12\x18\n\x10hardware_address\x18\x03 \x01(\t')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cnicbus_plugin/pb/claim.proto\x12\x0cnicbus.claim\"\x17\n\x08\x45nvelope\x12\x0b\n\x03raw\x18\x02 \x01(\x0c\"a\n\rResourceClaim\x12*\n\x08metadata\x18\x01 \x01(\x0b\x32\x18.nicbus.claim.ObjectMeta\x12$\n\x06status\x18\x03 \x01(\x0b\x32\x14.nicbus.claim.Status\"\x19\n\nObjectMeta\x12\x0b\n\x03uid\x18\x05 \x01(\t\"C\n\x06Status\x12\x12\n\nallocation\x18\x01 \x01(\x0c\x12%\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x14.nicbus.claim.Device\"\xd0\x01\n\x06\x44\x65vice\x12\x0e\n\x06\x64river\x18\x01 \x01(\t\x12\x0c\n\x04pool\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12+\n\nconditions\x18\x04 \x03(\x0b\x32\x17.nicbus.claim.Condition\x12(\n\x04\x64\x61ta\x18\x05 \x01(\x0b\x32\x1a.nicbus.claim.RawExtension\x12/\n\x0cnetwork_data\x18\x06 \x01(\x0b\x32\x19.nicbus.claim.NetworkData\x12\x10\n\x08share_id\x18\x07 \x01(\t\"\x1b\n\x0cRawExtension\x12\x0b\n\x03raw\x18\x01 \x01(\x0c\"|\n\tCondition\x12\x0c\n\x04type\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x30\n\x14last_transition_time\x18\x04 \x01(\x0b\x32\x12.nicbus.claim.Time\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t\"\x17\n\x04Time\x12\x0f\n\x07seconds\x18\x01 \x01(\x03\"L\n\x0bNetworkData\x12\x16\n\x0einterface_name\x18\x01 \x01(\t\x12\x0b\n\x03ips\x18\x02 \x03(\t\x12\x18\n\x10hardware_address\x18\x03 \x01(\t')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,11 +40,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STATUS']._serialized_start=197
   _globals['_STATUS']._serialized_end=264
   _globals['_DEVICE']._serialized_start=267
-  _globals['_DEVICE']._serialized_end=433
-  _globals['_CONDITION']._serialized_start=435
-  _globals['_CONDITION']._serialized_end=559
-  _globals['_TIME']._serialized_start=561
-  _globals['_TIME']._serialized_end=584
-  _globals['_NETWORKDATA']._serialized_start=586
-  _globals['_NETWORKDATA']._serialized_end=662
+  _globals['_DEVICE']._serialized_end=475
+  _globals['_RAWEXTENSION']._serialized_start=477
+  _globals['_RAWEXTENSION']._serialized_end=504
+  _globals['_CONDITION']._serialized_start=506
+  _globals['_CONDITION']._serialized_end=630
+  _globals['_TIME']._serialized_start=632
+  _globals['_TIME']._serialized_end=655
+  _globals['_NETWORKDATA']._serialized_start=657
+  _globals['_NETWORKDATA']._serialized_end=733
 # @@protoc_insertion_point(module_scope)

@@ -115,6 +115,7 @@ class Device(_message.Message):
     POOL_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
     CONDITIONS_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
     NETWORK_DATA_FIELD_NUMBER: _builtins.int
     SHARE_ID_FIELD_NUMBER: _builtins.int
     driver: _builtins.str
@@ -124,6 +125,8 @@ class Device(_message.Message):
     @_builtins.property
     def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]: ...
     @_builtins.property
+    def data(self) -> Global___RawExtension: ...
+    @_builtins.property
     def network_data(self) -> Global___NetworkData: ...
     def __init__(
         self,
@@ -132,16 +135,36 @@ class Device(_message.Message):
         pool: _builtins.str | None = ...,
         device: _builtins.str | None = ...,
         conditions: _abc.Iterable[Global___Condition] | None = ...,
+        data: Global___RawExtension | None = ...,
         network_data: Global___NetworkData | None = ...,
         share_id: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "driver", b"driver", "network_data", b"network_data", "pool", b"pool", "share_id", b"share_id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "device", b"device", "driver", b"driver", "network_data", b"network_data", "pool", b"pool", "share_id", b"share_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "device", b"device", "driver", b"driver", "network_data", b"network_data", "pool", b"pool", "share_id", b"share_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conditions", b"conditions", "data", b"data", "device", b"device", "driver", b"driver", "network_data", b"network_data", "pool", b"pool", "share_id", b"share_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Device: _TypeAlias = Device  # noqa: Y015
+
+@_typing.final
+class RawExtension(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAW_FIELD_NUMBER: _builtins.int
+    raw: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        raw: _builtins.bytes | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["raw", b"raw"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["raw", b"raw"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RawExtension: _TypeAlias = RawExtension  # noqa: Y015
 
 @_typing.final
 class Condition(_message.Message):

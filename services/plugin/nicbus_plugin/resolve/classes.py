@@ -1,64 +1,24 @@
 """Checks a claim's own addresses against the subnets and gateways of the DeviceClasses."""
 
-import contextlib
-import functools
-import hashlib
-from collections.abc import Iterable, Sequence
-
-import msgspec
+from collections.abc import Sequence
 
 from nicbus import DRIVER
 from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import AskNetwork, Network
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import Code, Refused
-from nicbus.config import parse
 from nicbus.config.faults import ConfigError
 from nicbus.config.model import Config
-from nicbus.config.select import covers
-from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
-from nicbus.kube.device_classes import ConfigEntry, DeviceClass
+from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.errors import ApiError
 from nicbus.kube.pages import each
 from nicbus.kube.paths import DEVICE_CLASSES, SLICES
 from nicbus.kube.resource_slice import Entry, Slice
 from nicbus.networks import reserved
+from nicbus.networks.classes import config_of, digest_of
 from nicbus.networks.reserved import Reserved, Wanted
 from nicbus_plugin.lifecycle.timing import REQUEST_S
-
-
-def _config_of(device_class: DeviceClass) -> Config:
-    parameters = (entry.own_parameters for entry in device_class.spec.config)
-    return _read(tuple(raw for raw in parameters if raw is not None))
-
-
-@functools.lru_cache(maxsize=256)
-def _read(parameters: tuple[bytes, ...]) -> Config:
-    try:
-        return reserved.read_class([parse.decode(raw) for raw in parameters])
-    except ConfigError:  # It is too large or too deep to be a config.
-        return Config()
-
-
-def digest_of(entries: Iterable[ConfigEntry]) -> str:
-    """The same for a class's config and for the copy of it that an allocation has."""
-    hashed = hashlib.sha256()
-    for parameters in filter(None, (entry.own_parameters for entry in entries)):
-        # A config that can't be read was never prepared, so its digest does not matter.
-        with contextlib.suppress(ConfigError):
-            hashed.update(msgspec.json.encode(parse.decode(parameters), order="sorted"))
-    return hashed.hexdigest()[:16]
-
-
-def allocated_digest(claim: Claim, request: str) -> str:
-    """The digest of the request's class, as the class was when the claim was allocated."""
-    entries = claim.status.allocation.devices.config if claim.status.allocation else ()
-    return digest_of(
-        entry
-        for entry in entries
-        if entry.source == "FromClass" and covers(entry.requests, request)
-    )
 
 
 class Classes:
@@ -76,10 +36,10 @@ class Classes:
     async def require_unreserved(self, device: str, wanted: Wanted, own_class: Config) -> None:
         own = await self._reserved(own_class, device)
         for device_class in await self._listed():
-            if _config_of(device_class).reserve_subnets is False:
+            if config_of(device_class.spec.config).reserve_subnets is False:
                 continue
             name = device_class.metadata.name
-            other = await self._reserved(_config_of(device_class), device)
+            other = await self._reserved(config_of(device_class.spec.config), device)
             if faults := list(reserved.pool_faults(wanted, own, other, name)):
                 applies, doubt = True, ""
             elif faults := list(reserved.faults(wanted, own, other, name)):
@@ -96,7 +56,7 @@ class Classes:
         """The gateways of the classes that select the device."""
         gateways: list[str] = []
         for device_class in await self._listed():
-            named = (await self._reserved(_config_of(device_class), device)).gateways
+            named = (await self._reserved(config_of(device_class.spec.config), device)).gateways
             if named and (await self._selects(device_class, device))[0]:
                 gateways += named
         return tuple(dict.fromkeys(gateways))

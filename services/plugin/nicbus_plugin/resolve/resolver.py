@@ -18,6 +18,7 @@ from nicbus.kube.claims import Claim, Result
 from nicbus.kube.client import Api
 from nicbus.kube.objects import ref_of
 from nicbus.kube.quantity import parse_quantity
+from nicbus.networks.classes import allocated_entries, digest_of
 from nicbus.providers.facade import Providers
 from nicbus.service.service import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
@@ -26,7 +27,7 @@ from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.resolve import cluster_subnets, macs, rails
-from nicbus_plugin.resolve.classes import Classes, allocated_digest
+from nicbus_plugin.resolve.classes import Classes
 from nicbus_plugin.resolve.completion import Attempt, Completion, Draft
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
@@ -156,6 +157,7 @@ class Resolver:
         mac = draft.config.interface.hardware_addr
         if names_mac and mac and not selected.allows_duplicates:
             await macs.require_unused(self._api, result, mac)
+        class_digest = digest_of(allocated_entries(claim, result.request))
         return Allocation(
             request=result.request,
             pool=result.pool,
@@ -164,7 +166,8 @@ class Resolver:
             config=await self._completion.complete(attempt, draft),
             bandwidth_bps=_bandwidth_bps(result),
             class_checks=selected.class_checks,
-            class_digest=allocated_digest(claim, result.request) if selected.class_checks else "",
+            class_digest=class_digest if selected.class_checks else "",
+            device_class=claim.class_of(result.request),
             attributes=draft.attributes,
             pod_claim_name=claim.metadata.annotations.pod_claim_name,
             allows_duplicates=selected.allows_duplicates,

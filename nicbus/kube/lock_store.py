@@ -1,0 +1,167 @@
+"""The one store of locks, for addresses and node indexes alike. The API server holds them."""
+
+import time
+from collections.abc import AsyncIterator, Collection, Mapping
+
+from nicbus.config.addresses import Address
+from nicbus.kube import locks
+from nicbus.kube.client import Api, Ignored
+from nicbus.kube.errors import REQUEST_LIFE_S, ApiError, unless_gone
+from nicbus.kube.locks import IPAddress, Lock, Replica
+from nicbus.kube.objects import Object
+from nicbus.kube.pages import each
+from nicbus.kube.paths import IP_ADDRESSES
+
+# For more addresses than this, one listing replaces a request for each.
+MAX_SINGLE_READS = 4
+
+
+class LockStore:
+    """Its methods raise ApiError. A change is made only to the very lock that was read."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._removing: dict[str, float] = {}  # By uid: until when a delete may still arrive.
+
+    async def create(self, wanted: IPAddress) -> Lock | None:
+        """None if the address is locked already."""
+        try:
+            return (await self._api.create(IP_ADDRESSES, wanted, type=IPAddress)).as_lock()
+        except ApiError as error:
+            if error.reason != "AlreadyExists":
+                raise
+            return None
+
+    async def remove(self, lock: Lock) -> bool:
+        """Delete the lock, whichever node holds it. False if it has changed since it was read."""
+        try:
+            await self._delete(lock)
+        except ApiError as error:
+            if error.may_take_effect:
+                now = time.monotonic()
+                self._removing = {uid: at for uid, at in self._removing.items() if at > now}
+                self._removing[lock.uid] = now + REQUEST_LIFE_S
+            if error.status != 409:
+                raise
+            return False
+        return True
+
+    async def _delete(self, lock: Lock) -> None:
+        path = _path(lock.name)
+        try:
+            await self._api.delete(path, uid=lock.uid, resource_version=lock.version)
+        except ApiError as error:
+            if error.status != 403 or locks.RECLAIM not in error.message:
+                raise
+            # The admission policy lets another node's lock go only once it has this label.
+            metadata = {"resourceVersion": lock.version, "labels": {locks.RECLAIM: "true"}}
+            labelling = self._api.patch(path, {"metadata": metadata}, type=Object)
+            if labelled := await unless_gone(labelling):
+                version = labelled.metadata.resource_version
+                await self._api.delete(path, uid=lock.uid, resource_version=version)
+
+    def may_be_removed(self, lock: Lock) -> bool:
+        """Whether a delete that got no answer may still take effect."""
+        return time.monotonic() < self._removing.get(lock.uid, 0)
+
+    async def hand_to(self, lock: Lock, wanted: IPAddress) -> bool:
+        """Give a sticky lock to the claim of `wanted`. False if it has changed."""
+        is_another_nodes = lock.owner is not None and lock.owner.node != wanted.node
+        labels = {locks.KEPT_BY: None, locks.RECLAIM: "true" if is_another_nodes else None}
+        annotations = {**wanted.metadata.annotations, locks.REUSED: "true"}
+        return await self._change(lock, {**wanted.metadata.labels, **labels}, annotations)
+
+    async def relabel(self, lock: Lock, wanted: IPAddress) -> bool:
+        """Bring a lock up to date for the holder that it has. False if it has changed."""
+        return await self._change(lock, wanted.metadata.labels, wanted.metadata.annotations)
+
+    async def keep(self, lock: Lock, node: str) -> bool:
+        """Take a sticky lock from its claim on `node`, and keep it. False if it has changed."""
+        labels = dict.fromkeys([locks.CLAIM_UID, locks.HELD_ON, locks.RECLAIM])
+        annotations = dict.fromkeys([locks.SLOT, locks.CLAIM_NAME])
+        return await self._change(lock, {**labels, locks.KEPT_BY: locks.digest(node)}, annotations)
+
+    async def _change(
+        self, lock: Lock, labels: Mapping[str, str | None], annotations: Mapping[str, str | None]
+    ) -> bool:
+        metadata = {"resourceVersion": lock.version, "labels": labels, "annotations": annotations}
+        try:
+            await self._api.patch(_path(lock.name), {"metadata": metadata}, type=Ignored)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            return False
+        return True
+
+    async def find(self, address: Address, space: str = "") -> Lock | None:
+        path = _path(locks.lock_name(space, address))
+        stored = await unless_gone(self._api.get(path, type=IPAddress))
+        return stored.as_lock() if stored else None
+
+    async def find_all(self, addresses: Collection[Address]) -> list[Lock]:
+        """The locks on these addresses in every space, with a bounded number of requests."""
+        if len(addresses) > MAX_SINGLE_READS:
+            listed = self._list(locks.ADDRESS_LOCKS)
+            return [lock async for lock in listed if lock.address in addresses]
+        shared = [lock for address in addresses if (lock := await self.find(address))]
+        labels = ",".join(map(locks.address_label, addresses))
+        named = self._list(f"{locks.NETWORK},{locks.ADDRESS} in ({labels})")
+        return shared + [lock async for lock in named]
+
+    async def in_other_spaces(self, lock: Lock) -> list[Lock]:
+        """The other locks on this lock's address: at least those that were made before it."""
+        selector = f"{locks.NETWORK},{locks.ADDRESS}={locks.address_label(lock.address)}"
+        others = await self._list_at(selector, lock.version, "NotOlderThan")
+        # By name, as a lock of release 0.1 has no label with its address.
+        if lock.space and (shared := await self.find(lock.address)):
+            others.append(shared)
+        return [other for other in others if other.space != lock.space]
+
+    async def of_tenant(self, device_class: str, namespace: str, at: str = "") -> list[Lock]:
+        """A namespace's locks of one class: now, or at the instant of the resource version `at`."""
+        selector = f"{locks.TENANT}={locks.tenant_label(device_class, namespace)}"
+        if at:
+            return await self._list_at(selector, at, "Exact")
+        return [lock async for lock in self._list(selector)]
+
+    async def of_claim(self, uid: str) -> list[Lock]:
+        return [lock async for lock in self._list(f"{locks.CLAIM_UID}={uid}")]
+
+    async def of_replica(self, replica: Replica) -> list[Lock]:
+        """The sticky locks of all the replica's devices, whatever the replica's key."""
+        label = f"{locks.REPLICA}={locks.digest(str(replica))}"
+        labelled = [lock async for lock in self._list(label)]
+        of_release_0_1 = self._list(f"{locks.STICKY},!{locks.REPLICA}")
+        return labelled + [
+            lock async for lock in of_release_0_1 if str(lock.replica) == str(replica)
+        ]
+
+    async def kept_by(self, node: str) -> list[Lock]:
+        return [lock async for lock in self._list(f"{locks.KEPT_BY}={locks.digest(node)}")]
+
+    async def of_node_indexes(self) -> list[Lock]:
+        """In every space."""
+        return [lock async for lock in self._list(locks.INDEX_LOCKS) if lock.node_index]
+
+    def in_subnet(self, subnet: str, space: str = "") -> AsyncIterator[Lock]:
+        """Only nicbus's locks are labelled with their subnet."""
+        return self._list(f"{locks.SUBNET}={locks.subnet_label(subnet)},{locks.in_space(space)}")
+
+    def in_cluster(self) -> AsyncIterator[Lock]:
+        """Every lock in every space, those of Services and other programs included."""
+        return self._list("")
+
+    async def _list(self, selector: str) -> AsyncIterator[Lock]:
+        query = {"labelSelector": selector} if selector else {}
+        async for stored in each(self._api, IP_ADDRESSES, IPAddress, query):
+            yield stored.as_lock()
+
+    async def _list_at(self, selector: str, version: str, match: str) -> list[Lock]:
+        """In one page, as a request for a further page may name no version."""
+        query = {"labelSelector": selector, "limit": "0"}
+        query |= {"resourceVersion": version, "resourceVersionMatch": match}
+        return [item.as_lock() async for item in each(self._api, IP_ADDRESSES, IPAddress, query)]
+
+
+def _path(name: str) -> str:
+    return f"{IP_ADDRESSES}/{name}"
