@@ -115,6 +115,17 @@ services:
       interval: 5s
       start_period: 1m
 
+  controller:
+    <<: *on-the-node
+    command: [controller, --bind-address=127.0.0.1:9179]
+    volumes:
+      - .:/src:ro
+      - lab:/opt/lab/run:ro
+    healthcheck:
+      test: [CMD, python, -Sc, "import urllib.request as r; r.urlopen('http://127.0.0.1:9179/readyz')"]
+      interval: 5s
+      start_period: 1m
+
 volumes:
   lab:
   run:

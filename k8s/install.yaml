@@ -1,5 +1,17 @@
 # Rendered from k8s/nicbus by `make install-yaml`: edit the chart, not this file.
 ---
+# Source: nicbus/templates/controller-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+  namespace: kube-system
+automountServiceAccountToken: false
+---
 # Source: nicbus/templates/serviceaccount.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -14,6 +26,48 @@ metadata:
     k8s-app: "dranet"
     tier: node
 automountServiceAccountToken: false
+---
+# Source: nicbus/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  # The caches. `get` is for a last look before an address is freed.
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Pools: the locks that dead nodes and departed replicas left.
+  - apiGroups: [networking.k8s.io]
+    resources: [ipaddresses]
+    verbs: [list, watch, patch, delete]
+  # Services on claimed networks.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # The label dra.net/leaf-group.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
 ---
 # Source: nicbus/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -85,6 +139,24 @@ rules:
     resources: [nodes]
     verbs: [list]
 ---
+# Source: nicbus/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nicbus-controller
+subjects:
+  - kind: ServiceAccount
+    name: nicbus-controller
+    namespace: kube-system
+---
 # Source: nicbus/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -104,6 +176,42 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: nicbus
+    namespace: kube-system
+---
+# Source: nicbus/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+  namespace: kube-system
+rules:
+  # It makes its Lease with a PUT, so `create` too is held to the name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nicbus-controller]
+    verbs: [get, create, update]
+---
+# Source: nicbus/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nicbus-controller
+subjects:
+  - kind: ServiceAccount
+    name: nicbus-controller
     namespace: kube-system
 ---
 # Source: nicbus/templates/daemonset.yaml
@@ -416,6 +524,86 @@ spec:
         - { name: plugin-registry, hostPath: { path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate } }
         - { name: pods, hostPath: { path: "/run/nicbus/pods", type: DirectoryOrCreate } }
         - { name: state, hostPath: { path: "/var/lib/nicbus", type: DirectoryOrCreate } }
+---
+# Source: nicbus/templates/controller.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+  namespace: kube-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nicbus-controller
+      app.kubernetes.io/instance: "nicbus"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: nicbus
+        app.kubernetes.io/name: nicbus-controller
+        app.kubernetes.io/version: 0.2.0
+    spec:
+      serviceAccountName: nicbus-controller
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: nicbus-controller
+              app.kubernetes.io/instance: "nicbus"
+      containers:
+        - name: controller
+          image: "nicbus:0.2.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          command: [nicbus, controller]
+          args:
+            - --v=4
+            - --log-format=text
+            - --bind-address=:9177
+            - --lease-namespace=kube-system
+            - --lease-duration=15s
+            - --retired-node-grace=5m
+          ports:
+            - { name: metrics, containerPort: 9177 }
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+            initialDelaySeconds: 30
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          securityContext:
+            runAsUser: 65532
+            runAsGroup: 65532
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
 ---
 # Source: nicbus/templates/startguard.yaml
 # The runtime holds back only a container that lists a claim. This gives a pod whose first container

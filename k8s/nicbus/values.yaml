@@ -140,6 +140,26 @@ containerResources:
   events:
     requests: { cpu: 10m, memory: 48Mi }
 
+# It frees what dead nodes left, reports on pools, writes Services' endpoints and labels Nodes.
+# Pods start and end without it.
+controller:
+  enabled: true
+  replicas: 2 # One works, and the other takes over if that one's node dies.
+  serviceAccount: "" # One of yours. Empty means that the chart makes one.
+  leaseDuration: 15s
+  # How long a Node must have been gone before its addresses are freed.
+  retiredNodeGrace: 5m
+  priorityClassName: system-cluster-critical
+  podAnnotations: {}
+  nodeSelector: { kubernetes.io/os: linux }
+  affinity: {}
+  tolerations:
+    - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
+    - { key: CriticalAddonsOnly, operator: Exists }
+  extraEnv: []
+  resources:
+    requests: { cpu: 10m, memory: 64Mi }
+
 # The step before `helm uninstall`: in place of the driver, each node runs `nicbus cleanup`. A
 # node's pod is ready once nothing is left. It is refused while pods use dra.net claims.
 cleanup: false

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from nicbus_lab import cache, containerd2, guest_exec, guest_image, image, programs
 from nicbus_lab.cluster import MAX_NODES, MAX_VM_NODES, Cluster
+from nicbus_lab.controller import Controller
 from nicbus_lab.errors import LabError
 from nicbus_lab.folder import remove_if_unheld
 from nicbus_lab.guest import Guest
@@ -54,6 +55,7 @@ def parser() -> argparse.ArgumentParser:
         "--sync-frequency", type=int, metavar="SECONDS", help="the kubelet's retry time"
     )
     start.add_argument("--containerd2", action="store_true", help="run containerd 2, not 1.7")
+    start.add_argument("--no-controller", action="store_true", help="leave out nicbus's controller")
     start.add_argument("--foreground", action="store_true", help="stay, until Ctrl-C or SIGTERM")
     enter = add("exec", execute, "run a command on a node, with kubectl, helm and ctr on PATH")
     enter.add_argument("--node", help="node1 (the default), vm1..., control-plane or switch")
@@ -105,6 +107,9 @@ def hold(args: argparse.Namespace) -> int:
         for node in cluster.nodes:
             if not isinstance(node, VmNode):
                 node.add_nics([f"data{index}" for index in range(args.nics)])
+        if not args.no_controller:
+            say("starting nicbus's controller")
+            Controller(cluster).start()
         option = "" if args.name == "lab" else f" --name {args.name}"
         say(f"{READY}: try `nicbus lab exec{option} kubectl get nodes`")
         with suppress(KeyboardInterrupt):

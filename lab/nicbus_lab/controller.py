@@ -1,8 +1,11 @@
 """`nicbus controller` on a lab's control plane."""
 
 import itertools
+import json
+from pathlib import Path
 from typing import Self
 
+from nicbus_lab import image_chart, kube_config
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import NICBUS, http_get
 from nicbus_lab.errors import LabError
@@ -11,7 +14,23 @@ from nicbus_lab.shell import Arg
 from nicbus_lab.wait import wait_for
 
 LEASE = ("Lease", "nicbus-controller", "kube-system")
+_TOKEN_LIFE_S = 365 * 86400
 _ports = itertools.count(9180)
+
+
+def _kubeconfig(cluster: Cluster) -> Path:
+    """One with the rights that the chart gives the controller, under names of the lab's own."""
+    api, path = cluster.api, cluster.folder / "controller.kubeconfig"
+    if not path.exists():
+        options = ("--set=fullnameOverride=lab", "--show-only=templates/controller-rbac.yaml")
+        created = list(api.created)
+        api.apply(image_chart.render(image_chart.CHART, *options))
+        api.created[:] = created  # They belong to the cluster, and not to a test.
+        tokens = api.path("ServiceAccount", "lab-controller/token", "kube-system")
+        answer = api.request("POST", tokens, {"spec": {"expirationSeconds": _TOKEN_LIFE_S}})
+        token = json.loads(answer)["status"]["token"]
+        kube_config.write_kubeconfig(path, cluster.control_plane.folder / "api.crt", token)
+    return path
 
 
 class Controller:
@@ -21,7 +40,7 @@ class Controller:
 
     def __init__(self, cluster: Cluster, *flags: Arg) -> None:
         self.machine, self.port = cluster.control_plane, next(_ports)
-        own = (f"--kubeconfig={cluster.kubeconfig}", f"--bind-address=127.0.0.1:{self.port}")
+        own = (f"--kubeconfig={_kubeconfig(cluster)}", f"--bind-address=127.0.0.1:{self.port}")
         self.flags = (*own, *flags)
 
     def start(self, *, wait: bool = True) -> Self:

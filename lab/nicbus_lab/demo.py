@@ -8,6 +8,7 @@ import time
 
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
+from nicbus_lab.controller import Controller
 from nicbus_lab.driver import Driver
 from nicbus_lab.errors import LabError
 from nicbus_lab.lab import check_machine
@@ -46,7 +47,8 @@ class Demo:
             self.node.add_nic(name, *address.split())
         self.before = {name: self.node.dump(name) for name in NICS}
         self.show_node()
-        self.tell.step("running `nicbus up`: the bus and the four services")
+        self.tell.step("running `nicbus controller`, and `nicbus up`: the bus and four services")
+        Controller(self.cluster).start(wait=False)
         Driver(self.node).up()
         devices = self.cluster.wait_published(*NICS)
         for entry in self.cluster.slices():

@@ -26,7 +26,7 @@ RAIL = "0000:41:00.0"
 def installed(pytestconfig):
     settings = (f"monitoring.{one}=true" for one in ("podMonitor", "alerts", "dashboard"))
     found = image_chart.objects(pytestconfig.rootpath / image_chart.CHART, *settings)
-    return {one["kind"]: one for one in found}
+    return {one["kind"]: one for one in found if one["metadata"]["name"] != "nicbus-controller"}
 
 
 def samples(driver, name, **labels):
@@ -37,7 +37,8 @@ def samples(driver, name, **labels):
 
 def test_each_alert_fires_for_its_fault_alone(installed, pytestconfig):
     top, promtool = pytestconfig.rootpath, programs.require([PROMETHEUS]) / "promtool"
-    assert "SUCCESS" in output_of(promtool, "test", "rules", top / "tests/monitoring/alerts.yaml")
+    for cases in (top / "tests/monitoring").glob("*alerts.yaml"):
+        assert "SUCCESS" in output_of(promtool, "test", "rules", cases)
     tested = yaml.safe_load((top / image_chart.CHART / "files/alerts.yaml").read_text())
     assert installed["PrometheusRule"]["spec"] == tested
 

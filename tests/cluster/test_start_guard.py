@@ -105,7 +105,7 @@ def test_the_guard_fits_a_quota_and_a_limit_range_that_the_pod_just_fills(contro
     hard = {f"{side}.{name}": amounts[name] for side in ("requests", "limits") for name in amounts}
     limits = [{"type": "Container", "min": amounts}]
     api.create({"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}})
-    # The lab has no quota controller.
+    # With no node, the lab runs no controller manager.
     status = {"hard": hard, "used": dict.fromkeys(hard, "0")}
     api.patch("ResourceQuota", "q", {"status": status}, part="status")
     wait_for(lambda: "must specify" in refusal(control_plane, container("main")))

@@ -16,6 +16,7 @@ from nicbus_lab.errors import LabError
 
 # The chart's mounts decide these; busPort goes to bus-init alone; the rest have no use in a pod.
 NOT_VALUES = {"state_dir", "run_dir", "bus_dir", "bus_port", "sysfs_root", "kubeconfig"}
+NOT_VALUES |= {"lease_namespace", "lease_duration", "retired_node_grace"}  # The controller's.
 
 
 @pytest.fixture
@@ -26,6 +27,7 @@ def chart(pytestconfig):
 @pytest.fixture
 def render(chart, tmp_path):
     def render(**values):
+        values = {"controller": {"enabled": False}} | values  # It has tests of its own.
         (tmp_path / "values.json").write_text(json.dumps(values))
         text = image_chart.render(chart, f"--values={tmp_path}/values.json")
         return {found["kind"]: found for found in yaml.safe_load_all(text)}
@@ -116,6 +118,7 @@ def test_values_written_for_dranet_keep_their_meaning(render):
         {"image": {"digest": "latest"}},
         {"updateStrategy": {"rollingUpdate": {"maxSurge": 1}}},
         {"netnsDir": "netns"},
+        {"controller": {"retiredNodeGrace": "soon"}},
         {"cniResultsDir": "results"},
         {"monitoring": {"tokenSecret": "a b"}},
         {"monitoring": {"podMonitor": True}, "args": {"metricsTokenFile": "/token"}},

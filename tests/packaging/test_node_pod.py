@@ -134,6 +134,13 @@ def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
         print(name, release.pod.exec("grep", "^Pss:", "/proc/1/smaps_rollup", container=name))
 
 
+def test_the_controller_leads_from_its_pod_and_is_ready(release):
+    release.kubectl("rollout", "status", "deployment/nicbus-controller", "--timeout=110s")
+    lease = release.cluster.api.get("Lease", "nicbus-controller", SYSTEM)
+    leader = lease["spec"]["holderIdentity"].partition("_")[0]
+    wait_for(lambda: "the duties have begun" in release.kubectl("logs", leader))
+
+
 def test_each_container_sees_only_its_own_secrets(release):
     for name in SERVICES:
         find = "ls /run/nicbus/bus; ls /run/secrets/*/serviceaccount 2>/dev/null | grep token; true"

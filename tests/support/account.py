@@ -17,7 +17,7 @@ class Account:
         """Takes settings as for Helm's --set."""
         self.cluster, self.api = cluster, cluster.api
         for manifest in image_chart.objects(image_chart.CHART, *settings):
-            if manifest["kind"] != "DaemonSet":
+            if manifest["kind"] not in ("DaemonSet", "Deployment"):
                 self.api.apply(manifest)
 
     def pod(self, name, node, account="", **metadata):

@@ -46,8 +46,7 @@ def _now() -> str:
 class Lease:
     def __init__(self, api: Api, namespace: str, identity: str, duration_s: float) -> None:
         self._api, self.identity, self._duration_s = api, identity, duration_s
-        self._leases = path_of("/apis/coordination.k8s.io/v1", "leases", checked(namespace))
-        self._path = f"{self._leases}/{NAME}"
+        self._path = path_of("/apis/coordination.k8s.io/v1", "leases", checked(namespace), NAME)
         self._record: _Record | None = None  # As last read or written.
         self._changed_at = self._held_until = -math.inf
         self.last_error = "the API server has not answered yet"
@@ -94,9 +93,9 @@ class Lease:
             if is_ours := self._may_take():
                 await self._write()
         except ApiError as error:
-            if error.status != 409 and error.message != self.last_error:
+            if error.status not in (409, 422) and error.message != self.last_error:
                 log.warning("can't use the Lease %s: %s", self._path, error)
-            self.last_error = error.message
+            self.last_error = error.message  # So the next attempt reads first.
             return False
         self.last_error = ""
         self._held_until = started_at + self._duration_s * _STOP_AFTER if is_ours else -math.inf
@@ -127,8 +126,7 @@ class Lease:
             renew_time=_now(),
             lease_transitions=before.spec.lease_transitions + is_new_holder,
         )
+        # With no version a PUT creates, and is refused if the Lease exists. Unlike a POST it has
+        # the name in its path, so the role need not allow the making of any other Lease.
         record = _Record(metadata=before.metadata, spec=spec)
-        if before.metadata.resource_version:
-            self._record = await self._api.replace(self._path, record, type=_Record)
-        else:
-            self._record = await self._api.create(self._leases, record, type=_Record)
+        self._record = await self._api.replace(self._path, record, type=_Record)
