@@ -14,9 +14,9 @@ NOTICE_FREEZE_S = 12.0  # Two pings go unanswered.
 
 
 class Server:
-    def __init__(self, world):
-        self.world, self.clock = world, world.clock
-        self.chance = world.clock.random("bus")
+    def __init__(self, node):
+        self.world, self.node, self.clock = node.world, node, node.clock
+        self.chance = node.random("bus")
         self.clients = {}  # Those that are connected, by user.
         self.down_until = self.frozen_until = 0.0
         self.losing_until = self.delaying_until = self.repeating_until = 0.0
@@ -35,7 +35,7 @@ class Server:
     def send(self, sender, receiver, callback, *args):
         now, chance = self.clock.now, self.chance.random
         if now < self.losing_until and chance() < 0.3:
-            self.world.note("bus", f"loses a message of {sender.user}")
+            self.node.note("bus", f"loses a message of {sender.user}")
             return
         delay_s = 0.0002 + chance() ** 8 * 0.01
         if now < self.delaying_until and chance() < 0.3:
@@ -51,7 +51,7 @@ class Client:
         self.connected, self.last_error = asyncio.Event(), "not connected yet"
         self.session, self.sent_until = 0, 0.0
         self._handlers, self._followers, self._greeters = {}, {}, []
-        self._world = server.world
+        self._node = server.node
         process.on_death.append(self._leave)
         process.call_later(server.chance.uniform(0.005, 0.05), self._connect)
 
@@ -92,7 +92,7 @@ class Client:
     async def publish(self, feed, message):
         if self.last_error or self.process.is_dead:
             return
-        self._world.note(self.user, feed.subject, message)
+        self._node.note(self.user, feed.subject, message)
         for client in self.server.clients.values():
             if handler := client._followers.get(feed.subject):
                 self.server.send(self, client, handler, message)
@@ -115,7 +115,7 @@ class Client:
         if result is None:
             result = Refused(Code.UNREACHABLE, f"nicbus's {call.service} is not answering")
         if self.user != "publisher":
-            self._world.note(self.user, call.subject, message, "->", result)
+            self._node.note(self.user, call.subject, message, "->", result)
         if isinstance(result, Refused):
             raise Refused.of(result.problem)
         return result

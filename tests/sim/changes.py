@@ -8,8 +8,9 @@ LOW_MTU, JUMBO_MTU = 1300, 9000
 class Operator:
     """A parent is changed back after a while, but for a bridge's MTU. A NIC is changed for good."""
 
-    def __init__(self, world):
-        self._world, self._kernel, self._clock = world, world.kernel, world.clock
+    def __init__(self, node):
+        self._world, self._node = node.world, node
+        self._kernel, self._clock = node.kernel, node.clock
 
     def _later(self, seconds, function, *args):
         self._world.process.call_later(seconds, function, *args)
@@ -19,14 +20,14 @@ class Operator:
         if not nic.is_parent:
             nic.at_boot = nic.on_host
         self._kernel.nic_changed(nic)
-        self._world.promises.changes.expect_recovery(nic)
+        self._node.promises.changes.expect_recovery(nic)
 
     def _may_change(self, nic):
         """An operator leaves alone a NIC that a claim has, as it is to come back as it was."""
-        world = self._world
+        world, node = self._world, self._node
         if nic.is_parent or not nic.link:
             return bool(nic.link)
-        is_claimed = world.control_plane.is_allocated(nic.name) or world.disk.has_nic(nic.mac)
+        is_claimed = world.control_plane.is_allocated(node, nic.name) or node.disk.has_nic(nic.mac)
         return nic.link.netns is self._kernel.host and not is_claimed
 
     # Names
@@ -45,7 +46,7 @@ class Operator:
     def _is_known_to_netagent(self, nic):
         """Else a parent under another name is a new link to it, as it would be to anybody."""
         since = nic.plugged_at + NEWS_S
-        was_seen = self._clock.now > since and not self._world.promises.changes.is_recovering()
+        was_seen = self._clock.now > since and not self._node.promises.changes.is_recovering()
         return was_seen or any(child.is_delivered for child in self._kernel.children_of(nic.link))
 
     def _rename_parent(self, link, name):
@@ -96,7 +97,7 @@ class Operator:
         for child in self._kernel.children_of(link):
             if not child.is_veth and mtu < child.mtu:
                 child.mtu = mtu
-                self._world.promises.changes.mtu_lowered(child)
+                self._node.promises.changes.mtu_lowered(child)
         self._changed(link.nic, mtu=mtu)
 
     # Children
@@ -106,7 +107,7 @@ class Operator:
         for child in self._kernel.children_of(bridge.link) if bridge.link else ():
             child.is_on_bridge = False
         self._kernel.port_changed(bridge)
-        self._world.promises.changes.expect_recovery(bridge)
+        self._node.promises.changes.expect_recovery(bridge)
 
     def set_child_down(self, pick, seconds):
         """By its own workload, which sets it up again."""
@@ -119,12 +120,12 @@ class Operator:
             child = running[pick % len(running)]
             self._set_child_state(child, is_up=False)
             self._later(seconds, lambda: self._set_child_state(child, is_up=True))
-            self._world.promises.changes.expect_working(child.netns.sandbox)
+            self._node.promises.changes.expect_working(child.netns.sandbox)
 
     def _set_child_state(self, child, *, is_up):
         child.is_up, child.is_down_by_choice = is_up, not is_up
         if child.netns:
-            self._world.note(
+            self._node.note(
                 "workload",
                 "sets its child",
                 "up" if is_up else "down",

@@ -25,22 +25,22 @@ def _is_selected(link_name):
 class Discovery:
     """netagent's `Devices`, and its inventory on the bus."""
 
-    def __init__(self, world, process, bus, on_health, on_host_change):
-        self._world, self._host, self._process, self._bus = world, world.kernel.host, process, bus
+    def __init__(self, node, process, bus, on_health, on_host_change):
+        self._node, self._host, self._process, self._bus = node, node.kernel.host, process, bus
         self._on_host_change = on_host_change
-        self._view = view = View(world.settings, self._publish_soon, on_health)
+        self._view = view = View(node.settings, self._publish_soon, on_health)
         self.hold, self.hold_parent, self.observe = view.hold, view.hold_parent, view.observe
         self.is_set_down, self.annotations = view.is_set_down, view.annotations
         self.set_failed_check = view.set_failed_check
-        self._names_note = f"shared links of {world.kernel.boot_id}"
-        self._kept = KeptNames(world.disk.notes.get(self._names_note, ()))
+        self._names_note = f"shared links of {node.kernel.boot_id}"
+        self._kept = KeptNames(node.disk.notes.get(self._names_note, ()))
         self._epoch, self._serial, self._published = context.new_id(), 0, None
         self._wanted, self._will_read, self._will_publish = {}, False, False
         self._is_live, self._events_read = False, 0
 
     def start(self):
         self._host.followers.append((self._process, self._read_soon))
-        self._events_read = len(self._world.kernel.parent_events)
+        self._events_read = len(self._node.kernel.parent_events)
         self._read()
         self._view.go_live()
         self._is_live = True
@@ -65,11 +65,11 @@ class Discovery:
             selected_as = self._kept.selected_as(reading) or link.name * _is_selected(link.name)
             self._kept.note(reading, name, selected_as)
             scanned[name] = self._describe(link, name, selected_as)
-        self._world.disk.notes[self._names_note] = self._kept.saved
+        self._node.disk.notes[self._names_note] = self._kept.saved
         return scanned
 
     def _describe(self, link, name, selected_as):
-        now, is_bridge = self._world.clock.now, link.nic.is_bridge
+        now, is_bridge = self._node.clock.now, link.nic.is_bridge
         use, why_not = "share" if selected_as else "move", ""
         if now < link.nic.used_until:
             use, why_not = "none", "the node uses it"
@@ -111,7 +111,7 @@ class Discovery:
         return scanned
 
     def _report_host_changes(self, changed, scanned):
-        events, mtus = self._world.kernel.parent_events, {}
+        events, mtus = self._node.kernel.parent_events, {}
         names_by_index = {found.device.if_index: name for name, found in scanned.items()}
         for index, mtu in events[self._events_read :]:
             if name := names_by_index.get(index):
@@ -137,7 +137,7 @@ class Discovery:
 
     def _publish(self):
         self._published = self._view.devices()
-        self._world.promises.changes.inventory_published(self._published)
+        self._node.promises.changes.inventory_published(self._published)
         inventory = Inventory(self._epoch, self._serial, self._published)
         spawn(self._bus.publish(subjects.INVENTORY, inventory), "inventory")
 

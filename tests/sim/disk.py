@@ -6,9 +6,9 @@ from nicbus_netagent.journal.database import JournalError
 
 
 class Disk:
-    def __init__(self, world):
-        self.world, self.clock = world, world.clock
-        self.chance = world.clock.random("disk")
+    def __init__(self, node):
+        self.clock = node.clock
+        self.chance = node.random("disk")
         self.committed, self.flushed, self.notes = {}, {}, {}
         self.has_vanished = False
         self.slow_until = self.full_until = self.run_full_until = 0.0

@@ -1,4 +1,4 @@
-"""Scenarios by chance, and making a failed one smaller."""
+"""Scenarios of one node, by chance."""
 
 import math
 import random
@@ -80,14 +80,14 @@ SET_UPS = {(True, "refuse"): 5, (False, "refuse"): 1.5, (False, "allow"): 3, (Tr
 TARGETS = (*PROGRAMS, "bus", "api", *["plugin", "netagent"] * 3)
 
 
-def _pick(chance, weights):
+def pick(chance, weights):
     return chance.choices(list(weights), list(weights.values()))[0]
 
 
 def _claims(chance, weights, named, pool):
     claims = {}
     for n in range(chance.choices([0, 1, 2], [1, 12, 3])[0]):
-        claim = chance.choice(named) if named and chance.random() < 0.3 else _pick(chance, weights)
+        claim = chance.choice(named) if named and chance.random() < 0.3 else pick(chance, weights)
         claims[claim.name or n] = claim
     # Two pods that each have one address and wait for a second would wait for ever.
     if sum(claim.is_exclusive or (claim.is_pooled and pool < 32) for claim in claims.values()) > 1:
@@ -95,7 +95,7 @@ def _claims(chance, weights, named, pool):
     return tuple(claims.values())
 
 
-def _pod(chance, at, claims):
+def random_pod(chance, at, claims):
     return Pod(
         at=round(at, 3),
         claims=claims,
@@ -128,11 +128,12 @@ def _targets(kind, nics, pool):
         "set-down": whole + parents,
         "set-mtu": whole + parents,
         "child-down": range(8),
+        "delete-lock": range(12),
     }.get(kind, [""])
 
 
-def _fault(chance, kinds, pods, nics, pool):
-    kind, _, target = _pick(chance, kinds).partition(" ")
+def random_fault(chance, kinds, pods, nics, pool):
+    kind, _, target = pick(chance, kinds).partition(" ")
     position = chance.randrange(len(pods))
     pod = pods[position]
     # Most steps are taken as a pod starts or ends.
@@ -152,22 +153,22 @@ def scenario(seed, faults_per_pod, kinds=FAULTS, claims=CLAIMS):
     nics, pool = chance.choice([4, 6, 8]), chance.choice([2, 4, 32, 32, 32])
     valid = {claim: weight for claim, weight in claims.items() if claim.is_valid}
     named = [
-        replace(_pick(chance, valid), name=f"named{n}", group=chance.random() < 0.15)
+        replace(pick(chance, valid), name=f"named{n}", group=chance.random() < 0.15)
         for n in range(chance.choice([0, 1, 3, 5]))
     ]
     pods, at, gap_s = [], 0.0, chance.choice([0.3, 1, 2, 4])
     for _ in range(chance.randint(PODS // 3, PODS * 5 // 3)):
-        pods.append(_pod(chance, at, _claims(chance, claims, named, pool)))
+        pods.append(random_pod(chance, at, _claims(chance, claims, named, pool)))
         at += chance.expovariate(1 / gap_s)
     count = int(chance.uniform(0, 2) * faults_per_pod * len(pods) + chance.random())
-    faults = [_fault(chance, kinds, pods, nics, pool) for _ in range(count)]
+    faults = [random_fault(chance, kinds, pods, nics, pool) for _ in range(count)]
     # Some strike together, as the worst cases need two.
     for n in range(1, count):
         if chance.random() < 0.4:
             near = faults[n - 1].at + chance.random() * (faults[n - 1].lasts_s + 1)
             faults[n] = replace(faults[n], at=round(near, 3))
     runtime = chance.choice(RUNTIMES)
-    start_guard, unlisted = _pick(random.Random(f"set-up {seed}"), SET_UPS)
+    start_guard, unlisted = pick(random.Random(f"set-up {seed}"), SET_UPS)
     return Scenario(
         seed=seed,
         runtime=runtime,
@@ -181,49 +182,3 @@ def scenario(seed, faults_per_pod, kinds=FAULTS, claims=CLAIMS):
         pods=tuple(pods),
         faults=tuple(sorted(faults, key=lambda fault: fault.at)),
     )
-
-
-def _without_pods(failing, start, stop):
-    def moved(fault):
-        if fault.kind not in POD_FAULTS:
-            return fault
-        if start <= fault.target < stop:
-            return None
-        return replace(fault, target=fault.target - (stop - start) * (fault.target >= stop))
-
-    faults = tuple(filter(None, map(moved, failing.faults)))
-    return replace(failing, pods=failing.pods[:start] + failing.pods[stop:], faults=faults)
-
-
-def _plainer(pod):
-    yield from (replace(pod, claims=(claim,)) for claim in pod.claims if len(pod.claims) > 1)
-    for name in ("init_s", "end", "grace_s", "patience_s"):
-        if getattr(pod, name) != (plain := getattr(Pod(0), name)):
-            yield replace(pod, **{name: plain})
-
-
-def shrink(failing, fails):
-    """Drop pods, faults and traits for as long as `fails` holds."""
-
-    def keep(smaller):
-        nonlocal failing
-        failing = smaller if fails(smaller) else failing
-        return failing is smaller
-
-    before = None
-    while failing != before:
-        before, size = failing, len(failing.pods)
-        while size := size // 2:
-            for stop in range(len(failing.pods), 0, -size):
-                keep(_without_pods(failing, max(stop - size, 0), stop))
-        for n in reversed(range(len(failing.faults))):
-            keep(replace(failing, faults=failing.faults[:n] + failing.faults[n + 1 :]))
-        if len(failing.pods) > 8:  # Each try is slow, and the rest is what it takes.
-            return failing
-    for n in range(len(failing.pods)):
-        while any(
-            keep(replace(failing, pods=(*failing.pods[:n], other, *failing.pods[n + 1 :])))
-            for other in _plainer(failing.pods[n])
-        ):
-            pass
-    return failing

@@ -41,9 +41,10 @@ class Worker:
 
 
 class Kubelet:
-    def __init__(self, world):
-        self._world, self._api, self._runtime = world, world.api, world.runtime
-        self._clock, self._chance = world.clock, world.clock.random("kubelet")
+    def __init__(self, node):
+        self._world, self._node = node.world, node
+        self._api, self._runtime = node.world.api, node.runtime
+        self._clock, self._chance = node.clock, node.random("kubelet")
         self.process, self.claims, self.workers = None, {}, {}
         self.is_registered, self._has_listed = False, False
         self._calls = {}
@@ -54,7 +55,7 @@ class Kubelet:
         self.workers, self.is_registered, self._has_listed = {}, False, False
         for info in self.claims.values():
             info.is_prepared = False
-        self._world.publisher.wipe()
+        self._node.publisher.wipe()
         self.process.start(self._run())
         self.register_soon()
 
@@ -66,14 +67,16 @@ class Kubelet:
         calls, self._calls = self._calls, {}
         for answer, process in calls.items():
             process.hang_up(answer)
-        if plugin := self._world.plugin:
+        if plugin := self._node.plugin:
             plugin.lose_kubelet()
 
     async def _run(self):
-        await self._api.available()
+        await self._node.reach_api()
         self._has_listed = True
+        self._world.node_lifecycle.register(self._node)
         for pod in self._api.pods.values():
-            self._take(pod)
+            if pod.node is self._node:
+                self._take(pod)
         # A pod that was deleted by force meanwhile has no worker to unprepare it.
         for pod in list(self._runtime.sandboxes):
             if pod.is_gone:
@@ -90,7 +93,7 @@ class Kubelet:
 
     def register_soon(self):
         """The kubelet looks at its plugin folder once a second."""
-        plugin = self._world.plugin
+        plugin = self._node.plugin
 
         async def register():
             await asyncio.sleep(self._chance.random())
@@ -99,7 +102,7 @@ class Kubelet:
             except ConnectionError:
                 return
             self.is_registered = True
-            self._world.note("kubelet", "has registered the plugin")
+            self._node.note("kubelet", "has registered the plugin")
 
         if plugin and self.process:
             self.process.start(register())
@@ -108,7 +111,8 @@ class Kubelet:
 
     def hear(self, pod):
         """A change of the pod in the API server, other than its status."""
-        self.process.post(self._clock.now + self._api.latency_s() + 0.005, self._take, pod)
+        sent_at = max(self._clock.now, self._node.cut_off_until)
+        self.process.post(sent_at + self._api.latency_s() + 0.005, self._take, pod)
 
     def notice(self, pod):
         """A change in the runtime, which the kubelet lists once a second."""
@@ -138,13 +142,13 @@ class Kubelet:
                 # A failed prepare is no error of the sync, and so gets no early retry.
                 pause_s = SYNC_S if isinstance(error, Failure) else BACKOFF_S
                 pod.errors.append(str(error))
-                self._world.note("kubelet", pod.name, "fails:", error)
-                self._world.promises.offers.kubelet_failed(pod, error)
+                self._node.note("kubelet", pod.name, "fails:", error)
+                self._node.promises.offers.kubelet_failed(pod, error)
             await worker.rest(pause_s)
         while not (await self._stop(pod) and await self._unprepare(pod)):
             worker.is_woken = False
             await worker.rest(BACKOFF_S)
-        await self._api.available()
+        await self._node.reach_api()
         if not (pod.is_gone or pod.has_ended):
             pod.phase = phase or "Succeeded"
             self._api.write_pod(pod)
@@ -152,7 +156,7 @@ class Kubelet:
         while not worker.is_deleted:
             await worker.rest(SYNC_S)
         await asyncio.sleep(0.01 + worker.chance.random() * 0.5)
-        await self._api.available()
+        await self._node.reach_api()
         self._world.control_plane.remove(pod)
         # The garbage collector runs once a minute. Most get here sooner, which saves steps.
         await self._collect(pod, worker.chance.random() ** 6 * 60)
@@ -210,8 +214,8 @@ class Kubelet:
         return ""
 
     def _report_running(self, pod):
-        if self._api.away_s > 0:
-            self.process.call_later(self._api.away_s + 1, self._report_running, pod)
+        if self._node.api_away_s > 0:
+            self.process.call_later(self._node.api_away_s + 1, self._report_running, pod)
         elif pod.phase == "Pending" and not pod.is_gone:
             pod.phase = "Running"
             self._api.write_pod(pod)
@@ -227,7 +231,7 @@ class Kubelet:
         if not pod.results:
             return
         await asyncio.sleep(max(self._api.frozen_until - self._clock.now, 0) + 0.003)
-        if self._api.away_s > 0:
+        if self._node.api_away_s > 0:
             raise Failure("fetch ResourceClaim: the API server is away")
         if any(pod not in claim.users for claim in pod.claims):
             raise Failure("the pod is not allowed to use its ResourceClaim")
@@ -267,13 +271,13 @@ class Kubelet:
             return False
         for claim in batch:
             if info := self.claims.pop(claim.name, None):
-                self._world.promises.excuses.kubelet_forgot(
+                self._node.promises.excuses.kubelet_forgot(
                     claim, [other for other in info.pods if other is not pod]
                 )
         return True
 
     async def _call(self, method, pod, claims):
-        plugin = self._world.plugin
+        plugin = self._node.plugin
         answer = plugin.process.call(plugin.serve_kubelet, method, pod, claims)
         self._calls[answer] = plugin.process
         try:

@@ -18,8 +18,9 @@ from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.nri.connection import HANDSHAKE_S
 from nicbus_plugin.nri.hooks import listed_sandboxes
 from nicbus_plugin.wiring import Plugin
-from tests.sim import api_client, bus, disk, profiles
+from tests.sim import bus, disk, profiles
 from tests.sim.clock import Process
+from tests.sim.cluster import api_client
 from tests.sim.discovery import Discovery
 from tests.sim.kernel.calls import Calls
 from tests.sim.kubelet import Failure
@@ -33,16 +34,17 @@ CHECK_ALL_EVERY = 32  # Inputs. After the others, what they touched is checked.
 class Service:
     """Stands in for nicbus.service.Service. An Event is written as soon as it is raised."""
 
-    def __init__(self, world, process):
-        self.settings, self.failures = world.settings, self
-        self.bus = bus.Client(world.bus, process, process.name)
+    def __init__(self, node, process):
+        self.settings, self.failures = node.settings, self
+        self.bus = bus.Client(node.bus, process, process.name)
         self.bus.serve(subjects.status(process.name), self._status)
-        self._world, self._process, self._checks = world, process, {}
+        self._world, self._node = node.world, node
+        self._process, self._checks = process, {}
 
     def check(self, name, ok, message="", *, required=True):
         self._checks[name] = Check(name, ok, message, required)
         if name == "cdi" and not ok:
-            self._world.promises.offers.cdi_judged_off()
+            self._node.promises.offers.cdi_judged_off()
 
     async def _status(self, _ask):
         return Status(self._process.name, "", 0, 0, tuple(self._checks.values()))
@@ -58,8 +60,9 @@ class Service:
 
 
 class Netagent:
-    def __init__(self, world):
-        self._world, self.process = world, Process(world.clock, "netagent")
+    def __init__(self, node):
+        self._world, self._node = node.world, node
+        self.process = Process(node.clock, "netagent")
         self._server = None
         self.process.start(self._run())
 
@@ -68,18 +71,18 @@ class Netagent:
             await self._server.finish()
 
     async def _run(self):
-        world, process = self._world, self.process
-        if world.disk.has_vanished:
-            world.promises.restores.journal_lost()
-        service = Service(world, process)
+        world, node, process = self._world, self._node, self.process
+        if node.disk.has_vanished:
+            node.promises.restores.journal_lost()
+        service = Service(node, process)
         discovery = Discovery(
-            world,
+            node,
             process,
             service.bus,
             lambda *verdict: monitor.health_changed(*verdict),
             lambda *changes: monitor.host_changed(*changes),
         )
-        journal, calls = disk.Journal(world.disk, process), Calls(world, process)
+        journal, calls = disk.Journal(node.disk, process), Calls(node, process)
         agent = Agent(service, journal, Kernel(calls, calls, calls), discovery)
         verify = Verify(agent, journal, calls, discovery)
         monitor = ClaimMonitor(agent, PodKernel(calls, calls, calls, calls), [verify])
@@ -102,31 +105,33 @@ class _Touched(dict):
 
 
 class PluginProgram:
-    def __init__(self, world):
-        self._world, self.process = world, Process(world.clock, "plugin")
+    def __init__(self, node):
+        self._world, self._node = node.world, node
+        self.process = Process(node.clock, "plugin")
         self.plugin, self.was_registered, self._serving = None, False, asyncio.Lock()
         self._checked_step = 0
         self.process.start(self._run())
 
     async def _run(self):
-        world, process = self._world, self.process
-        saved = world.disk.files(world.settings.run_dir / "pods" / "needs")
-        for pod in world.control_plane.pods:
-            pod.heard_at = pod.heard_at if f"{pod.uid}.json" in saved else None
-        self._service = Service(world, process)
+        world, node, process = self._world, self._node, self.process
+        saved = node.disk.files(node.settings.run_dir / "pods" / "needs")
+        for pod in world.control_plane.by_uid.values():
+            if pod.node is node and f"{pod.uid}.json" not in saved:
+                pod.heard_at = None
+        self._service = Service(node, process)
         self._service.check("kubelet", False, "it has not registered the plugin")
         self.plugin = plugin = Plugin(
             self._service,
-            api_client.Client(world.api, process),
+            api_client.Client(world.api, process, node),
             profiles.Providers(world.profiles, process),
-            functools.partial(disk.Folder, world.disk, process),
+            functools.partial(disk.Folder, node.disk, process),
             self._list_sandboxes,
-            lambda: str(world.runtime.starts),
+            lambda: str(node.runtime.starts),
         )
         plugin.driver.node.touched, process.after_step = _Touched(), self._check_state
         for job in plugin.jobs.values():
             process.start(job())
-        world.kubelet.register_soon()
+        node.kubelet.register_soon()
         await self._stay_connected()
 
     async def finish(self):
@@ -157,13 +162,13 @@ class PluginProgram:
         with context.request(KUBELET_BUDGET_S):
             answers = await asyncio.gather(*(self._answer(method, claim) for claim in claims))
         refusals = [answer.message for answer in answers if isinstance(answer, Refused)]
-        self._world.record_answer(call, refusals)
+        self._node.record_answer(call, refusals)
         if refusals:
             raise Failure(refusals[0])
         return answers
 
     async def _answer(self, method, claim):
-        promises, began_at = self._world.promises, self._world.clock.now
+        promises, began_at = self._node.promises, self._world.clock.now
         promises.reports.kubelet_call_began(method, claim)
         try:
             if method == "unprepare":
@@ -179,7 +184,7 @@ class PluginProgram:
     # The runtime's side, as in nri/
 
     async def _stay_connected(self):
-        runtime, pause_s = self._world.runtime, 0.02
+        runtime, pause_s = self._node.runtime, 0.02
         while True:
             connection = Connection(self)
             try:
@@ -195,7 +200,7 @@ class PluginProgram:
             await asyncio.sleep(pause_s)
 
     async def _list_sandboxes(self):
-        runtime = self._world.runtime
+        runtime = self._node.runtime
         try:
             async with asyncio.timeout(HANDSHAKE_S):
                 return listed_sandboxes(*await runtime.call(runtime.list_for_nri))
@@ -211,9 +216,9 @@ class PluginProgram:
                 with context.request(RUNTIME_BUDGET_S):
                     answer = await self._hook(method, *messages)
             except Refused as refusal:
-                self._world.record_answer(call, [refusal.message])
+                self._node.record_answer(call, [refusal.message])
                 raise RuntimeFailure(f"dra.net: {refusal.message}") from None
-            self._world.record_answer(call, [])
+            self._node.record_answer(call, [])
             if method == "RunPodSandbox":
                 sandboxes[0].was_admitted = connection.is_open
             return answer
@@ -222,7 +227,7 @@ class PluginProgram:
         hooks = self.plugin.hooks
         if method == "Synchronize":
             hooks.synchronize(*messages)
-            return self.plugin.runtime_changed(True, self._world.runtime.kind)
+            return self.plugin.runtime_changed(True, self._node.runtime.kind)
         if method == "CreateContainer":
             return await hooks.create_container(*messages)
         return await hooks.sandbox_event(EVENTS[method], *messages)

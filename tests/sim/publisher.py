@@ -8,15 +8,14 @@ from nicbus.bus.messages import AskInventory, AskStatus, Refused
 from nicbus_publisher.readiness import Look, Offering, Readiness, decide
 from tests.sim import bus
 from tests.sim.clock import Process, Signal
-from tests.sim.scenario import NODE
 
 GRACE_S = 30
 LOOK_S = 2
 
 
 class Publisher:
-    def __init__(self, world):
-        self._world, self.process = world, None
+    def __init__(self, node):
+        self._world, self._node, self.process = node.world, node, None
         self._published = {}  # By name: the device's use, and whether it is tainted.
         self.offered = {}  # The use of each that the scheduler may allocate.
         self.unhealthy = {}  # The fault of each device, as netagent last gave it.
@@ -26,11 +25,11 @@ class Publisher:
         self.process = Process(self._world.clock, "publisher")
         self.process.start(self._run())
 
-    def json(self):
-        pool = {"name": NODE, "generation": 1, "resourceSliceCount": 1}
+    def _json(self):
+        pool = {"name": self._node.name, "generation": 1, "resourceSliceCount": 1}
         devices = [{"name": name} for name in self._published]
-        spec = {"driver": DRIVER, "nodeName": NODE, "pool": pool, "devices": devices}
-        return {"metadata": {"name": NODE}, "spec": spec}
+        spec = {"driver": DRIVER, "nodeName": self._node.name, "pool": pool, "devices": devices}
+        return {"metadata": {"name": self._node.name}, "spec": spec}
 
     def wipe(self):
         """A kubelet that starts deletes the node's slices."""
@@ -42,10 +41,10 @@ class Publisher:
         self._changed.fire()
 
     async def _run(self):
-        world = self._world
-        client = bus.Client(world.bus, self.process, "publisher")
+        node = self._node
+        client = bus.Client(node.bus, self.process, "publisher")
         client.follow(subjects.INVENTORY, self._look_soon)
-        readiness, devices = Readiness(GRACE_S, world.clock.now), ()
+        readiness, devices = Readiness(GRACE_S, node.clock.now), ()
         while True:
             self._is_due, checks, no_answer = False, (), ""
             try:
@@ -56,9 +55,9 @@ class Publisher:
                 self.unhealthy = {device.name: device.unhealthy for device in devices}
             except Refused as refusal:
                 no_answer = refusal.message
-            readiness.observe(Look(checks, no_answer), world.clock.now)
+            readiness.observe(Look(checks, no_answer), node.clock.now)
             if (wanted := self._wanted(readiness.phase, devices)) != self._published:
-                if world.api.away_s > 0:
+                if node.api_away_s > 0:
                     await asyncio.sleep(1)
                     continue
                 self._write(wanted)
@@ -80,12 +79,13 @@ class Publisher:
 
     def _write(self, published):
         before, self._published = self.offered, published
+        self._world.api.stores["resourceslices"].put(self._json())
         self.offered = {
             name: use for name, (use, is_tainted) in published.items() if not is_tainted
         }
         if self.offered != before:
-            self._world.note("publisher", "offers", tuple(self.offered))
-            self._world.promises.offers.newly_offered(
+            self._node.note("publisher", "offers", tuple(self.offered))
+            self._node.promises.offers.newly_offered(
                 [name for name in self.offered if name not in before]
             )
             self._world.control_plane.schedule_soon()

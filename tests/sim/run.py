@@ -8,6 +8,7 @@ import multiprocessing
 from typing import NamedTuple
 
 from tests.sim import generate, trace
+from tests.sim.shrink import shrink
 from tests.sim.world import World
 
 EPISODES_PER_SEED = 10**7
@@ -74,5 +75,5 @@ def explain(scenario, limit=60):
     def fails(smaller):
         return (violation := play(smaller).violation) and violation.check == check
 
-    small = generate.shrink(scenario, fails)
+    small = shrink(scenario, fails)
     return "\n".join([*trace.lines(play(small), limit), "", small.literal()])

@@ -56,10 +56,10 @@ class Connection:
 
 
 class Runtime:
-    def __init__(self, world):
-        self._world, self._clock = world, world.clock
-        self._chance = world.clock.random("runtime")
-        self.kind, self.has_cdi = world.scenario.runtime, world.scenario.cdi
+    def __init__(self, node):
+        self._world, self._node, self._clock = node.world, node, node.clock
+        self._chance = node.random("runtime")
+        self.kind, self.has_cdi = self._world.scenario.runtime, self._world.scenario.cdi
         self.sandboxes = {}  # By pod, oldest first.
         self.process = self._connection = None
         self.starts = 0
@@ -93,14 +93,14 @@ class Runtime:
             for container in sandbox.containers.values():
                 if container.state == "running" and only in (None, container):
                     container.state = state
-        self._world.kubelet.notice(pod)
+        self._node.kubelet.notice(pod)
 
     def kill_sandbox(self, pod):
         for sandbox in self.sandboxes.get(pod, ()):
             if sandbox.is_ready:
                 sandbox.is_ready = False
-                self._world.promises.excuses.sandbox_died(sandbox)
-        self._world.kubelet.notice(pod)
+                self._node.promises.excuses.sandbox_died(sandbox)
+        self._node.kubelet.notice(pod)
 
     def reboot(self):
         for pod, sandboxes in self.sandboxes.items():
@@ -118,14 +118,14 @@ class Runtime:
 
     async def run_sandbox(self, pod):
         self._count += 1
-        sandbox_id = f"{pod.name}-s{self._count}"
-        sandbox = Sandbox(pod, sandbox_id, self._world.kernel.make_netns(sandbox_id), self.kind)
+        sandbox_id = f"{pod.id}-s{self._count}"
+        sandbox = Sandbox(pod, sandbox_id, self._node.kernel.make_netns(sandbox_id), self.kind)
         sandbox.netns.sandbox = sandbox
         self.sandboxes.setdefault(pod, []).append(sandbox)
         self._write_cni_result(sandbox)
         await self._pause(0.03, 0.4)
         if self._clock.now < self.failing_until:  # NRI never hears of it.
-            self._world.kernel.drop_netns(sandbox.netns)
+            self._node.kernel.drop_netns(sandbox.netns)
             self._forget(sandbox)
             raise RuntimeFailure("the sandbox's pause container did not start")
         async with self._holding_back_handshakes():
@@ -143,7 +143,7 @@ class Runtime:
 
     def _write_cni_result(self, sandbox):
         """A plugin that is slow may read it at any later time."""
-        program = self._world.plugin
+        program = self._node.plugin
         if self._world.scenario.cni_results and program and program.plugin:
             told = m.Sandbox(sandbox.id, sandbox.pod.ref, sandbox.netns.path)
             at = self._clock.now + 0.001 + self._chance.random() ** 16 * 5
@@ -155,7 +155,7 @@ class Runtime:
         with contextlib.suppress(RuntimeFailure):
             await self._nri("RemovePodSandbox", sandbox, has_process=True)
         await self._pause(0.01, 0.1)
-        self._world.kernel.drop_netns(sandbox.netns)
+        self._node.kernel.drop_netns(sandbox.netns)
         self._forget(sandbox)
 
     def _forget(self, sandbox):
@@ -165,7 +165,7 @@ class Runtime:
                 del self.sandboxes[sandbox.pod]
 
     async def stop_sandbox(self, sandbox):
-        caller = self._world.kubelet.process
+        caller = self._node.kubelet.process
         await self.list_sandboxes(sandbox.pod)
         if running := [
             container for container in sandbox.containers.values() if container.state == "running"
@@ -180,20 +180,20 @@ class Runtime:
         if caller and caller.is_dead:  # Its call is cancelled, and NRI hears nothing.
             return
         if self.kind == "cri-o":
-            self._world.kernel.drop_netns(sandbox.netns)
+            self._node.kernel.drop_netns(sandbox.netns)
             await self._nri("StopPodSandbox", sandbox)
         else:
             if sandbox in self._announced:
                 with contextlib.suppress(RuntimeFailure):
                     await self._nri("StopPodSandbox", sandbox, has_process=lingers)
             await self._pause(0.01, 0.1)
-            self._world.kernel.drop_netns(sandbox.netns)
+            self._node.kernel.drop_netns(sandbox.netns)
         sandbox.is_stopped = True
 
     async def remove_sandboxes(self, pod):
         sandboxes = self.sandboxes.get(pod, [])
         for sandbox in self._chance.sample(sandboxes, len(sandboxes)):
-            self._world.kernel.drop_netns(sandbox.netns)
+            self._node.kernel.drop_netns(sandbox.netns)
             if self.kind == "cri-o" or sandbox in self._announced:
                 with contextlib.suppress(RuntimeFailure):
                     await self._nri("RemovePodSandbox", sandbox)
@@ -215,15 +215,15 @@ class Runtime:
             container = sandbox.containers[name] = Container(env, has_edits)
         asked_at = self._clock.now
         await self._pause(0.02, 0.1)
-        self._world.kubelet.notice(sandbox.pod)
+        self._node.kubelet.notice(sandbox.pod)
         if not sandbox.is_ready or any(path != sandbox.netns.path for path in admitted):
             container.state, container.retry_at = "failed", self._clock.now + 10
             if sandbox.is_ready:
-                self._world.promises.starts.hook_failed(sandbox)
+                self._node.promises.starts.hook_failed(sandbox)
             raise RuntimeFailure("the container failed to start")
         container.state = "running"
-        self._world.note("runtime", "starts", name, "in", sandbox.id)
-        self._world.promises.starts.container_started(sandbox, name, answer is not None, asked_at)
+        self._node.note("runtime", "starts", name, "in", sandbox.id)
+        self._node.promises.starts.container_started(sandbox, name, answer is not None, asked_at)
         if name != "main":
             runs_s = sandbox.pod.spec.init_s if name == "init" else 0.01
             self._world.process.call_later(
@@ -233,7 +233,7 @@ class Runtime:
     def _resolve(self, cdi_ids):
         """The variables that the ids bring, and the namespaces that their hooks admit."""
         env, admitted = [], []
-        files = self._world.disk.files(self._world.settings.cdi_dir)
+        files = self._node.disk.files(self._node.settings.cdi_dir)
         for cdi_id in cdi_ids:
             kind, _, name = cdi_id.partition("=")
             specs = (msgspec.json.decode(text) for text in files.values() if name.encode() in text)
@@ -332,7 +332,7 @@ class Runtime:
 
     async def list_for_nri(self):
         """The handshake of a second connection, whose answer other calls can overtake."""
-        self._world.note("runtime", "lists", "its sandboxes")
+        self._node.note("runtime", "lists", "its sandboxes")
         if self._clock.now < self.listing_fails_until:
             raise ConnectionError
         async with self._shaking_hands():
@@ -344,14 +344,14 @@ class Runtime:
         """None where the plugin did not answer, which counts as consent."""
         async with self._lock:
             if not self._connection:
-                self._world.note("runtime", method, sandbox.id, "without the plugin")
+                self._node.note("runtime", method, sandbox.id, "without the plugin")
                 return None
             began_at = self._clock.now
             try:
                 described = self._describe(sandbox, has_process)
                 return await self._ask(method, [sandbox], described, *more)
             finally:
-                self._world.promises.bystanders.nri_call_ended(method, sandbox, began_at)
+                self._node.promises.bystanders.nri_call_ended(method, sandbox, began_at)
 
     async def _ask(self, method, *args):
         connection = self._connection
@@ -360,6 +360,6 @@ class Runtime:
             async with asyncio.timeout(REQUEST_S):
                 return await plugin.process.call(plugin.serve_runtime, connection, method, *args)
         except (TimeoutError, ConnectionError):
-            self._world.note("runtime", "hangs up on the plugin in", method)
+            self._node.note("runtime", "hangs up on the plugin in", method)
             self._disconnect()
             return None

@@ -5,11 +5,12 @@ import math
 import msgspec
 
 RUNTIMES = ("containerd-1.7", "containerd-2.3", "cri-o")
-NODE = "node"
 SHARED, BRIDGE = "shared0", "bridge0"  # The parents of pods' children.
 GUARD = "nicbus-start-guard"
-NODE_ADDRESS = "192.0.2.1"
+NODE_ADDRESS = "192.0.2.1"  # The first node's.
+SEPARATE_VLAN = 9  # It is another network, which may have the same addresses.
 POOL_PREFIX = "192.0.2."
+CLASS_PREFIX = "10.1."  # Of every PoolClass.
 FIRST_IN_POOL = 10
 FIXED_ADDRESS = "198.18.9.9/24"
 GATEWAY, MISTYPED_GATEWAY = f"{POOL_PREFIX}254", f"{POOL_PREFIX}245"
@@ -21,6 +22,10 @@ def pool_range(size):
         "rangeStart": f"{POOL_PREFIX}{FIRST_IN_POOL}",
         "rangeEnd": f"{POOL_PREFIX}{FIRST_IN_POOL + size - 1}",
     }
+
+
+def network_name(*, is_separate):
+    return "far" if is_separate else "near"
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -38,6 +43,11 @@ class Claim(Part, frozen=True):
     config: str = ""  # See `parameters`.
     name: str = ""  # Pods that give the same name share it. Without one it is from a template.
     group: bool = False  # It is reserved for a PodGroup, not for each pod.
+    of_class: str = ""  # The PoolClass that gives it its config.
+
+    @property
+    def class_name(self):
+        return self.of_class or ("verified" if self.is_verified else "dra.net")
 
     @property
     def is_valid(self):
@@ -62,13 +72,14 @@ class Claim(Part, frozen=True):
 
     @property
     def source(self):
-        return "FromClass" if self.config in ("vlan", "on-vlan", "verified") else "FromClaim"
+        is_of_class = self.of_class or self.config in ("vlan", "on-vlan", "verified")
+        return "FromClass" if is_of_class else "FromClaim"
 
     def parameters(self, pool_size):
         source = pool_range(pool_size)
         return {
             "": None,
-            "verified": None,  # See device_class.py.
+            "verified": None,  # See cluster/classes.py.
             "mtu": {"interface": {"mtu": 9000}},
             "dhcp": {"interface": {"dhcp": True}},
             "pool": {"ipam": {"ranges": [source]}},
@@ -97,6 +108,28 @@ class Pod(Part, frozen=True):
     end: str = "delete"  # Or force, or exit: its container ends by itself.
     grace_s: float = 0.1  # How long its containers take to stop.
     patience_s: float = math.inf  # It is deleted after so long, if it has not started.
+    namespace: str = "default"
+    node: int | None = None  # The position of the one node that it may run on.
+
+
+class PoolClass(Part, frozen=True):
+    """A DeviceClass whose children of the shared link draw on a pool."""
+
+    name: str
+    size: int = 4  # How many addresses it has; with `blocks`, it has 5 in each.
+    network: str = ""
+    is_separate: bool = False  # It is on SEPARATE_VLAN.
+    sticky: bool = False
+    blocks: int = 0  # Each node has one of so many, a power of 2.
+    per_namespace: int = 0
+    subnets: int = 1  # The pool spans so many, each of that size.
+    probes: bool = True  # `conflictDetection`, which hides most faults of the locks.
+
+
+class StatefulSet(Part, frozen=True):
+    name: str
+    pod: Pod  # Each replica's pod lives so, and is then made again. The first is made at `at`.
+    sizes: tuple[tuple[int, float], ...]  # So many replicas for so long. Then it is deleted.
 
 
 class Fault(Part, frozen=True):
@@ -105,6 +138,7 @@ class Fault(Part, frozen=True):
     at: float = 0
     lasts_s: float = 0
     steps: int = 0  # After `at`, it waits for so many steps of its process.
+    node: int = 0  # The position of the node that it strikes.
 
 
 class Scenario(Part, frozen=True):
@@ -114,11 +148,14 @@ class Scenario(Part, frozen=True):
     start_guard: bool = True  # The chart's policy is installed.
     unlisted: str = "refuse"  # --unlisted-claims
     cni_results: bool = False  # The plugin hears of a sandbox before NRI tells of it.
+    nodes: int = 1
     nics: int = 4  # They are nic0, nic1 and so on. Every third is down on the node.
     pool: int = 32
     nicbus_at: float = -5  # When nicbus is started on the node.
     collected_s: float = 0  # How long a restarted kubelet leaves the sandboxes of deleted pods.
     unlisted_s: float = 0.001  # From the answer to RunPodSandbox until the runtime lists it.
+    classes: tuple[PoolClass, ...] = ()
+    stateful_sets: tuple[StatefulSet, ...] = ()
     pods: tuple[Pod, ...] = ()
     faults: tuple[Fault, ...] = ()
 

@@ -22,7 +22,7 @@ def starts(world, position):
     return [
         at
         for at, words in world.notes
-        if words[:3] == ("runtime", "starts", "main") and words[-1].startswith(prefix)
+        if words[1:3] == ("starts", "main") and words[-1].startswith(prefix)
     ]
 
 

@@ -92,7 +92,7 @@ def test_the_mtu_that_an_operator_gave_a_bridge_outlasts_its_last_pod():
     faults = (Fault("set-mtu", BRIDGE, 10),)
     world = play(Scenario(pods=(Pod(1, (PORT,), runs_s=20),), faults=faults))
 
-    assert world.kernel.nics[BRIDGE].link.mtu == 9000
+    assert world.node.kernel.nics[BRIDGE].link.mtu == 9000
 
 
 def test_a_bridge_that_was_set_to_1500_gets_its_old_mtu_if_its_restore_is_made_twice():

@@ -110,7 +110,7 @@ def test_a_lock_that_is_made_after_its_request_timed_out_is_released():
         )
     )
 
-    assert world.api.locks == {}
+    assert not world.api.locks
 
 
 @pytest.mark.parametrize("steps", range(0, 80, 4))

@@ -87,7 +87,7 @@ def test_a_nic_whose_name_was_taken_is_offered_under_another():
     world = play(Scenario(nics=1, pods=pods, faults=(Fault("name-taken", "nic0", 2),)))
 
     assert events(world, Reason.DEVICE_RENAMED) == [""]
-    assert list(world.publisher.offered) == ["bridge0", "nic0-r1", "shared0"]
+    assert list(world.node.publisher.offered) == ["bridge0", "nic0-r1", "shared0"]
     assert started_at(world, 1) < 22
 
 

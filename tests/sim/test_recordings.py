@@ -15,6 +15,7 @@ import pytest
 from nicbus_plugin.pb import nri_pb2 as nri
 from tests.sim.clock import Process
 from tests.sim.kubelet import Failure
+from tests.sim.node import Node
 from tests.sim.runtime import Connection, RuntimeFailure
 from tests.sim.scenario import Claim, Pod, Scenario
 from tests.sim.world import World
@@ -33,13 +34,13 @@ def stories():
 
 
 class ScriptedPlugin:
-    def __init__(self, world):
-        self._world, self.process = world, Process(world.clock, "plugin")
+    def __init__(self, node):
+        self._world, self._node, self.process = node.world, node, Process(node.clock, "plugin")
         self.process.start(self._stay_connected())
 
     async def _stay_connected(self):
-        runtime = self._world.runtime
-        self._world.kubelet.register_soon()
+        runtime = self._node.runtime
+        self._node.kubelet.register_soon()
         while True:
             connection = Connection(self)
             with contextlib.suppress(ConnectionError):
@@ -66,6 +67,18 @@ class ScriptedPlugin:
         return nri.CreateContainerResponse()
 
 
+class NodeWithScriptedPlugin(Node):
+    def __init__(self, world):
+        super().__init__(world, 0)
+        self.promises, self.publisher = mock.Mock(), mock.Mock(offered={"nic0": "move"})
+
+    def start(self, name):
+        if name == "plugin":
+            self.plugin = ScriptedPlugin(self)
+        else:
+            super().start(name)
+
+
 class Replay(World):
     """`lines` gets the acts and the calls, in the form of a recording."""
 
@@ -73,14 +86,8 @@ class Replay(World):
         pod = Pod(at=0, claims=(Claim("nic", name="nic"),), listed=False)
         pods = (pod,) * len(PODS)
         super().__init__(Scenario(seed=seed, runtime=runtime, start_guard=False, pods=pods))
-        self.promises, self.publisher = mock.Mock(), mock.Mock(offered={"nic0": "move"})
+        self.nodes = [NodeWithScriptedPlugin(self)]
         self.recorded, self.lines, self._sandbox_ids = recorded, [], {}
-
-    def _start(self, name):
-        if name == "plugin":
-            self.plugin = ScriptedPlugin(self)
-        else:
-            super()._start(name)
 
     def answer(self, call):
         """Note the call. True unless the recording has a refusal here."""
@@ -91,7 +98,7 @@ class Replay(World):
 
     def _name_of(self, listed):
         pod = PODS[self.control_plane.pods.index(listed.pod)]
-        made = [sandbox.id for sandbox in self.runtime.sandboxes.get(listed.pod, ())]
+        made = [sandbox.id for sandbox in self.node.runtime.sandboxes.get(listed.pod, ())]
         known = self._sandbox_ids.setdefault(pod, [])
         known += [
             sandbox_id
@@ -102,7 +109,7 @@ class Replay(World):
 
     async def _play(self):
         for name in ("runtime", "kubelet", "plugin"):
-            self._start(name)
+            self.node.start(name)
         await asyncio.sleep(5)
         with contextlib.suppress(TimeoutError):
             for position, line in enumerate(self.recorded):
@@ -127,23 +134,25 @@ class Replay(World):
         self.lines.append(line)
         match verb:
             case "create":
-                self.control_plane._create(pod)
+                self.control_plane.create(pod)
             case "delete" | "force-delete":
                 self.control_plane.delete(pod, force=verb != "delete")
             case "kill-sandbox":
-                self.runtime.kill_sandbox(pod)
+                self.node.runtime.kill_sandbox(pod)
             case "kill-container":
-                self.runtime.end_containers(pod, "failed")
+                self.node.runtime.end_containers(pod, "failed")
             case "restart" | "upgrade":
                 if verb == "upgrade":
-                    self.runtime.kind = "containerd-2.3"
-                self.stop("runtime" if subject == "containerd" else subject, 1)
+                    self.node.runtime.kind = "containerd-2.3"
+                self.node.stop("runtime" if subject == "containerd" else subject, 1)
                 await asyncio.sleep(5)
             case _:
                 assert verb == "see", f"no model of {line}"
 
     def _is_running(self, pod):
-        sandboxes = (sandbox for sandbox in self.runtime.sandboxes.get(pod, ()) if sandbox.is_ready)
+        sandboxes = (
+            sandbox for sandbox in self.node.runtime.sandboxes.get(pod, ()) if sandbox.is_ready
+        )
         return any(
             c.state == "running" for sandbox in sandboxes for c in sandbox.containers.values()
         )

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.sim import faults, generate, run, scenario
+from tests.sim import faults, generate, generate_pools, run, scenario
 
 
 def sim(pytestconfig, *args):
@@ -79,4 +79,4 @@ def test_a_failure_is_shrunk_to_a_scenario_that_fails_alike(monkeypatch):
 
 
 def test_random_runs_have_every_kind_of_fault():
-    assert generate.FAULTS.keys() == faults.KINDS.keys()
+    assert generate.FAULTS.keys() | generate_pools.FAULTS.keys() == faults.KINDS.keys()

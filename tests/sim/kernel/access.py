@@ -29,10 +29,10 @@ def find_in_pod(netns, device):
 class Access:
     """Each `step` is a point at which netagent can be killed or frozen."""
 
-    def __init__(self, world, process):
-        self.world, self.process, self.step = world, process, process.step
-        self.kernel, self.host, self.network = world.kernel, world.kernel.host, world.network
-        self.clock, self.promises = world.clock, world.promises
+    def __init__(self, node, process):
+        self.world, self.node, self.process, self.step = node.world, node, process, process.step
+        self.kernel, self.host, self.network = node.kernel, node.kernel.host, node.world.network
+        self.clock, self.promises = node.clock, node.promises
 
     def open_netns(self, pod):
         """By its pin, or else by the runtime's path."""

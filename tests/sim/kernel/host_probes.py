@@ -4,6 +4,7 @@ import asyncio
 
 from nicbus.bus.messages import Code, Refused
 from tests.sim.kernel.access import Access
+from tests.sim.kernel.network import wire_of
 
 CARRIER_WAIT_S, DHCP_WAIT_S = 10, 20
 
@@ -36,10 +37,7 @@ class HostProbes(Access):
         await asyncio.sleep(0.002)
 
     async def find_owners(self, device, addresses, own_macs):
-        nic = self.require_on_host(device).nic
+        link = self.require_on_host(device)
         await asyncio.sleep(0.1)
-        owners = dict(self.network.other_hosts)
-        for link in self.kernel.pod_links():
-            if link.nic is not nic and link.is_up:
-                owners |= {cidr.partition("/")[0]: link.nic.mac for cidr in link.addresses}
+        owners = self.network.owners(link, wire_of(device))
         return {ip: owners[ip] for ip in addresses if ip in owners}

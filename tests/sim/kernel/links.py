@@ -42,8 +42,10 @@ class Link:
         self.is_on_bridge = True  # A veth's other end, for as long as that bridge is there.
         self.is_down_by_choice = False  # Of its workload.
         self.vlan_id = 0  # Of a child of type VLAN.
+        self.wire, self.mac = 0, ""  # In a pod: the network that it reaches, and its address there.
         self.bond = None  # The pod's bond that it is a port of.
-        self.serves = None  # The device name and share id that it is whole for, in a pod.
+        self.made_for = None  # In a pod: its device's name and share id.
+        self.serves = None  # The same, once it is whole.
         self.is_delivered = False  # A container has been let in on it.
 
     @property

@@ -13,6 +13,7 @@ from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel import links
 from tests.sim.kernel.access import Access, find_in_pod, planned_addresses, to_cidr, to_message
 from tests.sim.kernel.links import Link
+from tests.sim.kernel.network import wire_of
 
 MOVE_S = 0.017
 FIRST_POD_INDEX = 1000
@@ -105,7 +106,7 @@ class Mover(Access):
             kernel.put(link, None)
             link.name, link.index, link.is_up, link.addresses = place.name, place.index, False, ()
         link.moved_at = self.clock.now
-        self.world.note("kernel", "puts", device.name, "in", netns.sandbox.id)
+        self.node.note("kernel", "puts", device.name, "in", netns.sandbox.id)
         kernel.put(link, netns)
         kernel.collect(netns)
 
@@ -116,7 +117,7 @@ class Mover(Access):
         child.full_mtu = config.mtu or parent.mtu
         if config.type == "VLAN":
             child.vlan_id = config.vlan_id
-            self.promises.addresses.takes_vlan(child, device)
+            self.world.addresses.takes_vlan(self.node, child, device)
         elif kinds.of(device).needs_waking(device):
             self.kernel.made[device.mark] = parent.nic
         return child
@@ -126,7 +127,9 @@ class Mover(Access):
         self.step(0.001)
         link = self._require_in_pod(netns, device)
         link.mtu, link.addresses, link.bond = config.mtu or link.mtu, addresses, config.bond
-        self.promises.addresses.configured(link)
+        link.wire, link.mac = wire_of(device), device.mac
+        link.made_for = device.name, device.allocation.share_id
+        self.world.addresses.configured(link)
         self.step(0.001)
         if self.clock.now < self.kernel.refusing_attach_until:
             raise StepFailed(f"device {device.name}: can't set it up: Input/output error")
@@ -134,7 +137,7 @@ class Mover(Access):
             raise StepFailed(f"device {device.name}: can't add a route: Invalid gateway")
         self.kernel.set_up(self._require_in_pod(netns, device))
         if not link.is_child or link.parent is link.nic.link:
-            link.serves = (device.name, device.allocation.share_id)
+            link.serves = link.made_for
 
     @staticmethod
     def _require_in_pod(netns, device):
@@ -151,7 +154,7 @@ class Mover(Access):
         if find_in_pod(pod and self.open_netns(pod), device):
             self.step(MOVE_S)
         if link := find_in_pod(pod and self.open_netns(pod), device):
-            self.world.note("kernel", "takes", device.name, "from", pod.sandbox.id)
+            self.node.note("kernel", "takes", device.name, "from", pod.sandbox.id)
             self._take_out(link, device)
         if device.mode != "child":
             return self._put_settings_back(device)

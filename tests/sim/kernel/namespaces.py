@@ -6,8 +6,8 @@ from tests.sim.kernel.access import Access
 
 
 class Namespaces(Access):
-    def __init__(self, world, process):
-        super().__init__(world, process)
+    def __init__(self, node, process):
+        super().__init__(node, process)
         self.boot_id, self.host_netns_inode = self.kernel.boot_id, self.host.inode
 
     def netns_inode(self, path):

@@ -1,17 +1,39 @@
-"""The network beyond the node: a DHCP server, a gateway and other hosts."""
+"""The network beyond the nodes: a DHCP server, a gateway and other hosts."""
 
 import time
 
 from nicbus_netagent.wire.dhcp_codec import Lease
+from tests.sim.scenario import SEPARATE_VLAN
+
+
+def wire_of(device):
+    """Every link leads to one network, but for those on a VLAN that is kept apart."""
+    return SEPARATE_VLAN * (device.allocation.config.interface.vlan_id == SEPARATE_VLAN)
 
 
 class Network:
     def __init__(self, world):
-        self.chance = world.clock.random("network")
+        self._world, self.chance = world, world.clock.random("network")
         self.dhcp_silent_until = self.dhcp_wrong_until = 0.0
         self.silent_until = 0.0  # The gateway answers no ping.
         self.other_hosts = {}  # MACs, by address.
         self._leased = {}  # Addresses, by client id.
+
+    def pod_links(self):
+        return [link for node in self._world.nodes for link in node.kernel.pod_links()]
+
+    def owners(self, prober, wire):
+        """The MAC that answers for each address, to a probe from a link on a node."""
+        now, owners = self._world.clock.now, dict(self.other_hosts)
+        for node in self._world.nodes:
+            for link in node.kernel.pod_links():
+                if prober.netns is node.kernel.host:
+                    is_heard = link.nic is not prober.nic and link.is_up
+                else:
+                    is_heard = link.passes_traffic(now) and prober.has_carrier(now)
+                if is_heard and link.wire == wire:
+                    owners |= {cidr.partition("/")[0]: link.nic.mac for cidr in link.addresses}
+        return owners
 
     def lease(self, client_id, *, is_wrong=False):
         """A wrong one has a route that the kernel refuses."""

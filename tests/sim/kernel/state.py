@@ -3,34 +3,35 @@
 import itertools
 
 from tests.sim.kernel.links import Link, Netns, Nic, Settings
-from tests.sim.scenario import BRIDGE, NODE_ADDRESS, SHARED
+from tests.sim.scenario import BRIDGE, SHARED
 
 EVENT_S = 0.002  # Until a listener hears of a change.
 
 
-def _mac(number):
-    return f"02:00:00:00:00:{number:02x}"
+def _mac(node, number):
+    return f"02:00:00:{node.position:02x}:00:{number:02x}"
 
 
-def _nic(position):
+def _nic(node, position):
     """Every third is down on the node."""
     is_up, number = position % 3 != 2, position + 1
-    addresses = (f"198.51.100.{number}/24",) if is_up else ()
-    return Nic(f"nic{position}", _mac(number), Settings(1500, is_up, addresses))
+    addresses = (f"198.51.{100 + node.position}.{number}/24",) if is_up else ()
+    return Nic(f"nic{position}", _mac(node, number), Settings(1500, is_up, addresses))
 
 
 class Kernel:
-    def __init__(self, world):
-        self.world, self.clock = world, world.clock
+    def __init__(self, node):
+        self.world, self.node, self.clock = node.world, node, node.clock
         self._numbers, self.boot_id = itertools.count(2), "boot-1"
         self.host = Netns(1, "/proc/1/ns/net")
         self.by_path, self.pins = {}, {}  # Pods' namespaces. Pins are by sandbox id.
         self.made = {}  # The NIC on which the host has a VLAN or a port, by its user's mark.
         self.parent_events = []  # A parent's index, and its new MTU or 0 for a change to a port.
+        own_address = Settings(1500, True, (f"{node.address}/24",))
         nics = [
-            *map(_nic, range(world.scenario.nics)),
-            Nic(SHARED, _mac(200), Settings(1500, True, (f"{NODE_ADDRESS}/24",)), is_parent=True),
-            Nic(BRIDGE, _mac(199), Settings(1500, True), is_parent=True, is_bridge=True),
+            *(_nic(node, position) for position in range(node.world.scenario.nics)),
+            Nic(SHARED, _mac(node, 200), own_address, is_parent=True),
+            Nic(BRIDGE, _mac(node, 199), Settings(1500, True), is_parent=True, is_bridge=True),
         ]
         self.nics = {nic.name: nic for nic in nics}  # By the name that each began with.
         self.refusing_attach_until = self.refusing_restore_until = self.lacking_files_until = 0.0
@@ -110,7 +111,7 @@ class Kernel:
         if not netns.is_mounted and netns not in self.pins.values():
             for link in list(netns.links.values()):
                 if not link.is_child:
-                    self.world.promises.restores.destroyed(link)
+                    self.node.promises.restores.destroyed(link)
                 self.put(link, None)
 
     # Faults
@@ -126,7 +127,7 @@ class Kernel:
         """Macvlans and VLANs go with their parent. A bridge's ports stay, with no master."""
         for link in self.links_of(nic):
             if link.netns is not self.host and not (link.is_veth and link.parent is not nic.link):
-                self.world.promises.starts.link_vanished(link)
+                self.node.promises.starts.link_vanished(link)
                 link.netns.lost[nic.name] = self.clock.now
             if link.is_veth:
                 link.serves, link.is_delivered = None, False
@@ -139,7 +140,7 @@ class Kernel:
     def take_name(self, nic):
         """A link that is not offered takes the name of a NIC that is in a pod."""
         if nic.link and nic.link.netns is not self.host and not self.host.named(nic.name):
-            other = Nic(nic.name, _mac(next(self._numbers) % 50 + 201), Settings())
+            other = Nic(nic.name, _mac(self.node, next(self._numbers) % 50 + 201), Settings())
             other.used_until = float("inf")
             self.plug(other)
 

@@ -19,8 +19,8 @@ def _ready_shares(pod):
 
 
 class Changes(Checks):
-    def __init__(self, world, promises):
-        super().__init__(world, promises)
+    def __init__(self, node, promises):
+        super().__init__(node, promises)
         self._false_since = {}  # By sandbox and share: since when it is Ready with no traffic.
 
     def _recovered_at(self):
@@ -33,7 +33,7 @@ class Changes(Checks):
         return self.clock.now < self._recovered_at()
 
     async def watch(self):
-        while True:
+        while not self.node.is_retired:
             await asyncio.sleep(LOOK_S)
             self._check_choices()
             if self.is_recovering():
@@ -51,7 +51,7 @@ class Changes(Checks):
     def _check_ready_claims(self):
         now, newest = (
             self.clock.now,
-            (of_pod[-1] for of_pod in self.world.runtime.sandboxes.values()),
+            (of_pod[-1] for of_pod in self.node.runtime.sandboxes.values()),
         )
         self._false_since = {
             (sandbox, share): self._false_since.get((sandbox, share), now)
@@ -66,7 +66,7 @@ class Changes(Checks):
 
     def expect_recovery(self, nic):
         """Each running pod on the NIC works again once the change is over."""
-        for link in self.world.kernel.links_of(nic):
+        for link in self.node.kernel.links_of(nic):
             if link.is_delivered:
                 self.expect_working(link.netns.sandbox)
 
@@ -97,7 +97,7 @@ class Changes(Checks):
         """An MTU that netagent never saw the parent have looks like the workload's own choice."""
         if not link.is_clamped:
             return True
-        if 0 < link.unseen_dip_at < self.world.away_until["netagent"] + NOTE_S:
+        if 0 < link.unseen_dip_at < self.node.away_until["netagent"] + NOTE_S:
             self.judge.count_exception("a child kept an MTU that its parent had during a restart")
             return True
         return False
@@ -112,21 +112,21 @@ class Changes(Checks):
         if not nic.is_parent:  # It is tainted until it is back in its pod, which any fault delays.
             return world.troubled_until + RECOVERY_S - TAINT_S
         own = nic.harmed_at, nic.plugged_at, nic.unplugged_until, nic.slow_until + nic.carrier_s
-        return max(*own, world.network.silent_until, world.device_class.mistyped_until)
+        return max(*own, world.network.silent_until, world.verified_class.mistyped_until)
 
     def _check_taints(self):
-        for nic in self.world.kernel.nics.values():
-            fault = self.world.publisher.unhealthy.get(nic.name)
+        for nic in self.node.kernel.nics.values():
+            fault = self.node.publisher.unhealthy.get(nic.name)
             if not fault or self.clock.now < self._last_cause_at(nic) + TAINT_S:
                 continue
-            if any(child.is_down_by_choice for child in self.world.kernel.children_of(nic.link)):
+            if any(child.is_down_by_choice for child in self.node.kernel.children_of(nic.link)):
                 self.judge.fail("5. one pod's fault tainted its parent", f"{nic.name}: {fault}")
             self.judge.fail("6. a taint outlived its cause", f"{nic.name}: {fault}")
 
     # What the operator or a workload chose is left alone.
 
     def _check_choices(self):
-        kernel = self.world.kernel
+        kernel = self.node.kernel
         for nic in kernel.nics.values():
             if nic.is_parent and nic.link and nic.link.settings != nic.on_host:
                 detail = f"{nic.name} has {nic.link.settings}"
@@ -142,7 +142,7 @@ class Changes(Checks):
     # A renamed parent is the same device.
 
     def inventory_published(self, devices):
-        parents = {nic.mac: nic for nic in self.world.kernel.nics.values() if nic.is_parent}
+        parents = {nic.mac: nic for nic in self.node.kernel.nics.values() if nic.is_parent}
         for device in devices:
             if (nic := parents.get(device.mac)) and (device.name, device.use) != (
                 nic.name,

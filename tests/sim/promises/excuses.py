@@ -19,17 +19,17 @@ class Excuses(Checks):
             return "its config is wrong"
         if pod.has_mistyped_class:
             return "its class had a mistyped gateway when its claim was allocated"
-        sandboxes = self.world.runtime.sandboxes.get(pod, ())
+        sandboxes = self.node.runtime.sandboxes.get(pod, ())
         if self.is_refused(pod) and not any(sandbox.is_ready for sandbox in sandboxes):
             return "nothing would hold it back"
-        if not {nic.name for nic in self.world.kernel.nics.values()}.issuperset(pod.device_names):
+        if not {nic.name for nic in self.node.kernel.nics.values()}.issuperset(pod.device_names):
             return "its device has another name now"
         self._excuse_unknown_netns(pod)
         return pod.excuse
 
     def _excuse_unknown_netns(self, pod):
         """containerd was upgraded under the pod before its devices were attached."""
-        runtime = self.world.runtime
+        runtime = self.node.runtime
         for sandbox in runtime.sandboxes.get(pod, ()):
             is_bare = pod.results and not (sandbox.netns.links or sandbox.netns.lost)
             has_event = is_bare and self.judge.has_event([pod.name], 0, text="shows no namespace")

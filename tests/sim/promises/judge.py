@@ -6,13 +6,19 @@ STUCK_S = 400.0  # Several of the kubelet's slowest retries.
 
 
 class Judge:
-    def __init__(self, world):
-        self._world, self._clock = world, world.clock
-        self.open_expectations = 0
+    """With a node, it judges that node, which owes nothing once it is retired."""
+
+    def __init__(self, world, node=None):
+        self._world, self._node, self._clock = world, node, world.clock
         self._stopped_at = {}  # By program.
 
+    @property
+    def _is_over(self):
+        return self._node is not None and self._node.is_retired
+
     def fail(self, check, detail):
-        self._world.fail(check, detail)
+        if not self._is_over:
+            self._world.fail(check, detail)
 
     def count_exception(self, name):
         self._world.counts[f"exception: {name}"] += 1
@@ -33,8 +39,8 @@ class Judge:
         world, began_at = self._world, self._clock.now
 
         def look(pause_s):
-            if is_met():
-                self.open_expectations -= 1
+            if self._is_over or is_met():
+                world.open_expectations -= 1
                 if pod:
                     pod.debts -= 1
                 if then:
@@ -44,7 +50,7 @@ class Judge:
             else:
                 world.process.call_later(pause_s, look, min(pause_s * 2, 4))
 
-        self.open_expectations += 1
+        world.open_expectations += 1
         if pod:
             pod.debts += 1
         world.process.call_later(0.3, look, 0.5)
@@ -72,8 +78,8 @@ class Judge:
 
 
 class Checks:
-    """The base of each group of checks."""
+    """The base of each group of checks that are about one node."""
 
-    def __init__(self, world, promises):
-        self.world, self.clock = world, world.clock
+    def __init__(self, node, promises):
+        self.world, self.node, self.clock = node.world, node, node.clock
         self.promises, self.judge = promises, promises.judge

@@ -17,8 +17,8 @@ def share_of(entry):
 
 
 class Reports(Checks):
-    def __init__(self, world, promises):
-        super().__init__(world, promises)
+    def __init__(self, node, promises):
+        super().__init__(node, promises)
         self.asked_at = {}  # By claim: the kubelet's last call.
         self.waiting_since = {}  # By claim: since when the kubelet has asked for it in vain.
 
@@ -40,7 +40,7 @@ class Reports(Checks):
         if not was_refused:
             self.waiting_since.pop(claim, None)
         # The kubelet shows a prepare's error, so only an unprepare must be explained in a fault.
-        is_excused = self.world.frozen_until["plugin"] >= began_at or (
+        is_excused = self.node.frozen_until["plugin"] >= began_at or (
             method == "prepare" and judge.is_impaired(began_at)
         )
 
@@ -55,7 +55,7 @@ class Reports(Checks):
         """Each device of a pod that has started is shown Ready, with its link's addresses."""
 
         def is_right():
-            sandboxes = self.world.runtime.sandboxes.get(pod)
+            sandboxes = self.node.runtime.sandboxes.get(pod)
             if pod.is_leaving or not sandboxes or self.promises.excuses.cause_to_wait(pod):
                 return True
             links = {link.serves: link for link in sandboxes[-1].netns.links.values()}

@@ -26,12 +26,12 @@ class Restores(Checks):
         self.judge.fail("2. a NIC was destroyed with its pod's namespace", link.nic.name)
 
     def netagent_finished(self):
-        for record in self.world.disk.committed.values():
+        for record in self.node.disk.committed.values():
             if record.sandbox and not (record.attached or record.restoring):
                 self.judge.fail("2. SIGTERM cut an attach short", record.sandbox.id)
 
     def journal_vanished(self):
-        disk = self.world.disk
+        disk = self.node.disk
         self.judge.expect("2. the journal was not written anew", "", lambda: not disk.has_vanished)
         self.judge.expect_event("3. the journal vanished with no Event", "", subjects=[""])
 

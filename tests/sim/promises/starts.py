@@ -26,10 +26,11 @@ class Starts(Checks):
             self._check_carrier(sandbox)
         if name == "main" and not pod.started_at:
             pod.started_at = self.clock.now
-            self.promises.progress.note_progress()
+            self.world.progress.note_progress()
             self.world.counts["pods started"] += 1
             pod.changed.fire()
             if pod.results:
+                self.world.pools.pod_started(sandbox)
                 self.promises.reports.expect_status(pod)
 
     def _started_unguarded(self, sandbox):
@@ -78,7 +79,7 @@ class Starts(Checks):
 
     def _expect_late_attach(self, sandbox, container, was_answered, asked_at):
         pod, judge = sandbox.pod, self.judge
-        could_not_note = self.world.disk.run_full_until > asked_at - 3
+        could_not_note = self.node.disk.run_full_until > asked_at - 3
 
         def is_mended():
             if self._is_over_or_excused(sandbox):
@@ -114,6 +115,7 @@ class Starts(Checks):
         """The watch has not shown the pod yet, and the API server is too slow to ask."""
         api = self.world.api
         away_until = max(api.down_until, api.frozen_until, api.lagging_until, api.losing_until)
+        away_until = max(away_until, self.node.cut_off_until, api.stores["pods"].stale_until)
         return (pod.heard_at or at) >= at - NEWS_S and away_until > at - 3
 
     def link_vanished(self, link):

@@ -5,8 +5,8 @@ import math
 import time
 
 from nicbus import DRIVER
-from tests.sim.api_objects import ClaimObject, PodObject
-from tests.sim.scenario import MISTYPED_GATEWAY, NODE
+from tests.sim.cluster.objects import ClaimObject, PodObject
+from tests.sim.scenario import MISTYPED_GATEWAY
 
 GRACE_S = 30  # terminationGracePeriodSeconds
 LOOK_AGAIN_S = 20  # How often a user looks at a pod that does not start.
@@ -16,45 +16,54 @@ class ControlPlane:
     def __init__(self, world):
         self._world, self._api, self._clock = world, world.api, world.clock
         self._chance = world.clock.random("control plane")
-        self.pods = [PodObject(spec, n) for n, spec in enumerate(world.scenario.pods)]
-        self._pending, self._allocated, self._shares = [], {}, 0
+        self.pods = [PodObject(spec, f"p{n}") for n, spec in enumerate(world.scenario.pods)]
+        self.by_uid = {}  # Each pod that has been made, a StatefulSet's too.
+        self._pending, self._allocated, self._shares = [], set(), 0
         self._is_due = False
 
     # The user
 
     async def live(self, pod):
-        spec = pod.spec
-        await asyncio.sleep(self._world.when(spec.at) - self._clock.now)
+        await asyncio.sleep(self._world.when(pod.spec.at) - self._clock.now)
         await self._api.available()
-        self._create(pod)
+        self.create(pod)
+        await self.see_out(pod)
+
+    async def see_out(self, pod):
+        spec = pod.spec
         give_up_at = self._clock.now + spec.patience_s
         while not (pod.started_at or pod.is_leaving) and self._clock.now < give_up_at:
             await pod.changed.wait(min(LOOK_AGAIN_S, give_up_at - self._clock.now))
-            if self._world.promises.excuses.may_give_up(pod):
+            if pod.node and pod.node.promises.excuses.may_give_up(pod):
                 break
         if pod.started_at:
-            await asyncio.sleep(spec.runs_s)
+            ends_at = self._clock.now + spec.runs_s
+            while self._clock.now < ends_at and not (pod.owner and pod.is_gone):
+                await pod.changed.wait(ends_at - self._clock.now)
             while pod.debts and not pod.is_leaving:
                 await asyncio.sleep(1)
         if pod.started_at and spec.end == "exit":
-            self._world.runtime.end_containers(pod, "done")
+            pod.node.runtime.end_containers(pod, "done")
             await asyncio.sleep(3)
         await self._api.available()
         self.delete(pod, force=spec.end == "force")
         while not pod.is_gone:
             await pod.changed.wait()
-        self._world.promises.progress.note_progress()
+        self._world.progress.note_progress()
 
-    def _create(self, pod):
-        pod.created_at = self._clock.now
+    def create(self, pod):
+        pod.created_at, self.by_uid[pod.uid] = self._clock.now, pod
         needs_guard = bool(pod.spec.claims) and not pod.spec.listed
         pod.has_guard = needs_guard and self._world.scenario.start_guard
         for n, spec in enumerate(pod.spec.claims):
-            name = spec.name or f"{pod.name}-{n}"
+            name = spec.name or f"{pod.id}-{n}"
             if name not in self._api.claims:
                 parameters = spec.parameters(self._world.scenario.pool)
-                self._api.claims[name] = ClaimObject(spec, name, f"{name}-uid", parameters)
+                claim = ClaimObject(spec, pod.ref.namespace, name, parameters)
+                claim.name_in_pod = "" if spec.name else f"c{n}"
+                self._api.write_claim(claim)
             pod.claims.append(self._api.claims[name])
+        self._api.write_pod(pod)
         self._pending.append(pod)
         self.schedule_soon()
 
@@ -64,21 +73,23 @@ class ControlPlane:
         self._world.note("user", "deletes", pod.name, *["by force"] * force)
         if pod in self._pending:
             self._pending.remove(pod)
-            pod.is_gone = True
-            pod.changed.fire()
-            self.release_soon(pod)
+            self.remove(pod)
         elif force or pod.has_ended:
             self.remove(pod)
         elif pod.kill_at is None:
             pod.kill_at = math.floor(time.time()) + GRACE_S
             self._api.write_pod(pod)
-            self._world.kubelet.hear(pod)
+            self.tell_kubelet(pod)
 
     def remove(self, pod):
         if not pod.is_gone:
-            self._api.write_pod(pod, "DELETED")
-            self._world.kubelet.hear(pod)
+            self._api.remove_pod(pod)
+            self.tell_kubelet(pod)
             self.release_soon(pod)
+
+    def tell_kubelet(self, pod):
+        if pod.node:
+            pod.node.kubelet.hear(pod)
 
     # The claim controller
 
@@ -93,9 +104,9 @@ class ControlPlane:
         for claim in pod.claims:
             if pod in claim.users:
                 claim.users.remove(pod)
-                claim.version += 1
-            if claim.spec.group:  # The group outlives its pods.
-                self._world.promises.reports.group_is_idle(claim, self._deallocate)
+                self._api.write_claim(claim)
+            if claim.spec.group and claim.node:  # The group outlives its pods.
+                claim.node.promises.reports.group_is_idle(claim, self._deallocate)
             else:
                 self._deallocate(claim)
 
@@ -103,16 +114,18 @@ class ControlPlane:
         if claim.users:
             return
         for result in claim.results:
-            self._allocated.pop(result["device"], None)
-        claim.results, claim.devices = (), []
-        if not claim.spec.name:
-            self._api.claims.pop(claim.name, None)
+            self._allocated.discard((claim.node, result["device"]))
+        claim.results, claim.devices, claim.node = (), [], None
+        if claim.spec.name:
+            self._api.write_claim(claim)
+        else:
+            self._api.remove_claim(claim)
         self.schedule_soon()
 
     # The scheduler
 
-    def is_allocated(self, device_name):
-        return device_name in self._allocated
+    def is_allocated(self, node, device_name):
+        return (node, device_name) in self._allocated
 
     def schedule_soon(self):
         if self._pending and not self._is_due:
@@ -126,20 +139,33 @@ class ControlPlane:
             self.schedule_soon()
             return
         for pod in list(self._pending):
-            if (chosen := self._choose(pod)) is not None:
-                self._bind(pod, chosen)
+            for node in self._nodes_for(pod):
+                if (chosen := self._choose(pod, node)) is not None:
+                    self._bind(pod, node, chosen)
+                    break
 
-    def _choose(self, pod):
+    def _nodes_for(self, pod):
+        nodes = [
+            node
+            for position, node in enumerate(self._world.nodes)
+            if self._world.node_lifecycle.is_ready(node)
+            and pod.spec.node in (None, position)
+            and all(claim.node in (None, node) for claim in pod.claims)
+        ]
+        self._chance.shuffle(nodes)
+        return nodes
+
+    def _choose(self, pod, node):
         """The devices for each claim that has none yet; None unless all can be had."""
-        offered = self._world.publisher.offered
+        offered = node.publisher.offered
         free = [name for name, use in offered.items() if use == "move"]
-        free = [name for name in free if name not in self._allocated]
+        free = [name for name in free if (node, name) not in self._allocated]
         self._chance.shuffle(free)
         chosen = {}
         for claim in pod.claims:
             if claim.results:
                 continue
-            if claim.spec.is_verified and not self._world.device_class.gateway:
+            if claim.spec.is_verified and not self._world.verified_class.gateway:
                 return None
             kind = claim.spec.kind
             if kind == "gpu":
@@ -152,32 +178,33 @@ class ControlPlane:
                 return None
         return chosen
 
-    def _bind(self, pod, chosen):
+    def _bind(self, pod, node, chosen):
+        pod.node = node
         for claim, devices in chosen.items():
+            claim.node = node
             claim.results = tuple(self._result(claim, device) for device in devices)
-            if claim.spec.is_verified:  # The scheduler copies the class's config into the claim.
-                device_class = self._world.device_class
-                claim.parameters, claim.gateway = device_class.parameters(), device_class.gateway
+            if device_class := self._world.classes.get(claim.spec.class_name):
+                device_class.copy_into(claim)
             if claim.is_ours:
-                self._world.promises.offers.allocated(devices)
+                node.promises.offers.allocated(devices)
         for claim in pod.claims:
             claim.users.append(pod)
-            claim.version += 1
+            self._api.write_claim(claim)
         pod.results = {claim: claim.results for claim in pod.claims if claim.is_ours}
         pod.has_mistyped_class = any(claim.gateway == MISTYPED_GATEWAY for claim in pod.claims)
         pod.bound_at = self._clock.now
         self._pending.remove(pod)
         given = {c.name: [result["device"] for result in c.results] for c in pod.claims}
-        self._world.note("scheduler", "binds", pod.name, given or "")
-        self._api.write_pod(pod, "ADDED")
-        self._world.kubelet.hear(pod)
+        self._world.note("scheduler", "binds", pod.name, "to", node.name, given or "")
+        self._api.write_pod(pod)
+        self.tell_kubelet(pod)
 
     def _result(self, claim, device):
         driver = DRIVER if claim.is_ours else "gpu.example.com"
-        result = {"request": "nic", "driver": driver, "pool": NODE, "device": device}
+        result = {"request": "nic", "driver": driver, "pool": claim.node.name, "device": device}
         if claim.spec.kind == "child":
             self._shares += 1
             result["shareID"] = f"share-{self._shares}"
         elif claim.is_ours:
-            self._allocated[device] = claim
+            self._allocated.add((claim.node, device))
         return result

@@ -4,20 +4,20 @@ from nicbus import DRIVER
 from nicbus.bus.messages import Ref
 from nicbus.kube.objects import timestamp
 from tests.sim.clock import Signal
-from tests.sim.scenario import GUARD, NODE
-
-NAMESPACE = "default"
+from tests.sim.scenario import GUARD
 
 
 class ClaimObject:
-    def __init__(self, spec, name, uid, parameters):
-        self.spec, self.name, self.uid, self.parameters = spec, name, uid, parameters
-        self.ref = Ref(namespace=NAMESPACE, name=name, uid=uid)
+    def __init__(self, spec, namespace, name, parameters):
+        self.spec, self.name, self.uid, self.parameters = spec, name, f"{name}-uid", parameters
+        self.ref = Ref(namespace=namespace, name=name, uid=self.uid)
+        self.name_in_pod = ""  # Of a claim from a template.
+        self.node = None  # Where it is allocated.
         self.results = ()  # Empty while it is not allocated.
         self.users = []  # The pods that it is reserved for.
         self.devices = []  # status.devices
-        self.version = 0
-        self.gateway = None  # Its class's, when it was allocated.
+        # Its class's, when it was allocated.
+        self.gateway, self.class_spec, self.numbering = None, None, 0
 
     @property
     def is_ours(self):
@@ -36,14 +36,21 @@ class ClaimObject:
             status["reservedFor"] = [
                 {"resource": "pods", "name": pod.name, "uid": pod.uid} for pod in self.users
             ]
-        meta = {"name": self.name, "namespace": NAMESPACE, "uid": self.uid}
-        return {"metadata": {**meta, "resourceVersion": str(self.version)}, "status": status}
+        meta = {"name": self.name, "namespace": self.ref.namespace, "uid": self.uid}
+        if self.name_in_pod:
+            meta["annotations"] = {"resource.kubernetes.io/pod-claim-name": self.name_in_pod}
+        exactly = {"deviceClassName": self.spec.class_name}
+        spec = {"devices": {"requests": [{"name": "nic", "exactly": exactly}]}}
+        return {"metadata": meta, "spec": spec, "status": status}
 
 
 class PodObject:
-    def __init__(self, spec, position):
-        self.spec, self.name, self.uid = spec, f"p{position}", f"p{position}-uid"
-        self.ref = Ref(namespace=NAMESPACE, name=self.name, uid=self.uid)
+    def __init__(self, spec, name, *, owner=None, serial=""):
+        """A StatefulSet's pods have an owner, and a serial that tells those of one name apart."""
+        self.spec, self.name, self.owner = spec, name, owner
+        self.id, self.uid = f"{name}{serial}", f"{name}{serial}-uid"
+        self.ref = Ref(namespace=spec.namespace, name=name, uid=self.uid)
+        self.node = None
         self.claims = []
         self.has_guard = False  # The start guard policy has given it a first init container.
         self.results = {}  # By claim of nicbus's, as allocated when the pod was bound.
@@ -85,19 +92,21 @@ class PodObject:
     def is_unguarded(self):
         return bool(self.results) and not (self.spec.listed or self.has_guard)
 
-    def json(self, version):
+    def json(self):
         entries = [(f"c{n}", claim) for n, claim in enumerate(self.claims)]
         listed = [{"name": name} for name, _ in entries]
         *init, main = (
             {"name": name, "resources": {"claims": listed if lists else []}}
             for name, lists in self.containers.items()
         )
-        meta = {"name": self.name, "namespace": NAMESPACE, "uid": self.uid}
-        meta |= {"resourceVersion": str(version), "annotations": self.annotations}
+        meta = {"name": self.name, "namespace": self.ref.namespace, "uid": self.uid}
+        meta["annotations"] = self.annotations
+        if self.owner:
+            meta["ownerReferences"] = [self.owner.reference]
         if self.kill_at is not None:
             meta["deletionTimestamp"] = timestamp(self.kill_at)
         spec = {
-            "nodeName": NODE,
+            "nodeName": self.node.name if self.node else "",
             "restartPolicy": self.spec.restart,
             "containers": [main],
             "initContainers": init,
