@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nicbus_lab import cache, containerd2, guest_exec, guest_image, image, programs
+from nicbus_lab import cache, containerd2, dns, guest_exec, guest_image, image, programs
 from nicbus_lab.cluster import MAX_NODES, MAX_VM_NODES, Cluster
 from nicbus_lab.controller import Controller
 from nicbus_lab.errors import LabError
@@ -104,6 +104,8 @@ def hold(args: argparse.Namespace) -> int:
         ) as cluster,
     ):
         (cluster.folder / "owner").write_text(str(os.getpid()))
+        if cluster.nodes:
+            dns.start(cluster.control_plane)
         for node in cluster.nodes:
             if not isinstance(node, VmNode):
                 node.add_nics([f"data{index}" for index in range(args.nics)])

@@ -18,6 +18,7 @@ from nicbus_lab.network import GATEWAY
 # The `kubernetes` Service's address is on the control plane itself, so no kube-proxy is needed.
 API_ADDRESS = "198.18.0.1"
 SERVICE_NETWORK = "198.18.0.0/24"
+DNS_ADDRESS, DNS_DOMAIN = "198.18.0.10", "cluster.local"
 GATES = ("DRAConsumableCapacity", "DRADeviceTaints", "ResourceHealthStatus")
 CONTROLLERS = (
     "cronjob-controller",
@@ -211,7 +212,8 @@ def _kubelet(options: Options) -> dict[str, Any]:
         "makeIPTablesUtilChains": False,
         "oomScoreAdj": 0,
         "resolvConf": "",
-        "clusterDNS": ["198.18.0.10"],
+        "clusterDNS": [DNS_ADDRESS],
+        "clusterDomain": DNS_DOMAIN,
         "nodeLeaseDurationSeconds": options.node_grace_s * 4 // 5,  # Renewed after a quarter.
         "maxPods": 250,
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",

@@ -66,7 +66,8 @@ NODE = (
     ),
 )
 HELM = Package(("helm",), (3, 12), ("version",), conda=("kubernetes-helm",))
-ALL = (*HOST, *CONTROL_PLANE, *NODE, HELM)
+DNS = Package(("coredns",), (1, 8, 4), conda=("coredns",))  # The first with discovery.k8s.io/v1.
+ALL = (*HOST, *CONTROL_PLANE, *NODE, HELM, DNS)
 
 
 def require(packages: Sequence[Package], progress: Progress = silent) -> Path:
