@@ -15,7 +15,8 @@ rbac:
   create: true
 # These bind the service account, whichever role it has.
 admissionPolicy:
-  # Limits `patch` on pods/status to the dra.net/ annotations of pods on the token's own node.
+  # Limits `patch` on pods/status to pods on the token's own node: their dra.net/ annotations, and
+  # the condition dra.net/NetworkReady.
   create: true
   # Keeps each node's token to that node's slices, claim statuses, address locks and Events.
   nodeScope: true

@@ -5,9 +5,12 @@
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.kube.affinity import Affinity
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import Condition, Fields, Meta, Object, Toleration, is_tolerated
+
+NETWORK_READY = f"{DRIVER}/NetworkReady"  # A readiness gate.
 
 
 class PodClaim(Fields, kw_only=True):
@@ -35,6 +38,10 @@ class SecurityContext(Fields, kw_only=True):
     sysctls: tuple[Fields, ...] = ()
 
 
+class ReadinessGate(Fields, kw_only=True):
+    condition_type: str = ""
+
+
 class PodSpec(Fields, kw_only=True):
     node_name: str = ""
     runtime_class_name: str = ""
@@ -42,6 +49,7 @@ class PodSpec(Fields, kw_only=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
+    readiness_gates: tuple[ReadinessGate, ...] = ()
 
 
 class RequestMapping(Fields, kw_only=True):
@@ -76,6 +84,10 @@ class Pod(Object, kw_only=True):
     @property
     def has_ended(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def has_network_gate(self) -> bool:
+        return any(gate.condition_type == NETWORK_READY for gate in self.spec.readiness_gates)
 
     @property
     def has_plain_sandbox(self) -> bool:

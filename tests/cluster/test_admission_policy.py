@@ -53,3 +53,32 @@ def test_nicbus_can_wake_its_own_nodes_pods_and_change_nothing_else(account):
         assert api.get("Pod", name)["metadata"]["annotations"]["dra.net/woken-at"] == "later"
     api.patch("Pod", "far", {"status": running}, part="status")  # Others are not limited.
     assert api.get("Pod", "far")["status"]["phase"] == "Running"
+
+
+def test_nicbus_can_set_its_readiness_gate_and_no_other_condition(account):
+    api, token = account.api, account.token("here")
+    for name, node in {"new": "here", "near": "here", "far": "elsewhere"}.items():
+        account.pod(name, node)
+    unready = {"type": "Ready", "status": "False"}
+    status = {"phase": "Running", "podIP": "192.0.2.1", "conditions": [unready]}
+    api.patch("Pod", "near", {"status": status}, part="status")
+    gate = {"type": "dra.net/NetworkReady", "status": "True"}
+
+    def refusal(name, *conditions, **more):
+        return account.refusal(token, name, {"status": {"conditions": conditions, **more}})
+
+    wait_for(lambda: refusal("far", gate), until=lambda text: "token is bound to" in text)
+    for refused in (
+        refusal("near", gate),
+        refusal("near", gate, unready | {"status": "True"}),
+        refusal("near", unready, gate | {"type": "example.com/Ready"}),
+        refusal("near", unready, gate | {"type": "dra.net/Other"}),
+        refusal("near", unready, gate, message="mine"),
+        refusal("near", unready, gate, podIP=None, podIPs=None),
+    ):
+        assert "but for the condition dra.net/NetworkReady" in refused
+
+    assert refusal("new", gate) == refusal("near", gate, unready) == ""
+    assert refusal("near", unready, gate | {"status": "False"}) == ""
+    conditions = api.get("Pod", "near")["status"]["conditions"]
+    assert [condition["status"] for condition in conditions] == ["False", "False"]

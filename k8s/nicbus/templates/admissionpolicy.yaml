@@ -24,12 +24,22 @@ spec:
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after
       expression: object.metadata.?annotations.orValue({})
+    - name: statuses
+      expression: "[dyn(oldObject.status), dyn(object.status)]"
+    # The conditions of each, less that of nicbus's readiness gate.
+    - name: others
+      expression: >-
+        variables.statuses.map(status, status.?conditions.orValue([]).filter(condition,
+          condition.?type.orValue("") != "dra.net/NetworkReady"))
   validations:
     - expression: variables.node != "" && variables.node == oldObject.spec.?nodeName.orValue("")
       message: nicbus may change only pods on the node that its token is bound to (admissionPolicy.create)
       reason: Forbidden
-    - expression: object.?status == oldObject.?status
-      message: nicbus may not change a pod's status (admissionPolicy.create)
+    - expression: >-
+        variables.others[0] == variables.others[1] &&
+        variables.statuses.all(status, status.all(key, key == "conditions" ||
+          variables.statuses.all(other, key in other && other[key] == status[key])))
+      message: nicbus may not change a pod's status, but for the condition dra.net/NetworkReady (admissionPolicy.create)
       reason: Forbidden
     # The API server itself keeps the spec and the rest of the metadata.
     - expression: >-

@@ -39,7 +39,9 @@ class DiskFolder:
         replace_file(self._path / name, content)
 
     def overwrite(self, name: str, content: bytes) -> None:
-        (self._path / name).write_bytes(content)
+        """Write over the file's start, without emptying the file first."""
+        with open(self._path / name, "r+b") as file:
+            file.write(content)
 
     def remove(self, name: str) -> None:
         (self._path / name).unlink(missing_ok=True)

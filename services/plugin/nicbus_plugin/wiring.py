@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from nicbus.bus import claim_subjects
 from nicbus.bus.messages import Ref
@@ -30,6 +31,9 @@ from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
 from nicbus_plugin.resolve.resolver import Resolver
 
+if TYPE_CHECKING:
+    from nicbus_plugin.effects.readiness_gate import ReadinessGates
+
 
 class Plugin:
     def __init__(
@@ -41,7 +45,7 @@ class Plugin:
         list_sandboxes: ListSandboxes,
         identify_runtime: Callable[[], str],
     ) -> None:
-        settings, self._service = service.settings, service
+        settings, self._service, self._api = service.settings, service, api
         refuses_unlisted = settings.unlisted_claims == "refuse"
         node = Node(settings.node_name, settings.reconcile_interval, refuses_unlisted)
         journal = Journal(service.bus)
@@ -123,11 +127,22 @@ class Plugin:
             message = "it is off in the runtime, which --unlisted-claims=allow accepts"
             self._service.check("cdi", True, message)
 
+    @functools.cached_property
+    def _gates(self) -> "ReadinessGates":
+        """Made for the first pod that has the gate, so that other nodes pay nothing."""
+        from nicbus_plugin.effects.readiness_gate import ReadinessGates
+
+        gates = ReadinessGates(self._api, self.driver.node)
+        self.driver.on_settled = gates.look_soon
+        return gates
+
     def _find_pod(self, uid: str) -> Pod | None:
         return self._watch.items.get(uid)
 
     def _pod_changed(self, before: Pod | None, after: Pod | None) -> None:
         if pod := after or before:
+            if pod.has_network_gate:
+                self._gates.pod_changed(pod, is_deleted=after is None)
             self.driver.post(inputs.PodChanged(pod, is_deleted=after is None))
 
     def _watch_changed(self) -> None:

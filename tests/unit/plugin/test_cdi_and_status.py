@@ -137,7 +137,7 @@ def test_the_faults_of_all_requests_come_at_once():
         user_configs(msgspec.json.decode(raw, type=Claim))
 
 
-def test_a_metadata_file_is_changed_in_place_and_goes_with_its_spec(tmp_path):
+def test_a_metadata_file_is_changed_in_place_and_outlives_its_spec(tmp_path):
     def mounted(**fields):
         spec = written(tmp_path, attachment(device("a", "fast/second", **fields)))
         [mount] = spec["devices"][0]["containerEdits"]["mounts"]
@@ -154,4 +154,27 @@ def test_a_metadata_file_is_changed_in_place_and_goes_with_its_spec(tmp_path):
     assert request["devices"][0]["networkData"] == {"ips": ["192.0.2.6/24"]}
 
     specs(tmp_path).remove(REF.uid)
+    assert os.path.exists(mount["hostPath"])
+    specs(tmp_path).metadata.remove(REF.uid)
     assert not os.path.exists(mount["hostPath"])
+
+
+def test_a_running_containers_metadata_file_follows_a_device_that_goes_and_comes_back(tmp_path):
+    well = device("a", conditions=(Condition("Ready", True, "NetworkDeviceReady"),))
+    gone = device("a", conditions=(Condition("Ready", False, "DeviceMissing"),), missing=True)
+    [mount] = written(tmp_path, attachment(well))["devices"][0]["containerEdits"]["mounts"]
+
+    def health(file):
+        file.seek(0)
+        return json.load(file)["requests"][0]["devices"][0]["attributes"]
+
+    with open(mount["hostPath"], "rb", buffering=0) as as_in_a_container:
+        assert health(as_in_a_container) == {"dra.net/healthy": {"bool": True}}
+        specs(tmp_path).remove(REF.uid)
+        specs(tmp_path).metadata.update(REF, [gone])
+        assert health(as_in_a_container) == {
+            "dra.net/healthy": {"bool": False},
+            "dra.net/unhealthyReason": {"string": "DeviceMissing"},
+        }
+        written(tmp_path, attachment(well))
+        assert health(as_in_a_container) == {"dra.net/healthy": {"bool": True}}

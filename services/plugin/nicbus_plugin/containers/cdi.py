@@ -98,7 +98,7 @@ class Specs:
         self, settings: Settings, open_folder: OpenFolder, find_pod: variables.FindPod
     ) -> None:
         self._folder, self._find_pod = open_folder(settings.cdi_dir), find_pod
-        self._metadata = MetadataFiles(settings, open_folder)
+        self.metadata = MetadataFiles(settings, open_folder)
         self._hook = os.path.lexists(settings.host_usr_dir / "bin" / "test")
         if not self._hook:
             log.warning(
@@ -110,10 +110,10 @@ class Specs:
         env = environment(device for attached in attachments for device in attached.devices)
         configured = variables.for_cdi(attachments, self._find_pod)
         for attachment in attachments:
-            self._metadata.write(attachment)  # Before the spec that mounts it.
+            self.metadata.write(attachment)  # Before the spec that mounts it.
             name = _file_name(attachment.claim.uid)
             content = msgspec.json.encode(
-                spec(attachment, env, configured, self._metadata, hook=self._hook)
+                spec(attachment, env, configured, self.metadata, hook=self._hook)
             )
             with contextlib.suppress(FileNotFoundError):
                 if self._folder.read(name) == content:
@@ -123,7 +123,6 @@ class Specs:
     def remove(self, claim_uid: str) -> None:
         try:
             self._folder.remove(_file_name(claim_uid))
-            self._metadata.remove(claim_uid)
         except OSError as error:
             log.warning("can't remove a CDI spec: %s", error)
 
@@ -134,7 +133,6 @@ class Specs:
                 if name.startswith(_PREFIX) and name.endswith(".json") and name not in kept:
                     log.info("removing the stale CDI spec %s", name)
                     self._folder.remove(name)
-            self._metadata.keep_only(claim_uids)
 
 
 def _file_name(claim_uid: str) -> str:

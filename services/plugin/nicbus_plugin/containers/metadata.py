@@ -1,8 +1,13 @@
-"""Kubernetes' device metadata files (KEP-5304): one for each request, mounted by CDI."""
+"""Kubernetes' device metadata files (KEP-5304): one for each request, mounted by CDI.
+
+A running container's mount would not follow a file that was replaced. So a file is changed in
+place, and it outlives its CDI spec, which goes whenever a device does.
+"""
 
 import contextlib
 import itertools
-from collections.abc import Collection, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,15 +15,18 @@ import msgspec
 from nicbus import DRIVER
 from nicbus.base.attributes import Attribute, Version
 from nicbus.bus.claim_messages import Attachment, DeviceStatus
-from nicbus.bus.messages import Ref
+from nicbus.bus.messages import Ref, Refused
 from nicbus.kube.names import checked, is_dns_label
 from nicbus.settings.model import Settings
 from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.network_data import network_data
 from nicbus_plugin.resolve import rails
 
+log = logging.getLogger(__name__)
+
 IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes"
-NETWORK = f"{DRIVER}/network"  # The format has no field for it, so it goes as an attribute.
+# The format has no field for these, so they go as attributes.
+NETWORK, HEALTHY, FAULT = f"{DRIVER}/network", f"{DRIVER}/healthy", f"{DRIVER}/unhealthyReason"
 _KINDS = {str: "string", bool: "bool", int: "int", list: "ints"}
 
 
@@ -40,6 +48,8 @@ def _value(value: Attribute) -> dict[str, object]:
 def _device(device: DeviceStatus) -> dict[str, object]:
     entry: dict[str, object] = {"driver": DRIVER, "pool": device.pool, "name": device.device}
     attributes = device.attributes | ({NETWORK: device.network} if device.network else {})
+    reasons = [condition.reason for condition in device.conditions if not condition.ok]
+    attributes |= {HEALTHY: False, FAULT: reasons[0]} if reasons else {HEALTHY: True}
     entry["attributes"] = {name: _value(value) for name, value in attributes.items()}
     return entry | ({"networkData": data} if (data := network_data(device)) else {})
 
@@ -75,33 +85,53 @@ class MetadataFiles:
         }
 
     def write(self, attachment: Attachment) -> None:
-        devices = sorted(
-            attachment.devices,
-            key=lambda device: (_request(device), rails.order_in_pod(device)),
-        )
-        for request, group in itertools.groupby(devices, _request):
-            self._write(_file_name(attachment.claim.uid, request), attachment.claim, list(group))
+        for name, devices in _by_file(attachment.claim, attachment.devices):
+            if not self._rewrite(name, attachment.claim, devices):
+                self._folder.write(name, _content(attachment.claim, devices, 1))
 
-    def _write(self, name: str, claim: Ref, devices: Sequence[DeviceStatus]) -> None:
-        old, generation = b"", 0
-        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+    def update(self, claim: Ref, devices: Sequence[DeviceStatus]) -> None:
+        """Bring those of the claim's files that exist up to date."""
+        try:
+            for name, of_request in _by_file(claim, devices):
+                self._rewrite(name, claim, of_request)
+        except (OSError, Refused) as error:
+            log.warning("can't update the metadata file of claim %s: %s", claim, error)
+
+    def _rewrite(self, name: str, claim: Ref, devices: Sequence[DeviceStatus]) -> bool:
+        """False if there is no such file."""
+        try:
             old = self._folder.read(name)
+        except FileNotFoundError:
+            return False
+        generation = 0
+        with contextlib.suppress(ValueError, LookupError, TypeError):
             generation = int(msgspec.json.decode(old)["metadata"]["generation"])
-        if not generation:
-            self._folder.write(name, _content(claim, devices, 1))
-        elif old != _content(claim, devices, generation):
-            # In place: a running container's mount would not follow a file that was replaced.
-            self._folder.overwrite(name, _content(claim, devices, generation + 1))
+        if old.rstrip() != _content(claim, devices, generation).rstrip():
+            # Padded, so that one write changes it, and no reader finds it empty or with a tail.
+            self._folder.overwrite(name, _content(claim, devices, generation + 1).ljust(len(old)))
+        return True
 
     def remove(self, claim_uid: str) -> None:
-        for name in self._folder.names():
-            if name.startswith(f"{claim_uid}_"):
-                self._folder.remove(name)
+        self._remove_if(lambda uid: uid == claim_uid)
 
     def keep_only(self, claim_uids: Collection[str]) -> None:
-        for name in self._folder.names():
-            if name.partition("_")[0] not in claim_uids:
-                self._folder.remove(name)
+        self._remove_if(lambda uid: uid not in claim_uids)
+
+    def _remove_if(self, is_unwanted: Callable[[str], bool]) -> None:
+        try:
+            for name in self._folder.names():
+                if is_unwanted(name.partition("_")[0]):
+                    self._folder.remove(name)
+        except OSError as error:
+            log.warning("can't remove a metadata file: %s", error)
+
+
+def _by_file(
+    claim: Ref, devices: Sequence[DeviceStatus]
+) -> Iterator[tuple[str, list[DeviceStatus]]]:
+    in_order = sorted(devices, key=lambda device: (_request(device), rails.order_in_pod(device)))
+    for request, of_request in itertools.groupby(in_order, _request):
+        yield _file_name(claim.uid, request), list(of_request)
 
 
 def _file_name(claim_uid: str, request: str) -> str:

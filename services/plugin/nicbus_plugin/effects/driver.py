@@ -45,6 +45,8 @@ class Driver:
         self.on_cdi_seen: Callable[[], object] = do_nothing
         # It is given a pod, one of the pod's claims, and that claim's devices in the pod.
         self.on_attached: Callable[[Ref, Ref, Sequence[DeviceStatus]], object] = do_nothing
+        # The queue of inputs has been emptied.
+        self.on_settled: Callable[[], object] = do_nothing
         self._run_request, self._checkpoint, self._specs = run_request, checkpoint, specs
         self._statuses, self._failures = statuses, failures
         self._loop = asyncio.get_running_loop()
@@ -80,6 +82,7 @@ class Driver:
         except Exception as error:
             self._fault.set_exception(error)
             return
+        self.on_settled()
         if (due_at := self.node.due_at) < self._timer_at:
             if self._timer:
                 self._timer.cancel()
@@ -129,13 +132,17 @@ class Driver:
                 self._specs.remove(uid)
             case effects.KeepOnlySpecs(uids):
                 self._specs.keep_only(uids)
+                self._specs.metadata.keep_only(self.node.claims)
                 self._statuses.keep_only(self.node.claims)
             case effects.WriteStatus(claim, devices, if_staying):
                 self._statuses.report(claim, devices, if_staying=if_staying)
+                self._specs.metadata.update(claim, devices)
                 if (known := self.node.claims.get(claim.uid)) and known.holder:
                     self.on_attached(known.holder.ref, claim, devices)
             case effects.DropStatus(claim, clear):
                 self._statuses.drop(claim, clear=clear)
+                if not ((known := self.node.claims.get(claim.uid)) and known.holder):
+                    self._specs.metadata.remove(claim.uid)
             case effects.EmitEvent():
                 self._emit_event(effect)
             case effects.SaveSynchronized():
