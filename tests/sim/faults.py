@@ -24,6 +24,13 @@ def kind(name, *, is_local=False, of_cluster=False):
     return register
 
 
+def process_to_trap(node, fault):
+    """The process whose steps a fault counts before it strikes."""
+    if fault.kind.endswith("-controller"):
+        return node.world.controller.process
+    return node.process_of(fault.target if fault.target in PROGRAMS else "netagent")
+
+
 def _model(node, name):
     """One of the node's models, or else of the cluster's."""
     return getattr(node, name, None) or getattr(node.world, name)
@@ -272,6 +279,19 @@ def _stale_watch(node, fault):
     """The watches of one resource fall behind all others."""
     if (store := node.world.api.stores.get(fault.target)) is not None:
         store.stale_until = max(store.stale_until, node.clock.now + fault.lasts_s)
+
+
+# The controller. No pod's start or end may wait for it.
+
+
+@kind("kill-controller", is_local=True, of_cluster=True)
+def _kill_controller(node, fault):
+    node.world.controller.kill(fault.lasts_s)
+
+
+@kind("freeze-controller", is_local=True, of_cluster=True)
+def _freeze_controller(node, fault):
+    node.world.controller.freeze(fault.lasts_s)
 
 
 # The operator, and the pools

@@ -152,6 +152,7 @@ class Scenario(Part, frozen=True):
     nics: int = 4  # They are nic0, nic1 and so on. Every third is down on the node.
     pool: int = 32
     nicbus_at: float = -5  # When nicbus is started on the node.
+    controller_at: float = -5  # When the controller is. One node alone runs without it.
     collected_s: float = 0  # How long a restarted kubelet leaves the sandboxes of deleted pods.
     unlisted_s: float = 0.001  # From the answer to RunPodSandbox until the runtime lists it.
     classes: tuple[PoolClass, ...] = ()

@@ -14,6 +14,7 @@ from tests.sim.clock import START, Clock, Process
 from tests.sim.cluster import api
 from tests.sim.cluster.classes import PoolClassObject, VerifiedClass
 from tests.sim.cluster.control_plane import ControlPlane
+from tests.sim.cluster.controller import Controller
 from tests.sim.cluster.node_lifecycle import NodeLifecycle
 from tests.sim.cluster.stateful_sets import StatefulSetObject
 from tests.sim.kernel.network import Network
@@ -58,6 +59,7 @@ class World:
         self.addresses, self.pools, self.progress = Addresses(self), Pools(self), Progress(self)
         self.api, self.network, self.profiles = api.Server(self), Network(self), Webhook(self)
         self.control_plane, self.node_lifecycle = ControlPlane(self), NodeLifecycle(self)
+        self.controller = Controller(self)
         self.nodes, self.classes, self.verified_class = [], {}, None
 
     def play(self):
@@ -80,6 +82,8 @@ class World:
         self.process.start(self.progress.watch())
         if scenario.nodes > 1:
             self.process.start(self.node_lifecycle.run())
+            self.controller.kill(self.when(scenario.controller_at) - START)
+            self.troubled_until = max(self.troubled_until, self.when(scenario.controller_at))
         work = [*map(self._strike, scenario.faults)]
         work += map(self.control_plane.live, self.control_plane.pods)
         work += (StatefulSetObject(self, spec).live() for spec in scenario.stateful_sets)
@@ -134,8 +138,7 @@ class World:
                 self.impaired_until = max(self.impaired_until, until)
             faults.KINDS[fault.kind](node, fault)
 
-        name = fault.target if fault.target in faults.PROGRAMS else "netagent"
-        if fault.steps and (process := node.process_of(name)):
+        if fault.steps and (process := faults.process_to_trap(node, fault)):
             process.trap(fault.steps, strike)
             await asyncio.wait([struck], timeout=MAX_WAIT_FOR_STEPS_S)
         strike()

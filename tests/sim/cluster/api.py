@@ -167,6 +167,12 @@ class Server:
             self.world.addresses.lock_written(request.node, before, after)
         return after
 
+    def _create_events(self, store, request):
+        """The controller's. Those of a node's services are recorded as they are raised."""
+        event = self._create(store, request)
+        self.world.record_event(event["reason"], event["involvedObject"]["name"], event["message"])
+        return event
+
     # Pods
 
     def _get_pods(self, store, request):
