@@ -242,6 +242,18 @@ def _child_down(node, fault):
     node.operator.set_child_down(fault.target, fault.lasts_s)
 
 
+# Policies
+
+
+@kind("relabel", is_local=True, of_cluster=True)
+def _relabel(node, fault):
+    world = node.world
+    if (pod := _pod(node, fault)) and pod.created_at and not pod.is_gone and world.api.away_s <= 0:
+        pod.relabel("db" if pod.label == "web" else "web", world.clock.now)
+        world.note("user", "labels", pod.name, pod.label)
+        world.api.write_pod(pod)
+
+
 # The cluster's nodes
 
 

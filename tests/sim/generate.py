@@ -74,7 +74,8 @@ FAULTS = {
     "delete-mistyped-class": 1,
     "child-down": 2,
 }
-POD_FAULTS = ("kill-sandbox", "kill-container", "force-delete")  # Their target is a pod's position.
+# Their target is a pod's position.
+POD_FAULTS = ("kill-sandbox", "kill-container", "force-delete", "relabel", "flush-rules")
 # Whether the start guard policy is installed, and --unlisted-claims.
 SET_UPS = {(True, "refuse"): 5, (False, "refuse"): 1.5, (False, "allow"): 3, (True, "allow"): 0.5}
 TARGETS = (*PROGRAMS, "bus", "api", *["plugin", "netagent"] * 3)

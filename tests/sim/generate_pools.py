@@ -5,10 +5,17 @@ import random
 from msgspec.structs import replace
 
 from tests.sim.generate import POD_FAULTS, pick, random_fault, random_pod
-from tests.sim.scenario import RUNTIMES, Claim, PoolClass, Scenario, StatefulSet, network_name
+from tests.sim.scenario import (
+    NAMESPACES,
+    RUNTIMES,
+    Claim,
+    PoolClass,
+    Scenario,
+    StatefulSet,
+    network_name,
+)
 
 NODES = 2
-NAMESPACES = ("default", "other")
 POOLS = {"plain": 3, "sticky": 4, "blocks": 2, "limited": 1.5, "spanning": 1}
 FAULTS = {
     "kill": 14,

@@ -6,6 +6,7 @@ import msgspec
 
 RUNTIMES = ("containerd-1.7", "containerd-2.3", "cri-o")
 SHARED, BRIDGE = "shared0", "bridge0"  # The parents of pods' children.
+NAMESPACES = ("default", "other")
 GUARD = "nicbus-start-guard"
 NODE_ADDRESS = "192.0.2.1"  # The first node's.
 SEPARATE_VLAN = 9  # It is another network, which may have the same addresses.
@@ -109,6 +110,7 @@ class Pod(Part, frozen=True):
     grace_s: float = 0.1  # How long its containers take to stop.
     patience_s: float = math.inf  # It is deleted after so long, if it has not started.
     namespace: str = "default"
+    label: str = "web"  # Its `app`.
     node: int | None = None  # The position of the one node that it may run on.
 
 
@@ -130,6 +132,18 @@ class StatefulSet(Part, frozen=True):
     name: str
     pod: Pod  # Each replica's pod lives so, and is then made again. The first is made at `at`.
     sizes: tuple[tuple[int, float], ...]  # So many replicas for so long. Then it is deleted.
+
+
+class Policy(Part, frozen=True):
+    """Pods with one label admit only those with another, on one port."""
+
+    port: int
+    selects: str = "web"
+    admits: str = "db"
+    at: float = -9  # Or as soon as its CRD is there.
+    lasts_s: float = 150
+    namespace: str = "default"
+    from_anywhere: bool = False  # Its peers may be of any namespace.
 
 
 class Fault(Part, frozen=True):
@@ -155,6 +169,8 @@ class Scenario(Part, frozen=True):
     controller_at: float = -5  # When the controller is. One node alone runs without it.
     collected_s: float = 0  # How long a restarted kubelet leaves the sandboxes of deleted pods.
     unlisted_s: float = 0.001  # From the answer to RunPodSandbox until the runtime lists it.
+    crd_at: float = -9  # When the policies' CRD is installed, if there are any.
+    policies: tuple[Policy, ...] = ()
     classes: tuple[PoolClass, ...] = ()
     stateful_sets: tuple[StatefulSet, ...] = ()
     pods: tuple[Pod, ...] = ()

@@ -26,7 +26,7 @@ def _plainer(pod):
 
 
 def shrink(failing, fails):
-    """Drop pods, StatefulSets, faults and traits for as long as `fails` holds."""
+    """Drop pods, StatefulSets, policies, faults and traits for as long as `fails` holds."""
 
     def keep(smaller):
         nonlocal failing
@@ -39,7 +39,7 @@ def shrink(failing, fails):
         while size := size // 2:
             for stop in range(len(failing.pods), 0, -size):
                 keep(_without_pods(failing, max(stop - size, 0), stop))
-        for field in ("faults", "stateful_sets"):
+        for field in ("faults", "stateful_sets", "policies"):
             for n in reversed(range(len(getattr(failing, field)))):
                 parts = getattr(failing, field)
                 keep(replace(failing, **{field: parts[:n] + parts[n + 1 :]}))

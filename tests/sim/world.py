@@ -16,6 +16,7 @@ from tests.sim.cluster.classes import PoolClassObject, VerifiedClass
 from tests.sim.cluster.control_plane import ControlPlane
 from tests.sim.cluster.controller import Controller
 from tests.sim.cluster.node_lifecycle import NodeLifecycle
+from tests.sim.cluster.policies import Policies
 from tests.sim.cluster.stateful_sets import StatefulSetObject
 from tests.sim.kernel.network import Network
 from tests.sim.node import Node
@@ -24,7 +25,8 @@ from tests.sim.promises.addresses import Addresses
 from tests.sim.promises.judge import Judge
 from tests.sim.promises.pools import Pools
 from tests.sim.promises.progress import Progress
-from tests.sim.scenario import Fault
+from tests.sim.promises.rules import Rules
+from tests.sim.scenario import NAMESPACES, Fault
 
 ZERO = START + 10  # A scenario's time 0.
 MAX_WAIT_FOR_STEPS_S = 3
@@ -59,7 +61,7 @@ class World:
         self.addresses, self.pools, self.progress = Addresses(self), Pools(self), Progress(self)
         self.api, self.network, self.profiles = api.Server(self), Network(self), Webhook(self)
         self.control_plane, self.node_lifecycle = ControlPlane(self), NodeLifecycle(self)
-        self.controller = Controller(self)
+        self.controller, self.policies, self.rules = Controller(self), Policies(self), Rules(self)
         self.nodes, self.classes, self.verified_class = [], {}, None
 
     def play(self):
@@ -73,6 +75,9 @@ class World:
 
     async def _play(self):
         scenario = self.scenario
+        for name in NAMESPACES:
+            labels = {"kubernetes.io/metadata.name": name}
+            self.api.stores["namespaces"].put({"metadata": {"name": name, "labels": labels}})
         self.verified_class = VerifiedClass(self)
         classes = self.verified_class, *(PoolClassObject(self, spec) for spec in scenario.classes)
         self.classes = {device_class.name: device_class for device_class in classes}
@@ -87,6 +92,9 @@ class World:
         work = [*map(self._strike, scenario.faults)]
         work += map(self.control_plane.live, self.control_plane.pods)
         work += (StatefulSetObject(self, spec).live() for spec in scenario.stateful_sets)
+        if scenario.policies:
+            self.process.start(self.rules.watch())
+            work += self.policies.install_crd(), *map(self.policies.live, scenario.policies)
         for task in [self.process.start(job) for job in work]:
             await asyncio.wait([task])
         await self.progress.check_nothing_is_left()

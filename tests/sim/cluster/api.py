@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import json
 import re
 from typing import NamedTuple
 
@@ -124,7 +125,10 @@ class Server:
         namespace, _, name = request.target
         if name:
             return store.require(name, namespace)
-        items = list(filter(selector(namespace, request.query), store))
+        query = request.query
+        is_exact = query.get("resourceVersionMatch") == "Exact"
+        objects = store.as_of(int(query["resourceVersion"])) if is_exact else store
+        items = list(filter(selector(namespace, query), objects))
         return {"metadata": {"resourceVersion": str(self.version)}, "items": items}
 
     def _create(self, store, request):
@@ -172,6 +176,14 @@ class Server:
         event = self._create(store, request)
         self.world.record_event(event["reason"], event["involvedObject"]["name"], event["message"])
         return event
+
+    def _replace_leases(self, store, request):
+        """With no version it creates."""
+        if request.body["metadata"].get("resourceVersion"):
+            return self._replace(store, request)
+        if store.get(request.target.name, request.target.namespace):
+            raise refusal(422, "Invalid")
+        return self._create(store, request)
 
     # Pods
 
@@ -239,6 +251,7 @@ def _device_of(entry):
 
 def _status_entry(device):
     return {
+        **({"data": json.loads(device.data.raw)} if device.data.raw else {}),
         "driver": device.driver,
         "pool": device.pool,
         "device": device.device,

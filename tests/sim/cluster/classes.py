@@ -72,11 +72,12 @@ class PoolClassObject(DeviceClass):
         if blocks := self.spec.blocks:
             prefix = BLOCK_PREFIX - (blocks - 1).bit_length()
             return {"subnet": f"{start}.0/{prefix}", "perNodePrefix": BLOCK_PREFIX}
-        return {"subnet": f"{start}.0/{self._prefix}", "rangeEnd": f"{start}.{self.spec.size}"}
+        source = {"subnet": f"{start}.0/{self._prefix}", "rangeEnd": f"{start}.{self.spec.size}"}
+        return source | {"pool": "all"} if self.spec.subnets > 1 else source
 
     def parameters(self):
         spec = self.spec
-        ipam = {"ranges": [self._range(0)]}
+        ipam = {"ranges": list(map(self._range, range(spec.subnets)))}
         if spec.sticky:
             ipam["sticky"] = True
         if not spec.probes:

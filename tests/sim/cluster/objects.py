@@ -51,6 +51,7 @@ class PodObject:
         self.id, self.uid = f"{name}{serial}", f"{name}{serial}-uid"
         self.ref = Ref(namespace=spec.namespace, name=name, uid=self.uid)
         self.node = None
+        self.label, self._past_labels = spec.label, {}  # Until when it had each.
         self.claims = []
         self.has_guard = False  # The start guard policy has given it a first init container.
         self.results = {}  # By claim of nicbus's, as allocated when the pod was bound.
@@ -62,6 +63,12 @@ class PodObject:
         self.excuse = ""  # Why it need not start.
         self.debts = 0  # Checks that it must stay for.
         self.errors = []  # The kubelet's, which `kubectl describe` shows.
+
+    def relabel(self, label, now):
+        self._past_labels[self.label], self.label = now, label
+
+    def labels_since(self, since):
+        return {self.label, *(old for old, until in self._past_labels.items() if until >= since)}
 
     @property
     def is_leaving(self):
@@ -100,7 +107,7 @@ class PodObject:
             for name, lists in self.containers.items()
         )
         meta = {"name": self.name, "namespace": self.ref.namespace, "uid": self.uid}
-        meta["annotations"] = self.annotations
+        meta |= {"labels": {"app": self.label}, "annotations": self.annotations}
         if self.owner:
             meta["ownerReferences"] = [self.owner.reference]
         if self.kill_at is not None:

@@ -1,6 +1,7 @@
 """The objects of one resource, with the API server's rules for writing, listing and watching."""
 
 import functools
+import itertools
 import re
 import time
 from typing import NamedTuple
@@ -108,6 +109,13 @@ class Store:
 
     def get(self, name, namespace=""):
         return self.objects.get((namespace, name))
+
+    def as_of(self, version):
+        """The objects as they were at that resource version."""
+        objects = dict(self.objects)
+        for change in itertools.takewhile(lambda it: it.version > version, reversed(self.history)):
+            objects[_key(change.before or change.after)] = change.before
+        return list(filter(None, objects.values()))
 
     def require(self, name, namespace="", preconditions=None):
         if (stored := self.get(name, namespace)) is None:

@@ -16,6 +16,7 @@ class Starts(Checks):
         pod = sandbox.pod
         gates = filter(None, map(sandbox.containers.get, (GUARD, name)))
         is_held = any(container.has_cdi_edits for container in gates)
+        self.world.rules.container_started(sandbox)
         if self.promises.excuses.is_refused(pod):
             self._started_unguarded(sandbox)
         if lacking := lacking_devices(sandbox):
