@@ -11,7 +11,7 @@ import msgspec
 from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import timestamp
 
-_LABEL_TERM = re.compile(r"\s*(!?)([\w./-]+)\s*(?:(==?|!=)([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?,?")
+_LABEL_TERM = re.compile(r"\s*(!?)([\w./-]+)(?:(==?|!=)([\w.-]*)| (in|notin)\s*\(([^)]*)\))?,?")
 
 
 def refusal(status, reason, message=""):
