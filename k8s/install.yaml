@@ -138,6 +138,20 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # plugin: MultiNetworkPolicies, whether their CRD exists, and the peers that they select.
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [multi-networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [multi-networkpolicies.k8s.cni.cncf.io]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [watch]
 ---
 # Source: nicbus/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -761,6 +775,48 @@ spec:
       message: nicbus may change only a pod's dra.net/ annotations (admissionPolicy.create)
       reason: Forbidden
 ---
+# Source: nicbus/templates/networkstatus.yaml
+# MultiNetworkPolicy takes the addresses of Multus's pods from this annotation. Multus writes it
+# through pods/status. A tenant who could write it could make any address a peer.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-network-status
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods]
+  matchConditions:
+    - name: of-multus
+      expression: >-
+        object.metadata.?annotations["k8s.v1.cni.cncf.io/networks"].orValue("") != "" &&
+        object.metadata.?annotations["k8s.v1.cni.cncf.io/network-status"].orValue("") != ""
+    - name: new-or-changed
+      expression: >-
+        oldObject == null ||
+        oldObject.metadata.?annotations["k8s.v1.cni.cncf.io/networks"].orValue("") == "" ||
+        oldObject.metadata.?annotations["k8s.v1.cni.cncf.io/network-status"].orValue("") !=
+          object.metadata.?annotations["k8s.v1.cni.cncf.io/network-status"].orValue("")
+  validations:
+    - expression: >-
+        authorizer.group("").resource("pods").subresource("status").namespace(request.namespace)
+          .check("update").allowed()
+      message: >-
+        only Multus may write k8s.v1.cni.cncf.io/network-status, as network policies trust it:
+        leave that annotation out (nicbus's admissionPolicy.networkStatus)
+      reason: Forbidden
+---
 # Source: nicbus/templates/nodescope.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1028,6 +1084,22 @@ metadata:
     tier: node
 spec:
   policyName: nicbus
+  validationActions: [Deny]
+---
+# Source: nicbus/templates/networkstatus.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-network-status
+  labels:
+    app: "nicbus"
+    app.kubernetes.io/name: "nicbus"
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+    k8s-app: "dranet"
+    tier: node
+spec:
+  policyName: nicbus-network-status
   validationActions: [Deny]
 ---
 # Source: nicbus/templates/nodescope.yaml

@@ -20,6 +20,10 @@ admissionPolicy:
   create: true
   # Keeps each node's token to that node's slices, claim statuses, address locks and Events.
   nodeScope: true
+  # This one binds tenants: it keeps them from writing the addresses that Multus reports for a pod.
+  networkStatus: true
+multiNetworkPolicy:
+  createCRD: false # nicbus enforces the policies wherever their CRD exists, whoever made it.
 # The init container that the API server puts first in a pod that does not list its claims. The
 # runtime holds it back, and so the pod, until the devices are there. It must exit at once.
 startGuard:
@@ -109,6 +113,7 @@ args: {}
 #  unlistedClaims: refuse
 #  clusterSubnets: [10.244.0.0/16]
 #  networkStatus: false
+#  networkPolicy: true
 #  claimFields: [interface.name, routes]
 #  reservedSubnets: [192.0.2.0/28]
 #  linkReadyTimeout: 10s

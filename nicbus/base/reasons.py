@@ -22,6 +22,8 @@ class Reason(enum.StrEnum):
     DUPLICATE_ADDRESS = "DuplicateAddress"
     LEASE_LOST = "DHCPLeaseLost"
     LEASE_UNUSABLE = "DHCPLeaseUnusable"
+    POLICY_FAILED = "NetworkPolicyFailed"
+    POLICY_NOT_ENFORCED = "NetworkPolicyNotEnforced"
 
     # On the pod that has the device, else on the Node.
     UNHEALTHY = "NetworkDeviceUnhealthy"

@@ -43,7 +43,7 @@ class InterfaceRules(Message, frozen=True):
 class Version(Message, frozen=True):
     """Orders one pod's rules. Those of another epoch always count as newer."""
 
-    epoch: str  # New at each start of the plugin.
+    epoch: str  # New each time that the plugin begins to follow the pod.
     serial: int
 
     def is_older_than(self, other: "Version") -> bool:
@@ -64,6 +64,7 @@ class SetRules(Message, frozen=True):
 
     sandbox: Sandbox
     rules: PodRules
+    released: tuple[str, ...] = ()  # As in ChangePeers.
 
 
 class PeerChange(Message, frozen=True):
@@ -79,3 +80,5 @@ class ChangePeers(Message, frozen=True):
     base: Version
     version: Version
     changes: tuple[PeerChange, ...]
+    # Bare addresses that a peer has let go of. Their next holder must not inherit a connection.
+    released: tuple[str, ...] = ()

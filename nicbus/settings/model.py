@@ -67,6 +67,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         tuple[str, ...], "subnets that a pod with defaultRoute reaches by eth0, such as the pods'"
     ] = ()
     network_status: Annotated[bool, "list interfaces in Multus's network-status annotation"] = False
+    network_policy: Annotated[bool, "enforce MultiNetworkPolicy wherever its CRD exists"] = True
     claim_fields: Annotated[
         tuple[str, ...], "the config fields that a claim may set, or none; empty means all"
     ] = ()

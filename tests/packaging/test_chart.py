@@ -224,7 +224,8 @@ def test_the_token_is_limited_whoever_makes_its_role(chart):
         return [item for item in objects if item["kind"].startswith("Validating")]
 
     assert policies("rbac.create=false") == policies() != []
-    assert policies("admissionPolicy.create=false", "admissionPolicy.nodeScope=false") == []
+    each_off = (f"admissionPolicy.{key}=false" for key in ("create", "nodeScope", "networkStatus"))
+    assert policies(*each_off) == []
 
 
 def test_a_value_gives_the_class_every_device_again(render):

@@ -62,6 +62,22 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  {{- if ne (toString .Values.args.networkPolicy) "false" }}
+  # plugin: MultiNetworkPolicies, whether their CRD exists, and the peers that they select.
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [multi-networkpolicies]
+    verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [multi-networkpolicies.k8s.cni.cncf.io]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [watch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -26,6 +26,7 @@ from nicbus_plugin.ipam.node_index import ThisNode
 from nicbus_plugin.lifecycle import inputs, start_guards
 from nicbus_plugin.lifecycle.state.node import Node
 from nicbus_plugin.nri.hooks import Hooks
+from nicbus_plugin.policy.gate import PolicyGate
 from nicbus_plugin.resolve.class_reports import ClassReports
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
@@ -48,6 +49,8 @@ class Plugin:
         settings, self._service, self._api = service.settings, service, api
         refuses_unlisted = settings.unlisted_claims == "refuse"
         node = Node(settings.node_name, settings.reconcile_interval, refuses_unlisted)
+        node.enforces_policy = settings.network_policy
+        policy = PolicyGate(service, api, self._post)
         journal = Journal(service.bus)
         self.devices = devices = Devices(service)
         statuses = Statuses(api, settings.node_name, node.has_staying_pod)
@@ -63,7 +66,7 @@ class Plugin:
             on_state=self._watch_changed,
         )
         operations = Operations(
-            service.bus, api, resolver, statuses, self._watch.read_now, list_sandboxes
+            service.bus, api, resolver, statuses, policy, self._watch.read_now, list_sandboxes
         )
         self.driver = driver = Driver(
             node,
@@ -72,6 +75,7 @@ class Plugin:
             Specs(settings, open_folder, self._find_pod),
             statuses,
             service.failures,
+            policy.carry_out,
         )
         if settings.network_status:
             driver.on_attached = NetworkStatuses(api).report
@@ -81,6 +85,7 @@ class Plugin:
         devices.on_change.append(lambda: providers.set_devices([*(devices.by_name or {}).values()]))
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
+        devices.on_return.append(policy.on_netagent_returned)
         service.bus.follow(claim_subjects.ATTACHMENT, driver.post)
         service.check("api-server", False, self._watch.last_error, required=False)
         self.runtime_changed(False, "not connected yet")
@@ -116,6 +121,9 @@ class Plugin:
         if not ok:
             self.driver.post(inputs.RuntimeLost(message))
         self._service.check("nri", ok, message)
+
+    def _post(self, event: inputs.Input) -> None:
+        self.driver.post(event)
 
     def _report_cdi(self) -> None:
         node = self.driver.node

@@ -37,6 +37,7 @@ class Driver:
         specs: Specs,
         statuses: Statuses,
         failures: Failures,
+        tell_policy: Callable[[effects.FollowPolicy | effects.DropPolicy], object],
     ) -> None:
         self.node = node
         # A pod's needs have changed, or the pod has ended.
@@ -48,7 +49,7 @@ class Driver:
         # The queue of inputs has been emptied.
         self.on_settled: Callable[[], object] = do_nothing
         self._run_request, self._checkpoint, self._specs = run_request, checkpoint, specs
-        self._statuses, self._failures = statuses, failures
+        self._statuses, self._failures, self._tell_policy = statuses, failures, tell_policy
         self._loop = asyncio.get_running_loop()
         self._queue: collections.deque[inputs.Input] = collections.deque()
         self._answers: dict[Call, asyncio.Future[Any]] = {}
@@ -143,6 +144,8 @@ class Driver:
                 self._statuses.drop(claim, clear=clear)
                 if not ((known := self.node.claims.get(claim.uid)) and known.holder):
                     self._specs.metadata.remove(claim.uid)
+            case effects.FollowPolicy() | effects.DropPolicy():
+                self._tell_policy(effect)
             case effects.EmitEvent():
                 self._emit_event(effect)
             case effects.SaveSynchronized():

@@ -20,6 +20,7 @@ from nicbus.kube.pods import Pod
 from nicbus_plugin.effects.driver import Post
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.lifecycle import effects, inputs, timing
+from nicbus_plugin.policy.gate import PolicyGate
 from nicbus_plugin.resolve.resolver import Resolver
 
 log = logging.getLogger(__name__)
@@ -52,12 +53,13 @@ class Operations:
         api: Api,
         resolver: Resolver,
         statuses: Statuses,
+        policy: PolicyGate,
         list_pods: Callable[[], Awaitable[list[Pod]]],
         list_sandboxes: ListSandboxes,
     ) -> None:
         self._list_pods, self._list_sandboxes = list_pods, list_sandboxes
         self._bus, self._api, self._resolver = bus, api, resolver
-        self._statuses = statuses
+        self._statuses, self._policy = statuses, policy
         self._background_reads = asyncio.Semaphore(_MOST_BACKGROUND_READS)
 
     async def run(  # noqa: C901 (one case for each request)
@@ -96,9 +98,9 @@ class Operations:
                 with context.about(claim=claim), context.within(timing.RELEASE_S):
                     return inputs.Released(request, await self._release(request))
             case effects.Attach(message):
-                return inputs.AttachReply(request, await self._ask(claim_subjects.ATTACH, message))
+                return inputs.AttachReply(request, await self._attach(message))
             case effects.BeginAttach(message):
-                await self._ask(claim_subjects.BEGIN_ATTACH, message)
+                await self._ask(claim_subjects.BEGIN_ATTACH, self._policy.with_rules(message))
                 return inputs.AttachBegun()
             case claim_messages.Detach():
                 return inputs.DetachReply(request, await self._ask(claim_subjects.DETACH, request))
@@ -114,6 +116,13 @@ class Operations:
 
     async def _ask(self, call: subjects.Call[Q, R], message: Q) -> R | Problem:
         return await _outcome(self._bus.request(call, message, timing.REQUEST_S))
+
+    async def _attach(self, message: claim_messages.Attach) -> claim_messages.Attachments | Problem:
+        message = self._policy.with_rules(message)
+        result = await self._ask(claim_subjects.ATTACH, message)
+        if not isinstance(result, Problem):
+            self._policy.on_attached(message)
+        return result
 
     async def _read_pod(self, pod: m.Ref) -> Pod | None:
         return await unless_gone(self._api.get(pod_path(pod), type=Pod))

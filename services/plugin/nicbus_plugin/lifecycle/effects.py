@@ -13,6 +13,7 @@ from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.kube.claims import Claim
 from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.needs import Grant, Need
 from nicbus_plugin.lifecycle.saved import SavedPod
 
 
@@ -98,6 +99,27 @@ class DropStatus(Struct):
     clear: bool  # The claim stays allocated, so the API server will not clear it.
 
 
+class PolicySubject(Struct, frozen=True):
+    """What a pod's rules are worked out for."""
+
+    pod: m.Ref
+    needs: tuple[Need, ...]
+    spaces: tuple[tuple[str, Grant, str], ...]  # A claim's uid, with each of its `spaces`.
+
+
+class FollowPolicy(Struct):
+    """Answer with PolicyKnown, now and at each change, and keep the sandbox's rules current."""
+
+    subject: PolicySubject
+    sandbox: m.Sandbox | None = None  # Only one that has devices.
+    attachments: tuple[claim_messages.Attachment, ...] = ()
+    had_rules: bool | None = None  # What the checkpoint said.
+
+
+class DropPolicy(Struct):
+    pod: m.Ref
+
+
 class RemoveSpec(Struct):
     claim_uid: str
 
@@ -146,6 +168,8 @@ Effect = (
     | EmitEvent
     | WriteStatus
     | DropStatus
+    | FollowPolicy
+    | DropPolicy
     | RemoveSpec
     | KeepOnlySpecs
     | SavePod

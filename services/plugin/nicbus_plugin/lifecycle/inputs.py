@@ -136,6 +136,19 @@ class HoldIntended(Struct):
     claim: m.Ref
 
 
+# From the plugin's `policy` package
+
+
+class PolicyKnown(Struct):
+    subject: effects.PolicySubject
+    problem: m.Problem | None = None  # Why no device may be attached.
+    has_rules: bool | None = None  # Whether netagent may have any for the pod. None is no news.
+
+
+class PolicyCrdChanged(Struct):
+    exists: bool
+
+
 # Replies
 
 
@@ -239,6 +252,8 @@ Input = (
     | claim_messages.Attachment
     | AddressFreed
     | HoldIntended
+    | PolicyKnown
+    | PolicyCrdChanged
     | PodRead
     | PodsListed
     | SandboxesListed

@@ -24,8 +24,14 @@ def grants(results: Iterable[Result | Allocation | DeviceStatus]) -> tuple[Grant
     return tuple(sorted(granted))
 
 
+def spaces(allocations: Iterable[Allocation]) -> tuple[tuple[Grant, str], ...]:
+    """A journal of release 0.1 knows no network."""
+    known = (allocation for allocation in allocations if allocation.device_class)
+    return tuple((grants([item])[0], item.config.network or "") for item in known)
+
+
 def not_ready(granted: Iterable[Grant], reason: str, message: str) -> tuple[DeviceStatus, ...]:
-    conditions = (Condition(type="Ready", ok=False, reason=reason, message=message),)
+    conditions = (Condition(type="Ready", ok=False, reason=str(reason), message=message),)
     return tuple(DeviceStatus(**grant._asdict(), conditions=conditions) for grant in granted)
 
 

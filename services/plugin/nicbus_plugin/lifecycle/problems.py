@@ -1,8 +1,12 @@
 """What the lifecycle makes of a Problem: whether to report it, and whether to try again."""
 
+from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Code, Problem
 
 AT_WORK = Problem(Code.PENDING, "nicbus is still at work on the devices")
+POLICY_AT_WORK = Problem(
+    Code.PENDING, "nicbus is still working out the pod's network policy", Reason.POLICY_FAILED
+)
 
 
 def is_verdict(problem: Problem | None) -> bool:

@@ -15,6 +15,7 @@ class PodNeeds(Message, frozen=True):
     pod: Ref
     needs: tuple[Need, ...] = ()
     complete: bool = False  # All of the pod's claims have been read.
+    has_rules: bool | None = None  # Whether netagent may have rules for it, if that is known.
 
 
 class SavedSandbox(Message, frozen=True):

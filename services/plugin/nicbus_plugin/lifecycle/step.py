@@ -7,7 +7,7 @@ wanted with what is there, and takes its next step.
 from typing import assert_never
 
 from nicbus.bus import claim_messages
-from nicbus_plugin.lifecycle import inputs, stopping
+from nicbus_plugin.lifecycle import inputs, network_policy, stopping
 from nicbus_plugin.lifecycle.claims import kubelet_calls, prepare
 from nicbus_plugin.lifecycle.claims import progress as claim_progress
 from nicbus_plugin.lifecycle.effects import Effect
@@ -40,6 +40,7 @@ def step(node: Node, event: inputs.Input, now: float) -> list[Effect]:
 def _settle_pod(node: Node, pod: PodRecord) -> None:
     reading.settle(node, pod)
     sandbox_progress.settle(node, pod)
+    network_policy.settle(node, pod)
     late_starts.report_missed(node, pod)
     waking.settle(node, pod)
     saving.settle(node, pod)
@@ -80,6 +81,8 @@ def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case fo
             detaching.on_reply(node, event)
         case inputs.AttachBegun():
             pass
+        case inputs.PolicyKnown():
+            network_policy.on_known(node, event)
 
         # Starting, stopping and recovering.
         case inputs.Start():
@@ -100,6 +103,8 @@ def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case fo
             node.reconcile_at = node.now
         case inputs.InventoryChanged():
             reconcile.unblock_all(node)
+        case inputs.PolicyCrdChanged(exists):
+            node.has_policy_crd = exists
         case inputs.AddressFreed():
             prepare.hurry_all(node)
         case inputs.JournalListed(result):

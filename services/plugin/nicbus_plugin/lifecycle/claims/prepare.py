@@ -8,7 +8,7 @@ from nicbus_plugin.lifecycle import effects, start_guards, timing
 from nicbus_plugin.lifecycle.claims import demand
 from nicbus_plugin.lifecycle.configs import user_configs
 from nicbus_plugin.lifecycle.inputs import ClaimRead, PrepareReply, Resolved
-from nicbus_plugin.lifecycle.needs import excludes_others, grants
+from nicbus_plugin.lifecycle.needs import excludes_others, grants, spaces
 from nicbus_plugin.lifecycle.pods import reading, users, waking
 from nicbus_plugin.lifecycle.sandboxes import lifetime
 from nicbus_plugin.lifecycle.state.claim_phases import (
@@ -113,7 +113,7 @@ def on_resolved(node: Node, claim: ClaimRecord, reply: Resolved) -> None:
 def on_prepared(node: Node, claim: ClaimRecord, phase: Preparing, reply: PrepareReply) -> None:
     phase.request, result = None, reply.result
     if not isinstance(result, Problem):
-        claim.grants = grants(phase.allocations)
+        claim.grants, claim.spaces = grants(phase.allocations), spaces(phase.allocations)
         claim.excludes_others = excludes_others(phase.allocations)
         _succeed(node, claim)
     elif result.code == Code.UNREACHABLE:

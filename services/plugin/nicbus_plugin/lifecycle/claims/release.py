@@ -90,7 +90,9 @@ def _answer_unprepares(node: Node, claim: ClaimRecord) -> None:
         node.emit(effects.Answer(claim.unprepare_calls.pop(), refusal))
     claim.manifest, claim.last_error, claim.conflicts = None, None, []
     claim.cdi_requests = frozenset()
-    node.emit(effects.DropStatus(claim.ref, must_clear_status(claim) and not refusal))
+    # The addresses are free now, and may pass to another pod before this pod is seen to end.
+    must_clear = must_clear_status(claim) or node.has_policy_crd
+    node.emit(effects.DropStatus(claim.ref, must_clear and not refusal))
     prepare.hurry_all(node)
 
 

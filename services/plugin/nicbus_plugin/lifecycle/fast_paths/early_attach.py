@@ -5,7 +5,7 @@ attach decides nothing, and its cue may come late or never.
 """
 
 from nicbus.bus.messages import Sandbox
-from nicbus_plugin.lifecycle import effects, start_guards
+from nicbus_plugin.lifecycle import effects, network_policy, start_guards
 from nicbus_plugin.lifecycle.state.node import Node
 from nicbus_plugin.lifecycle.state.records import EarlyAttach, PodRecord
 
@@ -32,7 +32,7 @@ def _can_attach_now(node: Node, pod: PodRecord) -> bool:
         return False
     if pod.live_sandbox or pod.last_error or node.obstacle or node.is_stopping:
         return False
-    if start_guards.refusal(node, pod):
+    if start_guards.refusal(node, pod) or network_policy.obstacle(node, pod):
         return False
     claims = ((need, node.claims[need.claim.uid]) for need in pod.to_attach)
     return all(claim.is_prepared_for(need) and not claim.holder for need, claim in claims)

@@ -20,7 +20,7 @@ def _to_save(pod: PodRecord) -> SavedPod:
     if not any(need.outlives_pod or not pod.has_ended for need in needs):
         return SavedPod(sandbox=sandbox)
     early_attach_in = pod.early_attach.sandbox_id if pod.early_attach else ""
-    pod_needs = PodNeeds(pod.ref, needs, pod.is_read)
+    pod_needs = PodNeeds(pod.ref, needs, pod.is_read, pod.has_rules)
     return SavedPod(pod_needs, sandbox, pod.accounted_ids, early_attach_in)
 
 

@@ -2,7 +2,7 @@
 
 from nicbus.bus.messages import Code, Problem
 from nicbus.kube.objects import ref_of
-from nicbus_plugin.lifecycle import effects, start_guards, timing
+from nicbus_plugin.lifecycle import effects, network_policy, start_guards, timing
 from nicbus_plugin.lifecycle.inputs import PodsListed, Woken
 from nicbus_plugin.lifecycle.problems import is_retryable
 from nicbus_plugin.lifecycle.state.doubts import Doubt
@@ -63,7 +63,7 @@ def _can_start(node: Node, pod: PodRecord) -> bool:
         return sandbox.is_ready and Doubt.WHAT_IS_ATTACHED not in sandbox.doubts
     if node.is_stopping or node.obstacle or pod.last_error or start_guards.refusal(node, pod):
         return False
-    return not any(
+    return not network_policy.obstacle(node, pod) and not any(
         claim.last_error or claim.unprepare_calls or claim.prepare_calls
         for claim in node.claims_of(pod)
     )

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from nicbus.bus import claim_messages
 from nicbus.bus.messages import Code, Problem
-from nicbus_plugin.lifecycle import effects, timing
+from nicbus_plugin.lifecycle import effects, network_policy, timing
 from nicbus_plugin.lifecycle.claims import prepare
-from nicbus_plugin.lifecycle.needs import excludes_others, grants
+from nicbus_plugin.lifecycle.needs import excludes_others, grants, spaces
 from nicbus_plugin.lifecycle.pods import saving, waking, watch
 from nicbus_plugin.lifecycle.recovery import relist
 from nicbus_plugin.lifecycle.sandboxes import detaching, devices, lifetime
@@ -65,7 +65,7 @@ def _take_journal(node: Node, journal: claim_messages.Claims, asked_in_step: int
 def _take_entry(node: Node, claim: ClaimRecord, entry: claim_messages.ClaimState | None) -> None:
     claim.has_holds = bool(entry and entry.holds)
     if entry and entry.phase in ("prepared", "attached"):
-        claim.grants = grants(entry.allocations)
+        claim.grants, claim.spaces = grants(entry.allocations), spaces(entry.allocations)
         claim.excludes_others = excludes_others(entry.allocations)
         if claim.is_idle and not claim.last_error:
             move_claim(node, claim, Prepared())
@@ -97,6 +97,7 @@ def _forget_old_pods(node: Node) -> None:
             lifetime.end(node, pod)
             watch.end(node, pod)
             pod.needs.clear()
+            network_policy.settle(node, pod)
             saving.settle(node, pod)
             del node.pods[pod.ref.uid]
 

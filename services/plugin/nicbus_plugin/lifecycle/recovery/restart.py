@@ -25,6 +25,7 @@ def _restore_pod(node: Node, uid: str, saved: SavedPod) -> None:
     pod.saved, pod.accounted_ids = saved, saved.accounted_ids
     pod.early_attach = EarlyAttach(saved.early_attach_in) if saved.early_attach_in else None
     if saved.needs:
+        pod.has_rules = saved.needs.has_rules
         for need in saved.needs.needs:
             users.add_need(node, pod, need)
         if saved.needs.complete:

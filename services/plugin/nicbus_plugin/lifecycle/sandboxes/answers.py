@@ -1,7 +1,7 @@
 """When and how the runtime's RunPodSandbox and CreateContainer are answered."""
 
 from nicbus.bus.messages import Code, Problem
-from nicbus_plugin.lifecycle import effects, stopping, timing
+from nicbus_plugin.lifecycle import effects, network_policy, stopping, timing
 from nicbus_plugin.lifecycle.calls import Call
 from nicbus_plugin.lifecycle.problems import AT_WORK
 from nicbus_plugin.lifecycle.sandboxes import attaching, devices
@@ -63,7 +63,9 @@ def _obstacle(node: Node, pod: PodRecord, sandbox: SandboxRecord) -> Problem | N
     if pod.to_attach and stopping.forbids_attach(node, pod, sandbox):
         return pod.last_error or stopping.STOPPING
     unfinished = sandbox.link_wait.problem if sandbox.link_wait else AT_WORK
-    return pod.last_error or node.obstacle or unfinished
+    lacks_devices = any(need.claim.uid not in sandbox.attachments for need in pod.to_attach)
+    policy = network_policy.obstacle(node, pod) if lacks_devices else None
+    return pod.last_error or node.obstacle or policy or unfinished
 
 
 def _may_have_lost_a_device(node: Node, sandbox: SandboxRecord) -> bool:

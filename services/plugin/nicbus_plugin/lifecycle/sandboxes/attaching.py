@@ -2,7 +2,7 @@
 
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Code, Problem
-from nicbus_plugin.lifecycle import effects, stopping, timing
+from nicbus_plugin.lifecycle import effects, network_policy, stopping, timing
 from nicbus_plugin.lifecycle.inputs import AttachReply
 from nicbus_plugin.lifecycle.needs import Need, not_ready
 from nicbus_plugin.lifecycle.problems import explain, is_retryable, is_verdict
@@ -26,6 +26,9 @@ def advance(node: Node, pod: PodRecord, sandbox: SandboxRecord, lacking: list[Ne
     is_unsynced = Doubt.WHAT_IS_ATTACHED in sandbox.doubts
     if sandbox.request or is_unsynced or node.obstacle or not pod.is_read:
         return
+    if problem := network_policy.obstacle(node, pod):
+        _wait_for_policy(node, pod, sandbox, problem)
+        return
     claims = [(need, node.claims[need.claim.uid]) for need in lacking]
     if phase.attempt is None:
         if stopping.forbids_attach(node, pod, sandbox) or not node.has_come(sandbox.retry.at, pod):
@@ -38,6 +41,14 @@ def advance(node: Node, pod: PodRecord, sandbox: SandboxRecord, lacking: list[Ne
             return
     if not unprepared:
         sandbox.request = node.emit(effects.Attach(pod.attach_message(sandbox.ref)))
+
+
+def _wait_for_policy(node: Node, pod: PodRecord, sandbox: SandboxRecord, problem: Problem) -> None:
+    """An attempt goes on through a short wait, as when a prepare has just named the network."""
+    if problem.code != Code.PENDING or node.has_come(sandbox.work_began_at + timing.QUIET_S, pod):
+        if sandbox.attempt:
+            end_attempt(node, pod, sandbox)
+        report(node, pod, sandbox, problem)
 
 
 def _begin_attempt(
@@ -109,8 +120,8 @@ def report(node: Node, pod: PodRecord, sandbox: SandboxRecord, problem: Problem)
     if problem.message == sandbox.last_reported or pod.has_ended:
         return
     sandbox.last_reported = problem.message
-    is_rdma = problem.reason == Reason.RDMA_ATTACH_FAILED
-    reason = Reason.RDMA_ATTACH_FAILED if is_rdma else Reason.ATTACH_FAILED
+    is_specific = problem.reason in (Reason.RDMA_ATTACH_FAILED, Reason.POLICY_FAILED)
+    reason = Reason(problem.reason) if is_specific else Reason.ATTACH_FAILED
     node.emit(effects.EmitEvent("Pod", pod.ref, reason, explain(problem)))
     for need in pod.to_attach:
         if not node.claims[need.claim.uid].holder:  # Else the status is the holder's.

@@ -24,6 +24,7 @@ class Node:
     name: str
     reconcile_interval_s: float
     refuses_unlisted: bool = True
+    enforces_policy: bool = False
     pods: dict[str, PodRecord] = field(default_factory=dict)  # By uid.
     claims: dict[str, ClaimRecord] = field(default_factory=dict)  # By uid.
     detaches: dict[str, Detach] = field(default_factory=dict)  # By sandbox id.
@@ -32,6 +33,7 @@ class Node:
     # The API server and the kubelet.
     watch_is_current: bool | None = None  # None until the API server has answered or failed.
     has_listed_pods: bool = False
+    has_policy_crd: bool = False  # If so, other nodes' rules may name this node's addresses.
     is_registered: bool = False
     pod_listing: ListPods | None = None  # Asks for the pods that were bound before registration.
 

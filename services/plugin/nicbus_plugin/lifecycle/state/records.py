@@ -13,6 +13,7 @@ from nicbus.kube.pods import Pod
 from nicbus.kube.unlisted import Request
 from nicbus_plugin.lifecycle import effects
 from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.inputs import PolicyKnown
 from nicbus_plugin.lifecycle.needs import Grant, Need
 from nicbus_plugin.lifecycle.saved import SavedPod
 from nicbus_plugin.lifecycle.state import claim_phases, pod_phases, sandbox_phases
@@ -100,6 +101,10 @@ class PodRecord:
     missed: list[Sandbox] = field(default_factory=list)  # Ended ones that may have run bare.
     early_attach: EarlyAttach | None = None  # See fast_paths.early_attach.
 
+    policy_wish: effects.FollowPolicy | None = None  # See network_policy.
+    policy_known: PolicyKnown | None = None
+    has_rules: bool | None = None  # Whether netagent may have any for the pod, if that is known.
+
     is_waiting: bool = False  # The kubelet may be backing off after a failure of nicbus's.
     wake_retry: Retry = field(default_factory=Retry)
     # Until then the pod counts as about to start, and holds up an unprepare of its claims.
@@ -163,6 +168,7 @@ class ClaimRecord:
 
     # What netagent's journal has for the claim.
     grants: tuple[Grant, ...] = ()
+    spaces: tuple[tuple[Grant, str], ...] = ()  # The address space that each was prepared in.
     has_holds: bool = False  # It may have addresses or profiles.
     excludes_others: bool = False  # It is prepared, with a fixed address, MAC or VLAN.
 
