@@ -25,8 +25,9 @@ def on_prepare(node: Node, ref: Ref, call: Call) -> None:
     possible_callers = [pod for pod in claim.pods.values() if not pod.live_sandbox]
     for pod in possible_callers:
         pod.last_error = None
-    if len(possible_callers) == 1:  # The call does not name its pod.
-        possible_callers[0].is_waiting = False
+    if len(possible_callers) == 1 and possible_callers[0].is_waiting:  # The call names no pod.
+        claim.presumed_caller = possible_callers[0]
+        claim.presumed_caller.is_waiting = False
     if start_guards.prepare_refusal(node, claim):
         claim.manifest = None  # It may have been reserved for another pod since it was read.
 

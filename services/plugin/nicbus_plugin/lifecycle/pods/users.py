@@ -18,6 +18,11 @@ def add_need(node: Node, pod: PodRecord, need: Need) -> None:
         claim = node.claim(need.claim)
         if claim.was_refused and pod.ref.uid not in claim.pods and not pod.sandbox:
             pod.is_waiting = True  # The call that was refused may have been for this pod.
+        if (other := claim.presumed_caller) and pod.ref.uid not in claim.pods:
+            claim.presumed_caller = None
+            if not (other.sandbox or other.has_ended):  # The call may have been for this pod.
+                other.is_waiting = True
+                node.touch(other)
         claim.pods[pod.ref.uid], claim.outlives_pods = pod, need.outlives_pod
 
 

@@ -184,6 +184,7 @@ class ClaimRecord:
 
     # What the kubelet was told.
     cdi_requests: frozenset[Request] = frozenset()  # This process gave out their CDI ids.
+    presumed_caller: PodRecord | None = None  # It was taken to wait no more, as a call came.
     was_refused: bool = False  # Its last call was, perhaps for a pod that is not known yet.
 
     # What went wrong, and when to try again.
