@@ -17,7 +17,7 @@ COMMANDS = ("get devices", "get devices -o json", "get claims", "get addresses",
 # Prints its command's peak memory in KiB.
 METER = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode < 2  # 1 is a finding.
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
@@ -56,7 +56,7 @@ def time_commands(cluster: Cluster, nodes: int, devices: int) -> None:
     cluster.pod(cluster.claim("dtaa1"), name="waiting")
     print(f"{nodes} nodes with {devices} devices each, the slowest of {RUNS} runs\n")
     print("| Command | Seconds | MiB |\n|---|---|---|")
-    for command in (*COMMANDS, "explain pod/waiting", "check"):
+    for command in (*COMMANDS, "get pools", "explain pod/waiting", "check"):
         runs = []
         for _ in range(RUNS):
             began = time.monotonic()

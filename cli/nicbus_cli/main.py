@@ -10,7 +10,7 @@ from nicbus.base.imports import trim_libraries
 
 # Each module has `main(argv: list[str]) -> int`.
 COMMANDS = {
-    "get": ("nicbus_cli.cluster.get", "list the cluster's devices, claims, addresses or nodes"),
+    "get": ("nicbus_cli.cluster.get", "list devices, claims, addresses, pools or nodes"),
     "explain": ("nicbus_cli.cluster.explain", "say why a pod waits, or what its interfaces are"),
     "check": ("nicbus_cli.cluster.check", "compare the nodes, and name the odd ones"),
     "bundle": ("nicbus_cli.cluster.bundle", "write an archive for support"),

@@ -14,10 +14,11 @@ from nicbus.kube import selectors
 from nicbus.kube.claims import Choice, Constraint, DetailedClaim
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.objects import is_tolerated
-from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.selectors import Selector
+from nicbus_cli.cluster import capacity
 from nicbus_cli.cluster.reader import Device, Users, by_node, may_be_ours, user_of
 
+CANNOT_TELL = "nicbus can't evaluate"
 _REMEDIES = {
     "NoCarrier": "check the cable and the switch port",
     "RDMAPortDown": "check the cable and the subnet manager",
@@ -70,7 +71,7 @@ def reasons(claims: Sequence[DetailedClaim], offer: Offer) -> list[str]:
                     refusals += (f"  {line}" for line in details)
             else:
                 lines += refusals
-    return lines or list(_conflicts(met))
+    return lines or list(_conflicts(met, offer.users))
 
 
 def _free_for(choice: Choice, offer: Offer) -> list[Device]:
@@ -94,6 +95,11 @@ def _free_for(choice: Choice, offer: Offer) -> list[Device]:
             f"only nodes that the pod may not run on have one: {some([*by_node(matching)])}",
             "Check the pod's nodeSelector, affinity and tolerations, and for a cordon.",
         )
+    refusals = [capacity.refusal(device, choice) for device in usable]
+    if all(refusals):
+        _, why = max(zip(usable, refusals, strict=True), key=lambda pair: capacity.total(pair[0]))
+        raise Unallocatable(why, "Ask for less, or select other devices.")
+    usable = [device for device, why in zip(usable, refusals, strict=True) if not why]
     return _available(usable, choice, offer.users)
 
 
@@ -103,7 +109,7 @@ def _selected(devices: list[Device], expression: str, whose: str) -> list[Device
         whole = Selector(expression)
         parts = [Selector(clause) for clause in selectors.clauses(expression)]
     except ValueError as error:
-        raise Unallocatable(f"nicbus can't evaluate {whose} selector: {error}") from None
+        raise Unallocatable(f"{CANNOT_TELL} {whose} selector: {error}") from None
     outcomes = [(device, whole(device.entry)) for device in devices]
     failed = [(device, outcome) for device, outcome in outcomes if outcome.error]
     if (matching := [device for device, outcome in outcomes if outcome]) and not failed:
@@ -152,18 +158,9 @@ def _nearest(clause: Selector, devices: list[Device]) -> Iterator[str]:
 
 def _lacking(device: Device, choice: Choice, users: Users) -> str:
     """The name of a capacity of which the device has too little left, or else nothing."""
-    wanted = {
-        k.removeprefix(f"{DRIVER}/"): parse_quantity(v) for k, v in choice.capacity.requests.items()
-    }
-    if device.entry.allow_multiple_allocations:
-        wanted = {"interfaces": 1} | wanted
-    for name, amount in wanted.items():
-        capacity = device.entry.capacity.get(name)
-        taken = (result.consumed_capacity for _, result in users.get(device.key, ()))
-        used = sum(parse_quantity(amounts.get(name, 0)) for amounts in taken)
-        if capacity is None or used + amount > int(capacity.value):
-            return name
-    return ""
+    remaining = capacity.left(device, users)
+    needs = capacity.wanted(device, choice).items()
+    return next((name for name, amount in needs if amount > remaining.get(name, -1)), "")
 
 
 def _available(devices: list[Device], choice: Choice, users: Users) -> list[Device]:
@@ -206,15 +203,19 @@ def _available(devices: list[Device], choice: Choice, users: Users) -> list[Devi
     raise Unallocatable(*lines)
 
 
-def _conflicts(met: list[_Met]) -> Iterator[str]:
+def _conflicts(met: list[_Met], users: Users) -> Iterator[str]:
     """Why requests that can each be met can't all be met on one node."""
     if not met:
         return
     nodes = [node for node in met[0].free if _has_room(_on_node(met, node))]
+    names = some([request.name for request in met], 6)
     if not nodes:
-        names = some([request.name for request in met], 6)
         yield f"requests {names} can each be met, but no one node has free devices for them all"
         yield "  See `nicbus get nodes` for how many are free."
+        return
+    if not (nodes := [node for node in nodes if capacity.all_fit(_on_node(met, node), users)]):
+        yield f"requests {names} together ask for more capacity than any node's links have left"
+        yield "  Ask for less, or wait for other pods to end."
         return
     for claim in {id(request.claim): request.claim for request in met}.values():
         own = [request for request in met if request.claim is claim]

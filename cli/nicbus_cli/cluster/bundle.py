@@ -21,6 +21,7 @@ from nicbus.kube.paths import CORE, IP_ADDRESSES, RESOURCES, path_of
 from nicbus.kube.pods import DetailedPod
 from nicbus_cli.cluster import command, comparison, excerpts, redaction, tables
 from nicbus_cli.cluster.excerpts import Object, excerpt
+from nicbus_cli.cluster.findings import Finding
 from nicbus_cli.cluster.reader import Cluster
 
 MOST_NODES = 10
@@ -164,20 +165,25 @@ async def _bundle(cluster: Cluster, options: argparse.Namespace) -> int:
 
 
 async def _fill(bundle: _Bundle, cluster: Cluster, asked: list[str]) -> None:
-    findings: list[comparison.Finding] = []
+    findings: list[Finding] = []
     await bundle.add_cluster()
     with contextlib.suppress(ApiError):  # The lists that it needs are named as missing.
         findings, _ = await comparison.compare(cluster)
         findings = [
-            finding
+            # A class's fault may quote its config, which the bundle shows only in part.
+            finding._replace(message=finding.message.partition(":")[0])
+            if finding.check == "class"
+            else finding
             for finding in findings
-            if finding.check != "unlisted" or bundle.is_in_scope(finding.message)
+            if finding.check not in ("unlisted", "request", "orphaned")
+            or bundle.is_in_scope(finding.message)
         ]
         bundle.write(
             "check.json", json.dumps([finding._asdict() for finding in findings], indent=2)
         )
     pods = await cluster.driver_pods()
     odd_first = [*dict.fromkeys([*(finding.node for finding in findings), *sorted(pods)])]
+    odd_first = list(filter(None, odd_first))
     if bundle.namespace:
         odd_first = [name for name in odd_first if name in bundle.nodes_in_use]
     for name in dict.fromkeys(asked) or odd_first[:MOST_NODES]:

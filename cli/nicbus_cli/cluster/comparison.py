@@ -3,36 +3,46 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from nicbus.base.errors import Fatal
 from nicbus_cli.cluster import unlisted_pods
 from nicbus_cli.cluster.command import natural
-from nicbus_cli.cluster.reader import Cluster, Device, by_node, driver_fault
+from nicbus_cli.cluster.findings import Finding, of_cluster
+from nicbus_cli.cluster.reader import (
+    INSTANCE_TYPE,
+    NO_DRIVER,
+    Cluster,
+    Device,
+    by_node,
+    driver_fault,
+    nodes_with_no_driver,
+)
 
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _COMPARED = {"mtu": "MTU", "speed": "speed", "firmware": "firmware", "switchMtu": "switch's MTU"}
 
 Rails = dict[str, Device]  # By link.
 Cabling = frozenset[tuple[str, str]]  # A node's links, each with its switch.
 
 
-class Finding(NamedTuple):
-    node: str
-    device: str
-    check: str
-    message: str
-
-
 async def compare(
     cluster: Cluster, labels: str = "", group_by: str = INSTANCE_TYPE
 ) -> tuple[list[Finding], int]:
-    """Returns the findings, and the number of nodes that were compared."""
+    """Returns the findings, and the number of nodes that were compared.
+
+    What is about no one node is looked at only if no `labels` narrow the check.
+    """
+    findings = [] if labels else await of_cluster(cluster)
     nodes, devices, pods = await asyncio.gather(
         cluster.nodes(labels), cluster.devices(), cluster.driver_pods()
     )
-    offered, findings = by_node(devices), []
-    nodes = [node for node in nodes if node.metadata.name in offered.keys() | pods.keys()]
+    offered = by_node(devices)
+    served = offered.keys() | pods.keys()
+    bare = await nodes_with_no_driver(cluster, nodes, served, group_by)
+    findings += (
+        Finding(node.metadata.name, "", "driver", f"nicbus can't serve pods: {NO_DRIVER}")
+        for node in bare
+    )
+    nodes = [node for node in nodes if node.metadata.name in served]
     if (
         nodes
         and group_by != INSTANCE_TYPE
@@ -65,7 +75,8 @@ async def compare(
     for label, group in groups.items():
         for peers in [group] if label else _by_hardware(group):
             findings += (*_missing(peers), *_unlike(peers), *_miscabled(peers))
-    return sorted(findings, key=lambda f: (natural(f.node), natural(f.device))), len(nodes)
+    findings.sort(key=lambda finding: (natural(finding.node), natural(finding.device)))
+    return findings, len(nodes) + len(bare)
 
 
 def _by_hardware(group: dict[str, Rails]) -> list[dict[str, Rails]]:

@@ -105,7 +105,7 @@ CLAIM: Shape = {
             **_whole("nodeSelector"),
         },
         "reservedFor": _whole("apiGroup resource name uid"),
-        "devices": _DEVICE | _whole("conditions networkData"),
+        "devices": _DEVICE | _whole("conditions data networkData"),
     },
 }
 EVENT: Shape = {

@@ -1,44 +1,50 @@
-"""`nicbus explain`: why a pod waits and what to do, or what its interfaces are."""
+"""`nicbus explain`: why a pod or a workload waits and what to do, or what its interfaces are."""
 
 import argparse
 
-from nicbus.base.text import escape
 from nicbus.kube.names import is_dns_subdomain
-from nicbus_cli.cluster import command, explanation
+from nicbus_cli.cluster import command, explanation, workloads
+from nicbus_cli.cluster.answer import Explainer
 from nicbus_cli.cluster.reader import Cluster
 
-_KINDS = {
-    **dict.fromkeys(("pod", "pods", "po"), explanation.of_pod),
-    **dict.fromkeys(("claim", "claims", "resourceclaim", "resourceclaims"), explanation.of_claim),
+# Each kind's spellings, less the plural. The first is the one that help shows.
+KINDS: dict[str, Explainer] = {
+    "pod po": explanation.of_pod,
+    "claim resourceclaim": explanation.of_claim,
+    "job": workloads.JOB.explain,
+    "deployment deploy": workloads.DEPLOYMENT.explain,
+    "statefulset sts": workloads.STATEFUL_SET.explain,
+    "daemonset ds": workloads.DAEMON_SET.explain,
 }
-_COLUMNS = ("request", "interface", "addresses", "link", "rdma", "speed", "switch", "port")
-_WIDE = ("mac", "claim", "device", "pci")
+_NAMES = [spellings.split()[0] for spellings in KINDS]
+_BY_SPELLING = {
+    word + ending: explainer
+    for spellings, explainer in KINDS.items()
+    for word in spellings.split()
+    for ending in ("", "s")
+}
+_GROUPS = ("resource.k8s.io", "apps", "batch")  # As `kubectl get -o name` adds them.
 
 
 async def _explain(cluster: Cluster, options: argparse.Namespace) -> int:
-    answer = await _KINDS[options.kind](cluster, options.namespace, options.name)
+    answer = await _BY_SPELLING[options.kind](cluster, options.namespace, options.name)
     if options.output == "json":
         command.print_json(answer._asdict())
-        return 0
-    print(*map(escape, (answer.summary, *answer.reasons)), sep="\n")
-    columns = [*_COLUMNS, *(_WIDE if options.output == "wide" else ())]
-    if columns := [key for key in columns if any(row[key] for row in answer.interfaces)]:
-        rows = [[row[key] for key in columns] for row in answer.interfaces]
-        command.print_table([key.upper() for key in columns], rows)
+    else:
+        answer.show(wide=options.output == "wide")
     return 0
 
 
 def main(argv: list[str]) -> int:
-    description = (
-        "Say why a pod or a claim waits and what to do, or show a running pod's interfaces."
-    )
+    description = "Say why a pod or a workload waits and what to do, or show its interfaces."
     parser = command.make_parser("explain", description, "wide", "json")
-    parser.add_argument("what", metavar="pod/NAME|claim/NAME")
+    parser.add_argument("what", metavar="KIND/NAME", help=f"KIND is one of {', '.join(_NAMES)}")
     parser.add_argument("name", nargs="?", help=argparse.SUPPRESS)  # As in `explain pod NAME`.
     options = parser.parse_intermixed_args(argv)
     words = list(filter(None, [options.what, options.name]))
     kind, _, options.name = "/".join(words).rpartition("/")
-    options.kind = kind.lower().removesuffix(".resource.k8s.io") or "pod"
-    if options.kind not in _KINDS or not is_dns_subdomain(options.name):
-        parser.error(f"{' '.join(words)!r} is not one pod/NAME or claim/NAME")
+    options.kind, _, group = (kind.lower() or "pod").partition(".")
+    is_known = options.kind in _BY_SPELLING and group in ("", *_GROUPS)
+    if not is_known or not is_dns_subdomain(options.name):
+        parser.error(f"{' '.join(words)!r} is not one pod/NAME, or one {' or '.join(_NAMES[1:])}")
     return command.run(_explain, options, "explain")

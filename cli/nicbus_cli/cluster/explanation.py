@@ -2,69 +2,92 @@
 
 import asyncio
 from collections.abc import Iterator
-from ipaddress import ip_address
-from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus.base.errors import Fatal
 from nicbus.base.text import some
 from nicbus.config import check, parse, select
 from nicbus.config.faults import ConfigError
-from nicbus.config.model import Config
 from nicbus.kube import unlisted
 from nicbus.kube.claims import DetailedClaim
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.events import Event
 from nicbus.kube.names import is_dns_subdomain
+from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import failing_condition
 from nicbus.kube.paths import CORE, RESOURCES, path_of
 from nicbus.kube.pods import DetailedPod, DetailedPodClaim
-from nicbus.networks.pool import Pool
+from nicbus.networks.classes import allocated_entries
+from nicbus.networks.interfaces import interfaces_of
 from nicbus_cli.cluster import allocation
-from nicbus_cli.cluster.reader import CLASSES, DEVICES, Cluster, Device, driver_fault, user_of
+from nicbus_cli.cluster.answer import Explanation
+from nicbus_cli.cluster.command import natural
+from nicbus_cli.cluster.reader import (
+    CLASSES,
+    DEVICES,
+    DRIVERS,
+    Cluster,
+    Device,
+    by_node,
+    changed_classes,
+    driver_fault,
+    user_of,
+)
 
-_GOES_ON = "The pod goes on by itself once that is mended, unless its config is the cause."
-_NEW_CLAIM = "A claim's config can't be edited: mend its template or class, and make the pod anew."
+_GOES_ON = "The pod goes on by itself once that is mended, unless its claim's config is the cause."
+_NEW_CLAIM = "A class can be mended in place. A claim can't: mend its template, and make a new pod."
 _NEW_POD = "A pod's containers can't be edited: mend its manifest, and make the pod anew."
-
-
-class Explanation(NamedTuple):
-    summary: str
-    reasons: list[str]
-    interfaces: list[dict[str, str]]
 
 
 async def of_pod(cluster: Cluster, namespace: str, name: str) -> Explanation:
     if (pod := await cluster.find(path_of(CORE, "pods", namespace, name), DetailedPod)) is None:
         raise Fatal(f"there is no pod {name} in namespace {namespace}")
+    return await about(cluster, pod)
+
+
+async def about(cluster: Cluster, pod: DetailedPod) -> Explanation:
     claims, missing = await _claims_of(cluster, pod)
-    about, node = f"pod {pod.metadata}", pod.spec.node_name
+    subject, node = f"pod {pod.metadata}", pod.spec.node_name
     if pod.has_ended:
-        return Explanation(f"{about} has ended, and has no devices now.", [], [])
+        return Explanation(f"{subject} has ended, and has no devices now.", [], [])
     if missing:
-        return Explanation(f"{about} waits for a claim.", missing, [])
+        return Explanation(f"{subject} waits for a claim.", missing, [])
     if not claims:
-        return Explanation(f"{about} has no claim, so nicbus does nothing for it.", [], [])
+        return Explanation(f"{subject} has no claim, so nicbus does nothing for it.", [], [])
     if not node:
         return Explanation(
-            f"{about} waits for the scheduler.", await _unscheduled(cluster, claims, pod), []
+            f"{subject} waits for the scheduler.", await _unscheduled(cluster, claims, pod), []
         )
     if not all(claim.status.allocation for claim in claims):
         why = "it names its node, and only the scheduler allocates claims: use a nodeSelector"
-        return Explanation(f"{about} waits on {node}.", [why], [])
+        return Explanation(f"{subject} waits on {node}.", [why], [])
     devices = await cluster.if_allowed(DEVICES, cluster.devices(node))
     interfaces = [row for claim in claims for row in _interfaces(claim, devices)]
     if not interfaces:
-        return Explanation(f"{about} has no device of nicbus's.", [], [])
+        return Explanation(f"{subject} has no device of nicbus's.", [], [])
     if pod.metadata.deletion_timestamp or pod.status.phase != "Running":
         state = "is ending" if pod.metadata.deletion_timestamp else "waits"
         return Explanation(
-            f"{about} {state} on {node}.", await _on_node(cluster, claims, node, pod), []
+            f"{subject} {state} on {node}.", await _on_node(cluster, claims, node, pod), []
         )
     faults = [
         f"{row['interface'] or row['device']}: {row['fault']}" for row in interfaces if row["fault"]
     ]
-    return Explanation(f"{about} runs on {node}.", faults, interfaces)
+    faults += await _changed_classes(cluster, claims)
+    return Explanation(f"{subject} runs on {node}.", faults, interfaces)
+
+
+async def _changed_classes(cluster: Cluster, claims: list[DetailedClaim]) -> list[str]:
+    classes = await cluster.classes()
+    if CLASSES in cluster.unread:
+        return []
+    names = dict.fromkeys(name for claim in claims for name in changed_classes(claim, classes))
+    return [
+        f"Class {name} has changed since. A new pod would get its new config."
+        if name in classes
+        else f"Class {name} has been deleted since. A new pod would wait."
+        for name in names
+    ]
 
 
 async def of_claim(cluster: Cluster, namespace: str, name: str) -> Explanation:
@@ -140,31 +163,41 @@ async def _unscheduled(
         reasons = allocation.reasons(waiting, allocation.Offer(allowed, elsewhere, classes, users))
         verdict = "nicbus has devices for it"
         verdict += "." if cluster.knows_all_users else ", but claims you can't read may hold them."
+    # A claim whose config is refused, or whose pool is full, is allocated and then waits.
+    later = [line for claim in waiting for line in _config_faults(claim, classes)]
+    later += await _full_pools(cluster, waiting)
     if not reasons:
         refusal = failing_condition(pod.status.conditions, "PodScheduled") if pod else None
         if refusal:
             reasons = [f"{verdict} The scheduler says: {refusal.message}"]
-        else:
+        elif not later:
             reasons = [f"{verdict} A claim is allocated when its pod is scheduled."]
-    return reasons + [line for claim in waiting for line in _read_configs(claim, classes).faults]
+    no_driver = await _missing_drivers(cluster, nodes, barred, devices) if pod and waiting else []
+    return no_driver + reasons + later
 
 
-class _Configs(NamedTuple):
-    sound: list[Config]
-    faults: list[str]
+async def _missing_drivers(
+    cluster: Cluster, nodes: list[DetailedNode], barred: set[str], devices: list[Device]
+) -> list[str]:
+    """A line if nicbus offers nothing on any node that the pod may run on."""
+    allowed = sorted({node.metadata.name for node in nodes} - barred, key=natural)
+    if not allowed or DEVICES in cluster.unread or by_node(devices).keys() & set(allowed):
+        return []
+    has_pod = (await cluster.driver_pods()).keys() & set(allowed)
+    lack = "offers no device" if has_pod or DRIVERS in cluster.unread else "has no pod or device"
+    return [f"nicbus {lack} on {some(allowed)}, where the pod may run: see `nicbus get nodes`"]
 
 
 def _config_entries(
     claim: DetailedClaim, request: str, classes: dict[str, DeviceClass]
 ) -> list[select.Entry]:
-    """Raises ConfigError. An allocated claim has its classes' configs in its status."""
-    if claim.status.allocation:
-        sourced = [(entry.source, entry) for entry in claim.status.allocation.devices.config]
+    """Raises ConfigError. A claim that waits is tried with its class as that is now."""
+    if device_class := classes.get(claim.class_of(request)):
+        of_class = list(device_class.spec.config)
     else:
-        device_class = classes.get(claim.choices[request].device_class_name)
-        of_class = device_class.spec.config if device_class else ()
-        sourced = [("FromClass", entry) for entry in of_class]
-        sourced += (("FromClaim", entry) for entry in claim.spec.devices.config)
+        of_class = allocated_entries(claim, request)
+    sourced = [("FromClass", entry) for entry in of_class]
+    sourced += (("FromClaim", entry) for entry in claim.spec.devices.config)
     return [
         select.Entry(
             "FromClass" if source == "FromClass" else "FromClaim",
@@ -176,20 +209,20 @@ def _config_entries(
     ]
 
 
-def _read_configs(claim: DetailedClaim, classes: dict[str, DeviceClass]) -> _Configs:
-    """The config of each of the claim's requests, or why the plugin would refuse it."""
-    sound, faults = [], []
+def _config_faults(claim: DetailedClaim, classes: dict[str, DeviceClass]) -> list[str]:
+    """Why the plugin would refuse the config of any of the claim's requests."""
+    faults = []
     for request in dict.fromkeys(result.request for result in claim.results()) or claim.choices:
         try:
             entries = _config_entries(claim, request, classes)
-            sound.append(check.finish(select.for_request(entries, request).config))
+            check.finish(select.for_request(entries, request).config)
         except ConfigError as error:
             faults.append(
                 f"claim {claim.metadata.name}, request {request}: its config is refused: {error}"
             )
     if faults:
         faults.append(f"  {_NEW_CLAIM}")
-    return _Configs(sound, faults)
+    return faults
 
 
 def _our_latest(events: list[Event]) -> list[str]:
@@ -201,8 +234,9 @@ async def _on_node(
     cluster: Cluster, claims: list[DetailedClaim], node: str, pod: DetailedPod
 ) -> list[str]:
     """Why a pod that has its node does not start, or does not end."""
-    configs = [_read_configs(claim, {}) for claim in claims if claim.results()]
-    if config_faults := [line for claim_configs in configs for line in claim_configs.faults]:
+    classes = await cluster.classes()
+    ours = (claim for claim in claims if claim.results())
+    if config_faults := [line for claim in ours for line in _config_faults(claim, classes)]:
         return config_faults
     latest_warning = _lines(await _warnings_on(cluster, pod))[:1]
     if fault := await _node_fault(cluster, node, latest_warning):
@@ -218,8 +252,7 @@ async def _on_node(
     for subject in subjects:
         events = await _warnings_on(cluster, subject)
         faults = faults or _our_latest(events)
-    sound = [config for claim_configs in configs for config in claim_configs.sound]
-    full_pools = await _full_pools(cluster, sound, claims)
+    full_pools = await _full_pools(cluster, claims)
     if not faults and not full_pools:
         return ["nicbus reports no fault for it.", *latest_warning]
     if any(unlisted.ALLOW in fault for fault in faults):
@@ -243,29 +276,36 @@ async def _node_fault(cluster: Cluster, name: str, pod_warnings: list[str]) -> s
     return ""
 
 
-async def _full_pools(
-    cluster: Cluster, configs: list[Config], claims: list[DetailedClaim]
-) -> list[str]:
-    """A line for each of the configs' pools that others than these claims have filled."""
-    ranges = {source for config in configs if config.ipam for source in config.ipam.ranges}
-    pools = [Pool(source) for source in ranges if not (source.from_link or source.per_node_prefix)]
-    own_uids, lines = {claim.metadata.uid for claim in claims}, []
-    for pool in pools:
-        locks = [lock for lock in await cluster.locks() if ip_address(lock.metadata.name) in pool]
-        if sum(lock.claim_uid not in own_uids for lock in locks) >= pool.size:
-            by_device = (await cluster.users()).values()
-            users = {str(claim.metadata): user_of(claim) for uses in by_device for claim, _ in uses}
-            parents = (lock.spec.parent_ref for lock in locks)
-            names = (f"{parent.namespace}/{parent.name}" for parent in parents)
-            holders = some(list(dict.fromkeys(users.get(name, name) for name in names)))
-            lines.append(
-                f"  The pool is full, and held by {holders}. See `nicbus get addresses -A`."
-            )
+async def _full_pools(cluster: Cluster, claims: list[DetailedClaim]) -> list[str]:
+    """A line for each pool that these claims wait for, or would once they are allocated."""
+    if not claims:
+        return []
+    usage = await cluster.usage()
+    pods = {f"{claim.metadata.namespace}/{pod}" for claim in claims for pod in claim.pod_names}
+    full = [[use] for use in usage.ranges if use.waiting & pods]
+    unallocated = (claim for claim in claims if not claim.status.allocation)
+    asked = {choice.device_class_name for claim in unallocated for choice in claim.choices.values()}
+    full += (pool.ranges for pool in usage.full_pools if pool.device_class in asked)
+    by_device = (await cluster.users()).values() if full else ()
+    users = {claim.metadata.uid: user_of(claim) for uses in by_device for claim, _ in uses}
+    lines = []
+    for ranges in full:
+        holders = (
+            users.get(lock.owner.claim.uid, str(lock.owner.claim))
+            if lock.owner
+            else str(lock.replica)
+            for use in ranges
+            for lock in use.locks
+        )
+        held = f", and held by {names}" if (names := some(list(dict.fromkeys(holders)))) else ""
+        which = " and ".join(use.name for use in ranges)
+        lines.append(f"  The pool is full{held}. Widen {which}: see `nicbus get pools`.")
     return lines
 
 
 def _interfaces(claim: DetailedClaim, devices: list[Device]) -> Iterator[dict[str, str]]:
     by_name = {device.entry.name: device for device in devices}
+    networks = {(entry.request, entry.device): entry.network for entry in interfaces_of(claim)}
     for result in claim.results():
         status, device = claim.status_of(result), by_name.get(result.device)
         names = ("ifName", "pciAddress", "rdmaDevice", "speed", "switch", "switchPort")
@@ -277,6 +317,7 @@ def _interfaces(claim: DetailedClaim, devices: list[Device]) -> Iterator[dict[st
             "request": result.request,
             "interface": status.network.interface_name,
             "addresses": ",".join(status.network.ips),
+            "network": networks.get((result.request, result.device), ""),
             "mac": status.network.hardware_address,
             "device": result.device,
             "link": link,

@@ -1,4 +1,4 @@
-"""`nicbus get`: the cluster's devices, claims, addresses or nodes."""
+"""`nicbus get`: the cluster's devices, claims, addresses, pools or nodes."""
 
 import argparse
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nicbus.base.errors import Fatal
 from nicbus.base.text import some
-from nicbus_cli.cluster import command, tables
+from nicbus_cli.cluster import command, pool_table, tables
 from nicbus_cli.cluster.reader import Cluster
 from nicbus_cli.cluster.tables import Row, Scope
 
@@ -26,15 +26,20 @@ KINDS = {
     ),
     "claims": Kind(
         tables.claims,
-        "name state pods node interfaces addresses",
+        "name state pods node interfaces addresses networks class-changed=classChanged",
         "devices faults",
         is_namespaced=True,
     ),
     "addresses": Kind(
         tables.addresses,
-        "address=name source state claim pods node",
-        "interface mac",
+        "address=name source state claim pods node network",
+        "interface mac lock",
         is_namespaced=True,
+    ),
+    "pools": Kind(
+        pool_table.pools,
+        "network=name range size used kept orphaned free waiting state",
+        "subnet classes waiting-pods=waitingPods",
     ),
     "nodes": Kind(tables.nodes, "name ready devices free unhealthy claims faults", "pod switches"),
 }
@@ -44,6 +49,8 @@ _SPELLINGS |= dict.fromkeys(("resourceclaim", "resourceclaims"), "claims")
 
 def _cell(row: Row, key: str) -> str:
     match value := row.get(key, row.get("attributes", {}).get(f"dra.net/{key}", "")):
+        case None:
+            return "?"
         case bool():
             return "yes" if value else "no"
         case list():
@@ -98,7 +105,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("-A", "--all-namespaces", action="store_true")
     parser.add_argument(
-        "-l", "--selector", default="", help="labels of the claims or, for devices too, the nodes"
+        "-l", "--selector", default="", help="labels of the claims, the nodes or the pools' classes"
     )
     parser.add_argument("--node", type=command.name, help="only those on this node")
     parser.add_argument("--unhealthy", action="store_true", help="only those with a fault")
@@ -108,5 +115,7 @@ def main(argv: list[str]) -> int:
     options.names += named
     if options.kind not in _SPELLINGS:
         parser.error(f"there are no {options.kind!r} to get: use {', '.join(KINDS)}")
+    if options.node and _SPELLINGS[options.kind] == "pools":
+        parser.error("a pool spans the nodes: for one node's part, use `get addresses --node`")
     options.node = options.node or ""
     return command.run(_get, options, "get")

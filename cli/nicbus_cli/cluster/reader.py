@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from typing import Any, NamedTuple, TypeVar
 
 from nicbus import DRIVER
@@ -12,9 +12,9 @@ from nicbus.kube.client import Api
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.events import Event
-from nicbus.kube.locks import ADDRESS_LOCKS, IPAddress
+from nicbus.kube.locks import ADDRESS_LOCKS, IPAddress, Lock
 from nicbus.kube.nodes import DetailedNode
-from nicbus.kube.objects import failing_condition
+from nicbus.kube.objects import Fields, Object, failing_condition
 from nicbus.kube.pages import each
 from nicbus.kube.paths import (
     CORE,
@@ -26,15 +26,21 @@ from nicbus.kube.paths import (
     SLICES,
     path_of,
 )
-from nicbus.kube.pods import DetailedPod
+from nicbus.kube.pods import DetailedPod, PodMeta
 from nicbus.kube.resource_slice import Entry, Slice
+from nicbus.networks.classes import digest_of
+from nicbus.networks.interfaces import class_digest_of
+from nicbus.networks.usage import Usage
 
 T = TypeVar("T")
 
 DRIVER_PODS = "app.kubernetes.io/name=nicbus"
 NOT_READY = f"{DRIVER}/not-ready"
-# The names of three lists in `Cluster.unread`.
-CLASSES, DEVICES, _ALL_CLAIMS = "DeviceClasses", "ResourceSlices", "claims of all namespaces"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+NO_DRIVER = "it has no pod of nicbus's, and publishes no devices"
+# The names of some lists in `Cluster.unread`.
+DRIVERS = "nicbus's pods"
+CLASSES, DEVICES, ALL_CLAIMS = "DeviceClasses", "ResourceSlices", "claims of all namespaces"
 
 Users = dict[tuple[str, str], list[tuple[DetailedClaim, Result]]]  # By node and device.
 
@@ -67,6 +73,14 @@ class Device(NamedTuple):
         return value.plain() if value else None
 
 
+class _DaemonSetSpec(Fields, kw_only=True):
+    template: DetailedPod
+
+
+class DaemonSet(Object, kw_only=True):
+    spec: _DaemonSetSpec
+
+
 class Cluster:
     """Its methods raise ApiError."""
 
@@ -74,6 +88,7 @@ class Cluster:
         self.api, self._namespace = api, namespace
         self.unread: list[str] = []  # What it had no right to read, and went on without.
         self._lists: dict[str, asyncio.Task[list[Any]]] = {}
+        self._usage: asyncio.Task[Usage] | None = None
 
     async def listed(self, path: str, kind: type[T], **query: str) -> list[T]:
         """Callers that ask for the same list share one reading."""
@@ -114,20 +129,24 @@ class Cluster:
         path = path_of(RESOURCES, "resourceclaims", namespace)
         return await self.listed(path, DetailedClaim, labelSelector=labels)
 
-    async def users(self) -> Users:
-        """The claims on each device: in all namespaces or, failing that, in the user's own."""
-        users: Users = defaultdict(list)
-        claims = await self.if_allowed(_ALL_CLAIMS, self.claims())
+    async def _readable_claims(self) -> list[DetailedClaim]:
+        """Those of all namespaces or, failing that, of the user's own."""
+        claims = await self.if_allowed(ALL_CLAIMS, self.claims())
         if not self.knows_all_users:
             claims = await self.if_allowed("claims", self.claims(self._namespace))
-        for claim in claims:
+        return claims
+
+    async def users(self) -> Users:
+        """The claims on each device."""
+        users: Users = defaultdict(list)
+        for claim in await self._readable_claims():
             for result in claim.to_attach():
                 users[result.pool, result.device].append((claim, result))
         return dict(users)
 
     @property
     def knows_all_users(self) -> bool:
-        return _ALL_CLAIMS not in self.unread
+        return ALL_CLAIMS not in self.unread
 
     async def classes(self) -> dict[str, DeviceClass]:
         listing = self.listed(DEVICE_CLASSES, DeviceClass)
@@ -142,10 +161,30 @@ class Cluster:
         listing = self.listed(NODES, DetailedNode, fieldSelector=f"metadata.name={name}")
         return next(iter(await self.if_allowed("nodes", listing)), None)
 
+    async def all_locks(self) -> list[Lock]:
+        """Those of addresses."""
+        stored = await self.listed(IP_ADDRESSES, IPAddress, labelSelector=ADDRESS_LOCKS)
+        return [item.as_lock() for item in stored]
+
     async def locks(self) -> list[IPAddress]:
         return await self.if_allowed(
             "IPAddresses", self.listed(IP_ADDRESSES, IPAddress, labelSelector=ADDRESS_LOCKS)
         )
+
+    async def usage(self) -> Usage:
+        """As far as the user may read. Without `knows_all_users`, others' locks look orphaned."""
+
+        async def read() -> Usage:
+            locks = await self.if_allowed("IPAddresses", self.all_locks())
+            claims = await self._readable_claims()
+            return Usage(list((await self.classes()).values()), locks, claims)
+
+        self._usage = self._usage or asyncio.create_task(read())
+        return await self._usage
+
+    async def daemon_sets(self) -> list[DaemonSet]:
+        listing = self.listed("/apis/apps/v1/daemonsets", DaemonSet, labelSelector=DRIVER_PODS)
+        return await self.if_allowed(DRIVERS, listing)
 
     async def driver_pods(self, node: str = "") -> dict[str, DetailedPod]:
         """By node."""
@@ -155,7 +194,7 @@ class Cluster:
         """A node has two while one replaces the other."""
         query = {"labelSelector": DRIVER_PODS, "fieldSelector": node and f"spec.nodeName={node}"}
         listing = self.listed(PODS, DetailedPod, limit="200", **query)
-        return await self.if_allowed("nicbus's pods", listing)
+        return await self.if_allowed(DRIVERS, listing)
 
     async def warnings(self, kind: str, name: str, namespace: str, uid: str = "") -> list[Event]:
         """An object's warning Events, the newest first. A Node's are in the namespace default."""
@@ -174,6 +213,17 @@ def may_be_ours(device_class: DeviceClass | None) -> bool:
     return any(DRIVER in text for text in texts) or not any("driver" in text for text in texts)
 
 
+def changed_classes(claim: DetailedClaim, classes: dict[str, DeviceClass]) -> list[str]:
+    """The claim's classes that have gone, or whose config is not the one that its devices have."""
+    changed: dict[str, None] = {}
+    for result in claim.to_attach():
+        name = claim.class_of(result.request)
+        now = digest_of(classes[name].spec.config) if name in classes else None
+        if now != class_digest_of(claim, result):
+            changed[name] = None
+    return list(changed)
+
+
 def user_of(claim: DetailedClaim) -> str:
     """The claim's first pod, or else the claim itself."""
     if pods := claim.pod_names:
@@ -190,6 +240,29 @@ def driver_fault(node: DetailedNode | None, pod: DetailedPod | None, devices: li
     if any(taint.key == NOT_READY for device in devices for taint in device.entry.taints):
         return "its devices are tainted as not ready"
     return ""
+
+
+async def nodes_with_no_driver(
+    cluster: Cluster, nodes: list[DetailedNode], served: Collection[str], group_by: str
+) -> list[DetailedNode]:
+    """Those that have neither nicbus's pod nor devices, and seem meant to.
+
+    That is each that the DaemonSet selects, and each of a kind that nicbus serves elsewhere. With
+    no DaemonSet it is each that takes ordinary pods.
+    """
+    if not (bare := [node for node in nodes if node.metadata.name not in served]):
+        return []
+    templates = [daemon_set.spec.template for daemon_set in await cluster.daemon_sets()]
+    if DRIVERS in cluster.unread:
+        return []  # Its pod may be there, with nothing to offer.
+    templates = templates or [DetailedPod(metadata=PodMeta())]
+    kinds = {node.metadata.labels.get(group_by) for node in nodes if node.metadata.name in served}
+    return [
+        node
+        for node in bare
+        if any(pod.may_run_on(node) for pod in templates)
+        or node.metadata.labels.get(group_by) in kinds - {None}
+    ]
 
 
 def by_node(devices: list[Device]) -> dict[str, list[Device]]:

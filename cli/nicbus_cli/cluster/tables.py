@@ -2,24 +2,34 @@
 
 import asyncio
 import ipaddress
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
 
-from nicbus import DRIVER
 from nicbus.kube.claims import DetailedClaim, StatusEntry
+from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.locks import IPAddress
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.pods import DetailedPod
+from nicbus.networks.classes import Spaces
+from nicbus.networks.interfaces import interfaces_of
+from nicbus.networks.usage import is_held
 from nicbus_cli.cluster.command import natural
 from nicbus_cli.cluster.reader import (
+    CLASSES,
+    INSTANCE_TYPE,
+    NO_DRIVER,
     Cluster,
     Device,
     Users,
     by_node,
+    changed_classes,
     driver_fault,
     may_be_ours,
+    nodes_with_no_driver,
     user_of,
 )
 
@@ -66,7 +76,8 @@ def _claim_state(statuses: list[StatusEntry]) -> str:
     return "Ready" if all(status.is_ready for status in statuses) else "Allocated"
 
 
-def _claim_row(claim: DetailedClaim) -> Row:
+def _claim_row(claim: DetailedClaim, classes: dict[str, DeviceClass] | None) -> Row:
+    """`classes` is None if they could not be read."""
     results = claim.results()
     statuses = [claim.status_of(result) for result in results]
     state = _claim_state(statuses)
@@ -82,13 +93,14 @@ def _claim_row(claim: DetailedClaim) -> Row:
         "devices": [result.device for result in results],
         "interfaces": list(dict.fromkeys(filter(None, interfaces))),
         "addresses": [ip for status in statuses for ip in status.network.ips],
+        "networks": list(dict.fromkeys(entry.network for entry in interfaces_of(claim))),
+        "classChanged": None if classes is None else bool(changed_classes(claim, classes)),
     }
 
 
 async def claims(cluster: Cluster, scope: Scope) -> list[Row]:
     listed = await cluster.claims(scope.namespace, scope.labels)
-    is_any_waiting = any(not claim.status.allocation for claim in listed)
-    classes = await cluster.classes() if is_any_waiting else {}
+    classes = await cluster.classes() if listed else {}
 
     def is_shown(claim: DetailedClaim) -> bool:
         if claim.status.allocation:
@@ -96,17 +108,20 @@ async def claims(cluster: Cluster, scope: Scope) -> list[Row]:
         class_names = (choice.device_class_name for choice in claim.choices.values())
         return any(may_be_ours(classes.get(name)) for name in class_names)
 
-    rows = [_claim_row(claim) for claim in listed if is_shown(claim)]
+    known = None if CLASSES in cluster.unread else classes
+    rows = [_claim_row(claim, known) for claim in listed if is_shown(claim)]
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
-def _lock_row(lock: IPAddress, living: set[str]) -> Row:
-    """`living` has the uids of the claims that exist."""
-    parent, uid, is_sticky = lock.spec.parent_ref, lock.claim_uid, lock.is_sticky
-    state = "Kept" if not uid else "Locked" if uid in living else "Orphaned"
+def _lock_row(lock: IPAddress, living: dict[str, DetailedClaim], spaces: Spaces) -> Row:
+    """`living` has the claims that exist, by uid."""
+    parent, is_sticky, meaning = lock.spec.parent_ref, lock.is_sticky, lock.as_lock()
+    is_locked = meaning.owner and is_held(meaning.owner, living.get(lock.claim_uid))
+    state = "Kept" if not lock.claim_uid else "Locked" if is_locked else "Orphaned"
+    space = spaces.now(meaning.device_class, lock.space)
     return {
         "namespace": parent.namespace,
-        "name": lock.metadata.name,
+        "name": str(lock.address),
         "source": "sticky" if is_sticky else "pool",
         "state": state,
         "healthy": state != "Orphaned",
@@ -115,49 +130,65 @@ def _lock_row(lock: IPAddress, living: set[str]) -> Row:
         "node": lock.node,
         "interface": "",
         "mac": "",
+        "network": space or meaning.device_class,
+        "addressSpace": space,
+        "lock": lock.metadata.name,
     }
 
 
-def _address_row(claim: DetailedClaim, status: StatusEntry, address: str, source: str) -> Row:
-    return {
-        "namespace": claim.metadata.namespace,
-        "claim": claim.metadata.name,
-        "name": address,
-        "source": source,
-        "state": "InUse",
-        "healthy": True,
-        "pods": claim.pod_names,
-        "node": status.pool,
-        "interface": status.network.interface_name,
-        "mac": status.network.hardware_address,
-    }
+def _address_rows(claim: DetailedClaim, spaces: Spaces) -> Iterator[Row]:
+    seen = set()  # A bond's ports each report its addresses.
+    for interface in interfaces_of(claim):
+        for address in (cidr.partition("/")[0] for cidr in interface.addresses):
+            if (interface.name, address) not in seen:
+                seen.add((interface.name, address))
+                yield {
+                    "namespace": claim.metadata.namespace,
+                    "claim": claim.metadata.name,
+                    "name": address,
+                    "source": "other",
+                    "state": "InUse",
+                    "healthy": True,
+                    "pods": claim.pod_names,
+                    "node": interface.node,
+                    "interface": interface.name,
+                    "mac": interface.mac,
+                    "network": interface.network,
+                    "addressSpace": spaces.now(interface.device_class, interface.space),
+                    "lock": "",
+                }
 
 
 async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
     """The addresses in claims' statuses, and the locks that no status accounts for."""
     locks = await cluster.locks()  # Read first, as a claim is older than its lock.
     listed = await cluster.claims(scope.namespace, scope.labels)
-    living = {claim.metadata.uid for claim in listed}
-    locked = {lock.metadata.name: _lock_row(lock, living) for lock in locks}
-    rows = []
-    for claim in listed:
-        holder = {"namespace": claim.metadata.namespace, "claim": claim.metadata.name}
-        for status in (entry for entry in claim.status.devices if entry.driver == DRIVER):
-            for address in (cidr.partition("/")[0] for cidr in status.network.ips):
-                has_lock = address in locked and holder.items() <= locked[address].items()
-                source = locked.pop(address)["source"] if has_lock else "other"
-                rows.append(_address_row(claim, status, address, source))
-    unused = (row for row in locked.values() if scope.namespace in ("", row["namespace"]))
-    rows += (row for row in unused if not scope.labels or row["state"] == "Locked")
-    seen = Counter(row["name"] for row in rows)
-    for row in (row for row in rows if seen[row["name"]] > 1):
+    spaces = Spaces((await cluster.classes()).values())
+    living = {claim.metadata.uid: claim for claim in listed}
+    rows = [row for claim in listed for row in _address_rows(claim, spaces)]
+    holding = operator.itemgetter("namespace", "claim", "name")
+    unmatched = defaultdict(list)
+    for row in rows:
+        unmatched[holding(row)].append(row)
+    for row in (_lock_row(lock, living, spaces) for lock in locks):
+        if row["state"] == "Locked" and (in_use := unmatched[holding(row)]):
+            # One claim may have an address on each of two networks.
+            in_use.sort(key=lambda other: other["addressSpace"] == row["addressSpace"])
+            in_use.pop().update(source=row["source"], lock=row["lock"])
+        elif scope.namespace in ("", row["namespace"]) and (
+            not scope.labels or row["state"] == "Locked"
+        ):
+            rows.append(row)
+    place = operator.itemgetter("addressSpace", "name")
+    seen = Counter(map(place, rows))
+    for row in (row for row in rows if seen[place(row)] > 1):
         row |= {"state": "Duplicate", "healthy": False}
     rows.sort(key=lambda row: ipaddress.get_mixed_type_key(ipaddress.ip_address(str(row["name"]))))
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
 def _node_row(node: DetailedNode, pod: DetailedPod | None, own: list[Device], users: Users) -> Row:
-    fault = driver_fault(node, pod, own)
+    fault = driver_fault(node, pod, own) if pod or own else NO_DRIVER
     tainted = [device for device in own if device.entry.taints]
     free = [
         device
@@ -182,7 +213,7 @@ def _node_row(node: DetailedNode, pod: DetailedPod | None, own: list[Device], us
 
 
 async def nodes(cluster: Cluster, scope: Scope) -> list[Row]:
-    """The nodes that have nicbus's pod, or devices."""
+    """The nodes that have nicbus's pod or devices, or seem meant to."""
     listed, all_devices, users, pods = await asyncio.gather(
         cluster.nodes(scope.labels),
         cluster.devices(scope.node),
@@ -190,8 +221,12 @@ async def nodes(cluster: Cluster, scope: Scope) -> list[Row]:
         cluster.driver_pods(scope.node),
     )
     rows, offered = [], by_node(all_devices)
+    listed = [node for node in listed if scope.node in ("", node.metadata.name)]
+    shown = offered.keys() | pods.keys()
+    bare = await nodes_with_no_driver(cluster, listed, shown, INSTANCE_TYPE)
+    shown |= {node.metadata.name for node in bare}
     for node in sorted(listed, key=lambda node: natural(node.metadata.name)):
         name = node.metadata.name
-        if name in offered or name in pods:
+        if name in shown:
             rows.append(_node_row(node, pods.get(name), offered.get(name, []), users))
     return rows

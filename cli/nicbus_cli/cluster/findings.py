@@ -1,0 +1,102 @@
+"""What `nicbus check` finds besides odd nodes: in classes, pools, claims and the controller."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from nicbus.base.text import count, some
+from nicbus.kube.claims import DetailedClaim
+from nicbus.kube.nodes import DetailedNode
+from nicbus.kube.objects import failing_condition
+from nicbus.kube.paths import PODS
+from nicbus.kube.pods import DetailedPod
+from nicbus.networks.class_faults import fault_of
+from nicbus.networks.usage import Usage
+from nicbus_cli.cluster import allocation
+from nicbus_cli.cluster.reader import ALL_CLAIMS, CLASSES, DRIVERS, Cluster
+
+CONTROLLER_PODS = "app.kubernetes.io/name=nicbus-controller"
+MOST_KINDS_OF_CLAIM = 20  # Each takes a pass over all devices.
+
+
+class Finding(NamedTuple):
+    node: str  # Empty for what is about no one node.
+    device: str
+    check: str
+    message: str
+
+
+async def of_cluster(cluster: Cluster) -> list[Finding]:
+    usage = await cluster.usage()
+    findings = [
+        Finding("", "", "class", f"the config of class {name} is invalid: {fault}")
+        for name, device_class in (await cluster.classes()).items()
+        if (fault := fault_of(device_class))
+    ]
+    findings += _full_pools(usage)
+    claims = await cluster.if_allowed(ALL_CLAIMS, cluster.claims())
+    if cluster.knows_all_users:
+        findings += _orphans(usage, await cluster.nodes())
+    if CLASSES not in cluster.unread:
+        offer = allocation.Offer(await cluster.devices(), [], await cluster.classes(), {})
+        findings += _impossible_claims(claims, offer)
+    listing = cluster.listed(PODS, DetailedPod, labelSelector=CONTROLLER_PODS)
+    return [*findings, *_controller(await cluster.if_allowed(DRIVERS, listing))]
+
+
+def _full_pools(usage: Usage) -> Iterator[Finding]:
+    waiting: set[str] = set()
+    for pool in usage.full_pools:
+        pods = {pod for use in pool.ranges for pod in use.waiting}
+        waiting |= pods
+        effect = f", with {count(len(pods), 'pod')} waiting" if pods else ""
+        message = f"the pool {pool} of class {pool.device_class} is full{effect}"
+        yield Finding("", "", "pool", f"{message}: widen it, or add a range to it")
+    for use in usage.ranges:  # Those of links, and claims' own.
+        if pods := use.waiting - waiting:
+            message = f"{use.name} is full, with {count(len(pods), 'pod')} waiting"
+            yield Finding("", "", "pool", f"{message}: see `nicbus get pools`")
+
+
+def _orphans(usage: Usage, nodes: list[DetailedNode]) -> Iterator[Finding]:
+    by_name = {node.metadata.name: node for node in nodes}
+    addresses: dict[str, dict[str, None]] = defaultdict(dict)
+    for lock in (lock for use in usage.ranges for lock in use.orphaned):
+        addresses[lock.owner.node if lock.owner else ""][str(lock.address)] = None
+    for name, locked in addresses.items():
+        if (node := by_name.get(name)) is None:
+            remedy = "Its Node has gone, so the controller will free them, if it runs"
+        elif failing_condition(node.status.conditions, "Ready"):
+            remedy = "Their pods may still run: bring it back, or delete its Node once it is off"
+        else:
+            remedy = "If that lasts, run `nicbus status` there"
+        message = f"it locks {some(list(locked))} for claims that have gone. {remedy}"
+        yield Finding(name, "", "orphaned", message)
+
+
+def _impossible_claims(claims: list[DetailedClaim], offer: allocation.Offer) -> Iterator[Finding]:
+    """Claims that would wait even if no other claim had a device."""
+    alike: dict[bytes, list[DetailedClaim]] = defaultdict(list)
+    for claim in claims:
+        if not claim.status.allocation:
+            alike[msgspec.json.encode(claim.spec)].append(claim)
+    for first, *others in list(alike.values())[:MOST_KINDS_OF_CLAIM]:
+        lines = allocation.reasons([first], offer)
+        if lines and allocation.CANNOT_TELL not in lines[0]:
+            more = f" and {len(others)} like it" if others else ""
+            cause = lines[0].removeprefix(f"claim {first.metadata.name}").lstrip(",: ")
+            message = f"claim {first.metadata}{more} can't be allocated: {cause}"
+            yield Finding("", "", "request", message)
+
+
+def _controller(pods: list[DetailedPod]) -> Iterator[Finding]:
+    def is_ready(pod: DetailedPod) -> bool:
+        return pod.status.phase == "Running" and not failing_condition(
+            pod.status.conditions, "Ready"
+        )
+
+    if pods and not any(map(is_ready, pods)):
+        names = some([str(pod.metadata) for pod in pods])
+        yield Finding("", "", "controller", f"no pod of the controller is ready: see {names}")
