@@ -4,8 +4,10 @@ import argparse
 import statistics
 import sys
 import time
+from collections.abc import Sequence
 
 from bench.scale_out import invent
+from nicbus.bus.messages import Device
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import NICBUS, Driver
@@ -22,10 +24,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def add_node(cluster: Cluster, number: int, count: int) -> None:
-    """With one claim that has half of its devices."""
-    api, name, invented = cluster.api, f"invented{number}", invent(number, count)
-    api.create({"kind": "Node", "metadata": {"name": name}})
+def slice_manifest(node: str, invented: Sequence[Device]) -> Object:
     devices = [
         {
             "name": device.name,
@@ -33,10 +32,16 @@ def add_node(cluster: Cluster, number: int, count: int) -> None:
         }
         for device in invented
     ]
-    pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
-    spec = {"driver": "dra.net", "nodeName": name, "pool": pool, "devices": devices}
-    manifest = {"kind": "ResourceSlice", "metadata": {"name": name}, "spec": spec}
-    api.create(manifest)
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": "dra.net", "nodeName": node, "pool": pool, "devices": devices}
+    return {"kind": "ResourceSlice", "metadata": {"name": node}, "spec": spec}
+
+
+def add_node(cluster: Cluster, number: int, count: int) -> None:
+    """With one claim that has half of its devices."""
+    api, name, invented = cluster.api, f"invented{number}", invent(number, count)
+    api.create({"kind": "Node", "metadata": {"name": name}})
+    api.create(slice_manifest(name, invented))
     taken = [{"driver": "dra.net", "pool": name, "device": device.name} for device in invented[::2]]
     status: Object = {
         "allocation": {"devices": {"results": [result | {"request": "nic"} for result in taken]}},

@@ -32,3 +32,11 @@ def test_the_fleet_and_the_commands_are_timed(pytestconfig):
 
     assert "All slices are wiped" in fleet.stdout
     assert "A scrape of 2 devices" in tools.stdout
+
+
+def test_the_controller_is_measured_and_asks_nothing_while_nothing_changes(pytestconfig):
+    small = ("--nodes=2", "--devices=2", "--claims=6", "--idle=2", "--no-relist")
+    report = run(pytestconfig, "bench.controller", *small).stdout
+
+    assert "for the Lease, 0 others" in report
+    assert "Peak resident memory" in report
