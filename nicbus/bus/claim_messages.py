@@ -11,6 +11,7 @@ from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Explained, Message, Ref, Sandbox, Status
 from nicbus.bus.policy_messages import PodRules
 from nicbus.config.model import Config
+from nicbus.config.sections.class_options import network_of_class
 
 
 class Allocation(Message, frozen=True):
@@ -39,7 +40,7 @@ class Allocation(Message, frozen=True):
     @property
     def network(self) -> str:
         """The network's name. Only one that `config.network` names has its own address space."""
-        return self.config.network or self.device_class
+        return self.config.network or network_of_class(self.device_class)
 
 
 class Hold(Message, frozen=True):

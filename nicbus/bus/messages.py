@@ -145,6 +145,7 @@ class AskInventory(Message, frozen=True):
     node_addresses: tuple[str, ...] = ()
     api_server_addresses: tuple[str, ...] = ()
     devices: bool = True  # False asks only whether netagent answers, and changes nothing.
+    node_labels: dict[str, str] | None = None  # Only where --sriov-vfs reads them.
 
 
 class Inventory(Message, frozen=True):

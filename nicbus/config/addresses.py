@@ -14,6 +14,14 @@ def version_of(text: str) -> int:
     return 6 if ":" in text else 4
 
 
+def is_multicast(prefix: str) -> bool:
+    """Whether the prefix holds only addresses that many hosts hear. False if it is no prefix."""
+    try:
+        return prefix == "255.255.255.255/32" or ip_network(prefix, strict=False).is_multicast
+    except ValueError:
+        return False
+
+
 def contains(outer: Network, inner: Network) -> bool:
     return inner[0] in outer and inner[-1] in outer
 

@@ -22,6 +22,7 @@ from nicbus.config.sections.bond import BOND, Bond
 from nicbus.config.sections.bridge import BRIDGE, Bridge
 from nicbus.config.sections.class_options import FINAL, NAMESPACES, NETWORK, RESERVE_SUBNETS
 from nicbus.config.sections.default_route import DEFAULT_ROUTE
+from nicbus.config.sections.dhcp_hostname import DHCP_HOSTNAME
 from nicbus.config.sections.env import ENV
 from nicbus.config.sections.ethtool import ETHTOOL, Ethtool
 from nicbus.config.sections.ipam import IPAM, Ipam
@@ -53,6 +54,7 @@ class Interface(Section, frozen=True):
     addresses: Annotated[tuple[str, ...], ADDRESSES] = ()
     dhcp: Annotated[bool | None, DHCP] = None
     dhcp_default_route: Annotated[bool | None, DHCP_DEFAULT_ROUTE] = None
+    dhcp_hostname: Annotated[str | None, DHCP_HOSTNAME] = None
     mtu: Annotated[int | None, MTU] = None
     hardware_addr: Annotated[str | None, HARDWARE_ADDR] = None
     gso_max_size: Annotated[int | None, _SIZE, "The largest GSO packet"] = None

@@ -15,6 +15,7 @@ from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.resource_slice import Entry
 
 ATTRIBUTES = (
+    *("altNames", "defaultRoute"),
     *("ifName", "mac", "mtu", "encapsulation", "alias", "state", "type", "ipv4", "ipv6"),
     *("tcFilterNames", "tcxProgramNames", "ebpf", "sriov", "sriovVfs", "isSriovVf", "sfNumber"),
     *("virtual", "pciAddress", "pciId", "pciVendor", "pciDevice", "pciSubsystem", "numaNode"),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nicbus.bus.messages import Ref
+from nicbus.config.sections.class_options import network_of_class
 from nicbus.kube.claims import Claim, DeviceData, Result
 from nicbus.networks.classes import allocated_entries, config_of, digest_of
 
@@ -32,7 +33,7 @@ def interfaces_of(claim: Claim) -> Iterator[Interface]:
         entry, device_class = claim.status_of(result), claim.class_of(result.request)
         space = _space(claim, result, entry.data)
         yield Interface(
-            network=space or device_class,
+            network=space or network_of_class(device_class),
             space=space,
             device_class=device_class,
             request=result.request,

@@ -1,6 +1,7 @@
 """--sriov-vfs: how many VFs the PFs are to have."""
 
 import re
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from nicbus.base import cel
@@ -10,7 +11,12 @@ MAX_VFS = 65535
 
 class Rule(NamedTuple):
     vfs: int
-    selects: cel.Predicate
+    # Called with a PF's attributes, the node's name and its labels.
+    selects: Callable[[cel.Attributes, str, Mapping[str, str]], cel.Outcome]
+
+
+def reads_labels(text: str) -> bool:
+    return bool(re.search(r"\bnode\s*\.\s*labels\b", text))
 
 
 def parse(text: str) -> list[Rule]:
@@ -23,7 +29,7 @@ def parse(text: str) -> list[Rule]:
                 raise ValueError(
                     'use COUNT: CEL, as in 8: attributes["dra.net/ifName"].StringValue == "eth1"'
                 )
-            rules.append(Rule(int(match[1]), cel.compile(match[2].strip())))
+            rules.append(Rule(int(match[1]), cel.compile_for_node(match[2].strip())))
         except ValueError as error:
             raise ValueError(f"--sriov-vfs has {part!r}: {error}") from None
     return rules

@@ -12,6 +12,13 @@ from nicbus.config.forms import MAX_ITEMS, Flag, ListOf
 from nicbus.config.setting import S, Section, Setting, T
 
 FOR_A_CLASS = "leave it out, as it is for a DeviceClass's config"
+# `nicbus convert` makes these of a class, for the pods whose annotation overrides their network.
+_SECOND_CLASSES = (".own-addresses", ".own-routes", ".own-settings")
+
+
+def network_of_class(name: str) -> str:
+    """The network of a class that names none."""
+    return name.rpartition(".")[0] if name.endswith(_SECOND_CLASSES) else name
 
 
 class _ClassOption(Setting[T]):

@@ -55,6 +55,8 @@ def ahead_of_eth0(config: Section) -> Iterator[tuple[str, Network, int]]:
 
 def _taken_by(route: Route, config: Section) -> Iterator[Network]:
     prefix = ip_network(route.destination)
+    if prefix.is_multicast:
+        return  # Wide as 224.0.0.0/4 is, it holds nothing of the cluster's.
     if route.table_id == TABLE_MAIN:
         has_lower_metric = prefix.version == 6 and 0 < (route.metric or 0) < _ETH0_IPV6_METRIC
         if prefix.prefixlen or has_lower_metric:

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec.structs import replace
 
 from nicbus.config import lists, value_types
-from nicbus.config.addresses import UNSPECIFIED, contains, version_of
+from nicbus.config.addresses import UNSPECIFIED, contains, is_multicast, version_of
 from nicbus.config.faults import ABSENT, Fault
 from nicbus.config.fields import Synonyms
 from nicbus.config.forms import MAX_ITEMS, MAX_U32, Choice, ListOf, Object, Whole
@@ -55,6 +55,11 @@ class Route(Section, frozen=True):
     def table_id(self) -> int:
         return self.table or TABLE_MAIN
 
+    @property
+    def may_be_direct(self) -> bool:
+        """With no gateway of its own it is on the link. By one, only that router hears a group."""
+        return self.scope == SCOPE_LINK or is_multicast(self.destination)
+
 
 def _identity(route: Route) -> tuple[str, int, int]:
     return route.destination, route.table_id, route.metric or 0
@@ -62,7 +67,7 @@ def _identity(route: Route) -> tuple[str, int, int]:
 
 def next_hop(route: Route, config: Section) -> str | None:
     """The route's gateway. With none, that of the config's first range of the route's family."""
-    if route.gateway or route.scope == SCOPE_LINK:
+    if route.gateway or route.may_be_direct:
         return route.gateway
     for source in ranges_of(config):
         if source.gateway and version_of(source.gateway) == version_of(route.destination):
@@ -116,7 +121,7 @@ class _Routes(Setting[tuple[Route, ...]]):
         if any(source.from_link or source.gateway_index is not None for source in sources):
             return  # The gateway is known only on a node.
         for index, route in enumerate(self.of(layer)):
-            if route.scope != SCOPE_LINK and not next_hop(route, merged):
+            if not route.may_be_direct and not next_hop(route, merged):
                 remedy = "give the next hop's IP address, or scope: 253 for a route on the link"
                 yield Fault(f"routes[{index}].gateway", ABSENT, remedy)
 

@@ -93,6 +93,7 @@ class Netagent:
 
     async def _get_inventory(self, ask: AskInventory) -> Inventory:
         await self.server.require_started()
+        await self._vf_counts.follow_labels(ask.node_labels)
         return await self._feed.answer(ask)
 
     async def run(self) -> NoReturn:

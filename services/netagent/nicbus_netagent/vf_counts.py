@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,8 +28,20 @@ class VfCounts:
         self._rules = vf_rules.parse(service.settings.sriov_vfs)
         self._sysfs, self._failures = service.settings.sysfs_root, service.failures
         self._discovery, self._server = discovery, server
+        self._node_name = service.settings.node_name
+        # Only the publisher can read them. Until it has, a later rule might win by mistake.
+        self._labels: Mapping[str, str] | None = None
+        if not vf_rules.reads_labels(service.settings.sriov_vfs):
+            self._labels = {}
         self._faults: dict[str, str] = {}  # By the PF's device name.
-        self.devices_changed = asyncio.Event()
+        self.devices_changed, self._applying = asyncio.Event(), asyncio.Lock()
+
+    async def follow_labels(self, labels: Mapping[str, str] | None) -> None:
+        """Take in the node's labels, before a PF that is to have VFs is offered whole."""
+        if labels is not None and labels != self._labels:
+            self._labels = labels
+            self.devices_changed.set()  # In case this request runs out of time.
+            await asyncio.shield(self.apply())
 
     async def run(self) -> NoReturn:
         if not self._rules:
@@ -41,11 +54,19 @@ class VfCounts:
             await self.apply()
 
     async def apply(self) -> None:
+        async with self._applying:
+            await self._apply()
+
+    async def _apply(self) -> None:
         earlier, self._faults = self._faults, {}
-        for pf in self._discovery.on_host() if self._rules else ():
+        if not self._rules or self._labels is None:
+            return
+        node = self._node_name, self._labels
+        for pf in self._discovery.on_host():
             if not pf.attributes.get("dra.net/sriov") or not pf.pci_address:
                 continue
-            wanted = next((rule.vfs for rule in self._rules if rule.selects(pf.attributes)), None)
+            counts = (rule.vfs for rule in self._rules if rule.selects(pf.attributes, *node))
+            wanted = next(counts, None)
             if wanted is not None and (why := await self._change(pf, wanted)):
                 message = f"--sriov-vfs asks for {wanted} VFs on {pf.if_name}, but {why}"
                 self._faults[pf.name] = message

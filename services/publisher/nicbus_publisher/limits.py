@@ -19,6 +19,8 @@ NUMA_NODE = "resource.kubernetes.io/numaNode"
 DROP_ORDER = tuple(
     name if "/" in name else f"{DRIVER}/{name}"
     for name in (
+        "altNames",
+        "defaultRoute",
         "firmware",
         "pfPciAddress",
         "pciId",

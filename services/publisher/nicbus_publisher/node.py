@@ -6,13 +6,16 @@ import random
 from collections.abc import Callable
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from nicbus.bus.messages import AskInventory
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, Backoff
-from nicbus.kube.nodes import Node
+from nicbus.kube.nodes import DetailedNode, Node
 from nicbus.kube.paths import API_SERVER_ENDPOINTS, node_path
 from nicbus.kube.services import EndpointSlice
 from nicbus.service.service import Service
+from nicbus.settings import vf_rules
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ class NodeReader:
     def __init__(self, service: Service, api: Api) -> None:
         self._service, self._api = service, api
         self._uid = ""
+        self._shape = DetailedNode if vf_rules.reads_labels(service.settings.sriov_vfs) else Node
         service.check("node", False, "the Node has not been read yet")
 
     def forget_uid(self) -> None:
@@ -34,7 +38,7 @@ class NodeReader:
     async def _read_node(self) -> Node:
         name = self._service.settings.node_name
         try:
-            node = await self._api.get(node_path(name), type=Node)
+            node = await self._api.get(node_path(name), type=self._shape)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -69,6 +73,8 @@ class NodeReader:
             backoff.reset()
             own = node.addresses("InternalIP", "ExternalIP")
             ask = AskInventory(node_addresses=tuple(sorted(own)), api_server_addresses=servers)
+            if isinstance(node, DetailedNode):
+                ask = replace(ask, node_labels=dict(node.metadata.labels))
             self._service.check("node", True)
             if ask != last:
                 on_change(last := ask)

@@ -96,7 +96,7 @@ def test_a_bond_has_one_address_and_its_ports_must_agree():
 def test_each_pf_gets_the_count_of_its_rule():
     name = 'attributes["dra.net/ifName"].StringValue'
     rules = vf_rules.parse(f'8: {name} == "a;b"; 0:{name} == "c";')
-    assert [(one.vfs, bool(one.selects({"dra.net/ifName": "a;b"}))) for one in rules] == [
+    assert [(one.vfs, bool(one.selects({"dra.net/ifName": "a;b"}, "n1", {}))) for one in rules] == [
         (8, True),
         (0, False),
     ]

@@ -84,7 +84,9 @@ def leased_from_node(agent: Agent, device: DeviceRecord, lease: Lease) -> str:
 
 
 def client_id(uid: str, allocation: Allocation) -> str:
-    return f"{uid}/{allocation.share_id or allocation.device}"
+    """A fixed MAC outlives its claim, so that the next pod with it is given the same lease."""
+    mac = allocation.config.interface.hardware_addr
+    return mac or f"{uid}/{allocation.share_id or allocation.device}"
 
 
 async def acquire_lease(agent: Agent, uid: str, device: DeviceRecord) -> Lease:

@@ -43,7 +43,8 @@ def lease_use(record: DeviceRecord) -> Use:
         for route in (*plan.routes, *plan.inherited_routes)
         if route.family == socket.AF_INET and route.is_direct and route.scope == routes.SCOPE_LINK
     )
-    return Use(bool(record.allocation.config.interface.dhcp_default_route), on_link)
+    interface = record.allocation.config.interface
+    return Use(bool(interface.dhcp_default_route), on_link, interface.dhcp_hostname or "")
 
 
 def can_use(record: DeviceRecord, lease: Lease) -> bool:

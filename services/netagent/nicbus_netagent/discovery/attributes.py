@@ -7,6 +7,8 @@ from nicbus_netagent.discovery.pci import Function
 from nicbus_netagent.discovery.table import LinkFacts
 
 TYPE = "dra.net/type"
+DEFAULT_ROUTE = "dra.net/defaultRoute"
+_MAX_TEXT_BYTES = 64  # Of an attribute.
 # These follow a moment after a link is set up.
 SETTLING = ("dra.net/state", "dra.net/ipv4", "dra.net/ipv6", "dra.net/speed")
 
@@ -57,6 +59,7 @@ def of_link(facts: LinkFacts, function: Function | None) -> dict[str, Attribute]
     lists = {
         "dra.net/ipv4": [address for address in addresses if ":" not in address],
         "dra.net/ipv6": [address for address in addresses if ":" in address],
+        "dra.net/altNames": sorted(filter(_can_be_listed, link.alt_names), key=_shortest_first),
         "dra.net/tcFilterNames": [name for name in facts.tc_filters if name],
         "dra.net/tcxProgramNames": [name for name in facts.tcx_programs if name],
     }
@@ -96,6 +99,16 @@ def of_function(function: Function, *, numa_as_list: bool) -> dict[str, Attribut
 
 def of_rdma(name: str) -> dict[str, Attribute]:
     return {"dra.net/rdma": True, "dra.net/rdmaDevice": name} if name else {"dra.net/rdma": False}
+
+
+def _can_be_listed(name: str) -> bool:
+    """A name that is cut, or split at a comma, could be taken for another link's."""
+    return "," not in name and len(name.encode()) <= _MAX_TEXT_BYTES
+
+
+def _shortest_first(name: str) -> tuple[int, str]:
+    """A list that is too long loses its last names."""
+    return len(name), name
 
 
 def _is_global(address: str) -> bool:

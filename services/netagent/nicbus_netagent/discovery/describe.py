@@ -79,6 +79,8 @@ class Describer:
         rdma_device, rdma_port = self._rdma_of(facts)
         device = self._base(name, function, rdma_device)
         device.attributes.update(attributes.of_link(facts, function))
+        if link.index == self._uplinks.default_link:
+            device.attributes[attributes.DEFAULT_ROUTE] = True
         if vf:
             device.attributes.update(self._attributes_of(vf))
         unusable = offers.against_any_use(facts, function, self._settings)

@@ -340,6 +340,7 @@ class Host:
         if not (stale.tables or stale.routes or stale.nexthops):
             return
         before = uplinks.needed.items(), uplinks.ipv6_gateways.items()
+        default_link = uplinks.default_link
         try:
             if stale.tables or stale.nexthops:
                 uplinks.read_defaults(stale.tables)
@@ -357,6 +358,7 @@ class Host:
         after = uplinks.needed.items(), uplinks.ipv6_gateways.items()
         for old, new in zip(before, after, strict=True):
             self._changed_links.update(index for index, _ in old ^ new)
+        self._changed_links |= {default_link} ^ {uplinks.default_link}
         if veto != self._describer.veto:
             log.warning("%s", f"no device is offered: {veto}" if veto else "routes are readable")
             self._describer.veto = veto

@@ -25,6 +25,8 @@ class Uplinks:
         self.node = NodeAddresses()
         self.needed: dict[int, str] = {}  # Why, by index.
         self.ipv6_gateways: dict[int, str] = {}
+        # The link of the first default route, IPv4 before IPv6, or the last link that had it.
+        self.default_link = 0
 
     @property
     def nexthop_keys(self) -> set[object]:
@@ -73,6 +75,8 @@ class Uplinks:
         self._default_routes = routes
         self._all_defaults = sorted(hops, key=lambda hop: (hop.table, hop.metric))
         self._defaults = [hop for hop in self._all_defaults if hop.table == MAIN]
+        if self._defaults:
+            self.default_link = min(self._defaults, key=lambda hop: hop.family).if_index
         self._tables = {}
         for hop in hops:
             for key in (hop.if_index, hop.source):

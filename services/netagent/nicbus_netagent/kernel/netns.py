@@ -76,6 +76,17 @@ class Namespace:
         return self.netlink()
 
 
+def make() -> Namespace:
+    """A new namespace with no name, which ends when it is closed."""
+    with Namespace() as home:
+        checked(libc.unshare(_CLONE_NEWNET), "a new network namespace")
+        try:
+            return Namespace()
+        finally:
+            if libc.setns(home.fd, _CLONE_NEWNET) < 0:
+                os.abort()  # This thread would do the host's work in the wrong namespace.
+
+
 def ids_in(rtnl: Netlink) -> list[int]:
     """The numbers that the socket's namespace has for others."""
     return [integer(attributes(answer, 4)[_ID]) for answer in rtnl.dump(_GET_ID, bytes(4))]

@@ -46,12 +46,12 @@ class LinuxHostProbes:
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease:
         # A woken link is set down after each try, so one try must outlast the blocking.
         timeout_s = DHCP_TIMEOUT_S + _SPANNING_TREE_S * kinds.of(device).needs_waking(device)
-        async with host_port.opened(device) as port:
+        async with host_port.for_dhcp(device) as port:
             return await dhcp.acquire(port, client_id, timeout_s, use=planner.lease_use(device))
 
     async def release_lease(self, device: DeviceRecord) -> None:
         assert device.lease is not None
-        async with host_port.opened(device) as port:
+        async with host_port.for_dhcp(device, device.lease.server_mac) as port:
             await dhcp.release(port, device.lease)
 
     async def find_owners(

@@ -253,6 +253,8 @@ class _Conversation:
         grace_s = 0 if unicast or Option.SERVER in options else _OTHER_SERVER_S
         sent, broadcast, give_up_at = 0, False, math.inf
         unusable: LeaseUnusable | None = None
+        if self._use.host_name:
+            options = {**options, Option.HOST_NAME: self._use.host_name.encode()}
         while True:
             if Option.SERVER not in options:  # A REQUEST repeats its DISCOVER's (RFC 2131, 3.1).
                 self._elapsed_s = time.monotonic() - self._began

@@ -35,6 +35,7 @@ class Kind(enum.IntEnum):
 class Option(enum.IntEnum):
     MASK = 1
     ROUTER = 3
+    HOST_NAME = 12
     REQUESTED_ADDRESS = 50
     LEASE_TIME = 51
     OVERLOAD = 52
@@ -87,6 +88,7 @@ class Use(NamedTuple):
 
     default_route: bool = False  # Else the router is ignored.
     on_link: tuple[str, ...] = ()  # Prefixes that the pod reaches directly, whatever the lease.
+    host_name: str = ""  # Under which the server is to list it.
 
 
 ADDRESS_AND_ROUTES = Use()

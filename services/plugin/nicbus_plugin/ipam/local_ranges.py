@@ -16,7 +16,7 @@ from nicbus.config.faults import ABSENT, ConfigError, Fault
 from nicbus.config.model import Config
 from nicbus.config.sections import ranges
 from nicbus.config.sections.ranges import Range
-from nicbus.config.sections.routes import SCOPE_LINK, Route, next_hop
+from nicbus.config.sections.routes import Route, next_hop
 from nicbus.kube.locks import NODE_INDEX
 from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.node_index import ThisNode
@@ -52,7 +52,7 @@ class LocalRanges:
             local.append(own_range)
         config = replace(config, ipam=replace(config.ipam, ranges=tuple(local)))
         for index, route in enumerate(config.routes):
-            if route.scope != SCOPE_LINK and not next_hop(route, config):
+            if not route.may_be_direct and not next_hop(route, config):
                 remedy = "give one, as the device's ranges have no gateway of that family"
                 raise ConfigError([Fault(f"routes[{index}].gateway", ABSENT, remedy)])
         return replace(config, routes=tuple(routes))

@@ -11,7 +11,7 @@ from nicbus.bus.claim_messages import Allocation, ClaimState, Hold
 from nicbus.bus.messages import Code, Device, Ref, Refused, Sandbox
 from nicbus.config import multi_device
 from nicbus.config.merge import merge
-from nicbus.config.sections import bond
+from nicbus.config.sections import bond, dhcp_hostname
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
 from nicbus.kube.claims import Claim, Result
@@ -152,6 +152,10 @@ class Resolver:
         return tuple(with_subnets)
 
     async def _allocation(self, attempt: Attempt, claim: Claim, draft: Draft) -> Allocation:
+        pod = next(iter(claim.pod_names), claim.metadata.name)
+        draft = draft._replace(
+            config=dhcp_hostname.for_pod(draft.config, claim.metadata.namespace, pod)
+        )
         result, selected = draft.result, draft.selected
         names_mac = selected.of_claim.interface.hardware_addr and not attempt.is_running
         mac = draft.config.interface.hardware_addr

@@ -9,6 +9,7 @@ from nicbus_netagent.device.settings.egress_limit import EgressLimit
 from nicbus_netagent.device.settings.link_flags import LinkFlags
 from nicbus_netagent.device.settings.link_sizes import LinkSizes
 from nicbus_netagent.device.settings.link_sysctls import LinkSysctls
+from nicbus_netagent.device.settings.node_routes import NodeRoutes
 from nicbus_netagent.device.settings.offloads import Offloads
 from nicbus_netagent.device.settings.protocol import Setting
 from nicbus_netagent.device.settings.source_routing import SourceRouting
@@ -33,6 +34,7 @@ SETTINGS: tuple[Setting, ...] = (
     DefaultRoute(),  # After VrfPort, which moves the routes planned so far into its table.
     SourceRouting(),
     ClusterRoutes(),  # After all that plan routes.
+    NodeRoutes(),
     TrafficClass(),
 )
 

@@ -123,6 +123,17 @@ def _keep_cluster(rtnl: Netlink, allocation: Allocation, flag_subnets: Sequence[
     routes.raise_failures(routes.add_in_any_order(copies, lambda copy: copy.give(rtnl, eth0.index)))
 
 
+def keep_on_eth0(rtnl: Netlink, subnets: Sequence[Network], *, with_answers: bool) -> None:
+    """Route these by eth0. `with_answers` also keeps there what eth0's own addresses send."""
+    if (eth0 := links.get(rtnl, _ETH0)) is None:
+        return
+    for route in _missing_routes(_in_main_table(routes.read(rtnl, eth0.index)), subnets):
+        route.give(rtnl, eth0.index, first=True)
+    if with_answers:
+        own = [address for address in addresses.read(rtnl, eth0.index) if address.is_global]
+        route_by_source(rtnl, PodInterface(eth0.name, eth0.index), own, ())
+
+
 def _keep_pod_network(rtnl: Netlink, wide: Sequence[Network], flag_subnets: Sequence[str]) -> None:
     """Route by eth0 the cluster's subnets that a `wide` prefix covers.
 
