@@ -7,6 +7,7 @@ pytest_plugins = [
     "tests.support.bus",
     "tests.support.clusters",
     "tests.support.controller",
+    "tests.support.converted",
     "tests.support.examples",
     "tests.support.guests",
     "tests.support.hosts",

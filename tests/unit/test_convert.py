@@ -1,66 +1,20 @@
 """`nicbus convert`, as a user runs it."""
 
-import json
+import copy
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from nicbus_cli.manifests import convert as command
-from nicbus_cli.manifests import validate
-from tests.support.multus import NETWORKS, SAMPLES, definition, pod, text_of
+from nicbus.base import cel
+from tests.support.multus import SAMPLES, definition, pod
 
 MACVLAN = {"type": "macvlan", "master": "eth1"}
 STATIC = {"type": "static", "addresses": [{"address": "192.0.2.5/24", "gateway": "192.0.2.1"}]}
 DEFAULT = {"routes": [{"dst": "0.0.0.0/0"}]}
 OPERATOR, SRIOV = (path.read_text() for path in SAMPLES)
-
-
-class Converted(NamedTuple):
-    code: int
-    text: str
-    notes: list[str]
-
-    def all(self, kind):
-        return [one for one in yaml.safe_load_all(self.text) if one and one["kind"] == kind]
-
-    def of_class(self, name):
-        [found] = (one for one in self.all("DeviceClass") if one["metadata"]["name"] == name)
-        config = found["spec"].get("config", [{"opaque": {"parameters": {}}}])
-        return found["spec"]["selectors"][0]["cel"]["expression"], config[0]["opaque"]["parameters"]
-
-    @property
-    def devices(self):
-        return self.all("ResourceClaimTemplate")[-1]["spec"]["spec"]["devices"]
-
-    @property
-    def configs(self):
-        entries = self.devices.get("config", ())
-        return {" ".join(one["requests"]): one["opaque"]["parameters"] for one in entries}
-
-    @property
-    def values(self):
-        lines = [line[2:] for line in self.text.splitlines() if line.startswith("# ")]
-        return yaml.safe_load("\n".join(lines[1:]))
-
-
-@pytest.fixture
-def convert(tmp_path, monkeypatch, capsys):
-    """Whatever it prints must pass `validate`."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*objects, flags=()):
-        Path("in").write_text(text_of(*objects))
-        code, (text, notes) = command.main(["in", *flags]), capsys.readouterr()
-        Path("out").write_text(text)
-        verdict, said = validate.main(["out"]), capsys.readouterr().out
-        assert verdict == 0, said + text
-        return Converted(code, text, notes.splitlines())
-
-    return run
 
 
 def test_the_short_form_numbers_interfaces_and_finds_networks_by_namespace(convert):
@@ -74,16 +28,14 @@ def test_the_short_form_numbers_interfaces_and_finds_networks_by_namespace(conve
     [changed] = done.all("Pod")
     assert "annotations" not in changed["metadata"]
     assert changed["spec"]["containers"][0]["resources"] == {"claims": [{"name": "networks"}]}
-    assert done.values == {
-        "args": {"share": 'attributes["dra.net/ifName"].StringValue in ["eth1"]'}
-    }
+    shares = cel.compile(done.values["args"]["share"])
+    assert [bool(shares({"dra.net/ifName": name})) for name in ("eth1", "eth2")] == [True, False]
 
 
 def test_a_pods_own_addresses_take_the_definitions_place_for_that_pod_alone(convert):
     asked = {"name": "lan", "ips": ["192.0.2.9/24"], "mac": "12:34:56:12:34:56"}
-    done = convert(
-        definition("lan", MACVLAN | {"ipam": STATIC}), pod([asked], "a"), pod("lan", "b")
-    )
+    network = MACVLAN | {"ipam": STATIC, "capabilities": {"ips": True}}
+    done = convert(definition("lan", network), pod([asked], "a"), pod("lan", "b"))
 
     own, usual = (one["spec"]["spec"]["devices"] for one in done.all("ResourceClaimTemplate"))
     said = own["config"][0]["opaque"]["parameters"]["interface"]
@@ -159,6 +111,7 @@ def test_the_annotations_default_route_goes_before_any_networks(convert):
             {
                 "type": "Bridge",
                 "vlan": {"id": 7},
+                "mtu": 1500,
                 "bridge": {"hairpin": True, "ingressRate": 8000, "egressRate": 9000},
             },
         ),
@@ -223,53 +176,102 @@ def test_the_operators_objects_give_a_class_and_the_count_of_vfs(convert):
 def test_what_has_no_counterpart_is_named_by_its_line_and_stays_with_multus(convert):
     ovs = "kind: NetworkAttachmentDefinition\nmetadata: {name: ovs}\nspec:\n  config: '{\n"
     ovs += """    "bridge": "br1",\n\n    "type": "ovs"}'\n"""
-    policy = {"kind": "MultiNetworkPolicy", "metadata": {"name": "deny"}}
-    done = convert(ovs, definition("lan", MACVLAN), pod("lan,ovs"), policy)
+    objects = ovs, definition("lan", MACVLAN), pod("lan,ovs"), pod("lan", "other")
+    done = convert(*objects, flags=["--values", "values.yaml"])
 
-    assert done.code == 1
+    assert (done.code, done.text, Path("values.yaml").exists()) == (1, "", False)
     assert done.notes[0].startswith('in:7: error: NetworkAttachmentDefinition ovs: type is "ovs"')
     assert "stays with Multus" in done.notes[1]
-    assert "MultiNetworkPolicy deny: this kind has no counterpart" in done.notes[2]
-    assert done.notes[3].startswith("not whole")
-    left = done.all("Pod")[0]["metadata"]["annotations"][NETWORKS]
-    assert json.loads(left) == [{"name": "ovs", "interface": "net2"}]
+    assert done.notes[2].startswith("not whole")
+    assert "--partial" in done.notes[3]
+    rest = convert(*objects, flags=["--partial", "--allow-guesses"])
+    assert (rest.code, [each["metadata"]["name"] for each in rest.all("Pod")]) == (1, ["other"])
+
+
+WHEREABOUTS = {"type": "whereabouts", "range": "192.0.2.0/24"}
+POOLED = definition("a", MACVLAN | {"ipam": WHEREABOUTS})
+NAMED_SYSCTL = {"type": "tuning", "sysctl": {"net.ipv4.conf.net1.arp_filter": "1"}}
+PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
 
 
 @pytest.mark.parametrize(
-    ("objects", "code", "words"),
+    ("objects", "words"),
     [
-        ([definition("a", {"type": "sriov"}, resource="x.com/y")], 0, "selects any VF"),
-        ([definition("a", {"type": "macvlan"})], 0, "eth0 is a guess"),
-        ([definition("a", MACVLAN | {"vlan": 5})], 0, "vlan is 5: left out"),
-        ([pod("elsewhere/lan")], 0, "names the class elsewhere.lan unseen"),
-        ([definition("a", MACVLAN), pod("a", nodeName="n1")], 0, "now a node affinity"),
-        ([definition("a", MACVLAN), pod("a", hostNetwork=True)], 0, "left as it is"),
-        ([definition("a", MACVLAN, namespace="b"), pod("a")], 0, "taken to be b.a"),
-        ([definition("a", MACVLAN), definition("b", MACVLAN | {"type": "ipvlan"})], 0, "of both"),
-        ([definition("a", MACVLAN | {"ipam": {"type": "dhcp"}}), pod("a,a")], 0, "one default"),
-        ([definition("a", MACVLAN | {"ipam": STATIC}), pod("a,a")], 1, "on another interface"),
-        ([*(definition("a", MACVLAN, namespace=one) for one in "bc"), pod("a")], 1, "in b, c"),
-        ([definition("a", MACVLAN), pod("a@x,a@x")], 1, "another interface x"),
-        ([definition("a", MACVLAN), pod("a@eth0")], 1, "another interface eth0"),
-        ([definition("a", MACVLAN | {"mode": "passthru"})], 1, "passthru"),
-        ([definition("a", MACVLAN | {"ipam": {"type": "nv-ipam"}})], 1, "nv-ipam"),
-        ([definition("a", MACVLAN, {"type": "portmap"})], 1, "portmap"),
-        ([definition("a", MACVLAN, {"type": "tuning", "sysctl": {"net.core.x": "1"}})], 1, "core"),
-        ([definition("a", {"type": "bridge", "ipMasq": True})], 1, "no NAT"),
-        ([definition("a", MACVLAN), definition("a", MACVLAN | {"mtu": 99})], 1, "otherwise"),
-        ([definition("a", MACVLAN), pod([{"name": "a", "ips": ["1.2.3"]}])], 1, "1.2.3"),
-        ([definition("a", MACVLAN), pod('[{"name": "a",}]')], 1, "not valid JSON"),
-        ([definition("a", MACVLAN), pod("a b")], 1, "use a network's name"),
-        ([definition("a", MACVLAN) | {"spec": {}}], 1, "in a file on the nodes"),
-        ([{"kind": "CephCluster", "spec": {"network": {"provider": "multus"}}}], 1, "its operator"),
-        (["a:\n\tb: 1\n"], 1, "not valid YAML"),
+        ([definition("a", MACVLAN | {"vlan": 5})], "vlan is 5: left out"),
+        ([definition("a", MACVLAN), pod("a", nodeName="n1")], "now a node affinity"),
+        ([definition("a", MACVLAN), pod("a", hostNetwork=True)], "left as it is"),
+        ([definition("a", MACVLAN), definition("b", MACVLAN | {"type": "ipvlan"})], "of both"),
+        ([definition("a", MACVLAN | {"ipam": {"type": "dhcp"}}), pod("a,a")], "one default"),
+        ([definition("a", MACVLAN), pod([{"name": "a", "ips": ["192.0.2.9/24"]}])], "no effect"),
     ],
 )
-def test_a_guess_is_a_warning_and_a_loss_is_an_error(convert, objects, code, words):
-    done = convert(*objects)
-    level = "error" if code else "warning"
-    assert done.code == code
-    assert any(f": {level}: " in note and words in note for note in done.notes), done.notes
+def test_a_warning_lets_the_output_through_unless_it_is_strict(convert, objects, words):
+    done, strict = convert(*objects), convert(*objects, flags=["--strict"])
+    assert (done.code, done.says("warning", words), bool(done.text)) == (0, True, True)
+    assert (strict.code, strict.text) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("objects", "words"),
+    [
+        ([definition("a", {"type": "sriov"}, resource="x.com/y")], "selects any VF"),
+        ([pod("elsewhere/lan")], "names the class elsewhere.lan unseen"),
+        ([definition("a", MACVLAN, namespace="b"), pod("a")], "taken to be b.a"),
+        ([definition("a", MACVLAN, {"type": "firewall"})], "firewall"),
+        ([definition("a", MACVLAN, {"type": "tuning", "sysctl": {"net.core.x": "1"}})], "core"),
+        ([definition("a", {"type": "bridge", "ipMasq": True, "ipam": STATIC})], "no NAT"),
+        ([POOLED, pod([{"name": "a", "ips": ["192.0.2.9/24"]}])], "whereabouts adds these"),
+        ([definition("a", MACVLAN, NAMED_SYSCTL), pod("a@x")], "sysctls for net1"),
+        ([definition("a", MACVLAN, resource="rdma/shared"), pod("a")], "add that to a container"),
+        (
+            [definition("a", MACVLAN, PORTMAP), pod("a", container={"ports": [{"hostPort": 80}]})],
+            "a hostPort",
+        ),
+        (
+            [
+                definition("a", MACVLAN | {"ipam": STATIC}),
+                pod([{"name": "a", "default-route": []}]),
+            ],
+            "leaves the pod no default route",
+        ),
+    ],
+)
+def test_a_guess_or_a_loss_is_an_error_unless_it_is_allowed(convert, objects, words):
+    refused, allowed = convert(*objects), convert(*objects, flags=["--allow-guesses"])
+    assert (refused.code, refused.text, refused.says("error", words)) == (1, "", True)
+    assert "--allow-guesses" in refused.notes[-1]
+    assert (allowed.code, bool(allowed.text), allowed.says("warning", words)) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("objects", "words"),
+    [
+        ([definition("a", MACVLAN | {"ipam": STATIC}), pod("a,a")], "on another interface"),
+        ([*(definition("a", MACVLAN, namespace=one) for one in "bc"), pod("a")], "in b, c"),
+        ([definition("a", MACVLAN), pod("a@x,a@x")], "another interface x"),
+        ([definition("a", MACVLAN), pod("a@eth0")], "another interface eth0"),
+        ([definition("a", MACVLAN | {"mode": "passthru"})], "passthru"),
+        ([definition("a", MACVLAN | {"ipam": {"type": "nv-ipam"}})], "nv-ipam's IPPool a"),
+        ([definition("a", MACVLAN | {"ipam": {"type": "calico-ipam"}})], "calico-ipam"),
+        ([definition("a", {"type": "vlan", "vlanId": 5})], "name the VLAN's parent"),
+        ([definition("a", MACVLAN), definition("a", MACVLAN | {"mtu": 99})], "otherwise"),
+        (
+            [definition("a", MACVLAN | {"ipam": STATIC}), pod([{"name": "a", "ips": ["1.2"]}])],
+            "1.2",
+        ),
+        ([POOLED, pod([{"name": "a", "default-route": ["192.0.2.1"]}] * 2)], "takes one gateway"),
+        ([definition("a", MACVLAN), pod('[{"name": "a",}]')], "not valid JSON"),
+        ([definition("a", MACVLAN), pod("a b")], "use a network's name"),
+        ([definition("a", MACVLAN) | {"spec": {}}], "in a file on the nodes"),
+        ([definition("a", MACVLAN) | {"spec": {"config": "{}"}}], "name a plugin"),
+        ([{"kind": "CephCluster", "spec": {"network": {"provider": "multus"}}}], "its operator"),
+        ([{"kind": "OVSNetwork", "metadata": {"name": "a"}}], "this kind has no counterpart"),
+        (["a:\n\tb: 1\n"], "not valid YAML"),
+    ],
+)
+def test_what_no_guess_can_mend_is_always_an_error(convert, objects, words):
+    done = convert(*objects, flags=["--allow-guesses"])
+    assert (done.code, done.text, done.says("error", words)) == (1, "", True), done.notes
 
 
 def test_the_output_depends_only_on_the_input_and_needs_no_second_conversion(convert):
@@ -311,15 +313,19 @@ def places(value):
 @given(st.data())
 def test_a_damaged_config_gives_a_message_or_manifests_that_are_valid(convert, data):
     pool = {"type": "host-local", "subnet": "192.0.2.0/24", "routes": [{"dst": "0.0.0.0/0"}]}
+    if data.draw(st.booleans()):
+        pool = copy.deepcopy(STATIC | DEFAULT)
+    more = data.draw(st.sampled_from([[], [{"type": "sbr"}], [{"type": "vrf", "vrfname": "v"}]]))
     bridge = {"type": "bridge", "vlan": 3, "isDefaultGateway": True, "ipam": pool}
     tuning = {"type": "tuning", "mtu": 1400, "sysctl": {"net.ipv4.conf.IFNAME.rp_filter": "1"}}
     asked = {"name": "a", "ips": ["192.0.2.7"], "interface": "x", "default-route": ["192.0.2.1"]}
-    parts = [[bridge, tuning], [asked, {"name": "a"}]]
+    parts = [[bridge, tuning, *copy.deepcopy(more)], [asked, {"name": "a"}]]
     junk = st.sampled_from([None, True, 0, -1, 1.5, "", "x", "::/0", [], ["x"], [{}], {}, {"a": 1}])
     for holder, key in data.draw(st.lists(st.sampled_from(list(places(parts))[1:]), max_size=3)):
         holder[key] = data.draw(junk)
 
-    done = convert(definition("a", {"plugins": parts[0]}), pod(parts[1]))
+    flags = ["--partial", "--allow-guesses"]
+    done = convert(definition("a", {"plugins": parts[0]}), pod(parts[1]), flags=flags)
 
     assert done.code == any(": error: " in note for note in done.notes)
 

@@ -7,35 +7,46 @@ from pathlib import Path
 from nicbus.base.text import count
 from nicbus_cli.manifests import files
 from nicbus_cli.manifests.multus import output
-from nicbus_cli.manifests.multus.conversion import convert
+from nicbus_cli.manifests.multus.conversion import Result, convert
+from nicbus_cli.manifests.multus.source import ALLOWABLE
 
 
 def main(argv: list[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(argv)
     inputs = files.read(parser, options.files)
-    result = convert(inputs)
+    result = convert(inputs, allow_guesses=options.allow_guesses)
     findings = files.in_order(result.findings, inputs)
-    if options.values:
-        try:
-            options.values.write_text(output.dump(result.values))
-        except OSError as error:
-            parser.error(f"can't write {options.values}: {error.strerror}")
-    sys.stdout.buffer.write(output.manifests(result.objects, result.values).encode())
-    sys.stdout.flush()
+    errors = [finding for finding in findings if finding.level == "error"]
+    has_failed = bool(findings if options.strict else errors)
+    if options.partial or not has_failed:
+        _write(parser, result, options.values)
     for finding in findings:
         files.print_safely(finding, sys.stderr)
-    errors = sum(finding.level == "error" for finding in findings)
     verdict = "whole" if result.objects else "nothing of Multus's found"
-    if errors:
-        verdict = "not whole"
     print(
-        f"{verdict}: {count(len(result.objects), 'object')} from {count(len(inputs), 'file')}, "
-        f"{count(errors, 'error')}, {count(len(findings) - errors, 'warning')}; "
+        f"{'not whole' if errors else verdict}: {count(len(result.objects), 'object')} from "
+        f"{count(len(inputs), 'file')}, {count(len(errors), 'error')}, "
+        f"{count(len(findings) - len(errors), 'warning')}; "
         f"{count(result.unchanged, 'object')} left as given",
         file=sys.stderr,
     )
-    return int(bool(findings if options.strict else errors))
+    if has_failed and not options.partial:
+        advice = "nothing was printed: --partial prints what was converted whole"
+        if any(error.message.endswith(ALLOWABLE) for error in errors):
+            advice += ", and --allow-guesses accepts the errors that name it"
+        print(advice, file=sys.stderr)
+    return int(has_failed)
+
+
+def _write(parser: argparse.ArgumentParser, result: Result, values: Path | None) -> None:
+    if values:
+        try:
+            values.write_text(output.dump(result.values))
+        except OSError as error:
+            parser.error(f"can't write {values}: {error.strerror}")
+    sys.stdout.buffer.write(output.manifests(result.objects, result.values).encode())
+    sys.stdout.flush()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,9 +54,17 @@ def _parser() -> argparse.ArgumentParser:
         prog="nicbus convert",
         description="Print the DeviceClasses, claim templates and changed workloads that take the "
         "place of NetworkAttachmentDefinitions, the networks annotation and SR-IOV's resources. "
-        "Exits with 1 if something could not be converted.",
+        "If the result could mean something else, it prints nothing and exits with 1.",
     )
     files.add_argument(parser)
     parser.add_argument("--values", type=Path, metavar="FILE", help="write the chart's values here")
     parser.add_argument("--strict", action="store_true", help="exit with 1 for a warning too")
+    parser.add_argument(
+        "--allow-guesses",
+        action="store_true",
+        help="make a guess, or leave out a setting that nicbus lacks, with a warning",
+    )
+    parser.add_argument(
+        "--partial", action="store_true", help="after an error, print what was converted whole"
+    )
     return parser

@@ -50,6 +50,9 @@ class Map(Keyed):
         self.line = line
         self.lines = {key: key_line for key, _, key_line in entries}
 
+    def copied(self) -> "Map":
+        return Map(self.line, [(key, item, self.lines.get(key, 0)) for key, item in self.items()])
+
 
 class Seq(list[object]):
     """A list, with the line of each item."""

@@ -9,6 +9,7 @@ from nicbus_cli.manifests.loader import Map, Seq
 from nicbus_cli.manifests.multus.source import InputObject, Source
 
 NETWORKS = "k8s.v1.cni.cncf.io/networks"
+DEFAULT_NETWORK = "v1.multus-cni.io/default-network"
 
 
 class Attachment(NamedTuple):
@@ -17,9 +18,7 @@ class Attachment(NamedTuple):
     name: str
     namespace: str
     interface: str  # As asked for, or else as Multus numbers it.
-    is_named: bool  # The annotation gives the interface's name.
     entry: InputObject
-    raw: Map  # The same entry, to write back if it stays with Multus.
 
 
 def read(source: Source, value: object, line: int) -> list[Attachment] | None:
@@ -39,19 +38,17 @@ def read(source: Source, value: object, line: int) -> list[Attachment] | None:
             ]
         )
     if not isinstance(items, Seq) or not all(isinstance(item, Map) for item in items):
-        source.lost(line, f"{NETWORKS} is {show(value)}: use names, or a JSON list of objects")
+        source.error(line, f"{NETWORKS} is {show(value)}: use names, or a JSON list of objects")
         return None
     attachments = []
     for number, item in enumerate((item for item in items if isinstance(item, Map)), start=1):
         entry = source.wrap(item)
         name, namespace = entry.text("name"), entry.text("namespace")
         if not is_dns_subdomain(name) or not is_dns_label(namespace or "default"):
-            entry.lost("name", "use a network's name, as in storage or team/storage@net1")
+            entry.error("name", "use a network's name, as in storage or team/storage@net1")
             return None
-        interface = entry.text("interface") or entry.text("interfaceRequest")
-        attachments.append(
-            Attachment(name, namespace, interface or f"net{number}", bool(interface), entry, item)
-        )
+        interface, older = entry.text("interface"), entry.text("interfaceRequest")
+        attachments.append(Attachment(name, namespace, interface or older or f"net{number}", entry))
     return attachments
 
 

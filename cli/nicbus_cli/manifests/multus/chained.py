@@ -1,108 +1,85 @@
-"""The plugins that follow a network's first: tuning, sbr, vrf and bandwidth."""
+"""The plugins that follow a network's first: tuning, sbr, vrf, bandwidth, portmap and rdma."""
 
-import re
-
-from nicbus.config.addresses import ANYWHERE, version_of
-from nicbus.config.forms import Unfit
-from nicbus.config.sections.sysctls import SYSCTL_NAME, SYSCTL_VALUE
+from nicbus_cli.manifests.multus import tuning
 from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
+from nicbus_cli.manifests.multus.routing import Sbr
 from nicbus_cli.manifests.multus.source import InputObject
 
+# Any plugin's keys that do nothing to a pod, or that are read where they matter.
 COMMON_KEYS = ("type", "name", "cniVersion", "capabilities", "dns", "logLevel", "logFile")
+_LIMIT_KEYS = ("ingressRate", "ingressBurst", "egressRate", "egressBurst")
+_PORTMAP_KEYS = (
+    *("backend", "snat", "conditionsV4", "conditionsV6", "masqAll", "markMasqBit"),
+    "externalSetMarkChain",
+)
 
 
 def read(plugin: InputObject, network: Network) -> None:
-    unsupported = {}
+    unsupported: dict[str, str] = {}
+    ignored: tuple[str, ...] = ()
     match kind := plugin.text("type"):
         case "tuning":
-            _tuning(plugin, network)
+            tuning.read(plugin, network)
+            ignored = ("dataDir",)
         case "sbr":
-            network.config["sourceRouting"] = True
-            plugin.warn("type", "the network's routes stay in the main table too, for any source")
-            unsupported = {"table": "sourceRouting chooses the table's number itself"}
+            _sbr(plugin, network)
         case "vrf":
             table = plugin.number("table") or None
             network.interface["vrf"] = {"name": plugin.text("vrfname"), **omit_empty(table=table)}
+            network.routing.in_vrf = True
         case "bandwidth":
-            interface, network.egress_bps = read_limits(plugin, network)
-            for key, value in interface.items():
-                network.interface[key] = network.interface.get(key, {}) | value
+            _bandwidth(plugin, network)
             why = "nicbus limits all of an interface's traffic"
             unsupported = dict.fromkeys(("unshapedSubnets", "shapedSubnets"), why)
+        case "portmap":  # It does nothing until a pod has ports to map.
+            network.takes |= {"portMappings"} if has_capability(plugin, "portMappings") else set()
+            unsupported, ignored = {"runtimeConfig": "nicbus maps no ports"}, _PORTMAP_KEYS
         case "rdma":
-            pass  # An RDMA device comes with its link.
+            ignored = ("args",)  # An RDMA device comes with its link.
         case _:
-            plugin.lost(
-                "type", "of chained plugins nicbus has tuning, sbr, vrf, bandwidth and rdma"
-            )
+            known = "tuning, sbr, vrf, bandwidth, portmap and rdma"
+            plugin.lost("type", f"of chained plugins nicbus has {known}")
             return
     plugin.report_unused(
-        f"the {kind} plugin", ignored=(*COMMON_KEYS, "dataDir"), unsupported=unsupported
+        f"the {kind} plugin", ignored=(*COMMON_KEYS, *ignored), unsupported=unsupported
     )
 
 
-def _tuning(plugin: InputObject, network: Network) -> None:
-    sysctl, sysctls = plugin.child("sysctl"), {}
-    for key in sysctl:
-        name = re.sub(r"^(net.ipv[46].(?:conf|neigh).)net[0-9]+(?=[./])", r"\1IFNAME", key)
-        if ".eth0." in name.replace("/", "."):
-            sysctl.lost(key, "nicbus leaves eth0 to the cluster's own network")
-            continue
-        try:
-            sysctls[SYSCTL_NAME.read(name)] = SYSCTL_VALUE.read(sysctl.get(key))
-        except Unfit as unfit:
-            sysctl.lost(key, str(unfit))
-        else:
-            if name != key:
-                sysctl.warn(key, "taken to mean this network's interface, whatever its name")
-    network.interface |= omit_empty(
-        hardwareAddr=plugin.text("mac"),
-        mtu=plugin.number("mtu") or None,
-        promiscuous=plugin.flag("promisc") or None,
-        allMulticast=plugin.flag("allmulti"),
-        txQueueLen=plugin.number("txQLen"),
-        sysctls=network.interface.get("sysctls", {}) | sysctls,
-    )
+def has_capability(plugin: InputObject, name: str) -> bool:
+    """Whether Multus hands the plugin this part of a pod's annotation."""
+    return bool(plugin.child("capabilities").flag(name))
 
 
-def read_limits(bandwidth: InputObject, network: Network) -> tuple[JsonObject, int]:
-    """What the limits add to `interface`, and the bits per second for the request's capacity."""
-    ingress, egress = (
-        bandwidth.number(f"{direction}Rate") or None for direction in ("ingress", "egress")
-    )
+def _sbr(plugin: InputObject, network: Network) -> None:
+    table = plugin.number("table")
+    network.routing.sbr = Sbr(table, plugin.texts("gateways"))
+    keeps_subnet = plugin.flag("addSourceHints")
+    if table is not None:
+        if network.interface.get("dhcp"):
+            plugin.lost("table", "a rule can't name a leased address: leave the table to nicbus")
+        return
+    network.interface.pop("dhcpDefaultRoute", None)
+    if not keeps_subnet:
+        plugin.warn("type", "the link's own subnet stays in the main table, as by addSourceHints")
+
+
+def _bandwidth(plugin: InputObject, network: Network) -> None:
+    """The plugin's own limits go before any that it is handed."""
+    handed = plugin.child("runtimeConfig").child("bandwidth")
+    has_own = any(plugin.peek(key) is not None for key in _LIMIT_KEYS)
+    if not has_own and has_capability(plugin, "bandwidth"):
+        network.takes.add("bandwidth")
+    limits = read_limits(plugin if has_own else handed, network)
+    bridge = network.interface.get("bridge", {}) | limits.get("bridge", {})
+    network.interface |= limits | omit_empty(bridge=bridge)
+
+
+def read_limits(bandwidth: InputObject, network: Network) -> JsonObject:
+    """What the limits add to `interface`."""
+    rates: JsonObject = {}
     for direction in ("ingress", "egress"):
-        if bandwidth.get(f"{direction}Burst") and bandwidth.peek(f"{direction}Rate"):
+        rate, burst = bandwidth.number(f"{direction}Rate"), bandwidth.number(f"{direction}Burst")
+        rates |= omit_empty(**{f"{direction}Rate": rate or None})
+        if rate and burst:
             bandwidth.warn(f"{direction}Burst", "nicbus works the burst out from the rate")
-    if network.interface.get("type") == "Bridge":
-        return omit_empty(bridge=omit_empty(ingressRate=ingress, egressRate=egress)), 0
-    if ingress:
-        bandwidth.lost("ingressRate", "nicbus limits the traffic towards a pod only on a bridge")
-    if egress and not network.shared_link:
-        bandwidth.lost("egressRate", "a whole NIC has no limit; a VF has the class's vf.maxTxRate")
-        return {}, 0
-    if egress:
-        bandwidth.warn(
-            "egressRate", f"it is reserved too, so {network.shared_link} must tell its speed"
-        )
-    return {}, egress or 0
-
-
-def settle_default_routes(network: Network) -> None:
-    """Turn a default route into `defaultRoute`, unless sbr or a VRF has it in another table."""
-    config, routes = network.config, network.config.get("routes", [])
-    if config.get("sourceRouting"):
-        network.interface.pop("dhcpDefaultRoute", None)
-        if network.addresses:  # A range's gateway is known without a route.
-            for gateway in network.first_gateways:
-                if not any(route.get("gateway") == gateway for route in routes):
-                    anywhere = ANYWHERE[version_of(gateway)]
-                    routes.append({"destination": anywhere, "gateway": gateway})
-    elif "vrf" not in network.interface:
-        by_version = {}
-        for route in list(routes):
-            if route.keys() == {"destination", "gateway"} and route["destination"].endswith("/0"):
-                by_version[version_of(route["gateway"])] = route["gateway"]
-                routes.remove(route)
-        config |= omit_empty(defaultRoute=list(by_version.values()))
-    config.pop("routes", None)
-    config |= omit_empty(routes=routes)
+    return omit_empty(bridge=rates) if network.interface.get("type") == "Bridge" else rates

@@ -1,131 +1,89 @@
-"""From a pod's attachments to the requests and configs of its one claim."""
+"""From a pod's requests, each read by itself, to its one claim."""
 
-import contextlib
-import ipaddress
 import itertools
 import re
-from dataclasses import dataclass, field
 
 from nicbus import DRIVER
-from nicbus_cli.manifests.multus import chained
-from nicbus_cli.manifests.multus.annotation import Attachment
+from nicbus.config.addresses import version_of
+from nicbus_cli.manifests.multus import tuning
 from nicbus_cli.manifests.multus.definitions import faults_of
-from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
-from nicbus_cli.manifests.multus.source import InputObject
-
-_UNSUPPORTED = {
-    "cni-args": "nicbus takes no arguments for plugins: set these in the claim's config",
-    "portMappings": "nicbus maps no ports",
-    "infiniband-guid": "nicbus does not set a VF's GUID",
-    "ipam-claim-reference": "for an address that a replica keeps, use ipam.sticky",
-    "deviceID": "give the request a selector on pciAddress",
-}
+from nicbus_cli.manifests.multus.network import JsonObject, omit_empty
+from nicbus_cli.manifests.multus.requests import Request
+from nicbus_cli.manifests.multus.routing import HALVES
 
 
-@dataclass(eq=False)
-class Request:
-    """A request of the pod's claim, with what the claim's config says for it."""
-
-    network: Network
-    count: int = 1
-    attachment: Attachment | None = None
-    name: str = ""
-    interface: JsonObject = field(default_factory=dict)
-    config: JsonObject = field(default_factory=dict)
-    egress_bps: int = 0
-    bond: "Request | None" = None  # The bond that it is a port of.
-
-    @property
-    def parameters(self) -> JsonObject:
-        return omit_empty(interface=self.interface) | self.config
-
-    @property
-    def class_name(self) -> str:
-        """The network's class, or a second class where the annotation overrides the network."""
-        if self._replaces_addresses:
-            return f"{self.network.class_name}.own-addresses"
-        is_overriding = faults_of(self.network.parameters(), (self.bond or self).parameters)
-        return self.network.class_name + (".own-settings" if is_overriding else "")
-
-    @property
-    def second_class(self) -> JsonObject:
-        """The config of the class that lets the claim override the network."""
-        kept = self.network.parameters(with_addresses=not self._replaces_addresses)
-        return kept | {"final": False}
-
-    @property
-    def _replaces_addresses(self) -> bool:
-        """A claim's addresses would join its class's, where a pod's `ips` took their place."""
-        return bool(self.network.addresses and "addresses" in self.interface)
+def _merged(request: Request) -> JsonObject:
+    """The top level of the class's config, with the claim's over it."""
+    return request.network.parameters(with_routes=not request.has_own_routes) | request.config
 
 
-def request_for(attachment: Attachment, network: Network) -> Request:
-    entry = attachment.entry
-    request = Request(network, network.count, attachment, egress_bps=network.egress_bps)
-    if bond := network.interface.get("bond"):
-        # Multus calls the plugin for netN, which is the bond's name unless its config has another.
-        name = attachment.interface if attachment.is_named or bond["name"] == "bond0" else None
-        request.interface |= omit_empty(bond=omit_empty(name=name))
-    elif network.has_link:
-        request.interface["name"] = attachment.interface
-    request.interface |= omit_empty(hardwareAddr=entry.text("mac"))
-    if (ips := entry.texts("ips")) and network.has_link:
-        request.interface["addresses"] = [_with_length(ip, network) for ip in ips]
-        if network.interface.get("addressing") or network.interface.get("dhcp"):
-            request.interface["addressing"] = "Static"
-    elif ips:
-        entry.warn("ips", "left out, as a VF on vfio-pci has no interface to give it to")
-    _read_default_route(entry, request)
-    if limits := entry.child("bandwidth"):
-        interface, request.egress_bps = chained.read_limits(limits, network)
-        request.interface |= interface
-    entry.report_unused("Multus", unsupported=_UNSUPPORTED)
-    return request
+def _by_dhcp(request: Request) -> bool:
+    return bool((request.network.interface | request.interface).get("dhcpDefaultRoute"))
 
 
-def _with_length(text: str, network: Network) -> str:
-    """An address in one of the network's ranges gets that range's prefix length."""
-    with contextlib.suppress(ValueError):
-        for source in network.config.get("ipam", {}).get("ranges", ()):
-            subnet = ipaddress.ip_network(source["subnet"])
-            if (ip := ipaddress.ip_interface(text).ip) in subnet:
-                return f"{ip}/{subnet.prefixlen}"
-    return text
+def _by_halves(request: Request) -> set[int]:
+    routes = [route for route in _merged(request).get("routes", ()) if "table" not in route]
+    destinations = {route["destination"] for route in routes}
+    return {version for version, halves in HALVES.items() if destinations.issuperset(halves)}
 
 
-def _read_default_route(entry: InputObject, request: Request) -> None:
-    key = "default-route" if entry.peek("default-route") is not None else "gateway"
-    if entry.peek(key) is None:
-        return
-    network = request.network
-    gateways = entry.texts(key) or network.first_gateways
-    if gateways:
-        request.config["defaultRoute"] = gateways
-        if network.interface.get("dhcpDefaultRoute"):
-            request.interface["dhcpDefaultRoute"] = False
-    elif not network.interface.get("dhcpDefaultRoute"):
-        entry.lost(key, "name the gateway")
+def default_versions(request: Request) -> set[int]:
+    """The IP versions in which the request takes the pod's default route."""
+    if request.network.routing.in_vrf:
+        return set()
+    by_gateway = set(map(version_of, _merged(request).get("defaultRoute", ())))
+    return by_gateway | _by_halves(request) | ({4} if _by_dhcp(request) else set())
 
 
 def settle_default_route(requests: list[Request]) -> None:
-    """Leave the default route to one request: the last whose annotation asks, or the last."""
-    takers = [request for request in requests if takes_default_route(request)]
-    chosen = [request for request in takers if "defaultRoute" in request.config] or takers
-    for loser in (request for request in takers if request is not chosen[-1]):
-        if loser.attachment:
-            why = f"a pod has one default route, so {chosen[-1].network.name} gets it, and not this"
-            loser.attachment.entry.warn("name", why)
-        loser.config.pop("defaultRoute", None)
-        if loser.network.config.get("defaultRoute"):
-            loser.config["defaultRoute"] = []
-        if loser.network.interface.get("dhcpDefaultRoute"):
-            loser.interface["dhcpDefaultRoute"] = False
+    """Leave each IP version's default route to one request, as Multus does.
+
+    If an annotation asks for one, no other network keeps any. Otherwise the last network's wins.
+    """
+    is_asked_for = any(request.asks_default_route for request in requests)
+    taken: set[int] = set()
+    for request in reversed(requests):
+        assert request.attachment is not None
+        entry, versions = request.attachment.entry, default_versions(request)
+        if request.asks_default_route:
+            if versions & taken:
+                entry.error("default-route", "Multus takes one gateway for IPv4 and one for IPv6")
+            if _by_halves(request):
+                entry.lost("default-route", "the network's own default route goes before it")
+        elif lost := versions if is_asked_for else versions & taken:
+            entry.warn("name", "a pod has one default route, and another of its networks gets it")
+            _give_up_default_route(request, lost)
+            versions -= lost
+        taken |= versions
 
 
-def takes_default_route(request: Request) -> bool:
-    network = request.network
-    by_dhcp = (network.interface | request.interface).get("dhcpDefaultRoute")
-    return bool(by_dhcp or (network.config | request.config).get("defaultRoute"))
+def _give_up_default_route(request: Request, versions: set[int]) -> None:
+    if gateways := _merged(request).get("defaultRoute"):
+        request.config["defaultRoute"] = [ip for ip in gateways if version_of(ip) not in versions]
+    if 4 in versions and _by_dhcp(request):
+        request.interface["dhcpDefaultRoute"] = False
+    if versions & _by_halves(request) and not request.has_own_routes:
+        routing = request.network.routing.config(request.network.subnets)
+        request.config, request.has_own_routes = routing | request.config, True
+    halves = {half for version in versions & _by_halves(request) for half in HALVES[version]}
+    if halves:
+        routes = request.config.pop("routes")
+        kept = [route for route in routes if route["destination"] not in halves]
+        request.config |= omit_empty(routes=kept)
+
+
+def spread_sysctls(requests: list[Request]) -> None:
+    """What one network sets for all of the pod's links holds for its other networks too."""
+    for_all = {name: value for request in requests for name, value in request.pod_sysctls.items()}
+    for request in requests:
+        own = tuning.updated(request.network.interface, request.interface).get("sysctls", {})
+        raised = {
+            name: value
+            for name, value in for_all.items()
+            if tuning.greater(value, own.get(name, "0")) != own.get(name, "0")
+        }
+        if raised and request.network.has_link and not request.bond:
+            request.interface = tuning.updated(request.interface, {"sysctls": raised})
 
 
 def join_bonds(requests: list[Request]) -> list[Request]:
@@ -142,17 +100,19 @@ def join_bonds(requests: list[Request]) -> list[Request]:
             name for name in bond.network.bond_ports if by_interface.get(name) not in kept
         ]:
             why = f"its bond needs the pod's interface {missing[0]}, from a converted network"
-            bond.attachment.entry.lost("name", why)
+            bond.attachment.entry.error("name", why)
             continue
-        own = bond.network.parameters()
+        own = bond.network.parameters(with_routes=not bond.has_own_routes)
         interface = own.pop("interface")
         bond_settings = interface["bond"] | bond.interface.get("bond", {})
-        bond.interface = (
-            {"addressing": "Static"} | interface | bond.interface | {"bond": bond_settings}
-        )
+        interface = tuning.updated(interface, bond.interface)
+        bond.interface = {"addressing": "Static"} | interface | {"bond": bond_settings}
         if bond.interface.get("dhcp"):
             del bond.interface["addressing"]
         bond.config = own | bond.config
+        if bond.config.pop("network", None):
+            why = "its pool is now in its claim, where it can't have an address space of its own"
+            bond.attachment.entry.lost("name", why)
         # Only a class's pool takes requests.
         if (pool := bond.config.pop("ipam", None)) and "addresses" not in bond.interface:
             bond.config["ipam"] = {"ranges": pool["ranges"]}
@@ -178,6 +138,10 @@ def faults(request: Request, earlier: list[Request]) -> list[str]:
         for other in earlier
     ):
         return ["the pod has this network's fixed address or MAC on another interface"]
+    if "rules" in request.network.parameters() and any(
+        other.network is request.network for other in earlier
+    ):
+        return ["the pod has this network on another interface, and its rules fit only one"]
     return faults_of(request.second_class, (request.bond or request).parameters)
 
 
@@ -200,9 +164,8 @@ def devices(requests: list[Request]) -> JsonObject:
 
 
 def _request(request: Request) -> JsonObject:
-    capacity = {"requests": {"bandwidth": str(request.egress_bps)}} if request.egress_bps else None
     count = request.count if request.count > 1 else None
-    exactly = omit_empty(deviceClassName=request.class_name, count=count, capacity=capacity)
+    exactly = omit_empty(deviceClassName=request.class_name, count=count)
     return {"name": request.name, "exactly": exactly}
 
 

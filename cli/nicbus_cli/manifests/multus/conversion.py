@@ -1,6 +1,5 @@
 """Reads the resources, then the networks, then the workloads, and gathers the result."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,9 +7,11 @@ from nicbus import DRIVER
 from nicbus_cli.manifests.files import File, faults_of
 from nicbus_cli.manifests.multus import claims, definitions
 from nicbus_cli.manifests.multus.annotation import NETWORKS
-from nicbus_cli.manifests.multus.claims import Request
 from nicbus_cli.manifests.multus.definitions import Networks
-from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
+from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty, share_expression
+from nicbus_cli.manifests.multus.nv_ipam import NvPools
+from nicbus_cli.manifests.multus.plugins import Given
+from nicbus_cli.manifests.multus.requests import Request
 from nicbus_cli.manifests.multus.resources import Resources
 from nicbus_cli.manifests.multus.source import FileText, Source
 from nicbus_cli.manifests.multus.workloads import Template, Workloads
@@ -35,32 +36,37 @@ class Result(NamedTuple):
     unchanged: int  # How many objects need no change.
 
 
-def convert(files: list[File]) -> Result:
+def convert(files: list[File], *, allow_guesses: bool) -> Result:
+    """The result has only what was converted whole."""
     findings = [fault for file in files for fault in faults_of(file, "cni.cncf.io", "sriov")]
     texts = {file.name: FileText(file.text) for file in files}
     sources = [
-        Source(document, texts[file.name], findings)
+        Source(document, texts[file.name], findings, allow_guesses=allow_guesses)
         for file in files
         for document in file.documents
     ]
-    resources = Resources()
-    networks = Networks(resources)
+    resources, nv_pools = Resources(), NvPools()
+    networks = Networks(Given(resources, nv_pools))
     workloads = Workloads(networks)
-    sources = [source for source in sources if not _read_resources(source, resources)]
+    sources = [
+        source
+        for source in sources
+        if not _read_resources(source, resources) and not nv_pools.read(source)
+    ]
     for source in sources:
         if source.document.kind in definitions.KINDS:
             networks.read(source)
+    networks.check_links()
     others = [source for source in sources if source.document.kind not in definitions.KINDS]
     changed, unchanged = [], 0
     owners = {
         (source.document.kind, source.document.namespace, source.document.name) for source in others
     }
     for source in others:
-        reported_before = len(findings)
         if not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
             changed.append((templates, source.document.body))
         else:
-            unchanged += all(finding.level != "error" for finding in findings[reported_before:])
+            unchanged += not source.errors
     for name, resource in resources.by_name.items():
         if name not in resources.used:
             workloads.of_resource(f"{resource.prefix or 'intel.com'}/{name}")
@@ -110,9 +116,9 @@ def _is_owned(source: Source, owners: set[tuple[str, str, str]]) -> bool:
 def _read_other(source: Source, workloads: Workloads) -> list[Template]:
     document = source.document
     if why := _NO_COUNTERPART.get(document.kind):
-        source.lost(document.line, f"this kind has no counterpart: {why}")
+        source.error(document.line, f"this kind has no counterpart: {why}")
     elif not document.kind and at(document.body, "cniVersion"):
-        source.lost(document.line, "put this CNI config in a NetworkAttachmentDefinition")
+        source.error(document.line, "put this CNI config in a NetworkAttachmentDefinition")
     return workloads.convert(source)
 
 
@@ -128,7 +134,7 @@ def _classes(networks: list[Network], requests: list[Request]) -> Iterator[JsonO
         own = users.get(id(network), [])
         if network.bond_ports and not own:
             why = "a bond over a pod's other interfaces is part of its claim: give the workload too"
-            network.source.lost(network.line, why)
+            network.source.error(network.line, why)
         if not network.selectors:
             continue
         is_open = _shares_subnets(network, networks)
@@ -139,10 +145,9 @@ def _classes(networks: list[Network], requests: list[Request]) -> Iterator[JsonO
             opening = {"reserveSubnets": False} if is_open else {}
             yield _class(name, network.selectors, parameters | opening)
         if not own:
-            interface = {"name": "net1"} if network.has_link and network.count == 1 else {}
-            only = Request(
-                network, network.count, interface=interface, egress_bps=network.egress_bps
-            )
+            is_one_link = network.has_link and network.count == 1
+            interface = {"name": network.named_interface or "net1"} if is_one_link else {}
+            only = Request(network, network.count, interface=interface)
             yield _template(Template(network.name, network.namespace, [only]))
 
 
@@ -156,7 +161,7 @@ def _shares_subnets(network: Network, networks: list[Network]) -> bool:
         return bool(same_parent or other.selectors == network.selectors)
 
     return "ipam" in network.config and any(
-        other.is_static and is_beside(other) for other in networks
+        other.ipam_type == "static" and is_beside(other) for other in networks
     )
 
 
@@ -180,10 +185,8 @@ def _chart_values(
     networks: list[Network], resources: Resources, network_status: bool
 ) -> JsonObject:
     converted = [network for network in networks if network.is_converted]
-    shared = sorted({network.shared_link for network in converted} - {""})
-    links = json.dumps(shared)
     args = omit_empty(
-        share=f'attributes["{DRIVER}/ifName"].StringValue in {links}' if shared else "",
+        share=share_expression({network.shared_link for network in converted} - {""}),
         publishVFIO=resources.has_bound_vfs or None,
         sriovVFs=resources.vf_rules,
         networkStatus=network_status or None,
@@ -194,24 +197,11 @@ def _chart_values(
 def _report_on_networks(networks: list[Network], requests: list[Request]) -> None:
     """Report what shows only when all the networks and workloads are known."""
     converted = [network for network in networks if network.is_converted]
-    shared = {network.shared_link for network in converted}
-    macvlan_parents = {
-        network.shared_link for network in converted if network.interface.get("type") == "Macvlan"
-    }
     requests = claims.with_bonds(requests)
     used = {id(request.network) for request in requests}
-    taking = {id(request.network) for request in requests if claims.takes_default_route(request)}
+    taking = {id(request.network) for request in requests if claims.default_versions(request)}
     for network in converted:
-        if network.interface.get("type") == "IPVLAN" and network.shared_link in macvlan_parents:
-            why = (
-                f"{network.shared_link} has a macvlan network too, "
-                "and a node can't have pods of both"
-            )
-            network.source.warn(network.line, why)
-        for name in sorted(set(network.moved_links) & shared):
-            why = f"{name} is another network's parent, and a shared link is never moved"
-            network.source.lost(network.line, why)
-        by_itself = id(network) not in used and claims.takes_default_route(Request(network))
+        by_itself = id(network) not in used and claims.default_versions(Request(network))
         if by_itself or id(network) in taking:
             network.source.warn(
                 network.line,

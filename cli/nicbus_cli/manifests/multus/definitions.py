@@ -7,9 +7,8 @@ from nicbus.config.faults import ConfigError, show
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.networks import routing
 from nicbus_cli.manifests.multus import plugins
-from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
-from nicbus_cli.manifests.multus.resources import Resources
-from nicbus_cli.manifests.multus.source import Source
+from nicbus_cli.manifests.multus.network import JsonObject, Network
+from nicbus_cli.manifests.multus.source import InputObject, Source
 from nicbus_cli.manifests.objects import at, text_at
 
 KINDS = ("NetworkAttachmentDefinition", "SriovNetwork")
@@ -33,8 +32,8 @@ def faults_of(of_class: JsonObject, of_claim: JsonObject | None = None) -> list[
 
 
 class Networks:
-    def __init__(self, resources: Resources) -> None:
-        self.resources = resources
+    def __init__(self, given: plugins.Given) -> None:
+        self.given = given
         self.by_class: dict[str, Network] = {}
         self._by_name: dict[str, list[Network]] = defaultdict(list)
 
@@ -43,20 +42,29 @@ class Networks:
         spec = source.wrap(at(document.body, "spec"))
         network = Network(source, document.line, document.name.strip(), document.namespace.strip())
         if document.kind == "SriovNetwork":
-            network.namespace = spec.text("networkNamespace") or network.namespace
-            network.resource = f"{_OPERATOR_PREFIX}/{spec.text('resourceName')}"
-            network.config |= omit_empty(vf=plugins.vf_settings(spec, {}))
-            self.resources.apply(network)
-            rest = spec.decoded("metaPlugins", '{"plugins": [{}]}').children("plugins")
-            plugins.read_rest(spec, spec.decoded("ipam"), rest, network)
-            spec.report_unused("the operator", ignored=("capabilities", "logLevel", "logFile"))
+            self._read_operators(spec, network)
         elif not str(spec.peek("config") or "").strip():
-            spec.lost("config", "it is in a file on the nodes: put that file's JSON here")
+            spec.error("config", "it is in a file on the nodes: put that file's JSON here")
         elif config := spec.decoded("config"):
             network.line = spec.line("config")
             network.resource = text_at(document.body, "metadata", "annotations", _RESOURCE).strip()
-            plugins.read(config, network, self.resources)
+            plugins.read(config, network, self.given)
+        elif not source.errors:
+            spec.error("config", "name a plugin")
         self._add(network)
+
+    def _read_operators(self, spec: InputObject, network: Network) -> None:
+        """The operator writes a config for the sriov plugin, in which `vlan` is never left out."""
+        network.namespace = spec.text("networkNamespace") or network.namespace
+        network.resource = f"{_OPERATOR_PREFIX}/{spec.text('resourceName')}"
+        network.has_any_prefix = True
+        network.config["vf"] = {"vlan": 0} | plugins.vf_settings(spec, {})
+        network.takes.add("mac")
+        network.has_ips_capability = bool(spec.decoded("capabilities").flag("ips"))
+        self.given.resources.apply(network)
+        rest = spec.decoded("metaPlugins", '{"plugins": [{}]}').children("plugins")
+        plugins.read_rest(spec, spec.decoded("ipam"), rest, network, self.given)
+        spec.report_unused("the operator", ignored=("logLevel", "logFile"))
 
     def _add(self, network: Network) -> None:
         source, line = network.source, network.line
@@ -68,14 +76,31 @@ class Networks:
                 "digits and hyphens, in quotes if YAML would read a number or a boolean"
             )
         for fault in faults:
-            source.lost(line, f"can't convert it: {fault}")
-            network.selectors, network.bond_ports = [], []
+            source.error(line, f"can't convert it: {fault}")
+        if source.errors:
+            network.give_up()
         first = self.by_class.setdefault(network.class_name, network)
         if first is network:
             self._by_name[network.name].append(network)
         elif (first.selectors, first.parameters()) != (network.selectors, network.parameters()):
             place = f"{first.source.document.file}:{first.source.document.line}"
-            source.lost(line, f"{place} defines this network otherwise: convert them apart")
+            source.error(line, f"{place} defines this network otherwise: convert them apart")
+            first.give_up()
+
+    def check_links(self) -> None:
+        """Report the networks that want one link in two ways."""
+        converted = [network for network in self.by_class.values() if network.is_converted]
+        kinds = {(network.shared_link, network.interface.get("type")) for network in converted}
+        shared = {link for link, _ in kinds}
+        for network in converted:
+            link = network.shared_link
+            if network.interface.get("type") == "IPVLAN" and (link, "Macvlan") in kinds:
+                why = f"{link} has a macvlan network too, and a node can't have pods of both"
+                network.source.warn(network.line, why)
+            for name in sorted(shared.intersection(network.moved_links)):
+                why = f"{name} is another network's parent, and a shared link is never moved"
+                network.source.error(network.line, why)
+                network.give_up()
 
     def namespaces_of(self, name: str) -> list[str]:
         return sorted(network.namespace or "default" for network in self._by_name.get(name, ()))

@@ -1,20 +1,33 @@
 """What a network, or a device plugin's resource, becomes: a class, and what its users need."""
 
 import json
+import zlib
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 from nicbus import DRIVER
-from nicbus.config.addresses import ANYWHERE, version_of
+from nicbus_cli.manifests.multus.routing import (
+    TABLES_PER_NETWORK,
+    JsonObject,
+    Routing,
+    Subnet,
+    omit_empty,
+)
 from nicbus_cli.manifests.multus.source import Source
 
-JsonObject = dict[str, Any]
+__all__ = ["JsonObject", "Network", "omit_empty"]
+
+DEFAULT_ROUTE_LINK = "the link of the nodes' default route"  # No link's name has a space.
+_FIRST_TABLE, _TABLE_BLOCKS = 2000, 500  # Between the VRFs' tables and sourceRouting's.
 
 
-def is_one_of(attribute: str, values: list[Any]) -> str:
+def _in_class(attribute: str, if_absent: object) -> str:
+    return f'device.attributes["{DRIVER}"].?{attribute}.orValue({json.dumps(if_absent)})'
+
+
+def is_one_of(attribute: str, values: list[str] | list[int] | list[bool]) -> str:
     """A clause of a class's selector."""
-    if_absent = {str: "", int: -1, bool: False}[type(values[0])]
-    value = f'device.attributes["{DRIVER}"].?{attribute}.orValue({json.dumps(if_absent)})'
+    value = _in_class(attribute, {str: "", int: -1, bool: False}[type(values[0])])
     return (
         f"{value} in {json.dumps(values)}" if values[1:] else f"{value} == {json.dumps(values[0])}"
     )
@@ -26,8 +39,28 @@ def any_of(choices: list[str]) -> str:
     )
 
 
-def omit_empty(**values: object) -> JsonObject:
-    return {key: value for key, value in values.items() if value not in (None, "", [], {})}
+def is_link(names: list[str]) -> str:
+    """A clause of a class's selector. To a CNI plugin, a link's alternative name is a name too."""
+    if names == [DEFAULT_ROUTE_LINK]:
+        return is_one_of("defaultRoute", [True])
+    alternatives = _in_class("altNames", "") + '.split(",")'
+    choices = [is_one_of("ifName", names), *(f"{json.dumps(n)} in {alternatives}" for n in names)]
+    return "(" + " ||\n ".join(choices) + ")"
+
+
+def share_expression(links: set[str]) -> str:
+    """CEL for --share, whose language has no optional values and no `split`."""
+    choices = []
+    if names := sorted(links - {DEFAULT_ROUTE_LINK}):
+        key = f'"{DRIVER}/altNames"'
+        listed = f'("," + attributes[{key}].StringValue + ",").contains("," + name + ",")'
+        choices.append(
+            f'{json.dumps(names)}.exists(name, attributes["{DRIVER}/ifName"].StringValue == name'
+            f" || {key} in attributes && {listed})"
+        )
+    if DEFAULT_ROUTE_LINK in links:
+        choices.append(f'"{DRIVER}/defaultRoute" in attributes')
+    return " || ".join(choices)
 
 
 @dataclass
@@ -36,19 +69,31 @@ class Network:
     line: int
     name: str
     namespace: str = ""
-    resource: str = ""  # The extended resource that its pods ask for.
+    resource: str = ""  # The extended resource whose devices the claim takes.
+    has_any_prefix: bool = False  # Only its operator's settings tell that resource's prefix.
+    other_resource: str = ""  # One that the definition names, and its pods go on asking for.
+    node_labels: list[dict[str, str]] = field(default_factory=list)  # Its nodes have one of these.
     selectors: list[str] = field(default_factory=list)  # Empty if it could not be converted.
     count: int = 1
     interface: JsonObject = field(default_factory=dict)
-    config: JsonObject = field(default_factory=dict)  # The class's config, less `interface`.
-    addresses: list[str] = field(default_factory=list)  # A pod's `ips` take their place.
-    gateways: list[str] = field(default_factory=list)
+    config: JsonObject = field(default_factory=dict)  # Less `interface`, and what `routing` gives.
+    ipam_type: str = ""
+    addresses: list[Subnet] = field(default_factory=list)  # A pod's `ips` may take their place.
+    pools: list[Subnet] = field(default_factory=list)
     shared_link: str = ""  # The node's link that --share must select.
     moved_links: list[str] = field(default_factory=list)  # Those that --share must not select.
     bond_ports: list[str] = field(default_factory=list)  # Among the pod's other interfaces.
-    egress_bps: int = 0
+    # What its plugins take from a pod's annotation, as in `mac` or `cni-args.mtu`.
+    takes: set[str] = field(default_factory=set)
+    has_ips_capability: bool = False
+    named_interface: str = ""  # The pod's interface that its sysctls name outright.
+    pod_sysctls: dict[str, str] = field(default_factory=dict)  # For all of the pod's links.
     is_guess: bool = False  # Its definition was not given.
-    is_static: bool = False  # Its IPAM plugin gives a pod whatever `ips` the pod asks for.
+
+    @cached_property
+    def routing(self) -> Routing:
+        block = zlib.crc32(self.class_name.encode(errors="replace")) % _TABLE_BLOCKS
+        return Routing(_FIRST_TABLE + block * TABLES_PER_NETWORK)
 
     @property
     def class_name(self) -> str:
@@ -64,14 +109,15 @@ class Network:
         return not self.config.get("vf", {}).get("driver")
 
     @property
-    def first_gateways(self) -> list[str]:
-        """The first gateway of each family, IPv4 before IPv6."""
-        return list(filter(None, map(self.gateway_for, ANYWHERE.values())))
+    def subnets(self) -> list[Subnet]:
+        return [*self.pools, *self.addresses]
 
-    def gateway_for(self, destination: str) -> str | None:
-        version = version_of(destination)
-        return next((gateway for gateway in self.gateways if version_of(gateway) == version), None)
+    def give_up(self) -> None:
+        """Leave the network, and so its workloads, to Multus."""
+        self.selectors, self.bond_ports = [], []
 
-    def parameters(self, *, with_addresses: bool = True) -> JsonObject:
-        addresses = omit_empty(addresses=list(self.addresses)) if with_addresses else {}
-        return omit_empty(interface=self.interface | addresses) | self.config
+    def parameters(self, *, with_addresses: bool = True, with_routes: bool = True) -> JsonObject:
+        addresses = [address.cidr for address in self.addresses if with_addresses]
+        routes = self.routing.config(self.subnets) if with_routes else {}
+        interface = self.interface | omit_empty(addresses=addresses)
+        return omit_empty(interface=interface) | self.config | routes

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from nicbus import DRIVER
+from nicbus_cli.manifests.multus import nodes
 from nicbus_cli.manifests.multus.network import Network, any_of, is_one_of, omit_empty
 from nicbus_cli.manifests.multus.source import InputObject, Source
 
@@ -23,9 +24,11 @@ class Resource:
     choices: list[str] = field(default_factory=list)  # A device matches if one of them is true.
     is_vfio: bool = False
     mtu: int | None = None
+    node_labels: list[dict[str, str]] = field(default_factory=list)  # Of each of its policies.
+    is_converted: bool = True
 
 
-def _variable_name(resource: str) -> str:
+def variable_name(resource: str) -> str:
     """The variable in which the device plugin tells a container its devices."""
     return "PCIDEVICE_" + re.sub(r"\W", "_", resource, flags=re.ASCII).upper()
 
@@ -55,17 +58,25 @@ class Resources:
     def apply(self, network: Network) -> None:
         """Give the network its resource's devices."""
         if network.resource:
-            network.config["env"] = {_variable_name(network.resource): "{pciAddresses}"}
-        if (resource := self.find(network.resource)) is None:
+            network.config["env"] = {variable_name(network.resource): "{pciAddresses}"}
+        if network.has_any_prefix:
+            resource = self.by_name.get(network.resource.rpartition("/")[2])
+        else:
+            resource = self.find(network.resource)
+        if resource is None:
             what = f"resource {network.resource}" if network.resource else "a resourceName"
-            network.source.warn(
+            network.source.guess(
                 network.line,
                 f"no ConfigMap or SriovNetworkNodePolicy that was given has {what}, so the class "
-                "selects any VF: give that file too, or narrow the selector",
+                "selects any VF: give that file too",
             )
             network.selectors = [_ANY_VF]
             return
         self.used.add(resource.name)
+        if not resource.is_converted:
+            network.source.error(network.line, f"its resource {resource.name} was not converted")
+            return
+        network.node_labels = resource.node_labels if all(resource.node_labels) else []
         network.selectors = [any_of(resource.choices)] if resource.choices else []
         if resource.is_vfio:
             network.config["vf"] = network.config.get("vf", {}) | {"driver": "vfio-pci"}
@@ -75,24 +86,26 @@ class Resources:
         name = entry.text("resourceName")
         resource = Resource(entry.source, entry.line(), prefix, name)
         if not re.fullmatch(r"[A-Za-z0-9._-]+", name):  # As in Kubernetes' resource names.
-            entry.lost("resourceName", "use letters, digits, '-', '_' and '.', with no prefix")
+            entry.error("resourceName", "use letters, digits, '-', '_' and '.', with no prefix")
             return resource
         return self.by_name.setdefault(name, resource)
 
     def read_list(self, config: InputObject) -> None:
         for entry in config.children("resourceList"):
-            resource = self._add(entry, entry.text("resourcePrefix"))
             if entry.text("deviceType") not in ("", "netDevice"):
-                entry.lost("deviceType", "nicbus offers network devices alone")
+                entry.warn("deviceType", "it stays the device plugin's, as it is no network device")
                 continue
+            errors_before = entry.source.errors
+            resource = self._add(entry, entry.text("resourcePrefix"))
             for selectors in entry.children("selectors"):
                 resource.choices.append(self._read_selectors(selectors, resource))
             if not entry.peek("selectors"):
-                entry.lost("selectors", "give selectors")
+                entry.error("selectors", "give selectors")
             unsupported = {"additionalInfo": "use the class's env for more variables"}
             entry.report_unused(
                 "the device plugin", ignored=["excludeTopology"], unsupported=unsupported
             )
+            resource.is_converted &= entry.source.errors == errors_before
 
     def _read_selectors(self, selectors: InputObject, resource: Resource) -> str:
         drivers = selectors.texts("drivers")
@@ -103,7 +116,7 @@ class Resources:
             if "vfio-pci" not in drivers:
                 selectors.lost("drivers", "of drivers for user space nicbus has vfio-pci")
         elif len(kernel_drivers) < len(drivers):
-            selectors.warn(
+            selectors.lost(
                 "drivers", "the class selects only those of the kernel's network drivers"
             )
         clauses = [
@@ -138,17 +151,23 @@ class Resources:
         ]
         vendors, products = nics.texts("vendor"), nics.texts("deviceID")
         if products and not by_pf:
-            nics.warn("deviceID", "a VF does not tell its PF's id, so the class goes by the vendor")
+            nics.guess(
+                "deviceID", "a VF does not tell its PF's id, so the class goes by the vendor"
+            )
         clauses = [*(by_pf or [_ANY_VF]), *_id_clauses(vendors, [])]
         resource.choices.append(" && ".join(clauses))
         spec.flag("isRdma")  # An RDMA device comes with its link.
         count, priority = spec.number("numVfs"), spec.number("priority") or 0
-        if count and not spec.flag("externallyManaged"):
-            self._vf_rules.append((priority, count, _pf_filter(nics)))
-        if set(spec.child("nodeSelector")) - set(_USUAL_NODE_LABELS):
-            spec.warn(
-                "nodeSelector", "the class and args.sriovVFs hold on every node that has nicbus"
-            )
+        selector = spec.child("nodeSelector")
+        labels = {key: _label_value(selector.peek(key)) for key in selector}
+        resource.node_labels.append(
+            {k: v for k, v in labels.items() if k not in _USUAL_NODE_LABELS}
+        )
+        if len(set(resource.choices)) > 1 and len(set(map(str, resource.node_labels))) > 1:
+            why = "a class knows no nodes, so on these it selects the other policies' VFs too"
+            spec.guess("nodeSelector", why)
+        conditions = [*(nodes.has_label(key, [labels[key]]) for key in labels), *_pf_filter(nics)]
+        is_managed = not spec.flag("externallyManaged")
         for key, usual in (("eSwitchMode", "legacy"), ("linkType", "eth")):
             if spec.text(key).lower() not in ("", usual):
                 spec.lost(key, "nicbus does not change a NIC's mode: set it on the nodes")
@@ -157,6 +176,13 @@ class Resources:
         )
         unsupported = dict.fromkeys(("needVhostNet", "vdpaType", "bridge"), "it has no counterpart")
         spec.report_unused("the operator", ignored=["excludeTopology"], unsupported=unsupported)
+        resource.is_converted &= not spec.source.errors
+        if count and is_managed and not spec.source.errors:
+            self._vf_rules.append((priority, count, " && ".join(conditions) or "true"))
+
+
+def _label_value(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _id_clauses(vendors: list[str], products: list[str]) -> list[str]:
@@ -183,7 +209,7 @@ def _pf_clauses(selectors: InputObject, key: str, attribute: str) -> list[str]:
         elif indexes := _vf_indexes(spans):
             choices.append(f"{is_one_of(attribute, [name])} && {is_one_of('vfIndex', indexes)}")
         else:
-            selectors.lost(key, "after # use numbers and spans, as in eth0#0-3,7")
+            selectors.error(key, "after # use numbers and spans, as in eth0#0-3,7")
     if whole_pfs:
         choices.append(is_one_of(attribute, whole_pfs))
     return [any_of(choices)] if choices else []
@@ -199,8 +225,8 @@ def _vf_indexes(spans: str) -> list[int] | None:
     return sorted(index for index in indexes if index < _MAX_VFS) or [_MAX_VFS]
 
 
-def _pf_filter(nics: InputObject) -> str:
-    """CEL for --sriov-vfs that selects the PFs of a policy's `nicSelector`."""
+def _pf_filter(nics: InputObject) -> list[str]:
+    """Clauses for --sriov-vfs that select the PFs of a policy's `nicSelector`."""
 
     def read(attribute: str) -> str:
         return f'attributes["{DRIVER}/{attribute}"].StringValue'
@@ -215,4 +241,4 @@ def _pf_filter(nics: InputObject) -> str:
     if not nics.texts("pfNames") + nics.texts("rootDevices"):
         for product in nics.texts("deviceID"):
             clauses.append(f"{read('pciId')}.endsWith({json.dumps(f':{product.lower()}')})")
-    return " && ".join(clauses) or "true"
+    return clauses

@@ -11,6 +11,8 @@ from nicbus_cli.manifests import loader
 from nicbus_cli.manifests.loader import Map, Seq
 from nicbus_cli.manifests.objects import Document, Finding
 
+ALLOWABLE = "[--allow-guesses]"  # Ends an error that this flag turns into a warning.
+
 
 class FileText:
     """A file's text, in which to find the lines of JSON that is written inside a string."""
@@ -50,12 +52,28 @@ class FileText:
 class Source:
     """One document of the input. Findings about it go to the list that all documents share."""
 
-    def __init__(self, document: Document, text: FileText, findings: list[Finding]) -> None:
+    def __init__(
+        self, document: Document, text: FileText, findings: list[Finding], *, allow_guesses: bool
+    ) -> None:
         self.document, self._text, self._findings = document, text, findings
+        self._allow_guesses = allow_guesses
+        self.errors = 0
+
+    def error(self, line: int, message: str) -> None:
+        """Report what can't be converted in any way."""
+        self.errors += 1
+        self._findings.append(self.document.finding(line, "error", message))
+
+    def guess(self, line: int, message: str) -> None:
+        """Report where the output may mean something else than the input."""
+        if self._allow_guesses:
+            self.warn(line, message)
+        else:
+            self.error(line, f"{message} {ALLOWABLE}")
 
     def lost(self, line: int, message: str) -> None:
-        """Report, as an error, something that the output does not carry over."""
-        self._findings.append(self.document.finding(line, "error", message))
+        """Report something that the output does not carry over. It counts as a guess."""
+        self.guess(line, message)
 
     def warn(self, line: int, message: str) -> None:
         self._findings.append(self.document.finding(line, "warning", message))
@@ -73,9 +91,9 @@ class Source:
                 raise ValueError("it must have one value")
         except json.JSONDecodeError as error:
             near = show(" ".join(text[max(error.pos - 20, 0) : error.pos + 20].split()))
-            self.lost(line, f"{what} is not valid JSON: {error.msg}, near {near}")
+            self.error(line, f"{what} is not valid JSON: {error.msg}, near {near}")
         except (ValueError, RecursionError, loader.Unreadable) as error:
-            self.lost(line, f"{what} is not valid JSON: {error}")
+            self.error(line, f"{what} is not valid JSON: {error}")
         else:
             self._text.assign_lines(values[0][0], line, len(text))
             return values[0][0]
@@ -114,6 +132,12 @@ class InputObject:
         value = self.peek(key)
         return f"{child(self._path, key)} is {show(ABSENT if value is None else value)}"
 
+    def error(self, key: str, why: str) -> None:
+        self.source.error(self.line(key), f"{self._describe(key)}: {why}")
+
+    def guess(self, key: str, why: str) -> None:
+        self.source.guess(self.line(key), f"{self._describe(key)}: {why}")
+
     def lost(self, key: str, why: str) -> None:
         self.source.lost(self.line(key), f"{self._describe(key)}: {why}")
 
@@ -122,7 +146,7 @@ class InputObject:
 
     def text(self, key: str) -> str:
         if isinstance(value := self.get(key), Map | Seq | bool):
-            self.lost(key, "use text")
+            self.error(key, "use text")
             return ""
         return "" if value is None else str(value).strip()
 
@@ -131,26 +155,26 @@ class InputObject:
             return None
         if text.isascii() and text.isdecimal() and len(text) < 20:
             return int(text)
-        self.lost(key, "use a whole number")
+        self.error(key, "use a whole number")
         return None
 
     def flag(self, key: str) -> bool | None:
         word = str(self.get(key)).strip().lower()
         if word not in ("none", "", "true", "false", "on", "off"):
-            self.lost(key, "use true or false")
+            self.error(key, "use true or false")
         return {"true": True, "on": True, "false": False, "off": False}.get(word)
 
     def texts(self, key: str) -> list[str]:
         value = self.get(key)
         items = value if isinstance(value, Seq) else [] if value is None else [value]
         if any(isinstance(item, Map | Seq | bool | None) for item in items):
-            self.lost(key, "use a list of text")
+            self.error(key, "use a list of text")
             return []
         return [text for item in items if (text := str(item).strip())]
 
     def child(self, key: str) -> "InputObject":
         if not isinstance(value := self.get(key), Map | None):
-            self.lost(key, "use an object")
+            self.error(key, "use an object")
         inner = value if isinstance(value, Map) else Map(self.line(key), [])
         return InputObject(self.source, inner, child(self._path, key))
 
@@ -163,7 +187,7 @@ class InputObject:
         items = value if isinstance(value, Seq) else [] if value is None else [value]
         groups = [item if isinstance(item, Seq) else [item] for item in items]
         if not all(isinstance(member, Map) for group in groups for member in group):
-            self.lost(key, "use a list of objects")
+            self.error(key, "use a list of objects")
             return []
         return [
             [
@@ -182,7 +206,7 @@ class InputObject:
         if text.strip():
             value = self.source.decode(around.replace("{}", text), self.line(key), key)
         if not isinstance(value, Map | None):
-            self.lost(key, "use a JSON object")
+            self.error(key, "use a JSON object")
         return InputObject(
             self.source, value if isinstance(value, Map) else Map(self.line(key), []), ""
         )
