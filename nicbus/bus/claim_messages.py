@@ -12,6 +12,7 @@ from nicbus.bus.messages import Explained, Message, Ref, Sandbox, Status
 from nicbus.bus.policy_messages import PodRules
 from nicbus.config.model import Config
 from nicbus.config.sections.class_options import network_of_class
+from nicbus.config.sections.ranges import Range
 
 
 class Allocation(Message, frozen=True):
@@ -34,6 +35,9 @@ class Allocation(Message, frozen=True):
     # The IP versions in which `cluster_subnets` may lack the pod network, which attach checks.
     guessed_families: tuple[int, ...] = ()
     class_gateways: tuple[str, ...] = ()  # Where the claim names a MAC: it may not be theirs.
+    # Beyond its config's own: the network's plain ranges and gateways, which it may not pose as.
+    network_ranges: tuple[Range, ...] = ()
+    network_gateways: tuple[str, ...] = ()
     device_class: str = ""  # Empty in a journal of release 0.1.
     newer_class_digest: str = ""  # Set if the class's config is newer than the allocation's copy.
 

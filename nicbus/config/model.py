@@ -31,10 +31,12 @@ from nicbus.config.sections.link import HARDWARE_ADDR, MTU, NAME
 from nicbus.config.sections.link_type import TYPE, InterfaceType
 from nicbus.config.sections.macvlan import MACVLAN, Macvlan
 from nicbus.config.sections.neighbors import NEIGHBORS, Neighbor
+from nicbus.config.sections.rates import EGRESS_RATE, INGRESS_RATE
 from nicbus.config.sections.rdma import RDMA, Rdma
 from nicbus.config.sections.routes import ROUTES, Route
 from nicbus.config.sections.rules import RULES, Rule
 from nicbus.config.sections.source_routing import SOURCE_ROUTING
+from nicbus.config.sections.spoof_check import SPOOF_CHECK
 from nicbus.config.sections.sysctls import SYSCTLS
 from nicbus.config.sections.verify import VERIFY, Verify
 from nicbus.config.sections.vf import VF, Vf
@@ -92,6 +94,8 @@ class Interface(Section, frozen=True):
         "The transmit queue's length",
         Synonyms("txqlen"),
     ] = msgspec.field(default=None, name="txQueueLen")
+    ingress_rate: Annotated[int | None, INGRESS_RATE] = None
+    egress_rate: Annotated[int | None, EGRESS_RATE] = None
 
     @property
     def vlan_id(self) -> int:
@@ -113,6 +117,7 @@ class Config(Section, frozen=True):
     rdma: Annotated[Rdma | None, RDMA] = None
     verify: Annotated[Verify | None, VERIFY] = None
     default_route: Annotated[tuple[str, ...] | None, DEFAULT_ROUTE] = None
+    spoof_check: Annotated[bool | None, SPOOF_CHECK] = None
     final: Annotated[bool | None, FINAL] = None
     reserve_subnets: Annotated[bool | None, RESERVE_SUBNETS] = None
     network: Annotated[str | None, NETWORK] = None

@@ -83,7 +83,7 @@ class Netagent:
             lambda *changes: monitor.host_changed(*changes),
         )
         journal, calls = disk.Journal(node.disk, process), Calls(node, process)
-        agent = Agent(service, journal, Kernel(calls, calls, calls), discovery)
+        agent = Agent(service, journal, Kernel(calls, calls, calls, calls), discovery)
         verify = Verify(agent, journal, calls, discovery)
         monitor = ClaimMonitor(agent, PodKernel(calls, calls, calls, calls), [verify])
         self._server = server = ClaimServer(agent, monitor)

@@ -64,6 +64,7 @@ class Agent:
     async def _serve(self, bus_dir):
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         self._bus, tap = Bus(bus_dir, "plugin"), Bus(bus_dir, "tap")
+        self._tap = tap
         self._bus.follow(claim_subjects.ATTACHMENT, self.attachments.append)
         self._bus.follow(subjects.INVENTORY, self.inventories.append)
         tasks = [asyncio.create_task(bus.run()) for bus in (self._bus, tap)]
@@ -92,6 +93,11 @@ class Agent:
 
     def ask(self, call, message, timeout_s=5):
         return self.begin(call, message, timeout_s).result()
+
+    def ask_as_tap(self, call, message):
+        """For the questions that the plugin may not ask."""
+        work = self._tap.request(call, message, 60)
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def call(self, call, message, timeout_s=120):
         """Ask until the work is done, as the plugin does. Raises Refused."""

@@ -3,11 +3,10 @@
 from typing import Annotated
 
 from nicbus.config.fields import Synonyms
-from nicbus.config.forms import Flag, Object, Whole
+from nicbus.config.forms import Flag, Object
 from nicbus.config.sections.link_type import TypeBlock
+from nicbus.config.sections.rates import RATE
 from nicbus.config.setting import Section
-
-_RATE = Whole(0, 10**13, unit="bit/s")
 
 
 class Bridge(Section, frozen=True):
@@ -17,8 +16,8 @@ class Bridge(Section, frozen=True):
         "The bridge may send a frame back to this port",
         Synonyms("hairpinmode"),
     ] = None
-    ingress_rate: Annotated[int | None, _RATE, "The limit towards the pod; 0 is none"] = None
-    egress_rate: Annotated[int | None, _RATE, "The limit from the pod; 0 is none"] = None
+    ingress_rate: Annotated[int | None, RATE, "The limit towards the pod; 0 is none"] = None
+    egress_rate: Annotated[int | None, RATE, "The limit from the pod; 0 is none"] = None
 
 
 class _Bridge(TypeBlock[Bridge]):

@@ -19,6 +19,7 @@ from nicbus_netagent.discovery import Discovery
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.kernel import counters, mounts
 from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.linux.filters import LinuxFilters
 from nicbus_netagent.linux.pins import Pins
 
 # Each read of an RDMA counter may be a command to the NIC's firmware, and a scrape has one second.
@@ -45,7 +46,9 @@ _NAMED = {
     **dict.fromkeys(("np_cnp_sent", "np_ecn_marked_roce_packets", "rp_cnp_handled"), "congestion"),
     **dict.fromkeys(("rp_cnp_ignored", "port_xmit_wait", "out_of_buffer"), "congestion"),
 }
+_DROPPED = "nicbus_firewall_dropped_packets_total"
 _HELP = {
+    _DROPPED: "Packets that the pod's network policy, forgery guard or egress limit has dropped.",
     "nicbus_device_healthy": "1 unless the device is tainted, or has gone from its pod.",
     "nicbus_ipam_addresses": "Addresses of the range that this node's claims have.",
     "nicbus_ipam_range_size": "Addresses that the range can give out.",
@@ -104,8 +107,15 @@ class _Page:
 
 
 class DeviceMetrics:
-    def __init__(self, store: ClaimStore, discovery: Discovery, run_dir: Path, sysfs: Path) -> None:
-        self._store, self._discovery = store, discovery
+    def __init__(
+        self,
+        store: ClaimStore,
+        discovery: Discovery,
+        filters: LinuxFilters,
+        run_dir: Path,
+        sysfs: Path,
+    ) -> None:
+        self._store, self._discovery, self._filters = store, discovery, filters
         self._pins, self._sysfs = Pins(run_dir), sysfs
 
     async def render(self) -> str:
@@ -120,6 +130,13 @@ class DeviceMetrics:
             readings = await asyncio.to_thread(self._read_pod, pod, attached, until)
             for record in attached:
                 self._add_attached(page, pod, record, devices.get(record.name), readings)
+            ref = pod.sandbox.pod
+            for cause, count in (
+                await asyncio.to_thread(self._filters.dropped_packets, pod)
+            ).items():
+                page.add(
+                    _DROPPED, _labels(namespace=ref.namespace, pod=ref.name, cause=cause), count
+                )
         on_host = [device for device in devices.values() if device.name not in away]
         readings = await asyncio.to_thread(self._read_host, on_host, until)
         for number, device in enumerate(on_host):

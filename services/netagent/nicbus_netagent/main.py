@@ -23,6 +23,7 @@ from nicbus_netagent.discovery.feed import InventoryFeed
 from nicbus_netagent.journal.database import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
 from nicbus_netagent.linux.children import LinuxChildren
+from nicbus_netagent.linux.filters import LinuxFilters
 from nicbus_netagent.linux.host_probes import LinuxHostProbes
 from nicbus_netagent.linux.leases import LinuxLeases
 from nicbus_netagent.linux.mover import LinuxMover
@@ -60,7 +61,8 @@ class Netagent:
         service.finish = self.server.finish
         service.claims, service.devices = self.server.claims, self._feed.verdicts
         places = service.settings.run_dir, service.settings.sysfs_root
-        service.more_metrics = DeviceMetrics(self.server.store, self._discovery, *places).render
+        metrics = DeviceMetrics(self.server.store, self._discovery, self._filters, *places)
+        service.more_metrics = metrics.render
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
         service.bus.serve(
@@ -71,8 +73,9 @@ class Netagent:
         """Put it together on the real kernel. The simulator does the same on its models."""
         settings, journal, discovery = self._service.settings, self._journal, self._discovery
         namespaces = LinuxNamespaces(settings.run_dir)
+        self._filters = LinuxFilters(namespaces)
         mover = LinuxMover(settings, namespaces, self._foreign_changes.on_restored)
-        kernel = Kernel(namespaces, mover, LinuxHostProbes(settings))
+        kernel = Kernel(namespaces, mover, LinuxHostProbes(settings), self._filters)
         pod_kernel = PodKernel(
             LinuxPodLinks(namespaces),
             LinuxPodWire(namespaces, self._switches),

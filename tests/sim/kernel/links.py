@@ -95,6 +95,7 @@ class Netns:
         self.links, self.sandbox = {}, None  # Links are by index.
         self.followers = []  # The process and the callback of each listener to its events.
         self.lost = {}  # When each device vanished from it, by name.
+        self.rules, self.peer_sets = (), {}  # Its network policy.
 
     def named(self, name):
         return next((link for link in self.links.values() if link.name == name), None)

@@ -82,11 +82,12 @@ class Mover(Access):
             chosen.append(PodInterface(f"net{index - FIRST_POD_INDEX}", index))
         return chosen
 
-    def attach(self, pod, devices, plans):
+    def attach(self, pod, devices, plans, before_up):
         netns = self.require_netns(pod)
         for device in devices:
             self.step(0.001 if device.mode == "child" else MOVE_S)
             self._put_in(netns, device)
+        before_up()
         for device, addresses in zip(devices, plans, strict=True):
             self._configure(netns, device, addresses)
         return [

@@ -47,10 +47,12 @@ async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sa
             netns_inode=pod.inode,
             attached=True,
             adopted=True,
+            guarded=True,
         )
         written = store.transition(record, required=True)
     await written
     netns.pin_running(agent.namespaces, record)
+    await agent.firewalls.resume(pod)
     taken_over = ", ".join(device.name for device in in_pod if device)
     log.info("took over %s in pod %s", taken_over, sandbox.pod)
     try:

@@ -8,6 +8,7 @@ from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import Attachment
 from nicbus.service.service import Service
 from nicbus_netagent.claims import netns, status
+from nicbus_netagent.claims.firewalls import Firewalls
 from nicbus_netagent.claims.plan_cache import PlanCache
 from nicbus_netagent.claims.restorer import Restorer
 from nicbus_netagent.claims.seams import Devices, Kernel, Monitoring, Storage
@@ -22,11 +23,12 @@ class Agent:
         self, service: Service, journal: Storage, kernel: Kernel, discovery: Devices
     ) -> None:
         self.settings, self.bus, self.failures = service.settings, service.bus, service.failures
-        self.namespaces, self.mover, self.probes = kernel
+        self.namespaces, self.mover, self.probes, filters = kernel
         self.discovery = discovery
         self.store = ClaimStore(journal, self.namespaces.boot_id)
         self.plans = PlanCache(self.mover)
         self.restorer = Restorer(self.mover)
+        self.firewalls = Firewalls(self.store, filters, self.failures)
         # Where several locks are needed they are taken in this order.
         self.sandbox_locks = KeyedLocks()
         self.claim_locks = KeyedLocks()

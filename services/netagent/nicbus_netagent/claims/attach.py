@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -14,8 +14,10 @@ from nicbus.base.reasons import Reason
 from nicbus.base.tasks import spawn
 from nicbus.bus.claim_messages import Attach, Attachments, Detach
 from nicbus.bus.messages import Code, Obstacle, Refused, Sandbox
+from nicbus.bus.policy_messages import PodRules
 from nicbus_netagent.claims import reconcile, restore, survey
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.firewalls import PolicyFailed
 from nicbus_netagent.claims.netns import find_netns
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.seams import PodNetns
@@ -44,8 +46,10 @@ async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachm
             operation.start_only_if_wanted()
             pod = find_netns(agent.namespaces, sandbox)
             _check_free(agent, sandbox, uids)
+            if request.rules and store.in_sandbox(sandbox.id):
+                await agent.firewalls.set_rules(pod, request.rules, ())
             if outside := [uid for uid in uids if not _is_in(store[uid], sandbox)]:
-                await _attach_all(agent, pod, outside)
+                await _attach_all(agent, pod, outside, request.rules)
             for uid in uids:
                 agent.monitor.start(uid)
             for uid in uids:
@@ -106,24 +110,31 @@ def _refuse_unprepared(uids: Sequence[str]) -> None:
         raise Refused(Code.NOT_PREPARED, "the pod's claims are not prepared", obstacle=obstacle)
 
 
-async def _attach_all(agent: Agent, pod: PodNetns, uids: Sequence[str]) -> None:
+async def _attach_all(
+    agent: Agent, pod: PodNetns, uids: Sequence[str], rules: PodRules | None
+) -> None:
     try:
         records = [await _freshly_recorded(agent, uid) for uid in uids]
         choose = agent.mover.choose_interfaces
         while (interfaces := await asyncio.to_thread(choose, pod, _devices(records))) is None:
             records = [await survey.again(agent, record) for record in records]
         _refuse_unprepared([record.claim.uid for record in records if _lacks_a_lease(record)])
-        await _move_in(agent, pod, records, interfaces)
+        await _move_in(agent, pod, records, interfaces, rules)
     except Exception as error:
         if isinstance(error, Refused) and error.code == Code.NOT_PREPARED:
             raise
         _drop_leases(agent, uids)
         if isinstance(error, StepFailed):
             find_netns(agent.namespaces, pod.sandbox)  # A namespace that has gone is the cause.
-            reason = Reason.RDMA_ATTACH_FAILED if error.rdma else Reason.ATTACH_FAILED
-            raise Refused(Code.FAILED, str(error), reason=reason) from None
+            raise Refused(Code.FAILED, str(error), reason=_reason_for(error)) from None
         raise
     log.info("attached %s", ", ".join(device.name for device in _devices(records)))
+
+
+def _reason_for(failure: StepFailed) -> Reason:
+    if isinstance(failure, PolicyFailed):
+        return Reason.POLICY_FAILED
+    return Reason.RDMA_ATTACH_FAILED if failure.rdma else Reason.ATTACH_FAILED
 
 
 def _lacks_a_lease(record: ClaimRecord) -> bool:
@@ -153,26 +164,35 @@ async def _are_still_free(agent: Agent, record: ClaimRecord) -> bool:
 
 
 async def _move_in(
-    agent: Agent, pod: PodNetns, records: list[ClaimRecord], interfaces: list[PodInterface]
+    agent: Agent,
+    pod: PodNetns,
+    records: list[ClaimRecord],
+    interfaces: list[PodInterface],
+    rules: PodRules | None,
 ) -> None:
     store = agent.store
     plans = [plan for record in records for plan in await agent.plans.take(record)]
     records = [
-        replace(record, sandbox=pod.sandbox, netns_inode=pod.inode)
+        replace(
+            agent.firewalls.entering(pod, record, rules), sandbox=pod.sandbox, netns_inode=pod.inode
+        )
         for record in _placed(records, interfaces)
     ]
 
-    def move() -> list[ClaimRecord]:
+    def move(before_up: Callable[[], None]) -> list[ClaimRecord]:
         with step("pin the pod's network namespace"):
             agent.namespaces.pin(pod)
+        arrived = agent.mover.attach(pod, _devices(records), plans, before_up)
         return [
             replace(record, attached=True, awaiting_link=agent.monitor.must_wait(record))
-            for record in _placed(records, agent.mover.attach(pod, _devices(records), plans))
+            for record in _placed(records, arrived)
         ]
 
     try:
         await store.transition(*records, required=True)
-        await store.transition(*await asyncio.to_thread(move), required=True)
+        by_name = {interface.name: plan for interface, plan in zip(interfaces, plans, strict=True)}
+        async with agent.firewalls.attaching(pod, by_name, rules) as before_up:
+            await store.transition(*await asyncio.to_thread(move, before_up), required=True)
     except Exception:
         ROLLBACKS.inc()
         for record in records:

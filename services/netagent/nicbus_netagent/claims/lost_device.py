@@ -70,8 +70,9 @@ async def _move_in(agent: Agent, uid: str, position: int) -> None:
         device = replace(device, needs_restore=True, interface=replace(chosen[0], lost=True))
         await _save(agent, uid, position, device)
         plans = await asyncio.to_thread(agent.mover.plan, [device])
-        (placed,) = await asyncio.to_thread(agent.mover.attach, pod, [device], plans)
-    await _save(agent, uid, position, replace(device, interface=replace(placed, lost=True)))
+        async with agent.firewalls.attaching(pod, {chosen[0].name: plans[0]}) as before_up:
+            (placed,) = await asyncio.to_thread(agent.mover.attach, pod, [device], plans, before_up)
+            await _save(agent, uid, position, replace(device, interface=replace(placed, lost=True)))
 
 
 async def _save(agent: Agent, uid: str, position: int, device: DeviceRecord) -> None:

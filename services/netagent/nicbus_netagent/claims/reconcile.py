@@ -12,7 +12,7 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus.claim_messages import Attachments, Sync
 from nicbus_netagent.claims import release, restore
 from nicbus_netagent.claims.agent import Agent
-from nicbus_netagent.claims.netns import pin_running
+from nicbus_netagent.claims.netns import netns_of, pin_running
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.journal.records import ClaimRecord
@@ -62,6 +62,7 @@ async def resume(agent: Agent) -> None:
     for record in running:
         pin_running(agent.namespaces, record)
     _sweep_pins(agent)
+    await asyncio.gather(*map(agent.firewalls.resume, dict.fromkeys(map(netns_of, running))))
     # No answer may vouch for a device that went while netagent was away.
     await asyncio.gather(*(agent.monitor.resume(record.claim.uid) for record in running))
 

@@ -12,6 +12,7 @@ from nicbus.base import context
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Code, Refused, Unhealthy
 from nicbus_netagent.claims.agent import Agent
+from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.restorer import Results
 from nicbus_netagent.claims.seams import Outcome
 from nicbus_netagent.device import kinds
@@ -37,7 +38,7 @@ def ended(record: ClaimRecord, results: Results) -> ClaimRecord:
     if any(device.needs_restore for device in record.devices):
         return replace(record, restoring=True)
     record = record.with_devices(range(len(record.devices)), interface=None)
-    return replace(record, restoring=False, sandbox=None, netns_inode=0)
+    return replace(record, restoring=False, sandbox=None, netns_inode=0, rules=(), guarded=False)
 
 
 async def restore_claim(agent: Agent, uid: str) -> ClaimRecord:
@@ -49,6 +50,8 @@ async def restore_claim(agent: Agent, uid: str) -> ClaimRecord:
         if not before.restoring:
             await agent.store.transition(begun(before), required=False)
         record = await restore_devices(agent, uid, range(len(before.devices)))
+        if before.sandbox:
+            await agent.firewalls.after_restore(netns_of(before), had_rules=bool(before.rules))
         if before.sandbox and not agent.store.in_sandbox(before.sandbox.id):
             try:
                 agent.namespaces.unpin(before.sandbox.id)

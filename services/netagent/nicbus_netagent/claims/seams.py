@@ -1,15 +1,17 @@
 """The protocols through which the claim logic reaches the kernel, discovery, disk and monitor.
 
-The kernel's protocols decide nothing and remember nothing. `linux/` implements them, and so does
-the simulator. A method that "blocks" is called in a thread, and the others on the event loop.
+The kernel's protocols decide nothing. `linux/` implements them, and so does the simulator.
+A method that "blocks" is called in a thread, and the others on the event loop.
 """
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, NoReturn, Protocol, TypeVar
 
 from nicbus.bus.claim_messages import Allocation, Condition
 from nicbus.bus.messages import Device, Sandbox, Unhealthy
+from nicbus.bus.policy_messages import PeerChange
 from nicbus.config.faults import Fault
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface, Snapshot
@@ -85,10 +87,15 @@ class Mover(Protocol):
         """
 
     def attach(
-        self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
+        self,
+        pod: PodNetns,
+        devices: Sequence[DeviceRecord],
+        plans: Sequence[Plan | None],
+        before_up: Callable[[], None],
     ) -> list[PodInterface]:
         """Put each device at its `interface`, and return the interfaces as read back.
 
+        `before_up` is called once all links are in the pod, and none can pass a packet yet.
         Raises StepFailed, and then leaves the work half done.
         """
 
@@ -115,10 +122,49 @@ class HostProbes(Protocol):
         """An address of another host that has the MAC which the pod is to have, if any."""
 
 
+class Filters(Protocol):
+    """What a pod's links may pass. The filters are in its namespace, and outlive netagent.
+
+    Calls for one pod must not overlap. All but `follow_filters` block, and raise StepFailed.
+    """
+
+    has_egress_hook: bool  # Without one, a packet socket can get round an egress policy.
+
+    def apply_filters(
+        self,
+        pod: PodNetns,
+        claims: Sequence[ClaimRecord],
+        peer_sets: Mapping[str, Collection[str]] | None,
+        plans: Mapping[str, Plan],
+    ) -> bool:
+        """Make the filters those of these claims, all at once. False if the pod needs none.
+
+        With None the peer sets keep their members, and a policy that this netagent never knew of
+        stays. `plans` has those that are at hand, by their links' names in the pod.
+        """
+
+    def change_peers(self, pod: PodNetns, changes: Sequence[PeerChange]) -> None: ...
+
+    def forget_connections(self, pod: PodNetns, addresses: Collection[str]) -> None:
+        """What these addresses send is no longer a reply to what the pod has sent them."""
+
+    def follow_filters(
+        self, pod: PodNetns, on_change: Callable[[], None]
+    ) -> AbstractContextManager[object]:
+        """Call `on_change` on the loop when the filters may need repair. Raises OSError."""
+
+    def repair_filters(self, pod: PodNetns, claims: Sequence[ClaimRecord]) -> bool:
+        """Apply the filters again if they need it. True if the workload had changed them."""
+
+    def remove_filters(self, pod: PodNetns, *, had_rules: bool) -> None:
+        """For a sandbox that has no device left."""
+
+
 class Kernel(NamedTuple):
     namespaces: Namespaces
     mover: Mover
     probes: HostProbes
+    filters: Filters
 
 
 class Devices(Protocol):

@@ -11,7 +11,7 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus import claim_subjects, subjects
 from nicbus.bus.claim_messages import Attach, Attachments, Claims, ClaimState, ListClaims
 from nicbus.bus.messages import Code, Message, Refused
-from nicbus_netagent.claims import attach, early_attach, prepare, reconcile, release, status
+from nicbus_netagent.claims import attach, early_attach, prepare, reconcile, release, rules, status
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Joinable, Operation
 from nicbus_netagent.claims.seams import Monitoring
@@ -49,6 +49,8 @@ class ClaimServer:
         early_attach.serve(agent.bus, self._attaches)
         self._serve(claim_subjects.DETACH, attach.detach)
         self._serve(claim_subjects.SYNC, reconcile.sync)
+        self._serve(claim_subjects.SET_RULES, rules.set_rules)
+        self._serve(claim_subjects.CHANGE_PEERS, rules.change_peers)
         agent.bus.serve(claim_subjects.LIST, self._list)
 
     async def start(self) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -78,6 +78,7 @@ def attach(
     records: Sequence[DeviceRecord],
     plans: Sequence[Plan | None],
     flags: Settings,
+    before_up: Callable[[], None],
 ) -> list[PodInterface]:
     """Give the pod each record's `interface`, and return them as they were read back.
 
@@ -88,6 +89,7 @@ def attach(
     for record in records:
         with _working_on(record, host, pod):
             arrived.append(kinds.of(record).add_to_pod(host, pod, record, flags.sysfs_root))
+    before_up()
     interfaces, pod_links = [], []
     for record, plan, interface in zip(records, plans, arrived, strict=True):
         record = replace(record, interface=interface)

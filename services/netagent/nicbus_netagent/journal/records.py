@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from nicbus.bus.claim_messages import Allocation, DeviceNode, Hold
 from nicbus.bus.messages import Device, Ref, Sandbox
+from nicbus.bus.policy_messages import InterfaceRules
 from nicbus_netagent.kernel import ethtool, nic_settings, qdiscs, vf
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.wire.dhcp_codec import Lease
@@ -133,6 +134,9 @@ class ClaimRecord(Record, frozen=True):
     adopted: bool = False  # The devices were found in the sandbox, and not put there.
     awaiting_link: bool = False  # Attached, but a carrier, a port, a GID or a check is awaited.
     restoring: bool = False  # What is half done is being undone.
+    rules: tuple[InterfaceRules, ...] = ()  # Its part of its sandbox's network policy.
+    # Against forgery. A pod that release 0.1 attached is not: its class had no way to opt out.
+    guarded: bool = False
 
     @property
     def half_done(self) -> bool:

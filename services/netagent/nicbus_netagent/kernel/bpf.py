@@ -30,6 +30,7 @@ _LINK_TYPE_XDP = 6
 
 _TC_HEADER = struct.Struct("=4xiIII")
 _TC_HOOKS = (0xFFFFFFF2, 0xFFFFFFF3)  # clsact's ingress and egress.
+FIREWALL_PRIORITY = 110  # Of the filter that nicbus itself puts on a link in a pod.
 _TCA_KIND, _TCA_OPTIONS, _TCA_BPF_NAME, _TCA_CHAIN = 1, 2, 7, 11
 
 _IFLA_XDP, _XDP_FD, _XDP_FLAGS = 43, 1, 3
@@ -131,6 +132,7 @@ def _delete_filters(rtnl: Netlink, if_index: int) -> None:
         groups = {
             (priority, attrs.get(_TCA_CHAIN, u32(0)))
             for priority, attrs in _filters(rtnl, if_index, hook)
+            if priority >> 16 != FIREWALL_PRIORITY
         }
         for priority, chain in groups:
             header = _TC_HEADER.pack(if_index, 0, hook, priority)

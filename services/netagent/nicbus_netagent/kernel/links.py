@@ -299,7 +299,9 @@ def create(
     mtu: int | None = None,
 ) -> None:
     """Make a link. `data` holds its kind's attributes, under pyroute2's names."""
-    info = [("IFLA_INFO_KIND", kind), ("IFLA_INFO_DATA", {"attrs": list(data.items())})]
+    info: list[tuple[str, object]] = [("IFLA_INFO_KIND", kind)]
+    if data:
+        info.append(("IFLA_INFO_DATA", {"attrs": list(data.items())}))
     attrs = [
         ("IFLA_IFNAME", name),
         ("IFLA_LINK", parent),

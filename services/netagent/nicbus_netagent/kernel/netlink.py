@@ -13,7 +13,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from pyroute2.netlink import (
@@ -38,7 +38,8 @@ NESTED = 0x8000
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _SOL_NETLINK, _CAP_ACK, _EXT_ACK, _STRICT_CHECK = 270, 10, 11, 12
-_SO_RCVBUFFORCE = 33
+_JOIN_GROUP, _LEAVE_GROUP = 1, 2
+_SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _F_ACK_TLVS, _ERROR_TEXT = 0x200, 1
 _READ_BYTES = 2**17  # A PF's answer that lists its VFs is the largest.
 _DUMP_TRIES = 20
@@ -52,6 +53,10 @@ class KernelError(OSError):
 
     def __str__(self) -> str:
         return str(self.strerror)
+
+
+class BatchError(KernelError):
+    position = 0  # Of the first message that was refused.
 
 
 def walk(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:
@@ -149,6 +154,45 @@ class Netlink:
     def make_room(self, size_bytes: int) -> None:
         """Let this many bytes of events wait, whatever the system's limit."""
         self._socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, size_bytes)
+
+    def set_member(self, group: int, is_member: bool) -> None:
+        self._socket.setsockopt(_SOL_NETLINK, _JOIN_GROUP if is_member else _LEAVE_GROUP, group)
+
+    def send_batch(self, messages: Sequence[tuple[int, int, bytes]]) -> None:
+        """Send each (kind, flags, payload) in one call. Raises BatchError.
+
+        None asks for an answer. The kernel works during the call, so any refusal is there after it.
+        """
+        with self._lock:
+            first = self._sequence % 2**30 + 1
+            self._sequence = first + len(messages)
+            data = b"".join(
+                _HEADER.pack(_HEADER.size + len(body), kind, flags | NLM_F_REQUEST, number, 0)
+                + body
+                for number, (kind, flags, body) in enumerate(messages, first)
+            )
+            if len(data) > _READ_BYTES:
+                self._socket.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, len(data))
+            self._socket.send(data)
+            for kind, flags, sequence, body in self._drain():
+                try:
+                    _check(kind, flags, body)
+                except KernelError as error:
+                    refusal = BatchError(*error.args)
+                    refusal.position = sequence - first
+                    raise refusal from None
+
+    def _drain(self) -> list[tuple[int, int, int, bytes]]:
+        """The answers that wait. If there were too many, the first are kept."""
+        answers: list[tuple[int, int, int, bytes]] = []
+        while True:
+            try:
+                answers += _split(self._socket.recv(_READ_BYTES, socket.MSG_DONTWAIT))
+            except BlockingIOError:
+                return answers
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    raise
 
     def request(self, kind: int, payload: bytes, flags: int = 0) -> list[bytes]:
         """Send one message and return the payloads of its answers. Raises KernelError."""

@@ -101,14 +101,18 @@ class LinuxMover:
             return attach.choose_interfaces(host, inside, devices, kept)
 
     def attach(
-        self, pod: PodNetns, devices: Sequence[DeviceRecord], plans: Sequence[Plan | None]
+        self,
+        pod: PodNetns,
+        devices: Sequence[DeviceRecord],
+        plans: Sequence[Plan | None],
+        before_up: Callable[[], None],
     ) -> list[PodInterface]:
         with (
             step("open the pod's namespace"),
             Namespace() as host,
             self._namespaces.open(pod) as inside,
         ):
-            return attach.attach(host, inside, devices, plans, self._settings)
+            return attach.attach(host, inside, devices, plans, self._settings, before_up)
 
     def restore(self, pod: PodNetns | None, device: DeviceRecord) -> Outcome:
         with (

@@ -1,6 +1,7 @@
 """Keeping an attached device's DHCP lease, from inside its pod's namespace."""
 
 import asyncio
+import contextlib
 import logging
 from functools import partial
 
@@ -51,10 +52,12 @@ async def _keep(watch: ClaimWatch, position: int) -> None:
 async def _apply(watch: ClaimWatch, position: int, **changes: object) -> None:
     """Make the link, the journal and the claim's status follow a change of the lease."""
     agent = watch.agent
-    async with agent.claim_locks.hold(watch.uid):
+    async with agent.claim_locks.hold(watch.uid), contextlib.AsyncExitStack() as stack:
         before = watch.record
         old = before.devices[position]
         new = replace(old, **changes)
+        # The filters come first, as they would drop the announcement of a new address.
+        await stack.enter_async_context(agent.firewalls.changing(before.with_device(position, new)))
         try:
             await asyncio.to_thread(watch.kernel.leases.change_lease, watch.pod, old, new)
         except StepFailed as failure:

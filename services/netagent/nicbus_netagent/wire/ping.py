@@ -34,6 +34,7 @@ class _Family(NamedTuple):
 
 _IPV4 = _Family(socket.AF_INET, socket.IPPROTO_ICMP, socket.IPPROTO_IP, 10, 25, 20, 8, 0)
 _IPV6 = _Family(socket.AF_INET6, socket.IPPROTO_ICMPV6, socket.IPPROTO_IPV6, 23, 77, 40, 128, 129)
+PING_MARK = 0x6E62  # By which a network policy lets these pings out.
 SMALL = 68  # Every link carries a packet of this size.
 
 
@@ -97,6 +98,7 @@ def pinger(ns: Namespace, index: int, source: str, target: str) -> Iterator[Ping
         sock = socket.socket(family.family, socket.SOCK_RAW | socket.SOCK_NONBLOCK, family.protocol)
     with sock:
         sock.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, index)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, PING_MARK)
         sock.setsockopt(family.level, family.mtu_discover, _NEVER_FRAGMENT)
         sock.setsockopt(family.level, family.report_fragments, 1)
         sock.bind((source, 0))

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from nicbus.base import tasks
 from nicbus_netagent.kernel import links
-from nicbus_netagent.kernel.netlink import KernelError
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace, checked, libc
 from nicbus_netagent.wire import filters, frames
 
@@ -141,7 +141,7 @@ def _packet_socket(port: Port) -> Iterator[socket.socket]:
         close_later(sock)
 
 
-def close_later(sock: socket.socket) -> None:
+def close_later(sock: socket.socket | Netlink) -> None:
     _closers.submit(sock.close)
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nicbus.bus.messages import Unhealthy
 from nicbus.config.faults import Fault
+from nicbus.config.sections.rates import lowest
 from nicbus_netagent.device.kinds import bridge_port
 from nicbus_netagent.device.kinds.child import Child
 from nicbus_netagent.device.outcome import Repair, Restored
@@ -42,11 +43,10 @@ class Bridge(Child):
         assert record.interface is not None
         peer = Link(index=record.interface.index, name=record.interface.name, mac=record.mac)
         port = _add_port(host, record, made_links.port_name(record.mark), peer, pod.fd)
-        if options := record.allocation.config.interface.bridge:
-            if options.hairpin:
-                bridges.set_hairpin(host.route, port.index)
-            if options.ingress_rate:
-                qdiscs.limit_egress(host.route, port, options.ingress_rate)
+        if (options := record.allocation.config.interface.bridge) and options.hairpin:
+            bridges.set_hairpin(host.route, port.index)
+        if bits_per_s := bridge_port.ingress_bps(record):
+            qdiscs.limit_egress(host.route, port, bits_per_s)
 
     def is_child_of(self, host: Namespace, link: Link, record: DeviceRecord) -> bool:
         port = links.get(host.route, made_links.port_name(record.mark))
@@ -97,8 +97,9 @@ class Bridge(Child):
 
     def plan(self, record: DeviceRecord, plan: Plan) -> Plan:
         plan, bridge = super().plan(record, plan), record.allocation.config.interface.bridge
-        limits = filter(None, [plan.egress_bps, bridge.egress_rate if bridge else 0])
-        return plan._replace(egress_bps=min(limits, default=0))
+        return plan._replace(
+            egress_bps=lowest(plan.egress_bps, bridge.egress_rate if bridge else 0)
+        )
 
     def restore(
         self, host: Namespace, pod: Namespace | None, record: DeviceRecord, sysfs: Path

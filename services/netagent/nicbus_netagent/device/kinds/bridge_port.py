@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from nicbus.config.sections.rates import lowest
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import bridges, links, made_links, qdiscs
 from nicbus_netagent.kernel.links import Link
@@ -48,11 +49,16 @@ def _repair_vlans(rtnl: Netlink, port: Link, bridge: Link, vlan_id: int) -> Iter
 
 
 def _repair_options(rtnl: Netlink, port: Link, record: DeviceRecord) -> Iterator[str]:
-    if (options := record.allocation.config.interface.bridge) is None:
-        return
-    if options.hairpin and not bridges.has_hairpin(rtnl, port.index):
+    options = record.allocation.config.interface.bridge
+    if options and options.hairpin and not bridges.has_hairpin(rtnl, port.index):
         bridges.set_hairpin(rtnl, port.index)
         yield "turned hairpin on again for its port"
-    if options.ingress_rate and not qdiscs.limits_egress(rtnl, port, options.ingress_rate):
-        qdiscs.limit_egress(rtnl, port, options.ingress_rate)
-        yield f"limited its port to {options.ingress_rate} bit/s again"
+    if (bits_per_s := ingress_bps(record)) and not qdiscs.limits_egress(rtnl, port, bits_per_s):
+        qdiscs.limit_egress(rtnl, port, bits_per_s)
+        yield f"limited its port to {bits_per_s} bit/s again"
+
+
+def ingress_bps(record: DeviceRecord) -> int:
+    """The limit on what the port sends to the pod. 0 is none."""
+    interface = record.allocation.config.interface
+    return lowest(interface.ingress_rate, interface.bridge.ingress_rate if interface.bridge else 0)

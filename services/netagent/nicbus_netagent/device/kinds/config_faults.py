@@ -17,6 +17,8 @@ _ABOUT_THE_PORT = "interface.requireCarrier"  # A device with no link still has 
 def without_link(config: Config, why: str, *also_allowed: str) -> Iterator[Fault]:
     """A fault for each field that only a link could have."""
     fields = msgspec.to_builtins(config)
+    if not config.spoof_check:
+        fields.pop("spoofCheck", None)
     fields |= {f"interface.{key}": value for key, value in fields.pop("interface", {}).items()}
     allowed = (*_ALLOWED_WITHOUT_A_LINK, _ABOUT_THE_PORT, *also_allowed)
     for field, value in fields.items():

@@ -6,6 +6,7 @@ from nicbus_netagent.device.settings.cluster_routes import ClusterRoutes
 from nicbus_netagent.device.settings.default_route import DefaultRoute
 from nicbus_netagent.device.settings.ebpf import DisableEbpfPrograms
 from nicbus_netagent.device.settings.egress_limit import EgressLimit
+from nicbus_netagent.device.settings.ingress_limit import IngressLimit
 from nicbus_netagent.device.settings.link_flags import LinkFlags
 from nicbus_netagent.device.settings.link_sizes import LinkSizes
 from nicbus_netagent.device.settings.link_sysctls import LinkSysctls
@@ -13,6 +14,7 @@ from nicbus_netagent.device.settings.node_routes import NodeRoutes
 from nicbus_netagent.device.settings.offloads import Offloads
 from nicbus_netagent.device.settings.protocol import Setting
 from nicbus_netagent.device.settings.source_routing import SourceRouting
+from nicbus_netagent.device.settings.spoof_check import SpoofCheck
 from nicbus_netagent.device.settings.traffic_class import TrafficClass
 from nicbus_netagent.device.settings.vf_settings import VfSettings
 from nicbus_netagent.device.settings.vrf import VrfPort
@@ -30,6 +32,8 @@ SETTINGS: tuple[Setting, ...] = (
     LinkFlags(),
     VrfPort(),
     Offloads(),
+    SpoofCheck(),
+    IngressLimit(),
     EgressLimit(),
     DefaultRoute(),  # After VrfPort, which moves the routes planned so far into its table.
     SourceRouting(),

@@ -46,12 +46,12 @@ def _of_fields(config: Interface) -> dict[str, int]:
         "ipv4/conf/forwarding": config.forwarding,
         "ipv6/conf/forwarding": config.forwarding,
         "ipv6/conf/accept_ra": config.accept_ra and _ACCEPT_RA_EVEN_IF_FORWARDING,
-        "ipv6/conf/autoconf": _uses_slaac(config),
+        "ipv6/conf/autoconf": uses_slaac(config),
     }
     return {key: int(value) for key, value in values.items() if value is not None}
 
 
-def _uses_slaac(config: Interface) -> bool | None:
+def uses_slaac(config: Interface) -> bool | None:
     """A config that says which IPv6 addresses the link has gets no others, unless it asks."""
     has_ipv6_address = any(":" in address for address in config.addresses)
     if config.accept_ra is None and (has_ipv6_address or config.addressing == "Unnumbered"):

@@ -1,0 +1,317 @@
+"""One pod's filters in the kernel: writing them, and noticing that someone else has changed them.
+
+They are two tables called `nicbus` in the pod's namespace, so they outlive netagent and end with
+the pod. The inet table has the policy. The netdev table has each link's program, for which tc
+stands in on a kernel with no egress hook.
+"""
+
+import contextlib
+import dataclasses
+import errno
+import logging
+import socket
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from nicbus.bus.policy_messages import PeerChange
+from nicbus_netagent.firewall import for_nftables, for_tc, forgery, gate, policy
+from nicbus_netagent.firewall.interfaces import Interface
+from nicbus_netagent.firewall.program import Cause, Program
+from nicbus_netagent.kernel import clsact, conntrack, links, nftables, sockets
+from nicbus_netagent.kernel.links import Link
+from nicbus_netagent.kernel.netlink import KernelError, Netlink
+from nicbus_netagent.kernel.netns import Namespace
+from nicbus_netagent.kernel.nftables import NETLINK_NETFILTER, Table, Transaction
+from nicbus_netagent.wire.port import close_later
+
+log = logging.getLogger(__name__)
+
+TABLE = "nicbus"
+PeerSets = Mapping[str, Collection[str]]
+
+
+@dataclasses.dataclass
+class Wanted:
+    policy: Table
+    frames: Table
+    for_tc: dict[int, bytes]  # By a link's index.
+
+    @classmethod
+    def of(cls, interfaces: Sequence[Interface], *, has_egress_hook: bool) -> "Wanted":
+        """Raises OSError."""
+        wanted = cls(Table(nftables.INET, TABLE), Table(nftables.NETDEV, TABLE), {})
+        if with_rules := [interface for interface in interfaces if interface.rules]:
+            policy.fill(wanted.policy, with_rules, has_egress_hook=has_egress_hook)
+        for link, program in _programs(interfaces, has_egress_hook):
+            if has_egress_hook:
+                for_nftables.add(wanted.frames, link, program)
+            else:
+                wanted.for_tc[link.index] = for_tc.assemble(program)
+        return wanted
+
+    def __bool__(self) -> bool:
+        return bool(self.policy.chains or self.frames.chains or self.for_tc)
+
+
+def _programs(
+    interfaces: Iterable[Interface], has_egress_hook: bool
+) -> Iterator[tuple[Link, Program]]:
+    """A bond's are on its ports, on which a packet socket can send too."""
+    for interface in interfaces:
+        ports = [port for port in interface.ports if port.link.type == links.ARPHRD_ETHER]
+        guard = forgery.program(interface, is_for_tc=not has_egress_hook) if ports else {}
+        for device, link in ports:
+            program = gate.for_policy(interface, guard)
+            if has_egress_hook:
+                program = gate.for_rate(interface.plan_of(device).egress_bps, program)
+            if program:
+                yield link, program
+
+
+def _packed(address: str) -> bytes:
+    return socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+
+
+def _by_set(peer_set: str, addresses: Iterable[str]) -> dict[str, set[bytes]]:
+    """The kernel has a set for each family."""
+    keys = list(map(_packed, addresses))
+    return {
+        policy.set_name(peer_set, size): {key for key in keys if len(key) == size}
+        for size in (4, 16)
+    }
+
+
+def _links_of(interfaces: Sequence[Interface]) -> list[tuple[object, ...]]:
+    """What the filters take from the kernel, and not from the journal."""
+    return [
+        (interface.macs, *((link.index, link.name) for _, link in interface.ports))
+        for interface in interfaces
+    ]
+
+
+class PodFirewall:
+    """Its methods block and raise OSError, and must not overlap. `read_events` is the exception."""
+
+    def __init__(self, pod: Namespace) -> None:
+        self.events: Netlink | None = None
+        with contextlib.suppress(OSError):  # tc needs no netfilter.
+            self.events = pod.netlink(NETLINK_NETFILTER)
+        self._kept_socket: Netlink | None = None
+        self._peers: dict[str, set[bytes]] = {}  # By the kernel's name for the set.
+        self._written_sets: Collection[str] = ()  # Those of `_peers` that the kernel has.
+        self._for_tc: dict[int, bytes] = {}
+        self._links: list[tuple[object, ...]] = []
+        self._has_policy = self._has_tables = False
+        self._was_changed = self._may_be_changed = False  # By another than nicbus.
+
+    def close(self) -> None:
+        for netfilter in filter(None, (self.events, self._kept_socket)):
+            close_later(netfilter)
+
+    @contextlib.contextmanager
+    def _netfilter(self, pod: Namespace) -> Iterator[Netlink]:
+        """Closing such a socket holds up the namespace's next transaction for an RCU grace period.
+
+        So it is kept for a pod with a policy, which may change at any moment.
+        """
+        self._kept_socket = netfilter = self._kept_socket or pod.netlink(NETLINK_NETFILTER)
+        try:
+            yield netfilter
+        finally:
+            if not self._has_policy:
+                self._kept_socket = None
+                close_later(netfilter)
+
+    def write(
+        self,
+        pod: Namespace,
+        interfaces: Sequence[Interface],
+        wanted: Wanted,
+        peer_sets: PeerSets | None,
+    ) -> None:
+        """With no `peer_sets` the sets stay as they are, as does a policy that nicbus has no record
+        of: its journal may be lost, and only the plugin knows whether the policy has ended."""
+        self._links, tables = [], [wanted.frames]  # It is outdated until this has worked.
+        if peer_sets is not None or wanted.policy.chains or self._has_policy:
+            tables.append(wanted.policy)
+        if not wanted.policy.chains:  # Nothing may look for a stamp once none is given.
+            self._write_tc(pod, interfaces, wanted.for_tc)
+        if any(table.chains for table in tables) or self._may_have(tables):
+            with self._netfilter(pod) as netfilter:
+                self._write_tables(pod, netfilter, interfaces, tables, peer_sets)
+        if wanted.policy.chains:
+            self._write_tc(pod, interfaces, wanted.for_tc)
+        self._links = _links_of(interfaces)
+
+    def _may_have(self, tables: Sequence[Table]) -> bool:
+        return bool(self._has_tables or (self.events and len(tables) > 1))
+
+    def _write_tc(
+        self, pod: Namespace, interfaces: Sequence[Interface], wanted: dict[int, bytes]
+    ) -> None:
+        for index in (link.index for interface in interfaces for _, link in interface.ports):
+            if index in wanted:
+                clsact.set_egress_program(pod.route, index, wanted[index])
+            elif index in self._for_tc and clsact.egress_program(pod.route, index):
+                clsact.remove_egress_program(pod.route, index)
+        self._for_tc = wanted
+
+    def _write_tables(
+        self,
+        pod: Namespace,
+        netfilter: Netlink,
+        interfaces: Sequence[Interface],
+        tables: Sequence[Table],
+        peer_sets: PeerSets | None,
+    ) -> None:
+        is_suspect = self._was_changed or self._may_be_changed
+        self._was_changed = self._may_be_changed = False
+        peers = dict(self._peers) if peer_sets is None else {}
+        for name, addresses in (peer_sets or {}).items():
+            peers |= _by_set(name, addresses)
+        transaction = Transaction()
+        try:
+            for table in tables:
+                present = _read_if_any(netfilter, table)
+                held = self._held(netfilter, table, present.sets if present else ())
+                if present and (
+                    is_suspect or not table.chains or nftables.is_dormant(netfilter, table)
+                ):
+                    transaction.delete(table)
+                    present = None
+                if not table.chains:
+                    continue
+                if table.family == nftables.INET and not present:
+                    _track_open_connections(pod, netfilter, interfaces)
+                transaction.write(table, present)
+                for name in table.hashed:
+                    keys = peers.setdefault(
+                        name, held.get(name, set()) if peer_sets is None else set()
+                    )
+                    before = held.get(name, set()) if present else set()
+                    transaction.change_set(table, name, keys - before, before - keys)
+            self._commit(netfilter, transaction)
+        except OSError:
+            self._may_be_changed = True  # The next try starts from nothing.
+            raise
+        self._peers = peers
+        self._written_sets = {name for table in tables for name in table.hashed}
+        self._has_tables = any(table.chains for table in tables)
+        self._has_policy = any(table.chains for table in tables if table.family == nftables.INET)
+
+    def _held(
+        self, netfilter: Netlink, table: Table, present: Collection[str]
+    ) -> dict[str, set[bytes]]:
+        """What the table's sets have now. Only a netagent that has just started must ask."""
+        return {
+            name: self._peers[name]
+            if name in self._written_sets
+            else nftables.read_keys(netfilter, table, name)
+            for name in table.hashed
+            if name in present
+        }
+
+    def _commit(self, netfilter: Netlink, transaction: Transaction) -> None:
+        """Nobody listens meanwhile, or the kernel would make an event of each of the elements."""
+        if not transaction or not self.events:
+            return
+        before = nftables.generation(netfilter)
+        self.events.set_member(nftables.EVENTS, False)
+        try:
+            transaction.commit(netfilter)
+        finally:
+            self.events.set_member(nftables.EVENTS, True)
+        if nftables.generation(netfilter) > before + 1:
+            self._may_be_changed = True
+
+    def change_peers(self, pod: Namespace, changes: Iterable[PeerChange]) -> None:
+        table, transaction = Table(nftables.INET, TABLE), Transaction()
+        steps = []
+        for change in changes:
+            removals = _by_set(change.peer_set, change.removed)
+            for name, added in _by_set(change.peer_set, change.added).items():
+                keys = self._peers.setdefault(name, set())
+                new, gone = added - keys, (removals[name] - added) & keys
+                steps.append((keys, new, gone))
+                if name in self._written_sets:
+                    transaction.change_set(table, name, new, gone)
+        with self._netfilter(pod) as netfilter:
+            self._commit(netfilter, transaction)
+        for keys, new, gone in steps:
+            keys -= gone
+            keys |= new
+
+    def forget_connections(self, pod: Namespace, addresses: Iterable[str]) -> None:
+        if self._has_policy:
+            with self._netfilter(pod) as netfilter:
+                conntrack.forget_answered_by(netfilter, set(map(_packed, addresses)))
+
+    @property
+    def is_suspect(self) -> bool:
+        return self._was_changed or self._may_be_changed
+
+    def read_events(self) -> None:
+        """Call when `events` is readable. It does not block."""
+        assert self.events is not None
+        try:
+            if TABLE in nftables.changed_tables(self.events.events()):
+                self._was_changed = True
+        except OSError:  # Some were lost.
+            self._may_be_changed = True
+
+    def was_tampered_with(self, pod: Namespace, interfaces: Sequence[Interface]) -> bool:
+        present = (link.index for interface in interfaces for _, link in interface.ports)
+        return self._was_changed or any(
+            clsact.egress_program(pod.route, index) != self._for_tc[index]
+            for index in present
+            if index in self._for_tc
+        )
+
+    def is_outdated(self, interfaces: Sequence[Interface]) -> bool:
+        return self._may_be_changed or self._links != _links_of(interfaces)
+
+    def dropped_packets(self, pod: Namespace) -> dict[str, int]:
+        """By cause. It may overlap with the other methods. tc has one count for all of its."""
+        counts: dict[str, int] = {}
+        if self._has_tables:
+            with pod.netlink(NETLINK_NETFILTER) as netfilter:
+                for family in (nftables.INET, nftables.NETDEV):
+                    counts |= nftables.read_counters(netfilter, Table(family, TABLE))
+        if for_tc := self._for_tc:
+            counts[Cause.FORGERY] = sum(
+                clsact.dropped_packets(pod.route, index) for index in for_tc
+            )
+        return {cause: counts[cause] for cause in Cause if cause in counts}
+
+
+def _read_if_any(netfilter: Netlink, table: Table) -> nftables.Present | None:
+    try:
+        return nftables.read(netfilter, table)
+    except KernelError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # The kernel has no nftables.
+            raise
+        return None
+
+
+def _track_open_connections(
+    pod: Namespace, netfilter: Netlink, interfaces: Iterable[Interface]
+) -> None:
+    """Tell conntrack who opened the TCP connections that are older than the pod's first policy.
+
+    It would take whoever sends next for the client.
+    """
+    in_use = (
+        interface for interface in interfaces if any(port.link.up for port in interface.ports)
+    )
+    if not (own := {address for interface in in_use for address in interface.addresses}):
+        return
+    try:
+        with pod.netlink(sockets.NETLINK_SOCK_DIAG) as diag:
+            tcp = sockets.read(diag, socket.IPPROTO_TCP)
+        listening = {local for local, remote, _ in tcp if remote is None}
+        for local, remote, _ in tcp:
+            if remote and local.address in own:
+                is_server = local in listening or local._replace(address="") in listening
+                ends = (remote, local) if is_server else (local, remote)
+                conntrack.add_established(netfilter, *ends)
+    except OSError as error:
+        log.warning("connections that are open may stall until the pod next sends: %s", error)
