@@ -775,6 +775,61 @@ spec:
       message: nicbus may change only a pod's dra.net/ annotations (admissionPolicy.create)
       reason: Forbidden
 ---
+# Source: nicbus/templates/controller-scope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Fail
+  matchConditions:
+    - name: by-the-controller
+      expression: >-
+        request.userInfo.username ==
+        "system:serviceaccount:kube-system:nicbus-controller"
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes] }
+      - apiGroups: [networking.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE, DELETE]
+        resources: [ipaddresses]
+      - apiGroups: [discovery.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [endpointslices]
+  variables:
+    - name: sides
+      expression: "[object, oldObject].filter(side, side != null)"
+    - name: labels
+      expression: variables.sides.map(side, side.metadata.?labels.orValue({}))
+    - name: annotations
+      expression: variables.sides.map(side, side.metadata.?annotations.orValue({}))
+  validations:
+    - expression: >-
+        request.resource.resource != "nodes" ||
+        object.?spec == oldObject.?spec &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        [variables.labels, variables.annotations].all(pair, pair.all(side, side.all(key,
+          key.startsWith("dra.net/leaf-") || pair[0][?key] == pair[1][?key])))
+      message: nicbus's controller may change only a Node's leaf group (admissionPolicy.create)
+      reason: Forbidden
+    - expression: >-
+        request.resource.resource != "ipaddresses" || variables.labels.all(side,
+          side[?"ipaddress.kubernetes.io/managed-by"].orValue("") == "dra.net")
+      message: nicbus's controller may change only nicbus's IPAddresses (admissionPolicy.create)
+      reason: Forbidden
+    - expression: >-
+        request.resource.resource != "endpointslices" || variables.labels.all(side,
+          side[?"endpointslice.kubernetes.io/managed-by"].orValue("") == "endpoints.dra.net")
+      message: nicbus's controller may change only its own EndpointSlices (admissionPolicy.create)
+      reason: Forbidden
+---
 # Source: nicbus/templates/networkstatus.yaml
 # MultiNetworkPolicy takes the addresses of Multus's pods from this annotation. Multus writes it
 # through pods/status. A tenant who could write it could make any address a peer.
@@ -1084,6 +1139,19 @@ metadata:
     tier: node
 spec:
   policyName: nicbus
+  validationActions: [Deny]
+---
+# Source: nicbus/templates/controller-scope.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nicbus-controller
+  labels:
+    app.kubernetes.io/name: nicbus-controller
+    app.kubernetes.io/instance: "nicbus"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: nicbus-controller
   validationActions: [Deny]
 ---
 # Source: nicbus/templates/networkstatus.yaml

@@ -18,11 +18,12 @@ _TOKEN_LIFE_S = 365 * 86400
 _ports = itertools.count(9180)
 
 
-def _kubeconfig(cluster: Cluster) -> Path:
+def kubeconfig_of(cluster: Cluster) -> Path:
     """One with the rights that the chart gives the controller, under names of the lab's own."""
     api, path = cluster.api, cluster.folder / "controller.kubeconfig"
     if not path.exists():
-        options = ("--set=fullnameOverride=lab", "--show-only=templates/controller-rbac.yaml")
+        files = (f"--show-only=templates/controller-{part}.yaml" for part in ("rbac", "scope"))
+        options = ("--set=fullnameOverride=lab", *files)
         created = list(api.created)
         api.apply(image_chart.render(image_chart.CHART, *options))
         api.created[:] = created  # They belong to the cluster, and not to a test.
@@ -40,7 +41,7 @@ class Controller:
 
     def __init__(self, cluster: Cluster, *flags: Arg) -> None:
         self.machine, self.port = cluster.control_plane, next(_ports)
-        own = (f"--kubeconfig={_kubeconfig(cluster)}", f"--bind-address=127.0.0.1:{self.port}")
+        own = (f"--kubeconfig={kubeconfig_of(cluster)}", f"--bind-address=127.0.0.1:{self.port}")
         self.flags = (*own, *flags)
 
     def start(self, *, wait: bool = True) -> Self:

@@ -3,7 +3,7 @@
 import time
 
 from nicbus.kube.locks import CLAIM_UID, OUR_LOCKS
-from nicbus_lab.controller import LEASE
+from nicbus_lab.controller import LEASE, kubeconfig_of
 from tests.support import IMAGE, device_class, wait_for
 from tests.support.invented import add_claim, index_manifest, lock_manifest, pooled_class
 
@@ -116,3 +116,25 @@ def test_a_class_gets_an_event_each_time_that_it_turns_invalid_or_its_pool_fills
 
     api.delete("DeviceClass", "mistyped")
     wait_for(lambda: not any("mistyped" in series for series in controller.metrics()))
+
+
+def test_its_token_may_change_only_what_is_nicbuss(control_plane):
+    api, kubeconfig = control_plane.api, kubeconfig_of(control_plane)
+    add_node(api, "worker", "True")
+    api.create(lock_manifest("192.0.2.1/24", None, "worker", replica="default/web-0"))
+    parent = {"parentRef": {"resource": "gateways", "group": "example.com", "name": "g"}}
+    api.create({"kind": "IPAddress", "metadata": {"name": "192.0.2.2"}, "spec": parent})
+    api.create({"kind": "EndpointSlice", "metadata": {"name": "theirs"}, "addressType": "IPv4"})
+
+    def refusal(command):
+        options = (f"--kubeconfig={kubeconfig}", "-n", api.namespace, "--dry-run=server")
+        done = control_plane.control_plane.attempt("kubectl", *command.split(), *options)
+        return done.stderr if done.returncode else ""
+
+    wait_for(lambda: "only a Node's leaf group" in refusal("label node worker rack=r7"))
+    assert "only a Node's leaf group" in refusal("taint node worker k=v:NoExecute")
+    assert "only nicbus's IPAddresses" in refusal("delete ipaddress 192.0.2.2")
+    assert "only its own EndpointSlices" in refusal("delete endpointslice theirs")
+    assert "cannot create" in refusal("create configmap any")
+    assert refusal("label node worker dra.net/leaf-group=a") == ""
+    assert refusal("delete ipaddress 192.0.2.1") == ""
