@@ -14,7 +14,7 @@ from nicbus.kube.objects import Object
 T = TypeVar("T", bound=Object)
 
 # Parts that have not come again within so many others are forgotten, so the table stays small.
-_GENERATION = 16_384
+_GENERATION = 8192
 
 
 class Compactor:
@@ -27,34 +27,35 @@ class Compactor:
         self._share_fields(item)
         return item
 
-    def _share_fields(self, struct: msgspec.Struct) -> tuple[int, ...]:
-        parts = [self._shared(getattr(struct, name)) for name in struct.__struct_fields__]
+    def _share_fields(self, struct: msgspec.Struct) -> tuple[object, ...]:
+        parts = tuple(self._shared(getattr(struct, name)) for name in struct.__struct_fields__)
         for name, part in zip(struct.__struct_fields__, parts, strict=True):
             msgspec.structs.force_setattr(struct, name, part)
-        return tuple(map(id, parts))
+        return parts
 
     def _shared(self, value: Any) -> Any:
-        """A container is known by the ids of its parts, which live as long as its table entry."""
-        key: Hashable
+        """A container is known by the ids of its parts, which its table entry keeps alive."""
         kind = type(value)
+        parts: tuple[object, ...]
         if kind is str:
-            key = value
-        elif kind is tuple and value:
-            value = tuple(map(self._shared, value))
-            key = (tuple, *map(id, value))
+            return self._known(value, value)
+        if kind is msgspec.Raw:  # As decoded, it keeps the server's whole answer alive.
+            return self._known(copy := bytes(value), msgspec.Raw(copy))
+        if kind is tuple and value:
+            value = parts = tuple(map(self._shared, value))
         elif kind is dict:
             value = {self._shared(name): self._shared(part) for name, part in value.items()}
-            key = (dict, *map(id, value), *map(id, value.values()))
-        elif kind is msgspec.Raw:
-            key = bytes(value)
-            value = msgspec.Raw(key)  # As decoded, it keeps the server's whole answer alive.
+            parts = (*value, *value.values())
         elif isinstance(value, msgspec.Struct):
-            key = (kind, *self._share_fields(value))
+            parts = self._share_fields(value)
         else:
             return value
-        if (known := self._recent.get(key)) is not None:
-            return known
-        if len(self._recent) >= _GENERATION:
-            self._older, self._recent = self._recent, {}
-        known = self._recent[key] = self._older.get(key, value)
+        return self._known((kind, *map(id, parts)), (value, parts))[0]
+
+    def _known(self, key: Hashable, entry: Any) -> Any:
+        if (known := self._recent.get(key)) is None:
+            known = self._older.get(key, entry)
+            if len(self._recent) >= _GENERATION:
+                self._older, self._recent = self._recent, {}
+            self._recent[key] = known
         return known
