@@ -19,6 +19,7 @@ from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import DRIVER, Claim, Pod
 
 MAX_NODES, MAX_VM_NODES = 32, 4
+OUTAGE_TAINTS = {"node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"}
 CONTROLLERS = ("kube-controller-manager", "kube-scheduler")
 
 
@@ -100,7 +101,16 @@ class Cluster(Lab):
         # As the controller manager does in most clusters.
         pod_networks = {"podCIDR": node.pod_network, "podCIDRs": [node.pod_network]}
         self.api.patch("Node", node.name, {"spec": pod_networks})
+        self.wait_schedulable(node)
         return node
+
+    def wait_schedulable(self, node: Node) -> None:
+        """The taints of a node that was not ready or was silent outlast that by a moment."""
+
+        def taints() -> set[str]:
+            return {t["key"] for t in self.api.get("Node", node.name)["spec"].get("taints", ())}
+
+        wait_for(taints, f"{node.name} to lose its taints", until=OUTAGE_TAINTS.isdisjoint)
 
     def remove(self, host: Host) -> None:
         super().remove(host)

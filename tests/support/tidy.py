@@ -33,6 +33,8 @@ class Baseline:
         for machine in self.cluster.machines:
             self._reset_network(machine)
         self._delete_objects()
+        for node in self.cluster.nodes:
+            self.cluster.wait_schedulable(node)
 
     def _heal(self):
         for host in self.cluster.hosts:
