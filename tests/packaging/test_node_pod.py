@@ -206,7 +206,11 @@ def test_with_no_claim_in_use_the_documented_removal_goes_through(release):
     release.wait_rolled_out()
     assert "every device is home" in release.kubectl("logs", "-l", "app=nicbus")
     assert release.type("helm uninstall").returncode == 0
-    wait_for(lambda: not release.pods() and not release.cluster.api.list("Job", SYSTEM))
+    api = release.cluster.api
+    wait_for(lambda: not api.list("Pod", SYSTEM) and not api.list("Job", SYSTEM))
+    for leftover in ("delete lease", "delete endpointslices", "label nodes"):
+        assert release.type(leftover).returncode == 0
+    assert not api.find("Lease", "nicbus-controller", SYSTEM)
 
 
 def test_draining_and_removal_give_every_nic_back_as_it_was(release):
