@@ -31,6 +31,7 @@ _PUBLISH = {
     "netagent": [
         "nicbus.inventory",
         "nicbus.attachment",
+        "nicbus.address.holder",
         _FAILURES,
         CREATE_STREAM,
         CREATE_CONSUMER,
@@ -40,7 +41,7 @@ _PUBLISH = {
     "tap": _QUESTIONS,
 }
 _SUBSCRIBE = {
-    "plugin": ["nicbus.inventory", "nicbus.attachment"],
+    "plugin": ["nicbus.inventory", "nicbus.attachment", "nicbus.address.holder"],
     "netagent": [*_COMMANDS, "nicbus.inventory.get"],
     "publisher": ["nicbus.inventory"],
     "events": [],
@@ -71,7 +72,9 @@ def _permissions(user: str) -> dict[str, Any]:
     own = [f"nicbus.status.{user}", f"nicbus.metrics.{user}", f"{INBOX}.{user}.>"]
     # Answers go to the inboxes of those who may ask. The server's own `allow_responses` would
     # let a request's reply subject open any other subject to the service that answers it.
-    askers = {"netagent": ["plugin", "publisher"], "plugin": ["publisher"]}.get(user, [])
+    askers = {"netagent": ["plugin", "publisher"], "plugin": ["publisher", "netagent"]}.get(
+        user, []
+    )
     answers = [f"{INBOX}.{asker}.>" for asker in (*askers, "events", "tap")]
     return {"publish": [*_PUBLISH[user], *answers], "subscribe": [*_SUBSCRIBE[user], *own]}
 

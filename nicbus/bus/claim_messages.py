@@ -161,6 +161,19 @@ class Network(Message, frozen=True):
     gateways: tuple[str, ...] = ()  # Of its routes, the default ones first.
 
 
+class AskHolder(Message, frozen=True):
+    """Whether a pool has given out the address that DHCP has leased to a claim."""
+
+    claim: Ref
+    address: str
+    device_class: str
+    space: str = ""  # The class's `network`.
+
+
+class Holder(Message, frozen=True):
+    holder: str = ""  # In words. Empty if no pool of that network has given the address out.
+
+
 class Attach(Message, frozen=True):
     sandbox: Sandbox
     claims: tuple[Ref, ...]

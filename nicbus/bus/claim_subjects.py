@@ -18,6 +18,7 @@ DETACH = Call("nicbus.pod.detach", m.Detach, m.Attachments)
 SYNC = Call("nicbus.pod.sync", m.Sync, m.Attachments)
 SET_RULES = Call("nicbus.pod.rules", SetRules, Empty)
 CHANGE_PEERS = Call("nicbus.pod.peers", ChangePeers, Empty)
+GET_HOLDER = Call("nicbus.address.holder", m.AskHolder, m.Holder, "plugin")
 
 ATTACHMENT = Feed("nicbus.attachment", m.Attachment)
 

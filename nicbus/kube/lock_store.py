@@ -1,7 +1,11 @@
 """The one store of locks, for addresses and node indexes alike. The API server holds them."""
 
+import asyncio
+import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import aclosing
 
 from nicbus.config.addresses import Address
 from nicbus.kube import locks
@@ -14,6 +18,8 @@ from nicbus.kube.paths import IP_ADDRESSES
 
 # For more addresses than this, one listing replaces a request for each.
 MAX_SINGLE_READS = 4
+MAX_GIVEN_UP = 256
+UNLABELLED_KNOWN_S = 30.0
 
 
 class LockStore:
@@ -22,6 +28,9 @@ class LockStore:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._removing: dict[str, float] = {}  # By uid: until when a delete may still arrive.
+        self._given_up: deque[str] = deque(maxlen=MAX_GIVEN_UP)
+        self._are_any_unlabelled, self._unlabelled_known_until = True, -math.inf
+        self._turn = asyncio.Lock()
 
     async def create(self, wanted: IPAddress) -> Lock | None:
         """None if the address is locked already."""
@@ -34,6 +43,7 @@ class LockStore:
 
     async def remove(self, lock: Lock) -> bool:
         """Delete the lock, whichever node holds it. False if it has changed since it was read."""
+        self._given_up.append(lock.uid)
         try:
             await self._delete(lock)
         except ApiError as error:
@@ -60,6 +70,12 @@ class LockStore:
                 version = labelled.metadata.resource_version
                 await self._api.delete(path, uid=lock.uid, resource_version=version)
 
+    def was_given_up(self, uid: str) -> bool:
+        """Whether this store itself has lately removed or kept the lock. It says so once."""
+        if was := uid in self._given_up:
+            self._given_up.remove(uid)
+        return was
+
     def may_be_removed(self, lock: Lock) -> bool:
         """Whether a delete that got no answer may still take effect."""
         return time.monotonic() < self._removing.get(lock.uid, 0)
@@ -77,6 +93,7 @@ class LockStore:
 
     async def keep(self, lock: Lock, node: str) -> bool:
         """Take a sticky lock from its claim on `node`, and keep it. False if it has changed."""
+        self._given_up.append(lock.uid)
         labels = dict.fromkeys([locks.CLAIM_UID, locks.HELD_ON, locks.RECLAIM])
         annotations = dict.fromkeys([locks.SLOT, locks.CLAIM_NAME])
         return await self._change(lock, {**labels, locks.KEPT_BY: locks.digest(node)}, annotations)
@@ -110,12 +127,21 @@ class LockStore:
 
     async def in_other_spaces(self, lock: Lock) -> list[Lock]:
         """The other locks on this lock's address: at least those that were made before it."""
-        selector = f"{locks.NETWORK},{locks.ADDRESS}={locks.address_label(lock.address)}"
+        selector = f"{locks.ADDRESS}={locks.address_label(lock.address)}"
         others = await self._list_at(selector, lock.version, "NotOlderThan")
-        # By name, as a lock of release 0.1 has no label with its address.
-        if lock.space and (shared := await self.find(lock.address)):
-            others.append(shared)
+        if lock.space and await self._has_unlabelled():
+            others += filter(None, [await self.find(lock.address)])
         return [other for other in others if other.space != lock.space]
+
+    async def _has_unlabelled(self) -> bool:
+        """Whether there are locks of release 0.1, which are found only by their names."""
+        async with self._turn:
+            if time.monotonic() > self._unlabelled_known_until:
+                query = {"labelSelector": locks.UNLABELLED_LOCKS, "limit": "1"}
+                async with aclosing(each(self._api, IP_ADDRESSES, Object, query)) as listed:
+                    self._are_any_unlabelled = await anext(listed, None) is not None
+                self._unlabelled_known_until = time.monotonic() + UNLABELLED_KNOWN_S
+        return self._are_any_unlabelled
 
     async def of_tenant(self, device_class: str, namespace: str, at: str = "") -> list[Lock]:
         """A namespace's locks of one class: now, or at the instant of the resource version `at`."""
@@ -136,8 +162,9 @@ class LockStore:
             lock async for lock in of_release_0_1 if str(lock.replica) == str(replica)
         ]
 
-    async def kept_by(self, node: str) -> list[Lock]:
-        return [lock async for lock in self._list(f"{locks.KEPT_BY}={locks.digest(node)}")]
+    async def unlabelled_on(self, node: str) -> list[Lock]:
+        """The locks of release 0.1 that a node holds."""
+        return [lock async for lock in self._list(locks.UNLABELLED_LOCKS) if lock.node == node]
 
     async def of_node_indexes(self) -> list[Lock]:
         """In every space."""

@@ -45,6 +45,7 @@ REUSED = f"{DRIVER}/reused"
 # Label selectors.
 OUR_LOCKS = f"{MANAGED_BY}={DRIVER}"
 ADDRESS_LOCKS = f"{OUR_LOCKS},!{NODE_INDEX}"
+UNLABELLED_LOCKS = f"{OUR_LOCKS},!{ADDRESS}"  # Those of release 0.1.
 INDEX_LOCKS = f"{NODE_INDEX},{OUR_LOCKS}"
 
 # An IPAddress's name must be an address. Locks that can't have their own are named from the
@@ -147,12 +148,19 @@ class Lock(NamedTuple):
     is_reused: bool = False  # An earlier claim of the replica has had the address.
     mac: str = ""  # The replica's.
     node_index: NodeIndex | None = None
+    is_labelled: bool = False  # The node that relies on it can find it by its label.
 
     @property
     def holder(self) -> str:
         if self.owner:
             return f"claim {self.owner.claim} on node {self.owner.node}"
         return f"pod {self.replica}, as its sticky address" if self.replica else "a Service"
+
+    @property
+    def node(self) -> str:
+        """The node that holds it. Empty for one that is kept for a replica."""
+        holder = self.owner or self.node_index
+        return holder.node if holder else ""
 
     @property
     def subnet(self) -> str:
@@ -234,6 +242,7 @@ class IPAddress(AnnotatedObject, kw_only=True):
             is_reused=REUSED in meta.annotations,
             mac=meta.annotations.get(MAC, ""),
             node_index=None if number is None else NodeIndex(parent.name, number),
+            is_labelled=meta.labels.get(HELD_ON) == digest(self.node or parent.name),
         )
 
 

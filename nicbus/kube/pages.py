@@ -1,6 +1,6 @@
 """Lists, a page at a time."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Generic, TypeVar
 
 import msgspec
@@ -22,7 +22,7 @@ class _Page(msgspec.Struct, Generic[T]):
     items: list[T] | None = None
 
 
-async def each(api: Api, path: str, kind: type[T], query: Query) -> AsyncIterator[T]:
+async def each(api: Api, path: str, kind: type[T], query: Query) -> AsyncGenerator[T, None]:
     """The collection's objects. Only one page is in memory at a time."""
     asked = {"limit": str(PAGE), **query}
     while True:

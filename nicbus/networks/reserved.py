@@ -1,7 +1,7 @@
 """Subnets that a claim may not take addresses from: another class's, and --reserved-subnets.
 
 On a class's devices, its subnets are given out only through that class. Its pools are its own on
-every device, as an address has one lock in the whole cluster.
+every device of its address space, as an address has one lock there.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,6 +27,7 @@ class Reserved(NamedTuple):
     gateways: tuple[str, ...] = ()
     profile: str | None = None  # It stands for addresses that only its provider knows.
     pools: tuple[Network, ...] = ()  # The subnets that its ranges name.
+    space: str = ""  # Its `network`.
 
 
 class Wanted(NamedTuple):
@@ -65,7 +66,19 @@ def of(
             if gateway := indexed_gateway(source, subnet):
                 gateways.append(gateway)
     pools = (ip_network(source.subnet) for source in ranges_of(config) if source.subnet)
-    return Reserved(tuple(subnets), tuple(gateways), config.profile, tuple(pools))
+    return Reserved(
+        tuple(subnets), tuple(gateways), config.profile, tuple(pools), config.network or ""
+    )
+
+
+def link_pools(config: Config, link_addresses: Sequence[str]) -> tuple[Network, ...]:
+    """The pools that the class has on a link with these addresses, and that no `subnet` names."""
+    unnamed = (source for source in ranges_of(config) if source.from_link and not source.subnet)
+    return tuple(filter(None, (_link_subnet(source, link_addresses) for source in unnamed)))
+
+
+def has_link_pools(config: Config) -> bool:
+    return any(source.from_link and not source.subnet for source in ranges_of(config))
 
 
 def _link_subnet(source: Range, link_addresses: Sequence[str]) -> Network | None:
@@ -82,7 +95,7 @@ def _way_out(name: str) -> str:
 
 def pool_faults(wanted: Wanted, own: Reserved, other: Reserved, name: str) -> Iterator[Fault]:
     """Where a claim's ranges would lock addresses of the pools of DeviceClass `name`."""
-    for source in wanted.ranges:
+    for source in wanted.ranges if own.space == other.space else ():
         pool = Pool(source)
         taken = next(filter(pool.overlaps, other.pools), None)
         if taken and not any(contains(subnet, pool.network) for subnet in own.subnets):
@@ -97,8 +110,10 @@ def faults(wanted: Wanted, own: Reserved, other: Reserved, name: str) -> Iterato
     """What a claim takes of `other`, which DeviceClass `name` reserves.
 
     `own` is what the claim's own class reserves. A subnet that both classes have is given through
-    either, and a gateway through neither.
+    either, and a gateway through neither. Two networks that are both named have nothing in common.
     """
+    if own.space and other.space and own.space != other.space:
+        return
     way_out = _way_out(name)
     through = f"which on this device is given only through that class: use that class, {way_out}"
 

@@ -19,7 +19,7 @@ from nicbus.config.sections.ipam import Ipam
 from nicbus.config.sections.ranges import Range
 from nicbus.kube.client import connect
 from nicbus.settings.model import Settings
-from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.ipam import Allocator, Ask
 
 # Hardly more than the 100 that are needed, so that the nodes race for the last ones.
 IPAM = Ipam(ranges=(Range(subnet="198.51.100.0/24", range_end="198.51.100.102"),))
@@ -44,7 +44,8 @@ async def main(verb, kubeconfig, node, folder, die_at="0"):
             if verb == "free":
                 return await allocator.release(claim, held[claim])
             holds = [held[claim]] if claim in held else []
-            (address,) = await allocator.allocate(claim, "nic", IPAM, holds, partial(intend, claim))
+            ask = Ask(claim, "nic", IPAM, holds, partial(intend, claim))
+            (address,) = (await allocator.allocate(ask)).addresses
             return print("address", claim.uid, address, flush=True)
 
     await asyncio.gather(*map(serve, claims))

@@ -117,7 +117,9 @@ def test_a_claim_gets_the_address_that_it_asks_of_a_pool_once_that_is_free(clust
 
 
 @pytest.mark.example("sticky")
-def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(cluster, node, driver, node2):
+def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(
+    cluster, node, driver, node2, controller
+):
     def running(name, but=""):
         pod = wait_for(lambda: cluster.find_pod(name), until=lambda found: found.uid != but)
         return pod.wait_running()
@@ -132,11 +134,13 @@ def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(cluster, n
         cluster.api.apply(examples.text_of("sticky"))
         first, last = running("sticky-0"), running("sticky-1")
         [kept], [freed] = first.net.addresses("net1"), last.net.addresses("net1")
+        mac = first.net.links()["net1"]["address"]
 
         cordon([node])
         first.delete()
         moved = running("sticky-0", first.uid)
         assert (moved.node, moved.net.addresses("net1")) == (node2, [kept])
+        assert moved.net.links()["net1"]["address"] == mac
         assert moved.can_ping(freed.removesuffix("/24"))
 
         cluster.api.patch("StatefulSet", "sticky", {"spec": {"replicas": 1}})
@@ -145,7 +149,6 @@ def test_a_replica_keeps_its_address_on_another_node_until_it_is_gone(cluster, n
         cordon([node, node2])
         moved.delete()
         assert locked(cluster) == {kept}
-        node2.driver.restart("plugin")
         cluster.api.delete("StatefulSet", "sticky")
         wait_for(lambda: not locked(cluster), "the address of a replica with no pod to be freed")
     finally:

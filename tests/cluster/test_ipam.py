@@ -3,7 +3,6 @@
 import asyncio
 import re
 import sys
-from collections import Counter, defaultdict
 from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,96 +11,24 @@ import msgspec
 import pytest
 
 from nicbus.bus.claim_messages import Claims, ClaimState
-from nicbus.bus.messages import Ref, Refused
+from nicbus.bus.messages import Refused
 from nicbus.config.parse import parse
-from nicbus.kube import locks
-from nicbus.kube.client import REQUESTS, connect
 from nicbus.kube.lock_store import LockStore
-from nicbus.settings.model import Settings
-from nicbus_plugin.ipam import Allocator
-from tests.support import request
+from nicbus_plugin.ipam import Allocator, Ask
+from tests.support.ipam import Node, a, api, b, bare, claim, locked, requests_made  # noqa: F401
 from tests.support.resolver import resolved
 
+# ruff: noqa: F811 (the fixtures)
 ONE = {"subnet": "192.0.2.7/32"}
 TWO = {"subnet": "192.0.2.0/30"}
 
 
-class Node:
-    """An allocator, with a journal that keeps holds as netagent's does."""
-
-    def __init__(self, api, name):
-        self.allocator = Allocator(api, name)
-        self.journal = defaultdict(dict)
-
-    async def take(self, claim, *ranges, slot="nic", avoid=()):
-        holds = self.journal[claim]
-
-        async def intend(hold):
-            holds[hold.key] = hold
-
-        ipam = parse({"ipam": {"ranges": ranges}}).ipam
-        held = list(holds.values())
-        return await self.allocator.allocate(claim, slot, ipam, held, intend, avoid=avoid)
-
-    async def free(self, claim):
-        for hold in self.journal[claim].values():
-            await self.allocator.release(claim, hold)
-
-
-@pytest.fixture
-async def api(control_plane):
-    with control_plane.control_plane.entered():
-        api = await connect(Settings(kubeconfig=str(control_plane.kubeconfig)))
-        yield api
-        await api.close()
-
-
-@pytest.fixture
-def a(api):
-    return Node(api, "node-a")
-
-
-@pytest.fixture
-def b(api):
-    return Node(api, "node-b")
-
-
-@pytest.fixture
-def claim(control_plane):
-    def make(name):
-        spec = {"devices": {"requests": [request("data0", "nic")]}}
-        manifest = {"kind": "ResourceClaim", "metadata": {"name": str(name)}, "spec": spec}
-        return msgspec.convert(control_plane.api.create(manifest)["metadata"], Ref)
-
-    return make
-
-
-@pytest.fixture
-def locked(control_plane):
-    def read():
-        found = control_plane.api.list("IPAddress", labels=f"{locks.MANAGED_BY}=dra.net")
-        return {
-            one["metadata"]["name"]: one["metadata"]["labels"][locks.CLAIM_UID] for one in found
-        }
-
-    return read
-
-
-def requests_made():
-    samples = (one for one in REQUESTS.collect()[0].samples if one.name.endswith("_total"))
-    return sum((Counter({one.labels["method"]: one.value}) for one in samples), Counter())
-
-
-def bare(address):
-    return str(ip_interface(address).ip)
-
-
-async def test_each_range_gives_one_address_with_one_request(a, claim, locked):
+async def test_each_range_gives_one_address_with_two_requests(a, claim, locked):
     data = claim("data")
     ranges = [{"subnet": "192.0.2.0/24"}, {"subnet": "2001:db8::/64"}]
     before = requests_made()
     addresses = await a.take(data, *ranges)
-    assert requests_made() - before == {"POST": 2}
+    assert requests_made() - before == {"POST": 2, "GET": 2}
     assert [ip_interface(one).network for one in addresses] == [
         ip_network(one["subnet"]) for one in ranges
     ]
@@ -126,7 +53,7 @@ async def test_nothing_is_locked_unless_the_journal_took_it(a, claim, locked):
 
     ipam = parse({"ipam": {"ranges": [ONE]}}).ipam
     with pytest.raises(Refused, match="netagent is away"):
-        await a.allocator.allocate(claim("data"), "nic", ipam, [], refuse)
+        await a.allocator.allocate(Ask(claim("data"), "nic", ipam, [], refuse))
     assert locked() == {}
 
 
@@ -229,8 +156,9 @@ async def test_the_last_addresses_of_a_pool_take_few_requests(
 
     before = requests_made()
     await b.take(last, pool)
-    # Three misses, three pages and the create; a pool that others share costs one more of each.
-    assert (requests_made() - before).total() <= (10 if subnet.endswith("/25") else 13)
+    # Three misses, the claim's locks, three pages, the create and its check. A pool that others
+    # share costs an empty listing, two misses and that listing again.
+    assert (requests_made() - before).total() <= (9 if subnet.endswith("/25") else 13)
 
     before = requests_made()
     await asyncio.gather(*(b.take(last, pool, slot=str(n)) for n in range(5)))
@@ -284,7 +212,7 @@ async def test_an_earlier_plugins_late_delete_does_not_free_the_address_of_a_new
     api, a, claim, locked
 ):
     ref, earlier = claim("reused"), LockStore(api)
-    await a.take(ref, ONE, slot="nic/data0")
+    await a.take(ref, ONE)
     being_deleted = await earlier.find(ip_address("192.0.2.7"))
     row = ClaimState(claim=ref, phase="released", holds=tuple(a.journal[ref].values()))
 

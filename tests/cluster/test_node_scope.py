@@ -112,7 +112,10 @@ def test_the_plugin_takes_a_lock_only_from_a_node_that_is_down_or_gone(control_p
         held = await mine.find(address)
         try:
             if way in ("hand over", "kept"):
-                assert await mine.hand_to(held, Owner(claim, "nic#0", "here"))
+                heir = Owner(claim, "nic#0", "here")
+                assert await mine.hand_to(
+                    held, address_lock(address, "192.0.2.0/24", heir, replica)
+                )
                 assert await mine.keep(await mine.find(address), "here")
                 held = await mine.find(address)
             return await mine.remove(held) and not await mine.find(address)

@@ -23,7 +23,7 @@ from nicbus_netagent.monitor import placement, reattach, watch
 from nicbus_netagent.verify import blame
 from nicbus_netagent.verify.failed_checks import FailedChecks
 from nicbus_plugin.containers import cdi
-from nicbus_plugin.ipam.survey import Survey
+from nicbus_plugin.ipam.holders import Holders
 from nicbus_plugin.lifecycle import effects, start_guards, timing
 from nicbus_plugin.lifecycle.claims import demand
 from nicbus_plugin.lifecycle.recovery import synchronize
@@ -247,7 +247,7 @@ GUARDS = {
         (Claim("child", "vlan"), Claim("child", "fixed")),
     ),
     "a running pod's lock is not taken for an orphan": Guard(
-        wrapped(Survey, "__init__", forget_own_claims),
+        wrapped(Holders, "__init__", forget_own_claims),
         ("force-delete", "restore-fails"),
         "an address in use lost its lock",
         (MACVLAN,),

@@ -11,6 +11,7 @@ from nicbus.config.parse import parse
 from nicbus.kube.claims import Claim
 from nicbus.settings.model import Settings
 from nicbus_plugin.ipam.local_ranges import LocalRanges
+from nicbus_plugin.ipam.present_classes import PresentClasses
 from nicbus_plugin.resolve.resolver import Resolver
 
 
@@ -51,12 +52,17 @@ async def allocated(
     ipam=None,
     api=None,
     running_in=None,
+    has_failed=False,
+    device_class="own",
     **flags,
 ):
     """What netagent would get, from the claim's own config, its class's and a provider's."""
 
     async def get(name):
         return Device(name=name, if_name=name)
+
+    async def has_its_locks(_entry):
+        return True
 
     async def config_for(_device):
         return parse(provided or {}, ignore_unknown=True)
@@ -71,16 +77,25 @@ async def allocated(
     ]
     results = [{"request": "nic", "driver": "dra.net", "pool": "n", "device": "data0"}]
     status = {"allocation": {"devices": {"results": results, "config": configs}}}
-    manifest = msgspec.json.encode({"metadata": claim or {}, "status": status})
+    spec = {
+        "devices": {"requests": [{"name": "nic", "exactly": {"deviceClassName": device_class}}]}
+    }
+    manifest = msgspec.json.encode({"metadata": claim or {}, "spec": spec, "status": status})
     settings = Settings(hostname_override="n", db_path="", **flags)
     service = SimpleNamespace(bus=(bus := bus or netagent()), settings=settings)
     providers = SimpleNamespace(
         config_for=config_for, allocate_profile=allocate_profile, attributes_for=lambda _: {}
     )
     devices, ranges = SimpleNamespace(get=get), LocalRanges(bus, None)
-    resolver = Resolver(service, devices, providers, ipam, ranges, api or Lists())
+    api = api or Lists()
+    ipam = ipam or SimpleNamespace()
+    ipam.classes = PresentClasses(api)
+    resolver = Resolver(service, devices, providers, ipam, ranges, api, has_its_locks)
     [allocation] = await resolver.allocations(
-        msgspec.json.decode(manifest, type=Claim), avoid=(), running_in=running_in
+        msgspec.json.decode(manifest, type=Claim),
+        avoid=(),
+        running_in=running_in,
+        has_failed=has_failed,
     )
     return allocation
 

@@ -53,3 +53,13 @@ NAMESPACES = _Namespaces(
     "In a class: the only namespaces whose claims may use it",
     synonyms=("allowednamespaces",),
 )
+
+
+def namespace_faults(of_class: Section, name: str, namespace: str) -> Iterator[Fault]:
+    """The class's other namespaces are not named, as a tenant reads this."""
+    if (allowed := NAMESPACES.of(of_class)) is not None and namespace not in allowed:
+        remedy = (
+            f"DeviceClass {name} is not for that namespace: use another class, or have it added to "
+            "`namespaces` in that class's config"
+        )
+        yield Fault("the claim's namespace", namespace, remedy)

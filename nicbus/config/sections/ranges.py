@@ -82,8 +82,18 @@ def pools(sources: Sequence[Range]) -> list[list[int]]:
     return list(positions.values())
 
 
+def _may_have_gateway(source: Range) -> bool:
+    return bool(source.gateway or source.gateway_index is not None or source.from_link)
+
+
 def pool_conflicts(sources: Sequence[Range]) -> Iterator[Fault]:
+    """A pod's routes must work whichever range of a pool gives its address."""
     for positions in pools(sources):
+        routed = [at for at in positions if _may_have_gateway(sources[at])]
+        for position in positions if routed else ():
+            if position not in routed:
+                remedy = f"give one, as ipam.ranges[{routed[0]}] of the same pool has a gateway"
+                yield Fault(f"ipam.ranges[{position}].gateway", ABSENT, remedy)
         versions = {at: version_of(sources[at].subnet) for at in positions if sources[at].subnet}
         first = next(iter(versions), 0)
         for position, version in versions.items():
@@ -230,7 +240,7 @@ def _overlap(text: str, other: str) -> bool:
 class _Offer(NamedTuple):
     """A range that a claim may ask one address of."""
 
-    position: int
+    position: int  # Of its pool's first range.
     network: Network
     spans: list[range]
 
@@ -250,16 +260,17 @@ def request_faults(cidrs: Sequence[str], sources: Sequence[Range]) -> Iterator[F
     if any(source.differs_by_node or conflicts(source, "") for source in sources):
         return
     offers = []
-    for position, source in enumerate(sources):
-        if source.subnet:
+    for positions in pools(sources):
+        for source in (sources[at] for at in positions if sources[at].subnet):
             network = ip_network(source.subnet)
-            offers.append(_Offer(position, network, list(usable_spans(within(source, network)))))
+            spans = list(usable_spans(within(source, network)))
+            offers.append(_Offer(positions[0], network, spans))
     asked: set[int] = set()
     for wanted in map(ip_interface, filter(None, dict.fromkeys(cidrs))):
         having = [offer for offer in offers if offer.has(wanted.ip)]
         if not having:
-            spans = ", ".join(map(str, offers[:4]))
-            remedy = f"ask for an address that the DeviceClass's ranges give out ({spans})"
+            given = ", ".join(map(str, offers[:4]))
+            remedy = f"ask for an address that the DeviceClass's ranges give out ({given})"
         elif all(offer.network != wanted.network for offer in having):
             length = having[0].network.prefixlen
             remedy = f"use the range's prefix length, as in {wanted.ip}/{length}"
@@ -267,5 +278,5 @@ def request_faults(cidrs: Sequence[str], sources: Sequence[Range]) -> Iterator[F
             asked.add(free[0].position)
             continue
         else:
-            remedy = "ask for at most one address of each range"
+            remedy = "ask for at most one address of each range, or pool of ranges"
         yield Fault("interface.addresses", str(wanted), remedy)

@@ -21,6 +21,7 @@ from nicbus_plugin.effects.operations import ListSandboxes, Operations
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.folders import OpenFolder
 from nicbus_plugin.ipam import Allocator
+from nicbus_plugin.ipam.comparison import Comparison
 from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.node_index import ThisNode
 from nicbus_plugin.lifecycle import inputs, start_guards
@@ -55,8 +56,12 @@ class Plugin:
         self.devices = devices = Devices(service)
         statuses = Statuses(api, settings.node_name, node.has_staying_pod)
         ipam = Allocator(api, settings.node_name, journal.claim_uids)
-        ranges = LocalRanges(service.bus, ThisNode(api, settings.node_name))
-        resolver = Resolver(service, devices, providers, ipam, ranges, api)
+        this_node = ThisNode(api, settings.node_name, ipam.locks, ipam.classes)
+        comparison = Comparison(api, ipam, this_node, journal.entries, service.failures)
+        ranges = LocalRanges(service.bus, this_node)
+        resolver = Resolver(
+            service, devices, providers, ipam, ranges, api, comparison.has_its_locks
+        )
         self._watch = Watch(
             api,
             "/api/v1/pods",
@@ -86,6 +91,7 @@ class Plugin:
         devices.on_change.append(lambda: driver.post(inputs.InventoryChanged()))
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
         devices.on_return.append(policy.on_netagent_returned)
+        service.bus.serve(claim_subjects.GET_HOLDER, ipam.answer)
         service.bus.follow(claim_subjects.ATTACHMENT, driver.post)
         service.check("api-server", False, self._watch.last_error, required=False)
         self.runtime_changed(False, "not connected yet")
@@ -94,7 +100,7 @@ class Plugin:
             "pods": self._watch.run,
             "inventory": devices.run,
             "class reports": ClassReports(api, service.bus, settings.node_name, devices).run,
-            "sticky addresses": lambda: ipam.keeper.run(settings.reconcile_interval),
+            "locks": lambda: comparison.run(settings.reconcile_interval),
             "freed addresses": lambda: ipam.releases.run(
                 lambda: driver.post(inputs.AddressFreed())
             ),

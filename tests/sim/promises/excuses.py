@@ -19,6 +19,8 @@ class Excuses(Checks):
             return "its config is wrong"
         if pod.has_mistyped_class:
             return "its class had a mistyped gateway when its claim was allocated"
+        if self._may_have_taken_a_mistyped_class(pod):
+            return "it waited while its class had a mistyped gateway, and got that config"
         sandboxes = self.node.runtime.sandboxes.get(pod, ())
         if self.is_refused(pod) and not any(sandbox.is_ready for sandbox in sandboxes):
             return "nothing would hold it back"
@@ -26,6 +28,11 @@ class Excuses(Checks):
             return "its device has another name now"
         self._excuse_unknown_netns(pod)
         return pod.excuse
+
+    def _may_have_taken_a_mistyped_class(self, pod):
+        entries = (entry for c in pod.claims if c.spec.is_verified for entry in c.devices)
+        has_newer_class = any("classDigest" in entry.get("data", {}) for entry in entries)
+        return has_newer_class and self.world.verified_class.mistyped_until > pod.bound_at
 
     def _excuse_unknown_netns(self, pod):
         """containerd was upgraded under the pod before its devices were attached."""

@@ -7,6 +7,7 @@ import pytest
 from nicbus.bus.claim_messages import Allocation, ClaimState, Network
 from nicbus.bus.messages import Code, Ref, Refused, Sandbox
 from nicbus.kube.errors import ApiError
+from nicbus_plugin.ipam.allocator import Given
 from tests.support.resolver import Lists, allocated, netagent
 
 REF = Ref("a", "b", "c")
@@ -42,8 +43,8 @@ async def prepare(own, api, **more):
     async def holder_of(*_):
         return None
 
-    async def allocate(*_, **__):
-        return ["192.0.2.100/24"]
+    async def allocate(ask):
+        return Given({"192.0.2.100/24": ask.ipam.ranges[0]})
 
     ipam = SimpleNamespace(holder_of=holder_of, allocate=allocate)
     return await allocated(own, **{"api": api, "ipam": ipam, "bus": netagent(network=HOST)} | more)
@@ -155,11 +156,17 @@ async def test_a_claims_own_range_may_not_lock_a_classs_pool_from_any_device():
     assert await prepare({}, cluster(POOL, elsewhere), of_class=POOL)
 
 
+def claim_with_mac(mac, **data):
+    device = {"driver": "dra.net", "pool": "far", "device": "data0"}
+    allocation = {"devices": {"results": [device | {"request": "nic"}]}}
+    entry = device | {"networkData": {"hardwareAddress": mac}, "data": data}
+    spec = {"devices": {"requests": [{"name": "nic", "exactly": {"deviceClassName": "storage"}}]}}
+    return {"spec": spec, "status": {"allocation": allocation, "devices": [entry]}}
+
+
 async def test_a_claim_may_not_take_the_mac_of_a_pod_on_another_node():
     mac = "02:00:5e:00:53:01"
-    entry = {"driver": "dra.net", "pool": "far", "device": "data0"}
-    status = {"devices": [entry | {"networkData": {"hardwareAddress": mac}}]}
-    api = Lists(resourceclaims=[{"status": status}])
+    api = Lists(resourceclaims=[claim_with_mac(mac)])
     taking = {"interface": {"hardwareAddr": mac.upper()}}
 
     with pytest.raises(Refused, match=f"{mac} is in use by a pod on node far"):

@@ -83,7 +83,12 @@ class Operations:
             case effects.Resolve(claim, manifest, avoid, running_in):
                 with context.about(claim=claim), context.within(timing.RESOLVE_S):
                     resolving = self._resolver.allocations(
-                        manifest, avoid, running_in, lambda: post(inputs.HoldIntended(claim))
+                        manifest,
+                        avoid,
+                        running_in,
+                        lambda: post(inputs.HoldIntended(claim)),
+                        has_failed=request.has_failed,
+                        was_prepared=request.was_prepared,
                     )
                     return inputs.Resolved(request, await _outcome(resolving))
             case claim_messages.Prepare():

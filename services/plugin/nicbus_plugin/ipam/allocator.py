@@ -1,303 +1,294 @@
-"""Takes and frees addresses. Each is in the journal before it is locked."""
+"""Chooses a device's addresses, and frees them."""
 
-import asyncio
 import hashlib
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import lru_cache, partial
-from ipaddress import ip_address, ip_interface
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+from ipaddress import ip_interface
+from typing import NamedTuple
 
-import msgspec
-
-from nicbus.bus.claim_messages import Hold
+from nicbus.base.tasks import KeyedLocks, do_nothing
+from nicbus.bus.claim_messages import AskHolder, Hold, Holder
 from nicbus.bus.messages import Code, Ref, Refused
 from nicbus.config.addresses import Address
-from nicbus.config.sections.ipam import Ipam
-from nicbus.config.sections.ranges import Range, request_faults
+from nicbus.config.sections import ranges
+from nicbus.config.sections.ranges import Range
 from nicbus.kube.client import Api
-from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
+from nicbus.kube.errors import ApiError
 from nicbus.kube.lock_store import LockStore
-from nicbus.kube.locks import IPAddress, Lock, Owner, Replica, address_lock, subnet_label
+from nicbus.kube.locks import Lock, Owner, subnet_label
 from nicbus.networks.pool import Pool
-from nicbus_plugin.ipam.holders import Holders
+from nicbus_plugin.ipam.holders import Holders, OwnClaims
+from nicbus_plugin.ipam.needs import HOLD_KIND, Ask, Held, Need
+from nicbus_plugin.ipam.present_classes import PresentClasses
 from nicbus_plugin.ipam.releases import Releases
-from nicbus_plugin.ipam.sticky import Keeper
-from nicbus_plugin.ipam.survey import OwnClaims, Survey, is_leftover
+from nicbus_plugin.ipam.sticky import Sticky
+from nicbus_plugin.ipam.survey import Survey
+from nicbus_plugin.ipam.taking import Taker
 
 log = logging.getLogger(__name__)
 
-HOLD_KIND = "address"
-# In a pool that is half full, seven in eight allocations need no listing.
+# In a range that is half full, seven in eight allocations need no listing.
 GUESSES = 3
-MAX_RACES = 32
+MAX_LISTINGS = 32
 MAX_SURVEYS = 32
 
-Intend = Callable[[Hold], Awaitable[None]]
 
-
-class _Need(msgspec.Struct, frozen=True):
-    """One address for one owner."""
-
-    owner: Owner
-    source: Range
-    pool: Pool
-    avoid: frozenset[Address]
-    intend: Intend
-    replica: Replica | None = None  # The replica that is to keep the address.
+class Given(NamedTuple):
+    addresses: dict[str, Range]  # Each with its prefix length, and the range that it is from.
+    mac: str = ""  # The replica's.
 
 
 class Allocator:
-    """Calls for one claim must not overlap. The API client's errors pass through."""
+    """Its methods raise Refused and ApiError."""
 
     def __init__(self, api: Api, node_name: str, own_claims: OwnClaims | None = None) -> None:
-        self._locks, self.holders = LockStore(api), Holders(api)
-        self._node, self._own_claims = node_name, own_claims
-        self.keeper = Keeper(self._locks, self.holders, node_name)
-        self.releases = Releases(api)
-        self._unanswered: dict[Owner, float] = {}  # Until when a create may still take effect.
-        self._survey_of = lru_cache(MAX_SURVEYS)(
-            lambda source: Survey(self._locks, self.holders, Pool(source), own_claims)
-        )
+        self.node_name, self.locks = node_name, LockStore(api)
+        self.holders = Holders(api, node_name, own_claims)
+        self.classes, self.releases = PresentClasses(api), Releases(api)
+        self.taker = Taker(self.locks, self.holders, self.classes, self.releases)
+        self.turns = KeyedLocks()  # By a claim's uid: held for any change to its locks.
+        self.on_allocate: Callable[[], object] = do_nothing
+        self._sticky = Sticky(self.locks, self.holders, self.taker, node_name)
+        self._survey_of = lru_cache(MAX_SURVEYS)(self._new_survey)
 
-    async def allocate(
-        self,
-        claim: Ref,
-        slot: str,
-        ipam: Ipam,
-        held: Sequence[Hold],
-        intend: Intend,
-        *,
-        avoid: Collection[str] = (),
-        requested: Collection[str] = (),
-        replica: Replica | None = None,
-    ) -> list[str]:
-        """One CIDR for each range: the same ones again, given the journal's holds.
-
-        Addresses in `avoid`, which another host answers for, are given up and not taken.
-        """
-        avoided = frozenset(ip_interface(text).ip for text in avoid)
-        holds = {hold.key: hold for hold in held if hold.kind == HOLD_KIND}
-        addresses, asked = [], _by_range(requested, ipam)
-        for index, source in enumerate(ipam.ranges):
-            # A hold's key names the need, not the address, so each try replaces the one before.
-            key = f"{slot}#{index}"
-            owner = Owner(claim, key, self._node)
-            sticks_to = replica and replica.part(f"{index} {source.subnet}")
-            need = _Need(owner, source, Pool(source), avoided, intend, sticks_to)
-            try:
-                if index in asked:
-                    address = await self._take_requested(need, asked[index])
-                else:
-                    address = (
-                        await self._take_sticky(need)
-                        or await self._take_again(need, holds.get(key))
-                        or await self._find(need)
-                    )
-            except Refused:
-                self.releases.want(subnet_label(source.subnet))
-                raise
-            addresses.append(f"{address}/{need.pool.network.prefixlen}")
-        return addresses
+    async def allocate(self, ask: Ask) -> Given:
+        """One address from each pool: the same ones again, given the journal's holds."""
+        try:
+            async with self.turns.hold(ask.claim.uid):
+                return await self._allocate(ask)
+        except Refused:
+            for source in ask.ipam.ranges:
+                self.releases.want(ask.space, subnet_label(source.subnet))
+            raise
+        finally:
+            self.on_allocate()
 
     async def release(self, claim: Ref, hold: Hold) -> None:
         """Free the address, unless it has been given out again. Safe to repeat.
 
         Raises Refused while the lock could yet be made again, so that its hold is kept.
         """
-        now = time.monotonic()
-        self._unanswered = {owner: at for owner, at in self._unanswered.items() if at > now}
-        await self.unlock(claim, hold, may_stick=True)
-        if Owner(claim, hold.key, self._node) in self._unanswered:
+        held = Held.of(claim, hold)
+        async with self.turns.hold(claim.uid):
+            is_in_doubt = self.taker.may_yet_get_a_lock(held.owner)
+            await self.unlock(held, may_stick=True)
+        if is_in_doubt:
             message = "it is free, but a request to lock it got no answer and may still arrive"
             raise Refused(Code.UNAVAILABLE, message)
 
-    async def holder_of(self, claim: Ref, cidrs: Collection[str]) -> Lock | None:
-        """A lock that another claim or a replica still holds on any of these addresses."""
-        try:
-            locks = await self._locks.find_all([ip_interface(cidr).ip for cidr in cidrs])
-        except ApiError as error:
-            if error.status != 403:  # With no right to them, this cluster has no pools.
-                raise
-            return None
-        for lock in locks:
-            is_ours = lock.replica or lock.owner
-            is_others = is_ours and not (lock.owner and lock.owner.claim == claim)
-            if is_others and not await self._is_abandoned(lock):
-                self.releases.want(lock.subnet_label)
-                return lock
-        return None
-
-    async def unlock(self, claim: Ref, hold: Hold, *, may_stick: bool = False) -> None:
-        owner = Owner(claim, hold.key, hold.data["node"])
-        address = ip_address(hold.data["address"])
-        while (lock := await self._locks.find(address)) and lock.owner == owner:
-            free = self.keeper.release if lock.replica and may_stick else self._locks.remove
+    async def unlock(self, held: Held, *, may_stick: bool = False) -> None:
+        while (
+            lock := await self.locks.find(held.address, held.space)
+        ) and lock.owner == held.owner:
+            free = self._sticky.release if lock.replica and may_stick else self.locks.remove
             if await free(lock):
                 log.info("released address %s", lock.address)
                 return
 
-    async def _is_in_use(self, lock: Lock) -> bool:
-        """Whether the lock's claim uses it. This node may still have a deleted claim's pod."""
-        if lock.owner is None:
-            return False
-        if lock.owner.node == self._node and self._own_claims:
-            return lock.owner.claim.uid in await self._own_claims()
-        return await self.holders.is_current(lock.owner)
+    async def holder_of(
+        self, claim: Ref, cidrs: Collection[str], device_class: str = "", space: str = ""
+    ) -> Lock | None:
+        """A lock that another claim or a replica on this network holds on any of the addresses."""
+        try:
+            locks = await self.locks.find_all([ip_interface(cidr).ip for cidr in cidrs])
+        except ApiError as error:
+            if error.status != 403:  # With no right to them, this cluster has no pools.
+                raise
+            return None
+        others = [lock for lock in locks if not (lock.owner and lock.owner.claim == claim)]
+        for lock in await self.classes.on_network(others, device_class, space):
+            if (lock.owner or lock.replica) and not await self.holders.is_abandoned(lock):
+                self.releases.want(lock.space, lock.subnet_label)
+                return lock
+        return None
 
-    async def _is_abandoned(self, lock: Lock) -> bool:
-        if not (lock.owner or lock.replica) or await self._is_in_use(lock):
-            return False
-        return not lock.replica or bool(await self.holders.departed([lock.replica]))
+    async def answer(self, question: AskHolder) -> Holder:
+        """For netagent, which has been leased an address by DHCP."""
+        about = question.device_class, question.space
+        try:
+            lock = await self.holder_of(question.claim, [question.address], *about)
+        except ApiError as error:
+            raise Refused(Code.UNAVAILABLE, str(error)) from None
+        return Holder(lock.holder if lock else "")
 
-    async def _take_requested(self, need: _Need, address: Address) -> Address:
+    def _new_survey(self, source: Range, device_class: str, space: str) -> Survey:
+        return Survey(self.locks, self.holders, self.classes, Pool(source), device_class, space)
+
+    def _survey(self, need: Need, source: Range) -> Survey:
+        return self._survey_of(source, need.ask.device_class, need.ask.space)
+
+    async def _allocate(self, ask: Ask) -> Given:
+        sticky_locks = await self._sticky.locks_of(ask)
+        ask = ask._replace(mac=next((lock.mac for lock in sticky_locks if lock.mac), ask.mac))
+        needs = self._needs(ask)
+        requested = _by_position(ask, needs)
+        unasked = [need for need in needs if need.position not in requested]
+        staying = await self._sticky.share_out(sticky_locks, unasked)
+        addresses = {}
+        for need in needs:
+            await self._free_outdated(need, staying.get(need.position))
+            address = requested.get(need.position)
+            if address:
+                await self._take_requested(need, address)
+            elif lock := staying.get(need.position):
+                address = await self._sticky.take(need, lock)
+            address = address or await self._take_again(need) or await self._find(need)
+            source = need.range_of(address)
+            assert source is not None
+            addresses[f"{address}/{need.pools[source].network.prefixlen}"] = source
+        return Given(addresses, ask.mac if unasked else "")
+
+    def _needs(self, ask: Ask) -> list[Need]:
+        avoid, sources = {ip_interface(text).ip for text in ask.avoid}, ask.ipam.ranges
+        return [
+            Need(
+                ask,
+                Owner(ask.claim, f"{ask.slot}#{positions[0]}", self.node_name),
+                positions[0],
+                {sources[at]: Pool(sources[at]) for at in positions},
+                avoid,
+            )
+            for positions in ranges.pools(sources)
+        ]
+
+    async def _free_outdated(self, need: Need, staying: Lock | None) -> None:
+        """Free an earlier attempt's address first, as the next intent replaces its only record."""
+        held = _held(need)
+        if held is None or (staying and staying.address == held.address):
+            return
+        if staying or held.space != need.ask.space or not need.may_have(held.address):
+            await self.unlock(held)
+
+    async def _take_requested(self, need: Need, address: Address) -> None:
         wanted = f"the claim asks for {address}"
         if address in need.avoid:
             raise Refused(Code.UNAVAILABLE, f"{wanted}: the pod starts once it is free")
         # The claim itself keeps it the same, and a kept lock would hold up the next claim.
-        need = msgspec.structs.replace(need, replica=None)
-        while rival := await self._take(need, address):
-            if not await self._is_abandoned(rival):
+        need = need._replace(ask=need.ask._replace(replica=None))
+        await self.taker.require_room(need)
+        while rival := await self.taker.take(need, address):
+            if not await self.holders.is_abandoned(rival):
                 raise Refused(
                     Code.UNAVAILABLE,
                     f"{wanted}, which is held by {rival.holder}: the pod starts once it is free",
                 )
-            await self._reclaim(rival)
-        return address
+            await self.taker.reclaim(rival)
 
-    async def _take_sticky(self, need: _Need) -> Address | None:
-        """The address that the replica has had, if there is one."""
-        while need.replica:
-            locks = await self._locks.of_replica(need.replica)
-            if not (lock := next((lock for lock in locks if lock.replica == need.replica), None)):
-                break
-            sticky = f"{lock.address} is the sticky address of pod {need.replica}"
-            if lock.owner != need.owner and await self._is_in_use(lock):
-                raise Refused(Code.UNAVAILABLE, f"{sticky}, and is still held by {lock.holder}")
-            is_first_use = lock.owner == need.owner and not lock.is_reused
-            if lock.address not in need.pool or (lock.address in need.avoid and is_first_use):
-                await self._locks.remove(lock)
-            elif lock.address in need.avoid:
+    async def _take_again(self, need: Need) -> Address | None:
+        """The address in the journal, if it is still in the pool and nobody else has it."""
+        held = _held(need)
+        if held and need.may_have(held.address):
+            return None if await self.taker.take(need, held.address) else held.address
+        return await self._take_own(need) if need.ask.is_running else None
+
+    async def _take_own(self, need: Need) -> Address | None:
+        """An address that the claim has locked already, though the journal does not say so."""
+        for lock in await self.locks.of_claim(need.owner.claim.uid):
+            is_own = lock.owner == need.owner and need.may_have(lock.address)
+            if is_own and not await self.taker.take(need, lock.address, but=_elsewhere(lock, need)):
+                return lock.address
+        return None
+
+    async def _find(self, need: Need) -> Address:
+        """A free address goes before one that must be taken from a node that has gone."""
+        await self.taker.require_room(need)
+        since = time.monotonic()
+        for source in need.pools:
+            if address := await self._guess(need, source) or await self._search(
+                need, source, since
+            ):
+                return address
+        for source in need.pools:
+            if address := await self._reclaim(need, source, since):
+                return address
+        raise _exhausted(need, [self._survey(need, source) for source in need.pools])
+
+    async def _guess(self, need: Need, source: Range) -> Address | None:
+        if self._survey(need, source).beats_guessing:
+            return None
+        for turn, address in enumerate(_guesses(need, need.pools[source])):
+            if await self.taker.try_free(need, address):
+                return address
+            if turn == 0 and (own := await self._take_own(need)):
+                return own
+        return None
+
+    async def _search(self, need: Need, source: Range, since: float) -> Address | None:
+        survey = self._survey(need, source)
+        last_listing = survey.listings + MAX_LISTINGS
+        while address := await survey.lead(need.avoid, since):
+            if await self.taker.try_free(need, address):
+                return address
+            survey.missed(address)
+            if survey.listings > last_listing:
                 raise Refused(
                     Code.UNAVAILABLE,
-                    f"{sticky}, which starts once it is free. To give the pod another, "
-                    f"delete IPAddress {lock.address}",
+                    f"other nodes took each address that was free in {source.subnet}, "
+                    f"{MAX_LISTINGS} times over; the pod will try again",
                 )
-            else:
-                await self._intend(need, lock.address)
-                handing = partial(self._locks.hand_to, lock, _wanted(need, lock.address))
-                if lock.owner == need.owner or await self._write(need, handing):
-                    return lock.address
-        return None
-
-    async def _take_again(self, need: _Need, hold: Hold | None) -> Address | None:
-        """The address in the journal, if it is still in the pool and nobody else has it."""
-        if hold is None:
+        if (address := survey.leftover(need.owner, need.avoid)) is None:
             return None
-        address = ip_address(hold.data["address"])
-        if address in need.pool and address not in need.avoid:
-            return None if await self._take(need, address) else address
-        # Freed first: the next intent replaces the only record of it.
-        await self.unlock(need.owner.claim, hold)
-        return None
+        return None if await self.taker.take(need, address) else address
 
-    async def _find(self, need: _Need) -> Address:
-        since = time.monotonic()
-        for address in _guesses(need):
-            if not await self._take(need, address):
-                return address
-        survey = self._survey_of(need.source)
-        for races in range(MAX_RACES):
-            lead = await survey.lead(need.owner, need.avoid, since)
-            if lead is None:
-                raise _exhausted(need, survey)
-            if lead.orphan:
-                await self._reclaim(lead.orphan)
-            if not (rival := await self._take(need, lead.address)):
-                return lead.address
-            survey.lost(to_stranger=rival.subnet_label != subnet_label(need.source.subnet))
-            await asyncio.sleep(random.uniform(0, 0.01 * races))
-        raise Refused(
-            Code.UNAVAILABLE,
-            f"other nodes took each address that was free in {need.source.subnet}, "
-            f"{MAX_RACES} times over; the pod will try again",
-        )
-
-    async def _take(self, need: _Need, address: Address) -> Lock | None:
-        """Lock the address, or give the lock that is in the way."""
-        owner = need.owner
-        await self._intend(need, address)
-        create = partial(self._locks.create, _wanted(need, address))
-        while not await self._write(need, create):
-            if (lock := await self._locks.find(address)) is None:
-                continue
-            if lock.owner == owner:
-                if not self._locks.may_be_removed(lock):
-                    return None
-                await self._locks.remove(lock)
-                continue
-            if not (lock.owner and is_leftover(lock, owner)):
-                return lock
-            if await self.holders.is_current(lock.owner):
-                message = f"claim {owner.claim} is now allocated to node {lock.owner.node}"
-                raise Refused(Code.INVALID, f"{message}, which holds its address {address}")
-            await self._reclaim(lock)
-        log.info("took address %s", address)
-        return None
-
-    async def _intend(self, need: _Need, address: Address) -> None:
-        data = {"address": str(address), "node": need.owner.node}
-        await need.intend(Hold(kind=HOLD_KIND, key=need.owner.slot, data=data))
-
-    async def _write(self, need: _Need, request: Callable[[], Awaitable[object]]) -> bool:
-        try:
-            return bool(await request())
-        except ApiError as error:
-            if error.may_take_effect:
-                self._unanswered[need.owner] = time.monotonic() + REQUEST_LIFE_S
-            raise
-
-    async def _reclaim(self, lock: Lock) -> None:
-        if await self._locks.remove(lock):
-            log.info("reclaimed address %s, left by %s", lock.address, lock.holder)
+    async def _reclaim(self, need: Need, source: Range, since: float) -> Address | None:
+        survey = self._survey(need, source)
+        while orphan := await survey.orphan(need.avoid):
+            await self.taker.reclaim(orphan)
+            if await self.taker.try_free(need, orphan.address):
+                return orphan.address
+        # Another pod's listing may have come between, and shown room.
+        return await self._search(need, source, since)
 
 
-def _wanted(need: _Need, address: Address) -> IPAddress:
-    return address_lock(address, need.source.subnet, need.owner, need.replica)
+def _held(need: Need) -> Held | None:
+    holds = (
+        hold for hold in need.ask.holds if (hold.kind, hold.key) == (HOLD_KIND, need.owner.slot)
+    )
+    return next((Held.of(need.owner.claim, hold) for hold in holds), None)
 
 
-def _by_range(requested: Collection[str], ipam: Ipam) -> dict[int, Address]:
-    """Give each requested address the index of its range. Raises Refused if it has none."""
-    if faults := list(request_faults(list(requested), ipam.ranges)) if requested else []:
+def _elsewhere(lock: Lock, need: Need) -> Lock | None:
+    return lock if lock.space != need.ask.space else None
+
+
+def _by_position(ask: Ask, needs: Sequence[Need]) -> dict[int, Address]:
+    """Give each requested address the position of its pool. Raises Refused if it has none."""
+    cidrs = list(dict.fromkeys(ask.requested))
+    if cidrs and (faults := list(ranges.request_faults(cidrs, ask.ipam.ranges))):
         raise Refused(Code.INVALID, "; ".join(map(str, faults)))
     asked: dict[int, Address] = {}
-    for address in (ip_interface(cidr).ip for cidr in dict.fromkeys(requested)):
-        having = (n for n, source in enumerate(ipam.ranges) if address in Pool(source))
-        asked[next(index for index in having if index not in asked)] = address
+    for address in (ip_interface(cidr).ip for cidr in cidrs):
+        having = (need.position for need in needs if need.range_of(address))
+        asked[next(position for position in having if position not in asked)] = address
     return asked
 
 
-def _guesses(need: _Need) -> list[Address]:
-    """Addresses to try first. A claim always gets the same, and so finds its lock with no journal.
+def _guesses(need: Need, pool: Pool) -> list[Address]:
+    """Addresses to try first. A claim always gets the same, and so meets its lock with no journal.
 
     Once an address has proved to be in use they are random, or each prepare would meet it again.
     """
     seed = random.random() if need.avoid else f"{need.owner.claim.uid} {need.owner.slot}"
     digests = (hashlib.sha256(f"{seed} {turn}".encode()).digest() for turn in range(GUESSES))
-    addresses = (need.pool[int.from_bytes(digest) % need.pool.size] for digest in digests)
+    addresses = (pool[int.from_bytes(digest) % pool.size] for digest in digests)
     return [address for address in dict.fromkeys(addresses) if address not in need.avoid]
 
 
-def _exhausted(need: _Need, survey: Survey) -> Refused:
-    pool = need.pool
-    in_use = sum(address in pool for address in need.avoid)
-    on_wire = f", {in_use} in use by other hosts on the network" if in_use else ""
+def _exhausted(need: Need, surveys: Sequence[Survey]) -> Refused:
+    def describe(pool: Pool, survey: Survey) -> str:
+        in_use = sum(address in pool for address in need.avoid)
+        on_wire = f", {in_use} in use by other hosts on the network" if in_use else ""
+        return (
+            f"{pool[0]}-{pool[pool.size - 1]} of {pool.network} is exhausted, with no free address "
+            f"among its {pool.size} ({survey.count_holders()}{on_wire})"
+        )
+
     remedy = "widen the range, or delete claims that are not needed"
-    if survey.is_all_held_by(need.owner.claim):
+    if all(survey.is_all_held_by(need.owner.claim) for survey in surveys):
         remedy = "this claim alone needs more: give each device a range with `when`, or widen this"
-    return Refused(
-        Code.UNAVAILABLE,
-        f"the IPAM pool {pool[0]}-{pool[pool.size - 1]} of {pool.network} is exhausted, with no "
-        f"free address among its {pool.size} ({survey.count_holders()}{on_wire}): {remedy}",
-    )
+    network = f"in network {need.ask.space}, " if need.ask.space else ""
+    parts = "; and ".join(map(describe, need.pools.values(), surveys))
+    return Refused(Code.UNAVAILABLE, f"{network}the IPAM pool {parts}: {remedy}")

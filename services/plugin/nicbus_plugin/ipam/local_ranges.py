@@ -1,7 +1,8 @@
-"""From a config's ranges to the plain ones of one device on this node."""
+"""From a config's ranges to the plain ones of one device on this node, and to those it uses."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from ipaddress import ip_address, ip_interface, ip_network
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,7 +12,6 @@ from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import AskNetwork
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import Code, Device, Refused
-from nicbus.config.addresses import Network
 from nicbus.config.faults import ABSENT, ConfigError, Fault
 from nicbus.config.model import Config
 from nicbus.config.sections import ranges
@@ -27,22 +27,50 @@ def _is_plain(source: Range) -> bool:
     return not (source.when or is_routed)
 
 
+def narrowed(config: Config, used: Collection[Range]) -> Config:
+    """The config with only the range of each pool that gave the address.
+
+    The gateway of any range of a pool stands for the gateway of that one.
+    """
+    assert config.ipam is not None
+    sources = config.ipam.ranges
+    if len(sources) == len(used):
+        return config
+    by_pool = {source.pool: source.gateway for source in used if source.pool}
+    hops = {source.gateway: by_pool.get(source.pool or "") for source in sources if source.gateway}
+    hops |= {source.gateway: source.gateway for source in used if source.gateway}
+    routes = (
+        replace(route, gateway=hops.get(route.gateway or "") or route.gateway)
+        for route in config.routes
+    )
+    defaults = config.default_route and tuple(hops.get(hop) or hop for hop in config.default_route)
+    ipam = replace(config.ipam, ranges=tuple(used))
+    return replace(config, ipam=ipam, routes=tuple(routes), default_route=defaults)
+
+
+class Local(NamedTuple):
+    config: Config
+    node_index: int | None = None  # Set if a range is this node's block.
+
+
 class LocalRanges:
     def __init__(self, bus: Bus, node: ThisNode) -> None:
         self._bus, self._node = bus, node
 
     async def for_device(
-        self, config: Config, device: Device, attributes: Mapping[str, Attribute]
-    ) -> Config:
+        self, config: Config, device: Device, attributes: Mapping[str, Attribute], device_class: str
+    ) -> Local:
         """The config with the device's own ranges. Raises Refused, ConfigError and ApiError."""
         if not config.ipam or all(map(_is_plain, config.ipam.ranges)):
-            return config
-        local, routes = [], list(config.routes)
+            return Local(config)
+        local, routes, node_index = [], list(config.routes), None
         for path, source in await self._matching(config.ipam.ranges, device, attributes):
             if source.from_link:
                 own_range = await self._of_link(source, path, device, config)
             else:
-                own_range = ranges.within(source, await self._block(source, path))
+                if source.per_node_prefix:
+                    node_index = await self._index(source, path, device_class, config.network or "")
+                own_range = ranges.within(source, ranges.block(source, node_index or 0))
             if not Pool(own_range).size:
                 raise ConfigError(
                     [Fault(path, source, f"it leaves no address in {own_range.subnet}")]
@@ -55,7 +83,7 @@ class LocalRanges:
             if not route.may_be_direct and not next_hop(route, config):
                 remedy = "give one, as the device's ranges have no gateway of that family"
                 raise ConfigError([Fault(f"routes[{index}].gateway", ABSENT, remedy)])
-        return replace(config, routes=tuple(routes))
+        return Local(replace(config, routes=tuple(routes)), node_index)
 
     async def _matching(
         self, sources: tuple[Range, ...], device: Device, attributes: Mapping[str, Attribute]
@@ -80,18 +108,16 @@ class LocalRanges:
             )
         return matching
 
-    async def _block(self, source: Range, path: str) -> Network:
-        if not source.per_node_prefix:
-            return ranges.block(source, 0)
+    async def _index(self, source: Range, path: str, device_class: str, space: str) -> int:
         blocks = ranges.count_blocks(source)
-        if (index := await self._node.index(blocks)) >= blocks:
+        if (index := await self._node.index(source, device_class, space)) >= blocks:
             raise Refused(
                 Code.UNAVAILABLE,
                 f"node {self._node.name} has the index {index}, and {path} has only {blocks} "
                 f"blocks of /{source.per_node_prefix} in {source.subnet}: widen the subnet, or "
                 f"give the node a lower {NODE_INDEX} label",
             )
-        return ranges.block(source, index)
+        return index
 
     async def _of_link(self, source: Range, path: str, device: Device, config: Config) -> Range:
         """A `fromLink` range: the subnet that the link has on the node, less its own address."""

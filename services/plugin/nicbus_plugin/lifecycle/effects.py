@@ -46,6 +46,8 @@ class Resolve(Struct):
     manifest: Claim
     avoid: tuple[str, ...]  # Addresses that were found in use.
     running_in: m.Sandbox | None  # A sandbox that may already have the devices.
+    has_failed: bool = False  # The last attempt did, so the classes may have been mended since.
+    was_prepared: bool = False
 
 
 class Release(Struct):

@@ -16,11 +16,13 @@ from nicbus.config.model import Config
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
 from nicbus.kube.claims import Result
-from nicbus.kube.locks import Replica
 from nicbus.networks.reserved import Wanted, range_faults
 from nicbus.providers.facade import Providers
-from nicbus_plugin.ipam import Allocator
-from nicbus_plugin.ipam.local_ranges import LocalRanges
+from nicbus_plugin.ipam import Allocator, Ask, sticky
+from nicbus_plugin.ipam.holders import Member
+from nicbus_plugin.ipam.local_ranges import Local, LocalRanges, narrowed
+from nicbus_plugin.ipam.needs import replica_of_device, slot_of
+from nicbus_plugin.resolve import macs
 from nicbus_plugin.resolve.classes import Classes
 from nicbus_plugin.resolve.journal import Journal
 
@@ -33,7 +35,7 @@ class Attempt(NamedTuple):
     avoid: Collection[str]  # Addresses that were found in use.
     intend: Callable[[Hold], Awaitable[None]]  # Called before a hold is taken.
     is_running: bool  # The pod was running before nicbus knew the claim, so no rule refuses it.
-    replica: Replica | None  # Who keeps the claim's sticky addresses.
+    member: Member | None  # Who keeps the claim's sticky addresses.
     classes: Classes
 
 
@@ -41,6 +43,7 @@ class Draft(NamedTuple):
     """One device of a claim, before anything has been taken for it."""
 
     result: Result
+    device_class: str
     device: Device
     attributes: dict[str, Attribute]  # The device's own, and the providers'.
     position: int  # Among the devices of its request.
@@ -69,9 +72,9 @@ class Completion:
             await _require_unreserved(attempt, draft, Wanted(fixed, profile=of_claim.profile))
             config, has_profile_ranges = await self._with_profile(attempt, draft)
             has_own_ranges = draft.selected.has_own_ranges or has_profile_ranges
-            config = await self._checked(attempt, draft, config, has_own_ranges=has_own_ranges)
-            await self._require_unlocked(attempt, draft, config.interface.addresses)
-            return await self._with_pool_addresses(attempt, draft, config)
+            local = await self._checked(attempt, draft, config, has_own_ranges=has_own_ranges)
+            await self._require_unlocked(attempt, draft, local.config)
+            return await self._with_pool_addresses(attempt, draft, local)
 
     async def _with_profile(self, attempt: Attempt, draft: Draft) -> tuple[Config, bool]:
         """Also returns whether a profile of the claim's own choice has brought ranges."""
@@ -91,13 +94,15 @@ class Completion:
 
     async def _checked(
         self, attempt: Attempt, draft: Draft, config: Config, *, has_own_ranges: bool
-    ) -> Config:
+    ) -> Local:
         """Fit the config's ranges to the device, and check the whole."""
         if config.interface.vrf:
             # A user's own rules beside a VRF are refused earlier. They can't mend a provider's.
             config = replace(config, rules=())
         try:
-            config = await self._ranges.for_device(config, draft.device, draft.attributes)
+            config, node_index = await self._ranges.for_device(
+                config, draft.device, draft.attributes, draft.device_class
+            )
             config = check.finish(config)
             own_ranges = config.ipam.ranges if config.ipam and has_own_ranges else ()
             if not attempt.is_running and (faults := list(range_faults(own_ranges, self._limits))):
@@ -106,41 +111,55 @@ class Completion:
             message = f"the config for device {draft.device.name} is invalid: {error}"
             raise Refused(Code.INVALID, message) from None
         await _require_unreserved(attempt, draft, Wanted(ranges=own_ranges))
-        return config
+        return Local(config, node_index)
 
-    async def _require_unlocked(
-        self, attempt: Attempt, draft: Draft, cidrs: Collection[str]
-    ) -> None:
-        """A fixed address may not be one that a pool has given out."""
+    async def _require_unlocked(self, attempt: Attempt, draft: Draft, config: Config) -> None:
+        """A fixed address may not be one that a pool of its network has given out."""
+        cidrs, space = config.interface.addresses, config.network or ""
         if not cidrs or draft.selected.allows_duplicates or attempt.is_running:
             return
-        if lock := await self._ipam.holder_of(attempt.claim, cidrs):
+        if lock := await self._ipam.holder_of(attempt.claim, cidrs, draft.device_class, space):
             entry = await self._journal.entry(attempt.claim)
             if not (entry and entry.phase == "attached"):  # Else the pod had the address first.
                 raise Refused(
                     Code.UNAVAILABLE,
                     f"device {draft.device.name}: interface.addresses has {lock.address}, which "
                     f"IPAM has given to {lock.holder}: use another, or wait until it is free. If "
-                    "their networks are separate, set ipam.conflictDetection: false in the "
-                    "DeviceClass",
+                    "their networks are separate, give each DeviceClass a `network`, or set "
+                    "ipam.conflictDetection: false in this one",
                 )
 
-    async def _with_pool_addresses(self, attempt: Attempt, draft: Draft, config: Config) -> Config:
+    async def _with_pool_addresses(self, attempt: Attempt, draft: Draft, local: Local) -> Config:
+        config, result = local.config, draft.result
         if not (config.ipam and config.ipam.ranges):
             return config
-        result, replica = draft.result, attempt.replica if config.ipam.sticky else None
-        taken = await self._ipam.allocate(
+        replica, mac = None, ""
+        is_a_providers = bool(self._providers.attributes_for(draft.device))
+        keeps_mac = macs.can_keep_one(config, draft.device, is_a_providers=is_a_providers)
+        if config.ipam.sticky and attempt.member:
+            replica = replica_of_device(attempt.member.replica, result.request, draft.position)
+            if keeps_mac and not attempt.is_running:  # A pod that runs has its MAC already.
+                mac = sticky.new_mac(attempt.member.set_uid, replica)
+        ask = Ask(
             attempt.claim,
-            "/".join(filter(None, [result.request, result.device, result.share_id])),
+            slot_of(result.request, result.device, result.share_id),
             config.ipam,
             attempt.held,
             attempt.intend,
+            space=config.network or "",
+            device_class=draft.device_class,
             avoid=attempt.avoid,
             requested=draft.selected.requested,
-            replica=replica.part(f"{result.request} {draft.position}") if replica else None,
+            replica=replica,
+            mac=mac,
+            node_index=local.node_index,
+            is_running=attempt.is_running,
         )
-        link = replace(config.interface, addresses=(*config.interface.addresses, *taken))
-        return replace(config, interface=link)
+        given = await self._ipam.allocate(ask)
+        link = replace(config.interface, addresses=(*config.interface.addresses, *given.addresses))
+        if keeps_mac and given.mac:
+            link = replace(link, hardware_addr=given.mac)
+        return narrowed(replace(config, interface=link), given.addresses.values())
 
 
 async def _require_unreserved(attempt: Attempt, draft: Draft, wanted: Wanted) -> None:

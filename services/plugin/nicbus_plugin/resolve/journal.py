@@ -1,5 +1,7 @@
 """The plugin's use of netagent's journal. Its methods raise Refused."""
 
+from collections.abc import Sequence
+
 from nicbus.base import context
 from nicbus.bus import claim_subjects, subjects
 from nicbus.bus.claim_messages import ClaimState, Hold, Holds, ListClaims
@@ -12,13 +14,15 @@ class Journal:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
+    async def entries(self, uid: str = "") -> Sequence[ClaimState]:
+        """Of the claim with this uid, or of all."""
+        return (await self._bus.request(claim_subjects.LIST, ListClaims(uid=uid), REQUEST_S)).claims
+
     async def claim_uids(self) -> set[str]:
-        journal = await self._bus.request(claim_subjects.LIST, ListClaims(), REQUEST_S)
-        return {entry.claim.uid for entry in journal.claims}
+        return {entry.claim.uid for entry in await self.entries()}
 
     async def entry(self, claim: Ref) -> ClaimState | None:
-        journal = await self._bus.request(claim_subjects.LIST, ListClaims(uid=claim.uid), REQUEST_S)
-        return next(iter(journal.claims), None)
+        return next(iter(await self.entries(claim.uid)), None)
 
     async def intend(self, claim: Ref, *holds: Hold) -> None:
         """Record holds before they are taken, so that a crash can't leak them."""

@@ -1,7 +1,8 @@
 """From a claim's allocation to what netagent prepares: one Allocation for each device."""
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -10,12 +11,15 @@ from nicbus.base.tasks import do_nothing
 from nicbus.bus.claim_messages import Allocation, ClaimState, Hold
 from nicbus.bus.messages import Code, Device, Ref, Refused, Sandbox
 from nicbus.config import multi_device
+from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.sections import bond, dhcp_hostname
+from nicbus.config.sections.class_options import namespace_faults
 from nicbus.config.select import Selected
 from nicbus.config.tenants import Limits
 from nicbus.kube.claims import Claim, Result
 from nicbus.kube.client import Api
+from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import ref_of
 from nicbus.kube.quantity import parse_quantity
 from nicbus.networks.classes import allocated_entries, digest_of
@@ -24,6 +28,7 @@ from nicbus.service.service import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
+from nicbus_plugin.ipam.repairs import holds_of
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.resolve import cluster_subnets, macs, rails
@@ -31,6 +36,7 @@ from nicbus_plugin.resolve.classes import Classes
 from nicbus_plugin.resolve.completion import Attempt, Completion, Draft
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
+from nicbus_plugin.resolve.newer_classes import with_present_classes
 
 
 class Resolver:
@@ -44,10 +50,11 @@ class Resolver:
         ipam: Allocator,
         ranges: LocalRanges,
         api: Api,
+        has_its_locks: Callable[[ClaimState], Awaitable[bool]],
     ) -> None:
         self._api, self._bus, self._settings = api, service.bus, service.settings
         self._devices, self._providers, self._ipam = devices, providers, ipam
-        self._journal = Journal(service.bus)
+        self._journal, self._has_its_locks = Journal(service.bus), has_its_locks
         self._limits = Limits.of(self._settings.claim_fields, self._settings.reserved_subnets)
         self._completion = Completion(providers, ipam, ranges, self._journal, self._limits)
         self._cluster_subnets = cluster_subnets.ClusterSubnets(api, self._settings)
@@ -58,39 +65,78 @@ class Resolver:
         avoid: Collection[str],
         running_in: Sandbox | None,
         on_hold: Callable[[], object] = do_nothing,
+        *,
+        has_failed: bool = False,
+        was_prepared: bool = False,
     ) -> tuple[Allocation, ...]:
         """`avoid` has addresses found in use. DraNet may have left devices in `running_in`.
 
         `on_hold` is called before an address or a profile is taken.
         """
+        is_newer = False
+        if was_prepared and (entry := await self._journal.entry(ref_of(claim))):
+            # The allocation's own config must not take the place of the newer one.
+            is_newer = any(allocation.newer_class_digest for allocation in entry.allocations)
+            if is_newer and not avoid and (prepared := await self._still_good(entry, claim)):
+                return prepared
+        if running_in:  # A pod that runs keeps the config that it started with.
+            has_failed = any(
+                entry.data and entry.data.class_digest for entry in claim.status.devices
+            )
+        classes = Classes(self._api, self._bus, self._settings.node_name, self._ipam.classes)
+        present = claim
+        if has_failed or is_newer:
+            with contextlib.suppress(ApiError, Refused):  # The allocation's config may do.
+                present = await with_present_classes(claim, classes)
+        return await self._resolve(claim, present, avoid, running_in, on_hold, classes)
+
+    async def _resolve(
+        self,
+        allocated: Claim,
+        claim: Claim,
+        avoid: Collection[str],
+        running_in: Sandbox | None,
+        on_hold: Callable[[], object],
+        classes: Classes,
+    ) -> tuple[Allocation, ...]:
+        """`claim` is `allocated`, or the same with its classes' present configs."""
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
         is_running = running_in is not None
-        if not is_running and (errors := forbidden(configs)):
+        if not is_running and (
+            errors := _for_other_namespaces(claim, configs) or forbidden(configs)
+        ):
             if prepared := _already_prepared(await self._journal.entry(ref), results):
                 return prepared
             refuse(errors)
 
         devices = [(result, await self._device(result.device, running_in)) for result in results]
-        drafts = await self._drafts(devices, configs)
+        drafts = await self._drafts(claim, devices, configs)
         entry = await self._journal.entry(ref) if any(map(_asks_others, drafts)) else None
-        if not avoid and (prepared := _already_prepared(entry, results)):
+        if entry and not avoid and (prepared := await self._still_good(entry, claim)):
             return prepared  # A repeat asks no provider again, and meets no newer class or rule.
         if entry and entry.phase == "released":
             # A request to free an address may still arrive, so that lock must not be used again.
-            for hold in entry.holds:
-                if hold.kind == ADDRESS:
-                    await self._ipam.unlock(ref, hold, may_stick=True)
+            for held in holds_of(entry):
+                await self._ipam.unlock(held, may_stick=True)
 
         async def intend(*holds: Hold) -> None:
             on_hold()
             await self._journal.intend(ref, *holds)
 
         is_sticky = any(draft.config.ipam and draft.config.ipam.sticky for draft in drafts)
-        replica = await self._ipam.holders.replica_of(claim) if is_sticky else None
-        classes = Classes(self._api, self._bus, self._settings.node_name)
-        held = entry.holds if entry else ()
-        attempt = Attempt(ref, held, avoid, intend, is_running, replica, classes)
-        return await self._complete_all(attempt, claim, drafts)
+        member = await self._ipam.holders.member_of(claim) if is_sticky else None
+        holds = entry.holds if entry else ()
+        attempt = Attempt(ref, holds, avoid, intend, is_running, member, classes)
+        allocations = await self._complete_all(attempt, claim, drafts)
+        if claim is allocated:
+            return allocations
+        return tuple(_marked_if_newer(allocation, allocated, claim) for allocation in allocations)
+
+    async def _still_good(self, entry: ClaimState, claim: Claim) -> tuple[Allocation, ...]:
+        """What netagent has prepared, unless another has taken an address that no pod has yet."""
+        prepared = _already_prepared(entry, claim.to_attach())
+        is_idle = prepared and entry.phase == "prepared" and entry.holds
+        return () if is_idle and not await self._has_its_locks(entry) else prepared
 
     async def release(self, claim: Ref, hold: Hold) -> None:
         if hold.kind == ADDRESS:
@@ -113,7 +159,10 @@ class Resolver:
         )
 
     async def _drafts(
-        self, devices: Sequence[tuple[Result, Device]], configs: Mapping[str, Selected]
+        self,
+        claim: Claim,
+        devices: Sequence[tuple[Result, Device]],
+        configs: Mapping[str, Selected],
     ) -> list[Draft]:
         """In the order of attaching: by request, and then by rail."""
         requests = list(configs)
@@ -131,7 +180,10 @@ class Resolver:
             named = multi_device.named(selected.config, result.request, position)
             config = merge(await self._providers.config_for(device), named)
             attributes = device.attributes | (self._providers.attributes_for(device) or {})
-            drafts.append(Draft(result, device, attributes, position, selected, config))
+            device_class = claim.class_of(result.request)
+            drafts.append(
+                Draft(result, device_class, device, attributes, position, selected, config)
+            )
         return drafts
 
     async def _complete_all(
@@ -157,26 +209,45 @@ class Resolver:
             config=dhcp_hostname.for_pod(draft.config, claim.metadata.namespace, pod)
         )
         result, selected = draft.result, draft.selected
-        names_mac = selected.of_claim.interface.hardware_addr and not attempt.is_running
-        mac = draft.config.interface.hardware_addr
-        if names_mac and mac and not selected.allows_duplicates:
-            await macs.require_unused(self._api, result, mac)
-        class_digest = digest_of(allocated_entries(claim, result.request))
-        return Allocation(
+        bare = Allocation(
             request=result.request,
             pool=result.pool,
             device=result.device,
             share_id=result.share_id,
+            config=draft.config,
+            device_class=draft.device_class,
+        )
+        names_mac = selected.of_claim.interface.hardware_addr and not attempt.is_running
+        mac = draft.config.interface.hardware_addr
+        if names_mac and mac and not selected.allows_duplicates:
+            await macs.require_unused(self._api, attempt.classes, bare, mac)
+        class_digest = digest_of(allocated_entries(claim, result.request))
+        return replace(
+            bare,
             config=await self._completion.complete(attempt, draft),
             bandwidth_bps=_bandwidth_bps(result),
             class_checks=selected.class_checks,
             class_digest=class_digest if selected.class_checks else "",
-            device_class=claim.class_of(result.request),
             attributes=draft.attributes,
             pod_claim_name=claim.metadata.annotations.pod_claim_name,
             allows_duplicates=selected.allows_duplicates,
             class_gateways=await attempt.classes.gateways(draft.device.name) if names_mac else (),
         )
+
+
+def _for_other_namespaces(claim: Claim, configs: Mapping[str, Selected]) -> dict[str, ConfigError]:
+    """By request, the classes that the claim's namespace may not use."""
+    namespace = claim.metadata.namespace
+    return {
+        request: ConfigError(faults)
+        for request, selected in configs.items()
+        if (faults := list(namespace_faults(selected.of_class, claim.class_of(request), namespace)))
+    }
+
+
+def _marked_if_newer(allocation: Allocation, allocated: Claim, present: Claim) -> Allocation:
+    was, now = (digest_of(allocated_entries(c, allocation.request)) for c in (allocated, present))
+    return allocation if was == now else replace(allocation, newer_class_digest=now)
 
 
 def _bandwidth_bps(result: Result) -> int:

@@ -42,7 +42,14 @@ def advance_resolving(node: Node, claim: ClaimRecord, phase: Resolving) -> None:
     elif claim.prepare_calls and start_guards.prepare_refusal(node, claim):
         return  # No address is taken for a pod that may yet be refused.
     elif not node.obstacle:
-        request = effects.Resolve(claim.ref, manifest, _avoided(claim), _running_in(claim))
+        request = effects.Resolve(
+            claim.ref,
+            manifest,
+            _avoided(claim),
+            _running_in(claim),
+            has_failed=claim.last_error is not None,
+            was_prepared=bool(claim.grants),
+        )
         phase.request = node.emit(request)
     else:
         try:
