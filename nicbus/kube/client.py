@@ -10,7 +10,7 @@ import random
 import socket
 import time
 from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -20,14 +20,11 @@ from nicbus import __version__
 from nicbus.base import context
 from nicbus.base.errors import Fatal
 from nicbus.base.metrics import Counter
-from nicbus.kube.credentials import Credentials
+from nicbus.kube.configuration import Configuration, Unusable
+from nicbus.kube.credentials import Credentials, load_configuration
 from nicbus.kube.errors import ApiError, refusal
-from nicbus.kube.kubeconfig import load_configuration
 from nicbus.kube.names import is_dns_subdomain
 from nicbus.settings.model import Settings
-
-if TYPE_CHECKING:
-    from kubernetes_asyncio.client.configuration import Configuration
 
 log = logging.getLogger(__name__)
 
@@ -63,16 +60,9 @@ async def connect(settings: Settings, context: str = "") -> "Api":
     """Load the credentials. No request is made: the API server may well be away at start."""
     path = settings.kubeconfig
     try:
-        if path and os.pathsep not in path:
-            os.close(os.open(path, os.O_RDONLY))  # The library passes over a missing file.
-        configuration = await load_configuration(path, context)
-        if not str(configuration.host).startswith(("https://", "http://")):
-            raise ValueError(f"the server is {configuration.host!r}, not an https:// address")
-        return Api(configuration, path, context)
-    except Fatal:
-        raise
-    except Exception as error:  # The loader raises whatever a misshapen file leads it into.
-        cause = " ".join(str(error).split()) or type(error).__name__
+        return Api(await load_configuration(path, context), path, context)
+    except Unusable as error:
+        cause = " ".join(str(error).split())
         if path:
             raise Fatal(f"--kubeconfig {path} can't be used: {cause}") from None
         raise Fatal(
@@ -101,13 +91,13 @@ def decode(data: bytes | msgspec.Raw, kind: type[T]) -> T:
         raise ApiError(0, f"the API server's answer can't be read: {error}") from None
 
 
-def _proxy(configuration: "Configuration") -> URL | None:
+def _proxy(configuration: Configuration) -> URL | None:
     if not configuration.proxy and not any(name.upper().endswith("_PROXY") for name in os.environ):
         return None
     from nicbus.kube import proxy  # Most nodes have no proxy, and are spared its memory.
 
     try:
-        return proxy.choose(str(configuration.host), configuration.proxy, os.environ)
+        return proxy.choose(configuration.host, configuration.proxy, os.environ)
     except ValueError as error:
         raise Fatal(f"the API server at {configuration.host} can't be reached: {error}") from None
 
@@ -128,10 +118,10 @@ class Api:
     A body is a struct or plain data. Check names before they go into a path.
     """
 
-    def __init__(self, configuration: "Configuration", kubeconfig: str, context: str = "") -> None:
-        self.host = str(configuration.host)
+    def __init__(self, configuration: Configuration, kubeconfig: str, context: str = "") -> None:
+        self.host, self.default_namespace = configuration.host, configuration.namespace
         self._credentials = Credentials(configuration, kubeconfig, context)
-        self._proxy, self._server_name = _proxy(configuration), configuration.tls_server_name
+        self._proxy, self._server_name = _proxy(configuration), configuration.server_name
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**21)
 
     async def __aenter__(self) -> Self:
@@ -189,7 +179,7 @@ class Api:
     async def execute(self, pod_path: str, container: str, *command: str) -> bytes:
         """What a command in a container prints, whatever its exit status."""
         query = [("container", container), ("stdout", "true"), *(("command", w) for w in command)]
-        token, printed = self._credentials.token, b""
+        printed = b""
         try:
             async with (
                 asyncio.timeout(3 * TIMEOUT_S),
@@ -197,7 +187,7 @@ class Api:
                     f"{self.host}{pod_path}/exec",
                     params=query,
                     protocols=["v4.channel.k8s.io"],
-                    headers={"Authorization": token} if token else None,
+                    headers=self._credentials.headers,
                     ssl=self._credentials.tls,
                     server_hostname=self._server_name or None,
                     proxy=self._proxy,
@@ -287,15 +277,11 @@ class Api:
         credentials = self._credentials
         if credentials.are_stale(TOKEN_LIFE_S):
             await credentials.read_again()
+        may_retry = True
         while True:
-            token, tls = credentials.token, credentials.tls
-            headers = {
-                "Accept": accept,
-                "Content-Type": form,
-                "User-Agent": f"nicbus/{__version__}",
-            }
-            if token:
-                headers["Authorization"] = token
+            identity, tls = credentials.headers, credentials.tls
+            usual = {"Accept": accept, "Content-Type": form, "User-Agent": f"nicbus/{__version__}"}
+            headers = [*usual.items(), *identity]
             response = await self._session.request(
                 method,
                 self.host + path,
@@ -312,9 +298,10 @@ class Api:
                 return response
             async with response:
                 answer = await response.read()
-            if response.status == 401:
+            if response.status == 401 and may_retry:
+                may_retry = False
                 await credentials.read_again()
-                if (credentials.token, credentials.tls) != (token, tls):
+                if (credentials.headers, credentials.tls) != (identity, tls):
                     continue
             raise refusal(response.status, answer, response.headers.get("Retry-After", ""))
 

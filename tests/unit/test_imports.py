@@ -43,6 +43,20 @@ def test_a_command_loads_no_library_that_it_does_not_use(command):
     assert (UNUSED[command] | UNUSED_BY_ALL) & loaded == set()
 
 
+def test_a_laptops_commands_load_only_what_is_installed_on_every_system(pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    on_a_mac = {"sys_platform": "darwin", "platform_machine": "x86_64"}
+    wanted = map(Requirement, project["dependencies"])
+    absent = {one.name for one in wanted if one.marker and not one.marker.evaluate(on_a_mac)}
+    owners = importlib.metadata.packages_distributions()
+    hidden = [name for name in owners if absent & set(map(canonicalize_name, owners[name]))]
+    packages = ("nicbus_cli.cluster.", "nicbus_cli.manifests.")
+    modules = [module for module, _ in COMMANDS.values() if module.startswith(packages)]
+    code = f"import sys; sys.modules.update(dict.fromkeys({hidden})); import {', '.join(modules)}"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert {"cryptography", "grpc"} <= set(hidden)
+
+
 def test_importing_nicbus_changes_no_library_and_starts_nothing():
     code = """if True:
         import importlib, logging, os, pkgutil, signal, sys, threading

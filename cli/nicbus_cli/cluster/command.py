@@ -5,17 +5,15 @@ import asyncio
 import io
 import json
 import logging
-import os
 import re
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from pathlib import Path
 
 from nicbus.base.errors import Fatal
 from nicbus.base.text import escape
+from nicbus.kube import kubeconfig
 from nicbus.kube.client import connect
 from nicbus.kube.errors import ApiError
-from nicbus.kube.kubeconfig import namespace_of
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.settings.model import Settings
 from nicbus_cli.cluster.reader import Cluster
@@ -49,12 +47,9 @@ def run(work: Work, options: argparse.Namespace, command: str) -> int:
     """Returns the exit status: 2 if the cluster can't be read, so that 1 can mean a finding."""
 
     async def connected() -> int:
-        path = options.kubeconfig or os.environ.get("KUBECONFIG") or ""
-        if not path and ((usual := Path.home() / ".kube/config").exists() or not in_a_pod):
-            path = str(usual)
+        path = kubeconfig.choose(options.kubeconfig, options.context)
         async with await connect(Settings(kubeconfig=path), options.context) as api:
-            default_namespace = namespace_of(path, options.context) if path else "default"
-            options.namespace = options.namespace or _namespace(default_namespace)
+            options.namespace = options.namespace or _namespace(api.default_namespace)
             cluster = Cluster(api, options.namespace)
             status = await work(cluster, options)
             if cluster.unread:
@@ -62,7 +57,6 @@ def run(work: Work, options: argparse.Namespace, command: str) -> int:
                 say(f"nicbus {command}: you may not read {unread}, so this is partial")
             return status
 
-    in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
     logging.disable()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import subprocess
-import sys
 
 import pytest
 from aiohttp import web
@@ -16,6 +14,7 @@ from nicbus.kube.objects import Object
 from nicbus.kube.quantity import parse_quantity
 from nicbus.kube.watch import Watch
 from nicbus.settings.model import Settings
+from tests.support.tls_server import Server
 
 
 def thing(name, version="1"):
@@ -29,18 +28,6 @@ def listing(version, *items):
 def stream(*events):
     lines = (json.dumps({"type": kind, "object": body}) + "\n" for kind, body in events)
     return web.Response(text="".join(lines))
-
-
-def write_kubeconfig(folder, server):
-    (folder / "token").write_text("first\n")
-    config = {
-        "current-context": "a",
-        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
-        "clusters": [{"name": "a", "cluster": {"server": server}}],
-        "users": [{"name": "a", "user": {"tokenFile": "token"}}],
-    }
-    (folder / "kubeconfig").write_text(json.dumps(config))
-    return str(folder / "kubeconfig")
 
 
 class Script:
@@ -69,9 +56,11 @@ async def script(tmp_path):
     script = Script()
     runner = web.ServerRunner(web.Server(script.answer, handler_cancellation=True))
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    kubeconfig = write_kubeconfig(tmp_path, f"http://127.0.0.1:{runner.addresses[0][1]}")
-    async with await client.connect(Settings(kubeconfig=kubeconfig)) as script.api:
+    server = Server(tmp_path)
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=server.tls).start()
+    server.url = f"https://127.0.0.1:{runner.addresses[0][1]}"
+    server.write("token", b"first\n")
+    async with await server.connect({"tokenFile": "token"}) as script.api:
         yield script
     await runner.cleanup()
 
@@ -181,21 +170,6 @@ async def test_outside_a_pod_the_error_asks_for_a_kubeconfig(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     with pytest.raises(Fatal, match="no --kubeconfig was given"):
         await client.connect(Settings())
-
-
-def test_the_librarys_models_are_loaded_only_for_whoever_asks_for_one(tmp_path):
-    program = """
-import asyncio, sys
-from nicbus.base.imports import trim_libraries
-trim_libraries()
-from nicbus.kube.kubeconfig import load_configuration
-asyncio.run(load_configuration(sys.argv[1]))
-print(sum(name.startswith("kubernetes_asyncio") for name in sys.modules) < 25)
-from kubernetes_asyncio.client import V1Pod
-print(V1Pod(kind="Pod").kind)
-"""
-    argv = [sys.executable, "-c", program, write_kubeconfig(tmp_path, "http://127.0.0.1")]
-    assert subprocess.check_output(argv, text=True) == "True\nPod\n"
 
 
 @pytest.mark.parametrize(
