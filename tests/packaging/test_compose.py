@@ -11,7 +11,13 @@ from tests.support import wait_for
 pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.timeout(900)]
 
 ENV = {"NICBUS_BASE": docker.BASE_IMAGE, "NICBUS_WITH_LAB": ""}
-NOT_IN_THE_BASE = (*programs.CONTROL_PLANE, *programs.NODE, programs.HELM, programs.BUSYBOX)
+NOT_IN_THE_BASE = (
+    *programs.CONTROL_PLANE,
+    *programs.NODE,
+    programs.HELM,
+    programs.BUSYBOX,
+    programs.DNS,
+)
 
 
 def lend_programs(checkout):
@@ -52,6 +58,7 @@ def test_a_claim_goes_through_the_stack_and_nothing_is_left(
     )
     assert re.search("^shared0 .* yes .* shared$", on_node("nicbus", "devices"), re.M)
     assert host.links() == links
+    wait_for(lambda: "the duties have begun" in compose("logs", "controller"))
 
     with (checkout / "services/netagent/nicbus_netagent/__init__.py").open("a") as source:
         source.write('print("an edit", flush=True)\n')

@@ -98,13 +98,19 @@ class _Bundle:
         """Whether the text names a pod or a claim of the namespace, if there is one."""
         return not self.namespace or bool(re.search(rf"""(^|[\s="']){self.namespace}/""", text))
 
-    async def add_node(self, pod: DetailedPod) -> None:
-        async def log(container: str) -> str:
-            asked = f"{path}/log?container={container}&tailLines={LOG_LINES}"
-            raw = await self._api.exchange("GET", asked, accept="*/*")
-            lines = redaction.text(raw.decode(errors="replace")).splitlines(keepends=True)
-            return "".join(filter(self.is_in_scope, lines))
+    async def _log(self, pod: DetailedPod, container: str) -> str:
+        path = path_of(CORE, "pods", pod.metadata.namespace, pod.metadata.name)
+        asked = f"{path}/log?container={container}&tailLines={LOG_LINES}"
+        raw = await self._api.exchange("GET", asked, accept="*/*")
+        lines = redaction.text(raw.decode(errors="replace")).splitlines(keepends=True)
+        return "".join(filter(self.is_in_scope, lines))
 
+    async def add_controllers(self) -> None:
+        for pod in await self._cluster.controller_pods():
+            if pod.status.phase == "Running":
+                await self.add(f"controller/{pod.metadata.name}.log", self._log(pod, "controller"))
+
+    async def add_node(self, pod: DetailedPod) -> None:
         async def printed(name: str) -> Any:
             raw = await self._api.execute(path, "netagent", "nicbus", name, "--json")
             if not raw:
@@ -135,7 +141,7 @@ class _Bundle:
         path = path_of(CORE, "pods", pod.metadata.namespace, pod.metadata.name)
         await asyncio.gather(
             self.add(f"{folder}/pod.json", manifest()),
-            *(self.add(f"{folder}/{name}.log", log(name)) for name in _CONTAINERS),
+            *(self.add(f"{folder}/{name}.log", self._log(pod, name)) for name in _CONTAINERS),
             self.add(f"{folder}/status.json", _as_json(status())),
             self.add(f"{folder}/devices.json", _as_json(devices())),
         )
@@ -181,6 +187,7 @@ async def _fill(bundle: _Bundle, cluster: Cluster, asked: list[str]) -> None:
         bundle.write(
             "check.json", json.dumps([finding._asdict() for finding in findings], indent=2)
         )
+    await bundle.add_controllers()
     pods = await cluster.driver_pods()
     odd_first = [*dict.fromkeys([*(finding.node for finding in findings), *sorted(pods)])]
     odd_first = list(filter(None, odd_first))

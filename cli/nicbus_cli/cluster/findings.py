@@ -10,14 +10,12 @@ from nicbus.base.text import count, some
 from nicbus.kube.claims import DetailedClaim
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import failing_condition
-from nicbus.kube.paths import PODS
 from nicbus.kube.pods import DetailedPod
 from nicbus.networks.class_faults import fault_of
 from nicbus.networks.usage import Usage
 from nicbus_cli.cluster import allocation
-from nicbus_cli.cluster.reader import ALL_CLAIMS, CLASSES, DRIVERS, Cluster
+from nicbus_cli.cluster.reader import ALL_CLAIMS, CLASSES, Cluster
 
-CONTROLLER_PODS = "app.kubernetes.io/name=nicbus-controller"
 MOST_KINDS_OF_CLAIM = 20  # Each takes a pass over all devices.
 
 
@@ -42,8 +40,7 @@ async def of_cluster(cluster: Cluster) -> list[Finding]:
     if CLASSES not in cluster.unread:
         offer = allocation.Offer(await cluster.devices(), [], await cluster.classes(), {})
         findings += _impossible_claims(claims, offer)
-    listing = cluster.listed(PODS, DetailedPod, labelSelector=CONTROLLER_PODS)
-    return [*findings, *_controller(await cluster.if_allowed(DRIVERS, listing))]
+    return [*findings, *_controller(await cluster.controller_pods())]
 
 
 def _full_pools(usage: Usage) -> Iterator[Finding]:

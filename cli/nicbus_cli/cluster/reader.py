@@ -182,6 +182,10 @@ class Cluster:
         self._usage = self._usage or asyncio.create_task(read())
         return await self._usage
 
+    async def controller_pods(self) -> list[DetailedPod]:
+        listing = self.listed(PODS, DetailedPod, labelSelector=f"{DRIVER_PODS}-controller")
+        return await self.if_allowed(DRIVERS, listing)
+
     async def daemon_sets(self) -> list[DaemonSet]:
         listing = self.listed("/apis/apps/v1/daemonsets", DaemonSet, labelSelector=DRIVER_PODS)
         return await self.if_allowed(DRIVERS, listing)

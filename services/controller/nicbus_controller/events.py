@@ -21,7 +21,6 @@ WRITTEN = Counter(
     "nicbus_controller_events_total", "Events that the controller wrote, by reason.", ["reason"]
 )
 
-COMPONENT = f"{DRIVER}/controller"
 _MAX_MESSAGE_CHARS = 1024
 _API_VERSIONS = {"DeviceClass": "resource.k8s.io/v1", "ResourceClaim": "resource.k8s.io/v1"}
 
@@ -98,8 +97,8 @@ class Events:
             "count": 1,
             "firstTimestamp": now,
             "lastTimestamp": now,
-            "source": {"component": COMPONENT},
-            "reportingComponent": COMPONENT,
+            "source": {"component": DRIVER},
+            "reportingComponent": DRIVER,
             "reportingInstance": self._instance,
         }
         try:
