@@ -138,3 +138,21 @@ def test_its_token_may_change_only_what_is_nicbuss(control_plane):
     assert "cannot create" in refusal("create configmap any")
     assert refusal("label node worker dra.net/leaf-group=a") == ""
     assert refusal("delete ipaddress 192.0.2.1") == ""
+
+
+def test_it_says_why_it_cannot_work_and_outlives_its_lease_being_deleted(
+    control_plane, start_controller
+):
+    api = control_plane.api
+    astray = start_controller(control_plane, "--lease-namespace=default", wait=False)
+    wait_for(lambda: "cannot get resource" in astray.http_get("/readyz")[1])
+    assert astray.http_get("/healthz")[0] == 200
+    second = start_controller(control_plane, f"--bind-address=127.0.0.1:{astray.port}", wait=False)
+    assert second.process.wait() == 1
+    assert "can't be bound: address already in use" in second.process.output()
+
+    api.delete(*LEASE)
+    start_controller(control_plane)
+    before = holder(api)
+    api.delete(*LEASE)
+    wait_for(lambda: holder(api) == before)
