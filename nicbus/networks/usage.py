@@ -168,6 +168,9 @@ class Usage:
             for lock in self._locks_among(subnet.version, spans):
                 if self._spaces.may_meet(device_class, space, lock.device_class, lock.space):
                     self._count(use, lock)
+                    # One from another network, whose class has gone, is shown there too.
+                    if self._spaces.now(lock.device_class, lock.space) in ("", space):
+                        self._counted.add(lock.uid)
         if device_class not in use.classes:
             use.classes.append(device_class)
         if source.per_node_prefix:
@@ -193,7 +196,6 @@ class Usage:
         return use
 
     def _count(self, use: RangeUse, lock: Lock) -> None:
-        self._counted.add(lock.uid)
         if not lock.owner:
             use.kept.append(lock)
         elif is_held(lock.owner, self._claims.get(lock.owner.claim.uid)):

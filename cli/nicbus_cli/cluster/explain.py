@@ -46,5 +46,7 @@ def main(argv: list[str]) -> int:
     options.kind, _, group = (kind.lower() or "pod").partition(".")
     is_known = options.kind in _BY_SPELLING and group in ("", *_GROUPS)
     if not is_known or not is_dns_subdomain(options.name):
-        parser.error(f"{' '.join(words)!r} is not one pod/NAME, or one {' or '.join(_NAMES[1:])}")
+        parser.error(
+            f"{' '.join(words)!r} is not one pod/NAME or the like: use {', '.join(_NAMES)}"
+        )
     return command.run(_explain, options, "explain")

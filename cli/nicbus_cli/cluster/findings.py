@@ -8,6 +8,7 @@ import msgspec
 
 from nicbus.base.text import count, some
 from nicbus.kube.claims import DetailedClaim
+from nicbus.kube.names import is_dns_subdomain
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import failing_condition
 from nicbus.kube.pods import DetailedPod
@@ -63,7 +64,9 @@ def _orphans(usage: Usage, nodes: list[DetailedNode]) -> Iterator[Finding]:
     for lock in (lock for use in usage.ranges for lock in use.orphaned):
         addresses[lock.owner.node if lock.owner else ""][str(lock.address)] = None
     for name, locked in addresses.items():
-        if (node := by_name.get(name)) is None:
+        if not is_dns_subdomain(name):
+            remedy = "No node can have that name, so delete their IPAddresses"
+        elif (node := by_name.get(name)) is None:
             remedy = "Its Node has gone, so the controller will free them, if it runs"
         elif failing_condition(node.status.conditions, "Ready"):
             remedy = "Their pods may still run: bring it back, or delete its Node once it is off"

@@ -86,6 +86,12 @@ def test_addresses_of_a_range_that_has_gone_are_counted_by_their_subnet():
     assert rows(counted)["a", "198.51.100.0/24"] == (None, 1, 0, 0)
 
 
+def test_a_network_whose_class_was_deleted_is_shown_while_it_has_addresses():
+    left = lock("192.0.2.1/30", "x", "deleted", space="old")
+    counted = usage([pooled_class("a", SMALL, network="new")], [left], [claim("x", "deleted")])
+    assert rows(counted)["old", SMALL] == (None, 1, 0, 0)
+
+
 def test_a_pool_of_several_ranges_is_full_only_when_all_are():
     both = pooled_class("a", *({"subnet": f"192.0.2.{n}/32", "pool": "p"} for n in (1, 2)))
     first, second = (lock(f"192.0.2.{n}/32", f"c{n}", "a") for n in (1, 2))
