@@ -8,7 +8,9 @@ from nicbus.config.faults import Fault
 from nicbus.config.forms import either
 from nicbus.config.model import Config
 from nicbus.config.sections.addressing import uses_dhcp
+from nicbus.config.sections.gateways import indexed_gateway
 from nicbus.config.sections.ipam import ranges_of
+from nicbus.config.sections.ranges import pools
 from nicbus.config.sections.routes import TABLE_MAIN, next_hop
 
 POD_NETWORK_PREFIX = {4: 16, 6: 56}  # The usual length, by IP version.
@@ -56,6 +58,22 @@ def unreachable_gateways(config: Config) -> Iterator[Fault]:
         if of_family and not any(ip in prefix for prefix in on_link):
             remedy = f"use one in {either(of_family[:3])}, or add a route of scope 253 to it"
             yield Fault(field, gateway, remedy)
+
+
+def gateways_of_one_subnet(config: Config) -> Iterator[Fault]:
+    """Gateways that only some of a pool's pods could reach. A range's own serves them all."""
+    sources = ranges_of(config)
+    for field, gateway in _named_gateways(config):
+        for positions in pools(sources):
+            pool = [sources[at] for at in positions if sources[at].subnet]
+            reach = [ip_address(gateway) in ip_network(source.subnet) for source in pool]
+            own = {
+                source.gateway or indexed_gateway(source, ip_network(source.subnet))
+                for source in pool
+            }
+            if any(reach) and not all(reach) and gateway not in own:
+                remedy = f"use the gateway of a range, as pool {pool[0].pool} has several subnets"
+                yield Fault(field, gateway, remedy)
 
 
 def _named_gateways(config: Config) -> Iterator[tuple[str, str]]:

@@ -72,6 +72,10 @@ def test_a_nodes_token_keeps_off_other_nodes_locks_and_services_addresses(make_a
     account = make_account()
     here, there = account.token("here"), account.token("there")
     until_refused(account, "ServiceCIDR", here, "create", lock("198.18.0.1", "here"))
+    named = lock("100::8000:0:0:1", "here", **{"dra.net/address": "198.18.0.2"})
+    assert "ServiceCIDR" in account.attempt(here, "create", named)
+    named["metadata"]["labels"]["dra.net/address"] = "2001-0db8-0000-0000-0000-0000-0000-0001"
+    assert account.attempt(here, "create", named) == ""
     for labels in ({}, RECLAIM):
         forged = lock("192.0.2.9", "there", **labels)
         assert "only for the node" in account.attempt(here, "create", forged)

@@ -15,6 +15,7 @@ from nicbus.bus.claim_messages import (
     Allocation,
     Attach,
     Detach,
+    Holder,
     ListClaims,
     Prepare,
     Sync,
@@ -48,6 +49,7 @@ class Agent:
             earlier.kill()  # A fixture whose set-up failed has left it running.
         self.driver = Driver(machine, "--v=4", *flags, **driver_options).start("nats", "netagent")
         self.attachments, self.inventories, self.failures = [], [], []
+        self.holder_of = lambda _address: ""  # Who has been given an address by a pool.
         self._names = itertools.count(1)
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -66,6 +68,7 @@ class Agent:
         self._bus, tap = Bus(bus_dir, "plugin"), Bus(bus_dir, "tap")
         self._tap = tap
         self._bus.follow(claim_subjects.ATTACHMENT, self.attachments.append)
+        self._bus.serve(claim_subjects.GET_HOLDER, self._answer_holder)
         self._bus.follow(subjects.INVENTORY, self.inventories.append)
         tasks = [asyncio.create_task(bus.run()) for bus in (self._bus, tap)]
         await tap.connected.wait()
@@ -81,6 +84,9 @@ class Agent:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _answer_holder(self, question):
+        return Holder(self.holder_of(question.address))
 
     def close(self):
         self._loop.call_soon_threadsafe(self._stop.set)

@@ -53,6 +53,7 @@ async def allocated(
     api=None,
     running_in=None,
     has_failed=False,
+    was_prepared=False,
     device_class="own",
     **flags,
 ):
@@ -96,6 +97,7 @@ async def allocated(
         avoid=(),
         running_in=running_in,
         has_failed=has_failed,
+        was_prepared=was_prepared,
     )
     return allocation
 

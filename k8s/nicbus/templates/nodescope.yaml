@@ -172,8 +172,10 @@ spec:
         operations: [CREATE]
         resources: [ipaddresses]
   validations:
+    # In a named network the lock's name is a hash, and its label has the address.
     - expression: >-
-        !params.spec.cidrs.exists(subnet, cidr(subnet).containsIP(ip(object.metadata.name)))
+        [object.metadata.name, object.metadata.?labels["dra.net/address"].orValue(object.metadata.name)].all(address,
+          !params.spec.cidrs.exists(subnet, cidr(subnet).containsIP(ip(address.replace("-", ":")))))
       message: >-
         nicbus may not lock an address in a ServiceCIDR (admissionPolicy.nodeScope). Move the pool
         out of the Services' subnet

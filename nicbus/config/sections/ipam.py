@@ -57,6 +57,10 @@ class _Ipam(Setting[Ipam | None]):
                 remedy = f"leave it out, as {path} gives each node its own subnet"
                 yield Fault("ipam.sticky", True, remedy)
         yield from ranges.pool_conflicts(ipam.ranges)
+        each_pod = len(ranges.pools([source for source in ipam.ranges if not source.when]))
+        if ipam.per_namespace and ipam.per_namespace < each_pod:
+            remedy = f"use {each_pod} or more, as each pod takes {each_pod} addresses"
+            yield Fault("ipam.perNamespace", ipam.per_namespace, remedy)
 
     def risks(self, of_claim: Section) -> Iterator[Fault]:
         if skips_probe(of_claim):

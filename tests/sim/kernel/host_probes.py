@@ -36,6 +36,9 @@ class HostProbes(Access):
         self.require_on_host(device)
         await asyncio.sleep(0.002)
 
+    async def decline_lease(self, device, lease):
+        await self.release_lease(device)
+
     async def find_owners(self, device, addresses, own_macs):
         link = self.require_on_host(device)
         await asyncio.sleep(0.1)

@@ -8,7 +8,11 @@ from nicbus.config.check import finish
 from nicbus.config.faults import ConfigError, Fault, child
 from nicbus.config.sections.link_type import is_child
 from nicbus.config.select import Entry, Selected, merged_for
-from nicbus.networks.routing import idle_default_routes, unreachable_gateways
+from nicbus.networks.routing import (
+    gateways_of_one_subnet,
+    idle_default_routes,
+    unreachable_gateways,
+)
 from nicbus_cli.manifests.loader import Map, Seq
 from nicbus_cli.manifests.objects import Finding, Level, Opaque
 
@@ -54,6 +58,8 @@ def request_findings(
     if is_complete or of_claim:
         for fault in idle_default_routes(merged):
             yield located(fault, configs, "warning")
+    for fault in gateways_of_one_subnet(merged):
+        yield located(fault, configs, "error")
     # A link that moves may bring a route to the gateway, and another config may add one.
     level: Level = "error" if is_complete and is_child(merged) else "warning"
     for fault in unreachable_gateways(merged):

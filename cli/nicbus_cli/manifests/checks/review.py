@@ -5,7 +5,9 @@ from collections.abc import Iterator, Sequence
 from nicbus import DRIVER
 from nicbus.config.faults import ConfigError, show
 from nicbus.config.multi_device import MAX_DEVICES
+from nicbus.config.sections.class_options import namespace_faults
 from nicbus.config.select import Entry, covers
+from nicbus.networks import reserved
 from nicbus_cli.manifests import objects
 from nicbus_cli.manifests.checks import chart_values, configs, envelope, expressions, pods, subnets
 from nicbus_cli.manifests.checks.catalog import Catalog
@@ -51,6 +53,8 @@ class Review:
         if document.kind == "DeviceClass":
             yield from expressions.findings(document)
             yield from configs.request_findings(own, [], is_complete=False)
+            for fault in self._subnets.split_networks(document):
+                yield configs.located(fault, own, "warning")
         elif document.kind in CLAIM_KINDS:
             yield from expressions.findings(document)
             yield from self._check_claim(document, own)
@@ -79,6 +83,10 @@ class Review:
         device_class = self._catalog.device_class(request.class_name, claim)
         has_class = device_class is not None
         yield from configs.request_findings(of_class, of_claim, is_complete=has_class)
+        if of_class and claim.namespace:  # Else kubectl chooses the namespace.
+            config = reserved.read_class([item.parameters for item in of_class])
+            for fault in namespace_faults(config, request.class_name, claim.namespace):
+                yield claim.finding(claim.line, "error", str(fault))
         if not of_claim:
             return
         try:

@@ -1,14 +1,18 @@
-"""Finds the claims whose own addresses are in a subnet of another DeviceClass."""
+"""Finds the claims whose own addresses are in a subnet of another DeviceClass.
+
+It also finds the classes that would give out one subnet twice on one link.
+"""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from ipaddress import ip_interface, ip_network
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nicbus import DRIVER
-from nicbus.config.faults import Fault
+from nicbus.config.faults import ABSENT, Fault
+from nicbus.config.model import Config
 from nicbus.config.sections import ranges
 from nicbus.config.sections.ipam import ranges_of
 from nicbus.config.sections.ranges import Range
@@ -63,16 +67,43 @@ def _plain(source: Range) -> Range:
     return ranges.within(whole, ip_network(source.subnet))
 
 
+def _config_of(device_class: Document) -> Config:
+    return reserved.read_class([own.parameters for own in objects.configs_of(device_class)])
+
+
+def _places(device_class: Document, config: Config) -> list[Hashable]:
+    """Each range's subnet, with what tells its wire. None where the claims choose the links."""
+    clauses = clauses_of(objects.at(device_class.body, "spec"))
+    wire = clauses, config.interface.vlan_id, config.vf and config.vf.vlan
+    return [(wire, source.subnet) for source in ranges_of(config) if clauses and source.subnet]
+
+
 class Subnets:
     def __init__(self, classes: Iterable[Document]) -> None:
         self._classes: list[_Class] = []
+        self._first_on: dict[Hashable, tuple[str, str]] = {}  # A class's name and its network.
         for document in classes:
-            config = reserved.read_class([own.parameters for own in objects.configs_of(document)])
+            config = _config_of(document)
+            for place in _places(document, config):
+                self._first_on.setdefault(place, (document.name, config.network or ""))
             held = reserved.of(config)
             if any(held) and config.reserve_subnets is not False:
                 clauses = clauses_of(objects.at(document.body, "spec"))
                 spans = _spans((*held.subnets, *held.pools, *held.gateways))
                 self._classes.append(_Class(document.name, held, clauses, spans))
+
+    def split_networks(self, device_class: Document) -> Iterator[Fault]:
+        """Where an earlier class has the same links and subnet, and another address space."""
+        config = _config_of(device_class)
+        for name, space in dict.fromkeys(
+            map(self._first_on.__getitem__, _places(device_class, config))
+        ):
+            if name != device_class.name and space != (config.network or ""):
+                remedy = (
+                    f"give it and DeviceClass {name} one network, as they have the same links and "
+                    "subnet, and would each give out all of its addresses"
+                )
+                yield Fault("network", config.network or ABSENT, remedy)
 
     def faults(
         self, selected: Selected, clauses: frozenset[str], *, knows_class: bool

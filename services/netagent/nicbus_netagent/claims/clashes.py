@@ -101,7 +101,7 @@ def with_siblings(
         return
 
 
-def _network(device: DeviceRecord) -> tuple[str, int] | None:
+def _segment(device: DeviceRecord) -> tuple[str, int] | None:
     """The host's device and the VLAN that it sends by. Where a whole NIC leads is not known."""
     config, saved = device.allocation.config, device.snapshot
     if kinds.of(device).shares_host_device:
@@ -114,6 +114,14 @@ def _network(device: DeviceRecord) -> tuple[str, int] | None:
     return pf, (saved.vf and saved.vf.state.vlan) or 0
 
 
+def _are_on_one_network(device: DeviceRecord, other: DeviceRecord) -> bool:
+    """By name, or by their link and VLAN: different names can't part two pods on one wire."""
+    name, segment = device.allocation.config.network, _segment(device)
+    if name and name == other.allocation.config.network:
+        return True
+    return segment is not None and segment == _segment(other)
+
+
 def _identities(device: DeviceRecord) -> list[str]:
     interface = device.allocation.config.interface
     leased = [device.lease.address] if device.lease and not device.lease_lost else []
@@ -122,15 +130,15 @@ def _identities(device: DeviceRecord) -> list[str]:
 
 def with_other_pods(agent: Agent, claim_uid: str, device: DeviceRecord) -> Iterator[Refused]:
     """An address or a MAC that another claim has on the same network of this node."""
-    wanted, network = set(_identities(device)), _network(device)
-    if not wanted or not network or device.allocation.allows_duplicates:
+    wanted = set(_identities(device))
+    if not wanted or device.allocation.allows_duplicates:
         return
     for record in agent.store:
         if record.claim.uid == claim_uid or record.boot_id != agent.store.boot_id:
             continue
         for other in record.devices:
             taken = sorted(wanted.intersection((*_identities(other), *inherited(other), other.mac)))
-            if not taken or _network(other) != network:
+            if not taken or not _are_on_one_network(device, other):
                 continue
             pod = f" of pod {record.sandbox.pod}" if record.sandbox else ""
             by = "" if other.mac in taken else f" by {other.mac},"

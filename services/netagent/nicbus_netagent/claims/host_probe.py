@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nicbus.base import context
 from nicbus.bus.claim_messages import Allocation
 from nicbus.bus.messages import Code, Refused
-from nicbus_netagent.claims import carrier, clashes, probes, restore, survey
+from nicbus_netagent.claims import carrier, clashes, pool_leases, probes, restore, survey
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds
 from nicbus_netagent.device.steps import StepFailed, step
@@ -46,13 +46,7 @@ async def run(
                 if _needs_waking(device):
                     await agent.probes.wake(device)
                 if lease := await work(device):
-                    store.transition(
-                        store[uid].with_devices([position], lease=lease), required=False
-                    )
-                    if why := leased_from_node(agent, device, lease):
-                        raise Refused(Code.UNAVAILABLE, why)
-                    asking = carrier.on_live_link(replace(device, lease=lease), devices)
-                    await probes.require_free_lease(agent, asking)
+                    await _record_and_check(agent, uid, position, lease)
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
         except Refused as refusal:
@@ -66,6 +60,22 @@ async def run(
     finally:
         if woken:
             await restore.restore_devices(agent, uid, woken)
+
+
+async def _record_and_check(agent: Agent, uid: str, position: int, lease: Lease) -> None:
+    """Raises Refused and OSError for a lease that the pod may not have."""
+    store, record = agent.store, agent.store[uid]
+    device = record.devices[position]
+    store.transition(record.with_devices([position], lease=lease), required=False)
+    if why := leased_from_node(agent, device, lease):
+        raise Refused(Code.UNAVAILABLE, why)
+    if why := await pool_leases.why_declined(agent, record.claim, device, lease):
+        await agent.probes.decline_lease(device, lease)
+        # It is not released as well, or the server would offer it again.
+        store.transition(store[uid].with_devices([position], lease=None), required=False)
+        raise Refused(Code.UNAVAILABLE, why)
+    asking = carrier.on_live_link(replace(device, lease=lease), record.devices)
+    await probes.require_free_lease(agent, asking)
 
 
 def _needs_waking(device: DeviceRecord) -> bool:

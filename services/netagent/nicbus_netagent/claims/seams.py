@@ -113,6 +113,8 @@ class HostProbes(Protocol):
 
     async def release_lease(self, device: DeviceRecord) -> None: ...
 
+    async def decline_lease(self, device: DeviceRecord, lease: Lease) -> None: ...
+
     async def find_owners(
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:

@@ -54,6 +54,10 @@ class LinuxHostProbes:
         async with host_port.for_dhcp(device, device.lease.server_mac) as port:
             await dhcp.release(port, device.lease)
 
+    async def decline_lease(self, device: DeviceRecord, lease: Lease) -> None:
+        async with host_port.for_dhcp(device, lease.server_mac) as port:
+            dhcp.decline(port, lease)
+
     async def find_owners(
         self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
     ) -> dict[str, str]:

@@ -9,9 +9,12 @@ from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.base.reasons import Reason
+from nicbus.bus.messages import Refused
+from nicbus_netagent.claims import pool_leases
 from nicbus_netagent.claims.host_probe import leased_from_node
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.monitor.watch import ClaimWatch
+from nicbus_netagent.wire.dhcp import LeaseDeclined
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,9 @@ async def _keep(watch: ClaimWatch, position: int) -> None:
     device = watch.record.devices[position]
 
     async def renewed(lease: Lease) -> None:
+        if why := await _why_declined(watch, position, lease):
+            await _apply(watch, position, lease_lost=why)
+            raise LeaseDeclined(why)
         if why := leased_from_node(watch.agent, device, lease):
             unusable(why)
         await _apply(watch, position, lease=lease, lease_lost=why)
@@ -47,6 +53,18 @@ async def _keep(watch: ClaimWatch, position: int) -> None:
 
     with context.about(device=device.name):
         await watch.kernel.leases.keep_lease(watch.pod, device, renewed, lost, unusable)
+
+
+async def _why_declined(watch: ClaimWatch, position: int, lease: Lease) -> str:
+    """An address that the pod has already stays. So does any, while the plugin can't be asked."""
+    device = watch.record.devices[position]
+    if device.lease and not device.lease_lost and device.lease.address == lease.address:
+        return ""
+    try:
+        return await pool_leases.why_declined(watch.agent, watch.record.claim, device, lease)
+    except Refused as refusal:
+        log.warning("can't tell whether a pool has given out %s: %s", lease.address, refusal)
+        return ""
 
 
 async def _apply(watch: ClaimWatch, position: int, **changes: object) -> None:

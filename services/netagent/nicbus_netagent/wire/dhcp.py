@@ -38,6 +38,7 @@ _OTHER_SERVER_S = 4.0
 _REQUEST_S = 8.0  # After this an offer is given up for another.
 _ATTEMPT_S = 10.0
 _PATH_WAIT_S = 2.0
+_AFTER_DECLINE_S = 10.0  # RFC 2131, 3.1.
 _RETRY = Backoff(1.0, 60.0)
 _LONGEST_SLEEP_S = 600.0  # The wall clock may be set meanwhile.
 
@@ -46,6 +47,10 @@ OpenPort = Callable[[], AbstractContextManager[Port]]
 
 class LeaseRefused(Exception):
     """The server said no: the address must not be used any longer."""
+
+
+class LeaseDeclined(Exception):
+    """The address is another's, so the server is to be told and asked for another."""
 
 
 class LeaseUnusable(Refused):
@@ -104,6 +109,19 @@ async def release(port: Port, lease: Lease) -> None:
         channel.send(_frame(port, message, lease, unicast=True))
 
 
+def decline(port: Port, lease: Lease) -> None:
+    """Tell the server that the address is in use, so that it offers another."""
+    options: dict[int, bytes] = {
+        Option.REQUESTED_ADDRESS: lease.ip.packed,
+        Option.SERVER: IPv4Address(lease.server).packed,
+    }
+    message = dhcp_codec.encode(
+        Kind.DECLINE, secrets.randbits(32), port.mac_bytes, lease.client_id, options=options
+    )
+    with speak(port) as channel:
+        channel.send(_frame(port, message, None, unicast=False))
+
+
 async def keep(
     open_port: OpenPort,
     lease: Lease,
@@ -116,7 +134,8 @@ async def keep(
     """Renew a lease, however old, until cancelled. The port is open only during an exchange.
 
     `open_port` raises OSError or Refused while the link can't be used, and is tried again later.
-    `on_unusable` hears once of each fault in the answers since the last good one.
+    `on_unusable` hears once of each fault in the answers since the last good one. `on_lease`
+    may raise LeaseDeclined.
     """
     reported: set[str] = set()
 
@@ -132,8 +151,17 @@ async def keep(
         except LeaseRefused as loss:
             await on_lost(str(loss))
             lease = await _start_over(open_port, lease, use, report)
+        while True:
+            try:
+                await on_lease(lease)
+                break
+            except LeaseDeclined as reason:
+                report(LeaseUnusable(str(reason)))
+                with contextlib.suppress(OSError, Refused), open_port() as port:
+                    decline(port, lease)
+                await asyncio.sleep(_AFTER_DECLINE_S)
+                lease = await _start_over(open_port, lease, use, report, wants_same=False)
         reported.clear()
-        await on_lease(lease)
 
 
 async def _wait_for_path(port: Port, lease: Lease) -> None:
@@ -176,13 +204,18 @@ async def _extend(
 
 
 async def _start_over(
-    open_port: OpenPort, lost: Lease, use: Use, report: Callable[[Exception], None]
+    open_port: OpenPort,
+    lost: Lease,
+    use: Use,
+    report: Callable[[Exception], None],
+    *,
+    wants_same: bool = True,
 ) -> Lease:
-    failures = 0
+    failures, prefer = 0, str(lost.ip) if wants_same else ""
     while True:
         try:
             with open_port() as port:
-                return await acquire(port, lost.client_id, _ATTEMPT_S, prefer=str(lost.ip), use=use)
+                return await acquire(port, lost.client_id, _ATTEMPT_S, prefer=prefer, use=use)
         except (OSError, Refused) as error:
             report(error)
             log.debug("no lease in place of %s yet: %s", lost.address, error)

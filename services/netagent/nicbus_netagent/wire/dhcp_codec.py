@@ -27,6 +27,7 @@ class Kind(enum.IntEnum):
     DISCOVER = 1
     OFFER = 2
     REQUEST = 3
+    DECLINE = 4
     ACK = 5
     NAK = 6
     RELEASE = 7
@@ -129,7 +130,7 @@ def encode(
     if len(identity) >= _LONGEST_OPTION:
         identity = hashlib.sha256(identity).hexdigest().encode()
     sent = {Option.KIND: bytes([kind]), Option.CLIENT_ID: b"\0" + identity, **(options or {})}
-    if kind != Kind.RELEASE:
+    if kind not in (Kind.DECLINE, Kind.RELEASE):
         sent |= {Option.LARGEST_MESSAGE: struct.pack("!H", 1472), Option.WANTED: _WANTED}
     head = (_REQUEST, _ETHERNET, len(mac), transaction, min(int(elapsed_s), 0xFFFF))
     message = _FIXED.pack(
