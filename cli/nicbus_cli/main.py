@@ -13,6 +13,7 @@ COMMANDS = {
     "get": ("nicbus_cli.cluster.get", "list devices, claims, addresses, pools or nodes"),
     "explain": ("nicbus_cli.cluster.explain", "say why a pod waits, or what its interfaces are"),
     "check": ("nicbus_cli.cluster.check", "compare the nodes, and name the odd ones"),
+    "test": ("nicbus_cli.fabric.command", "probe a class's rails, and name the wrong cable"),
     "bundle": ("nicbus_cli.cluster.bundle", "write an archive for support"),
     "in-use": ("nicbus_cli.cluster.in_use", "list the claims that still need nicbus"),
     "up": ("nicbus_cli.node.up", "run the bus and the four services on this node"),

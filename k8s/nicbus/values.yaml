@@ -119,6 +119,9 @@ args: {}
 #  linkReadyTimeout: 10s
 #  healthRecoveryTime: 10s
 #  verifyInterval: 30s
+#  degradedFlaps: 5
+#  degradedErrors: 100
+#  degradedWindow: 5m
 #  reconcileInterval: 1m
 #  notReadyGrace: 30s
 #  metadataEndpoints: {GCE: "http://127.0.0.1:8081"}

@@ -9,7 +9,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nicbus_lab import cache, containerd2, dns, guest_exec, guest_image, image, programs
+from nicbus_lab import (
+    cache,
+    containerd2,
+    dns,
+    guest_exec,
+    guest_image,
+    image,
+    probe_image,
+    programs,
+)
 from nicbus_lab.cluster import MAX_NODES, MAX_VM_NODES, Cluster
 from nicbus_lab.controller import Controller
 from nicbus_lab.errors import LabError
@@ -69,6 +78,7 @@ def parser() -> argparse.ArgumentParser:
 def setup(args: argparse.Namespace) -> int:
     programs.require(programs.ALL, say)
     image.archive()
+    probe_image.archive()
     if args.guest:
         guest_image.require(say)
     if args.containerd2:
@@ -167,6 +177,7 @@ def execute(args: argparse.Namespace) -> int:
         "NICBUS_KUBECONFIG": str(folder / "kubeconfig"),
         "NICBUS_CLOUD_PROVIDER_HINT": "NONE",
         "NICBUS_FILTER": "",
+        "NICBUS_PROBE_IMAGE": probe_image.IMAGE,
     }
     own = {name: value for name, value in os.environ.items() if name.startswith("NICBUS_")}
     if (folder / args.node / "disk").exists():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from nicbus_lab import image, programs, start_guard, workloads
+from nicbus_lab import image, probe_image, programs, start_guard, workloads
 from nicbus_lab.api import Object, Objects
 from nicbus_lab.containerd2 import require as require_containerd2
 from nicbus_lab.kube_config import Options
@@ -59,6 +59,7 @@ class Cluster(Lab):
         self.control_plane = ControlPlane(self.switch, self.options)
         self.api, self.kubeconfig = self.control_plane.api, self.control_plane.kubeconfig
         self.env["KUBECONFIG"] = str(self.kubeconfig)
+        self.env["NICBUS_PROBE_IMAGE"] = probe_image.IMAGE
         # Or kubectl and Helm would leave their caches in the user's home.
         self.env["KUBECACHEDIR"] = self.env["HELM_CACHE_HOME"] = str(self.folder / "cache")
         self.add(self.control_plane).start("etcd", "kube-apiserver", wait=False)
@@ -85,6 +86,8 @@ class Cluster(Lab):
         self.control_plane.ip(f"route replace {node.pod_network} via {node.address}")
         node.start("containerd")
         node.import_image(image.archive())
+        if not isinstance(node, VmNode):  # There it would take long.
+            node.import_image(probe_image.archive())
         return node
 
     def add_node(self) -> Node:

@@ -19,6 +19,8 @@ class Reason(enum.StrEnum):
     REPAIRED = "NetworkDeviceRepaired"
     NOT_READY = "NetworkDeviceNotReady"
     UNREACHABLE = "NetworkUnreachable"
+    EVICTING = "NetworkDeviceEviction"
+    EVICTION_WITHHELD = "NetworkDeviceEvictionWithheld"
     DUPLICATE_ADDRESS = "DuplicateAddress"
     LEASE_LOST = "DHCPLeaseLost"
     LEASE_UNUSABLE = "DHCPLeaseUnusable"
@@ -27,6 +29,9 @@ class Reason(enum.StrEnum):
 
     # On the pod that has the device, else on the Node.
     UNHEALTHY = "NetworkDeviceUnhealthy"
+
+    # On the Node, and on each pod that has the device.
+    DEGRADED = "NetworkDeviceDegraded"
 
     # On the Node.
     NODE_NOT_READY = "DriverNotReady"

@@ -110,6 +110,8 @@ class Reply(Message, Generic[T], frozen=True):
 
 
 UNREACHABLE = "Unreachable"  # The reason of a device that has failed a class's check.
+DEGRADED = "Degraded"  # Of one that flaps or has errors, and yet carries traffic.
+DEAD = ("DeviceMissing", "LinkDown", "NoCarrier", "RDMAPortDown", UNREACHABLE)
 
 
 class Unhealthy(Explained, frozen=True):
@@ -125,6 +127,7 @@ class Device(Message, frozen=True):
     use: Literal["move", "share", "none"] = "move"
     why_not: str = ""  # Why `use` is "none".
     unhealthy: Unhealthy | None = None
+    overdue_pods: tuple[Ref, ...] = ()  # All of its pods, once it is dead past their `evictAfter`.
 
     if_name: str = ""  # Empty where there is no link: an IB-only or vfio-bound function.
     if_index: int = 0

@@ -25,6 +25,7 @@ from nicbus.config.sections.default_route import DEFAULT_ROUTE
 from nicbus.config.sections.dhcp_hostname import DHCP_HOSTNAME
 from nicbus.config.sections.env import ENV
 from nicbus.config.sections.ethtool import ETHTOOL, Ethtool
+from nicbus.config.sections.evict_after import EVICT_AFTER
 from nicbus.config.sections.ipam import IPAM, Ipam
 from nicbus.config.sections.ipvlan import IPVLAN, Ipvlan
 from nicbus.config.sections.link import HARDWARE_ADDR, MTU, NAME
@@ -118,6 +119,7 @@ class Config(Section, frozen=True):
     verify: Annotated[Verify | None, VERIFY] = None
     default_route: Annotated[tuple[str, ...] | None, DEFAULT_ROUTE] = None
     spoof_check: Annotated[bool | None, SPOOF_CHECK] = None
+    evict_after: Annotated[int | None, EVICT_AFTER] = None  # In seconds.
     final: Annotated[bool | None, FINAL] = None
     reserve_subnets: Annotated[bool | None, RESERVE_SUBNETS] = None
     network: Annotated[str | None, NETWORK] = None

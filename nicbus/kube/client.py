@@ -123,6 +123,7 @@ class Api:
         self._credentials = Credentials(configuration, kubeconfig, context)
         self._proxy, self._server_name = _proxy(configuration), configuration.server_name
         self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**21)
+        self._sockets: aiohttp.ClientSession | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -132,6 +133,8 @@ class Api:
 
     async def close(self) -> None:
         await self._session.close()
+        if self._sockets:
+            await self._sockets.close()
 
     async def get(self, path: str, *, type: type[T], query: Query | None = None) -> T:  # noqa: A002
         return decode(await self._call("GET", path, query), type)
@@ -183,24 +186,44 @@ class Api:
         try:
             async with (
                 asyncio.timeout(3 * TIMEOUT_S),
-                self._session.ws_connect(
-                    f"{self.host}{pod_path}/exec",
+                await self.open_channels(f"{pod_path}/exec", query) as channels,
+            ):
+                async for frame in channels:
+                    if isinstance(frame.data, bytes) and frame.data.startswith(b"\1"):
+                        printed += frame.data[1:]
+        except _NO_ANSWER as error:
+            raise self._unreachable("GET", error) from None
+        return printed
+
+    async def open_channels(
+        self, path: str, query: list[tuple[str, str]]
+    ) -> aiohttp.ClientWebSocketResponse:
+        """The websocket of a pod's exec or attach. A frame's first byte is its stream's number."""
+        if self._credentials.are_stale(TOKEN_LIFE_S):
+            await self._credentials.read_again()
+        # These stay open, and would use up the 100 connections that requests share.
+        self._sockets = self._sockets or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
+        )
+        try:
+            async with asyncio.timeout(3 * TIMEOUT_S):
+                channels = await self._sockets.ws_connect(
+                    self.host + path,
                     params=query,
                     protocols=["v4.channel.k8s.io"],
                     headers=self._credentials.headers,
                     ssl=self._credentials.tls,
                     server_hostname=self._server_name or None,
                     proxy=self._proxy,
-                ) as channels,
-            ):
-                async for frame in channels:
-                    if isinstance(frame.data, bytes) and frame.data.startswith(b"\1"):
-                        printed += frame.data[1:]
+                    heartbeat=3 * TIMEOUT_S,
+                )
         except aiohttp.WSServerHandshakeError as error:
-            raise refusal(error.status, b"it refused the exec") from None
+            refused = f"it refused the {path.rpartition('/')[2]}"
+            raise refusal(error.status, refused.encode()) from None
         except _NO_ANSWER as error:
             raise self._unreachable("GET", error) from None
-        return printed
+        REQUESTS.labels("GET", 101).inc()
+        return channels
 
     @contextlib.asynccontextmanager
     async def stream(self, path: str, query: Query) -> AsyncIterator[AsyncIterator[bytes]]:

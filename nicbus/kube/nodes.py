@@ -2,7 +2,10 @@
 
 import msgspec
 
+from nicbus import DRIVER
 from nicbus.kube.objects import Condition, Fields, LabelledMeta, Object, Taint
+
+LEAF_GROUP = f"{DRIVER}/leaf-group"  # A label: the same for nodes under the same switches.
 
 
 class NodeSpec(Fields, kw_only=True):

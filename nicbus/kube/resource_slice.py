@@ -59,10 +59,19 @@ class Entry(Fields, kw_only=True):
 
     def is_stored_as(self, stored: "Entry") -> bool:
         """Whether the two are equal, but for the time that the server adds to a taint."""
-        if self.taints and self.taints != stored.taints:
-            timeless = (msgspec.structs.replace(t, time_added=None) for t in stored.taints)
-            stored = msgspec.structs.replace(stored, taints=tuple(timeless))
-        return self == stored
+        if self.taints == stored.taints:
+            return self == stored
+        return self._without_times() == stored._without_times()
+
+    def _without_times(self) -> "Entry":
+        taints = (msgspec.structs.replace(taint, time_added=None) for taint in self.taints)
+        return msgspec.structs.replace(self, taints=tuple(taints))
+
+    def with_times_of(self, stored: "Entry") -> "Entry":
+        """A taint keeps the time at which it was first stored, whatever else has changed."""
+        known = dict(zip(map(repr, stored._without_times().taints), stored.taints, strict=True))
+        taints = (known.get(repr(taint), taint) for taint in self.taints)
+        return msgspec.structs.replace(self, taints=tuple(taints))
 
 
 class PoolRef(Fields, kw_only=True):

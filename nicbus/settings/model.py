@@ -75,6 +75,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         tuple[str, ...], "the addresses that a claim may not name or inherit"
     ] = ()
 
+    # When a link counts as Degraded.
+    degraded_flaps: Annotated[int, "losses of carrier within the window; 0 is no limit"] = 5
+    degraded_errors: Annotated[int, "a rise of an error counter within it; 0 is no limit"] = 100
+    degraded_window: Annotated[float, "that window, and the quiet time until it clears"] = 300.0
+
     # Timing.
     link_ready_timeout: Annotated[float, "how long until a wait for carrier is an Event"] = 10.0
     health_recovery_time: Annotated[float, "how long a flapping link must stay up"] = 10.0
@@ -128,7 +133,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError(f"--lease-duration is {self.lease_duration:g}s: use 1s to 1h")
         if not 0 < self.bus_port < 65536:
             raise ValueError(f"--bus-port is {self.bus_port}: use 1 to 65535")
-        for name in ("share_max_interfaces", "reconcile_interval", "inventory_max_poll_interval"):
+        for name in (
+            "share_max_interfaces",
+            "reconcile_interval",
+            "inventory_max_poll_interval",
+            "degraded_window",
+        ):
             if not getattr(self, name):
                 raise ValueError(f"--{name.replace('_', '-')} is 0: use a value above 0")
 

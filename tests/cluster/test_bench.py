@@ -40,3 +40,10 @@ def test_the_controller_is_measured_and_asks_nothing_while_nothing_changes(pytes
 
     assert "for the Lease, 0 others" in report
     assert "Peak resident memory" in report
+
+
+def test_the_fabrics_test_is_timed_on_real_and_invented_nodes(pytestconfig):
+    report = run(pytestconfig, "bench.fabric", "--small", "--nodes=34", "--rails=2").stdout
+
+    assert "| Sound | 0 |" in report
+    assert "| passed |" in report

@@ -8,7 +8,7 @@ import yaml
 
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.workloads import Claim
-from tests.support import Driver, examples, wait_for
+from tests.support import NICBUS, Driver, examples, wait_for
 
 pytestmark = pytest.mark.example("gpu-rails")
 
@@ -80,7 +80,9 @@ def fragments_made(pod):
 def test_the_guide_shows_only_manifests_that_are_run_here(pytestconfig):
     guide = (pytestconfig.rootpath / "docs/guides/gpu-clusters.md").read_text()
     shown = [yaml.safe_load(text) for text in re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)]
-    assert shown == list(yaml.safe_load_all(MANIFESTS))
+    assert shown == list(
+        yaml.safe_load_all(f"{MANIFESTS}---\n{examples.text_of('gpu-leaf-group')}")
+    )
     assert len(MANIFESTS.split("---\n")[1].splitlines()) <= 25
 
 
@@ -109,6 +111,20 @@ def test_an_indexed_job_sends_full_size_pings_on_each_rail_from_its_own_address(
     third = seen["requests"][0]["devices"][2]
     assert (third["name"], third["attributes"]["dra.net/speed"]) == ("fabric2", {"int": 10000})
     assert third["networkData"]["ips"] == [f"{address(2, 0)}/31"]
+
+
+def test_nicbus_test_names_swapped_cables_and_passes_the_other_routed_rails(cluster):
+    breaking, mending = swapped_cables(node := cluster.nodes[0])
+    node.switch.ip(*breaking)
+    try:
+        done = cluster.control_plane.attempt(*NICBUS, "test", "rails", "-o", "json", timeout_s=240)
+    finally:
+        node.switch.ip(*mending)
+
+    report = json.loads(done.stdout)
+    [finding] = report["findings"]
+    assert (finding["kind"], finding["where"]) == ("cables", "node1/fabric2 and node1/fabric5")
+    assert [pair["passed"] for pair in report["pairs"]] == [["ipv4", "loss", "mtu"]] * 6
 
 
 def small_mtu(node):

@@ -85,7 +85,7 @@ class Cluster:
     """Its methods raise ApiError."""
 
     def __init__(self, api: Api, namespace: str = "default") -> None:
-        self.api, self._namespace = api, namespace
+        self.api, self.namespace = api, namespace
         self.unread: list[str] = []  # What it had no right to read, and went on without.
         self._lists: dict[str, asyncio.Task[list[Any]]] = {}
         self._usage: asyncio.Task[Usage] | None = None
@@ -133,7 +133,7 @@ class Cluster:
         """Those of all namespaces or, failing that, of the user's own."""
         claims = await self.if_allowed(ALL_CLAIMS, self.claims())
         if not self.knows_all_users:
-            claims = await self.if_allowed("claims", self.claims(self._namespace))
+            claims = await self.if_allowed("claims", self.claims(self.namespace))
         return claims
 
     async def users(self) -> Users:

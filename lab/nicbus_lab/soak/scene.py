@@ -33,6 +33,7 @@ VERIFY_INTERVAL_S = 2
 FLAGS = (
     f'--share=attributes["dra.net/ifName"].StringValue in {json.dumps(PARENTS)}',
     "--reconcile-interval=10s",
+    "--degraded-window=5s",  # Cables are pulled all the time here.
     f"--verify-interval={VERIFY_INTERVAL_S}s",
 )
 STARTED = "pods started"

@@ -21,7 +21,7 @@ def network_of_class(name: str) -> str:
     return name.rpartition(".")[0] if name.endswith(_SECOND_CLASSES) else name
 
 
-class _ClassOption(Setting[T]):
+class ClassOption(Setting[T]):
     def from_provider(self, layer: S) -> S:
         unsaid: Any = None
         return self.replaced(layer, unsaid)
@@ -31,17 +31,17 @@ class _ClassOption(Setting[T]):
             yield self.fault(layer, FOR_A_CLASS)
 
 
-class _Namespaces(_ClassOption[tuple[str, ...] | None]):
+class _Namespaces(ClassOption[tuple[str, ...] | None]):
     counts_when_empty = True  # `[]` closes the class to all, as when it is being retired.
 
 
-FINAL: Setting[bool | None] = _ClassOption(
+FINAL: Setting[bool | None] = ClassOption(
     "final", Flag(), "In a class: false lets a claim change what this config says"
 )
-RESERVE_SUBNETS: Setting[bool | None] = _ClassOption(
+RESERVE_SUBNETS: Setting[bool | None] = ClassOption(
     "reserveSubnets", Flag(), "In a class: false lets any claim use its subnets and gateways"
 )
-NETWORK: Setting[str | None] = _ClassOption(
+NETWORK: Setting[str | None] = ClassOption(
     "network",
     value_types.NETWORK_NAME,
     "In a class: the network's name, which gives it an address space of its own",

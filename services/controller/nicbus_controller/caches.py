@@ -5,14 +5,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
-from nicbus import DRIVER
 from nicbus.kube import paths
 from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import Object
-from nicbus.kube.resource_slice import Slice
 from nicbus_controller.cache import Cache
 from nicbus_controller.shapes import CachedPod
 
@@ -60,12 +58,6 @@ class Caches:
     @cached_property
     def classes(self) -> Cache[DeviceClass]:
         return self.add(Cache(self._api, paths.DEVICE_CLASSES, DeviceClass))
-
-    @cached_property
-    def slices(self) -> Cache[Slice]:
-        """This driver's ResourceSlices."""
-        ours = f"spec.driver={DRIVER}"
-        return self.add(Cache(self._api, paths.SLICES, Slice, field_selector=ours))
 
     def empty(self) -> None:
         """At the end of a term, so that its memory is free before the next term's caches fill."""

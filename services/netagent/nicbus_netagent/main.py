@@ -23,6 +23,7 @@ from nicbus_netagent.discovery.feed import InventoryFeed
 from nicbus_netagent.journal.database import Journal, JournalError, open_journal
 from nicbus_netagent.kernel import version
 from nicbus_netagent.linux.children import LinuxChildren
+from nicbus_netagent.linux.error_counters import LinuxErrorCounters
 from nicbus_netagent.linux.filters import LinuxFilters
 from nicbus_netagent.linux.host_probes import LinuxHostProbes
 from nicbus_netagent.linux.leases import LinuxLeases
@@ -31,8 +32,11 @@ from nicbus_netagent.linux.namespaces import LinuxNamespaces
 from nicbus_netagent.linux.pod_links import LinuxPodLinks
 from nicbus_netagent.linux.pod_wire import LinuxPodWire
 from nicbus_netagent.monitor.claim_monitor import ClaimMonitor
+from nicbus_netagent.monitor.degradation import Degradation
 from nicbus_netagent.monitor.foreign_changes import ForeignChanges
+from nicbus_netagent.monitor.overdue import Overdue
 from nicbus_netagent.monitor.seams import PodKernel
+from nicbus_netagent.monitor.watch import NetworkCheck
 from nicbus_netagent.switches.follow import Switches
 from nicbus_netagent.verify.linux import LinuxPinger
 from nicbus_netagent.verify.reachability import Verify
@@ -83,12 +87,19 @@ class Netagent:
             LinuxChildren(namespaces),
         )
         agent = Agent(self._service, journal, kernel, discovery)
-        checks = [Verify(agent, journal, LinuxPinger(namespaces), discovery)]
+        error_counters = LinuxErrorCounters(namespaces, settings.sysfs_root)
+        self._overdue = Overdue(agent, discovery)
+        checks: list[NetworkCheck] = [
+            Degradation(agent, journal, discovery, error_counters),
+            self._overdue,
+            Verify(agent, journal, LinuxPinger(namespaces), discovery),
+        ]
         monitor = ClaimMonitor(agent, pod_kernel, checks)
         return monitor, ClaimServer(agent, monitor)
 
     def _health_changed(self, name: str, fault: Unhealthy | None) -> None:
         self._monitor.health_changed(name, fault)
+        self._overdue.health_changed(name, fault)
 
     def _devices_changed(self) -> None:
         self._feed.changed()

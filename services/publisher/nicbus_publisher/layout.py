@@ -35,11 +35,12 @@ def plan(
     generation = max((s.spec.pool.generation for s in own), default=0)
     newest = [s for s in own if s.spec.pool.generation == generation]
     older = [s for s in own if s.spec.pool.generation != generation]
-    # A taint keeps the time at which it was first stored.
     entries = dict(wanted)
     for stored in (entry for s in own for entry in s.spec.devices):
         if (entry := wanted.get(stored.name)) and entry.is_stored_as(stored):
             entries[stored.name] = stored
+        elif entry and stored.taints:
+            entries[stored.name] = entry.with_times_of(stored)
 
     if groups := _in_place(entries, newest):
         pairs: list[tuple[Slice | None, list[str]]] = list(zip(newest, groups, strict=True))

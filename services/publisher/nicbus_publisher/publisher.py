@@ -5,6 +5,7 @@ import functools
 import logging
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from nicbus import DRIVER
 from nicbus.base import cel
@@ -25,6 +26,9 @@ from nicbus_publisher.pace import FIRST_REST_S, Pace
 from nicbus_publisher.pool import SlicePool
 from nicbus_publisher.readiness import Phase
 from nicbus_publisher.readiness_monitor import Ask, Monitor, ask_services
+
+if TYPE_CHECKING:
+    from nicbus_publisher.eviction import Evictions
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +73,8 @@ class Publisher:
         self._has_served = self._outage_is_reported = False
         self._devices: tuple[Device, ...] | None = None
         self._offers: list[Offer] = []
+        self._api = api
+        self._evictions: Evictions | None = None
         self._lists = 0
         self._repairs, self._repaired_at = 0, 0.0
         self._faults: dict[str, str] = {}
@@ -95,7 +101,17 @@ class Publisher:
         self._pace.note_change()
         self._devices = devices
         self._on_devices(devices)
+        if not self._evictions and any(device.overdue_pods for device in devices):
+            from nicbus_publisher.eviction import Evictions  # Few nodes ever need it.
+
+            self._evictions = Evictions(self._service, self._api, self._if_tainting, self.refresh)
+        if self._evictions:
+            self._evictions.take(devices)
         self.refresh()
+
+    def _if_tainting(self) -> dict[str, Entry] | None:
+        """The stored devices, or None if the cluster drops taints."""
+        return self._pool.entries() if self._prober.features.taints else None
 
     @property
     def _why_withheld(self) -> str:
@@ -190,6 +206,8 @@ class Publisher:
         while True:
             self._offers = self._make_offers()
             wanted = {offer.entry.name: offer.entry for offer in self._offers if offer.entry}
+            if self._evictions and self._prober.features.taints:
+                wanted = {name: self._evictions.tainted(entry) for name, entry in wanted.items()}
             if phase is not Phase.SERVING:
                 stored, can_taint = pool.entries(), self._prober.features.taints
                 wanted = {

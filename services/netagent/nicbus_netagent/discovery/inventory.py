@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from nicbus.base.attributes import Attribute
 from nicbus.base.tasks import wait_until_set
-from nicbus.bus.messages import Device, Unhealthy
+from nicbus.bus.messages import Device, Ref, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import node, node_links
 from nicbus_netagent.discovery.describe import Reading, share_selector
@@ -86,7 +86,7 @@ class Discovery:
         self._host: Host | None = None
         self._started, self._wake = asyncio.Event(), asyncio.Event()
         self.kept_names = KeptNames()  # Replace it before `start`, to take up an earlier run's.
-        self.on_reading: Callable[[], object] | None = None  # A device of the host's was read anew.
+        self.on_reading: list[Callable[[], object]] = []  # A device of the host's was read anew.
         # With the names of what has changed on the host, and the MTUs that parents were given.
         self.on_host_change: Callable[[set[str], dict[str, set[int]]], object] | None = None
         self._wanted: set[str] = set()  # For the next step to read.
@@ -193,6 +193,21 @@ class Discovery:
         """A fault that no reading shows. It is left out of `lookup`."""
         self._view.set_failed_check(name, fault)
 
+    def set_degraded(self, name: str, fault: Unhealthy | None) -> None:
+        """As `set_failed_check`, and shown only while the device has no other fault."""
+        self._view.set_degraded(name, fault)
+
+    def set_overdue(self, name: str, pods: tuple[Ref, ...]) -> None:
+        self._view.set_overdue(name, pods)
+
+    def offered(self) -> list[Device]:
+        """The devices on offer that are not claimed whole."""
+        return self._view.offered()
+
+    def times_held(self, name: str) -> int:
+        """While this stays the same, no claim has had the device whole."""
+        return self._view.times_held.get(name, 0)
+
     def protect(self, addresses: Sequence[str], peers: Sequence[str]) -> None:
         """The node's and the API server's addresses, in place of those of the last call."""
         self._addresses = self._configured.plus(addresses, peers)
@@ -262,10 +277,9 @@ class Discovery:
         self._view.apply({name: changes[name] for name in changes if name not in self._wanted})
         if self.on_host_change and self._view.parents and (changed or mtus):
             self.on_host_change(changed, mtus)
-        if self.on_reading and any(
-            not (reading and reading.serves_pod) for reading in changes.values()
-        ):
-            self.on_reading()
+        if any(not (reading and reading.serves_pod) for reading in changes.values()):
+            for listener in self.on_reading:
+                listener()
 
     async def _rescan(self, host: Host) -> None:
         self._rescans.spend()

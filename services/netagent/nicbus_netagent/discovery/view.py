@@ -7,7 +7,7 @@ import msgspec
 
 from nicbus.base.attributes import Attribute
 from nicbus.base.cel import DEFAULT_FILTER
-from nicbus.bus.messages import Device, Unhealthy
+from nicbus.bus.messages import Device, Ref, Unhealthy
 from nicbus.settings.model import Settings
 from nicbus_netagent.discovery import attributes, health, names
 from nicbus_netagent.discovery.describe import Reading
@@ -60,6 +60,9 @@ class View:
         self._reported: dict[str, Unhealthy] = {}  # The faults that on_health was last given.
         self._annotations: dict[str, dict[str, Attribute]] = {}
         self._failed_checks: dict[str, Unhealthy] = {}
+        self._degraded: dict[str, Unhealthy] = {}
+        self._overdue: dict[str, tuple[Ref, ...]] = {}
+        self.times_held: dict[str, int] = {}
         self._shown: dict[str, Device] = {}
         self._sorted: tuple[Device, ...] | None = None
         self._is_live = False
@@ -125,6 +128,7 @@ class View:
             self._unmark(earlier)
         self._stop_settling(device.name)
         self.claimed[device.name] = device
+        self.times_held[device.name] = self.times_held.get(device.name, 0) + 1
         self._claimed_marks |= dict.fromkeys(_marks(device), device.name)
         if not earlier:
             self._unobserved.add(device.name)
@@ -183,6 +187,28 @@ class View:
         else:
             self._failed_checks.pop(name, None)
         self._show(name)
+
+    def set_degraded(self, name: str, fault: Unhealthy | None) -> None:
+        if fault:
+            self._degraded[name] = fault
+        else:
+            self._degraded.pop(name, None)
+        self._show(name)
+
+    def set_overdue(self, name: str, pods: tuple[Ref, ...]) -> None:
+        before = self._overdue.pop(name, ())
+        if pods:
+            self._overdue[name] = pods
+        if pods != before:
+            self._show(name)
+
+    def offered(self) -> list[Device]:
+        free = (
+            reading.device for name, reading in self.on_host.items() if name not in self.claimed
+        )
+        return [
+            device for device in free if device.name in self._shown and self._is_offered(device)
+        ]
 
     def _is_on_host(self, name: str) -> bool:
         return name in self.on_host and bool(self.on_host[name].device.if_name)
@@ -257,8 +283,12 @@ class View:
         device, before = self._current(name), self._shown.get(name)
         if device and (extra := self.annotations(device)):
             device = msgspec.structs.replace(device, attributes=device.attributes | extra)
-        fault = self._damper.shown(name) or self._failed_checks.get(name)
+        fault = (
+            self._damper.shown(name) or self._failed_checks.get(name) or self._degraded.get(name)
+        )
         device = device and _with_health(device, fault)
+        if device and name in self._overdue:
+            device = msgspec.structs.replace(device, overdue_pods=self._overdue[name])
         if device == before:
             return
         self._sorted = None

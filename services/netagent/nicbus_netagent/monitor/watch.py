@@ -50,6 +50,25 @@ class NetworkCheck(Protocol):
         """The health of an attached device, with the check's last result."""
 
 
+class Observer:
+    """A NetworkCheck that only watches, and holds no pod back."""
+
+    def is_asked_for(self, allocation: Allocation) -> bool:
+        return False
+
+    def config_faults(self, device: DeviceRecord) -> Iterable[Fault]:
+        return ()
+
+    def stop(self, uid: str) -> None:
+        pass
+
+    async def until_passed(self, watch: "ClaimWatch", positions: Sequence[int]) -> None:
+        pass
+
+    def amend(self, record: ClaimRecord, position: int, health: DeviceHealth) -> DeviceHealth:
+        return health
+
+
 class ClaimWatch:
     """Lives from a claim's attach until its restore begins."""
 

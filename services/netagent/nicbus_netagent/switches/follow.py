@@ -44,7 +44,7 @@ class Switches:
         self._joined: dict[int, Device] = {}
         for name, neighbour in known.items():
             discovery.annotate(name, _attributes(neighbour))
-        discovery.on_reading = self._due.set
+        discovery.on_reading.append(self._due.set)
 
     def _show(self, name: str, neighbour: Neighbour | None) -> None:
         self._discovery.annotate(name, _attributes(neighbour))

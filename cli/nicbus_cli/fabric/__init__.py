@@ -1,0 +1,1 @@
+"""`nicbus test`: claims a class's devices on each node, probes the fabric, and names the causes."""

@@ -1,0 +1,221 @@
+"""`nicbus test`."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+from nicbus.base.errors import Fatal
+from nicbus.base.text import count
+from nicbus.kube.errors import ApiError
+from nicbus.kube.objects import timestamp
+from nicbus_cli.cluster import command
+from nicbus_cli.cluster.reader import Cluster
+from nicbus_cli.fabric import images, output, page, suite, survey
+from nicbus_cli.fabric.model import Check, Report
+from nicbus_cli.fabric.rounds import ALL_PAIRS_UP_TO
+from nicbus_cli.fabric.session import Progress
+from nicbus_cli.fabric.taints import KEY, Taints
+from nicbus_cli.fabric.workload import Workload
+
+_STATUS = {"passed": 0, "failed": 1, "incomplete": 2}
+_BAR_WIDTH = 30
+
+
+def _whole(low: int, high: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (re.fullmatch("[0-9]{1,9}", text) and low <= int(text) <= high):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {low} to {high}")
+        return int(text)
+
+    return read
+
+
+def _gbps(text: str) -> float:
+    if not (match := re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?)([MGT])", text.upper())):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not bits per second with M, G or T, as in 350G"
+        )
+    return float(match[1]) * {"M": 0.001, "G": 1, "T": 1000}[match[2]]
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = command.make_parser(
+        "test",
+        "Claim a class's devices on each node, probe each rail, and name what is wrong. Exits with "
+        "0 if all passed, 1 on a finding, and 2 if something could not be tested.",
+        *("json", "junit", "html"),
+    )
+    add, defaults = parser.add_argument, suite.Options()
+    add("device_class", metavar="CLASS", type=command.name, help="a DeviceClass")
+    add(
+        "-l",
+        "--selector",
+        default="",
+        help="the nodes' labels; by default all that offer the class",
+    )
+    add("--all-pairs", action="store_true", help=f"do not sample past {ALL_PAIRS_UP_TO} nodes")
+    add(
+        "--packets",
+        type=_whole(1, 10_000),
+        default=defaults.packets,
+        metavar="N",
+        help="round trips for each pair, rail and family (%(default)s)",
+    )
+    add(
+        "--across-rails",
+        nargs="?",
+        const="reach",
+        choices=("reach", "isolated"),
+        help="check that the rails reach each other, or that they do not",
+    )
+    add("--bandwidth", action="store_true", help="measure TCP's throughput with iperf3")
+    add("--rdma", action="store_true", help="measure RDMA's with perftest's ib_write_bw")
+    add("--image", default="", help="an image with those programs, sh and timeout")
+    add("--min-bandwidth", type=_gbps, metavar="RATE", help="a floor for both, as in 350G")
+    add(
+        "--duration",
+        type=_whole(1, 600),
+        default=defaults.duration_s,
+        metavar="SECONDS",
+        help="of each such measurement (%(default)s)",
+    )
+    add(
+        "--probe-image",
+        default=os.environ.get("NICBUS_PROBE_IMAGE", ""),
+        metavar="IMAGE",
+        help="an image with Python 3.11; by default $NICBUS_PROBE_IMAGE, or else nicbus's own",
+    )
+    add(
+        "--start-timeout",
+        type=_whole(1, 3600),
+        default=90,
+        metavar="SECONDS",
+        help="give up on the pods that wait once none has started for so long (%(default)s)",
+    )
+    tainting = parser.add_mutually_exclusive_group().add_argument
+    tainting("--taint", action="store_true", help="keep jobs off the links that are blamed")
+    tainting("--untaint", action="store_true", help="only lift those taints, and test nothing")
+    options = parser.parse_args(argv)
+    if bool(options.image) != (measures := options.bandwidth or options.rdma):
+        parser.error("--bandwidth and --rdma need --image, which is only for them")
+    if options.min_bandwidth is not None and not measures:
+        parser.error("--min-bandwidth needs --bandwidth or --rdma")
+    if options.untaint and options.output:
+        parser.error("--untaint tests nothing, so there is no report for -o")
+    return options
+
+
+class _Progress:
+    """A bar on a terminal, and elsewhere a line for each step."""
+
+    def __init__(self) -> None:
+        self._title = ""
+
+    def __call__(self, title: str, done: int, total: int) -> None:
+        with contextlib.suppress(OSError):  # The terminal may have gone, and the removal goes on.
+            if sys.stderr.isatty():
+                bar = ("#" * (_BAR_WIDTH * done // max(total, 1))).ljust(_BAR_WIDTH, ".")
+                line = f"{title:<17} [{bar}] {done}/{total}" if done < total else ""
+                print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+            elif title != self._title:
+                unit = "pod" if title.endswith("pods") else "round"
+                print(f"{title}: {count(total, unit)}", file=sys.stderr, flush=True)
+        self._title = title
+
+
+def _allow_many_connections() -> None:
+    """Each pod has one, and a laptop's usual limit is 256 files."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource  # Windows has no such limit, and no such module.
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 10_240 if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def _end_as_on_ctrl_c() -> None:
+    """Have `kill` and a closed terminal cancel the run too, so that it removes its pods."""
+    task = asyncio.current_task()
+    assert task
+    for number in (signal.SIGTERM, signal.SIGHUP) if sys.platform != "win32" else ():
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+
+
+async def _untaint(cluster: Cluster, options: argparse.Namespace) -> int:
+    taints = Taints(cluster, options.device_class)
+    await taints.read(is_required=True)
+    nodes = None
+    if options.selector:
+        nodes = {node.metadata.name for node in await cluster.nodes(options.selector)}
+    print(f"Lifted {KEY} from {count(await taints.lift_all(nodes), 'device')}.")
+    return 0
+
+
+async def measure(
+    cluster: Cluster, options: argparse.Namespace, progress: Progress
+) -> tuple[Report, survey.Survey]:
+    name, started_at = options.device_class, time.time()
+    throughput = (Check.TCP,) * options.bandwidth + (Check.RDMA,) * options.rdma
+    plan = await survey.take(cluster, name, options.selector, needs_quiet=bool(throughput))
+    probers = await images.for_probers(cluster, plan.to_claim, options.probe_image)
+    tools = {"tools": options.image, "has_rdma": options.rdma}
+    all_images = {node: own._replace(**tools) for node, own in probers.items()}
+    report = Report(name, plan.rails, plan.links, untested=plan.untested, notes=plan.notes)
+    checks = suite.Options(
+        options.packets,
+        options.all_pairs,
+        options.across_rails,
+        throughput,
+        options.duration,
+        options.min_bandwidth or 0.0,
+    )
+    async with Workload(cluster, name, progress) as workload:
+        pods = await workload.start(plan, all_images, options.start_timeout)
+        await suite.run(report, pods, plan.faults, checks, progress)
+    report.untested.sort(key=lambda entry: command.natural(entry.where))
+    report.started_at, report.seconds = timestamp(started_at), time.time() - started_at
+    return report, plan
+
+
+async def _test(cluster: Cluster, options: argparse.Namespace) -> int:
+    _end_as_on_ctrl_c()
+    taints = Taints(cluster, options.device_class)
+    await taints.read(is_required=options.taint)
+    report, plan = await measure(cluster, options, _Progress())
+    try:
+        if lifted := await taints.lift_passed(report, plan.devices):
+            report.notes.append(f"Lifted {KEY} from {count(lifted, 'device')} that passed.")
+        if options.taint and (added := await taints.add(report, plan.devices)):
+            report.notes.append(f"Tainted {count(added, 'device')} with {KEY}.")
+    except ApiError as error:
+        raise Fatal(f"the taints could not be changed: {error}") from None
+    finally:
+        _print(report, options.output)
+    return _STATUS[report.verdict]
+
+
+def _print(report: Report, form: str | None) -> None:
+    if form is None:
+        output.print_text(report)
+        return
+    if form == "json":
+        command.print_json(output.as_json(report))
+    else:
+        print(page.render(report) if form == "html" else output.as_junit(report))
+    command.say(output.summary(report))
+
+
+def main(argv: list[str]) -> int:
+    options = parse(argv)
+    _allow_many_connections()
+    try:
+        return command.run(_untaint if options.untaint else _test, options, "test")
+    except asyncio.CancelledError:
+        return 128 + signal.SIGTERM
