@@ -32,10 +32,12 @@ KINDS = {
         "",
         "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding",
     ),
+    "apiextensions.k8s.io/v1": ("", "CustomResourceDefinition"),
     "apps/v1": ("DaemonSet Deployment ReplicaSet StatefulSet", ""),
     "batch/v1": ("CronJob Job", ""),
     "coordination.k8s.io/v1": ("Lease", ""),
     "discovery.k8s.io/v1": ("EndpointSlice", ""),
+    "k8s.cni.cncf.io/v1beta1": ("MultiNetworkPolicy", ""),
     "networking.k8s.io/v1": ("", "IPAddress ServiceCIDR"),
     "node.k8s.io/v1": ("", "RuntimeClass"),
     "rbac.authorization.k8s.io/v1": ("Role RoleBinding", "ClusterRole ClusterRoleBinding"),
@@ -43,6 +45,7 @@ KINDS = {
     "resource.k8s.io/v1alpha3": ("", "DeviceTaintRule"),
     "scheduling.k8s.io/v1": ("", "PriorityClass"),
 }
+_ODD_PLURALS = {"MultiNetworkPolicy": "multi-networkpolicies"}
 HOMES = {
     kind: (version, kind in namespaced.split())
     for version, (namespaced, others) in KINDS.items()
@@ -118,7 +121,8 @@ class Api:
         parts = [
             "/api/v1" if version == "v1" else f"/apis/{version}",
             f"namespaces/{namespace}" if namespaced and namespace else "",
-            re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s")),
+            _ODD_PLURALS.get(kind)
+            or re.sub("ys$", "ies", kind.lower() + ("es" if kind.endswith("s") else "s")),
             name,
         ]
         return "/".join(filter(None, parts))

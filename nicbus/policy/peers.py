@@ -97,7 +97,9 @@ def _claimed(pod: PolicyPod, claims: Iterable[Claim]) -> Iterator[Endpoint]:
     for claim in claims:
         if claim.is_reserved_for(pod.metadata.uid):
             for interface in interfaces_of(claim):
-                if interface.node == pod.spec.node_name:
+                # Of several pods that share a claim, only the one with a sandbox has its devices.
+                is_holder = interface.pod is not None or pod.status.pod_ip
+                if is_holder and interface.node == pod.spec.node_name:
                     place = Place.of(interface.device_class, interface.space)
                     yield Endpoint(place, interface.name, _bare(interface.addresses))
 

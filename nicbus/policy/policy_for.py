@@ -4,10 +4,8 @@ An entry is a network's name, or the name of a NetworkAttachmentDefinition. The 
 the classes that `nicbus convert` makes of that definition.
 """
 
+from nicbus.config.sections.class_options import network_of_class
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
-
-# `convert` makes a second class where a pod's annotation overrides its network.
-_SECOND_CLASSES = (".own-addresses", ".own-routes", ".own-settings")
 
 
 def entries_of(annotation: str) -> list[str]:
@@ -41,5 +39,4 @@ def names_in(annotation: str, own_namespace: str) -> frozenset[str]:
 
 def names_of_interface(network: str, device_class: str) -> frozenset[str]:
     """The names by which a policy can mean an interface."""
-    first_classes = (device_class.removesuffix(suffix) for suffix in _SECOND_CLASSES)
-    return frozenset({network, device_class, *first_classes}) - {""}
+    return frozenset({network, device_class, network_of_class(device_class)}) - {""}

@@ -65,12 +65,12 @@ class Agent:
 
     async def _serve(self, bus_dir):
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-        self._bus, tap = Bus(bus_dir, "plugin"), Bus(bus_dir, "tap")
+        self.bus, tap = Bus(bus_dir, "plugin"), Bus(bus_dir, "tap")
         self._tap = tap
-        self._bus.follow(claim_subjects.ATTACHMENT, self.attachments.append)
-        self._bus.serve(claim_subjects.GET_HOLDER, self._answer_holder)
-        self._bus.follow(subjects.INVENTORY, self.inventories.append)
-        tasks = [asyncio.create_task(bus.run()) for bus in (self._bus, tap)]
+        self.bus.follow(claim_subjects.ATTACHMENT, self.attachments.append)
+        self.bus.serve(claim_subjects.GET_HOLDER, self._answer_holder)
+        self.bus.follow(subjects.INVENTORY, self.inventories.append)
+        tasks = [asyncio.create_task(bus.run()) for bus in (self.bus, tap)]
         await tap.connected.wait()
 
         async def note(message):
@@ -78,7 +78,7 @@ class Agent:
 
         await tap.client.subscribe(subjects.FAILURE_PREFIX + "*", cb=note)
         await tap.client.flush()
-        await self._bus.connected.wait()
+        await self.bus.connected.wait()
         self._started.set()
         await self._stop.wait()
         for task in tasks:
@@ -94,8 +94,12 @@ class Agent:
 
     def begin(self, call, message, timeout_s=5):
         """One request, as a future."""
-        work = self._bus.request(call, message, timeout_s)
+        work = self.bus.request(call, message, timeout_s)
         return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def run(self, work):
+        """Await it in the bus's event loop, which is in the machine's network namespace."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def ask(self, call, message, timeout_s=5):
         return self.begin(call, message, timeout_s).result()

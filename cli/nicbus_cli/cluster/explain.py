@@ -1,9 +1,10 @@
 """`nicbus explain`: why a pod or a workload waits and what to do, or what its interfaces are."""
 
 import argparse
+import functools
 
 from nicbus.kube.names import is_dns_subdomain
-from nicbus_cli.cluster import command, explanation, workloads
+from nicbus_cli.cluster import command, connections, explanation, workloads
 from nicbus_cli.cluster.answer import Explainer
 from nicbus_cli.cluster.reader import Cluster
 
@@ -27,7 +28,10 @@ _GROUPS = ("resource.k8s.io", "apps", "batch")  # As `kubectl get -o name` adds 
 
 
 async def _explain(cluster: Cluster, options: argparse.Namespace) -> int:
-    answer = await _BY_SPELLING[options.kind](cluster, options.namespace, options.name)
+    explainer = _BY_SPELLING[options.kind]
+    if options.to:
+        explainer = functools.partial(connections.explain, to=options.to)
+    answer = await explainer(cluster, options.namespace, options.name)
     if options.output == "json":
         command.print_json(answer._asdict())
     else:
@@ -40,6 +44,12 @@ def main(argv: list[str]) -> int:
     parser = command.make_parser("explain", description, "wide", "json")
     parser.add_argument("what", metavar="KIND/NAME", help=f"KIND is one of {', '.join(_NAMES)}")
     parser.add_argument("name", nargs="?", help=argparse.SUPPRESS)  # As in `explain pod NAME`.
+    parser.add_argument(
+        "--to",
+        type=connections.target,
+        metavar=connections.FORM,
+        help="say whether network policies let the pod connect to this one",
+    )
     options = parser.parse_intermixed_args(argv)
     words = list(filter(None, [options.what, options.name]))
     kind, _, options.name = "/".join(words).rpartition("/")
@@ -49,4 +59,6 @@ def main(argv: list[str]) -> int:
         parser.error(
             f"{' '.join(words)!r} is not one pod/NAME or the like: use {', '.join(_NAMES)}"
         )
+    if options.to and _BY_SPELLING[options.kind] is not explanation.of_pod:
+        parser.error("--to is for a pod: use pod/NAME --to pod/NAME:PORT")
     return command.run(_explain, options, "explain")

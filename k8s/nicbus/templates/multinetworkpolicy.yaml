@@ -1,5 +1,6 @@
 {{- define "nicbus.selectorSchema" -}}
 type: object
+x-kubernetes-map-type: atomic
 properties:
   matchLabels:
     type: object

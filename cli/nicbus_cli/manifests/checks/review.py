@@ -9,7 +9,15 @@ from nicbus.config.sections.class_options import namespace_faults
 from nicbus.config.select import Entry, covers
 from nicbus.networks import reserved
 from nicbus_cli.manifests import objects
-from nicbus_cli.manifests.checks import chart_values, configs, envelope, expressions, pods, subnets
+from nicbus_cli.manifests.checks import (
+    chart_values,
+    configs,
+    envelope,
+    expressions,
+    network_policies,
+    pods,
+    subnets,
+)
 from nicbus_cli.manifests.checks.catalog import Catalog
 from nicbus_cli.manifests.checks.configs import MAX_CONFIGS
 from nicbus_cli.manifests.objects import CLAIM_KINDS, Document, Finding, Level, Opaque, Request
@@ -28,6 +36,7 @@ class Review:
 
     def findings(self) -> Iterator[Finding]:
         """A class's fault is repeated for each claim that uses the class."""
+        yield from network_policies.findings(self._documents)
         for document in self._documents:
             if document.kind:
                 yield from self._check_class_or_claim(document)

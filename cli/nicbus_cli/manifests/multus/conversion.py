@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus_cli.manifests.files import File, faults_of
-from nicbus_cli.manifests.multus import claims, definitions
+from nicbus_cli.manifests.multus import claims, definitions, network_policies
 from nicbus_cli.manifests.multus.annotation import NETWORKS
 from nicbus_cli.manifests.multus.definitions import Networks
 from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty, share_expression
@@ -19,7 +19,6 @@ from nicbus_cli.manifests.objects import Finding, at, maps_at, text_at
 
 _API = "resource.k8s.io/v1"
 _NO_COUNTERPART = {
-    "MultiNetworkPolicy": "nicbus does not filter traffic",
     "SriovIBNetwork": "claim the InfiniBand VF with a class of your own",
     "OVSNetwork": "nicbus makes no ports of Open vSwitch",
     **dict.fromkeys(
@@ -63,6 +62,8 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
         (source.document.kind, source.document.namespace, source.document.name) for source in others
     }
     for source in others:
+        if source.document.kind == "MultiNetworkPolicy":
+            network_policies.check(source, networks)
         if not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
             changed.append((templates, source.document.body))
         else:
