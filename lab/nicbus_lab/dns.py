@@ -15,7 +15,6 @@ def start(control_plane: ControlPlane) -> Child:
     corefile.write_text(f"""\
 . {{
     bind {DNS_ADDRESS}
-    errors
     kubernetes {DNS_DOMAIN} in-addr.arpa ip6.arpa {{
         kubeconfig {json.dumps(str(control_plane.kubeconfig))}
     }}

@@ -79,6 +79,7 @@ class DeviceStatus(Message, frozen=True):
     interface_name: str = ""
     hardware_address: str = ""
     ips: tuple[str, ...] = ()
+    added_ips: tuple[str, ...] = ()  # Those that neither nicbus nor a router gave it.
     conditions: tuple[Condition, ...] = ()
     nodes: tuple[DeviceNode, ...] = ()
     env: dict[str, str] = msgspec.field(default_factory=dict)

@@ -58,6 +58,7 @@ class DeviceData(Fields, kw_only=True):
     network: Any = None
     own_address_space: Any = None  # True if the class names the network outright.
     class_digest: Any = None  # Set if the node used a newer config than the allocation has.
+    added_ips: Any = msgspec.field(default=None, name="addedIPs")  # By the workload itself.
 
 
 class StatusEntry(Fields, kw_only=True):
@@ -74,6 +75,12 @@ class StatusEntry(Fields, kw_only=True):
     @property
     def network(self) -> NetworkData:
         return self.network_data or NetworkData()
+
+    @property
+    def added_ips(self) -> list[object]:
+        """Those of its addresses that neither nicbus nor a router gave it."""
+        added = self.data and self.data.added_ips
+        return added if isinstance(added, list) else []
 
     @property
     def is_ready(self) -> bool:

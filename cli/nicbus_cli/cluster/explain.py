@@ -4,7 +4,7 @@ import argparse
 import functools
 
 from nicbus.kube.names import is_dns_subdomain
-from nicbus_cli.cluster import command, connections, explanation, workloads
+from nicbus_cli.cluster import command, connections, explanation, service, workloads
 from nicbus_cli.cluster.answer import Explainer
 from nicbus_cli.cluster.reader import Cluster
 
@@ -12,6 +12,7 @@ from nicbus_cli.cluster.reader import Cluster
 KINDS: dict[str, Explainer] = {
     "pod po": explanation.of_pod,
     "claim resourceclaim": explanation.of_claim,
+    "service svc": service.explain,
     "job": workloads.JOB.explain,
     "deployment deploy": workloads.DEPLOYMENT.explain,
     "statefulset sts": workloads.STATEFUL_SET.explain,

@@ -43,9 +43,12 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [list, watch, create, update, delete]
   # The label dra.net/leaf-group.
   - apiGroups: [""]
     resources: [nodes]

@@ -9,15 +9,16 @@ from nicbus.kube import paths
 from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
 from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.endpoints import ServingPod
+from nicbus.kube.locks import OUR_LOCKS, IPAddress
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import Object
 from nicbus_controller.cache import Cache
-from nicbus_controller.shapes import CachedPod
 
 T = TypeVar("T", bound=Object)
 
 
-def _if_it_has_claims(pod: CachedPod) -> CachedPod | None:
+def _if_it_has_claims(pod: ServingPod) -> ServingPod | None:
     return pod if pod.spec.resource_claims or pod.status.extended_resource_claim_status else None
 
 
@@ -41,15 +42,19 @@ class Caches:
         return cache
 
     @cached_property
-    def pods(self) -> Cache[CachedPod]:
+    def pods(self) -> Cache[ServingPod]:
         """Those that have a claim."""
-        return self.add(Cache(self._api, paths.PODS, CachedPod, trim=_if_it_has_claims))
+        return self.add(Cache(self._api, paths.PODS, ServingPod, trim=_if_it_has_claims))
 
     @cached_property
     def claims(self) -> Cache[Claim]:
         """Those that are allocated a device of this driver."""
         path = paths.path_of(paths.RESOURCES, "resourceclaims")
         return self.add(Cache(self._api, path, Claim, trim=_if_it_has_our_devices))
+
+    @cached_property
+    def locks(self) -> Cache[IPAddress]:
+        return self.add(Cache(self._api, paths.IP_ADDRESSES, IPAddress, label_selector=OUR_LOCKS))
 
     @cached_property
     def nodes(self) -> Cache[DetailedNode]:

@@ -39,7 +39,7 @@ class PodLinks(Access):
         links = [find_in_pod(self.open_netns(pod), device) for device in devices]
         if not all(links):
             raise OSError(errno.ENODEV, "No such device")
-        return [list(link.addresses) for link in links]
+        return [dict.fromkeys(link.addresses, False) for link in links]
 
     async def find_duplicates(self, pod, device, cidrs):
         return {}  # Every fixed address is on the shared link, where netagent knows its users.

@@ -20,6 +20,7 @@ from nicbus_cli.manifests.checks import (
 )
 from nicbus_cli.manifests.checks.catalog import Catalog
 from nicbus_cli.manifests.checks.configs import MAX_CONFIGS
+from nicbus_cli.manifests.checks.services import Services
 from nicbus_cli.manifests.objects import CLAIM_KINDS, Document, Finding, Level, Opaque, Request
 
 _MAX_SUBREQUESTS = 8  # The API server's limit for one request.
@@ -30,6 +31,7 @@ class Review:
         self.config_count = 0  # Of those that `findings` has come to.
         self._documents = documents
         self._catalog = Catalog(documents)
+        self._services = Services(documents)
         self._subnets = subnets.Subnets(
             document for document in documents if document.kind == "DeviceClass"
         )
@@ -42,6 +44,7 @@ class Review:
                 yield from self._check_class_or_claim(document)
                 yield from self._check_strays(document)
                 yield from pods.findings(document, self._catalog)
+                yield from self._services.findings(document)
             elif chart_values.is_values(document.body):
                 yield from chart_values.findings(document)
             else:

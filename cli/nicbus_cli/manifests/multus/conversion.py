@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus_cli.manifests.files import File, faults_of
-from nicbus_cli.manifests.multus import claims, definitions, network_policies
+from nicbus_cli.manifests.multus import claims, definitions, network_policies, services
 from nicbus_cli.manifests.multus.annotation import NETWORKS
 from nicbus_cli.manifests.multus.definitions import Networks
 from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty, share_expression
@@ -57,14 +57,18 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
             networks.read(source)
     networks.check_links()
     others = [source for source in sources if source.document.kind not in definitions.KINDS]
-    changed, unchanged = [], 0
+    changed: list[tuple[list[Template], object]] = []
+    unchanged = 0
     owners = {
         (source.document.kind, source.document.namespace, source.document.name) for source in others
     }
     for source in others:
         if source.document.kind == "MultiNetworkPolicy":
             network_policies.check(source, networks)
-        if not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
+        if services.is_for_multus(source):
+            if service := services.convert(source, networks, others):
+                changed.append(([], service))
+        elif not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
             changed.append((templates, source.document.body))
         else:
             unchanged += not source.errors

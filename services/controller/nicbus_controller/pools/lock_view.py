@@ -2,17 +2,13 @@
 
 from collections.abc import Iterator
 
-from nicbus.kube.locks import OUR_LOCKS, IPAddress, Lock
-from nicbus.kube.paths import IP_ADDRESSES
-from nicbus_controller.cache import Cache
+from nicbus.kube.locks import IPAddress, Lock
 from nicbus_controller.term import Term
 
 
 class LockView:
     def __init__(self, term: Term) -> None:
-        self.cache = term.caches.add(
-            Cache(term.api, IP_ADDRESSES, IPAddress, label_selector=OUR_LOCKS)
-        )
+        self.cache = term.caches.locks
         self._read: dict[str, Lock] = {}
         self.cache.subscribe(self._forget)
 

@@ -60,6 +60,7 @@ def _device(record: ClaimRecord, device: DeviceRecord, health: DeviceHealth) -> 
         interface_name=interface.addressed.name,
         hardware_address=interface.mac,
         ips=interface.ips if interface.seen_ips is None else interface.seen_ips,
+        added_ips=tuple(cidr for cidr in interface.added_ips if cidr not in interface.ips),
         conditions=conditions,
         nodes=device_files.granted(interface.nodes, device, record.devices),
         env=kinds.of(device).environment(device, record.devices),

@@ -78,6 +78,7 @@ class PodInterface(Record, frozen=True):
     bond_name: str = ""
     bond_index: int = 0
     seen_ips: tuple[str, ...] | None = None  # What the link has, where that is not `ips`.
+    added_ips: tuple[str, ...] = ()  # Those of `seen_ips` that the workload has added.
     held_mtu: int = 0  # The MTU at which a child's parent holds it down, while it does.
 
     @property

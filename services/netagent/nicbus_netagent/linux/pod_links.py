@@ -38,7 +38,9 @@ class LinuxPodLinks:
             lacking = {device.name: health.not_ready(inside, device) for device in devices}
         return {name: why for name, why in lacking.items() if why}
 
-    def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
+    def addresses_in_pod(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord]
+    ) -> list[dict[str, bool]]:
         with self._namespaces.open(pod) as inside:
             interfaces = filter(None, (device.interface for device in devices))
             return [_global_addresses(inside, interface) for interface in interfaces]
@@ -69,6 +71,6 @@ class LinuxPodLinks:
                 loop.remove_reader(events.fileno())
 
 
-def _global_addresses(pod: Namespace, interface: PodInterface) -> list[str]:
+def _global_addresses(pod: Namespace, interface: PodInterface) -> dict[str, bool]:
     on_link = addresses.read(pod.route, interface.addressed.index)
-    return [str(address) for address in on_link if address.is_global]
+    return {str(address): address.is_advertised for address in on_link if address.is_global}

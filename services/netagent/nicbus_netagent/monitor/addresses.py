@@ -36,14 +36,17 @@ async def update(watch: ClaimWatch) -> bool:
     record = earlier = agent.store.get(watch.uid)
     if record is None or not record.attached:
         return False
-    for (position, device), on_link in zip(addressed.items(), map(set, readings), strict=True):
+    for (position, device), on_link in zip(addressed.items(), readings, strict=True):
         interface = record.devices[position].interface
         if interface is None or interface != device.interface:
             continue  # Whoever changed it has caused another event.
         kept = (cidr for cidr in interface.ips if cidr in on_link)
-        present = (*kept, *sorted(on_link.difference(interface.ips))[:_MOST_UNASKED])
-        if (seen_ips := None if present == interface.ips else present) != interface.seen_ips:
-            interface = replace(interface, seen_ips=seen_ips)
+        unasked = sorted(set(on_link).difference(interface.ips))[:_MOST_UNASKED]
+        present = (*kept, *unasked)
+        seen_ips = None if present == interface.ips else present
+        added_ips = tuple(cidr for cidr in unasked if not on_link[cidr])
+        if (seen_ips, added_ips) != (interface.seen_ips, interface.added_ips):
+            interface = replace(interface, seen_ips=seen_ips, added_ips=added_ips)
             record = record.with_devices([position], interface=interface)
     if record is not earlier:
         agent.store.transition(record, required=False)

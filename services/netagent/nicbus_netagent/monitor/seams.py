@@ -26,8 +26,13 @@ class PodLinks(Protocol):
     def not_ready(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> dict[str, str]:
         """By device name, the carrier, port or GID that it lacks. Blocks. Raises StepFailed."""
 
-    def addresses_in_pod(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> list[list[str]]:
-        """The global addresses that each device's link has now. Blocks. Raises OSError."""
+    def addresses_in_pod(
+        self, pod: PodNetns, devices: Sequence[DeviceRecord]
+    ) -> list[dict[str, bool]]:
+        """The global addresses of each device's link now, and whether a router advertised each.
+
+        Blocks. Raises OSError.
+        """
 
     def gid_index(self, pod: PodNetns, device: DeviceRecord) -> int | None:
         """Blocks. Raises OSError."""

@@ -48,10 +48,11 @@ def _condition(new: Condition, old: Iterable[StatusCondition]) -> StatusConditio
 
 
 def _data(device: DeviceStatus) -> DeviceData | None:
-    if not device.network:
+    if not (device.network or device.added_ips):
         return None
     return DeviceData(
-        network=device.network,
+        added_ips=list(device.added_ips) or None,
+        network=device.network or None,
         own_address_space=device.has_own_address_space or None,
         class_digest=device.newer_class_digest or None,
     )

@@ -1,0 +1,1 @@
+"""The duty that writes the EndpointSlices of Services on claimed networks."""
