@@ -78,7 +78,7 @@ class Choice(Scalar):
 
 
 class Flag(Scalar):
-    YES = ("true", "yes", "on", "1")
+    YES: tuple[str, ...] = ("true", "yes", "on", "1")
     NO = ("false", "no", "off", "0")
 
     def read(self, value: object) -> bool:
@@ -90,7 +90,14 @@ class Flag(Scalar):
         return word in self.YES
 
     def schema(self) -> Schema:
-        return {"anyOf": [{"type": "boolean"}, {"enum": [0, 1]}, _any_case(self.YES + self.NO)]}
+        numbers = sorted(int(word) for word in self.YES + self.NO if word.isdecimal())
+        return {"anyOf": [{"type": "boolean"}, {"enum": numbers}, _any_case(self.YES + self.NO)]}
+
+
+class FlagOrLevel(Flag):
+    """A flag that DraNet gives as its sysctl's value, in which 2 is on as well."""
+
+    YES = (*Flag.YES, "2")
 
 
 class Text(Scalar):

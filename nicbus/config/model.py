@@ -9,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from nicbus.config.fields import Synonyms
-from nicbus.config.forms import MAX_I32, Choice, Flag, Object, Whole
+from nicbus.config.forms import MAX_I32, Choice, Flag, FlagOrLevel, Object, Whole
 from nicbus.config.sections.addressing import (
     ADDRESSES,
     ADDRESSING,
@@ -72,14 +72,16 @@ class Interface(Section, frozen=True):
     forwarding: Annotated[bool | None, Flag(), "The link's forwarding sysctls"] = None
     arp_ignore: Annotated[int | None, Choice(0, 1, 2, 3, 8), "The arp_ignore sysctl"] = None
     arp_announce: Annotated[int | None, Choice(0, 1, 2), "The arp_announce sysctl"] = None
+    arp_notify: Annotated[bool | None, Flag(), "The arp_notify sysctl"] = None
+    addr_gen_mode: Annotated[int | None, Choice(0, 1, 2, 3), "The addr_gen_mode sysctl"] = None
     vrf: Annotated[Vrf | None, VRF] = None
     vlan: Annotated[Vlan | None, VLAN] = None
     bridge: Annotated[Bridge | None, BRIDGE] = None
     bond: Annotated[Bond | None, BOND] = None
     sysctls: Annotated[dict[str, str] | None, SYSCTLS] = None
-    accept_ra: Annotated[bool | None, Flag(), "Take addresses and routes from IPv6 routers"] = (
-        msgspec.field(default=None, name="acceptRA")
-    )
+    accept_ra: Annotated[
+        bool | None, FlagOrLevel(), "Take addresses and routes from IPv6 routers"
+    ] = msgspec.field(default=None, name="acceptRA")
     require_carrier: Annotated[
         bool | None, Flag(), "The pod waits for carrier, RDMA port and GID; true unless set"
     ] = None

@@ -36,6 +36,8 @@ S = TypeVar("S", bound=msgspec.Struct)
 class Keyed(dict[str, object]):
     """A decoded object that remembers which keys its source repeated."""
 
+    __slots__ = ("repeated",)
+
     def __init__(self, pairs: Iterable[tuple[str, object]] = ()) -> None:
         pairs = list(pairs)
         super().__init__(pairs)

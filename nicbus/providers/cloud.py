@@ -4,7 +4,7 @@ import abc
 import time
 from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import msgspec
 
@@ -15,6 +15,9 @@ from nicbus.providers.address import Address
 from nicbus.providers.answers import BadAnswer, BadStatus, Identity
 from nicbus.providers.http import Http, Response
 from nicbus.settings.model import Settings
+
+if TYPE_CHECKING:
+    from nicbus.providers.child_profiles import Child
 
 T = TypeVar("T")
 
@@ -32,6 +35,7 @@ class Cloud(abc.ABC):
     firmware: ClassVar[Sequence[tuple[str, str]]]
     # False if `config` is always empty, so that a claim need not wait for metadata.
     gives_config: ClassVar[bool] = False
+    profile: ClassVar[str] = ""  # The name of its own profile for ipvlan children.
 
     def __init__(self, address: Address, settings: Settings) -> None:
         self.http, self.settings = Http(address, REQUEST_S), settings
@@ -52,6 +56,10 @@ class Cloud(abc.ABC):
         """From the last fetch. Empty text counts as absent."""
 
     def config(self, device: Identity) -> Config:
+        return Config()
+
+    def child_config(self, child: "Child") -> Config:
+        """The layer that `profile` gives. Raises ValueError while the parent lacks something."""
         return Config()
 
     def may_describe(self, device: Identity) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Set
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from nicbus.base.attributes import Attribute
 from nicbus.base.tasks import wait_until_set
@@ -13,6 +13,9 @@ from nicbus.providers.answers import Identity, ProviderError, admit
 from nicbus.providers.cloud import Cloud
 from nicbus.providers.notifications import Notifier, Retry
 from nicbus.providers.source import Source
+
+if TYPE_CHECKING:
+    from nicbus.providers.child_profiles import Child
 
 REFRESH_S = 300.0
 # Metadata services throttle, and each pod's veth is a link that appears.
@@ -24,7 +27,7 @@ ETHERNET_MAC_LENGTH = len("02:00:00:00:00:01")
 
 class CloudSource(Source):
     def __init__(self, cloud: Cloud, notifier: Notifier) -> None:
-        self.name = cloud.name
+        self.name, self.profile = cloud.name, cloud.profile
         self._cloud, self._notifier = cloud, notifier
         self._fetched_at: float | None = None
         self._devices: set[Identity] = set()
@@ -73,12 +76,19 @@ class CloudSource(Source):
     async def config_for(self, device: Identity) -> Config:
         if not self._cloud.gives_config:
             return Config()
+        await self._wait_until_known(device)
+        return self._cloud.config(device)
+
+    async def child_config(self, child: "Child") -> Config:
+        await self._wait_until_known(child.parent)
+        return self._cloud.child_config(child)
+
+    async def _wait_until_known(self, device: Identity) -> None:
         if device not in self._devices:
             self._devices.add(device)
             self._expect(device, time.monotonic())
         while not self._knows(device):
             await self._notifier.next_change()
-        return self._cloud.config(device)
 
     async def run(self) -> NoReturn:
         while True:

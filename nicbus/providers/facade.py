@@ -11,21 +11,25 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
+from msgspec.structs import replace
+
 from nicbus.base import context
 from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Check, Code, Device, Ref, Refused
 from nicbus.config.faults import show
+from nicbus.kube.errors import ApiError, Backoff
 from nicbus.providers import clouds
 from nicbus.providers.address import Address, parse_address
 from nicbus.providers.answers import BadAnswer, Identity, ProviderError
 from nicbus.providers.notifications import Notifier
-from nicbus.providers.source import Source
+from nicbus.providers.source import CKS_LABEL, Source
 from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:
     from nicbus.bus.claim_messages import Hold
     from nicbus.config.model import Config
     from nicbus.providers.cloud import Cloud
+    from nicbus.providers.node_facts import NodeFacts
     from nicbus.providers.webhook import Webhook
 
 log = logging.getLogger(__name__)
@@ -44,6 +48,11 @@ class Providers:
         self, settings: Settings, on_change: Callable[[], None], on_fault: Callable[[str], None]
     ) -> None:
         self._settings = settings
+        self.facts: NodeFacts | None = None  # Its service gives these, before `run`.
+        if settings.cloud_provider_options:
+            from nicbus.providers import options
+
+            options.check(settings)
         self._notifier = Notifier(on_change, on_fault)
         self._webhook = _make_webhook(settings)
         self._clouds = _make_clouds(settings)
@@ -51,20 +60,22 @@ class Providers:
         # None while detection holds the devices back.
         self._source: Source | None = None
         self._source_chosen = asyncio.Event()
-        if not self._clouds:
+        is_cks = settings.cloud_provider_hint == "CKS"
+        self._describes = bool(self._clouds or self._webhook or is_cks)
+        if not (self._clouds or is_cks):
             self._source = self._source_off_cloud()
-        elif settings.cloud_provider_hint:
+        elif self._clouds and settings.cloud_provider_hint:
             self._source = self._source_on(self._clouds[0])
 
     def set_devices(self, devices: Sequence[Device]) -> None:
-        if self._clouds or self._webhook:
+        if self._describes:
             self._devices = {Identity.of(device) for device in devices if device.use != "none"}
             if self._source:
                 self._source.set_devices(self._devices)
 
     def attributes_for(self, device: Device) -> dict[str, Attribute] | None:
         """None while the device must be withheld. The caller must not change the result."""
-        if device.use == "none" or not (self._clouds or self._webhook):
+        if device.use == "none" or not self._describes:
             return {}
         return self._source.attributes_for(Identity.of(device)) if self._source else None
 
@@ -97,6 +108,30 @@ class Providers:
             code = Code.INVALID if isinstance(error, BadAnswer) else Code.UNAVAILABLE
             raise Refused(code, f"{failure}: {self._webhook}: {error}") from None
 
+    async def with_cloud_profile(self, device: Device, config: Config) -> Config:
+        """Put the cloud's own profile beneath a config that names it, or is for an ipvlan child.
+
+        Call it after `config_for`. Raises Refused.
+        """
+        source, facts = self._source, self.facts
+        if not (source and source.profile and facts) or self._settings.profile_provider != "cloud":
+            return config
+        is_child = not config.profile and config.interface.type == "IPVLAN"
+        if not (is_child or config.profile == source.profile):
+            return config
+        from nicbus.config.merge import merge
+        from nicbus.providers.child_profiles import Child
+
+        child = Child(Identity.of(device), await facts.network_of(device.name), config)
+        try:
+            async with asyncio.timeout(_patience_s()):
+                layer = await source.child_config(child)
+        except (TimeoutError, ValueError) as error:
+            cause = str(error) or f"provider {source.name} has not answered yet"
+            message = f"the profile {source.profile} can't serve device {device.name}: {cause}"
+            raise Refused(Code.UNAVAILABLE, message) from None
+        return merge(layer, replace(config, profile=None))
+
     async def allocate_profile(
         self,
         claim: Ref,
@@ -117,7 +152,8 @@ class Providers:
             raise Refused(Code.INVALID, message)
         from nicbus.providers import profiles
 
-        return await profiles.allocate(webhook, claim, Identity.of(device), config, intend)
+        whole = await self.facts.whole_claim(claim) if self.facts else None
+        return await profiles.allocate(webhook, claim, Identity.of(device), config, intend, whole)
 
     async def release_profile(self, claim: Ref, hold: Hold) -> None:
         """Raises Refused if the hold must be kept for another try."""
@@ -159,18 +195,44 @@ class Providers:
                     await provider.http.close()
 
     async def _detect(self) -> None:
+        if self._settings.cloud_provider_hint == "CKS":
+            self._choose_coreweave()
+            return
         from nicbus.providers.detect import Detector
 
         def go_without() -> None:
             if self._source is None:
                 self._choose(self._source_off_cloud())
 
-        detected = await Detector(self._clouds, go_without).run()
+        by_label = asyncio.create_task(self._detect_coreweave())
+        try:
+            detected = await Detector(self._clouds, go_without).run()
+            await (asyncio.sleep(0) if detected else by_label)
+        finally:
+            by_label.cancel()
         if detected:
             self._choose(self._source_on(detected))
         for cloud in self._clouds:
             if cloud is not detected:
                 await cloud.http.close()
+
+    async def _detect_coreweave(self) -> None:
+        backoff = Backoff()
+        while self.facts:
+            try:
+                labels = await self.facts.labels()
+            except ApiError as error:
+                await asyncio.sleep(backoff.next_s(error))
+                continue
+            if labels.get(CKS_LABEL):
+                self._choose_coreweave()
+            return
+
+    def _choose_coreweave(self) -> None:
+        from nicbus.providers.coreweave import CoreWeave
+
+        assert self.facts is not None
+        self._choose(CoreWeave(self.facts, self._notifier))
 
     def _choose(self, source: Source) -> None:
         log.info("the cloud provider is %s", source.name)

@@ -25,7 +25,10 @@ async def allocate(
     device: Identity,
     config: Config,
     intend: Callable[[Hold], Awaitable[None]],
+    whole_claim: dict[str, object] | None = None,
 ) -> Config:
+    """A server for DraNet 1.6 is told the claim by `whole_claim`, and an older one by its UID."""
+
     def hold(held: Config, *, granted: bool) -> Hold:
         data = {
             "url": webhook.http.address.shown,
@@ -38,7 +41,7 @@ async def allocate(
     try:
         await _require_role(webhook, config)
         await intend(asked := hold(config, granted=False))
-        answer = read_config(await _post(webhook, "GetProfileConfig", claim, asked))
+        answer = read_config(await _post(webhook, "GetProfileConfig", claim, asked, whole_claim))
     except ProviderError as error:
         message = f"{webhook} gave no profile {show(config.profile)} for {device.name}: {error}"
         raise Refused(_code(error), message) from None
@@ -72,8 +75,11 @@ async def _require_role(webhook: Webhook, config: Config) -> None:
         raise Refused(Code.INVALID, message)
 
 
-async def _post(webhook: Webhook, call: str, claim: Ref, hold: Hold) -> Response:
+async def _post(
+    webhook: Webhook, call: str, claim: Ref, hold: Hold, whole_claim: object = None
+) -> Response:
     body = {"device": hold.data["device"], "claim_uid": claim.uid, "config": hold.data["config"]}
+    body |= {"claim": whole_claim} if whole_claim else {}
     return await webhook.post(call, body, context.remaining_s() - REPLY_S)
 
 

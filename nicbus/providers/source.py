@@ -9,12 +9,16 @@ from nicbus.providers.answers import Identity
 
 if TYPE_CHECKING:
     from nicbus.config.model import Config
+    from nicbus.providers.child_profiles import Child
+
+CKS_LABEL = "cks.coreweave.com/cluster"  # Each of CoreWeave's Nodes has it.
 
 
 class Source:
     """The base class. By itself it serves a node that has no provider."""
 
     name = "none"
+    profile = ""  # The name of the cloud's own profile, if it has one.
 
     async def run(self) -> NoReturn:
         while True:
@@ -32,3 +36,7 @@ class Source:
         from nicbus.config.model import Config  # 0.9 MiB, and the publisher never asks.
 
         return Config()
+
+    async def child_config(self, child: "Child") -> "Config":
+        """The layer that `profile` gives. May wait without end. Raises ValueError for a wait."""
+        raise NotImplementedError

@@ -116,7 +116,11 @@ def read(argv: Sequence[str], environ: Mapping[str, str]) -> Settings:
         for name in _FLAGS
         if (variable := f"NICBUS_{name.upper()}") in environ
     }
-    texts.update({name: (_spelling(name), text) for name, text in _split_argv(argv)})
+    given: dict[str, str] = {}
+    for name, text in _split_argv(argv):
+        is_repeated = name == "cloud_provider_options" and name in given
+        given[name] = f"{given[name]},{text}" if is_repeated else text
+    texts.update({name: (_spelling(name), text) for name, text in given.items()})
     values: dict[str, Any] = {}
     for name, (source, text) in texts.items():
         try:

@@ -14,7 +14,7 @@ from nicbus.base.cel import DEFAULT_FILTER
 
 FEATURE_GATES = ("DRAListTypeAttributes", "PersistentResourceSliceAttributes")
 
-Hint = Literal["", "GCE", "AWS", "AZURE", "OKE", "ALIBABA", "webhook", "NONE"]
+Hint = Literal["", "GCE", "AWS", "AZURE", "OKE", "ALIBABA", "CKS", "webhook", "NONE"]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +32,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     profile_provider: Annotated[Literal["cloud", "webhook", "none"], "who resolves profiles"] = (
         "cloud"
     )
+    cloud_provider_options: Annotated[
+        dict[str, str], "PROVIDER.OPTION=VALUE; it may be repeated"
+    ] = {}
     webhook_url: Annotated[str, "http://, https:// or unix:// address of the webhook"] = ""
     kubelet_root_dir: Annotated[Path, "the kubelet's --root-dir"] = Path("/var/lib/kubelet")
     feature_gates: Annotated[dict[str, bool], "Name=true,... of " + ", ".join(FEATURE_GATES)] = {}

@@ -106,7 +106,9 @@ def test_an_indexed_job_sends_full_size_pings_on_each_rail_from_its_own_address(
         assert pod.net.ip_json("route get 203.0.113.1")[0]["dev"] == "eth0"
         wait_for(lambda pod=pod: sum(reachable(cluster, pod).values()) == 8)
 
-    seen = json.loads(pods[0].exec("cat", f"{METADATA.format('rails')}/dra.net-metadata.json"))
+    seen = json.loads(
+        pods[0].exec("head", "-n1", f"{METADATA.format('rails')}/dra.net-metadata.json")
+    )
     assert (seen["kind"], seen["podClaimName"]) == ("DeviceMetadata", "rails")
     third = seen["requests"][0]["devices"][2]
     assert (third["name"], third["attributes"]["dra.net/speed"]) == ("fabric2", {"int": 10000})

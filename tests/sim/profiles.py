@@ -26,6 +26,9 @@ class Providers:
     async def config_for(self, device):
         return Config()
 
+    async def with_cloud_profile(self, device, config):
+        return config
+
     async def _ask(self):
         await asyncio.sleep(0.01)
         self._process.step()

@@ -84,8 +84,15 @@ async def allocated(
     manifest = msgspec.json.encode({"metadata": claim or {}, "spec": spec, "status": status})
     settings = Settings(hostname_override="n", db_path="", **flags)
     service = SimpleNamespace(bus=(bus := bus or netagent()), settings=settings)
+
+    async def as_it_is(device, config):
+        return config
+
     providers = SimpleNamespace(
-        config_for=config_for, allocate_profile=allocate_profile, attributes_for=lambda _: {}
+        with_cloud_profile=as_it_is,
+        config_for=config_for,
+        allocate_profile=allocate_profile,
+        attributes_for=lambda _: {},
     )
     devices, ranges = SimpleNamespace(get=get), LocalRanges(bus, None)
     api = api or Lists()

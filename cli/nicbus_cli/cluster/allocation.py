@@ -16,7 +16,7 @@ from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.objects import is_tolerated
 from nicbus.kube.selectors import Selector
 from nicbus_cli.cluster import capacity
-from nicbus_cli.cluster.reader import Device, Users, by_node, may_be_ours, user_of
+from nicbus_cli.cluster.reader import TAINT_RULE, Device, Users, by_node, may_be_ours, user_of
 
 CANNOT_TELL = "nicbus can't evaluate"
 _REMEDIES = {
@@ -192,7 +192,8 @@ def _available(devices: list[Device], choice: Choice, users: Users) -> list[Devi
     lines = [f"it asks for {wanted}, and of the {len(devices)} that match {are_free}"]
     for reason in dict.fromkeys(device.taints[0] for device in tainted):
         names = [str(device) for device in tainted if device.taints[0] == reason]
-        remedy = _REMEDIES.get(reason, "see the Node's Events")
+        usual = "delete that rule" if reason.startswith(TAINT_RULE) else "see the Node's Events"
+        remedy = _REMEDIES.get(reason, usual)
         lines.append(f"Tainted for {reason}: {some(names)}. To mend it, {remedy}.")
     if held:
         holders = list(dict.fromkeys(user_of(users[device.key][0][0]) for device in held))

@@ -5,11 +5,15 @@ from collections import defaultdict
 from collections.abc import Awaitable, Collection
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from nicbus import DRIVER
 from nicbus.base.attributes import Attribute
+from nicbus.kube import device_taint_rules
 from nicbus.kube.claims import DetailedClaim, Result
 from nicbus.kube.client import Api
 from nicbus.kube.device_classes import DeviceClass
+from nicbus.kube.device_taint_rules import DeviceTaintRule
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.events import Event
 from nicbus.kube.locks import ADDRESS_LOCKS, IPAddress, Lock
@@ -28,6 +32,7 @@ from nicbus.kube.paths import (
 )
 from nicbus.kube.pods import DetailedPod, PodMeta
 from nicbus.kube.resource_slice import Entry, Slice
+from nicbus.kube.selectors import Selector
 from nicbus.networks.classes import digest_of
 from nicbus.networks.interfaces import class_digest_of
 from nicbus.networks.usage import Usage
@@ -36,6 +41,7 @@ T = TypeVar("T")
 
 DRIVER_PODS = "app.kubernetes.io/name=nicbus"
 NOT_READY = f"{DRIVER}/not-ready"
+TAINT_RULE = "DeviceTaintRule/"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 NO_DRIVER = "it has no pod of nicbus's, and publishes no devices"
 # The names of some lists in `Cluster.unread`.
@@ -49,7 +55,8 @@ class Device(NamedTuple):
     """A published device, with its node."""
 
     node: str
-    entry: Entry
+    entry: Entry  # With the taints of its `rules` after its own.
+    rules: tuple[str, ...] = ()  # The names of the DeviceTaintRules that select it.
 
     def __str__(self) -> str:
         return f"{self.node}/{self.link}"
@@ -66,11 +73,21 @@ class Device(NamedTuple):
     def taints(self) -> list[str]:
         """The cause of each taint, in one word."""
         words = {NOT_READY: "DriverNotReady"}
-        return [words.get(taint.key) or taint.value or taint.key for taint in self.entry.taints]
+        own = self.entry.taints[: len(self.entry.taints) - len(self.rules)]
+        causes = [words.get(taint.key) or taint.value or taint.key for taint in own]
+        return causes + [f"{TAINT_RULE}{name}" for name in self.rules]
 
     def get(self, name: str) -> Attribute | None:
         value = self.entry.attributes.get(name if "/" in name else f"{DRIVER}/{name}")
         return value.plain() if value else None
+
+
+class _Resource(Fields, kw_only=True):
+    name: str
+
+
+class _Resources(Fields, kw_only=True):
+    resources: tuple[_Resource, ...] = ()
 
 
 class _DaemonSetSpec(Fields, kw_only=True):
@@ -123,7 +140,42 @@ class Cluster:
         for spec in specs:
             newest[spec.pool.name] = max(newest[spec.pool.name], spec.pool.generation)
         current = (spec for spec in specs if spec.pool.generation == newest[spec.pool.name])
-        return [Device(spec.pool.name, entry) for spec in current for entry in spec.devices]
+        devices = [Device(spec.pool.name, entry) for spec in current for entry in spec.devices]
+        for rule in await self.if_allowed("DeviceTaintRules", self._taint_rules()):
+            devices = await self._tainted_by(rule, devices)
+        return devices
+
+    async def _taint_rules(self) -> list[DeviceTaintRule]:
+        """In the newest version that the cluster serves, if any."""
+        for path in device_taint_rules.PATHS:
+            # A user with no right to them gets 403 also from a cluster that has none.
+            served = await self.find(path.rpartition("/")[0], _Resources)
+            if served and any(kind.name == "devicetaintrules" for kind in served.resources):
+                return await self.listed(path, DeviceTaintRule)
+        return []
+
+    async def _tainted_by(self, rule: DeviceTaintRule, devices: list[Device]) -> list[Device]:
+        if (selector := rule.spec.device_selector) is None:
+            return devices
+        selectors = selector.selectors
+        if name := selector.device_class_name:
+            if (device_class := (await self.classes()).get(name)) is None:
+                return devices
+            selectors += device_class.spec.selectors
+        try:
+            conditions = [Selector(entry.cel.expression) for entry in selectors]
+        except ValueError:
+            self.unread.append(f"the selectors of {TAINT_RULE}{rule.metadata.name}")
+            return devices
+
+        def tainted(device: Device) -> Device:
+            entry = device.entry
+            if not (rule.may_taint(*device.key) and all(holds(entry) for holds in conditions)):
+                return device
+            entry = replace(entry, taints=(*entry.taints, rule.spec.taint))
+            return Device(device.node, entry, (*device.rules, rule.metadata.name))
+
+        return list(map(tainted, devices))
 
     async def claims(self, namespace: str = "", labels: str = "") -> list[DetailedClaim]:
         path = path_of(RESOURCES, "resourceclaims", namespace)

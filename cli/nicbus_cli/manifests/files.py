@@ -9,7 +9,7 @@ from typing import NamedTuple, TextIO
 from nicbus_cli.manifests import loader, objects
 from nicbus_cli.manifests.objects import Document, Finding
 
-MAX_FILE_MIB = 32
+MAX_FILE_MIB = 16
 SUFFIXES = (".yaml", ".yml", ".json")
 STDIN = "<stdin>"
 

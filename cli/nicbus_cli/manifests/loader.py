@@ -16,7 +16,7 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 # How many values a document's aliases may stand for.
 MAX_ALIASED = 200_000
 MAX_ALIASED_CHARS = 8 << 20
-MAX_ITEMS = 2_000_000  # In a file. Each takes a few microseconds, and some 100 bytes.
+MAX_ITEMS = 500_000  # In a file. Each may cost 700 bytes, and the whole must fit in 512 MiB.
 
 _BYTE_ORDER_MARKS = {
     **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -45,6 +45,8 @@ class Unreadable(Exception):
 class Map(Keyed):
     """An object, with its own line and the line of each key."""
 
+    __slots__ = ("line", "lines")
+
     def __init__(self, line: int, entries: list[tuple[str, object, int]]) -> None:
         super().__init__((key, value) for key, value, _ in entries)
         self.line = line
@@ -56,6 +58,8 @@ class Map(Keyed):
 
 class Seq(list[object]):
     """A list, with the line of each item."""
+
+    __slots__ = ("lines",)
 
     def __init__(self, items: list[tuple[object, int]]) -> None:
         super().__init__(value for value, _ in items)
@@ -85,8 +89,8 @@ def text_of(raw: bytes) -> str:
         raise Unreadable(line, f"not valid {encoding.upper()}: save the file as UTF-8") from None
     if "\0" in text[:4]:
         raise Unreadable(1, "it starts with zero bytes, as UTF-16 does: save the file as UTF-8")
-    if sum(map(text.count, ("\n", ",", "- "))) > MAX_ITEMS:
-        raise Unreadable(0, f"it has over {MAX_ITEMS:,} lines and list items: split it")
+    if sum(map(text.count, ("\n", ",", "- ", "{", "["))) > MAX_ITEMS:
+        raise Unreadable(0, f"it has over {MAX_ITEMS:,} lines, list items and brackets: split it")
     # Files joined with `cat` have a BOM at the start of each.
     return re.sub("(?m)^\ufeff", "", re.sub(r"\r+\n?", "\n", text)).removesuffix("\x1a")
 

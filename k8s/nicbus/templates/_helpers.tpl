@@ -19,7 +19,7 @@ system:serviceaccount:{{ .Release.Namespace }}:{{ include "nicbus.serviceAccount
 {{/* The Secret whose token shows the series that name a pod. Empty if there is none. */}}
 {{- define "nicbus.metricsSecret" -}}
 {{- if .Values.monitoring.tokenSecret }}{{ .Values.monitoring.tokenSecret }}
-{{- else if and .Values.monitoring.podMonitor (not .Values.args.publicPodMetrics) }}
+{{- else if and (include "nicbus.podMonitor" .) (not .Values.args.publicPodMetrics) }}
 {{- include "nicbus.fullname" . }}-metrics
 {{- end }}
 {{- end }}
@@ -41,12 +41,22 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{/* Not empty if there are to be PodMonitors. `prometheus.monitor` is DraNet's name for them. */}}
+{{- define "nicbus.podMonitor" -}}
+{{- $served := .Capabilities.APIVersions.Has "monitoring.coreos.com/v1/PodMonitor" }}
+{{- if or (.Values.monitoring).podMonitor (and $served ((.Values.prometheus).monitor).enabled) }}true{{ end }}
+{{- end }}
+
 {{/* One value of `args` as a flag's text. Helm reads every number as a float. */}}
 {{- define "nicbus.flagValue" -}}
 {{- if kindIs "slice" . }}{{ join "," . }}
 {{- else if kindIs "map" . }}
 {{- $pairs := list }}
-{{- range $key, $value := . }}{{ $pairs = append $pairs (printf "%s=%v" $key $value) }}{{ end }}
+{{- range $key, $value := . }}
+{{- if kindIs "map" $value }}
+{{- range $name, $inner := $value }}{{ $pairs = append $pairs (printf "%s.%s=%v" $key $name $inner) }}{{ end }}
+{{- else }}{{ $pairs = append $pairs (printf "%s=%v" $key $value) }}{{ end }}
+{{- end }}
 {{- join "," $pairs }}
 {{- else if kindIs "float64" . }}{{ int64 . }}
 {{- else }}{{ . }}

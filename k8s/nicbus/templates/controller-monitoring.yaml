@@ -2,11 +2,11 @@
 name: {{ include "nicbus.controller.name" . }}
 namespace: {{ .Release.Namespace }}
 labels:
-  {{- merge (deepCopy (.Values.monitoring.labels | default dict)) (include "nicbus.controller.labels" . | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (deepCopy (.Values.monitoring.labels | default dict)) (((.Values.prometheus).monitor).labels | default dict) (include "nicbus.controller.labels" . | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- $monitoring := .Values.monitoring | default dict }}
-{{- if and .Values.controller.enabled $monitoring.podMonitor }}
+{{- if and .Values.controller.enabled (include "nicbus.podMonitor" .) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

@@ -2,7 +2,7 @@
 name: {{ include "nicbus.fullname" . }}
 namespace: {{ .Release.Namespace }}
 labels:
-  {{- merge (deepCopy (.Values.monitoring.labels | default dict)) (include "nicbus.labels" . | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (deepCopy (.Values.monitoring.labels | default dict)) (((.Values.prometheus).monitor).labels | default dict) (include "nicbus.labels" . | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- $monitoring := .Values.monitoring | default dict }}
@@ -22,7 +22,7 @@ metadata:
 data:
   token: {{ lookup "v1" "Secret" .Release.Namespace $secret | dig "data" "token" (randAlphaNum 43 | b64enc) | quote }}
 {{- end }}
-{{- if $monitoring.podMonitor }}
+{{- if include "nicbus.podMonitor" . }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
@@ -34,6 +34,9 @@ spec:
       app: {{ include "nicbus.name" . | quote }}
   podMetricsEndpoints:
     - port: metrics
+      {{- with ((.Values.prometheus).monitor).interval }}
+      interval: {{ quote . }}
+      {{- end }}
       {{- with $secret }}
       authorization:
         credentials: { name: {{ quote . }}, key: token }

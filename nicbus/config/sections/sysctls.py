@@ -18,6 +18,8 @@ _FIELD_OF_SYSCTL = {
     "force_forwarding": "interface.forwarding",
     "arp_ignore": "interface.arpIgnore",
     "arp_announce": "interface.arpAnnounce",
+    "arp_notify": "interface.arpNotify",
+    "addr_gen_mode": "interface.addrGenMode",
     "accept_ra": "interface.acceptRA",
     "autoconf": "interface.acceptRA",
     "mtu": "interface.mtu",

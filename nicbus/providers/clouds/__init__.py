@@ -8,7 +8,7 @@ from nicbus.settings.model import Hint
 if TYPE_CHECKING:
     from nicbus.providers.cloud import Cloud
 
-NAMES = tuple(name for name in get_args(Hint) if name not in ("", "webhook", "NONE"))
+NAMES = tuple(name for name in get_args(Hint) if name not in ("", "CKS", "webhook", "NONE"))
 
 
 def load(name: str) -> "type[Cloud]":

@@ -97,6 +97,8 @@ class Azure(Cloud):
 
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
         fields = msgspec.to_builtins(self._compute)
+        if (nic := self._nics.get(plain_mac(device.mac))) and nic.subnet:
+            fields["ipv4Subnet"] = str(nic.subnet)
         return {f"azure.dra.net/{name}": value or "" for name, value in fields.items()}
 
     def covers(self, device: Identity) -> bool:

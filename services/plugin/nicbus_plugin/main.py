@@ -6,6 +6,7 @@ from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
 from nicbus.kube.client import Api, connect
 from nicbus.providers.facade import Providers
+from nicbus.providers.node_facts import NodeFacts
 from nicbus.service.service import Job, Service
 from nicbus.service.start import run_service
 from nicbus_plugin import early_attach
@@ -33,6 +34,7 @@ async def serve(service: Service) -> None:
 
 def jobs(service: Service, api: Api) -> dict[str, Job]:
     providers = _providers(service)
+    providers.facts = NodeFacts(service.settings.node_name, api, service.bus)
     nri_socket = service.settings.nri_socket
     plugin = Plugin(
         service,

@@ -20,6 +20,9 @@ DROP_ORDER = tuple(
     name if "/" in name else f"{DRIVER}/{name}"
     for name in (
         "altNames",
+        "azure.dra.net/ipv4Subnet",
+        *(f"oke.dra.net/{name}" for name in ("shape", "rdmaChildIpv4Cidr")),
+        *(f"oke.dra.net/{name}" for name in ("rdmaFabricPlanes", "rdmaFabricIpv6")),
         "defaultRoute",
         "firmware",
         "pfPciAddress",

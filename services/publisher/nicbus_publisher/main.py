@@ -5,6 +5,7 @@ from nicbus.base.errors import Fatal
 from nicbus.base.reasons import Reason
 from nicbus.kube.client import check_node_name, connect
 from nicbus.providers.facade import Providers
+from nicbus.providers.node_facts import NodeFacts
 from nicbus.service.service import Service
 from nicbus.service.start import run_service
 from nicbus_publisher.publisher import Publisher
@@ -35,6 +36,7 @@ async def serve(service: Service) -> None:
     except ValueError as error:
         raise Fatal(str(error)) from None
     async with await connect(settings) as api:
+        providers.facts = NodeFacts(settings.node_name, api, service.bus)
         publisher = Publisher(service, api, keep, providers.attributes_for, providers.set_devices)
         provider_changed()
         await service.run({**publisher.jobs(), "providers": providers.run})

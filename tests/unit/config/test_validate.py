@@ -445,6 +445,21 @@ def test_a_long_string_that_is_aliased_many_times_is_refused(validate):
 
 
 def test_a_file_with_too_many_items_is_refused(validate):
-    code, (fault, _) = validate("- 1\n" * 2_100_000)
+    code, (fault, _) = validate("- 1\n" * 250_001)
     assert code == 1
-    assert "2,000,000" in fault
+    assert "500,000" in fault
+
+
+def test_the_costliest_file_within_the_limits_is_checked_in_512_mib(tmp_path):
+    """Each line is an object, and the one wide character makes all the text four bytes each."""
+    chain = "".join(f"{' ' * depth}key{depth}:\n" for depth in range(1, 41))
+    body = "".join(f"k{number}:\n{chain}" for number in range(499_000 // 41))
+    text = f"kind: ConfigMap\nmetadata: {{name: \N{ROCKET}}}\n{body}"
+    (path := tmp_path / "large.yaml").write_text(text + "#" * ((16 << 20) - len(text) - 9))
+    code = """if True:
+        import resource, sys
+        from nicbus_cli.manifests.validate import main
+        print(main(sys.argv[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+    """
+    *_, status, peak_mib = subprocess.check_output([sys.executable, "-c", code, path]).split()
+    assert (int(status), int(peak_mib) < 512) == (0, True), peak_mib

@@ -148,7 +148,9 @@ def test_a_metadata_file_is_changed_in_place_and_outlives_its_spec(tmp_path):
     with open(mount["hostPath"]) as as_in_a_container:
         for _ in range(2):
             mounted(ips=("192.0.2.6/24",))
-        seen = json.load(as_in_a_container)
+        seen, older = map(json.loads, as_in_a_container.read().strip().splitlines())
+    versions = [version.pop("apiVersion").partition("/")[2] for version in (seen, older)]
+    assert (versions, older) == (["v1beta1", "v1alpha1"], seen)
     [request] = seen["requests"]
     assert (seen["metadata"]["generation"], request["name"]) == (2, "fast/second")
     assert request["devices"][0]["networkData"] == {"ips": ["192.0.2.6/24"]}
@@ -166,7 +168,7 @@ def test_a_running_containers_metadata_file_follows_a_device_that_goes_and_comes
 
     def health(file):
         file.seek(0)
-        return json.load(file)["requests"][0]["devices"][0]["attributes"]
+        return json.loads(file.readline())["requests"][0]["devices"][0]["attributes"]
 
     with open(mount["hostPath"], "rb", buffering=0) as as_in_a_container:
         assert health(as_in_a_container) == {"dra.net/healthy": {"bool": True}}

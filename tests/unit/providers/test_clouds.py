@@ -165,6 +165,7 @@ async def test_azure_gives_placement_to_all_and_a_table_to_each_nic(start, serve
         "azure.dra.net/vmSize": "Standard_Demo_v1",
         "azure.dra.net/placementGroupId": "pg-1",
         "azure.dra.net/interconnectGroupId": "ig-1",
+        "azure.dra.net/ipv4Subnet": "192.0.2.0/24",
     }
     assert await providers.config_for(ONE) == Config(
         rules=(Rule(source="192.0.2.0/24", table=100),),

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes"
 # The format has no field for these, so they go as attributes.
 NETWORK, HEALTHY, FAULT = f"{DRIVER}/network", f"{DRIVER}/healthy", f"{DRIVER}/unhealthyReason"
+# The file has a line for each, and a reader takes the first that it knows.
+_VERSIONS = ("metadata.resource.k8s.io/v1beta1", "metadata.resource.k8s.io/v1alpha1")
 _KINDS = {str: "string", bool: "bool", int: "int", list: "ints"}
 
 
@@ -56,14 +58,13 @@ def _device(device: DeviceStatus) -> dict[str, object]:
 
 def _content(claim: Ref, devices: Sequence[DeviceStatus], generation: int) -> bytes:
     content: dict[str, Any] = {
-        "kind": "DeviceMetadata",
-        "apiVersion": "metadata.resource.k8s.io/v1alpha1",
         "metadata": {**msgspec.structs.asdict(claim), "generation": generation},
         "requests": [{"name": devices[0].request, "devices": list(map(_device, devices))}],
     }
     if name := _pod_claim_name(devices[0]):
         content["podClaimName"] = name
-    return msgspec.json.encode(content) + b"\n"
+    types = ({"kind": "DeviceMetadata", "apiVersion": version} for version in _VERSIONS)
+    return b"".join(msgspec.json.encode(head | content) + b"\n" for head in types)
 
 
 class MetadataFiles:
@@ -105,7 +106,7 @@ class MetadataFiles:
             return False
         generation = 0
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            generation = int(msgspec.json.decode(old)["metadata"]["generation"])
+            generation = int(msgspec.json.decode(old.partition(b"\n")[0])["metadata"]["generation"])
         if old.rstrip() != _content(claim, devices, generation).rstrip():
             # Padded, so that one write changes it, and no reader finds it empty or with a tail.
             self._folder.overwrite(name, _content(claim, devices, generation + 1).ljust(len(old)))

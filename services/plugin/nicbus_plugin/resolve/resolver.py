@@ -179,6 +179,7 @@ class Resolver:
             counts[result.request] += 1
             named = multi_device.named(selected.config, result.request, position)
             config = merge(await self._providers.config_for(device), named)
+            config = await self._providers.with_cloud_profile(device, config)
             attributes = device.attributes | (self._providers.attributes_for(device) or {})
             device_class = claim.class_of(result.request)
             drafts.append(

@@ -43,6 +43,8 @@ def _of_fields(config: Interface) -> dict[str, int]:
     values = {
         "ipv4/conf/arp_ignore": config.arp_ignore,
         "ipv4/conf/arp_announce": config.arp_announce,
+        "ipv4/conf/arp_notify": config.arp_notify,
+        "ipv6/conf/addr_gen_mode": config.addr_gen_mode,
         "ipv4/conf/forwarding": config.forwarding,
         "ipv6/conf/forwarding": config.forwarding,
         "ipv6/conf/accept_ra": config.accept_ra and _ACCEPT_RA_EVEN_IF_FORWARDING,
