@@ -1,4 +1,4 @@
-"""Attach and restore on Linux 5.10, which chooses a moved link's index by itself."""
+"""Linux 5.10, which chooses a moved link's index by itself, and has no egress hook."""
 
 import pytest
 
@@ -6,6 +6,16 @@ from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import Attach, Detach
 from nicbus_lab.guest import Guest
 from nicbus_lab.guest_image import OLDEST_KERNEL_SUITE
+from tests.kernel.netagent.test_forgery import (  # noqa: F401
+    test_by_default_a_pod_cannot_pose_as_its_gateway_or_its_pools_but_can_route,
+    test_spoof_check_binds_a_pod_to_its_mac_and_addresses,
+    test_the_guard_is_put_back_and_none_of_it_comes_home,
+)
+from tests.kernel.netagent.test_policy_rules import (  # noqa: F401
+    test_a_packet_socket_does_not_get_round_an_egress_policy,
+    test_rules_name_peers_blocks_and_ports_and_replies_pass,
+    test_the_rules_are_put_back_with_their_peers_and_the_workloads_tables_stay,
+)
 from tests.kernel.netagent.test_restore import (  # noqa: F401
     test_a_link_whose_index_was_taken_comes_home_under_another,
     test_a_nic_with_every_kind_of_setting_comes_back_as_it_was,

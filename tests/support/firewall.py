@@ -1,7 +1,9 @@
 """Pods with rules on a cable to the switch, and the frames that they may try to send."""
 
+import contextlib
 import itertools
 import json
+import socket
 import struct
 import sys
 from ipaddress import ip_address
@@ -112,10 +114,10 @@ class Pod:
     def outbound(self, protocol, address, port, source_port=0):
         return self.net, self.host.switch, protocol, address, port, "", source_port
 
-    def expect(self, allowed=(), blocked=()):
+    def expect(self, allowed=(), blocked=(), vrf=None):
         """Each flow is a client, a server, a protocol, an address and a port; then its source."""
         flows = {
-            f"{flow[2:]} from {flow[0].name if hasattr(flow[0], 'name') else 'switch'}": flow
+            f"{flow[2:]} from {getattr(flow[0], 'name', 'switch')}": flow
             for flow in (*allowed, *blocked)
         }
         expected = dict(
@@ -125,7 +127,9 @@ class Pod:
             name: (self.path_of(client), self.path_of(server), *rest)
             for name, (client, server, *rest) in flows.items()
         }
-        results = self._run(packets.try_flows, by_paths, list(flows)[: len(allowed)])
+        results = self._run(
+            packets.try_flows, by_paths, list(flows)[: len(allowed)], {self.path_of(self.net): vrf}
+        )
         assert results == expected, results.items() - expected.items()
 
     def frames_that_leave(self, port, frames, *, link="net1", place=None, **options):
@@ -142,6 +146,10 @@ class Pod:
     @property
     def is_in_guest(self):
         return hasattr(self.agent.machine, "copy_out")
+
+    @property
+    def has_egress_hook(self):
+        return not self.host.run("uname", "-r").startswith("5.10.")
 
     def path_of(self, place):
         if self.is_in_guest:
@@ -162,6 +170,23 @@ class Pod:
         start = f'nicbus_firewall_dropped_packets_total{{namespace="default",pod="{self.net.name}",'
         rows = (line.split('"') for line in text.splitlines() if line.startswith(start))
         return {row[-2]: int(row[-1].split()[-1]) for row in rows}
+
+
+@contextlib.contextmanager
+def connected(pod, client_place, server_place, address):
+    """The two ends of a TCP connection. Not for the guest."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    with (
+        packets.open_socket(pod.path_of(server_place), family) as listener,
+        packets.open_socket(pod.path_of(client_place), family) as client,
+    ):
+        for sock in (listener, client):
+            sock.settimeout(30)
+        listener.bind((address, 0))
+        listener.listen()
+        client.connect(listener.getsockname())
+        with listener.accept()[0] as server:
+            yield client, server
 
 
 # Frames, from their source MAC on.

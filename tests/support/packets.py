@@ -61,16 +61,20 @@ def frames_that_leave(sender, link, receiver, port, frames, protocol=0, bypass=F
 class _Flow:
     """A client that says hello, and a server that answers."""
 
-    def __init__(self, stack, client, server, protocol, address, port, source="", source_port=0):
+    def __init__(
+        self, stack, vrfs, client, server, protocol, address, port, source="", source_port=0
+    ):
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self.is_tcp, self.target, self.result = protocol == "TCP", (address, port), "blocked"
         kind = socket.SOCK_STREAM if self.is_tcp else socket.SOCK_DGRAM
         self.client = stack.enter_context(open_socket(client, family, kind))
         self.server = stack.enter_context(open_socket(server, family, kind))
-        for sock, end in ((self.client, (source, source_port)), (self.server, self.target)):
+        ends = (self.client, client, (source, source_port)), (self.server, server, self.target)
+        for sock, netns, end in ends:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            sock.setsockopt(socket.IPPROTO_IP, 15, 1)  # IP_FREEBIND, for an address in a VRF.
+            if vrf := vrfs.get(netns):
+                sock.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, vrf.encode())
             sock.bind(end)
         if self.is_tcp:
             self.server.listen()
@@ -96,10 +100,13 @@ class _Flow:
                 self.result = "answered"
 
 
-def try_flows(flows, awaited):
-    """What became of each flow, a little after those that are `awaited` have been answered."""
+def try_flows(flows, awaited, vrfs):
+    """What became of each flow, a little after those that are `awaited` have been answered.
+
+    `vrfs` has, by a namespace, the VRF in which its sockets are.
+    """
     with contextlib.ExitStack() as stack:
-        tried = {name: _Flow(stack, *flow) for name, flow in flows.items()}
+        tried = {name: _Flow(stack, vrfs, *flow) for name, flow in flows.items()}
         deadline, rounds_left = time.monotonic() + _PATIENCE_S, 3
         while rounds_left and time.monotonic() < deadline:
             for flow in tried.values():

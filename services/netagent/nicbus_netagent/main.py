@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NoReturn
@@ -141,6 +142,9 @@ class Netagent:
 async def serve(service: Service) -> None:
     if os.geteuid():
         raise Fatal("netagent moves links between namespaces, so it must run as root")
+    # Each pod has a few sockets that follow it, and a container may start with room for 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     workers = ThreadPoolExecutor(WORKER_THREADS, thread_name_prefix="kernel")
     asyncio.get_running_loop().set_default_executor(workers)
     try:

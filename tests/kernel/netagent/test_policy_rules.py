@@ -1,5 +1,6 @@
 """A pod's rules in nftables, with real packets. Linux 5.10 runs most of these too."""
 
+import select
 import socket
 from ipaddress import IPv4Address
 
@@ -25,6 +26,7 @@ from tests.support.firewall import (
     arp,
     cable,
     config,
+    connected,
     ipv4,
     ipv6,
     tagged,
@@ -138,7 +140,7 @@ def test_a_packet_socket_does_not_get_round_an_egress_policy(host, agent):
         "as DHCP": ipv4(POD, 17, udp(68, 67, b"\x01" * 8)),
     }
     ways = [{}, {"protocol": 0x0806}]
-    if pod.is_in_guest and host.run("uname", "-r").startswith("5.10."):
+    if not pod.has_egress_hook:
         agent.wait_failure("NetworkPolicyNotEnforced", "drop NET_RAW")
     else:
         ways += [{"bypass": True}, {"mark": 2**31 - 1}, {"mark": 0x6E696362}]
@@ -149,6 +151,17 @@ def test_a_packet_socket_does_not_get_round_an_egress_policy(host, agent):
     pod.expect([pod.outbound("TCP", PEER, 80), pod.outbound("UDP", PEER6, 80)])
     host.switch.ip(f"link set {port} mtu 1500")
     assert pod.net.can_ping(PEER, "-s", 4000), "each fragment is known to be allowed"
+
+
+def test_a_connection_that_a_pod_makes_up_on_loopback_earns_no_replies(host, agent):
+    cable(host)
+    pod = Pod(agent, host, "data0", egress=())
+    raw = socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW
+    with packets.open_socket(pod.path_of(pod.net), *raw) as sock:
+        sock.sendto(ipv4(STRANGER, 17, udp(53, 4000), to=POD)[8:], (POD, 0))
+    assert f"src={STRANGER}" in pod.net.read("/proc/net/nf_conntrack")
+
+    pod.expect([pod.inbound("UDP", PEER, 80)], [pod.outbound("UDP", STRANGER, 53, 4000)])
 
 
 def test_a_peer_that_is_removed_loses_its_connections_at_once(host, agent):
@@ -179,32 +192,30 @@ def test_the_next_owner_of_an_address_cannot_answer_what_was_sent_to_the_last(ho
     pod.expect(replies[2:], replies[:2])
 
 
-@pytest.mark.parametrize("pod_is_client", [True, False])
-def test_a_first_policy_knows_who_opened_a_connection(host, agent, pod_is_client):
+def test_a_first_ingress_policy_knows_who_opened_a_connection(host, agent):
     """The server sends first, which conntrack alone would take for a new connection."""
     cable(host)
     pod = Pod(agent, host, "data0")
-    ends = [(pod.net, POD), (host.switch, PEER)]
-    (here, _), (there, address) = ends if pod_is_client else ends[::-1]
     with (
-        packets.open_socket(pod.path_of(there)) as listener,
-        packets.open_socket(pod.path_of(here)) as client,
+        connected(pod, pod.net, host.switch, PEER6) as (own_client, far_server),
+        connected(pod, host.switch, pod.net, POD) as (far_client, own_server),
     ):
-        for sock in (listener, client):
-            sock.settimeout(30)
-        listener.bind((address, 80))
-        listener.listen()
-        client.connect((address, 80))
-        with listener.accept()[0] as server:
-            pod.set_rules(ingress=())
-            server.send(b"news")
-            if pod_is_client:
-                assert client.recv(4) == b"news"
-            else:
-                wait_for(lambda: pod.dropped()["ingress"], "the drop")
-                client.setblocking(False)
-                with pytest.raises(BlockingIOError):
-                    client.recv(4)
+        pod.set_rules(ingress=())
+        own_server.send(b"news")
+        far_server.send(b"news")
+
+        assert own_client.recv(4) == b"news"
+        wait_for(lambda: pod.dropped()["ingress"], "the drop")
+        assert select.select([far_client], [], [], 0)[0] == []
+
+
+def test_a_first_egress_policy_lets_a_server_go_on_answering(host, agent):
+    cable(host)
+    pod = Pod(agent, host, "data0")
+    with connected(pod, host.switch, pod.net, POD) as (client, server):
+        pod.set_rules(egress=())
+        server.send(b"news")
+        assert client.recv(4) == b"news"
 
 
 def test_no_packet_is_misjudged_while_the_rules_change(host, agent):

@@ -7,7 +7,18 @@ import time
 import pytest
 
 from tests.support import packets
-from tests.support.firewall import PEER, POD, SHARE, Pod, cable, config, give_addresses, ipv4, udp
+from tests.support.firewall import (
+    PEER,
+    POD,
+    SHARE,
+    Pod,
+    cable,
+    config,
+    connected,
+    give_addresses,
+    ipv4,
+    udp,
+)
 from tests.support.nics import settled_dump
 
 BYTES_PER_S = 250_000
@@ -21,21 +32,12 @@ def agent(host, start_agent):
 
 def bytes_per_s(pod, sender, receiver, address):
     """Of a short TCP transfer. A starved machine can only make it lower."""
-    with (
-        packets.open_socket(pod.path_of(receiver)) as listener,
-        packets.open_socket(pod.path_of(sender)) as client,
-    ):
-        for sock in (listener, client):
-            sock.settimeout(30)
-        listener.bind((address, 0))
-        listener.listen()
-        client.connect(listener.getsockname())
+    with connected(pod, sender, receiver, address) as (client, server):
         client.setsockopt(socket.SOL_SOCKET, 32, 2**20)  # SO_SNDBUFFORCE
-        with listener.accept()[0] as server:
-            began, size = time.monotonic(), 100_000
-            client.sendall(bytes(size))
-            assert len(server.recv(size, socket.MSG_WAITALL)) == size
-            return size / (time.monotonic() - began)
+        began, size = time.monotonic(), 100_000
+        client.sendall(bytes(size))
+        assert len(server.recv(size, socket.MSG_WAITALL)) == size
+        return size / (time.monotonic() - began)
 
 
 @pytest.mark.parametrize("kind", ["Macvlan", "Bridge", "Passthrough"])

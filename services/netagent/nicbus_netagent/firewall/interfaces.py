@@ -34,6 +34,11 @@ class Interface:
     rules: InterfaceRules | None = None
     is_guarded: bool = False
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """Tells it from the pod's others."""
+        return self.devices[0].name, self.devices[0].mark
+
     @cached_property
     def owners(self) -> list[DeviceRecord]:
         """The devices that bring its addresses, without any lease that they have lost."""

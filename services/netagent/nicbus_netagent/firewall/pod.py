@@ -8,25 +8,21 @@ stands in on a kernel with no egress hook.
 import contextlib
 import dataclasses
 import errno
-import logging
-import socket
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from nicbus.bus.policy_messages import PeerChange
-from nicbus_netagent.firewall import for_nftables, for_tc, forgery, gate, policy
+from nicbus_netagent.firewall import for_nftables, for_tc, forgery, gate, open_connections, policy
 from nicbus_netagent.firewall.interfaces import Interface
+from nicbus_netagent.firewall.peers import Peers, PeerSets, packed
 from nicbus_netagent.firewall.program import Cause, Program
-from nicbus_netagent.kernel import clsact, conntrack, links, nftables, sockets
+from nicbus_netagent.kernel import clsact, conntrack, links, nftables
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.kernel.nftables import NETLINK_NETFILTER, Table, Transaction
 from nicbus_netagent.wire.port import close_later
 
-log = logging.getLogger(__name__)
-
 TABLE = "nicbus"
-PeerSets = Mapping[str, Collection[str]]
 
 
 @dataclasses.dataclass
@@ -67,19 +63,6 @@ def _programs(
                 yield link, program
 
 
-def _packed(address: str) -> bytes:
-    return socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
-
-
-def _by_set(peer_set: str, addresses: Iterable[str]) -> dict[str, set[bytes]]:
-    """The kernel has a set for each family."""
-    keys = list(map(_packed, addresses))
-    return {
-        policy.set_name(peer_set, size): {key for key in keys if len(key) == size}
-        for size in (4, 16)
-    }
-
-
 def _links_of(interfaces: Sequence[Interface]) -> list[tuple[object, ...]]:
     """What the filters take from the kernel, and not from the journal."""
     return [
@@ -96,11 +79,13 @@ class PodFirewall:
         with contextlib.suppress(OSError):  # tc needs no netfilter.
             self.events = pod.netlink(NETLINK_NETFILTER)
         self._kept_socket: Netlink | None = None
-        self._peers: dict[str, set[bytes]] = {}  # By the kernel's name for the set.
-        self._written_sets: Collection[str] = ()  # Those of `_peers` that the kernel has.
+        self._peers = Peers()
+        self._with_rules: set[object] | None = (
+            None  # Interfaces' keys. None until this has written.
+        )
         self._for_tc: dict[int, bytes] = {}
         self._links: list[tuple[object, ...]] = []
-        self._has_policy = self._has_tables = False
+        self._has_tables = False
         self._was_changed = self._may_be_changed = False  # By another than nicbus.
 
     def close(self) -> None:
@@ -117,7 +102,7 @@ class PodFirewall:
         try:
             yield netfilter
         finally:
-            if not self._has_policy:
+            if not self._with_rules:
                 self._kept_socket = None
                 close_later(netfilter)
 
@@ -131,7 +116,7 @@ class PodFirewall:
         """With no `peer_sets` the sets stay as they are, as does a policy that nicbus has no record
         of: its journal may be lost, and only the plugin knows whether the policy has ended."""
         self._links, tables = [], [wanted.frames]  # It is outdated until this has worked.
-        if peer_sets is not None or wanted.policy.chains or self._has_policy:
+        if peer_sets is not None or wanted.policy.chains or self._with_rules:
             tables.append(wanted.policy)
         if not wanted.policy.chains:  # Nothing may look for a stamp once none is given.
             self._write_tc(pod, interfaces, wanted.for_tc)
@@ -163,52 +148,38 @@ class PodFirewall:
         tables: Sequence[Table],
         peer_sets: PeerSets | None,
     ) -> None:
-        is_suspect = self._was_changed or self._may_be_changed
+        is_suspect, peers, transaction = self.is_suspect, self._peers, Transaction()
         self._was_changed = self._may_be_changed = False
-        peers = dict(self._peers) if peer_sets is None else {}
-        for name, addresses in (peer_sets or {}).items():
-            peers |= _by_set(name, addresses)
-        transaction = Transaction()
         try:
             for table in tables:
-                present = _read_if_any(netfilter, table)
-                held = self._held(netfilter, table, present.sets if present else ())
-                if present and (
-                    is_suspect or not table.chains or nftables.is_dormant(netfilter, table)
-                ):
-                    transaction.delete(table)
-                    present = None
-                if not table.chains:
-                    continue
-                if table.family == nftables.INET and not present:
-                    _track_open_connections(pod, netfilter, interfaces)
-                transaction.write(table, present)
-                for name in table.hashed:
-                    keys = peers.setdefault(
-                        name, held.get(name, set()) if peer_sets is None else set()
-                    )
-                    before = held.get(name, set()) if present else set()
-                    transaction.change_set(table, name, keys - before, before - keys)
+                if present := _read_if_any(netfilter, table):
+                    self._peers.read_unknown(netfilter, table, present.sets)
+                    if is_suspect or not table.chains or nftables.is_dormant(netfilter, table):
+                        transaction.delete(table)
+                        present = None
+                if table.chains:
+                    transaction.write(table, present)
+                if table.family == nftables.INET:
+                    kept = present.sets if present else ()
+                    peers = self._peers.write(transaction, table, kept, peer_sets)
+                    newcomers = self._newcomers(interfaces, has_table=bool(present))
+                    open_connections.track(pod, netfilter, newcomers)
             self._commit(netfilter, transaction)
         except OSError:
             self._may_be_changed = True  # The next try starts from nothing.
             raise
         self._peers = peers
-        self._written_sets = {name for table in tables for name in table.hashed}
+        self._with_rules = {interface.key for interface in interfaces if interface.rules}
         self._has_tables = any(table.chains for table in tables)
-        self._has_policy = any(table.chains for table in tables if table.family == nftables.INET)
 
-    def _held(
-        self, netfilter: Netlink, table: Table, present: Collection[str]
-    ) -> dict[str, set[bytes]]:
-        """What the table's sets have now. Only a netagent that has just started must ask."""
-        return {
-            name: self._peers[name]
-            if name in self._written_sets
-            else nftables.read_keys(netfilter, table, name)
-            for name in table.hashed
-            if name in present
-        }
+    def _newcomers(self, interfaces: Sequence[Interface], *, has_table: bool) -> list[Interface]:
+        """Those with rules whose packets the kernel's table has not been judging."""
+        if has_table and self._with_rules is None:
+            return []
+        known = (has_table and self._with_rules) or set()
+        return [
+            interface for interface in interfaces if interface.rules and interface.key not in known
+        ]
 
     def _commit(self, netfilter: Netlink, transaction: Transaction) -> None:
         """Nobody listens meanwhile, or the kernel would make an event of each of the elements."""
@@ -225,25 +196,13 @@ class PodFirewall:
 
     def change_peers(self, pod: Namespace, changes: Iterable[PeerChange]) -> None:
         table, transaction = Table(nftables.INET, TABLE), Transaction()
-        steps = []
-        for change in changes:
-            removals = _by_set(change.peer_set, change.removed)
-            for name, added in _by_set(change.peer_set, change.added).items():
-                keys = self._peers.setdefault(name, set())
-                new, gone = added - keys, (removals[name] - added) & keys
-                steps.append((keys, new, gone))
-                if name in self._written_sets:
-                    transaction.change_set(table, name, new, gone)
-        with self._netfilter(pod) as netfilter:
+        with self._peers.changing(transaction, table, changes), self._netfilter(pod) as netfilter:
             self._commit(netfilter, transaction)
-        for keys, new, gone in steps:
-            keys -= gone
-            keys |= new
 
     def forget_connections(self, pod: Namespace, addresses: Iterable[str]) -> None:
-        if self._has_policy:
+        if self._with_rules:
             with self._netfilter(pod) as netfilter:
-                conntrack.forget_answered_by(netfilter, set(map(_packed, addresses)))
+                conntrack.forget_answered_by(netfilter, set(map(packed, addresses)))
 
     @property
     def is_suspect(self) -> bool:
@@ -290,28 +249,3 @@ def _read_if_any(netfilter: Netlink, table: Table) -> nftables.Present | None:
         if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # The kernel has no nftables.
             raise
         return None
-
-
-def _track_open_connections(
-    pod: Namespace, netfilter: Netlink, interfaces: Iterable[Interface]
-) -> None:
-    """Tell conntrack who opened the TCP connections that are older than the pod's first policy.
-
-    It would take whoever sends next for the client.
-    """
-    in_use = (
-        interface for interface in interfaces if any(port.link.up for port in interface.ports)
-    )
-    if not (own := {address for interface in in_use for address in interface.addresses}):
-        return
-    try:
-        with pod.netlink(sockets.NETLINK_SOCK_DIAG) as diag:
-            tcp = sockets.read(diag, socket.IPPROTO_TCP)
-        listening = {local for local, remote, _ in tcp if remote is None}
-        for local, remote, _ in tcp:
-            if remote and local.address in own:
-                is_server = local in listening or local._replace(address="") in listening
-                ends = (remote, local) if is_server else (local, remote)
-                conntrack.add_established(netfilter, *ends)
-    except OSError as error:
-        log.warning("connections that are open may stall until the pod next sends: %s", error)

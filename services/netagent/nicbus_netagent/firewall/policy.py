@@ -16,6 +16,7 @@ from nicbus.bus.policy_messages import Ports, Rule
 from nicbus_netagent.firewall import spans
 from nicbus_netagent.firewall.for_nftables import drop
 from nicbus_netagent.firewall.interfaces import Interface
+from nicbus_netagent.firewall.peers import set_name
 from nicbus_netagent.firewall.program import MARK_STAMP, ON_LINK_HOPS, SECURITY_STAMP, Cause
 from nicbus_netagent.firewall.spans import Spans
 from nicbus_netagent.kernel import nft_expressions as nft
@@ -25,6 +26,9 @@ from nicbus_netagent.wire.ping import PING_MARK
 _AFTER_CONNTRACK, _AFTER_NAT = -150, 1000
 _PROTOCOLS = {"TCP": socket.IPPROTO_TCP, "UDP": socket.IPPROTO_UDP, "SCTP": socket.IPPROTO_SCTP}
 _RELATED = 4
+# A bit of a connection's mark. With a raw socket, a pod can have conntrack believe that any host
+# has opened a connection to it, by way of loopback. Only one with this bit has earned replies.
+CAME_IN = 0x20000000
 
 
 def _is(key: int, value: int) -> bytes:
@@ -53,11 +57,19 @@ _IPV4 = _Family(4, 4, _is(nft.FAMILY, socket.AF_INET), 12, _is(nft.PROTOCOL, 1),
 _IPV6 = _Family(6, 16, _is(nft.FAMILY, socket.AF_INET6), 8, _is(nft.PROTOCOL, 58), 128, 129)
 _FAMILIES = _IPV4, _IPV6
 _IS_REPLY = nft.conntrack(nft.CT_DIRECTION) + nft.equals(b"\x01")
-_IS_RELATED = (
-    nft.conntrack(nft.CT_STATE)
-    + nft.masked(nft.native(_RELATED))
-    + nft.equals(bytes(4), negate=True)
-)
+
+
+def _has_bit(bit: int) -> bytes:
+    return nft.masked(nft.native(bit)) + nft.equals(bytes(4), negate=True)
+
+
+def _with_bit(bit: int) -> bytes:
+    return nft.masked(nft.native(~bit % 2**32), nft.native(bit))
+
+
+_IS_RELATED = nft.conntrack(nft.CT_STATE) + _has_bit(_RELATED)
+_CAME_IN = nft.conntrack(nft.CT_MARK) + _has_bit(CAME_IN)
+_NOTE_CAME_IN = nft.conntrack(nft.CT_MARK) + _with_bit(CAME_IN) + nft.set_conntrack(nft.CT_MARK)
 
 
 def _icmpv6(first: int, last: int, hops: int) -> bytes:
@@ -76,10 +88,6 @@ _ALWAYS = [
         _is(nft.PROTOCOL, socket.IPPROTO_IGMP) + _IPV4.test + _byte(nft.NETWORK_HEADER, 8, 1),
     )
 ]
-
-
-def set_name(peer_set: str, size: int) -> str:
-    return f"peers_{peer_set}_{4 if size == 4 else 6}"
 
 
 def fill(table: Table, interfaces: Iterable[Interface], *, has_egress_hook: bool) -> None:
@@ -115,8 +123,7 @@ def _refuse_unfilterable(interface: Interface) -> None:
 def _stamp(has_egress_hook: bool) -> bytes:
     if has_egress_hook:
         return nft.constant(nft.native(SECURITY_STAMP)) + nft.set_meta(nft.SECMARK)
-    with_bit = nft.masked(nft.native(~MARK_STAMP % 2**32), nft.native(MARK_STAMP))
-    return nft.meta(nft.MARK) + with_bit + nft.set_meta(nft.MARK)
+    return nft.meta(nft.MARK) + _with_bit(MARK_STAMP) + nft.set_meta(nft.MARK)
 
 
 def _link_tests(interface: Interface, is_inbound: bool) -> Iterator[bytes]:
@@ -136,10 +143,14 @@ def _add_chain(table: Table, name: str, interface: Interface, *, is_inbound: boo
     directions = [(interface.rules.ingress, Cause.INGRESS), (interface.rules.egress, Cause.EGRESS)]
     (rules, cause), (opposite, opposite_cause) = directions if is_inbound else directions[::-1]
     replies = f"{name}_replies"
+    if is_inbound:
+        sorting = [_IS_REPLY + nft.goto(replies), _NOTE_CAME_IN]
+    else:
+        sorting = [_IS_REPLY + _CAME_IN + nft.goto(replies)]
     table.chains[name] = [
         *_ALWAYS,
         *_checks(table, interface, is_inbound),
-        _IS_REPLY + nft.goto(replies),
+        *sorting,
         *_judge(table, name, rules, cause, is_inbound, is_reply=False),
     ]
     table.chains[replies] = list(

@@ -5,6 +5,8 @@ import socket
 import struct
 from collections.abc import Collection
 
+from pyroute2.netlink import NLM_F_CREATE
+
 from nicbus_netagent.kernel import netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attributes
 from nicbus_netagent.kernel.nft_expressions import Nested, fields, number
@@ -13,7 +15,7 @@ from nicbus_netagent.kernel.sockets import Endpoint
 # linux/netfilter/nfnetlink_conntrack.h
 _HEADER = struct.Struct("!B3x")
 _NEW, _GET, _DELETE = 0x100, 0x101, 0x102
-_ORIGINAL, _REPLY, _ZONE = 1, 2, 18
+_ORIGINAL, _REPLY, _ZONE, _MARK_MASK = 1, 2, 18, 21
 _ADDRESSES, _IPV4_SOURCE, _IPV6_SOURCE = 1, 1, 3
 _ESTABLISHED = b"\x03"
 _ANY_WINDOW = b"\x0a\x0a"  # Flags and their mask: SACK is permitted, and any sequence number is.
@@ -30,11 +32,15 @@ def forget_answered_by(netfilter: Netlink, addresses: Collection[bytes]) -> None
         request = _HEADER.pack(entry[0]) + fields(Nested(attrs[_ORIGINAL]))
         if _ZONE in attrs:
             request += netlink.attribute(_ZONE, attrs[_ZONE])
-        _request_unless(errno.ENOENT, netfilter, _DELETE, request, 0)
+        try:
+            netfilter.request(_DELETE, request)
+        except KernelError as error:
+            if error.errno != errno.ENOENT:  # It has just ended.
+                raise
 
 
-def add_established(netfilter: Netlink, client: Endpoint, server: Endpoint) -> None:
-    """Track a TCP connection that is open already, unless the kernel does."""
+def add_established(netfilter: Netlink, client: Endpoint, server: Endpoint, mark: int) -> None:
+    """Track a TCP connection that is open already. If the kernel does, it gains `mark`'s bits."""
     family = socket.AF_INET6 if ":" in client.address else socket.AF_INET
 
     def direction(source: Endpoint, destination: Endpoint) -> Nested:
@@ -45,13 +51,5 @@ def add_established(netfilter: Netlink, client: Endpoint, server: Endpoint) -> N
 
     tcp = fields(fields(_ESTABLISHED, None, None, _ANY_WINDOW, _ANY_WINDOW))
     tuples = direction(client, server), direction(server, client)
-    request = _HEADER.pack(family) + fields(*tuples, None, tcp, None, None, _IDLE_S)
-    _request_unless(errno.EEXIST, netfilter, _NEW, request, netlink.ADD)
-
-
-def _request_unless(harmless: int, netfilter: Netlink, kind: int, body: bytes, flags: int) -> None:
-    try:
-        netfilter.request(kind, body, flags)
-    except KernelError as error:
-        if error.errno != harmless:
-            raise
+    request = _HEADER.pack(family) + fields(*tuples, None, tcp, None, None, _IDLE_S, mark)
+    netfilter.request(_NEW, request + netlink.attribute(_MARK_MASK, number(mark)), NLM_F_CREATE)

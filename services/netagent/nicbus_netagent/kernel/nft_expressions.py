@@ -12,7 +12,7 @@ from nicbus_netagent.kernel.netlink import NESTED, attribute
 # linux/netfilter/nf_tables.h. An expression's attributes are listed in the order of their numbers.
 LINK_HEADER, NETWORK_HEADER, TRANSPORT_HEADER = 0, 1, 2
 MARK, IIF, OIF, IIFNAME, OIFNAME, SECMARK, FAMILY, PROTOCOL = 3, 4, 5, 6, 7, 14, 15, 16
-CT_STATE, CT_DIRECTION = 0, 1
+CT_STATE, CT_DIRECTION, CT_MARK = 0, 1, 3
 COUNTER_OBJECT = 1
 
 _VERDICT_REGISTER, _REGISTER = 0, 1
@@ -66,6 +66,10 @@ def meta(key: int) -> bytes:
 
 def conntrack(key: int) -> bytes:
     return _expression("ct", _REGISTER, key)
+
+
+def set_conntrack(key: int) -> bytes:
+    return _expression("ct", None, key, None, _REGISTER)
 
 
 def constant(value: bytes) -> bytes:

@@ -91,6 +91,11 @@ class Classes:
                 gateways += named
         return tuple(dict.fromkeys(gateways))
 
+    async def on_network(self, name: str) -> list[Config]:
+        """The configs of the classes that name this network."""
+        configs = (config_of(device_class.spec.config) for device_class in await self._listed())
+        return [config for config in configs if config.network == name]
+
     async def digests(self, device: str) -> tuple[str, ...]:
         """The digest of each class that selects the device and has a config."""
         digests = []

@@ -31,7 +31,7 @@ from nicbus_plugin.ipam.local_ranges import LocalRanges
 from nicbus_plugin.ipam.repairs import holds_of
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
-from nicbus_plugin.resolve import cluster_subnets, macs, rails
+from nicbus_plugin.resolve import cluster_subnets, macs, network_addresses, rails
 from nicbus_plugin.resolve.classes import Classes
 from nicbus_plugin.resolve.completion import Attempt, Completion, Draft
 from nicbus_plugin.resolve.inventory import Devices
@@ -197,7 +197,11 @@ class Resolver:
                 selected = replace(draft.selected, requested=(), class_checks=())
                 draft = draft._replace(selected=selected)
             allocation = await self._allocation(attempt, claim, draft._replace(config=config))
-            allocations.append(replace(allocation, is_further_port=is_further_port))
+            allocation = replace(allocation, is_further_port=is_further_port)
+            of_class = draft.selected.of_class
+            allocations.append(
+                await network_addresses.added_to(allocation, of_class, attempt.classes)
+            )
         with_subnets = [
             await self._cluster_subnets.added_to(allocation, is_running=attempt.is_running)
             for allocation in allocations
