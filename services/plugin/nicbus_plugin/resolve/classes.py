@@ -93,7 +93,7 @@ class Classes:
 
     async def on_network(self, name: str) -> list[Config]:
         """The configs of the classes that name this network."""
-        configs = (config_of(device_class.spec.config) for device_class in await self._listed())
+        configs = (config_of(device_class.spec.config) for device_class in await self.listed())
         return [config for config in configs if config.network == name]
 
     async def digests(self, device: str) -> tuple[str, ...]:
