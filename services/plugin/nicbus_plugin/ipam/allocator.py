@@ -30,8 +30,9 @@ from nicbus_plugin.ipam.taking import Taker
 
 log = logging.getLogger(__name__)
 
-# In a range that is half full, seven in eight allocations need no listing.
-GUESSES = 3
+# In a range that is half full, seven in eight allocations need no listing. A larger range costs
+# more to list, and so gets another guess for each 1,024 addresses.
+GUESSES, MAX_GUESSES = 3, 16
 MAX_LISTINGS = 32
 MAX_SURVEYS = 32
 
@@ -272,7 +273,8 @@ def _guesses(need: Need, pool: Pool) -> list[Address]:
     Once an address has proved to be in use they are random, or each prepare would meet it again.
     """
     seed = random.random() if need.avoid else f"{need.owner.claim.uid} {need.owner.slot}"
-    digests = (hashlib.sha256(f"{seed} {turn}".encode()).digest() for turn in range(GUESSES))
+    turns = range(min(GUESSES + pool.size // 1024, MAX_GUESSES))
+    digests = (hashlib.sha256(f"{seed} {turn}".encode()).digest() for turn in turns)
     addresses = (pool[int.from_bytes(digest) % pool.size] for digest in digests)
     return [address for address in dict.fromkeys(addresses) if address not in need.avoid]
 
