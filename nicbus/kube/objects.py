@@ -8,8 +8,11 @@ import msgspec
 from nicbus.bus.messages import Ref
 
 
-class Fields(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel"):
-    """A base for API shapes: `node_name` travels as `nodeName`, and defaults are left out."""
+class Fields(msgspec.Struct, kw_only=True, omit_defaults=True, rename="camel", gc=False):
+    """A base for API shapes: `node_name` travels as `nodeName`, and defaults are left out.
+
+    They come from JSON and so hold no cycle. The collector need not walk them in a large cache.
+    """
 
 
 class Meta(Fields, kw_only=True):
