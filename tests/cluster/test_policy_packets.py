@@ -145,3 +145,14 @@ def test_an_address_that_passes_to_another_pod_brings_neither_permission_nor_con
     asking.setblocking(False)
     with pytest.raises(BlockingIOError):
         asking.recv(100)
+
+
+def test_a_namespace_with_too_much_policy_holds_its_pods_until_that_is_mended(policy_node):
+    node, api = policy_node, policy_node.api
+    node.start(Member(api.namespace, 1, {}))
+    rules = [{"from": [WEB]}] * 4000
+    for number in range(5):
+        api.create(policy(f"large{number}", "other", {"ingress": rules}))
+    wait_for(node.problems, until=lambda problems: "over 1048576 bytes" in str(problems))
+    api.delete("MultiNetworkPolicy", "large0")
+    wait_for(node.problems, until=lambda problems: not problems)

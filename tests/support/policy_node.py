@@ -74,6 +74,10 @@ class PolicyNode:
             self._in_loop(self._gate.carry_out, effects.DropPolicy(wish.subject.pod))
         wait_for(lambda: not self.watches, "every watch to end with the node's last pod")
 
+    def problems(self):
+        """Why pods could not be attached now."""
+        return [known.problem.message for known in self._known.values() if known.problem]
+
     def restart(self):
         """With no checkpoint."""
         self._stop_gate()

@@ -18,7 +18,8 @@ from nicbus.kube import network_policies
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.network_policies import API, RESOURCE, Definition, StoredPolicy
-from nicbus.kube.objects import Fields, Object
+from nicbus.kube.objects import Object
+from nicbus.kube.pages import each
 from nicbus.kube.paths import path_of
 from nicbus.kube.reconciler import Reconciler
 from nicbus.kube.watch import Watch
@@ -33,11 +34,19 @@ if TYPE_CHECKING:
 
 # A pod's watches outlast it by this, so that a run of short pods does not list all peers for each.
 LINGER_S = 30.0
+# Of the specs of one namespace's policies. Every pod on the node waits while they are parsed.
+MAX_NAMESPACE_BYTES = 2**20
 _LISTS_AT_ONCE = 8
 
 
-class _Policies(Fields, kw_only=True):
-    items: tuple[StoredPolicy, ...] | None = None
+async def _read_policies(api: Api, namespace: str) -> tuple[StoredPolicy, ...]:
+    policies, size = [], 0
+    async for policy in each(api, path_of(API, RESOURCE, namespace), StoredPolicy, {"limit": "50"}):
+        if (size := size + len(policy.spec)) > MAX_NAMESPACE_BYTES:
+            raise ApiError(413, f"their specs come to over {MAX_NAMESPACE_BYTES} bytes")
+        policy.spec = policy.spec.copy()  # Or it would keep the whole page in memory.
+        policies.append(policy)
+    return tuple(policies)
 
 
 class PolicyGate:
@@ -45,6 +54,7 @@ class PolicyGate:
         self._service, self._api, self._post = service, api, post
         self._pods: dict[str, FollowedPod] = {}  # By uid.
         self._policies: dict[str, tuple[StoredPolicy, ...]] = {}  # Of namespaces that have any.
+        self._refused: set[str] = set()  # Namespaces whose pods are held until a list succeeds.
         self._lister: Reconciler[str, None] = Reconciler(
             "listing network policies", update=self._list, at_once=_LISTS_AT_ONCE, least_pause_s=0.1
         )
@@ -106,6 +116,7 @@ class PolicyGate:
         if not self._pods_in(pod.ref.namespace):
             self._lister.forget(pod.ref.namespace)
             self._policies.pop(pod.ref.namespace, None)
+            self._refused.discard(pod.ref.namespace)
             self._adjust_watches()
 
     def _pods_in(self, namespace: str) -> list[FollowedPod]:
@@ -115,15 +126,17 @@ class PolicyGate:
         if not (asked_for := self._pods_in(namespace)):
             return
         try:
-            path = path_of(API, RESOURCE, namespace)
-            listing = await unless_gone(self._api.get(path, type=_Policies))  # 404 with no CRD.
+            # With no CRD the answer is 404.
+            policies = await unless_gone(_read_policies(self._api, namespace)) or ()
         except ApiError as error:
+            if not error.transient:
+                self._refused.add(namespace)
             for pod in self._pods_in(namespace):
-                if not pod.is_checked:
+                if not (pod.is_checked and error.transient):
                     self._on_unlisted(pod, error)
             raise
-        policies = (listing and listing.items) or ()
-        is_changed = policies != self._policies.get(namespace, ())
+        is_changed = policies != self._policies.get(namespace, ()) or namespace in self._refused
+        self._refused.discard(namespace)
         if is_changed:
             self._policies[namespace] = policies
             if not policies:
@@ -140,7 +153,7 @@ class PolicyGate:
             pod.decide(None)  # As before the restart: an outage must not stop pods with no policy.
             return
         message = f"nicbus can't read the namespace's MultiNetworkPolicies: {error}"
-        if not error.transient:
+        if error.status == 403:
             message += ". Give nicbus the chart's rights, or set --network-policy=false"
         code = Code.UNREACHABLE if error.transient else Code.UNAVAILABLE
         pod.hold(Problem(code, message, Reason.POLICY_FAILED))
