@@ -51,14 +51,14 @@ def _pod(rig: Rig, app: str) -> Pod:
     return labelled_pod(rig.cluster, app, claim)
 
 
-def _driver_ms(rig: Rig, app: str) -> float:
-    """The pod's waits for the driver: the kubelet's prepare, and the runtime's calls."""
+def _driver_ms(rig: Rig, app: str) -> tuple[float, float]:
+    """The pod's waits for the driver: in the kubelet's prepare, and in the runtime's calls."""
     before_s = meters.prepare_s(rig.node)
     rig.nri.take()
     rig.wait_started([_pod(rig, app)])
     calls = rig.nri.take()
     in_calls_s = sum(calls["RunPodSandbox"]) + sum(calls["CreateContainer"])
-    return (meters.prepare_s(rig.node) - before_s + in_calls_s) * 1000
+    return (meters.prepare_s(rig.node) - before_s) * 1000, in_calls_s * 1000
 
 
 class Flow:
@@ -97,7 +97,7 @@ class Flow:
 
 
 def _invent_peers(cluster: Cluster, app: str, numbers: range) -> None:
-    """Pods of Multus's on a node that does not exist, each with one address."""
+    """Pods of Multus's on an invented node, each with one address."""
     plane, first = cluster.control_plane, ipaddress.ip_address("198.18.0.1")
 
     def write(start: int) -> None:
@@ -176,14 +176,22 @@ def with_no_policy(rig: Rig, table: Table) -> None:
 
 
 def starts(rig: Rig, table: Table, pods: int) -> None:
-    times: dict[str, list[float]] = {"open": [], "few": []}
+    """The runtime's calls apply the rules. Prepare's address probe varies by more than that."""
+    waits: dict[str, list[tuple[float, float]]] = {"open": [], "few": []}
     for _ in range(pods):
-        for app, samples in times.items():
+        for app, samples in waits.items():
             samples.append(_driver_ms(rig, app))
-    table.add(Measure("Driver time for a macvlan pod with no policy", "ms"), NICBUS, *times["open"])
-    table.add(Measure(f"The same with a policy of {FEW} peers", "ms"), NICBUS, *times["few"])
-    added = (bound - free for free, bound in zip(*times.values(), strict=True))
-    table.add(Measure("Driver time that the policy adds", "ms", Target(5)), NICBUS, *added)
+    for what, samples in zip(
+        ("no policy", f"a policy of {FEW} peers"), waits.values(), strict=True
+    ):
+        table.add(
+            Measure(f"Driver time for a macvlan pod with {what}", "ms"), NICBUS, *map(sum, samples)
+        )
+    pairs = list(zip(*waits.values(), strict=True))
+    in_all = Measure("Driver time that the policy adds", "ms", Target(5))
+    table.add(in_all, NICBUS, *(sum(bound) - sum(free) for free, bound in pairs))
+    in_calls = Measure("The same, in the runtime's calls alone", "ms", Target(5))
+    table.add(in_calls, NICBUS, *(bound[1] - free[1] for free, bound in pairs))
 
 
 def changes(table: Table, client: Pod, flow: Flow, kernel: RuleChanges, turns: int) -> None:
@@ -217,6 +225,10 @@ def with_policies(rig: Rig, table: Table, options: argparse.Namespace) -> None:
     rig.cluster.api.apply(_allowing("few", "few-peer", "client", "few-client"))
     rig.cluster.api.apply(_allowing("many", "few-peer", "many-peer", "client"))
     Driver(rig.node, SHARE).start()
+    # Kubernetes deletes the pods of a node that does not exist.
+    rig.cluster.api.create(
+        {"kind": "Node", "metadata": {"name": "elsewhere"}, "spec": {"unschedulable": True}}
+    )
     _invent_peers(rig.cluster, "few-peer", range(1, FEW))
     client, few = [pod.wait_running() for pod in (_pod(rig, "client"), _pod(rig, "few"))]
     starts(rig, table, options.pods)

@@ -59,6 +59,7 @@ class DeviceData(Fields, kw_only=True):
     own_address_space: Any = None  # True if the class names the network outright.
     class_digest: Any = None  # Set if the node used a newer config than the allocation has.
     added_ips: Any = msgspec.field(default=None, name="addedIPs")  # By the workload itself.
+    pod_uid: Any = msgspec.field(default=None, name="podUID")  # Of the pod that has the device.
 
 
 class StatusEntry(Fields, kw_only=True):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from nicbus import DRIVER
-from nicbus.kube.claims import Claim
-from nicbus.networks.interfaces import interfaces_of
+from nicbus.kube.claims import Claim, StatusEntry
+from nicbus.networks.interfaces import Interface, interfaces_of
 from nicbus.policy import policy_for
 from nicbus.policy.model import Cidr, NamedPort, PodPeer, has_address
 from nicbus.policy.pods import PolicyPod
@@ -94,17 +94,25 @@ class PeerQuery(NamedTuple):
 
 
 def _claimed(pod: PolicyPod, claims: Iterable[Claim]) -> Iterator[Endpoint]:
+    """An address that the workload has added is left out, as it could be anybody's."""
     for claim in claims:
-        if claim.is_reserved_for(pod.metadata.uid):
-            for interface in interfaces_of(claim):
-                # Of several pods that share a claim, only the one with a sandbox has its devices.
-                is_holder = interface.pod is not None or pod.status.pod_ip
-                if is_holder and interface.node == pod.spec.node_name:
-                    place = Place.of(interface.device_class, interface.space)
-                    yield Endpoint(place, interface.name, _bare(interface.addresses))
+        for result, interface in zip(claim.to_attach(), interfaces_of(claim), strict=True):
+            entry = claim.status_of(result)
+            if claim.is_reserved_for(pod.metadata.uid) and _is_held_by(pod, interface, entry):
+                given = (cidr for cidr in interface.addresses if cidr not in entry.added_ips)
+                place = Place.of(interface.device_class, interface.space)
+                yield Endpoint(place, interface.name, _bare(given))
 
 
-class _StatusEntry(msgspec.Struct):
+def _is_held_by(pod: PolicyPod, interface: Interface, entry: StatusEntry) -> bool:
+    """Several pods may name a claim, and one has its devices. Release 0.1 does not say which."""
+    if entry.data and entry.data.pod_uid:
+        return bool(entry.data.pod_uid == pod.metadata.uid)
+    is_likely = interface.pod is not None or pod.status.phase == "Running"
+    return is_likely and interface.node == pod.spec.node_name
+
+
+class _MultusEntry(msgspec.Struct):
     name: str = ""
     interface: str = ""
     ips: tuple[str, ...] | None = None
@@ -121,7 +129,7 @@ def _of_multus(pod: PolicyPod) -> Iterator[Endpoint]:
     if not (annotations.networks and annotations.network_status):
         return
     try:
-        entries = msgspec.json.decode(annotations.network_status, type=list[_StatusEntry])
+        entries = msgspec.json.decode(annotations.network_status, type=list[_MultusEntry])
     except (msgspec.DecodeError, RecursionError):
         return
     for entry in entries:

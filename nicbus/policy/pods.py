@@ -52,7 +52,6 @@ class _Spec(Fields, kw_only=True):
 
 class _Status(Fields, kw_only=True):
     phase: str = ""
-    pod_ip: str = msgspec.field(default="", name="podIP")
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     extended_resource_claim_status: PodClaim | None = None
 

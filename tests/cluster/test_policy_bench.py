@@ -12,4 +12,4 @@ def test_one_peers_change_is_one_element_of_one_set(pytestconfig):
     rows = dict(line.strip("| ").split(" | ")[:2] for line in done.stdout.splitlines()[2:])
     assert rows["Set elements changed for one peer's change, the worst"] == "1"
     assert rows["Other changes to the pod's rules for it, the worst"] == "0"
-    assert len(rows) == 13
+    assert len(rows) == 14

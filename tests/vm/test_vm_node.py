@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from nicbus_lab.guest import SHARE_RDMA
-from tests.support import NICBUS, examples, wait_for
+from nicbus_lab.network_policy import CRD, install_crd, policy
+from tests.support import NICBUS, device_class, examples, opaque, request, wait_for
 from tests.support.vm import GATEWAY, SLOW_S, VFS, cluster, end, lab, net1, node, running  # noqa: F401
 
 # ruff: noqa: F811 (the fixtures)
@@ -84,6 +85,41 @@ def test_the_vlan_examples_tag_their_traffic_and_leave_no_link(cluster, node):
         far.ip("link delete v100", "link delete v200")
         far.delete()
     wait_for(lambda: set(node.links()), until=lambda names: names == before)
+
+
+def test_a_policy_binds_an_ipvlan_child_and_a_vlan(cluster, node):
+    api, far = cluster.api, node.add_netns("far")
+    # A VF stands for the switch, whose kernel has no VLANs.
+    node.ip(f"link set {VFS[2]} netns far")
+    far.ip(f"link set {VFS[2]} up", f"link add link {VFS[2]} name v100 up type vlan id 100")
+    far.ip("address add 198.51.100.1/24 dev v100")
+    to_gateways = [{"ipBlock": {"cidr": f"{address}/32"}} for address in (GATEWAY, "198.51.100.1")]
+    try:
+        install_crd(api)
+        api.create(device_class("guarded"))
+        api.create(device_class("tagged", {"interface": {"type": "VLAN", "vlan": {"id": 100}}}))
+        api.apply(policy("closed", "guarded,tagged", {"egress": [{"to": to_gateways}]}))
+        requests = [request("eth1", "child", "guarded"), request("eth1", "vlan", "tagged")]
+        configs = [
+            opaque(net1("192.0.2.31", type="IPVLAN"), "child"),
+            opaque(net1("198.51.100.31", name="net2"), "vlan"),
+        ]
+        [pod] = running(cluster.pod(cluster.claim_devices(requests, configs)))
+        ends = [(cluster.switch, "192.0.2.31", GATEWAY), (far, "198.51.100.31", "198.51.100.1")]
+        for outside, own_address, gateway in ends:
+            assert pod.can_ping(gateway, timeout_s=15)
+            assert not outside.can_ping(own_address, timeout_s=1)
+
+        api.apply(policy("closed", "guarded,tagged", {"policyTypes": ["Egress"]}))
+        for outside, own_address, gateway in ends:
+            assert outside.can_ping(own_address, timeout_s=120)
+            assert not pod.can_ping(gateway, timeout_s=1)
+        end(pod)
+    finally:
+        api.delete(*CRD)
+        far.ip("link delete v100")
+        far.delete()
+    wait_for(lambda: VFS[2] in node.links(), "the VF to come back")
 
 
 @pytest.mark.example("bond")

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from nicbus.bus.policy_messages import Ports, Version
-from nicbus.kube.claims import Claim
+from nicbus.kube.claims import Claim, DeviceData
 from nicbus.policy import plan as plans
 from nicbus.policy.index import PeerIndex
 from nicbus.policy.parse import parse
@@ -150,8 +150,17 @@ def test_a_pod_that_has_ended_or_waits_for_anothers_claim_is_no_peer():
     holder = msgspec.structs.replace(claim.status.reserved_for[0], uid="holder")
     claim.status.reserved_for += (holder,)
     assert admitted(Peer.of(waiting, [claim])) == []
-    waiting.status.pod_ip = "10.0.0.9"
+    waiting.status.phase = "Running"
     assert admitted(Peer.of(waiting, [claim])) == sorted(member.addresses)
+    claim.status.devices[0].data = DeviceData(pod_uid="holder")
+    assert admitted(Peer.of(waiting, [claim])) == []
+
+
+def test_an_address_that_the_workload_adds_is_no_peers():
+    member = Member("team", 2, {})
+    pod, claim = objects_of(member)
+    claim.status.devices[0].data = DeviceData(pod_uid=member.name, added_ips=member.cidrs[:1])
+    assert admitted(Peer.of(pod, [claim])) == member.addresses[1:]
 
 
 def multus_peer(status, *, asks=True, **spec):

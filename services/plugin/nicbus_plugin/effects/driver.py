@@ -135,8 +135,8 @@ class Driver:
                 self._specs.keep_only(uids)
                 self._specs.metadata.keep_only(self.node.claims)
                 self._statuses.keep_only(self.node.claims)
-            case effects.WriteStatus(claim, devices, if_staying):
-                self._statuses.report(claim, devices, if_staying=if_staying)
+            case effects.WriteStatus(claim, devices, if_staying, pod_uid):
+                self._statuses.report(claim, devices, if_staying=if_staying, pod_uid=pod_uid)
                 self._specs.metadata.update(claim, devices)
                 if (known := self.node.claims.get(claim.uid)) and known.holder:
                     self.on_attached(known.holder.ref, claim, devices)

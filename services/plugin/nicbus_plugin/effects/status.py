@@ -47,7 +47,7 @@ def _condition(new: Condition, old: Iterable[StatusCondition]) -> StatusConditio
     )
 
 
-def _data(device: DeviceStatus) -> DeviceData | None:
+def _data(device: DeviceStatus, pod_uid: str) -> DeviceData | None:
     if not (device.network or device.added_ips):
         return None
     return DeviceData(
@@ -55,10 +55,11 @@ def _data(device: DeviceStatus) -> DeviceData | None:
         network=device.network or None,
         own_address_space=device.has_own_address_space or None,
         class_digest=device.newer_class_digest or None,
+        pod_uid=pod_uid or None,
     )
 
 
-def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
+def entries(devices: Iterable[DeviceStatus], before: Entries, pod_uid: str = "") -> Entries:
     """A condition whose status stays keeps its time, so equal states give equal entries."""
     old = {_key(entry): entry.conditions or () for entry in before}
     return tuple(
@@ -71,7 +72,7 @@ def entries(devices: Iterable[DeviceStatus], before: Entries) -> Entries:
                 _condition(condition, old.get(_key(device), ()))
                 for condition in device.conditions[:MAX_CONDITIONS]
             ),
-            data=_data(device),
+            data=_data(device, pod_uid),
             network_data=network_data(device),
         )
         for device in sorted(devices, key=_key)
@@ -85,6 +86,7 @@ def _our_entries(claim: Claim) -> Entries:
 class _Report(NamedTuple):
     devices: Sequence[DeviceStatus]
     if_staying: bool
+    pod_uid: str
 
 
 @dataclass(slots=True)
@@ -120,13 +122,18 @@ class Statuses:
             state.stored = stored
 
     def report(
-        self, claim: Ref, devices: Sequence[DeviceStatus], *, if_staying: bool = False
+        self,
+        claim: Ref,
+        devices: Sequence[DeviceStatus],
+        *,
+        if_staying: bool = False,
+        pod_uid: str = "",
     ) -> None:
         """With `if_staying`, nothing is written if the claim's pod turns out to be ending."""
         state = self._state_of(claim.uid)
         state.was_reported, state.is_leaving = True, False
         after_s = LEAVING_S if if_staying else 0.0
-        self._reconciler.update(claim, _Report(devices, if_staying), after_s=after_s)
+        self._reconciler.update(claim, _Report(devices, if_staying, pod_uid), after_s=after_s)
 
     def drop(self, claim: Ref, *, clear: bool) -> None:
         """Forget the claim. With `clear`, take this node's devices out of its status first."""
@@ -159,7 +166,7 @@ class Statuses:
             if report.if_staying and not self._is_staying(claim.uid):
                 return
             stored = await self._read(claim) if state.stored is None else state.stored
-            await self._write(claim, state, stored, entries(report.devices, stored))
+            await self._write(claim, state, stored, entries(report.devices, stored, report.pod_uid))
 
     async def _clear(self, claim: Ref) -> None:
         state = self._mark_leaving(claim)

@@ -94,6 +94,7 @@ class WriteStatus(Struct):
     claim: m.Ref
     devices: tuple[claim_messages.DeviceStatus, ...]
     if_staying: bool = False  # Write nothing if the pod turns out to be ending.
+    pod_uid: str = ""  # Of the pod that has the devices, as several may name the claim.
 
 
 class DropStatus(Struct):

@@ -23,7 +23,7 @@ def gain(node: Node, pod: PodRecord, attachments: Iterable[Attachment]) -> None:
         pod.sandbox.attachments[claim.ref.uid] = attachment
         pod.sandbox.changed_in_step = node.step
         if not pod.has_ended:  # Else the claim's status may be another pod's.
-            node.emit(effects.WriteStatus(claim.ref, attachment.devices))
+            node.emit(effects.WriteStatus(claim.ref, attachment.devices, pod_uid=pod.ref.uid))
     node.touch(pod)
 
 
