@@ -181,6 +181,20 @@ def test_without_the_capability_a_pods_addresses_join_the_static_ones(convert):
     assert done.configs["lan"]["interface"]["addresses"] == ["192.0.2.70/24", "192.0.2.9/24"]
 
 
+def test_a_limit_on_any_child_reserves_nothing_and_the_plugins_own_goes_first(convert):
+    limiter = {"type": "bandwidth", "capabilities": {"bandwidth": True}}
+    asked = {"bandwidth": {"ingressRate": 8000, "egressRate": 9000}}
+    done = convert(
+        definition("open", MACVLAN, limiter),
+        definition("fixed", MACVLAN, limiter | {"egressRate": 1000}),
+        pod([{"name": "open"} | asked, {"name": "fixed"} | asked]),
+    )
+    assert done.configs["open"]["interface"] == {"name": "net1"} | asked["bandwidth"]
+    assert done.configs["fixed"]["interface"] == {"name": "net2"}
+    assert done.of_class("fixed")[1]["interface"]["egressRate"] == 1000
+    assert all("capacity" not in request["exactly"] for request in done.devices["requests"])
+
+
 def test_a_set_of_ranges_gives_one_address(convert):
     sets = [
         [{"subnet": "192.0.2.0/25"}, {"subnet": "198.51.100.0/25"}],

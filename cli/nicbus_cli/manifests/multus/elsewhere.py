@@ -33,7 +33,8 @@ def report(source: Source, pod_annotations: list[object]) -> None:
             line = mapping.lines[key]
             if is_input or document.kind == "ConfigMap":
                 advice = _RENDERED_LATER.get(document.kind, _HELM)
-                source.error(line, f"{key} asks for Multus in a tool's input: {advice}")
+                tell = source.error if is_input else source.lost  # A ConfigMap may only name it.
+                tell(line, f"{key} asks for Multus in a tool's input: {advice}")
             elif document.kind not in (*_WORKLOADS, "Pod"):
                 why = "its operator asks Multus for the network"
                 advice = "see whether it can give its pods a claim"

@@ -43,9 +43,10 @@ def is_link(names: list[str]) -> str:
     """A clause of a class's selector. To a CNI plugin, a link's alternative name is a name too."""
     if names == [DEFAULT_ROUTE_LINK]:
         return is_one_of("defaultRoute", [True])
-    alternatives = _in_class("altNames", "") + '.split(",")'
-    choices = [is_one_of("ifName", names), *(f"{json.dumps(n)} in {alternatives}" for n in names)]
-    return "(" + " ||\n ".join(choices) + ")"
+    # The API server knows no bound for what `orValue` gives, and would find `split` too costly.
+    alternatives = f'device.attributes["{DRIVER}"].altNames'
+    is_listed = f'{alternatives}.split(",").exists(name, name in {json.dumps(names)})'
+    return f"({is_one_of('ifName', names)} ||\n has({alternatives}) &&\n {is_listed})"
 
 
 def share_expression(links: set[str]) -> str:

@@ -156,13 +156,15 @@ def _bridge(plugin: InputObject, network: Network, _: Resources) -> Unsupported:
     tuning.read_fixed_mac(plugin, network, plugin.child("args").child("cni"))
     if plugin.flag("preserveDefaultVlan") and vlan_id:
         plugin.lost("preserveDefaultVlan", "nicbus puts a port on one VLAN")
+    if plugin.flag("macspoofchk"):
+        network.config["spoofCheck"] = True
+        plugin.guess("macspoofchk", "spoofCheck binds the pod's addresses too, so it can't route")
     for key in ("enabledad", "forceAddress", "ipMasqBackend"):
         plugin.get(key)  # nicbus probes for an address's owner, and gives the bridge none.
     if not plugin.child("ipam").peek("type"):
         plugin.get("ipMasq")  # With no address there is nothing to masquerade.
     return {
         "ipMasq": "nicbus does no NAT: add the rule to the nodes' own firewall",
-        "macspoofchk": "nicbus does not filter a port's frames",
         "vlanTrunk": "nicbus puts a port on one VLAN",
         "portIsolation": "nicbus does not isolate ports",
         "disableContainerInterface": "nicbus sets the pod's interface up",
