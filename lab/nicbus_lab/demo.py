@@ -1,4 +1,4 @@
-"""Show nicbus on a throwaway cluster: two pods get NICs, a third is refused, and all is undone."""
+"""Show nicbus on a throwaway cluster: two pods get NICs and names, and a third is refused."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import sys
 import textwrap
 import time
 
+from nicbus_lab import dns, services
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.controller import Controller
@@ -15,6 +16,7 @@ from nicbus_lab.lab import check_machine
 from nicbus_lab.narrator import Narrator
 from nicbus_lab.network import UPLINK
 from nicbus_lab.signals import interruptible
+from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import DRIVER, Pod
 
 NICS = {"data0": "198.51.100.10/24", "data1": "203.0.113.10/24", "data2": ""}
@@ -33,6 +35,7 @@ class Demo:
         self.publish()
         self.claim()
         self.ping()
+        self.find_by_name()
         self.fail()
         self.restore()
 
@@ -63,7 +66,7 @@ class Demo:
         for name, (link, address) in PODS.items():
             interface = {"name": "net1", "addresses": [f"{address}/24"], "mtu": 9000}
             claim = self.cluster.claim(link, {"interface": interface}, name=f"{name}-nic")
-            self.pods.append(self.cluster.pod(claim, name=name))
+            self.pods.append(self.cluster.pod(claim, name=name, hostname=name, subdomain="pair"))
         for pod in self.pods:
             self.tell.step(f"waiting for pod {pod.name}, which claims {PODS[pod.name][0]}")
             pod.wait_running()
@@ -77,6 +80,18 @@ class Demo:
         self.tell.chapter("They ping each other over those NICs")
         for pod, other in zip(self.pods, reversed(self.pods), strict=True):
             self.run_in(pod, f"ping -c 1 -W 5 -I net1 {PODS[other.name][1]}")
+
+    def find_by_name(self) -> None:
+        self.tell.chapter("A Service gives them names on that network")
+        manifest = services.service("pair", DRIVER, "app=pair")
+        self.tell.fact(json.dumps(manifest["metadata"]))
+        for pod in self.pods:
+            self.cluster.api.patch("Pod", pod.name, {"metadata": {"labels": {"app": "pair"}}})
+        self.cluster.api.create(manifest)
+        self.tell.step("starting CoreDNS, and waiting for the name right.pair")
+        dns.start(self.cluster.control_plane)
+        wait_for(lambda: self.pods[0].can_ping("right.pair"), "the name right.pair")
+        self.run_in(self.pods[0], "ping -c 1 -W 5 right.pair")
 
     def fail(self) -> None:
         self.tell.chapter("A third claim has mistakes in its config")

@@ -11,6 +11,7 @@ STORY = [
     "inet 192.0.2.2/24",
     "bytes from 192.0.2.2",
     "bytes from 192.0.2.1",
+    "PING right.pair (192.0.2.2)",
     "Warning ClaimPrepareFailed",
     "interface.mtu",
     "stays Pending",
