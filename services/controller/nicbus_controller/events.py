@@ -58,8 +58,10 @@ class Events:
             self._writer.update(topic, warning)
 
     def clear(self, item: Object, reason: str) -> None:
-        """The state has ended, or the object has gone."""
-        self._standing.pop((item.metadata.uid, reason), None)
+        """The state has ended, or the object has gone. Its Event is dropped if still unwritten."""
+        topic = item.metadata.uid, reason
+        if self._standing.pop(topic, None):
+            self._writer.forget(topic)
 
     async def run(self) -> NoReturn:
         await self._writer.run()
