@@ -119,6 +119,16 @@ async def test_a_namespaces_limit_holds_when_nodes_allocate_at_once(api, claim, 
     assert await nodes[waiting].take(claims[waiting], pool, **limited)
 
 
+async def test_a_replica_does_not_pass_a_limit_by_changing_its_class(a, claim, named, replica):
+    first, pool = claim("first"), {"subnet": "192.0.2.0/24"}
+    limited = {"ipam": {"perNamespace": 1}, **named("limited", "")}
+    await a.take(first, pool, replica=replica, **named("open", ""))
+    await a.free(first)
+    await a.take(claim("other"), pool, **limited)
+    with pytest.raises(Refused, match="holds 1 of the addresses"):
+        await a.take(claim("second"), pool, replica=replica, **limited)
+
+
 async def test_a_pool_of_several_subnets_gives_from_the_first_with_room(a, b, claim):
     pool = [ONE | {"pool": "v4"}, {"subnet": "2001:db8::/64"}, TWO | {"pool": "v4"}]
     claims = [claim(n) for n in range(5)]

@@ -202,7 +202,7 @@ def _add_pools(page: _Page, records: Iterable[ClaimRecord]) -> None:
     ):
         own = [ipaddress.ip_interface(cidr).ip for cidr in config.interface.addresses]
         for pool in map(Pool, config.ipam.ranges if config.ipam else ()):
-            labels = _labels(range=f"{pool[0]}-{pool[pool.size - 1]}")
+            labels = _labels(range=f"{pool[0]}-{pool[pool.size - 1]}", network=config.network or "")
             used[labels] += any(ip in pool for ip in own)
             page.add("nicbus_ipam_range_size", labels, pool.size)
             page.add("nicbus_ipam_addresses", labels, used[labels])

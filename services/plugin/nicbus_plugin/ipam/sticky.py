@@ -83,6 +83,8 @@ class Sticky:
             return address if is_moved else None
         if is_first_use:  # The attempt that made the lock may not have checked it.
             return None if await self._taker.take(need, address) else address
+        if lock.device_class not in ("", need.ask.device_class):
+            await self._taker.require_room(need)  # It was counted for another class.
         await need.intend(address)
         with self._taker.writing(need.owner):
             if not await self._locks.hand_to(lock, need.lock_on(address)):
