@@ -25,6 +25,8 @@ from bench.scale_out import invent
 from bench.tools import slice_manifest
 from nicbus.bus.messages import Ref
 from nicbus.kube import locks
+from nicbus.kube.endpoints import MANAGED_BY, MANAGER
+from nicbus.kube.nodes import LEAF_GROUP
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.controller import LEASE, Controller
@@ -157,12 +159,21 @@ def requests(controller: Controller) -> Counter[bool]:
     return Counter(path.endswith(f"/leases/{LEASE[1]}") for path in paths)
 
 
-def settle(controller: Controller, claims: int) -> None:
+def settle(cluster: Cluster, controller: Controller, claims: int) -> None:
+    """Wait until each duty has done its first work."""
+    served = sum(n // PODS_OF_A_WORKLOAD % WORKLOADS_FOR_A_SERVICE == 0 for n in range(claims))
+
+    def endpoints() -> int:
+        slices = cluster.api.list("EndpointSlice", labels=f"{MANAGED_BY}={MANAGER}")
+        return sum(len(entry["endpoints"] or ()) for entry in slices)
+
     def used() -> float:
         series = controller.metrics().items()
         return sum(value for name, value in series if 'state="used"' in name)
 
     wait_for(used, "the pool to be counted", until=lambda n: n == claims, timeout_s=TIMEOUT_S)
+    wait_for(endpoints, "the endpoints", until=lambda n: n == served, timeout_s=TIMEOUT_S)
+    wait_for(lambda: not cluster.api.list("Node", labels=f"!{LEAF_GROUP}"), timeout_s=TIMEOUT_S)
     made = -1
     while made != (made := requests(controller)[False]):
         time.sleep(QUIET_S)
@@ -178,7 +189,7 @@ def measure(cluster: Cluster, options: argparse.Namespace) -> Iterator[tuple[str
     controller.wait_leading(TIMEOUT_S)
     pids = [controller.process.pid]
     yield "From its start until it works", f"{time.monotonic() - began:.0f} s"
-    settle(controller, options.claims)
+    settle(cluster, controller, options.claims)
     yield "CPU for that and its first writes", f"{meters.cpu_s(pids):.0f} s"
     before, cpu_before_s = requests(controller), meters.cpu_s(pids)
     time.sleep(options.idle)
@@ -196,7 +207,7 @@ def measure(cluster: Cluster, options: argparse.Namespace) -> Iterator[tuple[str
         controller.process.thaw()
         controller.process.wait_output("lost the Lease")
         controller.wait_leading(TIMEOUT_S)
-        settle(controller, options.claims)
+        settle(cluster, controller, options.claims)
         peak = f"{memory_mib(controller, 'VmHWM'):.0f} MiB"
         yield "The same, once it has lost the Lease and listed all again", peak
 

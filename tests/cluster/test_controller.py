@@ -15,7 +15,7 @@ def holder(api):
 def test_one_controller_leads_and_another_follows_it_however_it_ends(
     control_plane, start_controller
 ):
-    api, brief = control_plane.api, "--lease-duration=6s"
+    api, brief = control_plane.api, "--lease-duration=10s"
     first = start_controller(control_plane, brief, "--hostname-override=first")
     second = start_controller(control_plane, brief, "--hostname-override=second", wait=False)
     wait_for(lambda: second.http_get("/readyz")[0] == 200)

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 NAME = "nicbus-controller"
 # As shares of the duration.
 _RENEW_AFTER, _STOP_AFTER, _RETRY_AFTER = 1 / 4, 2 / 3, 1 / 15
-_RELEASE_S = 2.0
+_RELEASE_S = 5.0
 
 
 class _Spec(Fields, kw_only=True):
