@@ -367,3 +367,4 @@ def test_rules_that_the_kernel_refuses_fail_the_attach_or_leave_the_earlier_ones
     with pytest.raises(Refused, match="can't apply its network policy"):
         pod.set_rules(**unfit)
     only_friends_get_in(pod)
+    assert nft.run(pod.net, "tables") == ["inet/nicbus", "netdev/nicbus"]

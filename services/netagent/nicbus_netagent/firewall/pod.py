@@ -17,7 +17,7 @@ from nicbus_netagent.firewall.peers import Peers, PeerSets, packed
 from nicbus_netagent.firewall.program import Cause, Program
 from nicbus_netagent.kernel import clsact, conntrack, links, nftables
 from nicbus_netagent.kernel.links import Link
-from nicbus_netagent.kernel.netlink import KernelError, Netlink
+from nicbus_netagent.kernel.netlink import Netlink
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.kernel.nftables import NETLINK_NETFILTER, Table, Transaction
 from nicbus_netagent.wire.port import close_later
@@ -76,13 +76,14 @@ class PodFirewall:
 
     def __init__(self, pod: Namespace) -> None:
         self.events: Netlink | None = None
-        with contextlib.suppress(OSError):  # tc needs no netfilter.
+        try:
             self.events = pod.netlink(NETLINK_NETFILTER)
+        except OSError as error:
+            if error.errno != errno.EPROTONOSUPPORT:  # tc needs no netfilter.
+                raise
         self._kept_socket: Netlink | None = None
         self._peers = Peers()
-        self._with_rules: set[object] | None = (
-            None  # Interfaces' keys. None until this has written.
-        )
+        self._with_rules: set[object] | None = None  # Their keys, once this has written.
         self._for_tc: dict[int, bytes] = {}
         self._links: list[tuple[object, ...]] = []
         self._has_tables = False
@@ -118,11 +119,16 @@ class PodFirewall:
         self._links, tables = [], [wanted.frames]  # It is outdated until this has worked.
         if peer_sets is not None or wanted.policy.chains or self._with_rules:
             tables.append(wanted.policy)
+        from_nothing, self._was_changed, self._may_be_changed = self.is_suspect, False, False
         if not wanted.policy.chains:  # Nothing may look for a stamp once none is given.
             self._write_tc(pod, interfaces, wanted.for_tc)
         if any(table.chains for table in tables) or self._may_have(tables):
-            with self._netfilter(pod) as netfilter:
-                self._write_tables(pod, netfilter, interfaces, tables, peer_sets)
+            try:
+                with self._netfilter(pod) as netfilter:
+                    self._write_tables(pod, netfilter, interfaces, tables, peer_sets, from_nothing)
+            except OSError:
+                self._may_be_changed = True
+                raise
         if wanted.policy.chains:
             self._write_tc(pod, interfaces, wanted.for_tc)
         self._links = _links_of(interfaces)
@@ -147,27 +153,23 @@ class PodFirewall:
         interfaces: Sequence[Interface],
         tables: Sequence[Table],
         peer_sets: PeerSets | None,
+        from_nothing: bool,
     ) -> None:
-        is_suspect, peers, transaction = self.is_suspect, self._peers, Transaction()
-        self._was_changed = self._may_be_changed = False
-        try:
-            for table in tables:
-                if present := _read_if_any(netfilter, table):
-                    self._peers.read_unknown(netfilter, table, present.sets)
-                    if is_suspect or not table.chains or nftables.is_dormant(netfilter, table):
-                        transaction.delete(table)
-                        present = None
-                if table.chains:
-                    transaction.write(table, present)
-                if table.family == nftables.INET:
-                    kept = present.sets if present else ()
-                    peers = self._peers.write(transaction, table, kept, peer_sets)
-                    newcomers = self._newcomers(interfaces, has_table=bool(present))
-                    open_connections.track(pod, netfilter, newcomers)
-            self._commit(netfilter, transaction)
-        except OSError:
-            self._may_be_changed = True  # The next try starts from nothing.
-            raise
+        peers, transaction = self._peers, Transaction()
+        for table in tables:
+            if present := nftables.read(netfilter, table):
+                self._peers.read_unknown(netfilter, table, present.sets)
+                if from_nothing or not table.chains or nftables.is_dormant(netfilter, table):
+                    transaction.delete(table)
+                    present = None
+            if table.chains:
+                transaction.write(table, present)
+            if table.family == nftables.INET:
+                kept = present.sets if present else ()
+                peers = self._peers.write(transaction, table, kept, peer_sets)
+                newcomers = self._newcomers(interfaces, has_table=bool(present))
+                open_connections.track(pod, netfilter, newcomers)
+        self._commit(netfilter, transaction)
         self._peers = peers
         self._with_rules = {interface.key for interface in interfaces if interface.rules}
         self._has_tables = any(table.chains for table in tables)
@@ -183,8 +185,9 @@ class PodFirewall:
 
     def _commit(self, netfilter: Netlink, transaction: Transaction) -> None:
         """Nobody listens meanwhile, or the kernel would make an event of each of the elements."""
-        if not transaction or not self.events:
+        if not transaction:
             return
+        assert self.events is not None
         before = nftables.generation(netfilter)
         self.events.set_member(nftables.EVENTS, False)
         try:
@@ -240,12 +243,3 @@ class PodFirewall:
                 clsact.dropped_packets(pod.route, index) for index in for_tc
             )
         return {cause: counts[cause] for cause in Cause if cause in counts}
-
-
-def _read_if_any(netfilter: Netlink, table: Table) -> nftables.Present | None:
-    try:
-        return nftables.read(netfilter, table)
-    except KernelError as error:
-        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # The kernel has no nftables.
-            raise
-        return None

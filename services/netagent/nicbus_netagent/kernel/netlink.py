@@ -55,10 +55,6 @@ class KernelError(OSError):
         return str(self.strerror)
 
 
-class BatchError(KernelError):
-    position = 0  # Of the first message that was refused.
-
-
 def walk(data: bytes, offset: int = 0) -> Iterator[tuple[int, bytes]]:
     """The attributes from `offset` on, in order, as (number, value)."""
     end = len(data) - _ATTRIBUTE.size
@@ -159,7 +155,7 @@ class Netlink:
         self._socket.setsockopt(_SOL_NETLINK, _JOIN_GROUP if is_member else _LEAVE_GROUP, group)
 
     def send_batch(self, messages: Sequence[tuple[int, int, bytes]]) -> None:
-        """Send each (kind, flags, payload) in one call. Raises BatchError.
+        """Send each (kind, flags, payload) in one call. Raises KernelError, for the first refusal.
 
         None asks for an answer. The kernel works during the call, so any refusal is there after it.
         """
@@ -174,13 +170,8 @@ class Netlink:
             if len(data) > _READ_BYTES:
                 self._socket.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, len(data))
             self._socket.send(data)
-            for kind, flags, sequence, body in self._drain():
-                try:
-                    _check(kind, flags, body)
-                except KernelError as error:
-                    refusal = BatchError(*error.args)
-                    refusal.position = sequence - first
-                    raise refusal from None
+            for kind, flags, _, body in self._drain():
+                _check(kind, flags, body)
 
     def _drain(self) -> list[tuple[int, int, int, bytes]]:
         """The answers that wait. If there were too many, the first are kept."""

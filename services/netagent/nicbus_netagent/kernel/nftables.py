@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pyroute2.netlink import NLM_F_CREATE
 
 from nicbus_netagent.kernel import netlink
-from nicbus_netagent.kernel.netlink import BatchError, KernelError, Netlink, attributes, text
+from nicbus_netagent.kernel.netlink import KernelError, Netlink, attributes, text
 from nicbus_netagent.kernel.nft_expressions import COUNTER_OBJECT, Nested, fields, number
 
 # linux/netfilter/nfnetlink.h and nf_tables.h
@@ -23,6 +23,8 @@ PREROUTING, POSTROUTING, EGRESS = 0, 4, 1
 
 _HEADER = struct.Struct("!BxH")
 _SUBSYSTEM, _BEGIN, _END = 10, 16, 17
+_BATCH = _HEADER.pack(0, _SUBSYSTEM)
+_UNSUPPORTED = errno.EOPNOTSUPP, errno.EPROTONOSUPPORT, errno.EAFNOSUPPORT, errno.ENOENT
 _TABLE, _CHAIN, _RULE, _SET, _ELEMENTS, _GENERATION, _OBJECT = (
     _SUBSYSTEM << 8 | kind for kind in range(0, 21, 3)
 )
@@ -68,10 +70,6 @@ class Present(NamedTuple):
 
     chains: dict[str, str]  # With the link that each is hooked on, if any.
     sets: list[str]
-
-
-class NoEgressHook(KernelError):
-    """The kernel has no netdev tables, or they have no egress hook."""
 
 
 class Transaction:
@@ -147,16 +145,26 @@ class Transaction:
 
     def commit(self, nft: Netlink) -> None:
         """Raises KernelError, and has then changed nothing."""
-        header = _HEADER.pack(0, _SUBSYSTEM)
-        messages = [(_BEGIN, 0, header), *self._messages, (_END, 0, header)]
-        try:
-            nft.send_batch(messages)
-        except BatchError as error:
-            kind, _, payload = messages[error.position]
-            is_hook = kind in (_TABLE, _CHAIN) and payload[0] == NETDEV
-            if is_hook and error.errno in (errno.EOPNOTSUPP, errno.EAFNOSUPPORT, errno.ENOENT):
-                raise NoEgressHook(*error.args) from None
+        nft.send_batch([(_BEGIN, 0, _BATCH), *self._messages, (_END, 0, _BATCH)])
+
+    def rehearse(self, nft: Netlink) -> None:
+        """Raise what `commit` would, and change nothing. It takes an RCU grace period."""
+        nft.send_batch([(_BEGIN, 0, _BATCH), *self._messages])
+
+
+def has_egress_hook() -> bool:
+    """Linux 5.16 brought it, but a kernel may have it from a later one or be built without it."""
+    table = Table(NETDEV, "nicbus-probe", {"probe": []}, {"probe": Hook(EGRESS, 0, "lo")})
+    transaction = Transaction()
+    transaction.write(table, None)
+    try:
+        with Netlink(NETLINK_NETFILTER) as nft:
+            transaction.rehearse(nft)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
             raise
+        return False
+    return True
 
 
 def _about(table: Table, *values: bytes | int | str | None) -> bytes:
@@ -182,7 +190,14 @@ def _dump(nft: Netlink, kind: int, table: Table, *values: str) -> list[dict[int,
 
 def read(nft: Netlink, table: Table) -> Present | None:
     """None if the kernel has no such table."""
-    if not _dump(nft, _TABLE, table):
+    try:
+        if not _dump(nft, _TABLE, table):
+            return None
+    except KernelError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        if table.chains:
+            raise KernelError(errno.EOPNOTSUPP, "the kernel needs the nf_tables module") from None
         return None
     chains = {
         text(attrs[3]): text(attributes(attrs.get(4, b"")).get(3))

@@ -12,8 +12,6 @@ OLDEST = (5, 10)
 MOVES_TO_INDEX = NUMBER >= (5, 13)
 NAMES_HARDWARE = NUMBER >= (5, 14)  # With IFLA_PARENT_DEV_NAME.
 LISTS_RSS_CONTEXTS = NUMBER >= (6, 12)
-# Linux 5.16 brought nftables' egress hook, and some distributions have put it into their 5.14.
-MAY_HAVE_EGRESS_HOOK = NUMBER >= (5, 14)
 # Up to 6.12 at least, rxe and siw devices can't change their namespace.
 MAY_MOVE_SOFT_RDMA = NUMBER > (6, 12)
 

@@ -11,7 +11,6 @@ from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import ClaimRecord
-from nicbus_netagent.kernel import version
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.linux.namespaces import LinuxNamespaces
 
@@ -29,7 +28,7 @@ class LinuxFilters:
     def __init__(self, namespaces: LinuxNamespaces) -> None:
         self._namespaces = namespaces
         self._firewalls: dict[str, PodFirewall] = {}  # By sandbox id.
-        self.has_egress_hook = version.MAY_HAVE_EGRESS_HOOK
+        self.has_egress_hook = True  # Until a failure has the kernel asked.
 
     def _firewall(self, pod: PodNetns, inside: Namespace) -> "PodFirewall":
         from nicbus_netagent.firewall.pod import PodFirewall
@@ -47,7 +46,7 @@ class LinuxFilters:
     ) -> bool:
         from nicbus_netagent.firewall import interfaces
         from nicbus_netagent.firewall.pod import Wanted
-        from nicbus_netagent.kernel.nftables import NoEgressHook
+        from nicbus_netagent.kernel import nftables
 
         has_rules = any(claim.rules for claim in claims)
         what = "apply its network policy" if has_rules else "guard its links against forgery"
@@ -59,8 +58,10 @@ class LinuxFilters:
             firewall = self._firewall(pod, inside)
             try:
                 firewall.write(inside, present, wanted, peer_sets)
-            except NoEgressHook as error:
-                log.warning("nftables has no egress hook, so tc is used in its place: %s", error)
+            except OSError:
+                if not wanted.frames.chains or nftables.has_egress_hook():
+                    raise
+                log.info("this kernel's nftables has no egress hook, so tc stands in for it")
                 self.has_egress_hook = False
                 firewall.write(
                     inside, present, Wanted.of(present, has_egress_hook=False), peer_sets
