@@ -79,6 +79,8 @@ def test_link_settings_take_effect(host, agent):
         "arpIgnore": 2,
         "arpAnnounce": 1,
         "forwarding": True,
+        "arpNotify": True,
+        "addrGenMode": 1,
     }
     features = {"tcp-segmentation-offload": False, "gro": True, "large-receive-offload": False}
     before = settled_dump(host)
@@ -90,7 +92,8 @@ def test_link_settings_take_effect(host, agent):
     assert ipv4_sizes(pod.net, "net1") == (72000, 73000)
     settings = ("ipv4/conf/net1/arp_ignore", "ipv4/conf/net1/arp_announce")
     settings += ("ipv4/conf/net1/forwarding", "ipv6/conf/net1/forwarding")
-    assert [pod.net.read(f"/proc/sys/net/{key}").strip() for key in settings] == list("2111")
+    settings += ("ipv4/conf/net1/arp_notify", "ipv6/conf/net1/addr_gen_mode")
+    assert [pod.net.read(f"/proc/sys/net/{key}").strip() for key in settings] == list("211111")
     offloads = pod.net.run("ethtool", "-k", "net1")
     assert "tcp-segmentation-offload: off" in offloads
     assert "generic-receive-offload: on" in offloads

@@ -7,13 +7,13 @@ import msgspec
 import pytest
 
 from nicbus.bus.claim_messages import Network
-from nicbus.bus.messages import Refused
+from nicbus.bus.messages import Ref, Refused
 from nicbus.config.check import finish
 from nicbus.config.parse import parse
 from nicbus.providers.webhook import write_config
 from nicbus.settings import flags
 from nicbus.settings.model import Settings
-from tests.support.provider_servers import Alibaba, Gce, Oke, endpoints
+from tests.support.provider_servers import Alibaba, Gce, Oke, Webhook, endpoints
 from tests.support.providers import Running, nic
 
 IPVLAN = {"interface": {"type": "IPVLAN"}}
@@ -31,6 +31,9 @@ class Facts:
 
     async def labels(self):
         return self._labels
+
+    async def whole_claim(self, claim):
+        return {"metadata": {"uid": claim.uid}}
 
     async def network_of(self, device):
         return self._network
@@ -140,6 +143,16 @@ def test_a_bad_option_stops_the_start(option, words):
     settings = flags.read([f"--cloud-provider-options={option}", "--cloud-provider-hint=NONE"], {})
     with pytest.raises(ValueError, match=words):
         Running(settings)
+
+
+async def test_a_webhook_is_told_the_claim_in_the_old_way_and_the_new(start, serve):
+    webhook, claim = serve(Webhook(cloud=False)), Ref(namespace="default", name="a", uid="1f")
+    roles = {"cloud_provider_hint": "NONE", "profile_provider": "webhook"}
+    providers = start(nic(), Facts(), webhook_url=webhook.url, **roles)
+    config = parse({"profile": "example.com/blue"})
+    await providers.allocate_profile(claim, nic(), config, lambda hold: asyncio.sleep(0))
+    body = webhook.calls[-1].body
+    assert (body["claim_uid"], body["claim"]) == ("1f", {"metadata": {"uid": "1f"}})
 
 
 @pytest.mark.parametrize(("given", "sent"), [(0, 0), (1, 2), (2, 2), (True, 2)])

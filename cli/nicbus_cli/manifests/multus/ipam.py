@@ -128,8 +128,6 @@ def _host_local(ipam: InputObject, network: Network) -> None:
         pool = f"set{number}" if len(by_subnet) > 1 else ""
         for subnet, of_subnet in by_subnet.items():
             _add_host_local_range(network, subnet, of_subnet, pool)
-        if pool and any(not route.peek("gw") for route in ipam.children("routes")):
-            ipam.error("routes", "a route has one gateway, and the set's subnets have one each")
 
 
 def _add_host_local_range(
