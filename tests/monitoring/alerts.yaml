@@ -23,14 +23,6 @@ tests:
       - { series: 'nicbus_ipam_range_size{node="b", range="full"}', values: 10x30 }
       - { series: 'nicbus_ipam_addresses{node="a", range="half"}', values: 5x30 }
       - { series: 'nicbus_ipam_range_size{node="a", range="half"}', values: 10x30 }
-      - { series: 'nicbus_ipam_addresses{node="a", range="twice"}', values: 10x30 }
-      - { series: 'nicbus_ipam_range_size{node="a", range="twice"}', values: 10x30 }
-      - { series: 'nicbus_pool_addresses{network="red", range="twice", state="used"}', values: 5x30 }
-      - { series: 'nicbus_pool_addresses{network="blue", range="twice", state="used"}', values: 5x30 }
-      - { series: 'nicbus_pool_size{network="red", range="twice"}', values: 10x30 }
-      - { series: 'nicbus_pool_size{network="blue", range="twice"}', values: 10x30 }
-      - { series: 'nicbus_pool_addresses{network="red", range="sticky", state="kept"}', values: 10x30 }
-      - { series: 'nicbus_pool_size{network="red", range="sticky"}', values: 10x30 }
       - { series: 'nicbus_pod_series_withheld{node="a"}', values: 1x3 0x27 }
       - { series: 'nicbus_pod_series_withheld{node="d"}', values: 1x30 }
     promql_expr_test:
@@ -44,5 +36,20 @@ tests:
           - { labels: '{alertname="NicbusDeviceErrors", node="a", device="noisy"}', value: 1 }
           - { labels: '{alertname="NicbusFailures", node="a", reason="ClaimPrepareFailed"}', value: 1 }
           - { labels: '{alertname="NicbusPoolNearlyFull", range="full"}', value: 1 }
-          - { labels: '{alertname="NicbusPoolNearlyFull", range="sticky"}', value: 1 }
           - { labels: '{alertname="NicbusPodSeriesWithheld", node="d"}', value: 1 }
+  # With a controller, its series count, and the nodes' for a range that was widened do not.
+  - interval: 1m
+    input_series:
+      - { series: nicbus_controller_leader, values: 1x30 }
+      - { series: 'nicbus_ipam_addresses{node="a", range="old"}', values: 10x30 }
+      - { series: 'nicbus_ipam_range_size{node="a", range="old"}', values: 10x30 }
+      - { series: 'nicbus_pool_addresses{network="red", range="twice", state="used"}', values: 5x30 }
+      - { series: 'nicbus_pool_addresses{network="red", range="twice", state="kept"}', values: 5x30 }
+      - { series: 'nicbus_pool_addresses{network="blue", range="twice", state="used"}', values: 5x30 }
+      - { series: 'nicbus_pool_size{network="red", range="twice"}', values: 10x30 }
+      - { series: 'nicbus_pool_size{network="blue", range="twice"}', values: 10x30 }
+    promql_expr_test:
+      - expr: count by (alertname, network, range) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - { labels: '{alertname="NicbusPoolNearlyFull", network="red", range="twice"}', value: 1 }

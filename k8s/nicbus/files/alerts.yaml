@@ -44,11 +44,11 @@ groups:
           summary: "{{ $labels.reason }} on {{ $labels.node }}"
           description: Run `kubectl get events -A --field-selector reason={{ $labels.reason }}`.
       - alert: NicbusPoolNearlyFull
-        # The controller tells networks apart and counts kept addresses. The nodes know other ranges.
+        # The nodes' series serve only with no controller, as they keep a range that has been widened.
         expr: >-
           sum by (network, range) (nicbus_pool_addresses) / max by (network, range) (nicbus_pool_size) > 0.9
-          or (sum by (range) (nicbus_ipam_addresses) / max by (range) (nicbus_ipam_range_size) > 0.9
-            unless on (range) nicbus_pool_size)
+          or (sum by (network, range) (nicbus_ipam_addresses) / max by (network, range) (nicbus_ipam_range_size) > 0.9
+            unless on () nicbus_controller_leader == 1)
         for: 10m
         labels: { severity: warning }
         annotations:
