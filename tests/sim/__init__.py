@@ -1,1 +1,1 @@
-"""The product's plugin and claim logic, run against models on a virtual clock."""
+"""The product's plugin, controller and claim logic, run against models on a virtual clock."""

@@ -1,4 +1,4 @@
-"""Run the plugin and netagent's claim logic against models, under random faults."""
+"""Run the plugin, the controller and netagent's claim logic against models, under random faults."""
 
 import argparse
 import collections

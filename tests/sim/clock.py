@@ -138,9 +138,12 @@ class Clock:
                 break
             for task in left:
                 task.cancel()
-            self.timers.clear()
-            self.running, self.steps = True, 0
-            self.run()
+            while self.ready:  # No timer fires: a task that began just now could go on for ever.
+                handle = self.ready.popleft()
+                if handle.callback:
+                    asyncio._set_running_loop(handle.process)
+                    with contextlib.suppress(Killed, Exception):
+                        handle.context.run(handle.callback, *handle.args)
 
 
 class Process(asyncio.AbstractEventLoop):

@@ -80,6 +80,7 @@ class Discovery:
             attributes={
                 attributes.TYPE: "bridge" if is_bridge else "device",
                 "dra.net/ifName": link.name,
+                "dra.net/encapsulation": "ether",
                 "dra.net/mtu": link.mtu,
                 "dra.net/state": "up" if link.is_up else "down",
             },

@@ -57,6 +57,7 @@ _window("full-run-folder", "disk", "run_full_until")
 _window("no-descriptors", "kernel", "lacking_files_until")
 _window("attach-fails", "kernel", "refusing_attach_until", is_local=True)
 _window("restore-fails", "kernel", "refusing_restore_until", is_local=True)
+_window("rules-fail", "kernel", "refusing_rules_until")
 _window("sandbox-fails", "runtime", "failing_until")
 _window("listing-fails", "runtime", "listing_fails_until", is_local=True)
 _window("silent-dhcp", "network", "dhcp_silent_until", is_local=True)
@@ -252,6 +253,17 @@ def _relabel(node, fault):
         pod.relabel("db" if pod.label == "web" else "web", world.clock.now)
         world.note("user", "labels", pod.name, pod.label)
         world.api.write_pod(pod)
+
+
+@kind("flush-rules", is_local=True, of_cluster=True)
+def _flush_rules(node, fault):
+    """As a workload with NET_ADMIN can."""
+    if (pod := _pod(node, fault)) and pod.started_at and pod in pod.node.runtime.sandboxes:
+        netns = pod.node.runtime.sandboxes[pod][-1].netns
+        if netns.ingress:
+            netns.rules, netns.peer_sets, netns.rules_flushed = {}, {}, True
+            pod.node.kernel.changed(netns)
+            node.world.rules.flushed(netns)
 
 
 # The cluster's nodes

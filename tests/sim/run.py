@@ -45,6 +45,7 @@ def _batch(job):
 
 def episodes(seed, pods, faults, *, workers, with_calls=False):
     """In order, until so many pods have started and so many faults have struck."""
+    gc.freeze()  # Each full collection would walk all the modules again.
     firsts = itertools.count(seed * EPISODES_PER_SEED, BATCH)
     jobs = ((first, faults / max(pods, 1), with_calls) for first in firsts)
     total = collections.Counter()

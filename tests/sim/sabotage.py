@@ -5,8 +5,13 @@ They replace or wrap a whole function, or filter what passes a seam. None reads 
 
 import functools
 
+import pytest
+
 from nicbus_plugin.lifecycle.state.node import Node
+from tests.sim import run
 from tests.sim.world import World
+
+MAX_EPISODES = 200
 
 
 def replaced(owner, name, replacement):
@@ -17,13 +22,17 @@ def returning(owner, name, value):
     return replaced(owner, name, lambda *_args, **_kwargs: value)
 
 
+def answering(owner, name, value):
+    """As `returning`, for a coroutine function."""
+
+    async def answer(*_args, **_kwargs):
+        return value
+
+    return replaced(owner, name, answer)
+
+
 def never_run(owner, name):
-    """For a coroutine function."""
-
-    async def do_nothing(*_args, **_kwargs):
-        pass
-
-    return replaced(owner, name, do_nothing)
+    return answering(owner, name, None)
 
 
 def wrapped(owner, name, wrapper):
@@ -56,3 +65,17 @@ def without_events(dropped_reason):
             original(world, reason, subject, message)
 
     return wrapped(World, "record_event", record_event)
+
+
+def require_found(monkeypatch, take_out, scenario_of, check):
+    """Without the guard an episode fails a check whose name starts so, and with it passes all."""
+    take_out(monkeypatch)
+    for seed in range(MAX_EPISODES):
+        violation = run.play(scenario_of(seed)).violation
+        if violation and violation.check.startswith(check):
+            break
+    else:
+        pytest.fail(f"no check `{check}` failed in {MAX_EPISODES} episodes")
+
+    monkeypatch.undo()
+    assert run.play(scenario_of(seed)).violation is None

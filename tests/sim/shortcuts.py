@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import ipaddress
 import types
 from unittest import mock
 
@@ -25,6 +26,7 @@ def _user_configs(claim, limits):
 
 
 _is_name = functools.lru_cache(4096)(names.is_dns_subdomain)
+_parse_ipv4 = functools.lru_cache(4096)(ipaddress.IPv4Address._ip_int_from_string)
 _REPLACEMENTS = (
     # Pure functions of a few values.
     (resolver, "user_configs", _user_configs),
@@ -32,6 +34,7 @@ _REPLACEMENTS = (
     (check, "finish", functools.lru_cache(256)(check.finish)),
     (names, "is_dns_subdomain", _is_name),
     (checkpoint, "is_dns_subdomain", _is_name),
+    (ipaddress.IPv4Address, "_ip_int_from_string", staticmethod(_parse_ipv4)),
     (call_metrics, "runtime_call", lambda _method: _CALL),
 )
 

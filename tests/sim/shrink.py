@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from tests.sim.generate import POD_FAULTS
+from tests.sim.generate.one_node import POD_FAULTS
 from tests.sim.scenario import Pod
 
 

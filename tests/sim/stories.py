@@ -1,5 +1,7 @@
 """For tests: play a scenario that must keep every promise, and read what happened."""
 
+import re
+
 import pytest
 
 from tests.sim import run, trace
@@ -44,3 +46,21 @@ def times_withheld(world, device):
             was_offered = not was_offered
             changes.append(at)
     return list(zip(changes[1::2], changes[2::2], strict=True))
+
+
+def addresses_given(world, pod_name):
+    """In order, to each pod of that name."""
+    return [
+        words[2]
+        for _, words in world.notes
+        if words[1:2] == ("gives",) and re.match(rf"{pod_name}(\.\d+)?-s", words[-1])
+    ]
+
+
+def rules_in(world, position):
+    """When the pod's rules were written, and what its links that are not open then admitted."""
+    return [
+        (at, words[2])
+        for at, words in world.notes
+        if words[1:2] == ("filters",) and words[-1].startswith(f"p{position}-")
+    ]

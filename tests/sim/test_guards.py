@@ -29,12 +29,14 @@ from nicbus_plugin.lifecycle.claims import demand
 from nicbus_plugin.lifecycle.recovery import synchronize
 from nicbus_plugin.lifecycle.sandboxes import answers, devices
 from nicbus_publisher.readiness import Offering, Phase, Readiness
-from tests.sim import discovery, disk, generate, publisher, run
+from tests.sim import discovery, disk, publisher
 from tests.sim.clock import Process
+from tests.sim.generate import one_node
 from tests.sim.kernel.calls import Calls
 from tests.sim.sabotage import (
     never_run,
     replaced,
+    require_found,
     returning,
     without_effects,
     without_events,
@@ -42,7 +44,6 @@ from tests.sim.sabotage import (
 )
 from tests.sim.scenario import Claim
 
-MAX_EPISODES = 200
 MACVLAN, PORT, VERIFIED = (Claim("child", config) for config in ("pool", "bridge", "verified"))
 
 
@@ -55,8 +56,8 @@ class Guard(NamedTuple):
 
     def scenario(self, seed):
         rate, faults = 0.4 * bool(self.faults), dict.fromkeys(self.faults, 1)
-        claims = dict.fromkeys(self.claims, 1) or generate.CLAIMS
-        scenario = generate.scenario(seed, rate, faults, claims)
+        claims = dict.fromkeys(self.claims, 1) or one_node.CLAIMS
+        scenario = one_node.scenario(seed, rate, faults, claims)
         return replace(scenario, runtime=self.runtime, cdi=True) if self.runtime else scenario
 
 
@@ -310,14 +311,4 @@ GUARDS = {
 @pytest.mark.parametrize("name", GUARDS)
 def test_the_simulator_finds_the_loss_of_this_guard(monkeypatch, name):
     guard = GUARDS[name]
-    guard.take_out(monkeypatch)
-
-    for seed in range(MAX_EPISODES):
-        violation = run.play(guard.scenario(seed)).violation
-        if violation and violation.check.startswith(guard.check):
-            break
-    else:
-        pytest.fail(f"no check `{guard.check}` failed in {MAX_EPISODES} episodes")
-
-    monkeypatch.undo()
-    assert run.play(guard.scenario(seed)).violation is None
+    require_found(monkeypatch, guard.take_out, guard.scenario, guard.check)

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.sim import faults, generate, generate_pools, run, scenario
+from tests.sim import faults, run, scenario
+from tests.sim.generate import one_node, policies, pools
 
 
 def sim(pytestconfig, *args):
@@ -68,7 +69,7 @@ def test_a_failure_is_shrunk_to_a_scenario_that_fails_alike(monkeypatch):
     monkeypatch.setattr("tests.sim.kernel.calls.Calls.pin", lambda *_: None)
     # CRI-O drops a namespace before it says so.
     large = next(
-        episode for n in range(50) if (episode := generate.scenario(n, 0.1)).runtime == "cri-o"
+        episode for n in range(50) if (episode := one_node.scenario(n, 0.1)).runtime == "cri-o"
     )
 
     text = run.explain(large)
@@ -79,4 +80,6 @@ def test_a_failure_is_shrunk_to_a_scenario_that_fails_alike(monkeypatch):
 
 
 def test_random_runs_have_every_kind_of_fault():
-    assert generate.FAULTS.keys() | generate_pools.FAULTS.keys() == faults.KINDS.keys()
+    kinds = {kind.split()[0] for module in (one_node, pools, policies) for kind in module.FAULTS}
+
+    assert kinds | {"relabel"} == faults.KINDS.keys()

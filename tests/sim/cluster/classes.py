@@ -64,11 +64,11 @@ class VerifiedClass(DeviceClass):
 class PoolClassObject(DeviceClass):
     def __init__(self, world, spec):
         self.spec, self._prefix = spec, 25
-        self.numbering = 0  # How often it has been moved to other subnets.
+        self._numbering = 0  # How often it has been moved to other subnets.
         super().__init__(world, spec.name)
 
     def _range(self, position):
-        start = f"{CLASS_PREFIX}{self.numbering * 10 + position}"
+        start = f"{CLASS_PREFIX}{self._numbering * 10 + position}"
         if blocks := self.spec.blocks:
             prefix = BLOCK_PREFIX - (blocks - 1).bit_length()
             return {"subnet": f"{start}.0/{prefix}", "perNodePrefix": BLOCK_PREFIX}
@@ -93,7 +93,7 @@ class PoolClassObject(DeviceClass):
 
     def copy_into(self, claim):
         super().copy_into(claim)
-        claim.class_spec, claim.numbering = self.spec, self.numbering
+        claim.class_spec = self.spec
 
     # The operator's edits
 
@@ -103,7 +103,7 @@ class PoolClassObject(DeviceClass):
         self._edited("widens", size=spec.size + 2, blocks=min(spec.blocks * 2, 16))
 
     def renumber(self):
-        self.numbering += 1
+        self._numbering += 1
         self._edited("renumbers")
 
     def name_network(self, network):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from nicbus.kube.errors import REQUEST_LIFE_S
 from nicbus.kube.objects import timestamp
 
 LOOK_S = 5
@@ -15,12 +16,20 @@ class NodeLifecycle:
     def __init__(self, world):
         self._world, self._clock, self._store = world, world.clock, world.api.stores["nodes"]
         self._heard_at, self._unready_since, self._deleted_at = {}, {}, {}  # By node.
+        self._ready_at = {}
 
     def is_ready(self, node):
         return bool(self._store.get(node.name)) and node not in self._unready_since
 
+    def was_lately_unready(self, node):
+        """Whoever has read that may act on it for as long as a request can take."""
+        since = self._clock.now - REQUEST_LIFE_S
+        return not self.is_ready(node) or self._ready_at[node] > max(since, self._world.started_at)
+
     def register(self, node):
         """A kubelet makes its Node only as it starts."""
+        if not self.is_ready(node):
+            self._ready_at[node] = self._clock.now
         self._deleted_at.pop(node, None)
         self._unready_since.pop(node, None)
         self._heard_at[node] = self._clock.now
@@ -56,6 +65,7 @@ class NodeLifecycle:
         if kubelet and not kubelet.is_frozen and node.api_away_s <= 0:
             self._heard_at[node] = now
             if self._unready_since.pop(node, None):
+                self._ready_at[node] = now
                 self._write(node, "True")
         elif now > self._heard_at[node] + GRACE_S and node not in self._unready_since:
             self._world.note("cluster", "finds", node.name, "not ready")

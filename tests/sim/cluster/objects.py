@@ -17,7 +17,7 @@ class ClaimObject:
         self.users = []  # The pods that it is reserved for.
         self.devices = []  # status.devices
         # Its class's, when it was allocated.
-        self.gateway, self.class_spec, self.numbering = None, None, 0
+        self.gateway = self.class_spec = None
 
     @property
     def is_ours(self):
@@ -130,4 +130,6 @@ class PodObject:
             {"name": n, "resourceClaimName": c.name} for n, c in entries if not c.spec.name
         ]
         status = {"phase": self.phase, "resourceClaimStatuses": generated}
+        if self.phase == "Running":
+            status["podIP"] = "10.244.0.2"
         return {"metadata": meta, "spec": spec, "status": status}

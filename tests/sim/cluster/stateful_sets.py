@@ -28,6 +28,8 @@ class StatefulSetObject:
             store.put({"metadata": metadata, "spec": {"replicas": replicas}})
             self._scale(replicas)
             await asyncio.sleep(lasts_s)
+        while any(pod.debts and not pod.is_leaving for pod in self._pods.values()):
+            await asyncio.sleep(1)
         await world.api.available()
         world.note("user", "deletes", self.name)
         store.remove(self.name, metadata["namespace"])

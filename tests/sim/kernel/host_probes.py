@@ -42,5 +42,14 @@ class HostProbes(Access):
     async def find_owners(self, device, addresses, own_macs):
         link = self.require_on_host(device)
         await asyncio.sleep(0.1)
-        owners = self.network.owners(link, wire_of(device))
+        owners = dict(self.network.other_hosts)
+        for other in self.network.heard_by(link, wire_of(device)):
+            owners |= {cidr.partition("/")[0]: other.nic.mac for cidr in other.addresses}
         return {ip: owners[ip] for ip in addresses if ip in owners}
+
+    async def find_mac_owner(self, device):
+        link = self.require_on_host(device)
+        await asyncio.sleep(0.1)
+        heard = self.network.heard_by(link, wire_of(device))
+        cidrs = (cidr for other in heard if other.mac == device.mac for cidr in other.addresses)
+        return next(cidrs, "").partition("/")[0]

@@ -42,7 +42,8 @@ class Link:
         self.is_on_bridge = True  # A veth's other end, for as long as that bridge is there.
         self.is_down_by_choice = False  # Of its workload.
         self.vlan_id = 0  # Of a child of type VLAN.
-        self.wire, self.mac = 0, ""  # In a pod: the network that it reaches, and its address there.
+        # In a pod: where it leads, what its class calls that, and its address there.
+        self.wire, self.network, self.mac = 0, "", ""
         self.bond = None  # The pod's bond that it is a port of.
         self.made_for = None  # In a pod: its device's name and share id.
         self.serves = None  # The same, once it is whole.
@@ -95,7 +96,21 @@ class Netns:
         self.links, self.sandbox = {}, None  # Links are by index.
         self.followers = []  # The process and the callback of each listener to its events.
         self.lost = {}  # When each device vanished from it, by name.
-        self.rules, self.peer_sets = (), {}  # Its network policy.
+        self.rules, self.peer_sets = {}, {}  # Its network policy. The rules are by link.
+        self.rules_flushed = False  # By its workload, and not yet put back.
+
+    @property
+    def ingress(self):
+        """For each link that is not open: the addresses that it admits, by port."""
+        return {
+            link.name: {
+                ports.first: sorted(self.peer_sets.get(rule.peer_set, ()))
+                for rule in rules.ingress
+                for ports in rule.ports
+            }
+            for link, rules in self.rules.items()
+            if link and link.netns is self and rules and rules.ingress is not None
+        }
 
     def named(self, name):
         return next((link for link in self.links.values() if link.name == name), None)

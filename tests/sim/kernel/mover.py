@@ -129,6 +129,7 @@ class Mover(Access):
         link = self._require_in_pod(netns, device)
         link.mtu, link.addresses, link.bond = config.mtu or link.mtu, addresses, config.bond
         link.wire, link.mac = wire_of(device), device.mac
+        link.network = device.allocation.network
         link.made_for = device.name, device.allocation.share_id
         self.world.addresses.configured(link)
         self.step(0.001)
@@ -137,6 +138,7 @@ class Mover(Access):
         if device.lease and device.lease.routes:
             raise StepFailed(f"device {device.name}: can't add a route: Invalid gateway")
         self.kernel.set_up(self._require_in_pod(netns, device))
+        self.world.rules.check(link, "when its link came up")
         if not link.is_child or link.parent is link.nic.link:
             link.serves = link.made_for
 

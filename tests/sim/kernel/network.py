@@ -22,18 +22,16 @@ class Network:
     def pod_links(self):
         return [link for node in self._world.nodes for link in node.kernel.pod_links()]
 
-    def owners(self, prober, wire):
-        """The MAC that answers for each address, to a probe from a link on a node."""
-        now, owners = self._world.clock.now, dict(self.other_hosts)
-        for node in self._world.nodes:
-            for link in node.kernel.pod_links():
-                if prober.netns is node.kernel.host:
-                    is_heard = link.nic is not prober.nic and link.is_up
-                else:
-                    is_heard = link.passes_traffic(now) and prober.has_carrier(now)
-                if is_heard and link.wire == wire:
-                    owners |= {cidr.partition("/")[0]: link.nic.mac for cidr in link.addresses}
-        return owners
+    def heard_by(self, prober, wire):
+        """The links in pods that answer a probe from a link on a node."""
+        now = self._world.clock.now
+
+        def is_heard(link):
+            if link.netns.sandbox.pod.node.kernel.host is prober.netns:
+                return link.nic is not prober.nic and link.is_up
+            return link.passes_traffic(now) and prober.has_carrier(now)
+
+        return [link for link in self.pod_links() if link.wire == wire and is_heard(link)]
 
     def lease(self, client_id, *, is_wrong=False):
         """A wrong one has a route that the kernel refuses."""

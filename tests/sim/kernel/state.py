@@ -35,6 +35,7 @@ class Kernel:
         ]
         self.nics = {nic.name: nic for nic in nics}  # By the name that each began with.
         self.refusing_attach_until = self.refusing_restore_until = self.lacking_files_until = 0.0
+        self.refusing_rules_until = 0.0
         for nic in nics:
             self.plug(nic)
 
@@ -76,6 +77,7 @@ class Kernel:
         """With no namespace, the link is deleted."""
         if before := link.netns:
             del before.links[link.index]
+            before.rules.pop(link, None)
             self.changed(before, a_link_went=True)
         link.netns = netns
         if netns:

@@ -52,6 +52,7 @@ class Addresses:
                 if len(users := self._links_with(address)) > 1:
                     self.judge.fail("two pods have one fixed address", _names(users))
             elif address.startswith((POOL_PREFIX, CLASS_PREFIX)):
+                sandbox.pod.node.note("kernel", "gives", address, "to", sandbox.id)
                 self._require_lock(link, address)
                 self._require_one_user(link, address)
         if claim_of(link).class_spec:
@@ -84,7 +85,8 @@ class Addresses:
             return all(self.judge.has_event([pod.name], 0, text=address) for pod in pods)
 
         check = "3. two pods had one address, and one had no Event"
-        self.judge.expect(check, f"{_names(links)}: {address}", is_told, within_s=REMAKE_S)
+        for pod in pods:
+            self.judge.expect(check, f"{pod.id}: {address}", is_told, pod=pod, within_s=REMAKE_S)
 
     def takes_vlan(self, node, link, device):
         if device.mark in node.kernel.made:
@@ -116,11 +118,15 @@ class Addresses:
         ]
 
     def _require_unused(self, lock):
+        """A pod that has gone from a node that is not ready is taken for dead, as by Kubernetes."""
         for link in self._users_of(lock):
-            sandbox = link.netns.sandbox
-            if sandbox.pod.node.name == lock.node:
-                detail = f"{sandbox.id} has {lock.address}"
+            pod, detail = link.netns.sandbox.pod, f"{link.netns.sandbox.id} has {lock.address}"
+            if pod.node.name != lock.node:
+                continue
+            if not (pod.is_gone and self.world.node_lifecycle.was_lately_unready(pod.node)):
                 self.judge.fail("an address in use lost its lock", detail)
+            self.judge.count_exception("a pod that was deleted by force ran on, on an unready node")
+            self._robbed.add((lock.claim_uid, lock.address))
 
     def lock_deleted(self, lock):
         """By the operator."""
@@ -132,7 +138,9 @@ class Addresses:
             return is_taken or self._is_locked(*need) or not self._users_of(lock)
 
         check = "a deleted lock was not made again"
-        self.judge.expect(check, str(lock), is_settled, within_s=REMAKE_S)
+        for link in self._users_of(lock):
+            pod = link.netns.sandbox.pod
+            self.judge.expect(check, str(lock), is_settled, pod=pod, within_s=REMAKE_S)
 
     def leftovers(self):
         """A node keeps its index for as long as it is there."""

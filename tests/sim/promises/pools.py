@@ -7,7 +7,7 @@ from tests.sim.promises.addresses import REMAKE_S, addresses_of, claim_of
 
 
 class Identity(NamedTuple):
-    numbering: int  # Its class's.
+    subnet: str  # Another only once its class has been renumbered.
     address: str
     mac: str
 
@@ -64,9 +64,10 @@ class Pools:
                 self._check_identity(pod, link)
 
     def _check_identity(self, pod, link):
-        now = Identity(claim_of(link).numbering, addresses_of(link)[0], link.mac)
+        (address,) = addresses_of(link)
+        now = Identity(address.rpartition(".")[0], address, link.mac)
         before = self._identities.pop(pod.name, now)
-        if before.numbering == now.numbering and before != now:
+        if before.subnet == now.subnet and before != now:
             lost = "address" if before.address != now.address else "MAC"
             self.judge.fail(f"a replica lost its sticky {lost}", f"{pod.id}: {before}, then {now}")
         if pod not in self._may_lose:

@@ -8,7 +8,7 @@ import asyncio
 import math
 
 from tests.sim.cluster.policies import NETWORKS
-from tests.sim.promises.addresses import addresses_of, claim_of
+from tests.sim.promises.addresses import addresses_of
 from tests.sim.promises.judge import RECOVERY_S
 
 FOLLOW_S = 1.0
@@ -33,7 +33,7 @@ class Rules:
         labels, surely, maybe = pod.labels_since(since), set(), set()
         for policy, made_at in policies.made_at.items():
             deleted_at = policies.deleted_at.get(policy, math.inf)
-            is_for_link = policy.namespace == pod.ref.namespace and _network(link) in NETWORKS
+            is_for_link = policy.namespace == pod.ref.namespace and link.network in NETWORKS
             if is_for_link and policy.selects in labels and deleted_at >= since:
                 maybe.add(policy.port)
                 if len(labels) == 1 and made_at < since and deleted_at == math.inf:
@@ -45,7 +45,7 @@ class Rules:
         if not self.world.policies.made_at or netns.rules_flushed or netns.sandbox.pod.is_gone:
             return
         surely, maybe = self._ports(link)
-        rules, where = netns.ingress_of(link), f"{link.name} of {netns.sandbox.id}"
+        rules, where = netns.ingress.get(link.name), f"{link.name} of {netns.sandbox.id}"
         if rules is None and surely:
             self.judge.fail(f"1. a pod was open {when}", f"{where} needs {sorted(surely)}")
         elif rules is not None and not (maybe and rules.keys() <= maybe):
@@ -65,7 +65,7 @@ class Rules:
 
     def flushed(self, netns):
         """By the pod's workload."""
-        netns.rules_flushed, sandbox = True, netns.sandbox
+        sandbox = netns.sandbox
 
         def is_put_back():
             is_needed = any(self._ports(link)[0] for link in netns.links.values())
@@ -98,8 +98,8 @@ class Rules:
 
     def _check_peers(self, link, settled):
         """Also, an address that has passed to another pod has brought no permission along."""
-        rules, surely = link.netns.ingress_of(link) or {}, self._ports(link)[0]
-        peers = [peer for peer in settled if _network(peer) == _network(link)]
+        rules, surely = link.netns.ingress.get(link.name) or {}, self._ports(link)[0]
+        peers = [peer for peer in settled if peer.network == link.network]
         for policy in self.world.policies.made_at:
             for peer in peers if policy.port in surely else ():
                 pod = peer.netns.sandbox.pod
@@ -111,8 +111,3 @@ class Rules:
                         check = "a peer was kept out" if is_wanted else "a stranger was let in"
                         detail = f"{pod.id}, {address}, to {link.netns.sandbox.id}:{policy.port}"
                         self.judge.fail(check, detail)
-
-
-def _network(link):
-    claim = claim_of(link)
-    return (claim.class_spec and claim.class_spec.network) or claim.spec.class_name

@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from tests.sim import generate, generate_pools
+from tests.sim.generate import one_node, pools
 from tests.sim.scenario import Fault, Policy
 
 LABELS = ("web", "db")
@@ -34,7 +34,7 @@ FAULTS = {
     "link-vanishes": 3,
     "remake-bridge": 1,
 }
-CLAIMS = {claim: weight for claim, weight in generate.CLAIMS.items() if claim.is_valid}
+CLAIMS = {claim: weight for claim, weight in one_node.CLAIMS.items() if claim.is_valid}
 
 
 def _policy(chance, port, pods):
@@ -55,9 +55,9 @@ def scenario(seed, faults_per_pod, kinds=FAULTS):
     """One in four has two nodes. Changes of labels are not counted among `faults_per_pod`."""
     chance = random.Random(f"policies {seed}")
     if chance.random() < 0.25:
-        base = generate_pools.scenario(seed, faults_per_pod, kinds)
+        base = pools.scenario(seed, faults_per_pod, kinds)
     else:
-        base = generate.scenario(seed, faults_per_pod, kinds, CLAIMS)
+        base = one_node.scenario(seed, faults_per_pod, kinds, CLAIMS)
     pods = tuple(replace(pod, label=chance.choice(LABELS)) for pod in base.pods)
     policies = tuple(_policy(chance, 8000 + n, pods) for n in range(chance.randint(1, 4)))
     relabels = [

@@ -4,7 +4,7 @@ import random
 
 from msgspec.structs import replace
 
-from tests.sim.generate import POD_FAULTS, pick, random_fault, random_pod
+from tests.sim.generate.one_node import POD_FAULTS, pick, random_fault, random_pod
 from tests.sim.scenario import (
     NAMESPACES,
     RUNTIMES,
