@@ -1,17 +1,16 @@
 """The operator, who changes links and classes under running pods, and checks what follows."""
 
 import contextlib
-import itertools
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from nicbus_lab import workloads
 from nicbus_lab.api import Object
 from nicbus_lab.soak import traffic
-from nicbus_lab.soak.churn import CHILD, create
+from nicbus_lab.soak.churn import CHILD
+from nicbus_lab.soak.isolation import Isolation
 from nicbus_lab.soak.scene import (
     BRIDGE,
     CHECKED,
@@ -23,23 +22,15 @@ from nicbus_lab.soak.scene import (
     Scene,
     insist,
 )
-from nicbus_lab.workloads import Claim, Pod
+from nicbus_lab.soak.tenants import Tenant, Tenants
 
 OTHER_NAME = "shared9"  # --share does not select it.
 MISTYPED_GATEWAY = "198.19.0.2"
 
 
-class Tenant(NamedTuple):
-    """A pod of the operator's own, with one child interface."""
-
-    pod: Pod
-    claim: Claim
-    link: str = CHILD
-
-
-def _verifying_class(name: str, gateway: str) -> Object:
+def _verifying(gateway: str) -> Object:
     pool = {"subnet": "198.19.0.0/24", "rangeStart": "198.19.0.10", "gateway": gateway}
-    return workloads.device_class(name, {"ipam": {"ranges": [pool]}, "verify": {"gateway": True}})
+    return {"ipam": {"ranges": [pool]}, "verify": {"gateway": True}}
 
 
 class Operator:
@@ -47,7 +38,8 @@ class Operator:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._node, self._cluster = scene, scene.node, scene.cluster
-        self._serials = itertools.count(1)
+        self._tenants = Tenants(scene)
+        self.isolation = Isolation(scene, self._tenants)
         self._residents: dict[str, Tenant] = {}  # By parent. They stay for the whole run.
         self._locks = {CHECKED: threading.Lock(), LONE_BRIDGE: threading.Lock()}
         self._changes: dict[str, Callable[[], None]] = {
@@ -58,8 +50,10 @@ class Operator:
             "lower and raise the parent's MTU": self._lower_parent_mtu,
             "set a bridge's MTU": self._set_bridge_mtu,
             "mend a class": lambda: self._mistype_class(self._mend_class),
-            "delete a class": lambda: self._mistype_class(self._delete_class),
+            "delete a class": lambda: self._mistype_class(self._tenants.delete_class),
             "have a pod set its child down": self._set_child_down,
+            "relabel a pod that has a policy": self.isolation.relabel_a_pod,
+            "delete a running pod's lock": self.isolation.delete_a_lock,
         }
         dice, dealt = random.Random(f"{scene.plan.seed}/changes"), list[str]()
         while len(dealt) < scene.plan.changes:
@@ -71,7 +65,8 @@ class Operator:
         """Keep a pod on each of the links that the slots' children use too."""
         with contextlib.ExitStack() as tenants:
             for parent in (SHARED, BRIDGE):
-                self._residents[parent] = tenants.enter_context(self._tenant(parent))
+                self._residents[parent] = tenants.enter_context(self._tenants.on(parent))
+            tenants.enter_context(self.isolation.resident())
             yield
 
     def run(self) -> None:
@@ -163,7 +158,7 @@ class Operator:
 
         with self._locks[LONE_BRIDGE]:
             mtu = 8000 if self._read_link(LONE_BRIDGE)["mtu"] == 9000 else 9000
-            with self._tenant(LONE_BRIDGE) as (pod, _, _):
+            with self._tenants.on(LONE_BRIDGE) as (pod, _, _):
                 what = f"{pod} to start"
                 self._scene.await_kubelet(lambda: self._scene.witness.starts(pod.name)[0], what)
                 self._node.ip(f"link set {LONE_BRIDGE} mtu {mtu}")
@@ -172,8 +167,11 @@ class Operator:
 
     def _mistype_class(self, put_right: Callable[[str], None]) -> None:
         """A pod fails the class's `verify` and taints the link. The taint goes with its cause."""
-        with self._locks[CHECKED], self._class(MISTYPED_GATEWAY) as class_name:
-            with self._tenant(CHECKED, class_name) as (pod, _, _):
+        with (
+            self._locks[CHECKED],
+            self._tenants.device_class(_verifying(MISTYPED_GATEWAY)) as class_name,
+        ):
+            with self._tenants.on(CHECKED, class_name) as (pod, _, _):
 
                 def has_failed() -> None:
                     if not pod.events("NetworkUnreachable"):
@@ -185,18 +183,15 @@ class Operator:
             traffic.await_offered(self._scene, CHECKED)
 
     def _mend_class(self, name: str) -> None:
-        edit = {"spec": _verifying_class(name, CHECKED_GATEWAY)["spec"]}
+        edit = {"spec": workloads.device_class(name, _verifying(CHECKED_GATEWAY))["spec"]}
         insist(lambda: self._cluster.api.patch("DeviceClass", name, edit), f"{name} to be edited")
-
-    def _delete_class(self, name: str) -> None:
-        insist(lambda: self._cluster.api.delete("DeviceClass", name), f"{name} to be deleted")
 
     def _set_child_down(self) -> None:
         scene = self._scene
         with (
             self._locks[CHECKED],
-            self._class(CHECKED_GATEWAY) as class_name,
-            self._tenant(CHECKED, class_name) as tenant,
+            self._tenants.device_class(_verifying(CHECKED_GATEWAY)) as class_name,
+            self._tenants.on(CHECKED, class_name) as tenant,
         ):
 
             def set_down_until_reported() -> None:
@@ -218,35 +213,3 @@ class Operator:
     def _require_mtu(self, link: str, mtu: int) -> None:
         if (actual := self._read_link(link)["mtu"]) != mtu:
             raise Broken(f"the MTU of {link} was set to {mtu}, and is {actual}")
-
-    @contextlib.contextmanager
-    def _class(self, gateway: str) -> Iterator[str]:
-        api, name = self._cluster.api, f"verifying{next(self._serials)}"
-        create(
-            lambda: api.create(_verifying_class(name, gateway)),
-            lambda: api.get("DeviceClass", name),
-        )
-        try:
-            yield name
-        finally:
-            self._delete_class(name)
-
-    @contextlib.contextmanager
-    def _tenant(self, parent: str, class_name: str = workloads.DRIVER) -> Iterator[Tenant]:
-        cluster, name = self._cluster, f"tenant{next(self._serials)}"
-        kind = "Bridge" if parent in (BRIDGE, LONE_BRIDGE) else "Macvlan"
-        requests = [workloads.request(parent, class_name=class_name)]
-        config = [workloads.opaque({"interface": {"name": CHILD, "type": kind}})]
-        claim = create(
-            lambda: cluster.claim_devices(requests, config, name=name),
-            lambda: cluster.find_claim(name),
-        )
-        pod = create(
-            lambda: self._scene.witness.pod(claim, name=name), lambda: cluster.find_pod(name)
-        )
-        try:
-            yield Tenant(pod, claim)
-        finally:
-            insist(lambda: pod.delete(wait=False), f"{pod} to be deleted")
-            insist(lambda: claim.delete(wait=False), f"{claim} to be deleted")
-            self._scene.await_gone(pod)

@@ -5,16 +5,20 @@ import random
 import threading
 import time
 from collections.abc import Iterator
+from ipaddress import ip_network
 from typing import NamedTuple
 
 from nicbus_lab import workloads
+from nicbus_lab.api import Object
 from nicbus_lab.driver import PARTS
 from nicbus_lab.soak import audit
+from nicbus_lab.soak.churn import create
 from nicbus_lab.soak.scene import PATIENCE_S, SHARED, STARTED, Scene, insist, nic_name
 from nicbus_lab.soak.trials import Trials
 from nicbus_lab.wait import wait_for
 
 API = "kube-apiserver"
+_DEAD_SUBNET = "198.19.128.0/17"
 
 
 class Fault(NamedTuple):
@@ -35,6 +39,7 @@ DECK = [
     *[Fault("lose", "NIC"), Fault("unplug", "NIC")] * 2,
     *[Fault(verb, "parent") for verb in ("lose", "unplug", "dormant")],
     Fault("restart", "nicbus"),
+    *[Fault(verb, "controller") for verb in ("kill", "kill", "freeze")],
 ]
 # A freeze may be shorter or longer than the runtime's limit of 2 s.
 _LASTS_S = {"freeze": (0.5, 5), "lose": (0.5, 8), "unplug": (2, 8), "dormant": (2, 8)}
@@ -49,6 +54,16 @@ def deal(seed: int, count: int) -> list[Fault]:
     return dealt[:count]
 
 
+def _dead_nodes_lock(address: str) -> Object:
+    labels = {"ipaddress.kubernetes.io/managed-by": "dra.net", "dra.net/claim-uid": "gone"}
+    claim = {"group": "resource.k8s.io", "resource": "resourceclaims", "name": "gone"}
+    return {
+        "kind": "IPAddress",
+        "metadata": {"name": address, "labels": labels, "annotations": {"dra.net/node": "dead"}},
+        "spec": {"parentRef": claim | {"namespace": "default"}},
+    }
+
+
 class Faults:
     """Call `run` from several threads, and faults overlap. They keep pace with the pods."""
 
@@ -57,6 +72,7 @@ class Faults:
         self._next = enumerate(deal(scene.plan.seed, scene.plan.faults))
         self._locks = {card.target: threading.Lock() for card in DECK}
         self._trials = Trials(scene)
+        self._dead_addresses = map(str, ip_network(_DEAD_SUBNET).hosts())
 
     def run(self) -> None:
         scene = self._scene
@@ -92,12 +108,27 @@ class Faults:
                 self._trials.slow_parent(how, fault.lasts_s)
             case _, "nicbus":
                 self._trials.restart_driver(3 + fault.lasts_s)
+            case _, "controller":
+                self._hurt_controller(fault)
             case _, "NIC":
                 self._node.nics[nic].set_carrier(False)
                 time.sleep(fault.lasts_s)
                 self._node.nics[nic].set_carrier(True)
             case _:
                 self._hurt_process(fault)
+
+    def _hurt_controller(self, fault: Fault) -> None:
+        """Meanwhile it is given work: a dead node's lock, which must be gone by the end."""
+        controller, api = self._scene.controller, self._scene.cluster.api
+        lock = _dead_nodes_lock(next(self._dead_addresses))
+        is_kill = fault.verb == "kill"
+        (controller.process.kill if is_kill else controller.process.freeze)()
+        create(lambda: api.create(lock), dict)
+        time.sleep(fault.lasts_s)
+        if is_kill:
+            controller.start(wait=False)
+        else:
+            controller.process.thaw()
 
     def _hurt_process(self, fault: Fault) -> None:
         target = fault.target

@@ -11,6 +11,7 @@ from nicbus_lab.soak import audit, traffic, upkeep
 from nicbus_lab.soak.changes import Operator
 from nicbus_lab.soak.churn import CHILD, Slot
 from nicbus_lab.soak.faults import Faults
+from nicbus_lab.soak.isolation import Isolation
 from nicbus_lab.soak.scene import CALM_SHARE, PARENTS, STARTED, Broken, Plan, Scene, insist
 
 FAULTS_AT_ONCE, CHANGES_AT_ONCE = 2, 3
@@ -65,7 +66,7 @@ def soak(
         hurting = [_start(scene, faults.run) for _ in range(FAULTS_AT_ONCE)]
         hurting += [_start(scene, operator.run) for _ in range(CHANGES_AT_ONCE)]
         try:
-            _watch(scene, hurting, deadline=began + plan.minutes * 60)
+            _watch(scene, operator.isolation, hurting, deadline=began + plan.minutes * 60)
         finally:
             scene.over.set()
         scene.say("waiting for the last pods")
@@ -97,13 +98,16 @@ def _start(scene: Scene, work: Callable[[], None]) -> threading.Thread:
     return thread
 
 
-def _watch(scene: Scene, hurting: list[threading.Thread], deadline: float) -> None:
+def _watch(
+    scene: Scene, isolation: Isolation, hurting: list[threading.Thread], deadline: float
+) -> None:
     plan, calm_from = scene.plan, 0
     while not scene.over.wait(1) and time.monotonic() < deadline:
         for address in audit.duplicates(scene.node, CHILD):
             scene.fail(f"two pods have {address}")
         _check_processes(scene)
         _check_routes(scene)
+        isolation.check()
         started = scene.counts[STARTED]
         if any(thread.is_alive() for thread in hurting):
             calm_from = started
@@ -112,8 +116,8 @@ def _watch(scene: Scene, hurting: list[threading.Thread], deadline: float) -> No
 
 
 def _check_processes(scene: Scene) -> None:
-    for part in PARTS:
-        process = scene.driver[part]
+    processes = {part: scene.driver[part] for part in PARTS}
+    for part, process in (processes | {"the controller": scene.controller.process}).items():
         if (status := process.poll()) not in (None, -9) and process not in scene.stopped:
             scene.fail(f"{part} exited by itself with {status}")
             scene.over.set()

@@ -11,6 +11,7 @@ from typing import TypeVar
 from nicbus_lab import witness
 from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
+from nicbus_lab.controller import Controller
 from nicbus_lab.driver import Driver
 from nicbus_lab.process import Process
 from nicbus_lab.soak.delays import Delays
@@ -36,6 +37,7 @@ FLAGS = (
     "--degraded-window=5s",  # Cables are pulled all the time here.
     f"--verify-interval={VERIFY_INTERVAL_S}s",
 )
+CONTROLLER_FLAGS = ("--retired-node-grace=5s",)
 STARTED = "pods started"
 # The last pods meet no fault, so that a leak has time to grow in processes that are left alone.
 CALM_SHARE = 0.15
@@ -110,6 +112,7 @@ class Scene:
             self.node.switch.add_address(f"{address}/24")
         self.network = NodeNetwork(cluster)
         self.witness = Witness(cluster, self.node)
+        self.controller = Controller(cluster, *CONTROLLER_FLAGS).start(wait=False)
         self.driver = driver_type(self.node, *FLAGS).start()
         self.over = threading.Event()
         self.counts: Counter[str] = Counter()
