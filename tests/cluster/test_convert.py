@@ -1,13 +1,10 @@
 """A CNI plugin's pod beside the pod that `nicbus convert` makes of the same definition."""
 
-import json
-import subprocess
-
 import pytest
 import yaml
 
-from nicbus_lab import cache
-from tests.support import NICBUS, Driver, multus
+from tests.support import Driver, multus, wait_for
+from tests.support.cni import convert, plugins_folder, run_plugins, seen_by
 
 ONE = {"subnet": "192.0.2.0/24", "rangeStart": "192.0.2.20", "rangeEnd": "192.0.2.20"}
 STATE = {"type": "host-local", "dataDir": "/run/cni/compared"}
@@ -41,59 +38,52 @@ NETWORKS = {
     "bridge": [{"type": "bridge", "bridge": "br0", "ipam": STATIC}],
     "host-device": [{"type": "host-device", "device": "data0", "ipam": STATIC}],
 }
+SECOND = {"address": "198.18.7.21/24", "gateway": "198.18.7.1"}
+TWO_GATEWAYS = {"type": "static", "addresses": [STATIC["addresses"][0], SECOND]}
+NO_GATEWAY = {"type": "static", "addresses": [{"address": "192.0.2.23/24"}]}
+LIMITS = {"ingressRate": 8_000_000, "ingressBurst": 800_000}
+LIMITS |= {"egressRate": 16_000_000, "egressBurst": 800_000}
+DHCP_SOCKET = "/run/cni/dhcp.sock"
+HOST_NAME = [{"option": "host-name", "fromArg": "K8S_POD_NAME"}]
+DHCP = {"type": "dhcp", "daemonSocketPath": DHCP_SOCKET, "provide": HOST_NAME}
+NETWORKS |= {
+    "two-gateways": [MACVLAN | {"ipam": TWO_GATEWAYS}, {"type": "sbr"}],
+    "sbr-routes": [MACVLAN | {"ipam": STATE | ONE | {"routes": ROUTES}}, {"type": "sbr"}],
+    "on-link": [MACVLAN | {"ipam": NO_GATEWAY | {"routes": [{"dst": "0.0.0.0/0"}]}}],
+    "alternative-name": [MACVLAN | {"master": "lan", "ipam": STATE | ONE}],
+    "no-master": [{"type": "macvlan", "ipam": NO_GATEWAY}],
+    "gateway": [{"type": "bridge", "bridge": "br1", "isDefaultGateway": True, "ipam": NO_GATEWAY}],
+    "bandwidth": [
+        {"type": "bridge", "bridge": "br0", "ipam": STATIC},
+        {"type": "bandwidth"} | LIMITS,
+    ],
+    "dhcp": [MACVLAN | {"mac": "02:00:00:00:00:43", "ipam": DHCP}],
+}
+# sbr takes a link's own subnets out of the main table too, which convert warns of.
+WITH_SBR = ("sbr", "sbr-routes", "two-gateways")
 NETWORKS["no-gateway"][0]["ipam"]["routes"] = ROUTES
-TARGETS = ("192.0.2.9", "198.51.100.9", "203.0.113.9", "203.0.113.200")
-
-
-def convert(*objects):
-    done = subprocess.run(
-        [*NICBUS, "convert"], input=multus.text_of(*objects), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def run_plugins(command, pod, plugins):
-    """As Multus does, for the pod's first attachment."""
-    folder = (cache.bin_dir() / "macvlan").resolve().parent
-    env = {"CNI_COMMAND": command, "CNI_CONTAINERID": pod.uid, "CNI_PATH": str(folder)}
-    env |= {"CNI_NETNS": pod.net.path, "CNI_IFNAME": "net1"}
-    earlier = {}
-    for plugin in plugins if command == "ADD" else plugins[:1]:
-        config = {"cniVersion": "1.0.0", "name": "compared", **plugin, **earlier}
-        result = pod.node.run(folder / plugin["type"], stdin=json.dumps(config), env=env)
-        earlier = {"prevResult": json.loads(result or "{}")}
-
-
-def seen_by(pod, *, with_mac):
-    link, addresses = pod.net.links()["net1"], sorted(pod.net.addresses("net1"))
-    source = addresses[0].partition("/")[0]
-    asked = [*TARGETS, *(f"{target} from {source}" for target in TARGETS)]
-    asked += ["2001:db8:2::9"] * (len(addresses) > 1)
-    ways = {target: pod.net.ip_json(f"route get {target}")[0] for target in asked}
-    return {
-        "kind": link["linkinfo"]["info_kind"],
-        "mode": link["linkinfo"].get("info_data", {}).get("mode"),
-        "flags": link["flags"],
-        "mtu": link["mtu"],
-        "addresses": addresses,
-        "ways": {target: (way["dev"], way.get("gateway")) for target, way in ways.items()},
-        "arp_filter": pod.net.read("/proc/sys/net/ipv4/conf/net1/arp_filter"),
-        "tuned": link["address"] if with_mac else None,
-    }
 
 
 def test_each_converted_network_looks_as_its_plugins_made_it(cluster, node):
     node.add_nics(["shared0", "data0"])
-    node.ip("link add br0 up type bridge")
+    node.ip("link add br0 up type bridge", "link add br1 up type bridge")
+    node.ip("link property add dev shared0 altname lan")
+    node.switch.add_address("192.0.2.3/24")
+    server = node.switch.dnsmasq("--dhcp-range=192.0.2.50,192.0.2.50")
+    daemon = node.spawn(plugins_folder() / "dhcp", "daemon", "-socketpath", DHCP_SOCKET)
+    wait_for(node.path(DHCP_SOCKET).exists, "the dhcp plugin's daemon")
     old, expected = cluster.start_pod(), {}
     for name, plugins in NETWORKS.items():
-        run_plugins("ADD", old, plugins)
-        expected[name] = seen_by(old, with_mac=TUNING in plugins)
-        run_plugins("DEL", old, plugins)
+        run_plugins("ADD", node, old.net, plugins)
+        expected[name] = seen_by(node, old.net, with_mac=TUNING in plugins)
+        run_plugins("DEL", node, old.net, plugins)
         old.net.sh("ip rule flush; ip rule add priority 32766 table main")
     node.ip("link set data0 up")
-    expected["sbr"]["ways"]["192.0.2.9"] = ("net1", None)  # The difference that convert warns of.
+    wait_for(lambda: not node.switch.leases(), "the plugin's release")
+    daemon.stop()
+    assert expected["bandwidth"]["rates"] == {1_000_000, 2_000_000}
+    for name in WITH_SBR:
+        expected[name]["ways"]["192.0.2.9"] = ("net1", None)
     definitions = [multus.definition(name, *plugins) for name, plugins in NETWORKS.items()]
     converted = convert(*definitions, *(multus.pod(name, name) for name in NETWORKS))
     comment = "".join(line[2:] for line in converted.splitlines(True)[1:] if line.startswith("#"))
@@ -103,9 +93,12 @@ def test_each_converted_network_looks_as_its_plugins_made_it(cluster, node):
         cluster.api.apply(found)
 
     for manifest in (one for one in objects if one["kind"] == "Pod"):
+        acks = server.output().count("02:00:00:00:00:43 dhcp")
         name = cluster.api.create(manifest)["metadata"]["name"]
         pod = cluster.find_pod(name).wait_running()
-        assert seen_by(pod, with_mac=TUNING in NETWORKS[name]) == expected.pop(name), name
+        assert seen_by(node, pod.net, with_mac=TUNING in NETWORKS[name]) == expected.pop(name), name
+        if name == "dhcp":  # Both sent the pod's name.
+            assert 0 < acks < server.output().count("02:00:00:00:00:43 dhcp")
         pod.delete()
     assert not expected
 

@@ -6,12 +6,13 @@ netagent starts slowly under emulation, so these tests share one.
 import json
 
 import pytest
+import yaml
 
 from nicbus.bus import messages as m
 from nicbus.bus.claim_messages import Allocation
 from nicbus_lab.guest import RESET
 from nicbus_lab.guest_qemu import PF_ADDRESSES
-from tests.support import wait_for
+from tests.support import cni, multus, wait_for
 from tests.support.agent import Agent, allocation
 from tests.support.examples import config_of
 from tests.support.nics import settled_dump
@@ -516,3 +517,45 @@ def test_a_bond_starts_on_one_live_port_and_checks_its_address_by_that_port(agen
     with pytest.raises(m.Refused, match=f"{GATEWAY} is in use"):
         agent.prepare(*ports(f"{GATEWAY}/24"))
     assert start_pod(agent, *ports("192.0.2.5/24")).net.can_ping(GATEWAY, timeout_s=15)
+
+
+CNI_IPAM = {
+    "type": "static",
+    "addresses": [{"address": "192.0.2.21/24", "gateway": GATEWAY}],
+    "routes": [{"dst": "198.51.100.0/24"}, {"dst": "0.0.0.0/0", "gw": "192.0.2.2"}],
+}
+CNI_NETWORKS = {
+    "ipvlan": [
+        {"type": "ipvlan", "master": "shared0", "mode": "l3", "mtu": 1400, "ipam": CNI_IPAM}
+    ],
+    "vlan": [{"type": "vlan", "master": "shared0", "vlanId": 7, "ipam": CNI_IPAM}],
+    "vrf": [
+        {"type": "macvlan", "master": "shared0", "ipam": CNI_IPAM | {"routes": []}},
+        {"type": "vrf", "vrfname": "blue", "table": 77},
+    ],
+}
+
+
+def test_each_converted_network_looks_as_its_plugins_made_it(guest, agent):
+    def picture(net):
+        link = net.links()["net1"]
+        kind = {key: link["linkinfo"].get("info_data", {}).get(key) for key in ("mode", "id")}
+        routes = net.ip_json("-4 route show table all dev net1 type unicast")
+        ways = {(way["dst"], way.get("gateway"), way.get("table")) for way in routes}
+        return link["linkinfo"]["info_kind"], kind, link["mtu"], link.get("master"), ways
+
+    add_wire(guest, "shared0")
+    definitions = (multus.definition(name, *plugins) for name, plugins in CNI_NETWORKS.items())
+    converted = yaml.safe_load_all(cni.convert(*definitions))
+    classes = [made["spec"] for made in converted if made["kind"] == "DeviceClass"]
+    for plugins, made in zip(CNI_NETWORKS.values(), classes, strict=True):
+        old = agent.sandbox()
+        cni.run_plugins("ADD", guest, old.net, plugins)
+        expected = picture(old.net)
+        old.net.ip("link delete net1")
+
+        config = made["config"][0]["opaque"]["parameters"]
+        config["interface"]["name"] = "net1"
+        pod = agent.start_pod("shared0", config, share_id="a")
+        assert picture(pod.net) == expected
+        agent.end_pod(pod)
