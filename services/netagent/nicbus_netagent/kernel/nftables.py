@@ -30,7 +30,7 @@ _TABLE, _CHAIN, _RULE, _SET, _ELEMENTS, _GENERATION, _OBJECT = (
 )
 _GET, _DELETE = 1, 2  # Added to one of those, which alone means "new".
 _INTERVALS, _INTERVAL_END = 4, 1
-_ADDRESS_TYPES = {4: 7, 16: 8}  # By a key's size. Only `nft list` reads them.
+_NUMBER_TYPE, _ADDRESS_TYPES = 4, {4: 7, 6: 9, 16: 8}  # By a key's size. For `nft list` only.
 _AT_A_TIME = 1000  # Elements, as an attribute has at most 64 KiB.
 
 
@@ -127,7 +127,7 @@ class Transaction:
         return kept
 
     def _add_set(self, table: Table, name: str, size: int, flags: int) -> None:
-        kind, unused = _ADDRESS_TYPES.get(size, 0), (None,) * 4
+        kind, unused = _ADDRESS_TYPES.get(size, _NUMBER_TYPE), (None,) * 4
         self._add(_SET, table, name, flags, kind, size, *unused, next(self._set_ids))
 
     def change_set(
