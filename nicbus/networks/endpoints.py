@@ -103,14 +103,18 @@ def _why_left_out(service: Service, pod: ServingPod, node: DetailedNode | None) 
 
 def _devices_of(pod: ServingPod, claims: Iterable[Claim]) -> Iterator[_Device]:
     """A pod can name any claim, but only one that it is reserved for gives it devices."""
+    uid = pod.metadata.uid
     for claim in claims:
-        is_only_user = [user.uid for user in claim.status.reserved_for] == [pod.metadata.uid]
-        # Of several users, only the one that has the devices gets to run.
-        has_run = pod.status.phase == "Running" and claim.is_reserved_for(pod.metadata.uid)
-        if is_only_user or has_run:
-            for interface, result in zip(interfaces_of(claim), claim.to_attach(), strict=True):
-                if interface.node == pod.spec.node_name:
-                    yield interface, claim.status_of(result)
+        if not claim.is_reserved_for(uid):
+            continue
+        # An older node does not say which of a claim's users has the devices. Only that one runs.
+        is_only_user = [user.uid for user in claim.status.reserved_for] == [uid]
+        presumed_holder = uid if is_only_user or pod.status.phase == "Running" else None
+        for interface, result in zip(interfaces_of(claim), claim.to_attach(), strict=True):
+            entry = claim.status_of(result)
+            holder = (entry.data and entry.data.pod_uid) or presumed_holder
+            if holder == uid and interface.node == pod.spec.node_name:
+                yield interface, entry
 
 
 def _by_interface(devices: list[_Device], selection: Selection) -> dict[str, list[_Device]]:

@@ -1,6 +1,7 @@
 """What a Service asks of nicbus, or what is wrong with it. The controller and commands agree."""
 
 import difflib
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from nicbus.networks.classes import config_of
 # Every slice repeats the Service's labels and ports, and every pod meets its selector.
 MAX_LABELS, MAX_PORTS, MAX_SELECTOR_TERMS = 64, 100, 32
 _MAX_INTERFACE_BYTES = 15
+_MOST_SUGGESTIONS = 100  # Classes that are searched for a name like an unknown one.
 _MAKE_ANEW = "then delete the Service and make it anew"
 
 
@@ -59,9 +61,9 @@ def networks_by_class(classes: Iterable[DeviceClass]) -> dict[str, str]:
 
 def unknown_network(network: str, by_class: Mapping[str, str]) -> str:
     """What to write if no class is on this network. Empty if one is."""
-    known = sorted(set(by_class.values()))
-    if network in known:
+    if network in by_class.values():
         return ""
+    known = sorted(set(itertools.islice(by_class.values(), _MOST_SUGGESTIONS)))
     start = f"no DeviceClass is on network {show(network)}"
     if network in by_class:
         named = by_class[network]

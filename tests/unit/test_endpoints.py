@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 from ipaddress import ip_address
 
 import msgspec
@@ -19,6 +20,7 @@ from nicbus.networks.ownership import Ownership
 from nicbus.networks.services import selection_of
 from nicbus_controller.endpoints import packing
 from nicbus_controller.endpoints.members import Members
+from nicbus_controller.endpoints.writer import BURST, WRITES_PER_S, Pace
 from nicbus_lab.services import device_status, invented_pod, service
 
 V4, V6 = "192.0.2.5", "2001:db8::5"
@@ -169,6 +171,11 @@ def test_a_running_pod_stays_while_its_successor_waits_for_the_same_claim():
     assert judged(edit=lambda _, claim: another_user(claim)).endpoints
 
 
+@pytest.mark.parametrize(("holder", "count"), [("p", 2), ("predecessor", 0)])
+def test_the_node_says_which_pod_has_a_claims_device(holder, count):
+    assert len(judged(NET1 | {"data": {"podUID": holder}}).endpoints) == count
+
+
 def test_a_deleted_nodes_pod_is_left_out_unless_all_addresses_are_published():
     assert judged(on=None).notes == ("its node, n1, has been deleted",)
     assert judged(on=None, of=web(publishNotReadyAddresses=True)).endpoints
@@ -310,3 +317,11 @@ def test_a_service_keeps_no_more_than_it_has_room_for_and_counts_sets_of_ports()
     for uid in "012":
         members.put(uid, Judgement(), most=9)
     assert (members.by_uid, members.size) == ({}, 0)
+
+
+async def test_a_namespaces_writes_are_spaced_once_its_burst_is_spent():
+    pace, began = Pace(), time.monotonic()
+    for _ in range(BURST + 5):
+        async with pace:
+            pass
+    assert time.monotonic() - began > 4 / WRITES_PER_S

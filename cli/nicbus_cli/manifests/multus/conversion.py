@@ -58,7 +58,7 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
     networks.check_links()
     others = [source for source in sources if source.document.kind not in definitions.KINDS]
     changed: list[tuple[list[Template], object]] = []
-    unchanged = 0
+    unchanged, pods = 0, services.GivenPods(others)
     owners = {
         (source.document.kind, source.document.namespace, source.document.name) for source in others
     }
@@ -66,7 +66,7 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
         if source.document.kind == "MultiNetworkPolicy":
             network_policies.check(source, networks)
         if services.is_for_multus(source):
-            if service := services.convert(source, networks, others):
+            if service := services.convert(source, networks, pods):
                 changed.append(([], service))
         elif not _is_owned(source, owners) and (templates := _read_other(source, workloads)):
             changed.append((templates, source.document.body))

@@ -4,7 +4,9 @@ multus-service gave a Service a cluster IP, and rules in each client pod that se
 the pods' target ports. With nicbus the name gives the pods' own addresses, so no port is changed.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
 
 from nicbus.config.faults import show
 from nicbus.kube.endpoints import NETWORK, SELECTOR
@@ -24,6 +26,37 @@ _KEPT_OF_PORT = ("name", "protocol", "appProtocol", "port", "targetPort")
 _NO_PROXY = "nicbus gives names on a claimed network, and has no proxy"
 
 
+class GivenPods:
+    """The input's pods and pod templates, in which a Service's named ports are looked up."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
+
+    @functools.cached_property
+    def _by_label(self) -> dict[tuple[str, str], list[tuple[str, Map, Map]]]:
+        """The namespace, labels and spec of each."""
+        by_label = defaultdict(list)
+        for source in self._sources:
+            for pod in maps_in(source.document.body):
+                labels, spec = at(pod, "metadata", "labels"), pod.get("spec")
+                if isinstance(labels, Map) and isinstance(spec, Map) and "containers" in spec:
+                    for key, value in labels.items():
+                        if isinstance(value, str):
+                            by_label[key, value].append((source.document.namespace, labels, spec))
+        return by_label
+
+    def ports(self, namespace: str, selector: dict[str, str]) -> list[Map]:
+        """Those of the selected pods. An empty namespace is left to kubectl, and matches any."""
+        candidates = (self._by_label.get(label, []) for label in selector.items())
+        return [
+            port
+            for its_namespace, labels, spec in min(candidates, key=len, default=[])
+            if len({namespace, its_namespace} - {""}) < 2 and selector.items() <= labels.items()
+            for container in maps_at(spec, "containers") + maps_at(spec, "initContainers")
+            for port in maps_at(container, "ports")
+        ]
+
+
 def is_for_multus(source: Source) -> bool:
     """multus-service went by the label, and so left alone a Service with only its annotation."""
     document = source.document
@@ -31,14 +64,14 @@ def is_for_multus(source: Source) -> bool:
     return document.kind == "Service" and label == _PROXY
 
 
-def convert(source: Source, networks: Networks, others: Sequence[Source]) -> JsonObject | None:
-    """None if it can't be converted whole. `others` may have the pods that it selects."""
+def convert(source: Source, networks: Networks, pods: GivenPods) -> JsonObject | None:
+    """None if it can't be converted whole."""
     document = source.document
     metadata, spec = (source.wrap(at(document.body, key)) for key in ("metadata", "spec"))
     labels, annotations = metadata.child("labels"), metadata.child("annotations")
     network, selector = _network_name(source, annotations, networks), _selector(spec)
     _check_address(source, spec)
-    _check_ports(spec, list(_selected_pods(source, selector, others)))
+    _check_ports(spec, pods.ports(document.namespace, selector))
     if len(list(labels)) > MAX_LABELS or len(selector) > MAX_SELECTOR_TERMS:
         limits = f"{MAX_LABELS} labels, and {MAX_SELECTOR_TERMS} in its selector"
         source.error(document.line, f"nicbus takes a Service with at most {limits}")
@@ -120,32 +153,13 @@ def _check_address(source: Source, spec: InputObject) -> None:
         )
 
 
-def _selected_pods(
-    service: Source, selector: dict[str, str], others: Sequence[Source]
-) -> Iterator[Map]:
-    """The specs of the given pods and pod templates that it selects."""
-    ports = maps_at(service.document.body, "spec", "ports")
-    if not any(isinstance(port.get("targetPort"), str) for port in ports):
-        return
-    for other in others:
-        namespaces = {other.document.namespace, service.document.namespace} - {""}
-        for pod in maps_in(other.document.body) if len(namespaces) < 2 else ():
-            labels, spec = at(pod, "metadata", "labels"), pod.get("spec")
-            is_pod = isinstance(spec, Map) and "containers" in spec
-            if is_pod and isinstance(labels, Map) and selector.items() <= labels.items():
-                assert isinstance(spec, Map)
-                yield spec
-
-
-def _check_ports(spec: InputObject, pods: list[Map]) -> None:
+def _check_ports(spec: InputObject, declared: list[Map]) -> None:
     if len(ports := spec.children("ports")) > MAX_PORTS:
         spec.source.error(spec.line("ports"), f"nicbus takes at most {MAX_PORTS} ports")
     for port in ports[:MAX_PORTS]:
         number, target = port.number("port"), port.peek("targetPort")
         targets = [target or number]
         if target and isinstance(target, str):
-            containers = (c for pod in pods for c in maps_at(pod, "containers"))
-            declared = (entry for c in containers for entry in maps_at(c, "ports"))
             targets = [p.get("containerPort") for p in declared if p.get("name") == target]
         if not targets:
             port.lost("targetPort", f"no given pod has that port, so it may not be {number}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 from collections.abc import Iterator
 
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
@@ -223,7 +224,9 @@ class _Endpoints:
         except ApiError as error:
             is_passing = error.transient or error.status in (404, 409)
             if not is_passing and self._services.by_uid(service.metadata.uid):
-                self._tell(service, REFUSED, f"its EndpointSlices can't be written: {error}")
+                # Each try has another generated name, which would make another Event.
+                cause = re.sub(r'(discovery\.k8s\.io) "[^"]*"', r"\1", error.message)
+                self._tell(service, REFUSED, f"its EndpointSlices can't be written: {cause}")
             raise
         self._tell(service, REFUSED, "")
 
