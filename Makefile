@@ -14,7 +14,7 @@ KERNELS ?= bullseye bookworm trixie trixie-backports
 ON_EACH_KERNEL := tests/guest/on_each_kernel.py tests/guest/test_sriov.py
 ON_EACH_RUNTIME := $(addprefix tests/cluster/test_,attach.py runtimes.py faults_pods.py)
 
-.PHONY: help demo test matrix quick sim soak bench bench-controller bench-fabric bench-fleet bench-policy bench-pools bench-tools lint format venv constraints image push install-yaml
+.PHONY: help demo test matrix quick sim soak bench bench-controller bench-fabric bench-fleet bench-policy bench-pools bench-services bench-tools lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -62,6 +62,9 @@ bench-policy: $(READY) ## measure network policy, with 10,000 invented peers
 
 bench-pools: $(READY) ## fill pools of 1,000 and 10,000 addresses from 50 simulated nodes
 	$(BIN)/python -m bench.pools $(ARGS)
+
+bench-services: $(READY) ## time Services: a dead link, and 5,000 invented endpoints
+	$(BIN)/python -m bench.services $(ARGS)
 
 bench-tools: $(READY) ## time get, explain and check on 500 invented nodes, and a scrape of 1,000 devices
 	$(BIN)/python -m bench.tools $(ARGS)

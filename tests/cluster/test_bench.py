@@ -47,3 +47,10 @@ def test_the_fabrics_test_is_timed_on_real_and_invented_nodes(pytestconfig):
 
     assert "| Sound | 0 |" in report
     assert "| passed |" in report
+
+
+def test_services_are_timed_and_one_pods_change_is_one_write(pytestconfig):
+    report = run(pytestconfig, "bench.services", "--losses=1", "--endpoints=3").stdout
+
+    assert "From loss of carrier to an unready endpoint" in report
+    assert "| Writes for one pod's change | 1 |" in report

@@ -1,6 +1,7 @@
 """What `validate` and `convert` make of Services."""
 
 import copy
+import re
 
 import pytest
 import yaml
@@ -82,6 +83,13 @@ def test_validate_passes_sound_services_and_those_that_are_not_nicbuss(run):
     plain = {"kind": "Service", "metadata": {"name": "a"}, "spec": {"selector": {"app": 1}}}
     assert run(validate, *CLASSES, *sound, plain, flags=["--strict"])[0] == 0
     assert run(validate, *sound, flags=["--strict"])[0] == 0
+
+
+def test_the_guides_services_are_valid(run, pytestconfig):
+    guide = (pytestconfig.rootpath / "docs/guides/services.md").read_text()
+    web, rail = re.findall(r"(?s)```yaml\n(.*?)```", guide)
+    classes = [device_class("storage"), device_class("rail0", {"network": "fabric"})]
+    assert run(validate, *classes, web, rail, flags=["--strict"])[0] == 0
 
 
 def multus(**spec):
