@@ -173,6 +173,8 @@ class _RuleReader:
         for number, entry in enumerate(entries):
             place = f"{direction}[{number}]"
             try:
+                if entry is None:
+                    raise _Invalid(place, "it is empty: write {} to allow everything")
                 if direction == "ingress":
                     yield self._rule(_shaped(entry, _IngressRule, place), place, "from")
                 else:

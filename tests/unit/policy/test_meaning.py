@@ -216,6 +216,7 @@ def test_what_multuss_enforcer_takes_is_taken():
     ("rule", "words"),
     [
         ({"fromm": []}, "ingress[1]: Object contains unknown field `fromm`"),
+        (None, "ingress[1]: it is empty"),
         ({"from": [{}]}, "ingress[1].from[0]: give either ipBlock"),
         ({"from": [{"podSelector": {}, "ipBlock": {"cidr": "::/0"}}]}, "give either ipBlock"),
         ({"from": [{"podSelector": {"app": "web"}}]}, "unknown field `app`"),

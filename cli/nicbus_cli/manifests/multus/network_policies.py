@@ -1,5 +1,6 @@
 """A MultiNetworkPolicy needs no conversion. This finds where nicbus would read one differently."""
 
+from nicbus.base.text import escape
 from nicbus.config.faults import show
 from nicbus.policy import policy_for
 from nicbus.policy.model import Policy
@@ -14,7 +15,9 @@ def check(source: Source, networks: Networks) -> None:
     document = source.document
     policy = policies.policy_of(document)
     for fault in policy.faults:
-        source.error(policies.line_of(document, fault), f"its pods would wait: {show(str(fault))}")
+        source.error(
+            policies.line_of(document, fault), f"its pods would wait: {escape(str(fault))}"
+        )
     if not policy.faults:
         _check_types(source, policy)
     line = policies.annotation_line(document)
