@@ -130,9 +130,9 @@ async def blame_the_device(_watch, _pinger, _failed, _device, finding):
     return blame.Cause(finding.message, taints=True)
 
 
-def network_by_name(network_of, device):
-    network = network_of(device)
-    return network and (device.device.if_name, network[1])
+def segment_by_name(segment_of, device):
+    segment = segment_of(device)
+    return segment and (device.device.if_name, segment[1])
 
 
 GUARDS = {
@@ -282,7 +282,7 @@ GUARDS = {
         returning(KeptNames, "selected_as", ""), ("rename shared0",), "a renamed parent became"
     ),
     "a renamed parent's children still clash": Guard(
-        wrapped(clashes, "_network", network_by_name),
+        wrapped(clashes, "_segment", segment_by_name),
         ("rename shared0",),
         "two pods have one fixed address",
         (Claim("child", "fixed"),),
