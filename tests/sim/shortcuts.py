@@ -1,4 +1,4 @@
-"""Spares the product work that has no bearing on what it does: metrics, and repeated parsing."""
+"""Spares the product work that has no bearing on what it does: metrics, logs, repeated parsing."""
 
 import contextlib
 import functools
@@ -6,6 +6,7 @@ import ipaddress
 import types
 from unittest import mock
 
+from nicbus.base import context
 from nicbus.config import check, merge
 from nicbus.kube import names
 from nicbus_plugin import call_metrics
@@ -35,6 +36,7 @@ _REPLACEMENTS = (
     (names, "is_dns_subdomain", _is_name),
     (checkpoint, "is_dns_subdomain", _is_name),
     (ipaddress.IPv4Address, "_ip_int_from_string", staticmethod(_parse_ipv4)),
+    (context, "about", lambda **_subjects: _CALL),  # It labels the log's lines.
     (call_metrics, "runtime_call", lambda _method: _CALL),
 )
 

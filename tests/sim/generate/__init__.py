@@ -3,7 +3,7 @@
 from tests.sim.generate import one_node, policies, pools
 
 # By an episode's number: its kind, and its faults as a multiple of the run's rate.
-_TURNS = ((one_node, 1), (pools, 2), (one_node, 1), (policies, 1), (one_node, 1))
+_TURNS = ((pools, 3), (policies, 2), *[(one_node, 1)] * 8)
 
 
 def scenario(seed, faults_per_pod):
