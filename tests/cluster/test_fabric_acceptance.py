@@ -24,7 +24,9 @@ IPERF3_IMAGE = "nicbus.test/iperf3:1"
 def running():
     with Cluster(nodes=4) as cluster:
         fabric = Fabric(cluster.nodes, rails=4)
-        for driver in [Driver(node).start(wait=False) for node in cluster.nodes]:
+        for driver in [
+            Driver(node, "--link-ready-timeout=3s").start(wait=False) for node in cluster.nodes
+        ]:
             driver.wait_ready()
         restricted = {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         cluster.use_namespace("acceptance")
@@ -178,11 +180,23 @@ def test_a_link_that_holds_its_pod_back_is_named_and_the_other_rails_are_tested(
     assert what.startswith("it fails the class's verify: gateway 10.102.0.254 ")
 
 
+def test_a_link_that_is_down_on_its_node_and_has_no_cable_is_named(cluster, fabric):
+    node = cluster.nodes[3]
+    node.ip("link set fabric1 down")
+    node.nics["fabric1"].set_carrier(False)
+    try:
+        found = causes(cluster, "rails", "-l", "kubernetes.io/hostname!=node1")
+    finally:
+        node.nics["fabric1"].set_carrier(True)
+        node.ip("link set fabric1 up")
+    assert found == [("link", place(fabric, node, "fabric1"), "it has no carrier")]
+
+
 @pytest.mark.example("gpu-leaf-group")
 def test_a_job_runs_under_one_leaf_and_is_evicted_only_for_a_fault_of_its_own(cluster, fabric):
     cluster.use_namespace("default")
     controller = Controller(cluster).start()
-    cluster.api.create(fabric.device_class("evicting", evictAfter="5s"))
+    cluster.api.create(fabric.device_class("evicting", evictAfter="8s"))
     cluster.claim_devices(
         [request(None, "rails", "evicting", count=4)], name="rails", template=True
     )
@@ -214,14 +228,18 @@ def test_a_job_runs_under_one_leaf_and_is_evicted_only_for_a_fault_of_its_own(cl
     nodes[0].nics["fabric2"].set_carrier(True)
     cluster.kubectl("delete", "jobs,pods", "--all")
     controller.stop()
-    wait_for(lambda: not cluster.api.list("ResourceClaim"))
+    wait_for(
+        lambda: not any("allocation" in c["status"] for c in cluster.api.list("ResourceClaim"))
+    )
     wait_for(lambda: not cluster.published(nodes[0].name)["fabric2"].get("taints"))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_a_run_that_is_cut_short_leaves_nothing(cluster, ending):
     nodes = "kubernetes.io/hostname in (node2,node3)"
-    process = cluster.control_plane.spawn(*command(cluster, "rails", "-l", nodes))
+    slow = command(cluster, "rails", "-l", nodes, "--packets=10000", "--across-rails=isolated")
+    # A shell has what it starts in the background ignore Ctrl-C.
+    process = cluster.control_plane.spawn("env", "--default-signal=INT", *slow)
     wait_for(lambda: len(cluster.api.list("Pod")) == 2)
 
     process.signal_family(ending)

@@ -1,8 +1,14 @@
 """The label dra.net/leaf-group, from invented slices on a real API server."""
 
+import asyncio
+
 import pytest
 
+from nicbus.kube.client import connect
+from nicbus.settings.model import Settings
+from nicbus_controller import leaf_groups
 from nicbus_controller.leaf_groups import group_of
+from nicbus_controller.term import Term
 from tests.support import wait_for
 
 LABEL = "dra.net/leaf-group"
@@ -50,6 +56,34 @@ def test_the_label_follows_the_cabling_and_outlasts_silence(control_plane, start
 
     publish(api, "d", "leaf3", "leaf4")
     wait_for(lambda: groups()[3] == group_of(["leaf3", "leaf4"]))
+
+
+async def test_a_silent_rail_only_delays_a_change_and_a_lost_one_is_forgotten(
+    control_plane, monkeypatch
+):
+    monkeypatch.setattr(leaf_groups, "SETTLE_S", 0.1)
+    monkeypatch.setattr(leaf_groups, "FORGET_S", 0.2)
+    api = control_plane.api
+    api.create({"kind": "Node", "metadata": {"name": "a"}})
+
+    async def after_publishing(switches, group):
+        def label():
+            return api.get("Node", "a")["metadata"]["labels"][LABEL]
+
+        publish(api, "a", *switches)
+        await asyncio.to_thread(wait_for, label, until=group_of(group).__eq__)
+
+    with control_plane.control_plane.entered():
+        settings = Settings(kubeconfig=str(control_plane.kubeconfig))
+        async with await connect(settings) as client:
+            term = Term(client, settings, "test", lambda: True)
+            running = asyncio.create_task(term.run([leaf_groups.leaf_groups]))
+            try:
+                await after_publishing(["leaf1", "leaf2", ""], ["leaf1", "leaf2"])
+                await after_publishing(["leaf1"], ["leaf1"])
+            finally:
+                running.cancel()
+                await asyncio.wait([running])
 
 
 @pytest.mark.parametrize("name", ["", "<b>\n/", "-x_" * 50, "\u00e9"])

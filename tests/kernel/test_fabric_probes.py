@@ -1,5 +1,7 @@
 """The probes of `nicbus test` on real links, between hosts that have no Kubernetes."""
 
+import asyncio
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -91,6 +93,17 @@ async def test_a_node_whose_prober_ends_is_untested_and_no_link_is_blamed(fabric
 
     report = await run(fabric, progress=end_one, started=started)
     assert (report.findings, [entry.where for entry in report.untested]) == ([], ["node3"])
+
+
+async def test_a_node_that_stalls_is_probed_again_and_not_blamed(fabric):
+    started = {}
+
+    def stall(title, done, total):
+        if done == 0:
+            (process := started["node2"].process).send_signal(signal.SIGSTOP)
+            asyncio.get_running_loop().call_later(3, process.send_signal, signal.SIGCONT)
+
+    assert (await run(fabric, nodes=2, progress=stall, started=started)).verdict == "passed"
 
 
 async def test_iperf3_finds_a_link_that_is_far_under_the_floor_in_one_direction(fabric):

@@ -48,6 +48,9 @@ class ModelProber:
     async def broadcast(self, labels):
         pass
 
+    async def longest_hold(self):
+        return 0
+
     async def heard(self):
         return []
 

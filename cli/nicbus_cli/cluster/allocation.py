@@ -22,6 +22,7 @@ CANNOT_TELL = "nicbus can't evaluate"
 _REMEDIES = {
     "NoCarrier": "check the cable and the switch port",
     "RDMAPortDown": "check the cable and the subnet manager",
+    "Degraded": "check the cable and the optics, or wait until the link has been quiet",
     "DeviceMissing": "plug it in again",
     "DriverNotReady": "see `nicbus get nodes --unhealthy`",
 }

@@ -17,10 +17,10 @@ from nicbus.kube.objects import timestamp
 from nicbus_cli.cluster import command
 from nicbus_cli.cluster.reader import Cluster
 from nicbus_cli.fabric import images, output, page, suite, survey
-from nicbus_cli.fabric.model import Check, Report
+from nicbus_cli.fabric.model import FAILED_TEST, Check, Report
 from nicbus_cli.fabric.rounds import ALL_PAIRS_UP_TO
 from nicbus_cli.fabric.session import Progress
-from nicbus_cli.fabric.taints import KEY, Taints
+from nicbus_cli.fabric.taints import Taints
 from nicbus_cli.fabric.workload import Workload
 
 _STATUS = {"passed": 0, "failed": 1, "incomplete": 2}
@@ -154,7 +154,7 @@ async def _untaint(cluster: Cluster, options: argparse.Namespace) -> int:
     nodes = None
     if options.selector:
         nodes = {node.metadata.name for node in await cluster.nodes(options.selector)}
-    print(f"Lifted {KEY} from {count(await taints.lift_all(nodes), 'device')}.")
+    print(f"Lifted {FAILED_TEST} from {count(await taints.lift_all(nodes), 'device')}.")
     return 0
 
 
@@ -191,9 +191,9 @@ async def _test(cluster: Cluster, options: argparse.Namespace) -> int:
     report, plan = await measure(cluster, options, _Progress())
     try:
         if lifted := await taints.lift_passed(report, plan.devices):
-            report.notes.append(f"Lifted {KEY} from {count(lifted, 'device')} that passed.")
+            report.notes.append(f"Lifted {FAILED_TEST} from {count(lifted, 'device')} that passed.")
         if options.taint and (added := await taints.add(report, plan.devices)):
-            report.notes.append(f"Tainted {count(added, 'device')} with {KEY}.")
+            report.notes.append(f"Tainted {count(added, 'device')} with {FAILED_TEST}.")
     except ApiError as error:
         raise Fatal(f"the taints could not be changed: {error}") from None
     finally:

@@ -43,9 +43,8 @@ def without_verdict(
     blamed = {link for finding in findings for link in finding.links}
     own: dict[Link, list[Pair]] = defaultdict(list)
     for pair in pairs:
-        if pair.a.rail == pair.b.rail and pair.results:
-            own[pair.a].append(pair)
-            own[pair.b].append(pair)
+        own[pair.a].append(pair)
+        own[pair.b].append(pair)
     for link in (link for link in links if link not in blamed):
         if not own[link]:
             yield Untested(link.node, "it had no peer to be tested against", link.rail)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from nicbus import DRIVER
 from nicbus_cli.cluster.reader import Device
-from nicbus_cli.fabric import survey, taints
+from nicbus_cli.fabric import survey
+from nicbus_cli.fabric.model import FAILED_TEST
 
 Manifest = dict[str, Any]
 
@@ -75,11 +76,11 @@ def claim(meta: Manifest, class_name: str, devices: Collection[Device]) -> Manif
         "count": len(devices),
         "selectors": [{"cel": {"expression": _selector(devices)}}],
         "tolerations": [
-            {"key": taints.KEY, "operator": "Exists"},
+            {"key": FAILED_TEST, "operator": "Exists"},
             {"key": survey.UNHEALTHY, "operator": "Equal", "value": survey.RETESTED},
         ],
     }
-    wanted: Manifest = {"requests": [{"name": "rails", "exactly": request}]}
+    wanted: Manifest = {"requests": [{"name": survey.REQUEST, "exactly": request}]}
     if len(devices) > 1 and any(device.entry.allow_multiple_allocations for device in devices):
         wanted["constraints"] = [{"distinctAttribute": f"{DRIVER}/ifName"}]
     kind = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim"}

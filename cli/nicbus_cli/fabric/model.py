@@ -4,6 +4,10 @@ import enum
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nicbus import DRIVER
+
+FAILED_TEST = f"{DRIVER}/failed-test"  # The taint of --taint.
+
 
 class Check(enum.StrEnum):
     HEALTH = "health"  # Of one link, before any packet is sent.

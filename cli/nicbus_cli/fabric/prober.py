@@ -212,6 +212,7 @@ class Prober:
         self._flows: dict[int, Flow] = {}
         self._numbers = itertools.count()
         self._heard: set[tuple[str, str]] = set()
+        self._longest_hold_ns = 0
 
     async def open(self, token: str, links: list[str]) -> Json:
         self._token = bytes.fromhex(token)
@@ -244,6 +245,12 @@ class Prober:
         """Each link with each label that it has heard."""
         await asyncio.sleep(0.01)
         return sorted(self._heard)
+
+    async def longest_hold(self) -> float:
+        """The most seconds for which a request has waited here, since this was last asked."""
+        await asyncio.sleep(0.01)
+        held_ns, self._longest_hold_ns = self._longest_hold_ns, 0
+        return held_ns / 1e9
 
     async def gid(self, device: str, link: str) -> tuple[int, int | None]:
         """The link's port of the RDMA device, and on RoCE the v2 GID of the link's address."""
@@ -314,6 +321,7 @@ class Prober:
                 from_link=packet.to_link,
                 held_ns=max(time.time_ns() - at_ns, 0),
             )
+            self._longest_hold_ns = max(self._longest_hold_ns, reply.held_ns)
             link.send(reply, sender, min(packet.reply_size, _LARGEST))
         elif flow := self._flows.get(packet.flow):
             flow.take_reply(packet, at_ns)

@@ -72,6 +72,9 @@ class Prober:
     async def heard(self) -> list[tuple[str, str]]:
         return await self._ask(list[tuple[str, str]], "heard")
 
+    async def longest_hold(self) -> float:
+        return await self._ask(float, "longest_hold")
+
     async def gid(self, device: str, link: str) -> tuple[int, int | None]:
         return await self._ask(tuple[int, int | None], "gid", device=device, link=link)
 

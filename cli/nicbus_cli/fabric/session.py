@@ -16,6 +16,7 @@ Progress = Callable[[str, int, int], None]  # What is being done, how much of it
 _FAMILIES = {"ipv4": Check.IPV4, "ipv6": Check.IPV6, "link_local": Check.IPV6}
 _WORDS = {"ipv4": "IPv4", "ipv6": "IPv6", "link_local": "IPv6"}
 _STRAY_LOSSES = 1
+_STALL_S, _TRIES = 1.0, 4
 
 
 class Session:
@@ -135,9 +136,20 @@ class Session:
             )
             for a, b, kind in asked
         ]
-        with self.minding(node := ends[0][0].node):
-            answers = await self.pods[node].prober.probe(targets)
-            return [(*question, answer) for question, answer in zip(asked, answers, strict=True)]
+        near, far = asked[0][0].node, asked[0][1].node
+        for _ in range(_TRIES):
+            held_s = 0.0
+            with self.minding(near):
+                answers = await self.pods[near].prober.probe(targets)
+            if near in self.lost:
+                return []
+            # A peer whose node is too busy to answer in time has no fault of its links.
+            if any(not answer.has_reached or answer.lost for answer in answers):
+                with self.minding(far):
+                    held_s = await self.pods[far].prober.longest_hold()
+            if held_s < _STALL_S:
+                return [(*ask, answer) for ask, answer in zip(asked, answers, strict=True)]
+        self.lost[far] = "its node is too busy to answer the probes in time"
         return []
 
     async def probe_rails(self, title: str, rounds: Sequence[Round], packets: int) -> None:

@@ -31,7 +31,9 @@ async def run(
     session = Session(report.links, pods, progress)
     await session.open()
     await _probe_rails(session, report, options)
+    due = options.throughput
     if options.across_rails and len(report.rails) > 1:
+        due += (Check.ACROSS,)
         must_reach = options.across_rails == "reach"
         await session.probe_across(rounds.few(session.links), must_reach=must_reach)
     elif options.across_rails:
@@ -50,9 +52,7 @@ async def run(
     report.untested += _unfit_links(session, options)
     skipped = {(entry.node, entry.rail) for entry in report.untested}
     rest = [v for v in session.links if skipped.isdisjoint([(v.node, ""), (v.node, v.rail)])]
-    report.untested += findings.without_verdict(
-        rest, report.pairs, report.findings, options.throughput
-    )
+    report.untested += findings.without_verdict(rest, report.pairs, report.findings, due)
     if any(session.shared_kinds(pair.a, pair.b) == ["link_local"] for pair in report.pairs):
         report.notes.append("Links with no address were probed by their IPv6 link-local ones.")
 

@@ -10,21 +10,37 @@ from nicbus import DRIVER
 from nicbus.base.errors import Fatal
 from nicbus.base.text import count, some
 from nicbus.bus.messages import DEGRADED, UNREACHABLE
+from nicbus.config import multi_device, parse, select
+from nicbus.config.faults import ConfigError
+from nicbus.config.multi_device import MAX_DEVICES
+from nicbus.config.sections.class_options import namespace_faults
 from nicbus.kube.device_classes import DeviceClass
-from nicbus.kube.nodes import LEAF_GROUP, DetailedNode
+from nicbus.kube.nodes import LEAF_GROUP
 from nicbus.kube.paths import DEVICE_CLASSES
 from nicbus.kube.selectors import Selector
 from nicbus_cli.cluster.command import natural
-from nicbus_cli.cluster.reader import Cluster, Device, Users, by_node, driver_fault, user_of
-from nicbus_cli.fabric.model import Link, Untested
+from nicbus_cli.cluster.reader import (
+    INSTANCE_TYPE,
+    NO_DRIVER,
+    Cluster,
+    Device,
+    Users,
+    by_node,
+    driver_fault,
+    nodes_with_no_driver,
+    user_of,
+)
+from nicbus_cli.fabric.model import FAILED_TEST, Link, Untested
 
+REQUEST = "rails"  # Its name in each claim.
 UNHEALTHY = f"{DRIVER}/unhealthy"
 # A pod's own `verify` says afresh what is wrong with such a link, or lifts the taint.
 RETESTED = UNREACHABLE
 
-_MOST_DEVICES = 32  # In one claim.
+NO_CARRIER = "it has no carrier"
+
 _HEALTH = {
-    "NoCarrier": "it has no carrier",
+    "NoCarrier": NO_CARRIER,
     "LinkDown": "it is set down on its node",
     "RDMAPortDown": "its RDMA port is not active",
     DEGRADED: "it is Degraded: the Event NetworkDeviceDegraded names the counter",
@@ -51,6 +67,12 @@ def health_fault(device: Device) -> str:
     return ""
 
 
+def _foreign_taint(device: Device) -> str:
+    """The key of a taint that the test's claim does not tolerate, as of a drained device."""
+    keys = (taint.key for taint in device.entry.taints if taint.effect != "None")
+    return next((key for key in keys if key not in (UNHEALTHY, FAILED_TEST)), "")
+
+
 async def take(cluster: Cluster, class_name: str, labels: str, *, needs_quiet: bool) -> Survey:
     """With `needs_quiet`, a link that others share counts as busy. Raises Fatal and ApiError."""
     classes, nodes, devices, pods, users = await asyncio.gather(
@@ -62,14 +84,19 @@ async def take(cluster: Cluster, class_name: str, labels: str, *, needs_quiet: b
     )
     if not nodes:
         raise Fatal(f"no node matches -l {labels}" if labels else "the cluster has no node")
-    offered, of_class = by_node(devices), by_node(_selected(classes, class_name, devices))
+    device_class = _find_class(classes, class_name)
+    offered, of_class = by_node(devices), by_node(_selected(device_class, devices))
+    bare = await nodes_with_no_driver(cluster, nodes, offered.keys() | pods.keys(), INSTANCE_TYPE)
     survey, cables, left_out = Survey(), {}, []
     for node in sorted(nodes, key=lambda node: natural(node.metadata.name)):
         name = node.metadata.name
         fault = driver_fault(node, pods.get(name), offered.get(name, []))
+        fault = fault or (NO_DRIVER if node in bare else "")
+        # A node that publishes nothing may be one that is down, or that has lost all its NICs.
+        is_missed = name not in offered and (fault or LEAF_GROUP in node.metadata.labels)
         if name in of_class and not fault:
             cables[name] = _cables(of_class[name])
-        elif name in of_class or labels or (name not in offered and _should_offer(node, fault)):
+        elif name in of_class or labels or is_missed:
             survey.untested.append(Untested(name, fault or "it offers no device of the class"))
         else:
             left_out.append(name)
@@ -80,22 +107,39 @@ async def take(cluster: Cluster, class_name: str, labels: str, *, needs_quiet: b
     usual = _usual_cables(cables.values())
     for name, own in cables.items():
         _add_node(survey, name, _by_rail(own, usual), usual, users, needs_quiet=needs_quiet)
+    most = max(map(len, survey.to_claim.values()), default=1)
+    _check_config(device_class, cluster.namespace, most)
     survey.rails = sorted({link.rail for link in survey.links}, key=natural)
     return survey
 
 
-def _should_offer(node: DetailedNode, fault: str) -> bool:
-    """A node that publishes nothing may be one that is down, or whose nicbus is."""
-    return bool(fault) or LEAF_GROUP in node.metadata.labels
-
-
-def _selected(classes: Sequence[DeviceClass], name: str, devices: list[Device]) -> list[Device]:
+def _find_class(classes: Sequence[DeviceClass], name: str) -> DeviceClass:
     by_name = {device_class.metadata.name: device_class for device_class in classes}
     if name not in by_name:
         near = difflib.get_close_matches(name, by_name, n=3, cutoff=0.5)
         hint = f": did you mean {' or '.join(near)}?" if near else ""
         raise Fatal(f"there is no DeviceClass {name}{hint}")
-    for entry in by_name[name].spec.selectors:
+    return by_name[name]
+
+
+def _check_config(device_class: DeviceClass, namespace: str, devices: int) -> None:
+    """Refuse at once what would keep a pod with so many devices waiting."""
+    name = device_class.metadata.name
+    configs = filter(None, (entry.own_parameters for entry in device_class.spec.config))
+    try:
+        entries = [select.Entry("FromClass", (), parse.decode(config)) for config in configs]
+        selected = select.merged_for(entries, REQUEST)
+    except ConfigError as error:
+        raise Fatal(f"the config of class {name} is invalid: {error}") from None
+    if any(namespace_faults(selected.of_class, name, namespace)):
+        raise Fatal(f"class {name} is not for namespace {namespace}: give one of its own with -n")
+    for fault in multi_device.faults(entries, {REQUEST: selected.config}, {REQUEST: devices}):
+        raise Fatal(f"class {name} can't give one pod a node's {count(devices, 'link')}: {fault}")
+
+
+def _selected(device_class: DeviceClass, devices: list[Device]) -> list[Device]:
+    name = device_class.metadata.name
+    for entry in device_class.spec.selectors:
         try:
             selector = Selector(entry.cel.expression)
         except ValueError as error:
@@ -155,17 +199,22 @@ def _add_node(
         survey.devices[link] = devices
         healthy = [device for device in devices if not health_fault(device)]
         used = [device for device in devices if device.key in users]
-        free = [d for d in healthy if d.entry.allow_multiple_allocations or d not in used]
+        allowed = [device for device in healthy if not _foreign_taint(device)]
+        free = [d for d in allowed if d.entry.allow_multiple_allocations or d not in used]
         if not healthy:
             survey.faults[link] = health_fault(devices[0])
+        elif not allowed:
+            survey.untested.append(
+                Untested(node, f"it is tainted {_foreign_taint(healthy[0])}", rail)
+            )
         elif not free or (used and needs_quiet):
             holders.append(user_of(users[used[0].key][0][0]))
         else:
             chosen[link] = free[0]
     if holders:
         survey.untested.append(Untested(node, f"it is busy with {some(sorted(set(holders)))}"))
-    elif len(chosen) > _MOST_DEVICES:
-        why = f"it has {count(len(chosen), 'link')} of the class, and a claim takes {_MOST_DEVICES}"
+    elif len(chosen) > MAX_DEVICES:
+        why = f"it has {count(len(chosen), 'link')} of the class, and a claim takes {MAX_DEVICES}"
         survey.untested.append(Untested(node, why))
     elif chosen:
         survey.to_claim[node] = chosen

@@ -4,20 +4,15 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 
-import msgspec
-
 from nicbus import DRIVER
 from nicbus.base.errors import Fatal
 from nicbus.kube.client import Ignored
+from nicbus.kube.device_taint_rules import PATHS, DeviceTaintRule, TaintSelector
 from nicbus.kube.errors import ApiError
-from nicbus.kube.objects import AnnotatedObject, Fields
+from nicbus.kube.objects import FullMeta
 from nicbus_cli.cluster.reader import Cluster, Device
-from nicbus_cli.fabric.model import Check, Finding, Link, Report
+from nicbus_cli.fabric.model import FAILED_TEST, Check, Finding, Link, Report
 
-KEY = f"{DRIVER}/failed-test"
-
-_GROUP = "resource.k8s.io"
-_VERSIONS = ("v1", "v1beta2", "v1alpha3")
 _CLASS, _CHECKS, _FINDING = (f"{DRIVER}/test-{name}" for name in ("class", "checks", "finding"))
 # A fault of a whole rail is seldom its links', and a taint on them all would stop every job.
 _TAINTING = ("link", "cables", "node", "switch")
@@ -25,21 +20,13 @@ _OPTIONAL = {Check.TCP, Check.RDMA, Check.ACROSS}
 _REQUESTS_AT_ONCE = 16
 
 
-class _DeviceSelector(Fields, kw_only=True):
-    pool: str = ""
-    device: str = ""
-
-
-class _Spec(Fields, kw_only=True):
-    device_selector: _DeviceSelector = msgspec.field(default_factory=_DeviceSelector)
-
-
-class _Rule(AnnotatedObject, kw_only=True):
-    spec: _Spec
+class _Rule(DeviceTaintRule, kw_only=True):
+    metadata: FullMeta
 
     @property
     def key(self) -> tuple[str, str]:
-        return self.spec.device_selector.pool, self.spec.device_selector.device
+        selector = self.spec.device_selector or TaintSelector()
+        return selector.pool or "", selector.device or ""
 
     @property
     def checks(self) -> set[str]:
@@ -51,17 +38,13 @@ class Taints:
 
     def __init__(self, cluster: Cluster, class_name: str) -> None:
         self._cluster, self._class_name = cluster, class_name
-        self._version, self._rules = "", list[_Rule]()
-
-    @property
-    def _path(self) -> str:
-        return f"/apis/{_GROUP}/{self._version}/devicetaintrules"
+        self._path, self._rules = "", list[_Rule]()
 
     async def read(self, *, is_required: bool) -> None:
         """Raises Fatal if they are required and the cluster has no such kind."""
-        for self._version in _VERSIONS:
+        for self._path in PATHS:
             try:
-                rules = await self._cluster.listed(self._path, _Rule, labelSelector=KEY)
+                rules = await self._cluster.listed(self._path, _Rule, labelSelector=FAILED_TEST)
             except ApiError as error:
                 if error.status == 403 and not is_required:
                     return
@@ -121,12 +104,12 @@ class Taints:
             _FINDING: f"{findings[0].where}: {findings[0].what}",
         }
         rule = {
-            "apiVersion": f"{_GROUP}/{self._version}",
+            "apiVersion": self._path.removeprefix("/apis/").rpartition("/")[0],
             "kind": "DeviceTaintRule",
-            "metadata": {"name": name, "labels": {KEY: "true"}, "annotations": annotations},
+            "metadata": {"name": name, "labels": {FAILED_TEST: "true"}, "annotations": annotations},
             "spec": {
                 "deviceSelector": {"driver": DRIVER, "pool": node, "device": device},
-                "taint": {"key": KEY, "value": findings[0].kind, "effect": "NoSchedule"},
+                "taint": {"key": FAILED_TEST, "value": findings[0].kind, "effect": "NoSchedule"},
             },
         }
         await self._cluster.api.apply(f"{self._path}/{name}", rule, manager="nicbus", type=Ignored)

@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import json
+import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import NoReturn, Self
+from collections import defaultdict
+from collections.abc import Awaitable, Mapping
+from functools import partial
+from typing import NoReturn, Self, TypeVar
 
 import msgspec
 
@@ -17,7 +20,7 @@ from nicbus.kube.attach import Attached
 from nicbus.kube.claims import Claim
 from nicbus.kube.client import Ignored
 from nicbus.kube.errors import ApiError, unless_gone
-from nicbus.kube.objects import Condition, Fields, Object, failing_condition
+from nicbus.kube.objects import Condition, Fields, Meta, Object, failing_condition
 from nicbus.kube.paths import CORE, RESOURCES, SLICES, path_of
 from nicbus.kube.resource_slice import Slice
 from nicbus.kube.watch import Watch
@@ -28,7 +31,9 @@ from nicbus_cli.fabric.manifests import Images
 from nicbus_cli.fabric.model import Link, Untested
 from nicbus_cli.fabric.remote import Lost
 from nicbus_cli.fabric.session import Progress
-from nicbus_cli.fabric.survey import Survey, health_fault
+from nicbus_cli.fabric.survey import NO_CARRIER, Survey, health_fault
+
+T = TypeVar("T", bound=Object)
 
 _LIFE_S, _RENEW_S = 60, 15  # What a killed run leaves is deleted after at most the first.
 _REQUESTS_AT_ONCE = 16
@@ -86,6 +91,12 @@ class _Pod(Object, kw_only=True):
         return f"its pod has failed: {self.status.message}" if self.status.phase == "Failed" else ""
 
 
+class _Event(Object, kw_only=True):
+    involved_object: Meta = msgspec.field(default_factory=Meta)
+    reason: str = ""
+    message: str = ""
+
+
 class Workload:
     """Use as a context manager. Raises ApiError."""
 
@@ -99,8 +110,9 @@ class Workload:
         # By name. A node's pod and its claim have the same.
         self._pods: dict[str, _Pod] = {}
         self._claims: dict[str, Claim] = {}
+        self._warnings: dict[str, list[_Event]] = defaultdict(list)  # The newest last.
         self._made: list[str] = []
-        self._offered: dict[tuple[str, str], Device] = {}
+        self._slices: dict[str, dict[str, Slice]] = defaultdict(dict)  # By node, then by uid.
         self._watches: list[Watch[_Pod] | Watch[Claim] | Watch[Slice]] = []
         self._turn = asyncio.Semaphore(_REQUESTS_AT_ONCE)
         self._stack = contextlib.AsyncExitStack()
@@ -117,17 +129,8 @@ class Workload:
         self._stack.callback(asyncio.ensure_future(job).cancel)
 
     async def _watch(self) -> None:
-        def into(by_name: dict[str, object]) -> Callable[[Object | None, Object | None], None]:
-            def note(before: Object | None, after: Object | None) -> None:
-                if after:
-                    by_name[after.metadata.name] = after
-                elif before:
-                    by_name.pop(before.metadata.name, None)
-
-            return note
-
         own = f"{manifests.RUN_LABEL}={self._run}"
-        pods, claims = into(self._pods), into(self._claims)  # type: ignore[arg-type]
+        pods, claims = partial(_note_by_name, self._pods), partial(_note_by_name, self._claims)
         self._watches = [
             Watch(self._api, self._pods_path, _Pod, label_selector=own, on_change=pods),
             Watch(self._api, self._claims_path, Claim, label_selector=own, on_change=claims),
@@ -141,16 +144,25 @@ class Workload:
         ]
         for watch in self._watches:
             self._keep_running(watch.run())
+        # The run can do without these, so a lack of the right to watch them is no error.
+        events = path_of(CORE, "events", self._cluster.namespace)
+        warnings = Watch(
+            self._api, events, _Event, field_selector="type=Warning", on_change=self._note_event
+        )
+        self._keep_running(warnings.run())
         for watch in self._watches:
             if not await wait_until_set(watch.current, 15):
                 raise ApiError(0, watch.last_error)
 
     def _note_slice(self, before: Slice | None, after: Slice | None) -> None:
-        for entry in before.spec.devices if before else ():
-            self._offered.pop((before.spec.pool.name, entry.name), None)  # type: ignore[union-attr]
+        if before:
+            del self._slices[before.spec.pool.name][before.metadata.uid]
         if after:
-            devices = (Device(after.spec.pool.name, entry) for entry in after.spec.devices)
-            self._offered |= {device.key: device for device in devices}
+            self._slices[after.spec.pool.name][after.metadata.uid] = after
+
+    def _note_event(self, _: _Event | None, event: _Event | None) -> None:
+        if event and event.involved_object.name.startswith(self._run):
+            self._warnings[event.involved_object.name].append(event)
 
     async def _renew(self) -> NoReturn:
         started_at = time.time()  # This clock goes on while a laptop sleeps, as the cluster's does.
@@ -224,17 +236,22 @@ class Workload:
                 return {}
             if pod and pod.why_hopeless:
                 raise Lost(pod.why_hopeless)
-            faults = {link: self._fault_of(device, claim) for link, device in wanted.items()}
+            faults = {link: self._fault_of(device, name) for link, device in wanted.items()}
             faults = {link: fault for link, fault in faults.items() if fault}
             if faults.keys() != dead:
                 dead, changed_at = set(faults), time.monotonic()
             elif dead and time.monotonic() > changed_at + _LASTING_S:
                 return faults
             if self._is_stalled(timeout_s):
-                raise Lost(f"its pod did not start: {await self._why_waiting(name, pod)}")
+                raise Lost(f"its pod did not start: {self._why_waiting(name, pod)}")
             await asyncio.sleep(_LOOK_S)
 
-    def _fault_of(self, device: Device, claim: Claim | None) -> str:
+    def _fault_of(self, device: Device, name: str) -> str:
+        # A link that is down on its node has no taint: only setting it up shows that it is dead.
+        lacks_carrier = rf"\bdevice {device.entry.name}: ((?!device ).)*has no carrier"
+        if any(re.search(lacks_carrier, event.message) for event in self._warnings[name]):
+            return NO_CARRIER
+        claim = self._claims.get(name)
         for entry in claim.status.devices if claim else ():
             failed = (
                 c for c in entry.conditions or () if (c.type, c.status) == ("Reachable", "False")
@@ -242,17 +259,20 @@ class Workload:
             if entry.device == device.entry.name and (condition := next(failed, None)):
                 # Its first words name the link, as the finding does.
                 return f"it fails the class's verify: {condition.message.split('): ', 1)[-1]}"
-        current = self._offered.get(device.key)
-        return health_fault(current) if current else "the node has stopped offering it"
+        for piece in self._slices[device.node].values():
+            for current in (
+                entry for entry in piece.spec.devices if entry.name == device.entry.name
+            ):
+                return health_fault(Device(device.node, current))
+        return "the node has stopped offering it"
 
-    async def _why_waiting(self, name: str, pod: _Pod | None) -> str:
+    def _why_waiting(self, name: str, pod: _Pod | None) -> str:
         if pod and (unscheduled := failing_condition(pod.status.conditions, "PodScheduled")):
             return unscheduled.message
-        async with self._turn:
-            events = await self._cluster.warnings("Pod", name, self._cluster.namespace)
+        events = self._warnings[name]
         # The kubelet's own warning of a container that nicbus holds back names no cause.
         telling = [event for event in events if event.reason != "Failed"] or events
-        return telling[0].message if telling else "it has no Event that says why"
+        return telling[-1].message if telling else "it has no Event that says why"
 
     async def _attach(
         self, name: str, wanted: Mapping[Link, Device], survey: Survey, *, has_tools: bool
@@ -310,6 +330,13 @@ class Workload:
         self._progress("removing pods", len(self._made), len(self._made))
         if still:
             say(f"nicbus test: {count(still, 'pod')} named {self._run}-* still ending")
+
+
+def _note_by_name(by_name: dict[str, T], before: T | None, after: T | None) -> None:
+    if after:
+        by_name[after.metadata.name] = after
+    elif before:
+        by_name.pop(before.metadata.name, None)
 
 
 def _is_reported(claim: Claim) -> bool:

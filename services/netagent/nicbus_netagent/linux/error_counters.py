@@ -1,9 +1,8 @@
 """Reading the counters by which a link counts as degraded."""
 
-import asyncio
 import contextlib
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from nicbus.bus.messages import Device
@@ -12,7 +11,7 @@ from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import counters, links, mounts, netlink
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.linux.namespaces import LinuxNamespaces
+from nicbus_netagent.linux.namespaces import Events, LinuxNamespaces
 from nicbus_netagent.monitor.degradation import Counts
 
 _GET_LINK, _LINK_EVENTS = 18, 0x1
@@ -81,24 +80,12 @@ class LinuxErrorCounters:
                 for index, rdma in zip(indexes, rdmas, strict=True)
             ]
 
-    @contextlib.contextmanager
     def follow_set_down(
         self, pod: PodNetns, on_change: Callable[[set[int]], None]
-    ) -> Iterator[None]:
-        def read() -> None:
-            try:
-                headers = [links.HEADER.unpack_from(payload) for _, payload in events.events()]
-            except OSError:  # Events were lost.
-                on_change({0})
-            else:
-                on_change({index for _, _, index, flags, _ in headers if not flags & links.IFF_UP})
+    ) -> contextlib.AbstractContextManager[None]:
+        def on_events(events: Events | None) -> None:
+            headers = (links.HEADER.unpack_from(payload) for _, payload in events or ())
+            set_down = {index for _, _, index, flags, _ in headers if not flags & links.IFF_UP}
+            on_change({0} if events is None else set_down)
 
-        with self._namespaces.open(pod) as inside:
-            events = inside.netlink(groups=_LINK_EVENTS)
-        loop = asyncio.get_running_loop()
-        with contextlib.closing(events):
-            loop.add_reader(events.fileno(), read)
-            try:
-                yield
-            finally:
-                loop.remove_reader(events.fileno())
+        return self._namespaces.follow(pod, _LINK_EVENTS, on_events)

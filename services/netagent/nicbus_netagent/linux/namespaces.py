@@ -1,13 +1,16 @@
 """Finding, pinning and opening pods' network namespaces."""
 
+import asyncio
 import contextlib
 import errno
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.linux import pins
+
+Events = list[tuple[int, bytes]]  # Each with its kind.
 
 
 class LinuxNamespaces:
@@ -37,6 +40,29 @@ class LinuxNamespaces:
         if (inside := self._pins.open(*pod)) is None:
             raise OSError(errno.ENOENT, "the pod's network namespace has gone")
         return inside
+
+    @contextlib.contextmanager
+    def follow(
+        self, pod: PodNetns, groups: int, on_events: Callable[[Events | None], None]
+    ) -> Iterator[None]:
+        """Pass on the pod's rtnetlink events, or None where some were lost. Raises OSError."""
+
+        def read() -> None:
+            try:
+                events = listener.events()
+            except OSError:
+                events = None
+            on_events(events)
+
+        with self.open(pod) as inside:
+            listener = inside.netlink(groups=groups)
+        loop = asyncio.get_running_loop()
+        with contextlib.closing(listener):
+            loop.add_reader(listener.fileno(), read)
+            try:
+                yield
+            finally:
+                loop.remove_reader(listener.fileno())
 
     def open_if_any(
         self, pod: PodNetns | None

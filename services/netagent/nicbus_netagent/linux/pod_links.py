@@ -1,10 +1,8 @@
 """Reading the state of a pod's links."""
 
-import asyncio
 import contextlib
 from collections.abc import (
     Callable,
-    Iterator,
     Sequence,
 )
 
@@ -17,7 +15,7 @@ from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface
 from nicbus_netagent.kernel import addresses, rdma
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.linux.namespaces import LinuxNamespaces
+from nicbus_netagent.linux.namespaces import Events, LinuxNamespaces
 
 _LINKS_AND_ADDRESSES = 0x1 | 0x10 | 0x100  # RTMGRP_LINK, _IPV4_IFADDR and _IPV6_IFADDR.
 _RTM_DELLINK = 17
@@ -51,24 +49,13 @@ class LinuxPodLinks:
         with self._namespaces.open(pod) as inside:
             return rdma.gid_index(inside, device.snapshot.rdma.name, interface.name, interface.ips)
 
-    @contextlib.contextmanager
-    def follow_links(self, pod: PodNetns, on_change: Callable[[bool], None]) -> Iterator[None]:
-        def read() -> None:
-            try:
-                a_link_went = any(kind == _RTM_DELLINK for kind, _ in events.events())
-            except OSError:  # Events were lost.
-                a_link_went = True
-            on_change(a_link_went)
+    def follow_links(
+        self, pod: PodNetns, on_change: Callable[[bool], None]
+    ) -> contextlib.AbstractContextManager[None]:
+        def on_events(events: Events | None) -> None:
+            on_change(events is None or any(kind == _RTM_DELLINK for kind, _ in events))
 
-        with self._namespaces.open(pod) as inside:
-            events = inside.netlink(groups=_LINKS_AND_ADDRESSES)
-        loop = asyncio.get_running_loop()
-        with contextlib.closing(events):
-            loop.add_reader(events.fileno(), read)
-            try:
-                yield
-            finally:
-                loop.remove_reader(events.fileno())
+        return self._namespaces.follow(pod, _LINKS_AND_ADDRESSES, on_events)
 
 
 def _global_addresses(pod: Namespace, interface: PodInterface) -> dict[str, bool]:
