@@ -17,10 +17,24 @@ from typing import Any
 # Packages whose `__init__` waits until somebody asks for a name that only it defines. Their
 # modules can be imported meanwhile, and run unchanged.
 DEFERRED = {
+    # These import every API and model: 50 MiB and most of a second.
+    "kubernetes_asyncio",
+    "kubernetes_asyncio.client",
+    "kubernetes_asyncio.client.models",
+    "kubernetes_asyncio.config",
+    # kubernetes-asyncio imports these for basic auth and for its models.
+    "dateutil",
+    "dateutil.tz",
+    "urllib3",
     # It brings an HTTP server and client, and so waits for the first scrape.
     "prometheus_client",
     # It loads every API that it has, where netagent uses only the message classes.
     "pyroute2",
+}
+# Names that a library imports from its own deferred package, and the module that defines each.
+_DEFINED_IN = {
+    "kubernetes_asyncio.client.ApiClient": "kubernetes_asyncio.client.api_client",
+    "kubernetes_asyncio.client.Configuration": "kubernetes_asyncio.client.configuration",
 }
 # Modules that find an optional dependency missing, unless it is loaded already.
 HIDDEN_FROM = {
@@ -101,6 +115,8 @@ def _defer(package: ModuleType, run_init: Callable[[ModuleType], None]) -> None:
         if is_special or (thread := threading.get_ident()) in loading_threads:
             raise AttributeError(attribute)
         full_name = f"{package.__name__}.{attribute}"
+        if full_name in _DEFINED_IN:
+            return getattr(importlib.import_module(_DEFINED_IN[full_name]), attribute)
         if not attribute.startswith("__") and importlib.util.find_spec(full_name):
             return importlib.import_module(full_name)
         # A second thread runs the file too: to wait here could deadlock with the import locks.

@@ -1,11 +1,18 @@
-"""How to reach the API server and as whom, from a pod's service account or from kubeconfigs."""
+"""How to reach the API server and as whom, from a pod's service account or from kubeconfigs.
+
+kubernetes-asyncio loads the credentials. It is imported on use: unless nicbus.base.imports has
+trimmed it, any import of it costs 50 MiB.
+"""
 
 import math
 import os
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import msgspec
+
+if TYPE_CHECKING:
+    from kubernetes_asyncio.client.configuration import Configuration as Loaded
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -57,20 +64,35 @@ def is_in_a_pod() -> bool:
     return all(map(os.environ.get, ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")))
 
 
-def of_service_account() -> Configuration:
-    if not is_in_a_pod():
-        raise Unusable("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not set")
-    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
-    token, ca = (read_file(SERVICE_ACCOUNT / name) for name in ("token", "ca.crt"))
-    if not (token.strip() and ca):
-        raise Unusable(f"the token or ca.crt in {SERVICE_ACCOUNT} is empty")
+def from_loaded(loaded: "Loaded", namespace: str) -> Configuration:
+    """What one of kubernetes-asyncio's loaders has found. Raises Unusable."""
+    own = [path for path in (loaded.cert_file, loaded.key_file) if path]
+    authorization = loaded.api_key.get("BearerToken", "").strip()
+    if not (authorization.isascii() and authorization.isprintable()):
+        raise Unusable("the token does not fit in a header")
     return Configuration(
-        host=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
-        namespace=pods_namespace(),
-        ca=ca,
-        login=Login(bearer(token.decode(errors="replace"))),
-        files=(str(SERVICE_ACCOUNT / "ca.crt"),),
+        host=str(loaded.host),
+        namespace=namespace,
+        ca=read_file(loaded.ssl_ca_cert) if loaded.ssl_ca_cert else b"",
+        verifies_server=loaded.verify_ssl,
+        server_name=loaded.tls_server_name or "",
+        proxy=loaded.proxy or "",
+        login=Login(authorization, b"\n".join(map(read_file, own))),
+        files=tuple(filter(None, (loaded.ssl_ca_cert, *own))),
     )
+
+
+def of_service_account() -> Configuration:
+    """The token's file is read anew at each call. Raises Unusable."""
+    from kubernetes_asyncio.client.configuration import Configuration as Loaded
+    from kubernetes_asyncio.config.config_exception import ConfigException
+    from kubernetes_asyncio.config.incluster_config import load_incluster_config
+
+    try:
+        load_incluster_config(loaded := Loaded(), False)
+    except (ConfigException, OSError, UnicodeError) as error:
+        raise Unusable(str(error)) from None
+    return from_loaded(loaded, pods_namespace())
 
 
 def pods_namespace() -> str:

@@ -1,7 +1,9 @@
-"""From kubeconfig files to a Configuration, by kubectl's rules. A pod never imports this."""
+"""From kubeconfig files to a Configuration, by kubectl's rules. A pod never imports this.
 
-import base64
-import binascii
+kubernetes-asyncio turns one cluster and one user into TLS settings and credentials. What it does
+unlike kubectl is done here: merging files, relative paths, `as`, exec plugins and OIDC's renewal.
+"""
+
 import os
 from typing import Any
 from urllib.parse import quote
@@ -9,7 +11,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from nicbus.kube import configuration, exec_plugin, kubeconfig_files, oidc
-from nicbus.kube.configuration import Configuration, Login, Unusable, bearer, read_file
+from nicbus.kube.configuration import Configuration, Login, Unusable
 from nicbus.kube.kubeconfig_files import Cluster, Context, Entry, Merged, User
 
 
@@ -37,19 +39,45 @@ async def load(kubeconfig: str, context_name: str = "") -> Configuration:
         raise Unusable(f"it has no server for the cluster {context.cluster!r}")
     user = merged.users.get(context.user) or Entry(User(), cluster.file)
     server = cluster.value.server.partition("?")[0].rstrip("/")
-    plain = Configuration(
-        host=server if "://" in server else f"http://{server}",
-        namespace=context.namespace or configuration.pods_namespace(),
-        proxy=cluster.value.proxy_url,
-        impersonation=_impersonation(user.value),
-        files=tuple(kubeconfig.split(os.pathsep)),
-    )
-    if not plain.host.startswith(("https://", "http://")):
+    server = server if "://" in server else f"http://{server}"
+    if not server.startswith(("https://", "http://")):
         raise Unusable(f"the server is {server!r}, not an https:// address")
-    if plain.host.startswith("http:"):
-        return plain  # Nothing secret is sent in the clear.
-    secure = _with_tls(plain, cluster, user)
-    return replace(secure, login=await _login(context.user, user, cluster.value, secure))
+    impersonation = _impersonation(user.value)
+    if server.startswith("http:"):
+        user = Entry(User(), user.file)  # Nothing secret is sent in the clear.
+    loaded = await _load_one(
+        _cluster_fields(cluster) | {"server": server},
+        _user_fields(context.user, user),
+        context.namespace or configuration.pods_namespace(),
+    )
+    return replace(
+        loaded,
+        login=await _login(context.user, user, cluster.value, loaded),
+        impersonation=impersonation,
+        files=(*kubeconfig.split(os.pathsep), *loaded.files),
+    )
+
+
+async def _load_one(
+    cluster: dict[str, object], user: dict[str, str], namespace: str
+) -> Configuration:
+    from kubernetes_asyncio.client.configuration import Configuration as Loaded
+    from kubernetes_asyncio.config.config_exception import ConfigException
+    from kubernetes_asyncio.config.kube_config import KubeConfigLoader
+
+    only = {
+        "current-context": "only",
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "clusters": [{"name": "only", "cluster": cluster}],
+        "users": [{"name": "only", "user": user}],
+    }
+    try:
+        await KubeConfigLoader(only).load_and_set(loaded := Loaded())
+    except (ConfigException, OSError) as error:
+        raise Unusable(str(error)) from None
+    except ValueError:  # Its text may quote a secret.
+        raise Unusable("a field of data is not base64, or the token's file is not text") from None
+    return configuration.from_loaded(loaded, namespace)
 
 
 def _context(merged: Merged, named: str, *, has_files: bool) -> Context:
@@ -63,29 +91,38 @@ def _context(merged: Merged, named: str, *, has_files: bool) -> Context:
     return merged.contexts[name].value
 
 
-def _with_tls(plain: Configuration, cluster: Entry[Cluster], user: Entry[User]) -> Configuration:
-    named = [
-        (cluster.path, cluster.value.certificate_authority),
-        (user.path, user.value.client_certificate),
-        (user.path, user.value.client_key),
-    ]
-    return replace(
-        plain,
-        ca=_data_or_file(cluster, "certificate_authority"),
-        verifies_server=not cluster.value.insecure_skip_tls_verify,
-        server_name=cluster.value.tls_server_name,
-        files=(*plain.files, *(locate(name) for locate, name in named if name)),
-    )
-
-
-def _data_or_file(entry: Entry[Any], field: str) -> bytes:
+def _data_or_file(entry: Entry[Any], key: str) -> dict[str, str]:
+    """The key's data, or else the whole path of its file."""
+    field = key.replace("-", "_")
     if data := getattr(entry.value, f"{field}_data"):
-        try:
-            return base64.b64decode("".join(data.split()), validate=True)
-        except (binascii.Error, ValueError):
-            raise Unusable(f"{field.replace('_', '-')}-data is not base64") from None
+        return {f"{key}-data": data}
     name = getattr(entry.value, field)
-    return read_file(entry.path(name)) if name else b""
+    return {key: entry.path(name)} if name else {}
+
+
+def _cluster_fields(entry: Entry[Cluster]) -> dict[str, object]:
+    return {
+        **_data_or_file(entry, "certificate-authority"),
+        "insecure-skip-tls-verify": entry.value.insecure_skip_tls_verify,
+        "tls-server-name": entry.value.tls_server_name,
+        "proxy-url": entry.value.proxy_url,
+    }
+
+
+def _user_fields(name: str, entry: Entry[User]) -> dict[str, str]:
+    user = entry.value
+    if fields := _data_or_file(entry, "client-certificate"):
+        if not (key := _data_or_file(entry, "client-key")):
+            raise Unusable(f"the user {name!r} has a client certificate, but no key")
+        fields |= key
+    if user.username or user.password:
+        if user.token or user.token_file:
+            raise Unusable(f"the user {name!r} has both a token and a password")
+        return fields | {"username": user.username, "password": user.password}
+    # A token's file goes before a token in the kubeconfig, which stands in if it is unreadable.
+    if user.token_file and (not user.token or os.access(entry.path(user.token_file), os.R_OK)):
+        return fields | {"tokenFile": entry.path(user.token_file)}
+    return fields | ({"token": user.token} if user.token else {})
 
 
 def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
@@ -103,34 +140,12 @@ def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
     return tuple(headers)
 
 
-async def _login(name: str, entry: Entry[User], cluster: Cluster, secure: Configuration) -> Login:
-    user = entry.value
-    certificate = _data_or_file(entry, "client_certificate")
-    if certificate:
-        if not (key := _data_or_file(entry, "client_key")):
-            raise Unusable(f"the user {name!r} has a client certificate, but no key")
-        certificate += b"\n" + key
-    authorization = _static_authorization(name, entry)
+async def _login(name: str, entry: Entry[User], cluster: Cluster, loaded: Configuration) -> Login:
+    user, login = entry.value, loaded.login
     if user.exec and user.auth_provider:
         raise Unusable(f"the user {name!r} has both exec and auth-provider")
-    if user.exec and not (authorization or certificate):
-        return await exec_plugin.run(entry, cluster, secure.ca)
-    if user.auth_provider and not authorization:
-        return replace(await oidc.login(name, entry), certificate=certificate)
-    return Login(authorization, certificate)
-
-
-def _static_authorization(name: str, entry: Entry[User]) -> str:
-    """A token's file goes before a token in the kubeconfig, which stands in if it is unreadable."""
-    user, token = entry.value, entry.value.token
-    if user.token_file:
-        try:
-            token = read_file(entry.path(user.token_file)).decode(errors="replace").strip() or token
-        except Unusable:
-            if not token:
-                raise
-    if not (user.username or user.password):
-        return bearer(token)
-    if token:
-        raise Unusable(f"the user {name!r} has both a token and a password")
-    return "Basic " + base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
+    if user.exec and not (login.authorization or login.certificate):
+        return await exec_plugin.run(entry, cluster, loaded.ca)
+    if user.auth_provider and not login.authorization:
+        return replace(await oidc.login(name, entry), certificate=login.certificate)
+    return login

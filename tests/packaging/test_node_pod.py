@@ -26,8 +26,7 @@ def old_source(docker_lab):
 
 @pytest.fixture(scope="module")
 def old_image(engine, image, old_source):
-    """The release's code, over this image's libraries and those that only the release needs."""
-    released.add_libraries(old_source)
+    """The release's code, over this image's libraries."""
     tag = f"{image.partition(':')[0]}:0.1.0"
     lines = (
         *(f"FROM {image}", "COPY . /old", f"ENV PYTHONPATH={released.python_path('/old')}"),

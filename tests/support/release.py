@@ -1,9 +1,7 @@
 """The released nicbus, run from this repository's own history, and the documented way on."""
 
-import importlib.machinery
 import io
 import re
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -32,17 +30,6 @@ def unpack(folder, commit=RELEASE):
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extractall(folder)
     return folder
-
-
-def add_libraries(folder):
-    """Copy beside the release the pure Python libraries that nicbus no longer depends on."""
-    for name in ("kubernetes_asyncio", "dateutil", "urllib3", "certifi", "tzdata", "six"):
-        origin = Path(importlib.machinery.PathFinder.find_spec(name).origin)
-        if origin.name == "__init__.py":
-            ignore = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(origin.parent, Path(folder, name), ignore=ignore)
-        else:
-            shutil.copy(origin, folder)
 
 
 def python_path(folder):

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 from aiohttp import web
@@ -9,6 +11,7 @@ from aiohttp import web
 from nicbus.base import context
 from nicbus.base.errors import Fatal
 from nicbus.kube import client
+from nicbus.kube.credentials import load_configuration
 from nicbus.kube.errors import ApiError, Backoff
 from nicbus.kube.objects import Object
 from nicbus.kube.quantity import parse_quantity
@@ -170,6 +173,39 @@ async def test_outside_a_pod_the_error_asks_for_a_kubeconfig(monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     with pytest.raises(Fatal, match="no --kubeconfig was given"):
         await client.connect(Settings())
+
+
+def test_the_librarys_models_are_loaded_only_for_whoever_asks_for_one(tmp_path):
+    program = """
+import asyncio, sys
+from nicbus.base.imports import trim_libraries
+trim_libraries()
+from nicbus.kube.credentials import load_configuration
+asyncio.run(load_configuration(sys.argv[1]))
+print(0 < sum(name.startswith("kubernetes_asyncio") for name in sys.modules) < 25)
+from kubernetes_asyncio.client import V1Pod
+print(V1Pod(kind="Pod").kind)
+"""
+    server = Server(tmp_path)
+    server.url = "https://127.0.0.1"
+    server.configure()
+    argv = [sys.executable, "-c", program, tmp_path / "kubeconfig"]
+    assert subprocess.check_output(argv, text=True) == "True\nPod\n"
+
+
+async def test_a_pods_service_account_is_read_anew_each_time(tmp_path, monkeypatch):
+    from kubernetes_asyncio.config import incluster_config
+
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "443")
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
+    server = Server(tmp_path)
+    for token in ("first", "second"):
+        server.write("token", f"{token}\n".encode())
+        read = await load_configuration("")
+        assert (read.host, read.ca) == ("https://[::1]:443", server.ca.pem)
+        assert read.login.authorization == f"Bearer {token}"
 
 
 @pytest.mark.parametrize(
