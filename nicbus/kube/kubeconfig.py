@@ -94,15 +94,26 @@ def _context(merged: Merged, named: str, *, has_files: bool) -> Context:
 def _data_or_file(entry: Entry[Any], key: str) -> dict[str, str]:
     """The key's data, or else the whole path of its file."""
     field = key.replace("-", "_")
-    if data := getattr(entry.value, f"{field}_data"):
+    data, name = getattr(entry.value, f"{field}_data"), getattr(entry.value, field)
+    if data and name:
+        raise Unusable(f"it has both {key} and {key}-data: remove one")
+    if data:
         return {f"{key}-data": data}
-    name = getattr(entry.value, field)
     return {key: entry.path(name)} if name else {}
 
 
 def _cluster_fields(entry: Entry[Cluster]) -> dict[str, object]:
+    authority = _data_or_file(entry, "certificate-authority")
+    if (
+        authority
+        and entry.value.insecure_skip_tls_verify
+        and entry.value.server.startswith("https")
+    ):
+        raise Unusable(
+            "it has both a certificate authority and insecure-skip-tls-verify: remove one"
+        )
     return {
-        **_data_or_file(entry, "certificate-authority"),
+        **authority,
         "insecure-skip-tls-verify": entry.value.insecure_skip_tls_verify,
         "tls-server-name": entry.value.tls_server_name,
         "proxy-url": entry.value.proxy_url,

@@ -1,8 +1,10 @@
 """Kubeconfig files, found and merged as by client-go's loader. A pod never imports this."""
 
+import contextlib
+import json
 import os
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 import yaml
@@ -87,6 +89,7 @@ class _Named(_Kebab, frozen=True):
 
 
 class _File(_Kebab, frozen=True):
+    kind: Literal["Config", ""] = ""
     current_context: str = ""
     clusters: tuple[_Named, ...] = ()
     users: tuple[_Named, ...] = ()
@@ -132,10 +135,29 @@ def usual() -> str:
     return os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
 
 
+class _Loader(yaml.SafeLoader):
+    """To kubectl a date, a lone `=` and digits with colons between them are text."""
+
+
+def _number_or_text(loader: _Loader, node: yaml.ScalarNode) -> object:
+    if ":" in node.value:
+        return node.value
+    return yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number_or_text)
+
+
 def read_yaml(path: str) -> Any:
+    content = read_file(path)
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(content) or {}  # PyYAML refuses JSON that is indented with tabs.
     try:
-        return next(yaml.safe_load_all(read_file(path)), None) or {}
-    except (yaml.YAMLError, RecursionError) as error:  # Its text quotes the file, secrets and all.
+        return next(yaml.load_all(content, _Loader), None) or {}
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # Its text may quote a secret.
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
         raise Unusable(f"{path} is not valid YAML{where}") from None

@@ -93,7 +93,9 @@ async def test_the_chain_and_the_name_are_verified_unless_the_kubeconfig_says_no
     async with await server.connect() as api:
         with pytest.raises(ApiError, match=r"TLS failed: .*verify failed"):
             await who(api)
-    async with await server.connect(insecure_skip_tls_verify=True) as api:
+    async with await server.connect(
+        insecure_skip_tls_verify=True, certificate_authority=None
+    ) as api:
         assert await who(api) == "anonymous"
 
 
@@ -104,7 +106,8 @@ async def test_a_new_ca_is_trusted_with_no_restart(server, place):
         with pytest.raises(ApiError, match="TLS failed"):
             await who(api)
         if place == "the kubeconfig":
-            server.configure(certificate_authority_data=base64.b64encode(new.pem).decode())
+            data = base64.b64encode(new.pem).decode()
+            server.configure(certificate_authority=None, certificate_authority_data=data)
         else:
             server.write("ca.crt", new.pem)
         assert await who(api) == "anonymous"

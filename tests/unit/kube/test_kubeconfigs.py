@@ -212,7 +212,26 @@ async def test_an_id_token_that_ran_out_is_renewed_and_saved_for_the_other(lapto
     assert "refresh-token: new" in (laptop.home / file).read_text()
 
 
+async def test_text_that_looks_like_a_date_or_a_time_and_json_with_tabs_are_read(laptop):
+    user = "users: [{name: a, user: {token: 12:34:56, as: 2024-13-45, as-uid: =}}]"
+    content = json.loads((laptop.home / laptop.config("tabs")).read_text())
+    files = laptop.write("user", user), laptop.write("tabs", json.dumps(content, indent="\t"))
+    assert token_in(await laptop.both(*files)) == "12:34:56"
+
+
 REFUSED = {
+    "a CA that is not used": (
+        lambda it: [it.config("a", **{"insecure-skip-tls-verify": True})],
+        "both a certificate authority and insecure",
+    ),
+    "two CAs": (
+        lambda it: [it.config("a", **{"certificate-authority": it.write("ca", it.server.ca.pem)})],
+        "both certificate-authority and",
+    ),
+    "a manifest": (
+        lambda it: [it.config("a"), it.write("b", "apiVersion: v1\nkind: Pod")],
+        "b is no kubeconfig",
+    ),
     "a broken file": (
         lambda it: [it.config("a"), it.write("b", "token: [hidden")],
         "b is not valid",
