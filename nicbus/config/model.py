@@ -36,7 +36,7 @@ from nicbus.config.sections.rates import EGRESS_RATE, INGRESS_RATE
 from nicbus.config.sections.rdma import RDMA, Rdma
 from nicbus.config.sections.routes import ROUTES, Route
 from nicbus.config.sections.rules import RULES, Rule
-from nicbus.config.sections.source_routing import SOURCE_ROUTING
+from nicbus.config.sections.source_routing import SOURCE_ROUTING, SUBNET_ROUTES
 from nicbus.config.sections.spoof_check import SPOOF_CHECK
 from nicbus.config.sections.sysctls import SYSCTLS
 from nicbus.config.sections.verify import VERIFY, Verify
@@ -116,6 +116,7 @@ class Config(Section, frozen=True):
     ipam: Annotated[Ipam | None, IPAM] = None
     vf: Annotated[Vf | None, VF] = None
     source_routing: Annotated[bool | None, SOURCE_ROUTING] = None
+    subnet_routes: Annotated[bool | None, SUBNET_ROUTES] = None
     env: Annotated[dict[str, str] | None, ENV] = None
     rdma: Annotated[Rdma | None, RDMA] = None
     verify: Annotated[Verify | None, VERIFY] = None

@@ -59,8 +59,6 @@ NETWORKS |= {
     ],
     "dhcp": [MACVLAN | {"mac": "02:00:00:00:00:43", "ipam": DHCP}],
 }
-# sbr takes a link's own subnets out of the main table too, which convert warns of.
-WITH_SBR = ("sbr", "sbr-routes", "two-gateways")
 NETWORKS["no-gateway"][0]["ipam"]["routes"] = ROUTES
 
 
@@ -82,8 +80,6 @@ def test_each_converted_network_looks_as_its_plugins_made_it(cluster, node):
     wait_for(lambda: not node.switch.leases(), "the plugin's release")
     daemon.stop()
     assert expected["bandwidth"]["rates"] == {1_000_000, 2_000_000}
-    for name in WITH_SBR:
-        expected[name]["ways"]["192.0.2.9"] = ("net1", None)
     definitions = [multus.definition(name, *plugins) for name, plugins in NETWORKS.items()]
     converted = convert(*definitions, *(multus.pod(name, name) for name in NETWORKS))
     comment = "".join(line[2:] for line in converted.splitlines(True)[1:] if line.startswith("#"))

@@ -161,8 +161,8 @@ KEYS = {
     ),
     "sbr": (
         chained(type="sbr"),
-        {"table": 77, "gateways": ["192.0.2.254"]},
-        {"addSourceHints": True},
+        {"table": 77, "gateways": ["192.0.2.254"], "addSourceHints": True},
+        {},
         {},
     ),
     "vrf": (chained(type="vrf", vrfname="blue"), {"vrfname": "red", "table": 77}, {}, {}),

@@ -83,6 +83,12 @@ def test_each_address_leaves_by_its_own_gateway(convert):
     }
 
 
+def test_a_workloads_text_keeps_its_unusual_line_breaks(convert):
+    args = ["a\x85b", "a\u2028b\nc", "a\u2029 b"]
+    done = convert(definition("lan", MACVLAN), pod("lan", container={"args": args}))
+    assert done.all("Pod")[0]["spec"]["containers"][0]["args"] == args
+
+
 @pytest.mark.parametrize("prefix", ["openshift.io", "nvidia.com"])
 def test_a_vf_is_claimed_once_whatever_the_operators_prefix(convert, prefix):
     done = convert(POLICY, RAIL, pod("rail", container=asking(1, f"{prefix}/rail")))

@@ -1,4 +1,4 @@
-"""`sourceRouting`: traffic from the interface's addresses leaves by the interface."""
+"""`sourceRouting` and `subnetRoutes`: choosing the interface by a packet's source address."""
 
 from collections.abc import Iterator
 
@@ -36,4 +36,17 @@ SOURCE_ROUTING = _SourceRouting(
     Flag(),
     "Traffic from the interface's addresses leaves by it",
     synonyms=("sbr",),
+)
+
+
+class _SubnetRoutes(Setting[bool | None]):
+    def missing(self, config: Section) -> Iterator[Fault]:
+        if self.of(config) is False and not (SOURCE_ROUTING.of(config) or RULES.of(config)):
+            yield self.fault(config, "add sourceRouting or rules, or nothing reaches its subnets")
+
+
+SUBNET_ROUTES = _SubnetRoutes(
+    "subnetRoutes",
+    Flag(),
+    "false keeps the routes of the interface's addresses and lease out of the main table",
 )

@@ -107,6 +107,46 @@ def test_the_rules_follow_a_lease_that_changes(host, agent):
     assert sources == [(9, "192.0.2.60"), (32000, "192.0.2.60")]
 
 
+def test_with_no_subnet_routes_only_the_links_own_addresses_reach_its_subnets(host, agent):
+    host.add_nic("data0")
+    host.switch.add_address("192.0.2.1/24")
+    host.switch.add_address("2001:db8::1/64")
+    config = rail("rail0", "192.0.2.10/24", "2001:db8::10/64") | {"subnetRoutes": False}
+
+    net = start(agent, allocation("data0", config))
+
+    for own, neighbour in (("192.0.2.10", "192.0.2.77"), ("2001:db8::10", "2001:db8::77")):
+        assert way(net, neighbour)[0] == "eth0"
+        assert way(net, neighbour, f"from {own}") == ("rail0", None)
+        assert host.switch.can_ping(own)
+
+
+def test_a_lease_that_changes_keeps_its_routes_out_of_the_main_table(host, agent):
+    def serve(router):
+        return host.switch.dnsmasq(
+            "--dhcp-range=192.0.2.50,192.0.2.50",
+            f"--dhcp-option=121,198.51.100.0/24,{router},0.0.0.0/0,{router}",
+            "--dhcp-option=option:T1,2",
+            "--dhcp-option=option:T2,3",
+            "--dhcp-authoritative",
+        )
+
+    def ways():
+        targets = ("192.0.2.77", "198.51.100.9")
+        return [(way(net, ip)[0], way(net, ip, "from 192.0.2.50")) for ip in targets]
+
+    host.add_nic("data0")
+    host.switch.add_address("192.0.2.1/24")
+    server = serve("192.0.2.1")
+    net = start(agent, allocation("data0", rail("rail0", dhcp=True) | {"subnetRoutes": False}))
+    assert ways() == [("eth0", ("rail0", None)), ("eth0", ("rail0", "192.0.2.1"))]
+
+    server.stop()
+    serve("192.0.2.2")
+
+    wait_for(lambda: ways() == [("eth0", ("rail0", None)), ("eth0", ("rail0", "192.0.2.2"))])
+
+
 @pytest.mark.parametrize("source", ["198.51.100.2", "198.51.100.0/28"])
 def test_the_hosts_rule_for_its_address_is_for_the_pods(host, agent, source):
     host.add_nic("data0", "198.51.100.2/24")

@@ -52,15 +52,12 @@ def has_capability(plugin: InputObject, name: str) -> bool:
 
 def _sbr(plugin: InputObject, network: Network) -> None:
     table = plugin.number("table")
-    network.routing.sbr = Sbr(table, plugin.texts("gateways"))
-    keeps_subnet = plugin.flag("addSourceHints")
+    network.routing.sbr = Sbr(table, plugin.texts("gateways"), bool(plugin.flag("addSourceHints")))
     if table is not None:
         if network.interface.get("dhcp"):
             plugin.lost("table", "a rule can't name a leased address: leave the table to nicbus")
         return
     network.interface.pop("dhcpDefaultRoute", None)
-    if not keeps_subnet:
-        plugin.warn("type", "the link's own subnet stays in the main table, as by addSourceHints")
 
 
 def _bandwidth(plugin: InputObject, network: Network) -> None:

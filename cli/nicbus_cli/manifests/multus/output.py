@@ -15,7 +15,9 @@ class _Dumper(yaml.SafeDumper):
 
 def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
     style = None
-    if "\n" in text:
+    if any(line_break in text for line_break in "\x85\u2028\u2029"):
+        style = '"'  # Unless they are escaped, YAML folds these or makes newlines of them.
+    elif "\n" in text:
         style = "|"
     elif loader.plain_scalar(text) != text:
         style = '"'  # Unquoted, it would be read as a number, a boolean or null.

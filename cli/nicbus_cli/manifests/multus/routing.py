@@ -63,6 +63,7 @@ class Sbr(NamedTuple):
 
     table: int | None
     gateways: list[str]
+    keeps_subnets: bool  # In the main table.
 
 
 def first_gateway(subnets: list[Subnet], version: int) -> str:
@@ -87,11 +88,12 @@ class Routing:
         return [subnet.with_first_host_as_gateway() for subnet in subnets]
 
     def config(self, subnets: list[Subnet]) -> JsonObject:
-        """`routes`, `rules`, `defaultRoute` and `sourceRouting`, for a pod with these addresses."""
+        """The config's fields that are about routes, for a pod with these addresses."""
         subnets = self.with_gateways(subnets)
         routes = [_with_next_hop(route, subnets) for route in self._listed(subnets)]
         if self.sbr and self.sbr.table is None:
-            return self._by_source(routes, subnets, self.sbr.gateways)
+            by_source = self._by_source(routes, subnets, self.sbr.gateways)
+            return by_source if self.sbr.keeps_subnets else by_source | {"subnetRoutes": False}
         rules = [_rule(subnet, self.sbr.table) for subnet in subnets] if self.sbr else []
         if self.in_vrf:
             return omit_empty(routes=list(map(_entry, routes)))

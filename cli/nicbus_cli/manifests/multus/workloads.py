@@ -133,7 +133,10 @@ class Workloads:
                 entry.error("name", "that network was not converted, so this stays with Multus")
                 return None
             if (network.namespace or "default") != (namespace or "default"):
-                entry.guess("name", f"taken to be {network.class_name}: give both a namespace")
+                why = "only one of the workload and the network's definition has a namespace"
+                entry.guess(
+                    "name", f"{why}, so it is taken to be {network.class_name}: give both one"
+                )
             return network
         if not namespace and (namespaces := self._networks.namespaces_of(attachment.name)):
             entry.error("name", f"it is in {', '.join(namespaces)}: give the workload a namespace")

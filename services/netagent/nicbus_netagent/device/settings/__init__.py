@@ -13,7 +13,7 @@ from nicbus_netagent.device.settings.link_sysctls import LinkSysctls
 from nicbus_netagent.device.settings.node_routes import NodeRoutes
 from nicbus_netagent.device.settings.offloads import Offloads
 from nicbus_netagent.device.settings.protocol import Setting
-from nicbus_netagent.device.settings.source_routing import SourceRouting
+from nicbus_netagent.device.settings.source_routing import NoSubnetRoutes, SourceRouting
 from nicbus_netagent.device.settings.spoof_check import SpoofCheck
 from nicbus_netagent.device.settings.traffic_class import TrafficClass
 from nicbus_netagent.device.settings.vf_settings import VfSettings
@@ -37,6 +37,7 @@ SETTINGS: tuple[Setting, ...] = (
     EgressLimit(),
     DefaultRoute(),  # After VrfPort, which moves the routes planned so far into its table.
     SourceRouting(),
+    NoSubnetRoutes(),  # After SourceRouting, which copies them.
     ClusterRoutes(),  # After all that plan routes.
     NodeRoutes(),
     TrafficClass(),

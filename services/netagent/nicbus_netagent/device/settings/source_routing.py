@@ -1,11 +1,14 @@
-"""`sourceRouting`: a table with the link's routes, and rules that send its own traffic there."""
+"""`sourceRouting`: a table with the link's routes, and rules that send its own traffic there.
+
+With `subnetRoutes: false`, no other traffic finds the link's subnets.
+"""
 
 import socket
 from collections.abc import Sequence
 
 from nicbus.bus.claim_messages import Allocation
 from nicbus.config.sections.source_routing import FIRST_TABLE, PRIORITY
-from nicbus_netagent.device.plan import gateways
+from nicbus_netagent.device.plan import Plan, gateways
 from nicbus_netagent.device.settings.protocol import PodLink, Setting
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import PodInterface
@@ -24,14 +27,45 @@ class SourceRouting(Setting):
 
     def after_routes(self, link: PodLink) -> None:
         routers = gateways(link.record, link.plan)
+        # When a lease changes, these have already left the main table.
+        is_hidden = link.record.allocation.config.subnet_routes is False
+        hidden = _subnet_routes(link.plan) if is_hidden else []
         with step("make the table and rules of sourceRouting"):
-            route_by_source(link.pod.route, link.interface.addressed, link.plan.addresses, routers)
+            interface = link.interface.addressed
+            route_by_source(link.pod.route, interface, link.plan.addresses, routers, hidden)
+
+
+class NoSubnetRoutes(Setting):
+    def is_used(self, allocation: Allocation) -> bool:
+        return allocation.config.subnet_routes is False
+
+    def after_routes(self, link: PodLink) -> None:
+        destinations = {route.destination for route in _subnet_routes(link.plan)}
+        with step("take its subnets out of the main table"):
+            for route in routes.read(link.pod.route, link.interface.addressed.index):
+                is_implied = route.protocol in (routes.PROTO_KERNEL, routes.PROTO_DHCP)
+                if is_implied and route.table == routes.MAIN and route.destination in destinations:
+                    route.remove(link.pod.route)
+
+
+def _subnet_routes(plan: Plan) -> list[Route]:
+    """The routes that come with the link's addresses and its lease, but for a default route."""
+    prefixes = (own.prefix for own in plan.addresses if own.prefix and own.is_global)
+    leased = (route for route in plan.routes if route.protocol == routes.PROTO_DHCP)
+    return [
+        *(Route.make(prefix, scope=routes.SCOPE_LINK) for prefix in prefixes),
+        *(route for route in leased if not route.is_default),
+    ]
 
 
 def route_by_source(
-    rtnl: Netlink, interface: PodInterface, addresses: Sequence[Address], routers: Sequence[str]
+    rtnl: Netlink,
+    interface: PodInterface,
+    addresses: Sequence[Address],
+    routers: Sequence[str],
+    hidden: Sequence[Route] = (),
 ) -> None:
-    """Make the table and the rules afresh, from the routes that the link has now."""
+    """Make the table and the rules afresh, from `hidden` and the routes that the link has now."""
     table, index = FIRST_TABLE + interface.index, interface.index
     present = routes.read(rtnl, index)
     for rule in rules.read(rtnl):
@@ -40,7 +74,7 @@ def route_by_source(
     for route in present:
         if route.table == table:
             route.remove(rtnl)
-    copies = _copies_by_destination(present, index, table)
+    copies = _copies_by_destination([*present, *hidden], index, table)
     for family, anywhere in _ANYWHERE.items():
         if not (ips := [str(address.ip) for address in addresses if address.family == family]):
             continue
