@@ -20,8 +20,12 @@ from tests.kernel.netagent.test_restore import (  # noqa: F401
     test_a_link_whose_index_was_taken_comes_home_under_another,
     test_a_nic_with_every_kind_of_setting_comes_back_as_it_was,
 )
+from tests.kernel.netagent.test_xdp_sockets import (  # noqa: F401
+    test_a_child_that_is_filtered_has_no_queue_for_a_socket,
+)
 from tests.support import wait_for
 from tests.support.agent import allocation
+from tests.support.firewall import GATEWAY, Pod, arp, cable, config
 from tests.support.guest_host import agent, host, running_agent  # noqa: F401
 from tests.support.hurt import ORDERS
 from tests.support.nics import settled_dump
@@ -80,3 +84,9 @@ def test_a_kill_just_after_a_move_loses_nothing(host, agent, way):
 
     wait_for(lambda: not agent.claims()[0].sandbox, "the restore")
     assert (settled_dump(host), agent.failures) == (before, [])
+
+
+def test_qdisc_bypass_passes_by_the_guard_as_the_security_page_says(host, agent):
+    port, forged = cable(host), {"forged": arp(GATEWAY)}
+    pod = Pod(agent, host, "data0", said=config({"type": "Macvlan"}))
+    pod.expect_frames(port, dropped={}, passing=forged, bypass=True)

@@ -7,6 +7,7 @@ import pytest
 
 from nicbus.bus.messages import Refused
 from nicbus.bus.policy_messages import Rule
+from tests.support import packets
 from tests.support.firewall import (
     GATEWAY,
     PEER,
@@ -44,6 +45,10 @@ def cannot_forge(pod, port, link="net1"):
     mac = pod.net.links()[link]["address"]
     dropped = {"ARP": arp(GATEWAY, mac), "IPv4": ipv4(POD, 17, udp(9, 9), mac=mac)}
     pod.expect_frames(port, link=link, dropped=dropped, passing={"own": arp(POD, mac)})
+    if link == "bond0":  # Its frames meet the filters of its ports.
+        assert not pod.leaves_by_xdp(port, dropped["ARP"], link)
+    else:
+        assert pod.free_queues(link) == []
 
 
 @pytest.mark.parametrize("kind", ["IPVLAN", "VLAN"])
@@ -81,6 +86,15 @@ def test_a_bond_has_its_policy_and_its_guard_on_whichever_port_is_left(host, age
 
     only_friends_are_met(pod)
     cannot_forge(pod, ports[1], "bond0")
+
+
+def test_each_queue_of_a_nic_is_held_under_an_egress_policy_and_is_free_at_home(host, agent):
+    pod = Pod(agent, host, "pci-0000-41-00-0", said=config({"requireCarrier": False}), egress=())
+    assert pod.free_queues() == []
+
+    agent.detach(pod.sandbox)
+
+    assert 0 in pod.call(packets.free_queues, "/proc/1/ns/net", "eth0")
 
 
 def test_a_link_in_a_vrf_has_its_policy(host, agent):

@@ -127,7 +127,7 @@ class Pod:
             name: (self.path_of(client), self.path_of(server), *rest)
             for name, (client, server, *rest) in flows.items()
         }
-        results = self._run(
+        results = self.call(
             packets.try_flows, by_paths, list(flows)[: len(allowed)], {self.path_of(self.net): vrf}
         )
         assert results == expected, results.items() - expected.items()
@@ -135,7 +135,14 @@ class Pod:
     def frames_that_leave(self, port, frames, *, link="net1", place=None, **options):
         in_hex = {name: frame.hex() for name, frame in frames.items()}
         ends = self.path_of(self.net), link, self.path_of(place or self.host.switch), port
-        return self._run(packets.frames_that_leave, *ends, in_hex, **options)
+        return self.call(packets.frames_that_leave, *ends, in_hex, **options)
+
+    def free_queues(self, link="net1"):
+        return self.call(packets.free_queues, self.path_of(self.net), link)
+
+    def leaves_by_xdp(self, port, frame, link="net1"):
+        ends = self.path_of(self.net), link, self.path_of(self.host.switch), port
+        return self.call(packets.leaves_by_xdp, *ends, frame.hex())
 
     def expect_frames(self, port, *, passing, dropped, **options):
         left = self.frames_that_leave(port, dropped | passing, **options)
@@ -158,7 +165,7 @@ class Pod:
             return str(self.host.path(place.path))
         return f"/proc/{place.pid}/ns/net"
 
-    def _run(self, function, *arguments, **options):
+    def call(self, function, *arguments, **options):
         if not self.is_in_guest:
             return function(*arguments, **options)
         call = json.dumps([function.__name__, arguments, options])

@@ -5,7 +5,9 @@ This file uses only the standard library, since in the guest it runs as a script
 
 import contextlib
 import ctypes
+import errno
 import json
+import mmap
 import os
 import select
 import socket
@@ -15,6 +17,8 @@ import time
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _SOL_PACKET, _QDISC_BYPASS = 263, 20
+_AF_XDP, _SOL_XDP, _TX_RING_OFFSET = 44, 283, 0x80000000
+_TX_RING, _UMEM, _FILL_RING, _COMPLETION_RING = 3, 4, 5, 6
 _PATIENCE_S, _ROUND_S = 30, 0.1
 _TAG = b"\x03\x00\x00\x00\x07"  # A multicast MAC, whose last byte numbers a frame.
 
@@ -56,6 +60,60 @@ def frames_that_leave(sender, link, receiver, port, frames, protocol=0, bypass=F
                 if (frame := tap.recv(2048)).startswith(_TAG):
                     arrived.add(names[frame[5]])
     return [name for name in names if name in arrived]
+
+
+class XdpSocket(socket.socket):
+    """Bound to a queue of a link, as a workload's would be. Raises OSError."""
+
+    def __init__(self, path, link, queue=0):
+        with _entered(path):
+            super().__init__(_AF_XDP, socket.SOCK_RAW)
+            address = struct.pack("=HHII4x", _AF_XDP, 0, socket.if_nametoindex(link), queue)
+        self._memory = mmap.mmap(-1, mmap.PAGESIZE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self.setsockopt(_SOL_XDP, _UMEM, struct.pack("=QQII", start, mmap.PAGESIZE, 2048, 0))
+        for ring in (_FILL_RING, _COMPLETION_RING, _TX_RING):
+            self.setsockopt(_SOL_XDP, ring, 1)
+        if _libc.bind(self.fileno(), address, len(address)):
+            code = ctypes.get_errno()
+            self.close()
+            raise OSError(code, os.strerror(code))
+
+    def send_its_one_frame(self, frame):
+        producer, _, descriptor = struct.unpack_from("=3Q", self.getsockopt(_SOL_XDP, 1, 128), 32)
+        self._memory[: len(frame)] = frame
+        with mmap.mmap(self.fileno(), descriptor + 16, offset=_TX_RING_OFFSET) as ring:
+            struct.pack_into("=QII", ring, descriptor, 0, len(frame), 0)
+            struct.pack_into("=I", ring, producer, 1)
+            with contextlib.suppress(OSError):  # It was dropped.
+                self.send(b"", socket.MSG_DONTWAIT)
+
+
+def free_queues(path, link):
+    """The link's queues to which an AF_XDP socket can be bound."""
+    free = []
+    for queue in range(1024):
+        try:
+            XdpSocket(path, link, queue).close()
+            free.append(queue)
+        except OSError as error:
+            if error.errno == errno.EINVAL and queue:
+                break
+            if error.errno != errno.EBUSY:
+                raise
+    return free
+
+
+def leaves_by_xdp(sender, link, receiver, port, frame):
+    """Whether the frame, in hex and less its destination, gets to `port` by an AF_XDP socket."""
+    with open_socket(receiver, socket.AF_PACKET, socket.SOCK_RAW, 0) as tap:
+        tap.bind((port, 3))
+        with XdpSocket(sender, link) as out:
+            out.send_its_one_frame(_TAG + b"\0" + bytes.fromhex(frame))
+        while select.select([tap], [], [], _ROUND_S)[0]:
+            if tap.recv(2048).startswith(_TAG):
+                return True
+    return False
 
 
 class _Flow:

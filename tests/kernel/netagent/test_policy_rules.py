@@ -20,6 +20,7 @@ from tests.support.firewall import (
     PEER6,
     POD,
     POD6,
+    SHARE,
     STRANGER,
     STRANGER6,
     Pod,
@@ -27,6 +28,7 @@ from tests.support.firewall import (
     cable,
     config,
     connected,
+    give_addresses,
     ipv4,
     ipv6,
     tagged,
@@ -151,6 +153,24 @@ def test_a_packet_socket_does_not_get_round_an_egress_policy(host, agent):
     pod.expect([pod.outbound("TCP", PEER, 80), pod.outbound("UDP", PEER6, 80)])
     host.switch.ip(f"link set {port} mtu 1500")
     assert pod.net.can_ping(PEER, "-s", 4000), "each fragment is known to be allowed"
+
+
+def test_a_bridges_port_has_its_policy(host, start_agent):
+    host.ip("link add shared0 up type bridge")
+    said = config({"type": "Bridge", "hardwareAddr": MAC})
+    pod = Pod(start_agent(host, SHARE), host, "shared0", said=said, **FROM_FRIENDS | TO_FRIENDS)
+    give_addresses(host, "shared0")
+
+    def flows(peer, address, port):
+        return [(host, pod.net, "UDP", address, port, peer), (pod.net, host, "TCP", peer, port)]
+
+    pod.expect(
+        flows(PEER, POD, 80) + flows(PEER6, POD6, 80),
+        flows(STRANGER, POD, 81) + flows(STRANGER6, POD6, 81),
+    )
+    dropped = {"IPv4": ipv4(POD, 17, udp(9, 9))}
+    pod.expect_frames("shared0", place=host, dropped=dropped, passing={"ARP": arp(POD)})
+    assert pod.free_queues() == []
 
 
 def test_a_connection_that_a_pod_makes_up_on_loopback_earns_no_replies(host, agent):

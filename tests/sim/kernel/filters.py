@@ -43,6 +43,12 @@ class Filters(Access):
         self.world.rules.rules_changed(netns)
         return True
 
+    def hold_queues(self, pod):
+        """No workload here opens an AF_XDP socket."""
+
+    def links_with_xdp_sockets(self, pod):
+        return ()
+
     def change_peers(self, pod, changes):
         peer_sets = self._write(pod).peer_sets
         if any(change.peer_set not in peer_sets for change in changes):

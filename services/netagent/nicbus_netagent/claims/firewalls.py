@@ -16,13 +16,14 @@ from msgspec.structs import replace
 from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
-from nicbus.base.tasks import KeyedLocks, spawn
+from nicbus.base.tasks import KeyedLocks, spawn, wait_until_set
 from nicbus.bus.messages import Code, Refused
 from nicbus.bus.policy_messages import ChangePeers, InterfaceRules, PodRules, Version
 from nicbus.service.failures import Failures
 from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.seams import Filters, PodNetns
 from nicbus_netagent.claims.store import ClaimStore
+from nicbus_netagent.device import kinds
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import ClaimRecord
@@ -33,10 +34,17 @@ _AFTER_START_S = 0.1  # What a pod's start does not need comes after it.
 # After each round in a row that had work: the workload may be undoing each repair.
 _REST = Backoff(0.05, 5.0)
 _QUIET_S = 10.0  # A repair that has stood for this long ends such a row.
+# Between tries at a queue that is taken. The kernel frees that of a closed socket a little later.
+_QUEUE_RETRY_S = 2.0
 
 _NO_EGRESS_HOOK = (
     "this node's kernel has no egress hook, so a container with NET_RAW can get round the pod's "
     "egress policy by a packet socket: drop NET_RAW, or use Linux 5.16 or later"
+)
+_XDP_SOCKET = (
+    "the pod has an AF_XDP socket on {}, which it opened while nicbus did not hold that link's "
+    "queues. What it sends there passes by its egress policy, its rate and spoofCheck: delete the "
+    "pod, or drop NET_RAW"
 )
 
 
@@ -92,6 +100,9 @@ class Firewalls:
         async with self._locks.hold(pod.sandbox.id):
             claims = self._claims(pod)
             yield before_up
+            devices = (device for claim in claims for device in claim.devices)
+            if has_filters and any(kinds.of(device).moves_link for device in devices):
+                await asyncio.to_thread(self._filters.hold_queues, pod)
             if news:
                 self._in_force[pod.sandbox.id] = _InForce(news.version, news.interfaces)
             if has_filters:
@@ -224,8 +235,9 @@ class Firewalls:
         await asyncio.sleep(_AFTER_START_S)
         loop, busy_rounds, last_busy_at = asyncio.get_running_loop(), 0, -math.inf
         with contextlib.ExitStack() as following:
-            is_following = False
-            while await due.wait():
+            is_following, taken_since = False, math.inf
+            while True:
+                taken_since = await self._wait_until_due(pod, due, taken_since)
                 due.clear()
                 try:
                     if not is_following:
@@ -241,6 +253,22 @@ class Firewalls:
                 busy_rounds = busy_rounds + 1 if loop.time() - last_busy_at < _QUIET_S else 1
                 last_busy_at = loop.time()
                 await asyncio.sleep(_REST.pause_s(busy_rounds))
+
+    async def _wait_until_due(self, pod: PodNetns, due: asyncio.Event, taken_since: float) -> float:
+        """No event says that a queue is free again, so a look is due soon while one is taken.
+
+        Takes and returns the time since which that is so: -inf once the pod has had its Event.
+        """
+        if not (names := self._filters.links_with_xdp_sockets(pod)):
+            await due.wait()
+            return math.inf
+        now = asyncio.get_running_loop().time()
+        if -math.inf < taken_since <= now - _QUEUE_RETRY_S:
+            message = _XDP_SOCKET.format(" and ".join(names))
+            self._failures.on_pod(Reason.POLICY_NOT_ENFORCED, pod.sandbox.pod, message)
+            taken_since = -math.inf
+        await wait_until_set(due, _QUEUE_RETRY_S)
+        return min(taken_since, now)
 
     async def _repair(self, pod: PodNetns) -> bool:
         """Whether the workload had changed the filters. Raises StepFailed."""

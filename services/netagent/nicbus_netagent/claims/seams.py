@@ -127,7 +127,8 @@ class HostProbes(Protocol):
 class Filters(Protocol):
     """What a pod's links may pass. The filters are in its namespace, and outlive netagent.
 
-    Calls for one pod must not overlap. All but `follow_filters` block, and raise StepFailed.
+    Calls for one pod must not overlap. All but `follow_filters` and `links_with_xdp_sockets`
+    block, and raise StepFailed.
     """
 
     has_egress_hook: bool  # Without one, a packet socket can get round an egress policy.
@@ -144,6 +145,12 @@ class Filters(Protocol):
         With None the peer sets keep their members, and a policy that this netagent never knew of
         stays. `plans` has those that are at hand, by their links' names in the pod.
         """
+
+    def hold_queues(self, pod: PodNetns) -> None:
+        """Keep AF_XDP sockets off a NIC that has come up since its filters were applied."""
+
+    def links_with_xdp_sockets(self, pod: PodNetns) -> Sequence[str]:
+        """The names of the filtered links on which the workload had one, at the last look."""
 
     def change_peers(self, pod: PodNetns, changes: Sequence[PeerChange]) -> None: ...
 

@@ -33,7 +33,7 @@ def _entry(program: Program) -> str:
 
 def for_policy(interface: Interface, rest: Program) -> Program:
     """`rest`, for only the frames that an egress policy has allowed or that it always allows."""
-    if interface.rules is None or interface.rules.egress is None:
+    if not interface.has_egress_policy:
         return rest
     then = _entry(rest)
     discovery = (

@@ -39,6 +39,10 @@ class Interface:
         """Tells it from the pod's others."""
         return self.devices[0].name, self.devices[0].mark
 
+    @property
+    def has_egress_policy(self) -> bool:
+        return self.rules is not None and self.rules.egress is not None
+
     @cached_property
     def owners(self) -> list[DeviceRecord]:
         """The devices that bring its addresses, without any lease that they have lost."""

@@ -11,8 +11,16 @@ import errno
 from collections.abc import Iterable, Iterator, Sequence
 
 from nicbus.bus.policy_messages import PeerChange
-from nicbus_netagent.firewall import for_nftables, for_tc, forgery, gate, open_connections, policy
-from nicbus_netagent.firewall.interfaces import Interface
+from nicbus_netagent.firewall import (
+    for_nftables,
+    for_tc,
+    forgery,
+    gate,
+    open_connections,
+    policy,
+    queues,
+)
+from nicbus_netagent.firewall.interfaces import Interface, Port
 from nicbus_netagent.firewall.peers import Peers, PeerSets, packed
 from nicbus_netagent.firewall.program import Cause, Program
 from nicbus_netagent.kernel import clsact, conntrack, links, nftables
@@ -30,6 +38,7 @@ class Wanted:
     policy: Table
     frames: Table
     for_tc: dict[int, bytes]  # By a link's index.
+    without_xdp: list[Link] = dataclasses.field(default_factory=list)
 
     @classmethod
     def of(cls, interfaces: Sequence[Interface], *, has_egress_hook: bool) -> "Wanted":
@@ -37,7 +46,10 @@ class Wanted:
         wanted = cls(Table(nftables.INET, TABLE), Table(nftables.NETDEV, TABLE), {})
         if with_rules := [interface for interface in interfaces if interface.rules]:
             policy.fill(wanted.policy, with_rules, has_egress_hook=has_egress_hook)
-        for link, program in _programs(interfaces, has_egress_hook):
+        for interface, port, program in _programs(interfaces, has_egress_hook):
+            link = port.link
+            if queues.must_be_held(interface, port):
+                wanted.without_xdp.append(link)
             if has_egress_hook:
                 for_nftables.add(wanted.frames, link, program)
             else:
@@ -50,17 +62,17 @@ class Wanted:
 
 def _programs(
     interfaces: Iterable[Interface], has_egress_hook: bool
-) -> Iterator[tuple[Link, Program]]:
+) -> Iterator[tuple[Interface, Port, Program]]:
     """A bond's are on its ports, on which a packet socket can send too."""
     for interface in interfaces:
         ports = [port for port in interface.ports if port.link.type == links.ARPHRD_ETHER]
         guard = forgery.program(interface, is_for_tc=not has_egress_hook) if ports else {}
-        for device, link in ports:
+        for port in ports:
             program = gate.for_policy(interface, guard)
             if has_egress_hook:
-                program = gate.for_rate(interface.plan_of(device).egress_bps, program)
+                program = gate.for_rate(interface.plan_of(port.device).egress_bps, program)
             if program:
-                yield link, program
+                yield interface, port, program
 
 
 def _links_of(interfaces: Sequence[Interface]) -> list[tuple[object, ...]]:
@@ -82,6 +94,7 @@ class PodFirewall:
             if error.errno != errno.EPROTONOSUPPORT:  # tc needs no netfilter.
                 raise
         self._kept_socket: Netlink | None = None
+        self.queues = queues.HeldQueues()
         self._peers = Peers()
         self._with_rules: set[object] | None = None  # Their keys, once this has written.
         self._for_tc: dict[int, bytes] = {}
@@ -90,6 +103,7 @@ class PodFirewall:
         self._was_changed = self._may_be_changed = False  # By another than nicbus.
 
     def close(self) -> None:
+        self.queues.close()
         for netfilter in filter(None, (self.events, self._kept_socket)):
             close_later(netfilter)
 
@@ -131,6 +145,7 @@ class PodFirewall:
                 raise
         if wanted.policy.chains:
             self._write_tc(pod, interfaces, wanted.for_tc)
+        self.queues.hold(pod, wanted.without_xdp)
         self._links = _links_of(interfaces)
 
     def _may_have(self, tables: Sequence[Table]) -> bool:

@@ -68,6 +68,15 @@ class LinuxFilters:
                 )
         return True
 
+    def hold_queues(self, pod: PodNetns) -> None:
+        if firewall := self._firewalls.get(pod.sandbox.id):
+            with step("keep AF_XDP off its links"), self._namespaces.open(pod) as inside:
+                firewall.queues.hold_again(inside)
+
+    def links_with_xdp_sockets(self, pod: PodNetns) -> Sequence[str]:
+        firewall = self._firewalls.get(pod.sandbox.id)
+        return firewall.queues.lost_links if firewall else ()
+
     def change_peers(self, pod: PodNetns, changes: Sequence[PeerChange]) -> None:
         if firewall := self._firewalls.get(pod.sandbox.id):
             with step("change its policy's peers"), self._namespaces.open(pod) as inside:
@@ -86,6 +95,8 @@ class LinuxFilters:
             was_tampered_with = firewall.was_tampered_with(inside, present)
         if was_tampered_with or firewall.is_outdated(present):
             self.apply_filters(pod, claims, None, {})
+        else:
+            self.hold_queues(pod)
         return was_tampered_with
 
     @contextlib.contextmanager
