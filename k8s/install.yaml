@@ -120,10 +120,11 @@ rules:
     resources: [endpointslices]
     resourceNames: [kubernetes]
     verbs: [get]
-  # plugin: the classes' subnets and gateways, which a claim with addresses of its own may not take.
+  # plugin: the classes' subnets and gateways, which a claim with addresses of its own may not take,
+  # and a running pod may not pose as.
   - apiGroups: [resource.k8s.io]
     resources: [deviceclasses]
-    verbs: [list]
+    verbs: [list, watch]
   # plugin: IPAM.
   - apiGroups: [networking.k8s.io]
     resources: [ipaddresses]

@@ -151,6 +151,21 @@ class ClassReport(Message, frozen=True):
     digests: dict[str, tuple[str, ...]] = msgspec.field(default_factory=dict)
 
 
+class ClassPools(Message, frozen=True):
+    """Addresses that a pod of this class may not pose as. The journal holds these too."""
+
+    device_class: str
+    network: str = ""
+    ranges: tuple[Range, ...] = ()
+    gateways: tuple[str, ...] = ()
+
+
+class PoolReport(Message, frozen=True):
+    """Each class that has a config, as it is now."""
+
+    classes: tuple[ClassPools, ...] = ()
+
+
 class AskNetwork(Message, frozen=True):
     device: str
 

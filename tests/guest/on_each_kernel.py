@@ -28,6 +28,7 @@ LEFT_OUT = {
     "test_no_packet_is_misjudged_while_the_rules_change",
     "test_a_lease_is_renewed_under_deny_all_and_the_guard_follows_its_address",
     "test_the_rules_outlive_netagent_and_are_repaired_without_the_plugin",
+    "test_the_guard_follows_what_its_network_gains_and_keeps_that_over_a_restart",
     # The guest has an eth0 of its own.
     "test_a_nic_called_eth0_goes_beside_the_pods_own_and_the_name_eth0_is_refused",
     # Linux 5.10 picks a free index itself, takes no advertised default route in a pod, and keeps

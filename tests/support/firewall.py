@@ -24,7 +24,7 @@ from nicbus_lab.shell import Netns
 from tests.support import packets
 from tests.support.agent import allocation
 
-MAC = "02:00:00:00:00:42"
+CLASS, MAC = "tenants", "02:00:00:00:00:42"
 POD, GATEWAY, PEER, STRANGER, FLOATING = (f"192.0.2.{last}" for last in (15, 1, 16, 17, 200))
 POD6, GATEWAY6, PEER6, STRANGER6, FLOATING6 = (f"2001:db8::{end}" for end in (15, 1, 16, 17, 200))
 RANGES = [
@@ -75,7 +75,9 @@ class Pod:
         first = allocation("", config() if said is None else said).config
         ports = assign_ports([first] * len(devices))
         self.allocations = [
-            Allocation("nic", "node1", device, config=own, is_further_port=is_further)
+            Allocation(
+                "nic", "node1", device, config=own, is_further_port=is_further, device_class=CLASS
+            )
             for device, (own, is_further) in zip(devices, ports, strict=True)
         ]
         self.claim = agent.prepare(*self.allocations)

@@ -66,7 +66,7 @@ class Netagent:
         service.finish = self.server.finish
         service.claims, service.devices = self.server.claims, self._feed.verdicts
         places = service.settings.run_dir, service.settings.sysfs_root
-        metrics = DeviceMetrics(self.server.store, self._discovery, self._filters, *places)
+        metrics = DeviceMetrics(self.server.store, self._discovery, self.filters, *places)
         service.more_metrics = metrics.render
         service.check("devices", False, self.server.waiting_for)
         service.bus.serve(subjects.GET_INVENTORY, self._get_inventory)
@@ -78,9 +78,9 @@ class Netagent:
         """Put it together on the real kernel. The simulator does the same on its models."""
         settings, journal, discovery = self._service.settings, self._journal, self._discovery
         namespaces = LinuxNamespaces(settings.run_dir)
-        self._filters = LinuxFilters(namespaces)
+        self.filters = LinuxFilters(namespaces)
         mover = LinuxMover(settings, namespaces, self._foreign_changes.on_restored)
-        kernel = Kernel(namespaces, mover, LinuxHostProbes(settings), self._filters)
+        kernel = Kernel(namespaces, mover, LinuxHostProbes(settings), self.filters)
         pod_kernel = PodKernel(
             LinuxPodLinks(namespaces),
             LinuxPodWire(namespaces, self._switches),
@@ -161,6 +161,7 @@ async def serve(service: Service) -> None:
     # Work that is cut short here is finished from the journal at the next start.
     await service.run({"netagent": netagent.run, "state folder": netagent.exit_if_unmounted})
     await netagent.server.store.transition(required=False)  # The journal may have just vanished.
+    netagent.filters.release_queues()
 
 
 def main(argv: list[str]) -> int:

@@ -28,6 +28,7 @@ from nicbus_plugin.lifecycle import inputs, start_guards
 from nicbus_plugin.lifecycle.state.node import Node
 from nicbus_plugin.nri.hooks import Hooks
 from nicbus_plugin.policy.gate import PolicyGate
+from nicbus_plugin.resolve import pool_reports
 from nicbus_plugin.resolve.class_reports import ClassReports
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
@@ -57,7 +58,14 @@ class Plugin:
         statuses = Statuses(api, settings.node_name, node.has_staying_pod)
         ipam = Allocator(api, settings.node_name, journal.claim_uids)
         this_node = ThisNode(api, settings.node_name, ipam.locks, ipam.classes)
-        comparison = Comparison(api, ipam, this_node, journal.entries, service.failures)
+        comparison = Comparison(
+            api,
+            ipam,
+            this_node,
+            journal.entries,
+            service.failures,
+            lambda: pool_reports.keep_reporting(api, service.bus),
+        )
         ranges = LocalRanges(service.bus, this_node)
         resolver = Resolver(
             service, devices, providers, ipam, ranges, api, comparison.has_its_locks

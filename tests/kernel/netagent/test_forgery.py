@@ -2,8 +2,12 @@
 
 import pytest
 
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import ClassPools, PoolReport
+from nicbus.config.sections.ranges import Range
 from tests.support import nft, wait_for
 from tests.support.firewall import (
+    CLASS,
     FLOATING,
     FLOATING6,
     GATEWAY,
@@ -172,6 +176,32 @@ def test_a_pool_with_many_holes_is_guarded_between_them(host, agent):
     outside = {"IPv6": ipv6(POD6, 58, icmpv6(136, "2001:db8:1::1")), "hole": arp("192.0.2.130")}
     between = {f"between, {name}": frame for name, frame in between.items()}
     pod.expect_frames(port, dropped=between, passing=outside)
+
+
+def test_the_guard_follows_what_its_network_gains_and_keeps_that_over_a_restart(host, agent):
+    def report(*classes):
+        agent.call(claim_subjects.REPORT_POOLS, PoolReport(classes))
+
+    port, pod = cable(host), start(agent, host)
+    wider = ClassPools(CLASS, "blue", (Range(subnet="192.0.2.0/24", range_end=FLOATING),))
+    sibling = ClassPools("sibling", "blue", gateways=("198.51.100.1",))
+    stranger = ClassPools("stranger", "red", (Range(subnet="203.0.113.0/24"),))
+    gained = {"wider": arp(FLOATING), "sibling's": arp("198.51.100.1")}
+    others = {"another network's": arp("203.0.113.7")} | HONEST
+
+    report(wider, sibling, stranger)
+    pod.expect_frames(port, dropped=gained, passing=others)
+    agent.restart()
+    report(stranger)  # Its class is deleted.
+    pod.expect_frames(port, dropped=gained, passing=others)
+
+    report(ClassPools(CLASS))  # An edit is taken back.
+    pod.expect_frames(port, dropped=FORGED, passing=gained)
+
+    report(wider)
+    agent.detach(pod.sandbox)
+    pod.attach()
+    pod.expect_frames(port, dropped={"wider": arp(FLOATING)}, passing=HONEST)
 
 
 def test_the_guard_is_put_back_and_none_of_it_comes_home(host, agent):

@@ -17,9 +17,11 @@ from nicbus.base import context
 from nicbus.base.backoff import Backoff
 from nicbus.base.reasons import Reason
 from nicbus.base.tasks import KeyedLocks, spawn, wait_until_set
+from nicbus.bus.claim_messages import ClassPools
 from nicbus.bus.messages import Code, Refused
 from nicbus.bus.policy_messages import ChangePeers, InterfaceRules, PodRules, Version
 from nicbus.service.failures import Failures
+from nicbus_netagent.claims import newer_pools
 from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.seams import Filters, PodNetns
 from nicbus_netagent.claims.store import ClaimStore
@@ -63,6 +65,7 @@ class Firewalls:
     def __init__(self, store: ClaimStore, filters: Filters, failures: Failures) -> None:
         self._store, self._filters, self._failures = store, filters, failures
         self._locks = KeyedLocks()
+        self.class_pools: dict[str, ClassPools] = {}  # By class, as the plugin last reported.
         # These are by sandbox id.
         self._in_force: dict[str, _InForce] = {}
         self._keepers: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
@@ -81,6 +84,7 @@ class Firewalls:
         newest = (
             rules if rules and self._is_news(pod, rules) else self._in_force.get(pod.sandbox.id)
         )
+        record = newer_pools.added_to(record, self.class_pools)
         return replace(_with_rules(record, newest.interfaces if newest else ()), guarded=True)
 
     @contextlib.asynccontextmanager
@@ -120,7 +124,7 @@ class Firewalls:
             yield
 
     async def resume(self, pod: PodNetns) -> None:
-        """At start. The workload may have changed its filters meanwhile."""
+        """Fit the filters to the journal, as at start: the workload may have changed them."""
         async with self._locks.hold(pod.sandbox.id):
             if any(claim.guarded or claim.rules for claim in self._claims(pod)):
                 await self._apply_or_keep_trying(pod, self._claims(pod))

@@ -51,6 +51,7 @@ class ClaimServer:
         self._serve(claim_subjects.SYNC, reconcile.sync)
         self._serve(claim_subjects.SET_RULES, rules.set_rules)
         self._serve(claim_subjects.CHANGE_PEERS, rules.change_peers)
+        self._serve(claim_subjects.REPORT_POOLS, rules.take_pools)
         agent.bus.serve(claim_subjects.LIST, self._list)
 
     async def start(self) -> None:

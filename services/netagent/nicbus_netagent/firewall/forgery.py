@@ -72,7 +72,10 @@ def _guarded(interface: Interface, version: int) -> Iterator[tuple[int, int]]:
     for owner in interface.owners:
         allocation = owner.allocation
         ranges = {*ranges_of(allocation.config), *allocation.network_ranges}
-        named = (*(source.gateway for source in ranges), *allocation.network_gateways)
+        named = [*(source.gateway for source in ranges), *allocation.network_gateways]
+        for pools in interface.newer_pools:
+            ranges.update(pools.ranges)
+            named += pools.gateways
         yield from spans.of_addresses(filter(None, named), version)
         for source in ranges:
             if source.subnet and ip_network(source.subnet).version == version:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nicbus.bus.claim_messages import ClassPools
 from nicbus.bus.policy_messages import InterfaceRules
 from nicbus.config.model import Config
 from nicbus_netagent.device import kinds, plan, planner, settings
@@ -33,6 +34,7 @@ class Interface:
     ports: list[Port] = dataclasses.field(default_factory=list)
     rules: InterfaceRules | None = None
     is_guarded: bool = False
+    newer_pools: list[ClassPools] = dataclasses.field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -92,6 +94,10 @@ def read(
                 interfaces.append(interface := Interface(bond_name, plans))
             interface.devices.append(device)
             interface.is_guarded |= claim.guarded
+            own_class = device.allocation.device_class
+            interface.newer_pools += (
+                pools for pools in claim.newer_pools if pools.device_class == own_class
+            )
             if not device.allocation.is_further_port:
                 interface.rules = interface.rules or _rules_for(claim, device)
             if device.snapshot.link and (link := kind.find_in_pod(pod, device)):

@@ -8,13 +8,16 @@ import errno
 import itertools
 import socket
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from nicbus_netagent.device import kinds
 from nicbus_netagent.firewall.interfaces import Interface, Port
 from nicbus_netagent.kernel import xdp_sockets
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.wire.port import close_later
+
+# Closing a bound socket waits out an RCU grace period, some 10 ms. Many can share one.
+_closers = ThreadPoolExecutor(32, thread_name_prefix="close queue")
 
 
 def must_be_held(interface: Interface, port: Port) -> bool:
@@ -52,7 +55,7 @@ class HeldQueues:
         indexes = {link.index for link in self._links}
         for (index, queue), sock in list(self._sockets.items()):
             if index not in indexes or xdp_sockets.has_lost_its_link(sock):
-                close_later(self._sockets.pop((index, queue)))
+                _closers.submit(self._sockets.pop((index, queue)).close)
         if not links:
             self.lost_links = []
             return
@@ -77,4 +80,4 @@ class HeldQueues:
 
     def close(self) -> None:
         while self._sockets:
-            close_later(self._sockets.popitem()[1])
+            _closers.submit(self._sockets.popitem()[1].close)

@@ -10,7 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from nicbus.bus.claim_messages import Allocation, DeviceNode, Hold
+from nicbus.bus.claim_messages import Allocation, ClassPools, DeviceNode, Hold
 from nicbus.bus.messages import Device, Ref, Sandbox
 from nicbus.bus.policy_messages import InterfaceRules
 from nicbus_netagent.kernel import ethtool, nic_settings, qdiscs, vf
@@ -138,6 +138,7 @@ class ClaimRecord(Record, frozen=True):
     rules: tuple[InterfaceRules, ...] = ()  # Its part of its sandbox's network policy.
     # Against forgery. A pod that release 0.1 attached is not: its class had no way to opt out.
     guarded: bool = False
+    newer_pools: tuple[ClassPools, ...] = ()  # Guarded too: what its classes have gained since.
 
     @property
     def half_done(self) -> bool:

@@ -132,6 +132,11 @@ class LinuxFilters:
             if firewall := self._firewalls.pop(pod.sandbox.id, None):
                 firewall.close()
 
+    def release_queues(self) -> None:
+        """As netagent exits, which would else close their sockets one after another."""
+        for firewall in list(self._firewalls.values()):
+            firewall.queues.close()
+
     def dropped_packets(self, pod: PodNetns) -> dict[str, int]:
         """By cause. Empty where they can't be read. Blocks."""
         if firewall := self._firewalls.get(pod.sandbox.id):

@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -47,7 +47,10 @@ class Comparison:
         node: ThisNode,
         read_journal: ReadJournal,
         failures: Failures,
+        *other_watches: Callable[[], Coroutine[None, None, NoReturn]],
     ) -> None:
+        """`other_watches` too run only while the node holds an address."""
+        self._other_watches = other_watches
         self._ipam, self._node, self._failures = ipam, node, failures
         self._read_journal, self._repairs = read_journal, Repairs(ipam, read_journal)
         self._watch = Watch(
@@ -58,7 +61,7 @@ class Comparison:
             on_change=self._changed,
             on_state=lambda: self._due.set() if self._watch.current.is_set() else None,
         )
-        self._watching: asyncio.Task[NoReturn] | None = None
+        self._watching: list[asyncio.Task[NoReturn]] = []
         self._due = asyncio.Event()
         self._has_allocated = self._has_lost_a_lock = False  # Since the last round.
         self._unlabelled: list[Lock] | None = None  # This node's of release 0.1, once listed.
@@ -139,10 +142,13 @@ class Comparison:
 
     def _set_watching(self, group: asyncio.TaskGroup, *, is_wanted: bool) -> None:
         if is_wanted and not self._watching:
-            self._watching = group.create_task(self._watch.run(), name="own locks")
+            self._watching = [group.create_task(self._watch.run(), name="own locks")]
+            self._watching += (
+                group.create_task(run(), name="with locks") for run in self._other_watches
+            )
         elif self._watching and not is_wanted:
-            self._watching.cancel()
-            self._watching = None
+            while self._watching:
+                self._watching.pop().cancel()
             self._watch.current.clear()
             self._watch.items.clear()
 

@@ -22,7 +22,7 @@ from nicbus_plugin.resolve.inventory import Devices
 
 log = logging.getLogger(__name__)
 
-_PAUSES = Backoff(1.0, 15.0, 1.5)  # The plugin may list classes, but not watch them.
+_PAUSES = Backoff(1.0, 15.0, 1.5)
 
 
 class ClassReports:

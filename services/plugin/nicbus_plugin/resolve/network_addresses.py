@@ -3,15 +3,12 @@
 A device's config has only the ranges that it draws from, cut to its node's part.
 """
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from nicbus.bus.claim_messages import Allocation
 from nicbus.config.model import Config
 from nicbus.config.sections.gateways import gateways_of
-from nicbus.config.sections.ipam import ranges_of
-from nicbus.config.sections.ranges import Range, conflicts
+from nicbus.config.sections.whole_ranges import whole_ranges_of
 from nicbus_plugin.resolve.classes import Classes
 
 
@@ -20,20 +17,14 @@ async def added_to(allocation: Allocation, of_class: Config, classes: Classes) -
     if allocation.config.spoof_check is False or allocation.is_further_port:
         return allocation
     configs = [of_class, *(await classes.on_network(of_class.network) if of_class.network else ())]
-    own_ranges, own_gateways = list(_whole(allocation.config)), gateways_of(allocation.config)
-    ranges = dict.fromkeys(source for config in configs for source in _whole(config))
+    own_ranges, own_gateways = (
+        list(whole_ranges_of(allocation.config)),
+        gateways_of(allocation.config),
+    )
+    ranges = dict.fromkeys(source for config in configs for source in whole_ranges_of(config))
     gateways = dict.fromkeys(ip for config in configs for ip in gateways_of(config))
     return replace(
         allocation,
         network_ranges=tuple(source for source in ranges if source not in own_ranges),
         network_gateways=tuple(ip for ip in gateways if ip not in own_gateways),
     )
-
-
-def _whole(config: Config) -> Iterator[Range]:
-    """Each range for every node and device. Another class's may be invalid, and then gives none."""
-    for source in ranges_of(config):
-        if source.subnet and not source.from_link and not conflicts(source, ""):
-            start, end = source.range_start, source.range_end
-            exclude = tuple(filter(None, source.exclude))
-            yield Range(subnet=source.subnet, range_start=start, range_end=end, exclude=exclude)
