@@ -5,7 +5,8 @@ import json
 import pytest
 
 from nicbus_lab.workloads import opaque, request
-from tests.support import Driver, examples, wait_for
+from tests.support import Driver, examples, packets, wait_for
+from tests.support.firewall import arp
 from tests.support.ipam import stored_locks
 
 SHARE = '--share=attributes["dra.net/ifName"].StringValue in ["red0", "blue0"]'
@@ -19,7 +20,13 @@ def test_two_networks_share_a_subnet_and_an_edit_starts_the_pod_that_waits(clust
         config = {"interface": {"name": "net1"}, "network": "red"} | changes
         cluster.api.patch("DeviceClass", "red", {"spec": {"config": [opaque(config)]}})
 
-    node.add_nic("red0")
+    def older_pod_can_pose_as(address):
+        inside = node.path(cluster.find_pod("networks-red").net.path)
+        frames = {"forged": arp(address).hex(), "own": arp("10.79.0.10").hex()}
+        outside = f"/proc/{node.switch.pid}/ns/net"
+        return "forged" in packets.frames_that_leave(inside, "net1", outside, red_port, frames)
+
+    red_port = node.add_nic("red0").port
     node.add_nic("blue0", bridge=None)
     Driver(node, SHARE).start()
     cluster.api.apply(examples.text_of("networks"))
@@ -44,7 +51,9 @@ def test_two_networks_share_a_subnet_and_an_edit_starts_the_pod_that_waits(clust
     claim.wait_event(REFUSED, "DeviceClass red is not for that namespace")
     assert not waiting.has_started()
     wider = {"subnet": "10.79.0.0/24", "rangeStart": "10.79.0.10", "rangeEnd": "10.79.0.11"}
+    assert older_pod_can_pose_as("10.79.0.11")
     edit_red(network="crimson", ipam={"ranges": [wider]})
     assert waiting.wait_running().net.addresses("net1") == ["10.79.0.11/24"]
     assert waiting.can_ping("10.79.0.10")
     wait_for(lambda: claim.devices()[0]["data"]["network"] == "crimson")
+    wait_for(lambda: not older_pod_can_pose_as("10.79.0.11"), "the guard of the wider pool")
