@@ -34,7 +34,8 @@ def test_two_networks_share_a_subnet_and_an_edit_starts_the_pod_that_waits(clust
         pod = cluster.find_pod(f"networks-{name}").wait_running()
         assert pod.net.addresses("net1") == ["10.79.0.10/24"]
         [status] = wait_for(cluster.find_claim(pod.name).devices)
-        assert status["data"] == {"network": name, "ownAddressSpace": True}
+        uid = pod.get()["metadata"]["uid"]
+        assert status["data"] == {"network": name, "ownAddressSpace": True, "podUID": uid}
         metadata, _ = json.JSONDecoder().raw_decode(pod.exec("cat", FILE.format(pod.name)))
         [device] = metadata["requests"][0]["devices"]
         assert device["attributes"]["dra.net/network"] == {"string": name}

@@ -46,7 +46,7 @@ def cannot_forge(pod, port, link="net1"):
     dropped = {"ARP": arp(GATEWAY, mac), "IPv4": ipv4(POD, 17, udp(9, 9), mac=mac)}
     pod.expect_frames(port, link=link, dropped=dropped, passing={"own": arp(POD, mac)})
     if link == "bond0":  # Its frames meet the filters of its ports.
-        assert not pod.leaves_by_xdp(port, dropped["ARP"], link)
+        assert not pod.leaves_by_xdp(port, dropped["ARP"], link, wait_s=0.2)
     else:
         assert pod.free_queues(link) == []
 

@@ -142,9 +142,9 @@ class Pod:
     def free_queues(self, link="net1"):
         return self.call(packets.free_queues, self.path_of(self.net), link)
 
-    def leaves_by_xdp(self, port, frame, link="net1"):
+    def leaves_by_xdp(self, port, frame, link="net1", **options):
         ends = self.path_of(self.net), link, self.path_of(self.host.switch), port
-        return self.call(packets.leaves_by_xdp, *ends, frame.hex())
+        return self.call(packets.leaves_by_xdp, *ends, frame.hex(), **options)
 
     def expect_frames(self, port, *, passing, dropped, **options):
         left = self.frames_that_leave(port, dropped | passing, **options)

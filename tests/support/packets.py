@@ -104,13 +104,14 @@ def free_queues(path, link):
     return free
 
 
-def leaves_by_xdp(sender, link, receiver, port, frame):
+def leaves_by_xdp(sender, link, receiver, port, frame, wait_s=_PATIENCE_S):
     """Whether the frame, in hex and less its destination, gets to `port` by an AF_XDP socket."""
     with open_socket(receiver, socket.AF_PACKET, socket.SOCK_RAW, 0) as tap:
         tap.bind((port, 3))
         with XdpSocket(sender, link) as out:
             out.send_its_one_frame(_TAG + b"\0" + bytes.fromhex(frame))
-        while select.select([tap], [], [], _ROUND_S)[0]:
+        deadline = time.monotonic() + wait_s
+        while select.select([tap], [], [], max(deadline - time.monotonic(), 0))[0]:
             if tap.recv(2048).startswith(_TAG):
                 return True
     return False

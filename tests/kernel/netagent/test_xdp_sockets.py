@@ -56,15 +56,18 @@ def test_a_whole_nic_keeps_af_xdp_although_that_passes_by_the_default_guard(host
     ],
     ids=["policy", "spoofCheck", "rate"],
 )
-def test_a_nics_queue_is_held_where_asked_and_comes_home_free(host, agent, said, rules):
-    cable(host)
+def test_a_nics_queues_are_held_where_asked_and_come_home_free(host, agent, said, rules):
+    queues = "numtxqueues 4 numrxqueues 4"
+    far = host.add_netns("far")
+    host.ip(f"link add data0 up {queues} type veth peer name far0 {queues} netns far")
+    far.ip("link set far0 up")
     before = settled_dump(host)
     pod = Pod(agent, host, "data0", said=said, **rules)
     assert pod.free_queues() == []
 
     agent.detach(pod.sandbox)
 
-    assert packets.free_queues(pod.path_of(host), "data0") == [0]
+    assert packets.free_queues(pod.path_of(host), "data0") == [0, 1, 2, 3]
     assert (settled_dump(host), agent.failures) == (before, [])
 
 
