@@ -19,7 +19,8 @@ from nicbus.kube.endpoints import (
     Target,
 )
 from nicbus.kube.nodes import DetailedNode
-from nicbus.networks.health import fault_of_interface
+from nicbus.kube.pods import NETWORK_READY
+from nicbus.networks.health import fault_of_interface, named_cause
 from nicbus.networks.interfaces import Interface, interfaces_of
 from nicbus.networks.ownership import Ownership
 from nicbus.networks.services import Selection
@@ -65,7 +66,7 @@ def judge(
     chosen = _by_interface(devices, selection)
     if not chosen:
         return Judgement(notes=(_why_no_interface(devices, selection),))
-    notes = [] if pod.is_ready else ["the pod is not ready"]
+    notes = [] if pod.is_ready else [_why_unready(pod)]
     notes += ["the pod is terminating"] if pod.metadata.deletion_timestamp else []
     serving: dict[str, bool] = {}  # By address, which several interfaces may have.
     withheld: dict[str, str] = {}
@@ -76,7 +77,7 @@ def judge(
             lack = f"{name} has no {' or '.join(families_of(service))} address"
             notes.append(f"{lack}: {fault}" if fault else lack)
         elif fault:
-            faults |= dict.fromkeys(objections, (f"{name}: {fault}",))
+            faults |= dict.fromkeys(objections, (named_cause(name, fault),))
         for address, objection in objections.items():
             if objection:
                 withheld[address] = objection
@@ -99,6 +100,12 @@ def _why_left_out(service: Service, pod: ServingPod, node: DetailedNode | None) 
     if node is None and not service.spec.publish_not_ready_addresses:
         return f"its node, {pod.spec.node_name}, has been deleted"
     return ""
+
+
+def _why_unready(pod: ServingPod) -> str:
+    """By the gate, a fault on one network makes the pod's endpoints on the others unready too."""
+    is_gated = any((c.type, c.status) == (NETWORK_READY, "False") for c in pod.status.conditions)
+    return "the pod is not ready" + (f", by its gate {NETWORK_READY}" if is_gated else "")
 
 
 def _devices_of(pod: ServingPod, claims: Iterable[Claim]) -> Iterator[_Device]:

@@ -18,6 +18,11 @@ class Fault(Protocol):
 F = TypeVar("F", bound=Fault)
 
 
+def named_cause(interface: str, cause: str) -> str:
+    """Some causes, such as a failed `verify`, begin with the interface's name already."""
+    return cause if cause.startswith(f"{interface} (") else f"{interface}: {cause}"
+
+
 def fault_of_interface(faults_by_device: Sequence[Sequence[F]]) -> F | None:
     """Only a bond has several devices, and it works while one of them does."""
     if all(faults_by_device):

@@ -9,7 +9,7 @@ from nicbus.base.text import some
 from nicbus.config.faults import show
 from nicbus.config.sections.class_options import network_of_class
 from nicbus.kube.device_classes import DeviceClass
-from nicbus.kube.endpoints import INTERFACE, NETWORK, SELECTOR, Service
+from nicbus.kube.endpoints import INTERFACE, MANAGED_BY, NETWORK, SELECTOR, Service, ServiceSlice
 from nicbus.kube.labels import LabelSelector, is_label_value, parse_selector
 from nicbus.networks.classes import config_of
 
@@ -18,6 +18,8 @@ MAX_LABELS, MAX_PORTS, MAX_SELECTOR_TERMS = 64, 100, 32
 _MAX_INTERFACE_BYTES = 15
 _MOST_SUGGESTIONS = 100  # Classes that are searched for a name like an unknown one.
 _MAKE_ANEW = "then delete the Service and make it anew"
+_KUBERNETES = "endpointslice-controller.k8s.io"
+OF_KUBERNETES = f"{MANAGED_BY}={_KUBERNETES}"  # Selects the slices that its controller wrote.
 
 
 class Selection(NamedTuple):
@@ -72,6 +74,23 @@ def unknown_network(network: str, by_class: Mapping[str, str]) -> str:
         return f"{start}: did you mean {NETWORK}: {near[0]}?"
     choices = f", such as {some(known)}" if known else ""
     return f"{start}: write a class's `network`, or the name of a class that has none{choices}"
+
+
+def leftover_slices(service: Service, slices: Iterable[ServiceSlice]) -> str:
+    """What to do if Kubernetes' slices have outlived the Service's spec.selector. Else empty."""
+    names = sorted(
+        stored.metadata.name
+        for stored in slices
+        if stored.endpoints
+        and stored.metadata.labels.get(MANAGED_BY) == _KUBERNETES
+        and any(owner.uid == service.metadata.uid for owner in stored.metadata.owner_references)
+    )
+    if not names:
+        return ""
+    return (
+        "its name also gives the eth0 addresses that its pods had when spec.selector was removed, "
+        f"as Kubernetes keeps EndpointSlice {some(names)}: delete the Service and make it anew"
+    )
 
 
 def _label_faults(service: Service) -> Iterator[ServiceFault]:

@@ -18,6 +18,7 @@ from nicbus_lab.services import (
     slices_of,
 )
 from tests.support import NICBUS, Driver, device_class, examples, selectors, wait_for
+from tests.support.account import Account
 
 WEB, FULL_NAME = {"app": "web"}, "web.default.svc.cluster.local."
 METADATA = "/var/run/kubernetes.io/dra-device-attributes/resourceclaimtemplates/nic/nic"
@@ -170,6 +171,45 @@ def test_a_bad_service_and_a_borrowed_address_get_events_that_say_what_is_wrong(
     wait_readiness(api, "garbled", {"192.0.2.1": True})
 
 
+def test_check_names_each_service_that_is_wrong_and_an_event_tells_of_leftover_slices(
+    control_plane, invent, start_controller
+):
+    api = control_plane.api
+
+    def findings():
+        done = control_plane.control_plane.attempt(*NICBUS, "check", "-o", "json")
+        messages = [row["message"] for row in json.loads(done.stdout)["findings"]]
+        prefix = f"service {api.namespace}/"
+        return [text.removeprefix(prefix) for text in messages if text.startswith(prefix)]
+
+    unlabelled = service("unlabelled", "storage", "app=web")
+    del unlabelled["metadata"]["labels"]
+    api.create(unlabelled)
+    api.create(service("mistyped", "storge", "app=web"))
+    api.create(service("sound", "storage", "app=web"))
+    uid = api.create(service("edited", "storage", "app=web"))["metadata"]["uid"]
+    # What Kubernetes' controller wrote while that Service had spec.selector.
+    labels = {
+        "kubernetes.io/service-name": "edited",
+        "service.kubernetes.io/headless": "",
+        "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",
+    }
+    owner = {"apiVersion": "v1", "kind": "Service", "name": "edited", "uid": uid}
+    metadata = {"name": "old", "labels": labels, "ownerReferences": [owner]}
+    content = {"addressType": "IPv4", "endpoints": [{"addresses": ["198.19.0.5"]}]}
+    api.create({"kind": "EndpointSlice", "metadata": metadata, **content})
+    assert any(text.startswith("sound: it has no EndpointSlice") for text in findings())
+
+    start_controller(control_plane)
+    wait_event(api, "edited", "LeftoverEndpoints", "delete the Service and make it anew")
+    wait_for(lambda: len(api.list("EndpointSlice")) == 1 + 3 * 2)
+    edited, mistyped, unlabelled = findings()
+    assert re.fullmatch("edited: .* Kubernetes keeps EndpointSlice old: .*", edited)
+    assert re.fullmatch("mistyped: .* did you mean dra.net/network: storage.", mistyped)
+    assert unlabelled.startswith("unlabelled: it names no network")
+    assert api.events("Service", "sound", "LeftoverEndpoints") == []
+
+
 def test_a_slice_that_is_refused_gets_an_event_and_the_others_go_on_following(
     control_plane, invent, start_controller
 ):
@@ -246,13 +286,14 @@ def test_pods_on_two_nodes_are_found_by_name_for_as_long_as_their_network_works(
 ):
     cluster = make_cluster(nodes=2, node_grace_s=20)
     api, (node1, node2) = cluster.api, cluster.nodes
+    account = Account(cluster)  # So that the gate is set with the chart's rights.
     for rail in RAILS:
         cluster.switch.add_bridge(rail)
     for node in cluster.nodes:
         node.add_nic("shared0")
         for rail in RAILS:
             node.add_nic(rail, bridge=rail)
-        Driver(node, SHARE).start(wait=False)
+        Driver(node, SHARE, f"--kubeconfig={account.kubeconfig(node.name)}").start(wait=False)
     controller = start_controller(cluster)
     dns.start(cluster.control_plane)
     for node in cluster.nodes:

@@ -98,6 +98,14 @@ def test_an_endpoint_serves_while_its_pod_and_link_are_ready(
     assert states(judgement) == {V4: (publishes or (serves and not is_ending), serves, is_ending)}
 
 
+def test_a_pod_that_its_gate_keeps_unready_says_so():
+    def edit(pod, _):
+        kinds = ("Ready", "dra.net/NetworkReady")
+        pod["status"]["conditions"] = [{"type": kind, "status": "False"} for kind in kinds]
+
+    assert judged(edit=edit).notes == ("the pod is not ready, by its gate dra.net/NetworkReady",)
+
+
 def test_each_rail_is_judged_by_its_own_link_and_can_have_its_own_service():
     rails = [
         device_status("n1", ["192.0.2.5/24"], device="rail0", fault="NoCarrier"),

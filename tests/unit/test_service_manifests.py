@@ -78,6 +78,16 @@ def test_validate_warns_of_a_network_that_no_given_class_is_on(run, network, rem
     assert remedy in printed
 
 
+@pytest.mark.parametrize(
+    ("part", "typo", "key"),
+    [("annotations", "interfaces", "interface"), ("labels", "Network", "network")],
+)
+def test_validate_warns_of_a_mistyped_key(run, part, typo, key):
+    code, printed, _ = run(validate, with_metadata(**{part: {f"dra.net/{typo}": "a"}}))
+    assert code == 0
+    assert f"did you mean dra.net/{key}?" in printed
+
+
 def test_validate_passes_sound_services_and_those_that_are_not_nicbuss(run):
     sound = [service(name, name, "app in (a,b)", interface="net1") for name in ("storage", "rails")]
     plain = {"kind": "Service", "metadata": {"name": "a"}, "spec": {"selector": {"app": 1}}}

@@ -1,4 +1,4 @@
-"""`nicbus check`: odd nodes, and the classes, pools, claims and pods that are in trouble."""
+"""`nicbus check`: odd nodes, and the classes, pools, claims, Services and pods in trouble."""
 
 import argparse
 
@@ -28,8 +28,8 @@ async def _check(cluster: Cluster, options: argparse.Namespace) -> int:
 def main(argv: list[str]) -> int:
     description = (
         "Compare the nodes' devices and name the odd ones. Also name invalid classes, full pools, "
-        "claims that no node could meet, addresses that dead nodes hold, and pods that would be "
-        "refused at their next start. Exits with 1 on a finding."
+        "claims that no node could meet, addresses that dead nodes hold, Services that are wrong, "
+        "and pods that would be refused at their next start. Exits with 1 on a finding."
     )
     parser = command.make_parser("check", description, "wide", "json")
     parser.add_argument("-l", "--selector", default="", help="only the nodes with these labels")

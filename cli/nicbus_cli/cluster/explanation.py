@@ -18,6 +18,7 @@ from nicbus.kube.objects import failing_condition
 from nicbus.kube.paths import CORE, RESOURCES, path_of
 from nicbus.kube.pods import DetailedPod, DetailedPodClaim
 from nicbus.networks.classes import allocated_entries
+from nicbus.networks.health import named_cause
 from nicbus.networks.interfaces import interfaces_of
 from nicbus_cli.cluster import allocation
 from nicbus_cli.cluster.answer import Explanation
@@ -71,7 +72,9 @@ async def about(cluster: Cluster, pod: DetailedPod) -> Explanation:
             f"{subject} {state} on {node}.", await _on_node(cluster, claims, node, pod), []
         )
     faults = [
-        f"{row['interface'] or row['device']}: {row['fault']}" for row in interfaces if row["fault"]
+        named_cause(row["interface"] or row["device"], row["fault"])
+        for row in interfaces
+        if row["fault"]
     ]
     faults += await _changed_classes(cluster, claims)
     return Explanation(f"{subject} runs on {node}.", faults, interfaces)

@@ -1,4 +1,4 @@
-"""What `nicbus check` finds besides odd nodes: in classes, pools, claims and the controller."""
+"""What `nicbus check` finds in classes, pools, claims, Services and the controller."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from nicbus.kube.objects import failing_condition
 from nicbus.kube.pods import DetailedPod
 from nicbus.networks.class_faults import fault_of
 from nicbus.networks.usage import Usage
-from nicbus_cli.cluster import allocation
+from nicbus_cli.cluster import allocation, service_faults
 from nicbus_cli.cluster.reader import ALL_CLAIMS, CLASSES, Cluster
 
 MOST_KINDS_OF_CLAIM = 20  # Each takes a pass over all devices.
@@ -41,6 +41,9 @@ async def of_cluster(cluster: Cluster) -> list[Finding]:
     if CLASSES not in cluster.unread:
         offer = allocation.Offer(await cluster.devices(), [], await cluster.classes(), {})
         findings += _impossible_claims(claims, offer)
+    findings += (
+        Finding("", "", "service", text) for text in await service_faults.messages(cluster)
+    )
     return [*findings, *_controller(await cluster.controller_pods())]
 
 

@@ -29,6 +29,9 @@ def test_the_gate_opens_with_the_attach_and_follows_each_condition_of_a_device()
     assert verdict(core) == ("False", "NoCarrier", "net1: data0 has no carrier")
     core.give(attachment(conditions=(*WELL, Condition("NetworkReady", False, "DHCPLeaseLost"))))
     assert verdict(core) == ("False", "DHCPLeaseLost", "data0: DHCPLeaseLost")
+    unreachable = Condition("Reachable", False, "Unreachable", "net1 (device data0): no answer")
+    core.give(attachment(interface_name="net1", conditions=(*WELL, unreachable)))
+    assert verdict(core) == ("False", "Unreachable", unreachable.message)
     core.give(attachment(conditions=WELL))
     assert verdict(core).status == "True"
 

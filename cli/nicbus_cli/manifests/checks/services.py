@@ -1,6 +1,7 @@
 """Checks Services on claimed networks as the controller does, and pods' readiness gates."""
 
 import contextlib
+import difflib
 import functools
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +18,8 @@ from nicbus_cli.manifests.checks.configs import MAX_CONFIGS
 from nicbus_cli.manifests.loader import Map, Seq
 from nicbus_cli.manifests.objects import Document, Finding, at, maps_at, text_at
 
+_KEYS = (NETWORK, SELECTOR, INTERFACE)
+_MAX_KEY_CHARS = 100  # Of one that is compared with those.
 _DEPTH = 4  # That of a port's fields.
 
 
@@ -26,7 +29,15 @@ class Services:
 
     def findings(self, document: Document) -> Iterator[Finding]:
         yield from _gate_findings(document)
-        if document.kind != "Service" or not _has_our_keys(document):
+        if document.kind != "Service":
+            return
+        keys = list(_driver_keys(document))
+        for key, line in keys:
+            if key not in _KEYS:
+                [nearest] = difflib.get_close_matches(key[:_MAX_KEY_CHARS], _KEYS, n=1, cutoff=0)
+                message = f"nicbus ignores {show(key)} on a Service: did you mean {nearest}?"
+                yield document.finding(line, "warning", message)
+        if not any(key in _KEYS for key, _ in keys):
             return
         try:
             service = msgspec.convert(_without_nulls(document.body, _DEPTH), Service)
@@ -57,12 +68,13 @@ class Services:
         return networks
 
 
-def _has_our_keys(service: Document) -> bool:
-    holders = (at(service.body, "metadata", part) for part in ("labels", "annotations"))
-    return any(
-        isinstance(holder, Map) and not holder.keys().isdisjoint((NETWORK, SELECTOR, INTERFACE))
-        for holder in holders
-    )
+def _driver_keys(service: Document) -> Iterator[tuple[str, int]]:
+    """Its labels and annotations under dra.net/, each with its line."""
+    for part in ("labels", "annotations"):
+        if isinstance(holder := at(service.body, "metadata", part), Map):
+            for key in holder:
+                if str(key).lower().startswith(f"{DRIVER}/"):
+                    yield key, holder.lines[key]
 
 
 def _without_nulls(value: object, depth: int) -> object:

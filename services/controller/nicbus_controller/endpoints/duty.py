@@ -26,6 +26,7 @@ from nicbus.networks import services
 from nicbus.networks.endpoints import Judgement, judge
 from nicbus_controller.cache import Cache, Name
 from nicbus_controller.endpoints import packing
+from nicbus_controller.endpoints.leftovers import Leftovers
 from nicbus_controller.endpoints.members import Members
 from nicbus_controller.endpoints.owners import Owners
 from nicbus_controller.endpoints.tenant import MAX_ENDPOINTS, MAX_SERVICES, Served, Tenant
@@ -80,6 +81,7 @@ class _Endpoints:
         self._services_in = self._services.index(lambda service: [service.metadata.namespace])
         self._slices_of = slices.index(lambda stored: [_service_of(stored)])
         self._owners = Owners(term, self._owner_changed)
+        self._leftovers = Leftovers(term)
         self._tenants: dict[str, Tenant] = {}  # By namespace.
         self._networks_by_class: dict[str, str] | None = None
         self._changed_addresses: set[str | None] = set()  # Since the last sweep. None for all.
@@ -96,7 +98,11 @@ class _Endpoints:
         self._services.subscribe(self._service_changed)
         slices.subscribe(self._slice_changed)
         term.collectors.append(self._gauges)
-        self.jobs: Jobs = {"endpoints": self._reconciler.run, "pods' eth0": self._owners.run}
+        self.jobs: Jobs = {
+            "endpoints": self._reconciler.run,
+            "pods' eth0": self._owners.run,
+            "leftover slices": self._leftovers.run,
+        }
 
     def _wake(self, service: Service) -> None:
         self._reconciler.update((service.metadata.namespace, service.metadata.name), None)
@@ -133,6 +139,7 @@ class _Endpoints:
             if served := tenant.served.get(service.metadata.name):
                 served.members = None
         if after is None:
+            self._leftovers.forget(service)
             for reason in (INVALID, UNKNOWN_NETWORK, WITHHELD, OVER_LIMIT, REFUSED):
                 self._events.clear(service, reason)
         self._wake(service)
@@ -171,7 +178,9 @@ class _Endpoints:
                 self._reconciler.update((namespace, other), None)
         service = self._services.get(name, namespace)
         if service and self._accepts(service, tenant):
-            served.members = served.members or Members(service)
+            if served.members is None:
+                served.members = Members(service)
+                self._leftovers.look_soon(service)
             await self._publish(key, tenant, served.members, served.writer)
         else:
             served.members = None
@@ -185,7 +194,8 @@ class _Endpoints:
 
     def _forget(self, key: Name, tenant: Tenant) -> Again | None:
         namespace, name = key
-        if len(tenant.served) == 1:
+        # A new Tenant would admit the namespace's invalid Services anew, and wake each of them.
+        if len(tenant.served) == 1 and not self._services_in[namespace]:
             if owed_s := tenant.pace.owed_s:
                 return Again(owed_s)  # Or deleting its Services would earn it another burst.
             del self._tenants[namespace]

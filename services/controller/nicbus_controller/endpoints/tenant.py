@@ -24,9 +24,8 @@ class Tenant:
     def __init__(self) -> None:
         self.served: dict[str, Served] = {}  # By the Service's name.
         self.pace = Pace()
-        self.judging = (
-            asyncio.Lock()
-        )  # So that it gets no more of the CPU for having more Services.
+        # So that it gets no more of the CPU for having more Services.
+        self.judging = asyncio.Lock()
         self.admitted: set[str] = set()
         self.is_admission_due = True
 

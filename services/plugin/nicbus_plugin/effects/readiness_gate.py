@@ -21,7 +21,7 @@ from nicbus.kube.objects import Condition, Fields, Object, ref_of, timestamp
 from nicbus.kube.paths import pod_path
 from nicbus.kube.pods import NETWORK_READY, Pod
 from nicbus.kube.reconciler import Reconciler
-from nicbus.networks.health import fault_of_interface
+from nicbus.networks.health import fault_of_interface, named_cause
 from nicbus_plugin.effects.status import AFTER_REPLY_S, MAX_MESSAGE_CHARS, WRITES_AT_ONCE
 from nicbus_plugin.lifecycle.state.doubts import Doubt
 from nicbus_plugin.lifecycle.state.node import Node
@@ -65,8 +65,8 @@ def verdict_on(pod: PodRecord) -> Verdict | None:
         failing = [condition for condition in device.conditions if not condition.ok]
         ports.setdefault(device.interface_name or device.device, []).append(failing)
     if faults := {name: fault for name in ports if (fault := fault_of_interface(ports[name]))}:
-        causes = "; ".join(f"{name}: {f.message or f.reason}" for name, f in sorted(faults.items()))
-        message = causes[:MAX_MESSAGE_CHARS].encode(errors="replace").decode()
+        causes = (named_cause(name, f.message or f.reason) for name, f in sorted(faults.items()))
+        message = "; ".join(causes)[:MAX_MESSAGE_CHARS].encode(errors="replace").decode()
         return Verdict("False", faults[min(faults)].reason, message)
     return Verdict("True", "NetworkReady")
 
