@@ -27,6 +27,16 @@ class StoredPolicy(Object, kw_only=True):
     spec: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
 
 
+class _ServedResource(Fields, kw_only=True):
+    name: str = ""
+
+
+class ServedResources(Fields, kw_only=True):
+    """The API server's discovery document for `API`."""
+
+    resources: tuple[_ServedResource, ...] = ()
+
+
 class _DefinitionStatus(Fields, kw_only=True):
     conditions: tuple[Condition, ...] | None = None
 

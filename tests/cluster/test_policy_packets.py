@@ -6,10 +6,12 @@ import socket
 import pytest
 
 from nicbus.bus.policy_messages import ChangePeers
-from nicbus_lab.network_policy import policy
+from nicbus_lab.network_policy import CRD, install_crd, policy
+from nicbus_plugin.policy import gate
 from nicbus_plugin.policy.views import MAX_WATCHES
 from tests.support import wait_for
-from tests.support.policy_node import policy_node  # noqa: F401
+from tests.support.account import Account
+from tests.support.policy_node import policy_node, start_policy_node  # noqa: F401
 from tests.support.policy_worlds import NETWORK, PORTS, Member, World
 from tests.support.probes import Probes
 
@@ -156,3 +158,18 @@ def test_a_namespace_with_too_much_policy_holds_its_pods_until_that_is_mended(po
     wait_for(node.problems, until=lambda problems: "over 1048576 bytes" in str(problems))
     api.delete("MultiNetworkPolicy", "large0")
     wait_for(node.problems, until=lambda problems: not problems)
+
+
+def test_a_role_that_may_not_list_policies_holds_pods_only_where_their_crd_exists(
+    control_plane, start_policy_node, monkeypatch
+):
+    monkeypatch.setattr(gate, "RECHECK_S", 0.2)
+    api = control_plane.api
+    wait_for(lambda: not api.find(*CRD), "an earlier test's CRD to go")
+    api.create({"kind": "Node", "metadata": {"name": "node1"}})
+    account = Account(control_plane, "args.networkPolicy=false")
+    node = start_policy_node(account.kubeconfig("node1"))
+    assert "net1" in node.start(Member(api.namespace, 1, {})).links()
+
+    install_crd(api)
+    wait_for(node.problems, until=lambda problems: "set --network-policy=false" in str(problems))

@@ -25,11 +25,11 @@ SHARE = '--share=attributes["dra.net/ifName"].StringValue == "nic0"'
 
 
 class PolicyNode:
-    def __init__(self, cluster, agent):
+    def __init__(self, cluster, agent, kubeconfig):
         self.api, self.agent, self._cluster = cluster.api, agent, cluster
         self.requests, self.watches = [], []  # To netagent so far; of the API server now.
         self._wishes, self._known = {}, {}
-        self._settings = Settings(kubeconfig=str(cluster.kubeconfig), hostname_override="node1")
+        self._settings = Settings(kubeconfig=str(kubeconfig), hostname_override="node1")
         self._client = agent.run(connect(self._settings))
         self._stream, self._client.stream = self._client.stream, self._noted_stream
         self._start_gate()
@@ -125,11 +125,18 @@ class PolicyNode:
 
 
 @pytest.fixture
-def policy_node(control_plane, start_agent, monkeypatch):
+def start_policy_node(control_plane, start_agent, monkeypatch):
+    """It takes the path of the plugin's kubeconfig."""
     monkeypatch.setattr(gate, "LINGER_S", 0)
-    network_policy.install_crd(control_plane.api)
     host = control_plane.add_host()
     host.add_nic("nic0")
-    node = PolicyNode(control_plane, start_agent(host, SHARE))
-    yield node
-    node.close()
+    with contextlib.ExitStack() as stack:
+        yield lambda kubeconfig: stack.enter_context(
+            contextlib.closing(PolicyNode(control_plane, start_agent(host, SHARE), kubeconfig))
+        )
+
+
+@pytest.fixture
+def policy_node(control_plane, start_policy_node):
+    network_policy.install_crd(control_plane.api)
+    return start_policy_node(control_plane.kubeconfig)

@@ -17,11 +17,11 @@ from nicbus.bus.messages import Code, Problem
 from nicbus.kube import network_policies
 from nicbus.kube.client import Api
 from nicbus.kube.errors import ApiError, unless_gone
-from nicbus.kube.network_policies import API, RESOURCE, Definition, StoredPolicy
+from nicbus.kube.network_policies import API, RESOURCE, Definition, ServedResources, StoredPolicy
 from nicbus.kube.objects import Object
 from nicbus.kube.pages import each
 from nicbus.kube.paths import path_of
-from nicbus.kube.reconciler import Reconciler
+from nicbus.kube.reconciler import Again, Reconciler
 from nicbus.kube.watch import Watch
 from nicbus.service.service import Service
 from nicbus_plugin.lifecycle import inputs
@@ -37,6 +37,8 @@ LINGER_S = 30.0
 # Of the specs of one namespace's policies. Every pod on the node waits while they are parsed.
 MAX_NAMESPACE_BYTES = 2**20
 _LISTS_AT_ONCE = 8
+# A role that may not list policies may not watch their CRD either, so the node has to ask again.
+RECHECK_S = 30.0
 
 
 async def _read_policies(api: Api, namespace: str) -> tuple[StoredPolicy, ...]:
@@ -47,6 +49,12 @@ async def _read_policies(api: Api, namespace: str) -> tuple[StoredPolicy, ...]:
         policy.spec = policy.spec.copy()  # Or it would keep the whole page in memory.
         policies.append(policy)
     return tuple(policies)
+
+
+async def _is_served(api: Api) -> bool:
+    """Whether the cluster has the kind at all. Discovery is open to every account."""
+    served = await unless_gone(api.get(API, type=ServedResources))
+    return served is not None and any(resource.name == RESOURCE for resource in served.resources)
 
 
 class PolicyGate:
@@ -122,12 +130,20 @@ class PolicyGate:
     def _pods_in(self, namespace: str) -> list[FollowedPod]:
         return [pod for pod in self._pods.values() if pod.ref.namespace == namespace]
 
-    async def _list(self, namespace: str, _: None) -> None:
-        if not (asked_for := self._pods_in(namespace)):
-            return
+    async def _read(self, namespace: str) -> tuple[tuple[StoredPolicy, ...], Again | None]:
+        """With no CRD the answer is 404, or 403 to a role that lacks the right to list."""
         try:
-            # With no CRD the answer is 404.
-            policies = await unless_gone(_read_policies(self._api, namespace)) or ()
+            return await unless_gone(_read_policies(self._api, namespace)) or (), None
+        except ApiError as error:
+            if error.status != 403 or await _is_served(self._api):
+                raise
+        return (), Again(RECHECK_S)
+
+    async def _list(self, namespace: str, _: None) -> Again | None:
+        if not (asked_for := self._pods_in(namespace)):
+            return None
+        try:
+            policies, again = await self._read(namespace)
         except ApiError as error:
             if not error.transient:
                 self._refused.add(namespace)
@@ -147,6 +163,7 @@ class PolicyGate:
             pod.is_checked |= is_new
             if is_new or (is_changed and pod.is_checked):
                 self._decide(pod)
+        return again
 
     def _on_unlisted(self, pod: FollowedPod, error: ApiError) -> None:
         if error.transient and pod.had_rules is False:
