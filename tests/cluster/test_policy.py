@@ -60,6 +60,9 @@ def test_a_policy_binds_whole_nics_and_children_from_their_first_packet(cluster,
         assert "allowed by ingress[0] of MultiNetworkPolicy db" in explain(
             web, f"pod/{db.name}:sql"
         )
+        api.apply(policy("typo", "storge", {"podSelector": {"matchLabels": {"app": "web"}}}))
+        note = f"typo selects pod {api.namespace}/{web.name}, but its policy-for names none"
+        assert note in explain(stranger, f"pod/{web.name}:80")
         denied = json.loads(explain(stranger, f"pod/{api.namespace}/{db.name}:5432/tcp", "-ojson"))
         assert (denied["allowed"], denied["paths"][0]["ingress"]["isolatedBy"]) == (False, ["db"])
 

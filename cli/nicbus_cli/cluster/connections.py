@@ -20,10 +20,10 @@ from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.kube.network_policies import StoredPolicy
 from nicbus.kube.objects import LabelledObject
 from nicbus.kube.paths import CORE, claim_path, path_of
-from nicbus.policy.model import Direction
+from nicbus.policy.model import Direction, Policy
 from nicbus.policy.parse import parse_stored
 from nicbus.policy.peers import Endpoint, Peer
-from nicbus.policy.plan import Plan, links_of, plan_for
+from nicbus.policy.plan import Link, Plan, links_of, plan_for, selecting
 from nicbus.policy.pods import PolicyPod
 from nicbus.policy.verdict import Connection, verdict_on
 from nicbus_cli.cluster.reader import Cluster
@@ -70,6 +70,7 @@ class _End(NamedTuple):
     peer: Peer
     plan: Plan
     namespace_labels: Mapping[str, str]
+    idle_policies: list[str]  # They select the pod, and name none of its networks.
 
     def __str__(self) -> str:
         return f"pod {self.peer.pod.metadata}"
@@ -115,8 +116,15 @@ async def _read_end(cluster: Cluster, namespace: str, name: str) -> _End:
     path = path_of(network_policies.API, network_policies.RESOURCE, namespace)
     stored = await unless_gone(cluster.listed(path, StoredPolicy)) or []
     links = [link for claim in claims for link in links_of(claim, {})]
-    plan = plan_for(pod, links, map(parse_stored, stored))
-    return _End(Peer.of(pod, claims), plan, await _namespace_labels(cluster, namespace))
+    policies, peer = selecting(map(parse_stored, stored), pod), Peer.of(pod, claims)
+    labels = await _namespace_labels(cluster, namespace)
+    return _End(peer, plan_for(pod, links, policies), labels, _idle(policies, peer, links))
+
+
+def _idle(policies: list[Policy], peer: Peer, links: list[Link]) -> list[str]:
+    places = [*(link.place for link in links), *(endpoint.place for endpoint in peer.endpoints)]
+    names = {name for place in places for name in place.names}
+    return [policy.name for policy in policies if names and names.isdisjoint(policy.networks)]
 
 
 async def _namespace_labels(cluster: Cluster, name: str) -> Mapping[str, str]:
@@ -206,6 +214,11 @@ def _side(
 
 def _notes(end: _End) -> Iterator[str]:
     yield from (f"For {end}: {fault}." for fault in end.plan.faults)
+    if end.idle_policies:
+        yield (
+            f"MultiNetworkPolicy {some(end.idle_policies)} selects {end}, but its policy-for names "
+            "none of that pod's networks."
+        )
     for container in end.peer.pod.all_containers if end.plan.links else ():
         if power := container.power_over_rules:
             yield f"Container {container.name} of {end} {power}, so it can get round its rules."
