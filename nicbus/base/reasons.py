@@ -46,3 +46,15 @@ class Reason(enum.StrEnum):
     SHARING_UNAVAILABLE = "DeviceSharingUnavailable"
     PROVIDER_FAILED = "ProviderFailed"
     VFS_NOT_CHANGED = "VFCountNotChanged"
+
+
+class Shortage(enum.StrEnum):
+    """Why a claim gets no address: its `Ready` condition's reason. The Event's stays as above."""
+
+    POOL_FULL = "PoolFull"  # The message names each range as FIRST-LAST, and its subnet.
+    NO_NODE_BLOCK = "NoNodeBlock"  # A `perNodePrefix` range has no block for the node.
+    NAMESPACE_LIMIT = "NamespaceLimit"
+
+
+# The reasons of the `Ready` condition of a claim that could not be prepared.
+REFUSALS = frozenset({Reason.CLAIM_PREPARE_FAILED, *Shortage})

@@ -74,7 +74,7 @@ class Obstacle(Message, frozen=True):
 class Problem(Explained, frozen=True):
     code: str
     message: str
-    reason: str = ""  # The Event reason, where the caller can't know it.
+    reason: str = ""  # An Event's or a condition's, where the caller can't know it.
     obstacle: Obstacle = Obstacle()
 
 

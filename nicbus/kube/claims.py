@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from nicbus import DRIVER
+from nicbus.base.reasons import REFUSALS
 from nicbus.kube.device_classes import ConfigEntry, DeviceSelector
 from nicbus.kube.objects import Fields, Meta, Object, Toleration
 
@@ -86,6 +87,11 @@ class StatusEntry(Fields, kw_only=True):
     @property
     def is_ready(self) -> bool:
         return any((c.type, c.status) == ("Ready", "True") for c in self.conditions or ())
+
+    @property
+    def refusal(self) -> StatusCondition | None:
+        """The condition that says why the node could not prepare the claim."""
+        return next((c for c in self.conditions or () if c.reason in REFUSALS), None)
 
     @property
     def faults(self) -> list[str]:

@@ -50,6 +50,24 @@ def digest_of(entries: Iterable[ConfigEntry]) -> str:
     return hashed.hexdigest()[:16]
 
 
+def differ_only_in_users(old: Iterable[ConfigEntry], new: Iterable[ConfigEntry]) -> bool:
+    """Whether an edit left all but `namespaces` and `perNamespace`, which configure no device."""
+
+    def rest(entries: Iterable[ConfigEntry]) -> list[object]:
+        parameters = filter(None, (entry.own_parameters for entry in entries))
+        layers = [msgspec.json.decode(raw) for raw in parameters]
+        for layer in (layer for layer in layers if isinstance(layer, dict)):
+            layer.pop("namespaces", None)
+            if isinstance(layer.get("ipam"), dict):
+                layer["ipam"].pop("perNamespace", None)
+        return layers
+
+    try:
+        return rest(old) == rest(new)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
 class Spaces:
     """Which address space each class has now: its network's name, or "" for the shared one.
 

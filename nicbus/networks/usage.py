@@ -10,19 +10,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nicbus.base.reasons import Reason
+from nicbus.base.reasons import Shortage
 from nicbus.config.addresses import Address, Network
 from nicbus.config.sections import ranges
 from nicbus.config.sections.ipam import ranges_of
 from nicbus.config.sections.ranges import Range
 from nicbus.config.value_types import span
-from nicbus.kube.claims import Claim, Result
+from nicbus.kube.claims import Claim
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.locks import Lock, Owner
 from nicbus.networks.classes import Spaces, config_of
 
-# A node tells in a claim's status that a pool has no address left, or no block for the node.
-_NO_ADDRESS, _NO_BLOCK = "is exhausted", "blocks of"
 _CIDR = re.compile(r"[0-9a-f:.]+/\d+")
 
 
@@ -43,6 +41,9 @@ class RangeUse:
     kept: list[Lock] = field(default_factory=list)  # For replicas, between their pods.
     orphaned: list[Lock] = field(default_factory=list)  # Their claim has gone, or left their node.
     waiting: set[str] = field(default_factory=set)  # Pods, as NAMESPACE/NAME.
+    limited: set[str] = field(default_factory=set)  # Pods that wait for `perNamespace` instead.
+    is_in_blocks: bool = False  # It has `perNodePrefix`.
+    has_full_block: bool = False  # A pod waits for an address of its node's block.
 
     @property
     def locks(self) -> list[Lock]:
@@ -58,6 +59,11 @@ class RangeUse:
     def is_full(self) -> bool:
         """Pods also wait if their node's block is full, or other hosts have what is left."""
         return self.free == 0 or bool(self.waiting)
+
+    @property
+    def is_full_on_a_node(self) -> bool:
+        """Whether a node's block is full while others have room. A wider subnet would not help."""
+        return self.has_full_block and self.free != 0
 
 
 class FullPool(NamedTuple):
@@ -128,15 +134,18 @@ class Usage:
         self._uses: dict[tuple[str, str], RangeUse] = {}
         self._pools: list[FullPool] = []
         self._from_link: set[str] = set()  # Classes.
-        self._by_node: dict[str, list[RangeUse]] = {}  # Each class's ranges with perNodePrefix.
+        self._with_limit: set[str] = set()  # Classes that have `perNamespace`.
+        self.limited: dict[tuple[str, str], set[str]] = {}  # Pods, by class and namespace.
         for device_class in classes:
             self._add_class(device_class)
         for lock in self._locks:
             if lock.uid not in self._counted:
                 self._count(self._use_by_subnet(lock), lock)
         for claim in self._claims.values():
-            for result, message in _refusals(claim):
-                self._add_waiter(claim, claim.class_of(result.request), message)
+            for result in claim.to_attach():
+                if refusal := claim.status_of(result).refusal:
+                    class_name = claim.class_of(result.request)
+                    self._add_waiter(claim, class_name, refusal.reason, refusal.message)
 
     @property
     def ranges(self) -> list[RangeUse]:
@@ -151,6 +160,8 @@ class Usage:
         sources = ranges_of(config)
         if any(source.from_link for source in sources):
             self._from_link.add(name)
+        if config.ipam and config.ipam.per_namespace:
+            self._with_limit.add(name)
         for positions in ranges.pools(sources):
             members = (self._add_range(name, config.network or "", sources[at]) for at in positions)
             if uses := list(filter(None, members)):
@@ -173,8 +184,7 @@ class Usage:
                         self._counted.add(lock.uid)
         if device_class not in use.classes:
             use.classes.append(device_class)
-        if source.per_node_prefix:
-            self._by_node.setdefault(device_class, []).append(use)
+        use.is_in_blocks |= bool(source.per_node_prefix)
         return use
 
     def _locks_among(self, version: int, spans: list[range]) -> Iterator[Lock]:
@@ -203,31 +213,39 @@ class Usage:
         else:
             use.orphaned.append(lock)
 
-    def _add_waiter(self, claim: Claim, device_class: str, message: str) -> None:
-        if _NO_ADDRESS in message:
-            subnets = list(_subnets_in(message))
-            near = [use for use in self._uses.values() if any(map(use.subnet.overlaps, subnets))]
-            network = self._spaces.now(device_class, "") or device_class
-            uses = [use for use in near if device_class in use.classes]
-            uses = uses or [use for use in near if use.network == network]
+    def _add_waiter(self, claim: Claim, device_class: str, reason: str, message: str) -> None:
+        """All of a claim's devices have its refusal, whichever of their classes is the cause."""
+        namespace = claim.metadata.namespace
+        pods = {f"{namespace}/{pod}" for pod in claim.pod_names}
+        of_class = [use for use in self._uses.values() if device_class in use.classes]
+        if reason == Shortage.POOL_FULL:
+            for use in self._named_in(message, device_class):
+                use.waiting |= pods
+                use.has_full_block = use.is_in_blocks
+        elif reason == Shortage.NO_NODE_BLOCK:
+            for use in (use for use in of_class if use.is_in_blocks):
+                use.waiting |= pods
+        elif reason == Shortage.NAMESPACE_LIMIT and device_class in self._with_limit and pods:
+            self.limited.setdefault((device_class, namespace), set()).update(pods)
+            for use in of_class:
+                use.limited |= pods
+
+    def _named_in(self, message: str, device_class: str) -> list[RangeUse]:
+        """The ranges that a node has found full. One that has been widened since is not."""
+        subnets, words = list(_subnets_in(message)), message.split()
+        near = [
+            use
+            for use in self._uses.values()
+            if any(map(use.subnet.overlaps, subnets))
+            and (use.name in words or use.is_in_blocks or use.size is None)
+        ]
+        network = self._spaces.now(device_class, "") or device_class
+        return (
+            [use for use in near if device_class in use.classes]
+            or [use for use in near if use.network == network]
             # A claim's own range, which claims of other classes have filled.
-            uses = uses or [use for use in near if use.size is None]
-        else:
-            uses = self._by_node.get(device_class, [])
-        for use in uses:
-            use.waiting.update(f"{claim.metadata.namespace}/{pod}" for pod in claim.pod_names)
-
-
-def _refusals(claim: Claim) -> Iterator[tuple[Result, str]]:
-    """The devices for which the node has found a pool full, each with the node's words."""
-    messages = {
-        condition.message
-        for entry in claim.status.devices
-        for condition in entry.conditions or ()
-        if condition.reason == Reason.CLAIM_PREPARE_FAILED
-        and (_NO_ADDRESS in condition.message or _NO_BLOCK in condition.message)
-    }
-    return ((result, message) for message in messages for result in claim.to_attach())
+            or [use for use in near if use.size is None]
+        )
 
 
 def _subnets_in(message: str) -> Iterator[Network]:

@@ -53,7 +53,7 @@ def test_two_networks_of_one_subnet_are_shown_apart_and_a_full_one_is_a_finding(
     assert nicbus("check").returncode == 0
     gone = claim | {"name": "gone", "uid": "gone"}
     api.create(lock_manifest("192.0.2.2/30", gone, "retired", space="blue", class_name="blue"))
-    add_claim(api, "late", "blue", "node1", fault=EXHAUSTED, config=config)
+    add_claim(api, "late", "blue", "node1", fault=EXHAUSTED, reason="PoolFull", config=config)
     api.apply(pooled_class("red", "192.0.2.0/29", network="red"))
 
     assert [line.split() for line in nicbus("get", "pools").stdout.splitlines()] == [
@@ -74,6 +74,54 @@ def test_two_networks_of_one_subnet_are_shown_apart_and_a_full_one_is_a_finding(
     full, orphaned = rows(nicbus("check", "-ojson"), "node", "check", "message", under="findings")
     assert re.match(r" pool .* of class blue is full, with 1 pod waiting", " ".join(full))
     assert re.match(r"retired orphaned it locks 192.0.2.2 .* Node has gone", " ".join(orphaned))
+
+
+def test_a_namespace_at_its_limit_and_a_full_block_are_told_from_a_full_pool(control_plane, nicbus):
+    def limited_class(limit, **more):
+        ipam = {"ranges": [{"subnet": "192.0.2.0/24"}], "perNamespace": limit}
+        return device_class("lan", {"ipam": ipam, **more})
+
+    api = control_plane.api
+    add_node_with_a_shared_link(api, "node1")
+    config = api.create(limited_class(2))["spec"]["config"]
+    add_claim(api, "runs", "lan", "node1", "192.0.2.1/24", config=config)
+    add_claim(api, "waits", "lan", "node1", fault="over", reason="NamespaceLimit", config=config)
+    api.apply(limited_class(1, namespaces=[api.namespace]))
+    api.create(pooled_class("rail", {"subnet": "198.51.100.0/24", "perNodePrefix": 30}))
+    add_claim(api, "third", "rail", "node1", fault="198.51.100.4/30", reason="PoolFull")
+
+    assert rows(nicbus("get", "pools", "-ojson"), "name", "state", "waitingPods") == [
+        ("lan", "Limited", [f"{api.namespace}/waits"]),
+        ("rail", "Full", [f"{api.namespace}/third"]),
+    ]
+    assert rows(nicbus("get", "claims", "-ojson"), "classChanged") == [(False,)] * 3
+    (block,), (limit,) = rows(nicbus("check", "-ojson"), "message", under="findings")
+    assert re.match("a node's block of .* class rail is full.*lower perNodePrefix", block)
+    assert re.match(f"namespace {api.namespace} is at .* class lan, with 1 pod waiting", limit)
+
+
+def test_check_names_a_controller_that_is_down_and_the_nodes_that_the_daemon_set_misses(
+    control_plane, nicbus
+):
+    def findings():
+        return rows(nicbus("check", "-ojson"), "node", "check", under="findings")
+
+    api, name = control_plane.api, "app.kubernetes.io/name"
+    add_node_with_a_shared_link(api, "node1")
+    for node in ("meant", "other"):
+        api.create({"kind": "Node", "metadata": {"name": node, "labels": {"name": node}}})
+    idle = {"containers": [{"name": "a", "image": "a"}]}
+    labels = {"labels": {name: "nicbus"}}
+    template = {"metadata": labels, "spec": idle | {"nodeSelector": {"name": "meant"}}}
+    spec = {"selector": {"matchLabels": labels["labels"]}, "template": template}
+    api.create({"kind": "DaemonSet", "metadata": {"name": "nicbus", **labels}, "spec": spec})
+    metadata = {"name": "controller", "labels": {name: "nicbus-controller"}}
+    api.create({"kind": "Pod", "metadata": metadata, "spec": idle})
+    assert sorted(findings()) == [("", "controller"), ("meant", "driver")]
+
+    ready = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    api.patch("Pod", "controller", {"status": ready}, part="status")
+    assert findings() == [("meant", "driver")]
 
 
 def test_check_and_explain_name_a_bad_class_a_node_with_no_driver_and_too_much_capacity(
@@ -122,6 +170,9 @@ def test_a_workload_is_explained_by_its_pods_and_each_trouble_once(cluster, node
     pods = {"metadata": {"labels": {"app": "web"}}, "spec": pod_spec([template], True, None, {})}
     spec = {"replicas": 2, "selector": {"matchLabels": {"app": "web"}}, "template": pods}
     cluster.api.create({"kind": "Deployment", "metadata": {"name": "web"}, "spec": spec})
+    agents = pods | {"metadata": {"labels": {"app": "agent"}}}
+    on_each_node = {"selector": {"matchLabels": {"app": "agent"}}, "template": agents}
+    cluster.api.create({"kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": on_each_node})
     quota = {"hard": {"pods": "0"}, "scopes": ["Terminating"]}
     cluster.api.create({"kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": quota})
     wait_for(lambda: cluster.api.get("ResourceQuota", "none")["status"]["used"])
@@ -136,4 +187,5 @@ def test_a_workload_is_explained_by_its_pods_and_each_trouble_once(cluster, node
         )
 
     explained("deployment.apps/web", r"0 of 2 pods running.*no node publishes.*So too for web-")
+    explained("daemonset/agent", r"0 of 1 pods? running.*/agent-.*no node publishes")
     explained("job/train", r"has no pod.*FailedCreate: .*exceeded quota")

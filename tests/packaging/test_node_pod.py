@@ -117,6 +117,7 @@ def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
     )
     assert re.search("^uplink .* no .*default route", release.nicbus("devices").stdout, re.M)
 
+    release.kubectl("rollout", "status", "deployment/nicbus-controller", "--timeout=110s")
     archive = cluster.folder / "bundle.tar.gz"
     made = cluster.control_plane.attempt(*NICBUS, "bundle", archive)
     assert (made.returncode, made.stderr) == (0, "")
@@ -124,6 +125,8 @@ def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
         folder = f"nicbus-bundle/nodes/{release.node.name}"
         assert address in bundle.extractfile(f"{folder}/status.json").read().decode()
         assert "attached data0" in bundle.extractfile(f"{folder}/netagent.log").read().decode()
+        logs = [bundle.extractfile(item).read() for item in bundle if "/controller/" in item.name]
+        assert any(logs)
 
     pod.delete()
     wait_for(lambda: not cluster.api.find("IPAddress", address.partition("/")[0]))

@@ -21,13 +21,13 @@ def claim_manifest(name, class_name, **asked):
     return {"kind": "ResourceClaim", "metadata": {"name": name}, "spec": spec}
 
 
-def claim_status(node, pod, *cidrs, fault="", config=()):
+def claim_status(node, pod, *cidrs, fault="", reason="ClaimPrepareFailed", config=()):
     """Of a claim that has one device: in the pod with these addresses, or refused for `fault`."""
     device = {"driver": "dra.net", "pool": node, "device": "data0"}
     ready = {
         "type": "Ready",
         "status": str(not fault),
-        "reason": "ClaimPrepareFailed" if fault else "Attached",
+        "reason": reason if fault else "Attached",
         "message": fault,
         "lastTransitionTime": "2026-01-01T00:00:00Z",
     }

@@ -54,6 +54,7 @@ async def allocated(
     running_in=None,
     has_failed=False,
     was_prepared=False,
+    reported=(),
     device_class="own",
     **flags,
 ):
@@ -77,7 +78,10 @@ async def allocated(
         if parameters is not None
     ]
     results = [{"request": "nic", "driver": "dra.net", "pool": "n", "device": "data0"}]
-    status = {"allocation": {"devices": {"results": results, "config": configs}}}
+    status = {
+        "allocation": {"devices": {"results": results, "config": configs}},
+        "devices": reported,
+    }
     spec = {
         "devices": {"requests": [{"name": "nic", "exactly": {"deviceClassName": device_class}}]}
     }

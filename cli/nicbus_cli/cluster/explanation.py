@@ -302,7 +302,10 @@ async def _full_pools(cluster: Cluster, claims: list[DetailedClaim]) -> list[str
         )
         held = f", and held by {names}" if (names := some(list(dict.fromkeys(holders)))) else ""
         which = " and ".join(use.name for use in ranges)
-        lines.append(f"  The pool is full{held}. Widen {which}: see `nicbus get pools`.")
+        if any(use.is_full_on_a_node for use in ranges):
+            lines.append(f"  A node's block of {which} is full: see `nicbus get addresses --node`.")
+        else:
+            lines.append(f"  The pool is full{held}. Widen {which}: see `nicbus get pools`.")
     return lines
 
 

@@ -35,6 +35,7 @@ async def of_cluster(cluster: Cluster) -> list[Finding]:
         if (fault := fault_of(device_class))
     ]
     findings += _full_pools(usage)
+    findings += _namespaces_at_their_limit(usage)
     claims = await cluster.if_allowed(ALL_CLAIMS, cluster.claims())
     if cluster.knows_all_users:
         findings += _orphans(usage, await cluster.nodes())
@@ -54,11 +55,24 @@ def _full_pools(usage: Usage) -> Iterator[Finding]:
         waiting |= pods
         effect = f", with {count(len(pods), 'pod')} waiting" if pods else ""
         message = f"the pool {pool} of class {pool.device_class} is full{effect}"
-        yield Finding("", "", "pool", f"{message}: widen it, or add a range to it")
+        if any(use.is_full_on_a_node for use in pool.ranges):
+            message = f"a node's block of {message}: lower perNodePrefix, for larger blocks"
+        else:
+            message += ": widen it, or add a range to it"
+        yield Finding("", "", "pool", message)
     for use in usage.ranges:  # Those of links, and claims' own.
         if pods := use.waiting - waiting:
             message = f"{use.name} is full, with {count(len(pods), 'pod')} waiting"
             yield Finding("", "", "pool", f"{message}: see `nicbus get pools`")
+
+
+def _namespaces_at_their_limit(usage: Usage) -> Iterator[Finding]:
+    for (device_class, namespace), pods in sorted(usage.limited.items()):
+        message = (
+            f"namespace {namespace} is at the ipam.perNamespace of class {device_class}, with "
+            f"{count(len(pods), 'pod')} waiting: raise that limit, or end some of its pods"
+        )
+        yield Finding("", "", "pool", message)
 
 
 def _orphans(usage: Usage, nodes: list[DetailedNode]) -> Iterator[Finding]:

@@ -7,22 +7,30 @@ from nicbus_cli.cluster.reader import Cluster
 from nicbus_cli.cluster.tables import Row, Scope
 
 
+def _state(use: RangeUse) -> str:
+    if use.is_full:
+        return "Full"
+    if use.limited:
+        return "Limited"
+    return "Open" if use.classes else "Outside"
+
+
 def _row(use: RangeUse, holds_up_pods: bool) -> Row:
-    state = "Full" if use.is_full else "Open" if use.classes else "Outside"
+    waiting = use.waiting | use.limited
     return {
         "name": use.network,
         "range": use.name,
         "subnet": str(use.subnet),
         "classes": use.classes,
-        "state": state,
-        "healthy": not (holds_up_pods or use.waiting or use.orphaned),
+        "state": _state(use),
+        "healthy": not (holds_up_pods or waiting or use.orphaned),
         "size": use.size,
         "used": len(use.used),
         "kept": len(use.kept),
         "orphaned": len(use.orphaned),
         "free": use.free,
-        "waiting": len(use.waiting),
-        "waitingPods": sorted(use.waiting),
+        "waiting": len(waiting),
+        "waitingPods": sorted(waiting),
     }
 
 

@@ -33,7 +33,7 @@ from nicbus.kube.paths import (
 from nicbus.kube.pods import DetailedPod, PodMeta
 from nicbus.kube.resource_slice import Entry, Slice
 from nicbus.kube.selectors import Selector
-from nicbus.networks.classes import digest_of
+from nicbus.networks.classes import allocated_entries, differ_only_in_users, digest_of
 from nicbus.networks.interfaces import class_digest_of
 from nicbus.networks.usage import Usage
 
@@ -274,10 +274,18 @@ def changed_classes(claim: DetailedClaim, classes: dict[str, DeviceClass]) -> li
     changed: dict[str, None] = {}
     for result in claim.to_attach():
         name = claim.class_of(result.request)
-        now = digest_of(classes[name].spec.config) if name in classes else None
-        if now != class_digest_of(claim, result):
+        if name not in classes or _has_other_config(claim, result, classes[name]):
             changed[name] = None
     return list(changed)
+
+
+def _has_other_config(claim: DetailedClaim, result: Result, device_class: DeviceClass) -> bool:
+    if claim.status_of(result).refusal:  # It is tried again with the class as that is now.
+        return False
+    allocated, present = allocated_entries(claim, result.request), device_class.spec.config
+    if (digest := class_digest_of(claim, result)) == digest_of(present):
+        return False
+    return digest != digest_of(allocated) or not differ_only_in_users(allocated, present)
 
 
 def user_of(claim: DetailedClaim) -> str:

@@ -101,20 +101,22 @@ def test_a_pool_of_several_ranges_is_full_only_when_all_are():
 
 
 @pytest.mark.parametrize(
-    ("fault", "waits_for"),
+    ("reason", "fault", "waits_for"),
     [
-        ("the IPAM pool 10.0.3.1-10.0.3.2 of 10.0.3.0/30 is exhausted, with no", ["10.0.0.0/16"]),
-        ("the IPAM pool of 2001:db8::/64 is exhausted", ["2001:db8::/64"]),
-        ("other nodes have all 4 blocks of the range", ["10.0.0.0/16"]),
-        ("device data0 has no carrier, in 10.0.3.0/30", []),
+        ("PoolFull", "10.0.3.1-10.0.3.2 of 10.0.3.0/30", {"10.0.0.0/16": True}),
+        ("PoolFull", "2001:db8::1-2001:db8::f of 2001:db8::/124", {"2001:db8::/124": False}),
+        ("PoolFull", "2001:db8::1-2001:db8::2 of 2001:db8::/124, widened since", {}),
+        ("NoNodeBlock", "in any words", {"10.0.0.0/16": False}),
+        ("ClaimPrepareFailed", "the DHCP server's 10.0.3.0/30 is exhausted", {}),
     ],
 )
-def test_a_pod_waits_for_the_range_that_its_node_names(fault, waits_for):
+def test_a_pod_waits_for_the_range_or_the_block_that_its_node_names(reason, fault, waits_for):
     rail = {"subnet": "10.0.0.0/16", "perNodePrefix": 30}
-    classes = [pooled_class(name, rail, "2001:db8::/64") for name in ("a", "b")]
-    counted = usage(classes, [], [claim("pod", "a", fault=fault)])
-    waited = [(use.network, str(use.subnet), use.waiting) for use in counted.ranges if use.is_full]
-    assert waited == [("a", subnet, {"team/pod"}) for subnet in waits_for]
+    classes = [pooled_class(name, rail, "2001:db8::/124") for name in ("a", "b")]
+    counted = usage(classes, [], [claim("pod", "a", reason=reason, fault=fault)])
+    full = [use for use in counted.ranges if use.is_full]
+    assert {str(use.subnet): use.is_full_on_a_node for use in full} == waits_for
+    assert all((use.network, use.waiting) == ("a", {"team/pod"}) for use in full)
 
 
 @given(

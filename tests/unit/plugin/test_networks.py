@@ -12,6 +12,7 @@ from nicbus.kube.claims import Claim
 from nicbus.networks.interfaces import interfaces_of
 from nicbus_plugin.ipam.allocator import Given
 from nicbus_plugin.resolve.macs import can_keep_one
+from tests.support.invented import claim_status
 from tests.support.resolver import allocated, netagent
 from tests.unit.plugin.test_classes import (
     POOL,
@@ -70,6 +71,8 @@ async def test_a_claim_that_failed_gets_its_classs_present_config():
     assert (await mtu(untouched := cluster(edited)), untouched.asked) == ((1400, False), [])
     for api in (cluster(edited, ELSEWHERE), cluster(edited, deviceclasses=[])):
         assert await mtu(api, has_failed=True) == (1400, False)
+    before_a_restart = claim_status("n", "pod", fault="refused")["devices"]
+    assert await mtu(cluster(edited), reported=before_a_restart) == (9000, True)
     running = Sandbox("s", REF, "/n")
     assert await mtu(cluster(edited), has_failed=True, running_in=running) == (1400, False)
 

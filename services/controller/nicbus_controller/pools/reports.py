@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.reconciler import Reconciler
 from nicbus.networks.class_faults import fault_of
-from nicbus.networks.usage import RangeUse, Usage
+from nicbus.networks.usage import FullPool, RangeUse, Usage
 from nicbus_controller.pools.lock_view import LockView
 from nicbus_controller.term import Term
 
@@ -49,16 +49,12 @@ class Reporter:
         await self._term.caches.wait_until_current()
         usage = Usage(list(self._classes), self._locks, self._claims)
         self._pool_gauges = _gauges(usage.ranges)
-        full: dict[str, list[str]] = {}
+        full: dict[str, list[FullPool]] = {}
         for pool in usage.full_pools:
-            full.setdefault(pool.device_class, []).append(str(pool))
+            full.setdefault(pool.device_class, []).append(pool)
         for device_class in self._classes:
-            if names := full.get(device_class.metadata.name):
-                # With no counts, so that it is one Event for as long as the pool stays full.
-                message = (
-                    f"no address is free in {', nor in '.join(names)}, so new pods wait. Widen "
-                    "the range, or add another to its pool. `nicbus get pools` shows its use"
-                )
+            if pools := full.get(device_class.metadata.name):
+                message = _why_pods_wait(pools)
                 self._term.events.warn("DeviceClass", device_class, POOL_FULL, message)
             else:
                 self._term.events.clear(device_class, POOL_FULL)
@@ -72,6 +68,17 @@ class Reporter:
         yield from self._pool_gauges
 
 
+def _why_pods_wait(pools: list[FullPool]) -> str:
+    """With no counts, so that it is one Event for as long as the pools stay full."""
+    where, remedy = ", nor in ".join(map(str, pools)), "Widen the range, or add another to its pool"
+    if all(any(use.is_full_on_a_node for use in pool.ranges) for pool in pools):
+        where, remedy = f"a node's block of {where}", "Lower perNodePrefix, for larger blocks"
+    return (
+        f"no address is free in {where}, so new pods wait. {remedy}. "
+        "`nicbus get pools` shows its use"
+    )
+
+
 def _gauges(uses: list[RangeUse]) -> list[Metric]:
     labels = ["network", "range"]
     about = "Addresses that a class's range can give out."
@@ -80,6 +87,8 @@ def _gauges(uses: list[RangeUse]) -> list[Metric]:
     addresses = GaugeMetricFamily("nicbus_pool_addresses", about, labels=[*labels, "state"])
     about = "Pods that wait for an address of a range."
     waiting = GaugeMetricFamily("nicbus_pool_waiting_pods", about, labels=labels)
+    about = "Pods that wait for a range because their namespace is at its perNamespace limit."
+    limited = GaugeMetricFamily("nicbus_pool_limited_pods", about, labels=labels)
     for use in uses:
         values = [use.network, use.name]
         if use.size is not None:
@@ -87,4 +96,5 @@ def _gauges(uses: list[RangeUse]) -> list[Metric]:
         for state, locks in (("used", use.used), ("kept", use.kept), ("orphaned", use.orphaned)):
             addresses.add_metric([*values, state], len(locks))
         waiting.add_metric(values, len(use.waiting))
-    return [size, addresses, waiting]
+        limited.add_metric(values, len(use.limited))
+    return [size, addresses, waiting, limited]

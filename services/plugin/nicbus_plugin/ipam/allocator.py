@@ -9,6 +9,7 @@ from functools import lru_cache
 from ipaddress import ip_interface
 from typing import NamedTuple
 
+from nicbus.base.reasons import Shortage
 from nicbus.base.tasks import KeyedLocks, do_nothing
 from nicbus.bus.claim_messages import AskHolder, Hold, Holder
 from nicbus.bus.messages import Code, Ref, Refused
@@ -289,8 +290,11 @@ def _exhausted(need: Need, surveys: Sequence[Survey]) -> Refused:
         )
 
     remedy = "widen the range, or delete claims that are not needed"
+    if need.ask.node_index is not None:
+        remedy += ". To widen a node's block, lower perNodePrefix"
     if all(survey.is_all_held_by(need.owner.claim) for survey in surveys):
         remedy = "this claim alone needs more: give each device a range with `when`, or widen this"
     network = f"in network {need.ask.space}, " if need.ask.space else ""
     parts = "; and ".join(map(describe, need.pools.values(), surveys))
-    return Refused(Code.UNAVAILABLE, f"{network}the IPAM pool {parts}: {remedy}")
+    message = f"{network}the IPAM pool {parts}: {remedy}"
+    return Refused(Code.UNAVAILABLE, message, reason=Shortage.POOL_FULL)

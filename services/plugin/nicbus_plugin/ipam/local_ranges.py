@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nicbus.base import cel
 from nicbus.base.attributes import Attribute
+from nicbus.base.reasons import Shortage
 from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import AskNetwork
 from nicbus.bus.client import Bus
@@ -116,6 +117,7 @@ class LocalRanges:
                 f"node {self._node.name} has the index {index}, and {path} has only {blocks} "
                 f"blocks of /{source.per_node_prefix} in {source.subnet}: widen the subnet, or "
                 f"give the node a lower {NODE_INDEX} label",
+                reason=Shortage.NO_NODE_BLOCK,
             )
         return index
 

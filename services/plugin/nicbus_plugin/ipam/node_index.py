@@ -9,6 +9,7 @@ import logging
 import time
 from ipaddress import ip_network
 
+from nicbus.base.reasons import Shortage
 from nicbus.bus.messages import Code, Refused
 from nicbus.config.sections import ranges
 from nicbus.config.sections.ranges import Range
@@ -134,6 +135,7 @@ class ThisNode:
             Code.UNAVAILABLE,
             f"other nodes have all {blocks} blocks of the range: widen its subnet, or use a longer "
             "perNodePrefix",
+            reason=Shortage.NO_NODE_BLOCK,
         )
 
     async def _is_in_use(self, number: int, name: str) -> bool:

@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Iterator
 
+from nicbus.base.reasons import Shortage
 from nicbus.bus.messages import Code, Refused
 from nicbus.config.addresses import Address
 from nicbus.kube.errors import REQUEST_LIFE_S, ApiError
@@ -158,4 +159,5 @@ def _over_limit(need: Need, limit: int, held: list[Lock]) -> Refused:
         f"namespace {need.owner.claim.namespace} holds {len(held)} of the addresses of DeviceClass "
         f"{need.ask.device_class}{sticky}, and ipam.perNamespace allows {limit}: end another of "
         "its pods, or raise that limit. The pod then starts",
+        reason=Shortage.NAMESPACE_LIMIT,
     )

@@ -11,7 +11,6 @@ from nicbus.base.tasks import do_nothing
 from nicbus.bus.claim_messages import Allocation, ClaimState, Hold
 from nicbus.bus.messages import Code, Device, Ref, Refused, Sandbox
 from nicbus.config import multi_device
-from nicbus.config.faults import ConfigError
 from nicbus.config.merge import merge
 from nicbus.config.sections import bond, dhcp_hostname
 from nicbus.config.sections.class_options import namespace_faults
@@ -83,6 +82,8 @@ class Resolver:
             has_failed = any(
                 entry.data and entry.data.class_digest for entry in claim.status.devices
             )
+        elif not was_prepared:  # The plugin may have restarted since it refused the claim.
+            has_failed |= any(claim.status_of(result).refusal for result in claim.to_attach())
         classes = Classes(self._api, self._bus, self._settings.node_name, self._ipam.classes)
         present = claim
         if has_failed or is_newer:
@@ -102,11 +103,12 @@ class Resolver:
         """`claim` is `allocated`, or the same with its classes' present configs."""
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
         is_running = running_in is not None
-        if not is_running and (
-            errors := _for_other_namespaces(claim, configs) or forbidden(configs)
-        ):
+        closed, errors = _closed_classes(claim, configs), forbidden(configs)
+        if not is_running and (closed or errors):
             if prepared := _already_prepared(await self._journal.entry(ref), results):
                 return prepared
+            if closed:
+                raise Refused(Code.INVALID, ". Also, ".join(closed))
             refuse(errors)
 
         devices = [(result, await self._device(result.device, running_in)) for result in results]
@@ -240,14 +242,13 @@ class Resolver:
         )
 
 
-def _for_other_namespaces(claim: Claim, configs: Mapping[str, Selected]) -> dict[str, ConfigError]:
-    """By request, the classes that the claim's namespace may not use."""
-    namespace = claim.metadata.namespace
-    return {
-        request: ConfigError(faults)
+def _closed_classes(claim: Claim, configs: Mapping[str, Selected]) -> list[str]:
+    """A sentence for each class that the claim's namespace may not use."""
+    faults = (
+        namespace_faults(selected.of_class, claim.class_of(request), claim.metadata.namespace)
         for request, selected in configs.items()
-        if (faults := list(namespace_faults(selected.of_class, claim.class_of(request), namespace)))
-    }
+    )
+    return list(dict.fromkeys(str(fault) for of_request in faults for fault in of_request))
 
 
 def _marked_if_newer(allocation: Allocation, allocated: Claim, present: Claim) -> Allocation:

@@ -1,6 +1,6 @@
 """The kubelet's prepare and unprepare calls: how long each waits, and how it is refused."""
 
-from nicbus.base.reasons import Reason
+from nicbus.base.reasons import REFUSALS, Reason
 from nicbus.bus.messages import Code, Problem, Ref
 from nicbus.kube import unlisted
 from nicbus.kube.claims import Claim
@@ -126,7 +126,8 @@ def _report_prepare(node: Node, claim: ClaimRecord, call: Call, problem: Problem
         reason, message = Reason.CLAIM_PREPARE_FAILED, explain(problem)
         node.emit(effects.EmitEvent("ResourceClaim", claim.ref, reason, message))
         if claim.manifest and not claim.holder:
-            statuses = not_ready(grants(claim.manifest.to_attach()), reason, message)
+            cause = problem.reason if problem.reason in REFUSALS else reason
+            statuses = not_ready(grants(claim.manifest.to_attach()), cause, message)
             node.emit(effects.WriteStatus(claim.ref, statuses))
 
 

@@ -47,7 +47,7 @@ def advance_resolving(node: Node, claim: ClaimRecord, phase: Resolving) -> None:
             manifest,
             _avoided(claim),
             _running_in(claim),
-            has_failed=claim.last_error is not None,
+            has_failed=claim.has_failed or claim.last_error is not None,
             was_prepared=bool(claim.grants),
         )
         phase.request = node.emit(request)
@@ -112,7 +112,8 @@ def on_resolved(node: Node, claim: ClaimRecord, reply: Resolved) -> None:
         return
     problem = reply.result
     if claim.conflicts:
-        problem = Problem(problem.code, f"{claim.conflicts[-1].message}. Also, {problem.message}")
+        message = f"{claim.conflicts[-1].message}. Also, {problem.message}"
+        problem = Problem(problem.code, message, problem.reason)
         claim.conflicts = []  # The next attempt starts afresh: those addresses may be free by then.
     _fail(node, claim, problem)
 
@@ -151,6 +152,7 @@ def _on_conflict(node: Node, claim: ClaimRecord, conflict: Problem) -> None:
 def _succeed(node: Node, claim: ClaimRecord) -> None:
     had_failed = claim.last_error is not None
     claim.last_error, claim.release_error, claim.conflicts = None, None, []
+    claim.has_failed = False
     claim.retry.reset()
     move_claim(node, claim, Prepared(checked_at=node.now))
     if had_failed:
@@ -163,7 +165,7 @@ def _fail(node: Node, claim: ClaimRecord, problem: Problem) -> None:
     is_quick = problem.code == Code.UNREACHABLE or (is_cheap and not claim.has_holds)
     backoff = timing.QUICK if is_quick and claim.prepare_calls else timing.COSTLY
     claim.retry.back_off(backoff, node.now)
-    claim.last_error = problem
+    claim.last_error, claim.has_failed = problem, True
     claim.drop_retry.reset()
     move_claim(node, claim, Idle())
     for pod in claim.pods.values():

@@ -189,6 +189,7 @@ class ClaimRecord:
 
     # What went wrong, and when to try again.
     last_error: Problem | None = None
+    has_failed: bool = False  # Unlike `last_error`, it outlasts the kubelet's next call.
     conflicts: list[Problem] = field(default_factory=list)  # Pool addresses found in use.
     retry: Retry = field(default_factory=Retry)
     release_error: Problem | None = None
