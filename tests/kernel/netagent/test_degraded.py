@@ -72,6 +72,19 @@ def test_pods_that_come_and_go_are_no_flaps(host, start_agent):
     assert agent.taint("data0") is None
 
 
+def test_a_link_that_is_set_down_and_up_on_the_node_has_not_flapped(host, start_agent):
+    _, witness = host.add_nics(["data0", "data1"])
+    host.ip("link set data0 up", "link set data1 up")
+    agent = start_agent(host, "--health-recovery-time=100ms")
+
+    def hurt():
+        host.ip("link set data0 down", "link set data0 up")
+        flap(witness)
+
+    until_degraded(agent, "data1", hurt)
+    assert not [f for f in agent.failures if f.reason == DEGRADED and "data0" in f.message]
+
+
 def test_errors_of_a_link_in_a_pod_are_named(host, start_agent):
     # Each packet of a tunnel that has no route to its far end is a carrier error.
     host.ip("route add unreachable 203.0.113.0/24")

@@ -4,6 +4,7 @@ import errno
 import select
 import socket
 import struct
+import time
 from collections.abc import Container
 
 from pyroute2.netlink import NETLINK_KOBJECT_UEVENT, rtnl
@@ -65,6 +66,9 @@ class Events:
         # By index, as of the last event. An MTU that is lowered for a moment shows in no reading,
         # and still clamps the parent's children.
         self.parent_mtus: dict[int, int] = {}
+        # By index, when an event last showed the link set down, which may show in no reading
+        # either. At the index 0 is when events were last lost.
+        self.set_down_at: dict[int, float] = {}
         self._poll = select.poll()
         for fd in self.fds:
             self._poll.register(fd, select.POLLIN)
@@ -86,15 +90,17 @@ class Events:
                 except OSError as error:
                     if error.errno != errno.ENOBUFS:
                         raise
-                    stale.everything = True
+                    stale.everything, self.set_down_at[0] = True, time.monotonic()
                     stale.tables.add(routing.EVERY_TABLE)
 
     def _take_route_events(self, stale: Stale) -> None:
         for kind, payload in self._route.events():
             if kind in _LINK_KINDS and (index := _INDEX.unpack_from(payload)[0]) > 0:
                 stale.links[index] = None
-                if kind == rtnl.RTM_NEWLINK and index in self.parent_mtus:
-                    self._take_mtu(stale, index, links.parse(payload).mtu)
+                if kind == rtnl.RTM_NEWLINK:
+                    self._take_link(stale, index, payload)
+                elif kind == rtnl.RTM_DELLINK:
+                    self.set_down_at.pop(index, None)
             elif kind in (_NEW_NEXTHOP, _DELETE_NEXTHOP):
                 stale.nexthops = True
                 if kind == _DELETE_NEXTHOP:
@@ -104,7 +110,11 @@ class Events:
             elif kind in _ROUTE_KINDS:
                 self._take_route(stale, kind, payload)
 
-    def _take_mtu(self, stale: Stale, index: int, mtu: int) -> None:
+    def _take_link(self, stale: Stale, index: int, payload: bytes) -> None:
+        _, _, _, flags, _ = links.HEADER.unpack_from(payload)
+        if not flags & links.IFF_UP:
+            self.set_down_at[index] = time.monotonic()
+        mtu = links.parse(payload).mtu if index in self.parent_mtus else 0
         if mtu and mtu != self.parent_mtus[index]:
             self.parent_mtus[index] = mtu
             stale.mtus.setdefault(index, set()).add(mtu)

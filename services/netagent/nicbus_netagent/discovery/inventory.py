@@ -204,9 +204,11 @@ class Discovery:
         """The devices on offer that are not claimed whole."""
         return self._view.offered()
 
-    def times_held(self, name: str) -> int:
-        """While this stays the same, no claim has had the device whole."""
-        return self._view.times_held.get(name, 0)
+    def last_handled(self, device: Device) -> object:
+        """While this stays the same, nobody has claimed the device whole or set its link down."""
+        set_down_at = self._host.events.set_down_at if self._host else {}
+        times_held = self._view.times_held.get(device.name)
+        return device.if_index, times_held, set_down_at.get(device.if_index), set_down_at.get(0)
 
     def protect(self, addresses: Sequence[str], peers: Sequence[str]) -> None:
         """The node's and the API server's addresses, in place of those of the last call."""

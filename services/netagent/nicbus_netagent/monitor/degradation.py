@@ -119,15 +119,15 @@ class Degradation(Observer):
             del self._histories[name]
         if not (devices := discovery.offered()):
             return
-        places = {d.name: (d.if_index, discovery.times_held(d.name)) for d in devices}
+        places = list(map(discovery.last_handled, devices))
         try:
             readings = await asyncio.to_thread(self._counters.on_host, devices, with_rdma=with_rdma)
         except OSError as error:
             log.warning("can't read the links' error counters: %s", error)
             return
-        for device, counts in zip(devices, readings, strict=True):
-            if places[device.name][1] == discovery.times_held(device.name):
-                self._judge(device, places[device.name], counts)
+        for device, place, counts in zip(devices, places, readings, strict=True):
+            if place == discovery.last_handled(device):
+                self._judge(device, place, counts)
 
     def start(self, watch: ClaimWatch) -> None:
         if self._is_on and not all(kinds.of(d).shares_host_device for d in watch.record.devices):
