@@ -89,11 +89,13 @@ class Netagent:
         )
         agent = Agent(self._service, journal, kernel, discovery)
         error_counters = LinuxErrorCounters(namespaces, settings.sysfs_root)
-        self._overdue = Overdue(agent, discovery)
+        verify = Verify(agent, journal, LinuxPinger(namespaces), discovery)
+        self._overdue = Overdue(agent, discovery, verify.failing_since)
+        verify.on_change = self._overdue.look_again
         checks: list[NetworkCheck] = [
             Degradation(agent, journal, discovery, error_counters),
             self._overdue,
-            Verify(agent, journal, LinuxPinger(namespaces), discovery),
+            verify,
         ]
         monitor = ClaimMonitor(agent, pod_kernel, checks)
         return monitor, ClaimServer(agent, monitor)

@@ -8,6 +8,7 @@ a pod is overdue.
 import asyncio
 import datetime
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -84,7 +85,14 @@ class _Case:
     device: Device
     is_evicted: bool = False
     is_spared: bool = False
+    not_before: float = 0.0  # In monotonic time.
     told: set[tuple[Reason, str]] = field(default_factory=set)  # With the pod's uid.
+
+
+def _wait_for_other_nodes(cases: Iterable[_Case]) -> None:
+    """After the API server was away, the first node to store its fault seems alone with it."""
+    for case in cases:
+        case.not_before = time.monotonic() + LOOK_AGAIN_S
 
 
 class Evictions:
@@ -132,6 +140,7 @@ class Evictions:
             except ApiError as error:
                 log.warning("can't see the other nodes' devices, so no pod is evicted: %s", error)
                 is_done = not error.transient
+                _wait_for_other_nodes(self._open_cases())
             if is_done and is_due:
                 due_at = loop.time() + LOOK_AGAIN_S
             await wait_until_set(self._has_new_case, due_at - loop.time() if is_done else _RETRY_S)
@@ -143,6 +152,7 @@ class Evictions:
                 self._spare(case, "the cluster drops device taints: turn on DRADeviceTaints")
             return True
         times = {name: _died_at(entry.taints) for name, entry in stored.items()}
+        _wait_for_other_nodes(case for case in cases if not times.get(case.device.name))
         if not (ready := [(case, at) for case in cases if (at := times.get(case.device.name))]):
             return not cases
         deaths, nodes = await self._read_deaths()
@@ -154,7 +164,7 @@ class Evictions:
                 self._spare(case, f"devices of {some(others)} died with it: look at the switches")
             elif case.is_spared:  # A switch's ports return one by one, and this may be the last.
                 case.is_spared = False
-            elif self._cases.get(case.device.name) is case:
+            elif self._cases.get(case.device.name) is case and time.monotonic() >= case.not_before:
                 case.is_evicted = True
                 self._tell(case, Reason.EVICTING, "so the pod is evicted")
                 self._on_change()

@@ -28,9 +28,9 @@ def of_class(number, gateway):
     return config, {"share_id": f"s{number}", "class_checks": ("gateway",), "class_digest": gateway}
 
 
-def start(agent, number):
+def start(agent, number, **more):
     config, fields = of_class(number, GATEWAY)
-    return agent.start_pod("data0", config, **fields)
+    return agent.start_pod("data0", config | more, **fields)
 
 
 def start_in_vain(agent, number):
@@ -126,3 +126,19 @@ def test_a_parent_that_is_set_down_is_not_blamed_on_its_cable(host, agent):
     agent.wait_failure("NetworkUnreachable", "its parent is down on the node")
     wait_for(lambda: agent.taint("data0") == "LinkDown")
     assert taints_ever(agent) == {"LinkDown"}
+
+
+def test_another_classs_taint_evicts_no_pod_whose_own_network_works(host, agent):
+    clock = host.add_nic("data1")
+    wait_for(lambda: "data1" in agent.devices())
+    agent.start_pod("data1", {"interface": {"name": "net1"}, "evictAfter": "5s"})
+    pod = start(agent, 4, evictAfter="5s")
+    agent.end_pod(start_in_vain(agent, 5))
+
+    clock.set_carrier(False)  # Later than the taint, so its pod's turn is the later one.
+    wait_for(lambda: agent.devices()["data1"].overdue_pods)
+    assert (agent.taint("data0"), agent.devices()["data0"].overdue_pods) == ("Unreachable", ())
+
+    host.switch.ip(f"address delete {GATEWAY}/24 dev br0")
+
+    wait_for(lambda: agent.devices()["data0"].overdue_pods == (pod.pod,))

@@ -6,6 +6,7 @@ The publisher then decides whether to evict them, as only it can see the other n
 import asyncio
 import math
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from nicbus.base.tasks import wait_until_set
@@ -20,8 +21,12 @@ _UNTIL_ALL_HAVE_VERIFIED = 1.5
 
 
 class Overdue(Observer):
-    def __init__(self, agent: Agent, discovery: Discovery) -> None:
-        self._agent, self._discovery = agent, discovery
+    """`failing_since` says of a claim's uid and a position since when its `verify` has failed."""
+
+    def __init__(
+        self, agent: Agent, discovery: Discovery, failing_since: Callable[[str, int], float]
+    ) -> None:
+        self._agent, self._discovery, self._failing_since = agent, discovery, failing_since
         self._dead: dict[str, tuple[float, str]] = {}  # By device: since when, and why.
         self._attached_at: dict[str, float] = {}  # By claim uid.
         self._changed = asyncio.Event()
@@ -36,11 +41,13 @@ class Overdue(Observer):
 
     def start(self, watch: ClaimWatch) -> None:
         self._attached_at[watch.uid] = time.monotonic()
-        if self._dead:
-            self._changed.set()
+        self.look_again()
 
     def stop(self, uid: str) -> None:
         self._attached_at.pop(uid, None)
+        self.look_again()
+
+    def look_again(self) -> None:
         if self._dead:
             self._changed.set()
 
@@ -68,8 +75,11 @@ class Overdue(Observer):
             ports = [other for other, its in bonds if its and its.name == bond.name]
         if not (limit_s := float(ports[0].allocation.config.evict_after or 0)):
             return math.inf
+        own_since = self._attached_at[record.claim.uid]
         if self._dead[device.name][1] == UNREACHABLE:  # For a bond, that is said of the whole.
             limit_s = max(limit_s, _UNTIL_ALL_HAVE_VERIFIED * self._agent.settings.verify_interval)
             ports = [device]
+            # The taint may be for another class's gateway, while this pod's network works.
+            own_since = self._failing_since(record.claim.uid, record.devices.index(device))
         since = (self._dead.get(port.name, (math.inf, ""))[0] for port in ports)
-        return max(*since, self._attached_at[record.claim.uid]) + limit_s
+        return max(*since, own_since) + limit_s

@@ -1,8 +1,10 @@
 """Running an attached claim's `verify`: until it passes before the pod starts, and then seldom."""
 
 import asyncio
+import math
 import random
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -36,6 +38,8 @@ class Verify:
         self._failed = FailedChecks(journal, agent.store, taints)
         # By claim uid and position: why the last check failed.
         self._causes: dict[str, dict[int, Cause]] = {}
+        self._failing_since: dict[str, dict[int, float]] = {}  # Likewise, in monotonic time.
+        self.on_change: Callable[[], object] = lambda: None  # A pod's check has another result.
         agent.bus.serve(claim_subjects.REPORT_CLASSES, self._failed.take_classes)
 
     async def run(self) -> NoReturn:
@@ -55,6 +59,11 @@ class Verify:
 
     def stop(self, uid: str) -> None:
         self._causes.pop(uid, None)
+        self._failing_since.pop(uid, None)
+
+    def failing_since(self, uid: str, position: int) -> float:
+        """Infinity for a claim's device that passes its own check, or has none."""
+        return self._failing_since.get(uid, {}).get(position, math.inf)
 
     async def until_passed(self, watch: ClaimWatch, positions: Sequence[int]) -> None:
         rounds, outlook = 0, "The pod's containers start once it is mended"
@@ -113,11 +122,15 @@ class Verify:
         if confirm and any(findings):
             findings = await self._pinger.verify(watch.pod, devices, beside)
         causes, has_changed = self._causes[watch.uid], False
+        failing_since = self._failing_since.setdefault(watch.uid, {})
         for position, device, finding in zip(positions, devices, findings, strict=True):
             earlier = causes.get(position)
             causes[position] = cause = await self._judge(watch, device, finding)
             if earlier is None or earlier.message != cause.message:
                 has_changed = True
+                since = min(self.failing_since(watch.uid, position), time.monotonic())
+                failing_since[position] = since if cause.message else math.inf
+                self.on_change()
                 if cause.message:
                     with context.about(device=device.name):
                         watch.emit_event(Reason.UNREACHABLE, f"{cause.message}. {outlook}")
