@@ -107,6 +107,19 @@ def test_a_dead_port_is_named_and_kept_from_jobs_until_the_fabric_passes(cluster
     assert all(set(fabric.rails) <= set(node.links()) for node in cluster.nodes)
 
 
+def test_a_small_mtu_between_the_switches_is_one_cause(cluster, fabric):
+    with fabric.narrow_trunk(1500):
+        [narrow] = causes(cluster, "rails")
+    assert narrow[:2] == ("path", "between switches leaf1 and leaf2")
+
+
+def test_a_lossy_link_is_one_cause(cluster, fabric):
+    node = cluster.nodes[0]
+    with fabric.lossy(node, "fabric3", 0.05):
+        [lossy] = causes(cluster, "rails")
+    assert lossy[:2] == ("link", place(fabric, node, "fabric3"))
+
+
 def test_two_faults_at_once_are_two_causes(cluster, fabric):
     node = cluster.nodes[1]
     with fabric.narrow_trunk(1500), fabric.lossy(node, "fabric2", 0.05):

@@ -22,9 +22,10 @@ def device(name, taint=None, **attributes):
     return {"name": name, "attributes": values, "taints": taints}
 
 
-def add_node(api, name, *devices, ready="True"):
+def add_node(api, name, *devices, ready="True", kind=None):
     status = {"conditions": [{"type": "Ready", "status": ready}]}
-    api.create({"kind": "Node", "metadata": {"name": name}, "status": status})
+    metadata = {"name": name, "labels": {"node.kubernetes.io/instance-type": kind} if kind else {}}
+    api.create({"kind": "Node", "metadata": metadata, "status": status})
     pool = {"name": name, "generation": 1, "resourceSliceCount": 1}
     spec = {"driver": "dra.net", "nodeName": name, "pool": pool, "devices": devices}
     if devices:
@@ -66,6 +67,23 @@ async def test_each_node_is_claimed_blamed_or_untested(control_plane):
         "short/a": "the node does not offe",
     }
     assert sorted(entry.where for entry in plan.untested) == ["bare", "down", "drained/b"]
+
+
+async def test_what_most_nodes_lack_or_one_node_has_lost_is_no_pass(control_plane):
+    api, rails = control_plane.api, device_class("rails")
+    rails["spec"]["selectors"] = [
+        {"cel": {"expression": 'device.attributes["dra.net"].ifName != "storage"'}}
+    ]
+    api.create(rails)
+    for number in range(5):
+        add_node(api, f"gpu{number}", *map(device, "ab" if number < 2 else "a"), kind="gpu")
+    add_node(api, "lost", device("storage"), kind="gpu")
+    add_node(api, "other", device("storage"), kind="cpu")
+
+    plan = await read(control_plane, lambda c: survey.take(c, "rails", "", needs_quiet=False))
+
+    assert [(f.where, f.what[:26]) for f in plan.findings] == [("b", "only 2 of 5 nodes offer it")]
+    assert [entry.where for entry in plan.untested] == ["lost"]
 
 
 async def test_the_prober_gets_the_image_of_nicbus_and_of_no_pod_that_poses_as_it(control_plane):

@@ -167,7 +167,7 @@ async def measure(
     probers = await images.for_probers(cluster, plan.to_claim, options.probe_image)
     tools = {"tools": options.image, "has_rdma": options.rdma}
     all_images = {node: own._replace(**tools) for node, own in probers.items()}
-    report = Report(name, plan.rails, plan.links, untested=plan.untested, notes=plan.notes)
+    report = Report(name, plan.rails, plan.links, [], plan.findings, plan.untested, plan.notes)
     checks = suite.Options(
         options.packets,
         options.all_pairs,

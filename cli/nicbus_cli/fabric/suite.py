@@ -45,7 +45,7 @@ async def run(
     hearers = await session.broadcast(set(session.links) - session.reaching())
 
     report.pairs, report.rounds = session.pairs, session.rounds
-    report.findings = findings.find(
+    report.findings += findings.find(
         report.links, report.pairs, {**faults, **session.faults}, hearers
     )
     report.untested += (Untested(node, why) for node, why in session.lost.items())

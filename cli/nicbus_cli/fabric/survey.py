@@ -3,7 +3,7 @@
 import asyncio
 import difflib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nicbus import DRIVER
@@ -30,7 +30,7 @@ from nicbus_cli.cluster.reader import (
     nodes_with_no_driver,
     user_of,
 )
-from nicbus_cli.fabric.model import FAILED_TEST, Link, Untested
+from nicbus_cli.fabric.model import FAILED_TEST, Check, Finding, Link, Untested
 
 REQUEST = "rails"  # Its name in each claim.
 UNHEALTHY = f"{DRIVER}/unhealthy"
@@ -56,6 +56,7 @@ class Survey:
     devices: dict[Link, list[Device]] = field(default_factory=dict)  # All that use each link.
     to_claim: dict[str, dict[Link, Device]] = field(default_factory=dict)  # By node.
     faults: dict[Link, str] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)  # Those that are no one link's.
     untested: list[Untested] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -87,6 +88,7 @@ async def take(cluster: Cluster, class_name: str, labels: str, *, needs_quiet: b
     device_class = _find_class(classes, class_name)
     offered, of_class = by_node(devices), by_node(_selected(device_class, devices))
     bare = await nodes_with_no_driver(cluster, nodes, offered.keys() | pods.keys(), INSTANCE_TYPE)
+    kinds = {n.metadata.labels.get(INSTANCE_TYPE) for n in nodes if n.metadata.name in of_class}
     survey, cables, left_out = Survey(), {}, []
     for node in sorted(nodes, key=lambda node: natural(node.metadata.name)):
         name = node.metadata.name
@@ -94,6 +96,7 @@ async def take(cluster: Cluster, class_name: str, labels: str, *, needs_quiet: b
         fault = fault or (NO_DRIVER if node in bare else "")
         # A node that publishes nothing may be one that is down, or that has lost all its NICs.
         is_missed = name not in offered and (fault or LEAF_GROUP in node.metadata.labels)
+        is_missed = is_missed or node.metadata.labels.get(INSTANCE_TYPE) in kinds - {None}
         if name in of_class and not fault:
             cables[name] = _cables(of_class[name])
         elif name in of_class or labels or is_missed:
@@ -110,7 +113,17 @@ async def take(cluster: Cluster, class_name: str, labels: str, *, needs_quiet: b
     most = max(map(len, survey.to_claim.values()), default=1)
     _check_config(device_class, cluster.namespace, most)
     survey.rails = sorted({link.rail for link in survey.links}, key=natural)
+    survey.findings += _rare_rails(survey.links, len(cables))
     return survey
+
+
+def _rare_rails(links: Iterable[Link], nodes: int) -> Iterator[Finding]:
+    """A rail that most nodes lack would pass among the few that have it. One alone has no peer."""
+    for rail, offering in Counter(link.rail for link in links).items():
+        if 1 < offering < nodes:
+            remedy = "see `nicbus check`, or choose nodes that are alike with -l"
+            symptom = f"only {offering} of {nodes} nodes offer it: {remedy}"
+            yield Finding("rail", rail, {Check.HEALTH: symptom}, ())
 
 
 def _find_class(classes: Sequence[DeviceClass], name: str) -> DeviceClass:
