@@ -95,6 +95,7 @@ args: {}
 #  inventoryPollBurst: 5
 #  moveIBInterfaces: true
 #  cloudProviderHint: NONE
+#  cloudProviderOptions: {oke: {rdma-child-ipv4-cidr: 10.208.0.0/12}}
 #  profileProvider: cloud
 #  webhookURL: http://127.0.0.1:8080
 #  featureGates: DRAListTypeAttributes=true
