@@ -1,5 +1,5 @@
 # The pod gets a VF as net1. Its PF keeps it on VLAN 310 and below 500 Mbit/s, and drops frames from
-# another MAC. Only a class may set `vf`. Needs VFs: nicbus does not create them.
+# another MAC. Only a class may set `vf`. Needs VFs: see docs/guides/sriov.md.
 #   ip link show <PF>    # on the node
 apiVersion: resource.k8s.io/v1
 kind: DeviceClass

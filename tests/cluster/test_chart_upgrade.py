@@ -1,4 +1,4 @@
-"""The install guide's commands, from the release's chart, on an API server with no node."""
+"""The upgrade guide's commands, from the release's chart, on an API server with no node."""
 
 import json
 

@@ -133,7 +133,7 @@ def test_a_pod_gets_its_nic_and_the_tools_show_it(release):
     assert "data0" in release.node.links()
     assert "forbidden" not in release.kubectl("logs", release.pod.name, "--all-containers").lower()
     assert release.restarts() == 0
-    for name in ("nats", *SERVICES):  # The figures in docs/guides/install.md.
+    for name in ("nats", *SERVICES):  # What the chart's memory requests are set by.
         print(name, release.pod.exec("grep", "^Pss:", "/proc/1/smaps_rollup", container=name))
 
 

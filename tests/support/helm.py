@@ -10,7 +10,7 @@ SYSTEM = "kube-system"
 
 
 class Release:
-    """What an operator types, as docs/guides/install.md gives it."""
+    """What an operator types, as docs/guides/upgrade.md gives it."""
 
     def __init__(self, cluster, chart, image):
         self.cluster, self.chart, self.node = cluster, chart, cluster.nodes[0]

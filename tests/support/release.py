@@ -37,7 +37,7 @@ def python_path(folder):
     return ":".join(str(Path(folder, root)) for root in _ROOTS)
 
 
-def documented(words, page="docs/guides/install.md"):
+def documented(words, page="docs/guides/upgrade.md"):
     """The first command with these words in the page's shell blocks, ready to run."""
     blocks = re.findall(r"```sh\n(.*?)```", (TOP / page).read_text(), re.DOTALL)
     lines = "".join(blocks).replace("\\\n", "").splitlines()

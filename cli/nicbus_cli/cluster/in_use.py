@@ -12,7 +12,7 @@ Delete those pods first, and wait until they are gone. To go on regardless:
   helm upgrade ... --set cleanup=true,forceCleanup=true   takes the devices out of the pods
   helm uninstall ... --no-hooks                           leaves the devices in the pods
 After a refused uninstall, Helm upgrades the release again only once it has been rolled back to its
-present revision: see Removing in docs/guides/install.md."""
+present revision: see docs/guides/upgrade.md."""
 
 
 async def _report(cluster: Cluster, options: argparse.Namespace) -> int:

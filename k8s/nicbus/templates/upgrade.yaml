@@ -1,6 +1,6 @@
 {{- /* Values of 0.1.0 that need a step. Helm renders in reverse order of name, so these come first. */}}
 {{- if not (and (hasKey .Values "forceCleanup") (hasKey .Values "controller")) }}
-{{- fail "--reuse-values keeps the old chart's defaults, and with them none of the new guards. Upgrade with --reset-then-reuse-values in its place: see docs/guides/install.md" }}
+{{- fail "--reuse-values keeps the old chart's defaults, and with them none of the new guards. Upgrade with --reset-then-reuse-values in its place: see docs/guides/upgrade.md" }}
 {{- end }}
 {{- range $key := list "listRequestsOf" "onUnknownClaim" }}
 {{- if and (hasKey $.Values.admissionPolicy $key) (not (kindIs "invalid" (index $.Values.admissionPolicy $key))) }}
