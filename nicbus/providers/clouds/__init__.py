@@ -1,5 +1,8 @@
 """One module for each cloud. A new one is a subclass of `Cloud`, and its name in `Hint`."""
 
+# Add its name to `cloudProviderHint` in the chart's values.schema.json too. Detection, refresh,
+# retries and the checks on attributes need no code of its own.
+
 import importlib
 from typing import TYPE_CHECKING, get_args
 

@@ -1,5 +1,7 @@
 """A link's program as classic BPF, for tc on a kernel with no egress hook."""
 
+# That is any kernel before 5.16. A packet socket with PACKET_QDISC_BYPASS passes by a tc filter.
+
 import errno
 import struct
 from collections.abc import Iterator

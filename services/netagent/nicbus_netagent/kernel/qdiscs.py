@@ -3,6 +3,11 @@
 They are kept as the kernel dumped them and replayed, so kinds unknown here come back too.
 """
 
+# The kernel does not dump the tables of red and its relatives, or a `stab` size table. Such a qdisc
+# is lost with all that is under it, and a note says so. netem's delay distribution and rate
+# estimators are lost with no note. An eBPF filter's program is held open meanwhile, so after a
+# restart of netagent that filter comes back only if its program is pinned or in use elsewhere.
+
 import contextlib
 import errno
 import os

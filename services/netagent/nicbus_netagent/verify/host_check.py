@@ -3,6 +3,10 @@
 The check has a journal row like a claim's, so that a link which it wakes is restored after a crash.
 """
 
+# The host has no address on the link, so it sends the gateway an ARP or neighbour probe, padded to
+# the full MTU. That tests only the way there: the next pod's check tests the way back. On IPoIB
+# only carrier and speed are checked.
+
 import logging
 
 from msgspec.structs import replace

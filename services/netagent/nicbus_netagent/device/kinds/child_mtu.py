@@ -5,6 +5,9 @@ whatever its parent has, and leaves a veth larger than its bridge. An MTU that t
 is the workload's choice.
 """
 
+# A parent's MTU that is lowered and raised again while netagent is down looks like the workload's
+# choice too, so the child keeps the smaller MTU.
+
 from collections.abc import Collection
 
 from nicbus.bus.messages import Unhealthy

@@ -5,6 +5,17 @@ group that the record lacks is left alone: an older release made it, or the driv
 A setting that the driver refuses is reported, and does not keep the device from its next pod.
 """
 
+# These stay as the workload left them, and raise no Event, since netagent can't see the change:
+# - a setting that the driver did not report on the node, such as a forced speed with no carrier;
+# - pause for each direction while pause is negotiated, as drivers then report what the peer agreed
+#   to;
+# - whether the RSS table counts as set by hand. After a table was written back, fewer channels need
+#   `ethtool -X NIC default` first;
+# - an RSS context above 64 before Linux 6.12, which can't list contexts;
+# - DCB while the firmware negotiates it, and its older CEE form;
+# - the EEPROM, firmware and PHY registers, devlink parameters, hardware shapers, NAPI settings, the
+#   options of an ipvlan or a tunnel, and files in sysfs.
+
 import contextlib
 import errno
 import time
