@@ -181,7 +181,7 @@ class Slot:
             insist(lambda: claim.delete(wait=False), f"{claim} to be deleted")  # noqa: B023
 
     def _see_it_start(self, pod: Pod, reused: bool) -> bool:
-        """False where the kubelet has forgotten the claim: see docs/operating/reliability.md."""
+        """False where the kubelet has forgotten the claim, as one pod joined while another left."""
         give_up_at = time.monotonic() + FORGOTTEN_AFTER_S
 
         def has_started() -> bool:

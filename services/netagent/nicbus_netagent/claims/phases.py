@@ -1,5 +1,9 @@
 """A claim's phases, which derive from its record, and the moves that are legal between them."""
 
+# After a crash, a Probing claim gives up its devices and leases, an Attaching one is rolled back,
+# and a Restoring one is restored again. An Attached claim's watches start anew. The other phases
+# stay as they are. A prepare with nothing to ask the network skips Probing.
+
 import enum
 
 from nicbus_netagent.journal.records import ClaimRecord

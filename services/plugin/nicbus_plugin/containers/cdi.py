@@ -1,5 +1,13 @@
 """CDI specs. Prepare hands out their ids, and a spec exists only while its claim is attached."""
 
+# A spec that a dead plugin left must admit no other sandbox. So each has a createContainer hook,
+# the host's `test`, which compares the container's network namespace with the sandbox's. A host
+# without that program gets a mount of the namespace instead. The mount does not stop a second pod
+# that joins the claim while the first still runs.
+#
+# A missing spec makes a pod wait. A failed hook or mount is a failed start, which ends a pod with
+# `restartPolicy: Never`. So a spec is deleted as soon as its sandbox is known to have ended.
+
 import contextlib
 import itertools
 import logging

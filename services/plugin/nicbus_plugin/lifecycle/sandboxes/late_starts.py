@@ -3,6 +3,10 @@
 `state.unwatched` keeps the evidence.
 """
 
+# No Event comes for a pod that ended before the plugin could read its claims, nor for one whose
+# attach was under way when the plugin stopped with /run full. Until CDI has been seen off, none
+# comes if the containers that list the claim have exited by the time that the plugin is back.
+
 from collections.abc import Iterable
 
 from nicbus.base.reasons import Reason
