@@ -1,4 +1,4 @@
-# nicbus on a throwaway cluster, for developing: see docs/contributing/developing.md.
+# nicbus on a throwaway cluster, for developing: see docs/contributing/lab.md.
 # Everything is on the `node` service's network, which has no way out.
 name: nicbus
 

@@ -1,4 +1,4 @@
-"""`docker compose up` on a real Docker Engine, as docs/contributing/developing.md gives it."""
+"""`docker compose up` on a real Docker Engine, as docs/contributing/lab.md gives it."""
 
 import json
 import re

@@ -22,9 +22,8 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_code_of_the_contributors_guide_runs():
-    blocks = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/contributing/developing.md").read_text(), re.DOTALL
-    )
+    page = (ROOT / "docs/contributing/adding-a-setting.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     defined = {}
     for block in blocks:
         exec(textwrap.dedent(block), defined)
