@@ -1,41 +1,49 @@
-"""Times nicbus on a real cluster, and prints one table. See docs/operating/performance.md."""
+"""Times nicbus on a real cluster, and prints Markdown. See docs/operating/performance.md."""
 
 import argparse
 import os
+import platform
+import signal
 import sys
+import sysconfig
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from bench import devices, pods, waits
-from bench.rig import Rig
+from bench import bursts, devices, pods, schedule, targets, waits
 from bench.size import FULL, SMALL
+from bench.stage import Stage
 from bench.table import Table
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.errors import LabError
 
-# Each scenario, and how many times each driver goes through it.
-SCENARIOS = {
-    "nics": (pods.whole_nics, 3),
+Scenario = Callable[[Stage], schedule.Steps | None]
+
+# Each scenario and its rounds. Those that rest come last, and `idle` last of all.
+SCENARIOS: dict[str, tuple[Scenario, int]] = {
+    "nics": (pods.whole_nics, 4),
     "children": (pods.children, 2),
     "no-claim": (pods.no_claim, 2),
-    "appearing": (devices.appearing, 3),
+    "appearing": (devices.appearing, 2),
     "turnover": (pods.turnover, 2),
-    "burst": (pods.burst, 3),
-    "carrier": (waits.slow_carrier, 3),
+    "start": (waits.starting, 8),
+    "carrier": (waits.slow_carrier, 1),
+    "growing": (devices.growing, 1),
+    "burst": (bursts.burst, 4),
+    "churn": (bursts.churn, 1),
+    "routes": (devices.routes, 1),
     "obstacles": (waits.obstacles, 1),
     "outage": (waits.outage, 1),
     "idle": (devices.idle, 1),
-    "start": (waits.starting, 20),
-    "routes": (devices.routes, 1),
-    "growing": (devices.growing, 1),
-    "churn": (devices.churn, 1),
 }
+WHOLE_RUN = [name for name in SCENARIOS if name != "burst"]  # churn gives its rows too.
+MAX_FAILED_ROUNDS = 2
 
 
-def main() -> int:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--peer", type=Path, help="a DraNet binary, to take turns with nicbus")
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
+    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=WHOLE_RUN)
     parser.add_argument("--rounds", type=int, help="in place of each scenario's own number")
     parser.add_argument("--check", action="store_true", help="exit 1 if a row misses its limit")
     parser.add_argument("--small", action="store_true", help="only show that each scenario runs")
@@ -46,23 +54,67 @@ def main() -> int:
         parser.error("the figures of --small mean nothing, so --check can't judge them")
     if options.peer and not (options.peer.is_file() and os.access(options.peer, os.X_OK)):
         parser.error(f"--peer is {options.peer}, which is not a program")
-    table = Table()
+    return options
+
+
+def play(stage: Stage, name: str, rounds: int, failed: list[str]) -> schedule.Steps:
+    """A round that fails is added to `failed`, and costs no other its rows."""
+    for stage.round in range(rounds):
+        try:
+            yield from SCENARIOS[name][0](stage) or ()
+        except Exception:
+            schedule.say_failed(name)
+            failed.append(name)
+            if failed.count(name) == MAX_FAILED_ROUNDS:
+                return
+
+
+def python() -> str:
+    """The services run on the benchmark's own Python."""
+    build = sysconfig.get_config_var("CONFIG_ARGS") or ""
+    if Path(sys.executable).resolve().parent == Path("/usr/bin"):
+        return f"the distribution's Python {platform.python_version()}"
+    how = "with" if "--enable-optimizations" in build else "without"
+    return f"Python {platform.python_version()}, built {how} profile-guided optimisation"
+
+
+def machine() -> str:
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    kernel = ".".join(platform.release().split(".")[:2])
+    cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+    return f"On {cores}, with {system}, Linux {kernel} and {python()}."
+
+
+def main() -> int:
+    options = parse_options()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # The rows so far are printed.
+    table, began_at = Table(targets.MAIN), time.monotonic()
+    failed: list[str] = []
     try:
-        with Cluster() as cluster:
+        with Cluster(nodes=2) as cluster:
             peer = options.peer and options.peer.resolve()
-            rig = Rig(cluster, peer, SMALL if options.small else FULL)
-            for name in options.only:
-                scenario, rounds = SCENARIOS[name]
-                for turn in range(options.rounds or (1 if options.small else rounds)):
-                    print(f"{time.strftime('%X')} {name}, round {turn + 1}", file=sys.stderr)
-                    for who in rig.drivers[:: -1 if turn % 2 else 1]:
-                        scenario(rig, table, who)
+            stage = Stage(cluster, peer, SMALL if options.small else FULL, table)
+            rounds = options.rounds or int(options.small)
+            schedule.run(
+                {
+                    name: play(stage, name, rounds or own_rounds, failed)
+                    for name, (_, own_rounds) in SCENARIOS.items()
+                    if name in options.only
+                }
+            )
     except LabError as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("bench: interrupted", file=sys.stderr)
+        return 130
     finally:
-        print("\n".join(table.lines()))
-    return check(table) if options.check else 0
+        schedule.say(f"in all {time.monotonic() - began_at:.0f} s")
+        print(machine(), "", *table.lines(), sep="\n")
+    has_missed = options.check and check(table)
+    for name in dict.fromkeys(failed):
+        print(f"FAILED: {name}, whose rows are missing or short of samples")
+    return int(bool(has_missed or failed))
 
 
 def check(table: Table) -> int:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 
 from nicbus_lab import cache
+from nicbus_lab.api import Object
 from nicbus_lab.node import Node
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.addresses import Address
@@ -35,11 +36,23 @@ def attach_s(node: Node, names: Sequence[str]) -> float:
     return took_s
 
 
-def cni_macvlan_s(node: Node, parent: str) -> float:
-    """One ADD of the macvlan plugin with host-local, without the Multus that would call it."""
-    netns, plugin = node.add_netns("cni"), (cache.bin_dir() / "macvlan").resolve()
-    ipam = {"type": "host-local", "subnet": "203.0.113.0/24", "dataDir": str(node.folder / "ipam")}
-    config = {"cniVersion": "1.0.0", "name": "bench", "master": parent, "ipam": ipam}
+def cni_macvlan(parent: str, subnet: str, gateway: str) -> Object:
+    """The config of the macvlan plugin with host-local."""
+    ranges = [[{"subnet": subnet, "gateway": gateway}]]
+    ipam = {"type": "host-local", "ranges": ranges, "dataDir": "/var/lib/cni/networks"}
+    return {
+        "cniVersion": "1.0.0",
+        "name": "pool",
+        "type": "macvlan",
+        "master": parent,
+        "ipam": ipam,
+    }
+
+
+def cni_add_s(node: Node, config: Object) -> float:
+    """One ADD of a plugin, without the runtime or the Multus that would call it."""
+    netns, plugin = node.add_netns("cni"), (cache.bin_dir() / config["type"]).resolve()
+    config = config | {"ipam": config["ipam"] | {"dataDir": str(node.folder / "ipam")}}
     env = {"CNI_CONTAINERID": "bench", "CNI_IFNAME": "net1", "CNI_PATH": str(plugin.parent)}
     env["CNI_NETNS"] = str(node.path(netns.path))
 

@@ -1,23 +1,33 @@
-"""Readings that come from outside the driver: the kubelet, the runtime, the API server, /proc."""
+"""Readings that come from outside the driver: the kubelet, the runtime, the API server, /proc.
 
+Moments are on the clock of time.time, as the runtime's logs are.
+"""
+
+import array
 import http.client
 import json
+import mmap
+import re
 import ssl
 import statistics
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from nicbus_lab.api import Object
 from nicbus_lab.cluster import Cluster
 from nicbus_lab.kube_config import API_ADDRESS
 from nicbus_lab.node import Node
 from nicbus_lab.wait import wait_for
-from nicbus_lab.workloads import TASKS, Task
+from nicbus_lab.workloads import TASKS, Pod, Task
+
+_RESIDENT = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) .*\n(?:.*\n)*?Rss: +(\d+)", re.MULTILINE)
+_IS_PRESENT, _FRAME = 1 << 63, (1 << 55) - 1  # In an entry of /proc/PID/pagemap.
 
 
 def percentile(samples: Sequence[float], percent: int) -> float:
@@ -33,10 +43,27 @@ def pss_mib(pids: Sequence[int]) -> float:
     return sum(int(line.split()[1]) for line in lines if line.startswith("Pss:")) / 1024
 
 
+def _page_frames(pid: int) -> Iterator[int]:
+    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        for start, end, kib in _RESIDENT.findall(Path(f"/proc/{pid}/smaps").read_text()):
+            if int(kib):
+                first, last = (int(address, 16) // mmap.PAGESIZE for address in (start, end))
+                pagemap.seek(first * 8)
+                entries = array.array("Q", pagemap.read((last - first) * 8))
+                yield from (entry & _FRAME for entry in entries if entry & _IS_PRESENT)
+
+
+def memory_mib(pids: Sequence[int]) -> float:
+    """Their resident pages, each counted once: what their PSS is in a container of their own.
+
+    Here PSS would be less, and would change as other Pythons on the machine come and go.
+    """
+    return len({frame for pid in pids for frame in _page_frames(pid)}) * mmap.PAGESIZE / 2**20
+
+
 def cpu_s(pids: Sequence[int]) -> float:
-    """Of the threads that are alive, to the nanosecond."""
-    files = (path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    return sum(int(path.read_text().split()[0]) for path in files) / 1e9
+    """To the nanosecond, with that of threads which have ended."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # As clock_getcpuclockid(3).
 
 
 def _samples(text: str, name: str) -> list[tuple[dict[str, str], float]]:
@@ -96,34 +123,62 @@ class NriTimer:
         return calls
 
 
-class SliceWatch:
-    """Notes when each device name is first seen in a ResourceSlice."""
+def _watch(cluster: Cluster, path: str, on_event: Callable[[bytes, float], None]) -> None:
+    """Have a thread pass on each event of a watch, with the time at which it came."""
+    token = cluster.control_plane.token
+    trust = ssl.create_default_context(cafile=cluster.control_plane.folder / "api.crt")
+    connection = http.client.HTTPSConnection(API_ADDRESS, context=trust)
+    with cluster.control_plane.entered():
+        connection.connect()
+    url = f"{path}&watch=true&timeoutSeconds=86400"
+    connection.request("GET", url, headers={"Authorization": f"Bearer {token}"})
+    response = connection.getresponse()
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._seen: dict[str, float] = {}
-        token = cluster.control_plane.token
-        trust = ssl.create_default_context(cafile=cluster.control_plane.folder / "api.crt")
-        connection = http.client.HTTPSConnection(API_ADDRESS, context=trust)
-        with cluster.control_plane.entered():
-            connection.connect()
-        path = cluster.api.path("ResourceSlice") + "?watch=true&timeoutSeconds=86400"
-        connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
-        threading.Thread(target=self._read, args=[connection.getresponse()], daemon=True).start()
-
-    def _read(self, response: http.client.HTTPResponse) -> None:
+    def read() -> None:
         try:
             for line in response:
-                now, event = time.perf_counter(), json.loads(line)
-                if event["type"] in ("ADDED", "MODIFIED"):
-                    for device in event["object"]["spec"].get("devices") or ():
-                        self._seen.setdefault(device["name"], now)
+                on_event(line, time.time())
         except (OSError, ValueError, http.client.HTTPException):
             return  # The cluster has stopped.
+
+    threading.Thread(target=read, daemon=True).start()
+
+
+class SliceWatch:
+    """Notes when each device name is first seen in a node's ResourceSlices."""
+
+    def __init__(self, cluster: Cluster, node: Node) -> None:
+        self._seen: dict[str, float] = {}
+        path = cluster.api.path("ResourceSlice")
+        _watch(cluster, f"{path}?fieldSelector=spec.nodeName={node.name}", self._note)
+
+    def _note(self, line: bytes, now: float) -> None:
+        event = json.loads(line)
+        if event["type"] in ("ADDED", "MODIFIED"):
+            for device in event["object"]["spec"].get("devices") or ():
+                self._seen.setdefault(device["name"], now)
 
     def forget(self) -> None:
         self._seen = {}
 
     def when(self, names: Sequence[str]) -> float:
-        """When the last of them was published, on the clock of time.perf_counter."""
-        wait_for(lambda: all(name in self._seen for name in names), "a slice", timeout_s=180)
+        """When the last of them was published."""
+        wait_for(lambda: all(name in self._seen for name in names), "a slice")
         return max(self._seen[name] for name in names)
+
+
+class BindingWatch:
+    """Notes when each pod is bound to a node, by the same watch that its kubelet has."""
+
+    def __init__(self, cluster: Cluster, node: Node) -> None:
+        self._seen: dict[str, float] = {}
+        path = cluster.api.path("Pod")
+        _watch(cluster, f"{path}?fieldSelector=spec.nodeName={node.name}", self._note)
+
+    def _note(self, line: bytes, now: float) -> None:
+        if line.startswith(b'{"type":"ADDED"'):
+            pod: Object = json.loads(line)["object"]
+            self._seen[pod["metadata"]["uid"]] = now
+
+    def when(self, pod: Pod) -> float:
+        return wait_for(lambda: self._seen[pod.uid], f"{pod} to be bound")

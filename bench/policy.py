@@ -14,7 +14,6 @@ from pathlib import Path
 
 from bench import meters
 from bench.rig import SHARE, SHARED, Rig
-from bench.size import FULL
 from bench.table import NICBUS, Measure, Table, Target
 from nicbus_lab import workloads
 from nicbus_lab.api import Api, Object
@@ -24,6 +23,7 @@ from nicbus_lab.errors import LabError
 from nicbus_lab.kube_config import API_ADDRESS
 from nicbus_lab.network_policy import install_crd, labelled_pod, policy, relabel
 from nicbus_lab.process import Child
+from nicbus_lab.wait import wait_for
 from nicbus_lab.workloads import Pod
 
 NETWORK = "bench"
@@ -51,11 +51,16 @@ def _pod(rig: Rig, app: str) -> Pod:
     return labelled_pod(rig.cluster, app, claim)
 
 
+def _wait_started(rig: Rig, pod: Pod) -> None:
+    """By the runtime's own files: a pod's status is up to a second behind."""
+    wait_for(lambda: rig.node.path(f"{workloads.TASKS}/{pod.task('main').id}/init.pid").exists())
+
+
 def _driver_ms(rig: Rig, app: str) -> tuple[float, float]:
     """The pod's waits for the driver: in the kubelet's prepare, and in the runtime's calls."""
     before_s = meters.prepare_s(rig.node)
     rig.nri.take()
-    rig.wait_started([_pod(rig, app)])
+    _wait_started(rig, _pod(rig, app))
     calls = rig.nri.take()
     in_calls_s = sum(calls["RunPodSandbox"]) + sum(calls["CreateContainer"])
     return (meters.prepare_s(rig.node) - before_s) * 1000, in_calls_s * 1000
@@ -235,7 +240,7 @@ def with_policies(rig: Rig, table: Table, options: argparse.Namespace) -> None:
 
     _invent_peers(rig.cluster, "many-peer", range(FEW, peers))
     before_mib, started = _plugin_mib(rig), time.perf_counter()
-    rig.wait_started([many := _pod(rig, "many")])
+    _wait_started(rig, many := _pod(rig, "many"))
     first = Measure(f"The first pod with {peers} peers, from its creation until it runs", "s")
     table.add(first, NICBUS, time.perf_counter() - started)
     memory = Measure(f"Memory added to the plugin by {peers} peers", "MiB")
@@ -257,7 +262,7 @@ def main() -> int:
     table = Table()
     try:
         with Cluster() as cluster:
-            rig = Rig(cluster, None, FULL)
+            rig = Rig(cluster, cluster.nodes[0])
             rig.node.add_nic(SHARED)
             cluster.api.create(workloads.device_class(NETWORK, CONFIG))
             install_crd(cluster.api)

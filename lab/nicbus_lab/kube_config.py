@@ -187,6 +187,7 @@ runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = {json.dumps(str(cache.bin_dir()))}
 conf_dir = {json.dumps(str(folder / "cni"))}
+max_conf_num = 2  # A second file in conf_dir gives each pod an eth1.
 [plugins."io.containerd.nri.v1.nri"]
 disable = false
 plugin_path = "/var/lib/nri/plugins"

@@ -1,11 +1,14 @@
 """Each benchmark runs, at a size whose times mean nothing."""
 
+import platform
+import re
 import subprocess
 import sys
 
 import pytest
 
 from bench.__main__ import SCENARIOS
+from bench.targets import MAIN
 
 
 def run(pytestconfig, *args):
@@ -18,12 +21,13 @@ def run(pytestconfig, *args):
 
 @pytest.mark.timeout(1200)
 def test_every_scenario_gives_its_rows(pytestconfig):
-    done = run(pytestconfig, "bench", "--small")
+    done = run(pytestconfig, "bench", "--small", "--only", *SCENARIOS)
 
-    assert [line.split()[1].rstrip(",") for line in done.stderr.splitlines()] == list(SCENARIOS)
-    rows = [line.split(" | ") for line in done.stdout.splitlines()[2:]]
-    assert len(rows) > len(SCENARIOS)
-    assert [title for title, ours, *_ in rows if not ours] == []
+    assert sorted(re.findall(r"(\S+) took \d+ s", done.stderr)) == sorted(SCENARIOS)
+    assert f"Python {platform.python_version()}" in done.stdout
+    rows = dict(re.findall(r"^\| (.*?) \| (.*?) \|", done.stdout, re.MULTILINE))
+    assert {measure.name for measure in MAIN} < set(rows)
+    assert [title for title, ours in rows.items() if not ours] == []
 
 
 def test_the_fleet_and_the_commands_are_timed(pytestconfig):
