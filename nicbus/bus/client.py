@@ -18,7 +18,7 @@ from nats.aio.msg import Msg
 
 from nicbus.base import context, metrics
 from nicbus.base.backoff import Backoff
-from nicbus.base.tasks import do_nothing, spawn, until_next_s, wait_until_set
+from nicbus.base.tasks import do_nothing, spawn
 from nicbus.bus import access, credentials
 from nicbus.bus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
@@ -32,6 +32,7 @@ CONNECT_ERRORS = (OSError, TimeoutError, msgspec.DecodeError, nats.errors.Error)
 # The library stops reading, yet stays connected, after a subject or header that is not UTF-8.
 # Only unanswered pings reveal that, or a frozen server.
 PING_INTERVAL_S = 10
+_NEVER_S = 10**9
 _RECONNECT = Backoff(0.02, 0.5, 1.5)
 _REQUEST_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
@@ -67,8 +68,7 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
             inbox_prefix=f"{INBOX}.{user}",
             allow_reconnect=False,
             connect_timeout=10,
-            ping_interval=PING_INTERVAL_S,
-            max_outstanding_pings=1,
+            ping_interval=_NEVER_S,  # Liveness pings, and only when it has to.
             **{"error_cb": complain, **options},
         )
     except BaseException:
@@ -78,10 +78,49 @@ async def connect(bus_dir: Path, user: str, **options: Any) -> Client:
     return client
 
 
-async def wait_until_lost(client: Client, closed: asyncio.Event) -> None:
-    """This also polls: nats-py reports nothing if a connection with unsent data breaks."""
-    while client.is_connected and not await wait_until_set(closed, until_next_s(PING_INTERVAL_S)):
-        pass
+class Liveness:
+    """Finds a connection lost within two ping intervals of the last message that came on it.
+
+    Each message shows that the connection works, so only a silent one is pinged. events asks every
+    service for its health once in each interval, and a healthy node therefore sends no pings.
+    """
+
+    def __init__(self) -> None:
+        self._in_doubt = asyncio.Event()
+        self._silence: asyncio.TimerHandle | None = None
+
+    async def closed(self) -> None:
+        """The connection's `closed_cb`."""
+        self._in_doubt.set()
+
+    def heard(self) -> None:
+        if self._silence:
+            self._silence.cancel()
+        loop = asyncio.get_running_loop()
+        self._silence = loop.call_later(1.1 * PING_INTERVAL_S, self._in_doubt.set)
+
+    async def wait_until_lost(self, client: Client) -> None:
+        # nats-py reports nothing if a connection with unsent data breaks. Silence reveals that too.
+        while client.is_connected:
+            self.heard()
+            await self._in_doubt.wait()
+            self._in_doubt.clear()
+            if client.is_connected and not await self._answers_ping(client):
+                return
+
+    async def _answers_ping(self, client: Client) -> bool:
+        """A connection that closes meanwhile is not waited for."""
+        # Not `flush`, which sends no ping once the library has stopped reading.
+        ping = asyncio.create_task(client.rtt(PING_INTERVAL_S), name="ping")
+        doubt = asyncio.create_task(self._in_doubt.wait(), name="ping's end")
+        try:
+            await asyncio.wait(
+                (ping, doubt), timeout=0.9 * PING_INTERVAL_S, return_when=asyncio.FIRST_COMPLETED
+            )
+            return ping.done() and not ping.exception()
+        finally:
+            ping.cancel()
+            doubt.cancel()
 
 
 @functools.cache
@@ -108,6 +147,7 @@ class Bus:
         self.last_error = "not connected yet"
         self._bus_dir = bus_dir
         self._client: Client | None = None
+        self._liveness = Liveness()
         self._receivers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
         self.on_error: Callable[[], object] = do_nothing  # Called when `last_error` changes.
         self._greeters: list[Callable[[], object]] = []
@@ -126,6 +166,7 @@ class Bus:
         """Answer requests concurrently, each in its caller's context."""
 
         async def receive(message: Msg) -> None:
+            self._liveness.heard()
             spawn(self._answer(call, handler, message), call.subject)
 
         self._receivers[call.subject] = receive
@@ -134,6 +175,7 @@ class Bus:
         """Hand over a feed's messages in order."""
 
         async def receive(message: Msg) -> None:
+            self._liveness.heard()
             if (body := self._read(message, feed.subject, feed.message)) is not None:
                 with context.request(request_id=_request_id(message)):
                     try:
@@ -183,6 +225,7 @@ class Bus:
         try:
             with cancellable():
                 answer = await self.client.request(call.subject, body, timeout_s, headers=headers)
+            self._liveness.heard()
             reply = _reply_decoder(call.result).decode(answer.data)
         except nats.errors.MaxPayloadError:
             raise Refused(Code.INVALID, f"{len(body)} bytes is too much for the bus") from None
@@ -261,13 +304,9 @@ class Bus:
             await asyncio.sleep(_RECONNECT.pause_s(failures))
 
     async def _session(self) -> None:
-        lost = asyncio.Event()
-
-        async def closed() -> None:
-            lost.set()
-
+        self._liveness = liveness = Liveness()
         with cancellable():
-            client = await connect(self._bus_dir, self.user, closed_cb=closed)
+            client = await connect(self._bus_dir, self.user, closed_cb=liveness.closed)
         try:
             with cancellable():
                 for subject, receiver in self._receivers.items():
@@ -278,7 +317,7 @@ class Bus:
             log.info("connected to the bus")
             for greet in self._greeters:
                 greet()
-            await wait_until_lost(client, lost)
+            await liveness.wait_until_lost(client)
         finally:
             self.connected.clear()
             self._client = None

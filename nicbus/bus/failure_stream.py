@@ -26,7 +26,7 @@ Deliver = Callable[[str, bytes, Ack | None], Awaitable[None]]
 
 ERRORS = (Refused, TimeoutError, nats.errors.Error, ValueError)
 
-_CALL_S, _PULL_S = 3, 30
+_CALL_S, _PULL_S = 3, 120
 _PULL_AGAIN = Backoff(0.1, 1.0)
 _STREAM = StreamConfig(
     name=FAILURE_STREAM,

@@ -7,6 +7,7 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
@@ -32,6 +33,14 @@ HEARTBEAT_S = 10.0
 
 def _none_known() -> tuple[()]:
     return ()
+
+
+def _touch(path: Path) -> bool:
+    try:
+        os.utime(path)
+    except OSError:
+        return False
+    return True
 
 
 class Service:
@@ -88,11 +97,15 @@ class Service:
     async def _keep_status_file(self) -> NoReturn:
         """For `nicbus status` while the bus is down. An old file means a dead or frozen service."""
         path = self.settings.run_dir / "status" / f"{self.name}.json"
+        written = b""
         try:
             while True:
                 self._changed.clear()
+                status = msgspec.json.encode(self.status())
                 try:
-                    replace_file(path, msgspec.json.encode(self.status()))
+                    if status != written or not _touch(path):
+                        replace_file(path, status)
+                        written = status
                 except OSError as error:
                     log.debug("can't write the status file: %s", error)
                 await wait_until_set(self._changed, until_next_s(HEARTBEAT_S))

@@ -20,7 +20,7 @@ from nats.aio.msg import Msg
 
 from nicbus.base.text import escape
 from nicbus.bus import claim_subjects, subjects
-from nicbus.bus.client import CONNECT_ERRORS, connect, wait_until_lost
+from nicbus.bus.client import CONNECT_ERRORS, Liveness, connect
 from nicbus.bus.messages import AskStatus, Refused
 from nicbus_cli.node import node_client, traffic_lines
 from nicbus_cli.node.traffic import Filter, Record, Traffic
@@ -116,13 +116,9 @@ class Tap:
 
     async def _listen(self) -> None:
         """Returns when the connection is lost. Raises one of CONNECT_ERRORS if there is none."""
-        lost = asyncio.Event()
-
-        async def closed() -> None:
-            lost.set()
-
+        liveness = Liveness()
         async with asyncio.timeout(node_client.TIMEOUT_S):
-            client = await connect(self._bus_dir, node_client.USER, closed_cb=closed)
+            client = await connect(self._bus_dir, node_client.USER, closed_cb=liveness.closed)
         try:
             client.msg_class = Arrival
             await self._catch_up()
@@ -130,7 +126,7 @@ class Tap:
                 await client.subscribe(subject, cb=self._receive)
             await client.flush()
             _say("listening")
-            await wait_until_lost(client, lost)
+            await liveness.wait_until_lost(client)
         finally:
             with contextlib.suppress(Exception):
                 await asyncio.wait_for(client.close(), 1)

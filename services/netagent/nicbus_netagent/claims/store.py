@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from nicbus.base.tasks import do_nothing, wait_until_set
+from nicbus.base.tasks import do_nothing, until_next_s, wait_until_set
 from nicbus.bus.messages import Code, Ref, Refused
 from nicbus_netagent.claims.phases import Phase, check_transition, phase_of
 from nicbus_netagent.claims.seams import Storage
@@ -120,7 +120,8 @@ class ClaimStore:
         """The pause between periodic checks, which is longer while the node has no claim."""
         if not (self._records or self._unwritten):
             self._has_claims.clear()
-            await wait_until_set(self._has_claims, _CHECK_IF_EMPTY_S)
+            if not await wait_until_set(self._has_claims, until_next_s(_CHECK_IF_EMPTY_S)):
+                return
         await asyncio.sleep(_CHECK_EVERY_S)
 
     async def keep_checking(self) -> NoReturn:

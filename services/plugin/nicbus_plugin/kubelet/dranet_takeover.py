@@ -11,6 +11,7 @@ from nicbus import DRIVER, dranet
 from nicbus.base.errors import Fatal
 from nicbus.base.tasks import until_next_s
 from nicbus.service.service import Job, Service
+from nicbus_plugin.kubelet import path_watch
 from nicbus_plugin.kubelet.sockets import is_served
 
 _WAITING_LOOK_S, _SERVING_LOOK_S = 0.25, 2.5
@@ -34,10 +35,12 @@ class DranetTakeover:
             await asyncio.sleep(_WAITING_LOOK_S)
         self._service.check("dranet", True)
         self._alone.set()
-        while True:
-            await asyncio.sleep(until_next_s(_SERVING_LOOK_S))
+        state_file = Path(self._settings.db_path)
+        await path_watch.wait_until(state_file.exists, [state_file], _SERVING_LOOK_S)
+        while True:  # No event tells of a lock.
             if dranet.is_live(self._settings):  # As when a node that has both is rebooted.
                 raise Fatal("DraNet has started on this node: the plugin restarts, to wait for it")
+            await asyncio.sleep(until_next_s(_SERVING_LOOK_S))
 
     def _sign_of_dranet(self) -> str:
         if dranet.is_live(self._settings):

@@ -37,7 +37,12 @@ class Health:
 
     async def run(self) -> NoReturn:
         """Probe netagent. It publishes only changes, so its death would go unnoticed."""
+        changed = asyncio.Event()
+        self._listeners.add(changed)
         while True:
+            while not any(self._node.live_needs()):
+                changed.clear()
+                await changed.wait()
             await asyncio.sleep(RESEND_S)
             if need := next(self._node.live_needs(), None):
                 try:
@@ -100,7 +105,10 @@ class Health:
                         yield _response(report)
                     sent, resend_at = report, time.monotonic() + RESEND_S
                 await asyncio.sleep(GAP_S)
-                await wait_until_set(changed, resend_at - time.monotonic())
+                if report or sent:
+                    await wait_until_set(changed, resend_at - time.monotonic())
+                else:
+                    await changed.wait()
         finally:
             self._listeners.discard(changed)
 

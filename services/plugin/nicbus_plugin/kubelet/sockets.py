@@ -13,9 +13,9 @@ import grpc
 
 from nicbus import DRIVER
 from nicbus.base.errors import Fatal
-from nicbus.base.tasks import do_nothing, until_next_s
+from nicbus.base.tasks import do_nothing
 from nicbus.service.service import Service
-from nicbus_plugin.kubelet import dra, health
+from nicbus_plugin.kubelet import dra, health, path_watch
 from nicbus_plugin.kubelet.relay import Relay
 from nicbus_plugin.pb import registration_pb2 as registration
 
@@ -131,8 +131,9 @@ class Sockets:
                 self._note_unregistered()
                 async with _serving(self._registry, [self._registration()]):
                     try:
-                        while all(path.exists() for path in paths):  # noqa: ASYNC110
-                            await asyncio.sleep(until_next_s(LOOK_S))
+                        await path_watch.wait_until(
+                            lambda: not all(path.exists() for path in paths), paths, LOOK_S
+                        )
                     finally:
                         self._is_in_use = False
                 self._note_unregistered()
