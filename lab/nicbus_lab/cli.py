@@ -16,6 +16,7 @@ from nicbus_lab import (
     guest_exec,
     guest_image,
     image,
+    network_policy,
     probe_image,
     programs,
 )
@@ -116,6 +117,7 @@ def hold(args: argparse.Namespace) -> int:
         (cluster.folder / "owner").write_text(str(os.getpid()))
         if cluster.nodes:
             dns.start(cluster.control_plane)
+            network_policy.install_crd(cluster.api)
         for node in cluster.nodes:
             if not isinstance(node, VmNode):
                 node.add_nics([f"data{index}" for index in range(args.nics)])
