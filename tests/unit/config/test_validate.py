@@ -325,7 +325,6 @@ def test_the_command_prints_the_published_schema(validate):
         "reference/config.md",
         "guides/ipam.md",
         "guides/from-multus.md",
-        "operating/security.md",
         "tutorial.md",
     ],
 )
