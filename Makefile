@@ -7,8 +7,9 @@ IMAGE ?= nicbus
 TAGGED = $(IMAGE)$(if $(findstring :,$(notdir $(IMAGE))),,:$(VERSION))
 PLATFORMS ?= linux/amd64,linux/arm64
 BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(TAGGED) .
-BIN := .venv/bin
-READY := .venv/.ready
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 KERNELS ?= bullseye bookworm trixie trixie-backports
 ON_EACH_KERNEL := tests/guest/on_each_kernel.py tests/guest/test_sriov.py
@@ -39,8 +40,15 @@ matrix: $(READY) ## test netagent on each of KERNELS, reboots of the VM node, an
 quick: $(READY) ## run the tests that need no cluster and no guest
 	$(PYTEST) tests/unit tests/kernel $(ARGS)
 
-bench: $(READY) ## time nicbus on the lab's cluster; PEER names a DraNet binary to compare
-	$(BIN)/python -m bench $(if $(PEER),--peer $(PEER)) $(ARGS)
+# The image has the distribution's Python, and other builds can be much slower. So where there is
+# one, the benchmark runs on it: in a venv of its own, unless .venv is of that Python.
+DISTRO_PYTHON = $(shell /usr/bin/python3 -c 'import sys; sys.version_info < (3, 11) or print(sys.executable)' 2>/dev/null)
+BENCH_PYTHON = $(or $(if $(filter file,$(origin PYTHON)),$(DISTRO_PYTHON)),$(shell command -v $(PYTHON)))
+BENCH_VENV = $(if $(filter $(realpath $(BENCH_PYTHON)),$(realpath $(BIN)/python)),$(VENV),build/venvs$(BENCH_PYTHON))
+
+bench: ## time nicbus on the lab's cluster; PEER names a DraNet binary to compare
+	@$(MAKE) --silent --no-print-directory venv VENV=$(BENCH_VENV) PYTHON=$(BENCH_PYTHON) >&2
+	@$(BENCH_VENV)/bin/python -m bench $(if $(PEER),--peer $(PEER)) $(ARGS)
 
 sim: $(READY) ## run the lifecycle against models, under random faults; ARGS=--help lists its options
 	$(BIN)/python -m tests.sim $(ARGS)
@@ -111,7 +119,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(call need,ca-certificates,test -d /etc/pki -o -s /etc/ssl/certs/ca-certificates.crt)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
 		|| { echo "nicbus needs Python 3.11 or later: name one with PYTHON=" >&2; exit 1; }
-	@echo "installing nicbus and its Python packages in .venv"
-	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "installing nicbus and its Python packages in $(VENV)"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --editable '.[dev]'
 	@touch $@
