@@ -4,6 +4,7 @@ This relies on those libraries' layouts, so each has an upper bound in pyproject
 changes until `trim_libraries` is called, and nicbus works without that call, only larger.
 """
 
+import functools
 import importlib
 import importlib.util
 import sys
@@ -26,10 +27,12 @@ DEFERRED = {
     "dateutil",
     "dateutil.tz",
     "urllib3",
-    # It brings an HTTP server and client, and so waits for the first scrape.
+    # It brings an HTTP server and client.
     "prometheus_client",
     # It loads every API that it has, where netagent uses only the message classes.
     "pyroute2",
+    # yarl imports it for host names, and a pod finds the API server by its address.
+    "idna",
 }
 # Names that a library imports from its own deferred package, and the module that defines each.
 _DEFINED_IN = {
@@ -43,6 +46,9 @@ HIDDEN_FROM = {
     # Only to learn its own version: 0.8 MiB in each service, and 2 MiB in netagent.
     "nats.aio.client": "importlib.metadata",
 }
+# It makes two default TLS contexts, each with all of the system's CAs: 2 MiB that stay unused while
+# every request brings a context of its own.
+MAKES_CONTEXTS = "aiohttp.connector"
 # Modules that are given their `__version__` instead, each with its distribution.
 _VERSION_OF = {"nats.aio.client": "nats_py"}
 
@@ -57,7 +63,7 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in DEFERRED and name not in HIDDEN_FROM:
+        if name not in DEFERRED and name not in HIDDEN_FROM and name != MAKES_CONTEXTS:
             return None
         spec = PathFinder.find_spec(name, path)
         if spec and spec.loader:
@@ -83,6 +89,8 @@ class _Loader:
         module.__loader__ = self._spec.loader = self._own_loader
         if self._spec.name in DEFERRED:
             _defer(module, self._own_loader.exec_module)
+        elif self._spec.name == MAKES_CONTEXTS:
+            _run_putting_off_cas(module, self._own_loader.exec_module)
         else:
             _run_without(HIDDEN_FROM[self._spec.name], module, self._own_loader.exec_module)
         if distribution := _VERSION_OF.get(self._spec.name):
@@ -105,6 +113,28 @@ def _run_without(hidden: str, module: ModuleType, run: Callable[[ModuleType], No
         run(module)
     finally:
         del sys.modules[hidden]
+
+
+def _run_putting_off_cas(module: ModuleType, run: Callable[[ModuleType], None]) -> None:
+    """Contexts that are made meanwhile read the system's CAs at their first connection."""
+    import ssl
+
+    read_cas = ssl.SSLContext.set_default_verify_paths
+
+    def put_off(context: ssl.SSLContext) -> None:
+        def connect(method: str, *args: Any, **options: Any) -> Any:
+            read_cas(context)
+            vars(context).pop(method, None)
+            return getattr(context, method)(*args, **options)
+
+        for method in "wrap_bio", "wrap_socket":
+            setattr(context, method, functools.partial(connect, method))
+
+    ssl.SSLContext.set_default_verify_paths = put_off  # type: ignore[assignment, method-assign]
+    try:
+        run(module)
+    finally:
+        del ssl.SSLContext.set_default_verify_paths  # The base class has the real one.
 
 
 def _defer(package: ModuleType, run_init: Callable[[ModuleType], None]) -> None:

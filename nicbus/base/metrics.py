@@ -7,6 +7,8 @@ import prometheus_client.process_collector
 from prometheus_client.metrics import Counter as Counter
 from prometheus_client.metrics import Gauge as Gauge
 from prometheus_client.metrics import Histogram as Histogram
+from prometheus_client.registry import REGISTRY, CollectorRegistry
+from prometheus_client.utils import floatToGoString
 
 from nicbus.base.reasons import Reason
 
@@ -34,6 +36,24 @@ for _cause in ("misrouted", "malformed", "expired"):
     BUS_DROPPED.labels(_cause)
 
 
-def render() -> str:
+_HELP_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n"})
+_VALUE_ESCAPES = _HELP_ESCAPES | {ord('"'): r"\""}
+
+
+def render(registry: CollectorRegistry = REGISTRY) -> str:
+    """Counters, gauges and histograms, in Prometheus's text format.
+
+    The library's function for this brings an HTTP server and client into each service.
+    """
     prometheus_client.metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
-    return prometheus_client.generate_latest().decode()
+    lines = []
+    for family in registry.collect():
+        name = f"{family.name}_total" if family.type == "counter" else family.name
+        lines.append(f"# HELP {name} {family.documentation.translate(_HELP_ESCAPES)}\n")
+        lines.append(f"# TYPE {name} {family.type}\n")
+        for sample in family.samples:
+            pairs = sorted(sample.labels.items())
+            labels = ",".join(f'{key}="{text.translate(_VALUE_ESCAPES)}"' for key, text in pairs)
+            value = floatToGoString(sample.value)  # type: ignore[no-untyped-call]
+            lines.append(f"{sample.name}{labels and f'{{{labels}}}'} {value}\n")
+    return "".join(lines)

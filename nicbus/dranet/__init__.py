@@ -1,6 +1,8 @@
-"""What nicbus reads of DraNet in order to take over from it. Nothing here writes."""
+"""What nicbus reads of DraNet in order to take over from it. Nothing here writes.
+
+Import `records` where it is used: only a pod that ran before nicbus did needs it.
+"""
 
 from nicbus.dranet.lock import is_live
-from nicbus.dranet.records import Moved, as_recorded, read_devices
 
-__all__ = ["Moved", "as_recorded", "is_live", "read_devices"]
+__all__ = ["is_live"]

@@ -10,7 +10,8 @@ from nicbus.bus.messages import Device
 from nicbus.config.sections.neighbors import Neighbor
 from nicbus.config.sections.routes import Route
 from nicbus.config.sections.rules import Rule
-from nicbus.dranet import as_recorded, is_live, read_devices
+from nicbus.dranet import is_live
+from nicbus.dranet.records import as_recorded, read_devices
 from nicbus.settings.model import Settings
 from tests.support.dranet import bolt_file, record, state_file
 
@@ -181,5 +182,5 @@ def test_dranet_is_live_only_while_it_holds_its_lock(path):
 
 
 def test_the_reader_brings_no_http_client_into_netagent():
-    code = "import sys, nicbus.dranet; print('aiohttp' in sys.modules)"
+    code = "import sys, nicbus.dranet.records; print('aiohttp' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,6 +1,7 @@
 """What each command must not load: it would cost every node memory, and time at each start."""
 
 import importlib.metadata
+import os
 import subprocess
 import sys
 import tomllib
@@ -11,18 +12,44 @@ from packaging.utils import canonicalize_name
 
 from nicbus.base import imports
 from nicbus_cli.main import COMMANDS
+from nicbus_cli.node.bus_init import make_certificate
 
+# Features that an idle node does not use, and that are loaded by their first claim.
+NETAGENT_FEATURES = {
+    "nicbus.dranet.records",
+    "nicbus_netagent.device.adopt",
+    "nicbus_netagent.firewall",
+    "nicbus_netagent.kernel.nftables",
+    "nicbus_netagent.verify.checks",
+    "nicbus_netagent.wire.ping",
+}
+PLUGIN_FEATURES = {
+    "nicbus.dranet.records",
+    "nicbus.kube.selectors",
+    "nicbus.policy",
+    "nicbus_plugin.effects.network_status",
+    "nicbus_plugin.effects.readiness_gate",
+    "nicbus_plugin.policy.delivery",
+    "nicbus_plugin.policy.enforcer",
+}
 UNUSED = {
     "bus-init": {"asyncio", "nats", "nicbus.config.model"},
-    "netagent": {"aiohttp", "grpc"},
-    "plugin": {"pyroute2"},
-    "publisher": {"grpc", "nicbus.config.model", "pyroute2"},
+    "netagent": {"aiohttp", "grpc", *NETAGENT_FEATURES},
+    "plugin": {"pyroute2", *PLUGIN_FEATURES},
+    "publisher": {"grpc", "nicbus.config.model", "nicbus_publisher.eviction", "pyroute2"},
     "events": {"grpc", "nicbus.config", "pyroute2"},
 }
 UNUSED_BY_ALL = {
     "aiohttp.web",
+    "cel_expr_python",
+    "idna.core",
     "importlib.metadata",
+    "nicbus.kube.kubeconfig",
+    "nicbus.kube.proxy",
+    "nicbus.providers.cloud",
+    "nicbus.providers.webhook",
     "prometheus_client.exposition",
+    "yaml",
 }
 
 
@@ -30,11 +57,13 @@ TRIMMED = "from nicbus.base import imports; imports.trim_libraries()"
 
 
 @pytest.mark.parametrize("command", UNUSED)
-def test_a_command_loads_no_library_that_it_does_not_use(command):
+def test_a_command_loads_no_library_or_feature_that_it_does_not_use(command):
     code = """if True:
         import atexit, sys
         from nicbus_cli.main import main
         atexit.register(lambda: print(*sys.modules, file=sys.stderr))
+        if sys.argv[1] != "bus-init":  # A service has been scraped.
+            atexit.register(lambda: sys.modules["nicbus.base.metrics"].render())
         main()
     """
     argv = [sys.executable, "-c", code, command, "--help"]
@@ -121,6 +150,7 @@ def test_a_command_leaves_other_code_its_certificates_and_package_versions():
     [
         ("from nats import *; print(connect.__name__)", "connect"),
         ("import nats; print(nats.NATS().jetstream())", "JetStreamContext"),
+        ("import yarl; print(yarl.URL('https://b\u00fccher.example').raw_host)", "xn--bcher-kva"),
         ("from prometheus_client import *; print(Counter)", "Counter"),
         (
             "from prometheus_client.exposition import generate_latest; print(generate_latest())",
@@ -131,6 +161,22 @@ def test_a_command_leaves_other_code_its_certificates_and_package_versions():
 def test_the_whole_of_a_trimmed_library_is_there_for_whoever_asks(code, said):
     argv = [sys.executable, "-c", f"{TRIMMED}; import nicbus.service.service; {code}"]
     assert said in subprocess.check_output(argv, text=True)
+
+
+def test_aiohttps_default_context_reads_the_systems_cas_at_its_first_connection(tmp_path):
+    (bundle := tmp_path / "cas.pem").write_bytes(make_certificate()[0])
+    code = f"""if True:
+        {TRIMMED}
+        import aiohttp.connector, ssl
+        context = aiohttp.connector._SSL_CONTEXT_VERIFIED
+        print(context.cert_store_stats()["x509"])
+        context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="127.0.0.1")
+        print(context.cert_store_stats()["x509"], context.verify_mode.name)
+        print(ssl.create_default_context().cert_store_stats()["x509"])
+    """
+    env = {**os.environ, "SSL_CERT_FILE": str(bundle)}
+    said = subprocess.check_output([sys.executable, "-c", code], text=True, env=env)
+    assert said.split() == ["0", "1", "CERT_REQUIRED", "1"]
 
 
 def test_a_deferred_package_can_be_asked_by_several_threads_at_once(tmp_path):

@@ -16,7 +16,6 @@ from nicbus_plugin import early_attach
 from nicbus_plugin.containers.cdi import Specs
 from nicbus_plugin.effects.checkpoint import Checkpoint
 from nicbus_plugin.effects.driver import Driver
-from nicbus_plugin.effects.network_status import NetworkStatuses
 from nicbus_plugin.effects.operations import ListSandboxes, Operations
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.folders import OpenFolder
@@ -91,6 +90,8 @@ class Plugin:
             policy.carry_out,
         )
         if settings.network_status:
+            from nicbus_plugin.effects.network_status import NetworkStatuses
+
             driver.on_attached = NetworkStatuses(api).report
         driver.on_cdi_seen = self._report_cdi
         self.hooks = Hooks(driver, self._find_pod, identify_runtime)

@@ -10,7 +10,6 @@ from nicbus.bus.messages import Code, Refused, Sandbox
 from nicbus_netagent.claims import lost_device, netns
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds
-from nicbus_netagent.device.adopt import takeover
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import ClaimRecord
 
@@ -19,6 +18,8 @@ log = logging.getLogger(__name__)
 
 async def adopt(agent: Agent, record: ClaimRecord, request: Prepare, sandbox: Sandbox) -> bool:
     """False where the pod has none of the claim's devices, which are then attached as usual."""
+    from nicbus_netagent.device.adopt import takeover  # Few nodes ever adopt a device.
+
     uid, store = record.claim.uid, agent.store
     names = [allocation.device for allocation in request.devices]
     async with agent.device_locks.hold(*names):

@@ -17,7 +17,6 @@ from nicbus_netagent.device import (
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.linux.namespaces import LinuxNamespaces
 from nicbus_netagent.linux.ports import pod_port
-from nicbus_netagent.wire import dhcp
 from nicbus_netagent.wire.dhcp_codec import Lease
 from nicbus_netagent.wire.port import Port
 
@@ -36,6 +35,8 @@ class LinuxLeases:
         on_lost: Callable[[str], Awaitable[None]],
         on_unusable: Callable[[str], None],
     ) -> None:
+        from nicbus_netagent.wire import dhcp  # A node without leases is spared the client.
+
         @contextlib.contextmanager
         def open_port() -> Iterator[Port]:
             assert device.interface is not None

@@ -5,13 +5,13 @@ from collections.abc import (
     Callable,
     Sequence,
 )
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from nicbus.bus.claim_messages import Allocation
 from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
-from nicbus.dranet import Moved, read_devices
 from nicbus.settings.model import Settings
 from nicbus_netagent.claims.host_probe import client_id
 from nicbus_netagent.claims.seams import Outcome, PodNetns
@@ -22,13 +22,15 @@ from nicbus_netagent.device import (
     planner,
     restore,
 )
-from nicbus_netagent.device.adopt import infer_snapshot, takeover
 from nicbus_netagent.device.examine import examine
 from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import step
 from nicbus_netagent.journal.records import DeviceRecord, PodInterface, Snapshot
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.linux.namespaces import LinuxNamespaces
+
+if TYPE_CHECKING:
+    from nicbus.dranet.records import Moved
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,8 @@ class LinuxMover:
     def recognise(
         self, pod: PodNetns, claim_uid: str, wanted: Sequence[tuple[Allocation, Device | None]]
     ) -> list[DeviceRecord | None]:
+        from nicbus_netagent.device.adopt import infer_snapshot, takeover  # Few nodes need these.
+
         by_dranet, records = self._left_by_dranet(pod), list[DeviceRecord | None]()
         with (
             step("look for devices in the running pod"),
@@ -79,7 +83,9 @@ class LinuxMover:
                 records.append(record and replace(record, lease=lease))
         return records
 
-    def _left_by_dranet(self, pod: PodNetns) -> dict[str, Moved]:
+    def _left_by_dranet(self, pod: PodNetns) -> "dict[str, Moved]":
+        from nicbus.dranet.records import read_devices
+
         path = self._settings.db_path
         try:
             return read_devices(path, pod.sandbox.pod.uid) if path else {}

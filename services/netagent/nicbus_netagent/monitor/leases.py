@@ -14,7 +14,6 @@ from nicbus_netagent.claims import pool_leases
 from nicbus_netagent.claims.host_probe import leased_from_node
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.monitor.watch import ClaimWatch
-from nicbus_netagent.wire.dhcp import LeaseDeclined
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
@@ -30,6 +29,8 @@ def stop(watch: ClaimWatch, position: int) -> None:
 
 
 async def _keep(watch: ClaimWatch, position: int) -> None:
+    from nicbus_netagent.wire.dhcp import LeaseDeclined  # A node without leases is spared it.
+
     device = watch.record.devices[position]
 
     async def renewed(lease: Lease) -> None:

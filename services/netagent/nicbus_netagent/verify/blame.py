@@ -4,8 +4,10 @@ A running container can make any check in its own pod fail. So its failure count
 which other pods use, only if the same check fails from the host too.
 """
 
+from __future__ import annotations
+
 import asyncio
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from nicbus.base.tasks import spawn
 from nicbus_netagent.device import kinds
@@ -13,9 +15,11 @@ from nicbus_netagent.device.kinds.protocol import SET_DOWN
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.monitor.watch import ClaimWatch
 from nicbus_netagent.verify import host_check
-from nicbus_netagent.verify.checks import Finding
 from nicbus_netagent.verify.failed_checks import FailedCheck, FailedChecks
 from nicbus_netagent.verify.seams import Pinger
+
+if TYPE_CHECKING:
+    from nicbus_netagent.verify.checks import Finding
 
 
 class Cause(NamedTuple):

@@ -1,14 +1,17 @@
-"""Runs the checks on the real network."""
+"""Runs the checks on the real network. They are loaded once a claim asks for one."""
 
 import asyncio
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.device import host_port
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.linux.namespaces import LinuxNamespaces
-from nicbus_netagent.verify import checks
+
+if TYPE_CHECKING:
+    from nicbus_netagent.verify.checks import Finding
 
 
 class LinuxPinger:
@@ -19,11 +22,15 @@ class LinuxPinger:
 
     async def verify(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
-    ) -> list[checks.Finding | None]:
+    ) -> "list[Finding | None]":
+        from nicbus_netagent.verify import checks
+
         with self._namespaces.open(pod) as inside:
             return await checks.in_pod(inside, devices, beside)
 
     async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:
+        from nicbus_netagent.verify import checks
+
         async with host_port.opened(device) as port:
             mtu = device.allocation.config.interface.mtu or 0
             if check == "mtu" and mtu > device.link.mtu:

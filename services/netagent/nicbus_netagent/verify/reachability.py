@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from nicbus.base import context
 from nicbus.base.backoff import Backoff
@@ -20,11 +20,13 @@ from nicbus_netagent.claims.seams import DeviceHealth, Storage
 from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.monitor.watch import ClaimWatch
-from nicbus_netagent.verify import blame, checks, recheck
+from nicbus_netagent.verify import blame, recheck
 from nicbus_netagent.verify.blame import Cause
-from nicbus_netagent.verify.checks import Finding
 from nicbus_netagent.verify.failed_checks import FailedCheck, FailedChecks
 from nicbus_netagent.verify.seams import Pinger, Taints
+
+if TYPE_CHECKING:
+    from nicbus_netagent.verify.checks import Finding
 
 _WHILE_FAILING = Backoff(0.5, 1.0)
 _PASSED = Cause("")
@@ -50,6 +52,10 @@ class Verify:
         return bool(verify and verify.checks)
 
     def config_faults(self, device: DeviceRecord) -> Iterable[Fault]:
+        if not self.is_asked_for(device.allocation):
+            return ()
+        from nicbus_netagent.verify import checks
+
         return checks.faults(device)
 
     def start(self, watch: ClaimWatch) -> None:
@@ -147,7 +153,7 @@ class Verify:
         return f"{name} (device {device.name}{port})"
 
     async def _judge(
-        self, watch: ClaimWatch, device: DeviceRecord, finding: Finding | None
+        self, watch: ClaimWatch, device: DeviceRecord, finding: "Finding | None"
     ) -> Cause:
         """Taint the device or lift its taint, as the finding calls for."""
         if finding is None:

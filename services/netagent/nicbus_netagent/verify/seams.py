@@ -1,19 +1,21 @@
 """The protocols through which `verify` reaches the network and discovery."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from nicbus.base.attributes import Attribute
 from nicbus.bus.messages import Device, Unhealthy
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.journal.records import DeviceRecord
-from nicbus_netagent.verify.checks import Finding
+
+if TYPE_CHECKING:
+    from nicbus_netagent.verify.checks import Finding
 
 
 class Pinger(Protocol):
     async def verify(
         self, pod: PodNetns, devices: Sequence[DeviceRecord], beside: Sequence[DeviceRecord]
-    ) -> list[Finding | None]:
+    ) -> "list[Finding | None]":
         """Run each device's checks. `beside` has all of the pod's devices. Raises OSError."""
 
     async def passes_on_host(self, device: DeviceRecord, check: str) -> bool:

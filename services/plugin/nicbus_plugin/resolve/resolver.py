@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nicbus import DRIVER, dranet
+from nicbus import DRIVER
 from nicbus.base.tasks import do_nothing
 from nicbus.bus.claim_messages import Allocation, ClaimState, Hold
 from nicbus.bus.messages import Code, Device, Ref, Refused, Sandbox
@@ -150,8 +150,10 @@ class Resolver:
     async def _device(self, name: str, running_in: Sandbox | None) -> Device:
         device = await self._devices.get(name)
         if running_in:
+            from nicbus.dranet.records import as_recorded  # Few nodes ever adopt a device.
+
             device = device or Device(name=name)
-            return dranet.as_recorded(device, self._settings.db_path, running_in.pod.uid)
+            return as_recorded(device, self._settings.db_path, running_in.pod.uid)
         if device:
             return device
         raise Refused(

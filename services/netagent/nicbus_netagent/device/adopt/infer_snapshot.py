@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from nicbus.bus.messages import Device
 from nicbus.config.model import Config
-from nicbus.dranet import Moved
+from nicbus.dranet.records import Moved
 from nicbus_netagent.journal.records import DeviceRecord, Snapshot
 from nicbus_netagent.kernel import links, routes
 from nicbus_netagent.kernel.addresses import Address

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from nicbus.base.attributes import Attribute
 from nicbus.bus.claim_messages import Allocation
 from nicbus.bus.messages import Device
-from nicbus.dranet import Moved
+from nicbus.dranet.records import Moved
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import examine, fit, kinds, settings
 from nicbus_netagent.device.adopt import infer_snapshot
