@@ -15,7 +15,7 @@ KERNELS ?= bullseye bookworm trixie trixie-backports
 ON_EACH_KERNEL := tests/guest/on_each_kernel.py tests/guest/test_sriov.py
 ON_EACH_RUNTIME := $(addprefix tests/cluster/test_,attach.py runtimes.py faults_pods.py)
 
-.PHONY: help demo test matrix quick sim soak bench bench-controller bench-fabric bench-fleet bench-policy bench-pools bench-services bench-tools lint format venv constraints image push install-yaml
+.PHONY: help demo test matrix quick sim soak bench bench-controller bench-fabric bench-fleet bench-policy bench-pools bench-services bench-tools docs reference lint format venv constraints image push install-yaml
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -76,6 +76,12 @@ bench-services: $(READY) ## time Services: a dead link, and 5,000 invented endpo
 
 bench-tools: $(READY) ## time get, explain and check on 500 invented nodes, and a scrape of 1,000 devices
 	$(BIN)/python -m bench.tools $(ARGS)
+
+docs: $(READY) ## build the manual as a site in build/site; a broken link fails it
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+reference: $(READY) ## write docs/reference and docs/config.schema.json anew from the code
+	$(BIN)/python -m docgen
 
 lint: $(READY) ## check style, types and layers
 	$(BIN)/ruff check .

@@ -39,6 +39,12 @@ def usage() -> str:
     return "\n".join(["usage: nicbus COMMAND [--help], or nicbus --version", "", *rows])
 
 
+#: `nicbus COMMAND --help` shows a command's flags, and `nicbus --version` shows the version.
+#: `pip install .` also installs the command as `kubectl nicbus`. Any command can end with the exit
+#: statuses below the list.
+#: @exit 2: The usage is wrong.
+#: @exit 130: Ctrl-C ended it.
+#: @exit 141: The reader of its output has gone, as `head` does.
 def main() -> int:
     command, *argv = sys.argv[1:] or ["help"]
     if command in ("help", "-h", "-help", "--help"):

@@ -15,6 +15,23 @@ from nicbus.base.attributes import Attribute, Version
 
 Attributes = Mapping[str, Attribute]
 
+#: @topic The filter
+#: `--filter` is a CEL expression that must be true for a device to be published. It has DraNet's
+#: shape, which is not that of a claim's selectors:
+#:
+#: ```
+#: attributes["dra.net/rdma"].BoolValue && attributes["dra.net/mtu"].IntValue >= 4000
+#: "dra.net/pfName" in attributes && attributes["dra.net/pfName"].StringValue == "ens1f0"
+#: ```
+#:
+#: Each value has `StringValue`, `IntValue`, `BoolValue`, `VersionValue` and `IntValues`. A field of
+#: another type than the attribute's reads as `""`, `0` or `false`. The filter sees a provider's
+#: attributes, and sees values before they are cut.
+#:
+#: An expression that does not compile stops the publisher at start. An evaluation error, such as an
+#: absent attribute, withholds the device, where DraNet publishes it. So guard with `in` any
+#: attribute that can be absent. On a device with no link, the attributes that every link has read
+#: as zero values.
 # The default of --filter.
 DEFAULT_FILTER = (
     '!("dra.net/type" in attributes) || attributes["dra.net/type"].StringValue != "veth"'

@@ -21,10 +21,12 @@ BUS_ROUND_TRIP = Histogram(
     ["subject", "outcome"],
     buckets=(0.001, 0.0025, *DRANET_BUCKETS),
 )
+#: @metric nicbus_bus_messages_dropped_total: `cause` is `misrouted`, `malformed` or `expired`.
 BUS_DROPPED = Counter(
     "nicbus_bus_messages_dropped_total", "Messages dropped unread, by cause.", ["cause"]
 )
 FAILURES = Counter("nicbus_failures_total", "Failures raised, by Event reason.", ["reason"])
+#: @metric nicbus_failures_dropped_total: Each service holds 1,000.
 FAILURES_DROPPED = Counter(
     "nicbus_failures_dropped_total", "Failures lost because too many waited for the bus."
 )

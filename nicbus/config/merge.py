@@ -9,6 +9,26 @@ from nicbus.config.forms import Form, ListOf
 from nicbus.config.model import Config
 from nicbus.config.setting import Section
 
+#: @topic Several configs
+#: A config applies to a request if its `requests` is empty or names it. Naming a request covers its
+#: subrequests. All that apply are merged, each over those before it:
+#:
+#: 1. the profile provider's answer;
+#: 2. the cloud provider's config for the device;
+#: 3. the DeviceClass's configs, in order;
+#: 4. the claim's configs, in order, as far as [`final`](#final) allows.
+#:
+#: The merged result is checked again, and the limits of lists hold for it too. Merging follows
+#: these rules:
+#:
+#: - Of two single values, or two values for one key of a map, the later wins. That includes `false`
+#:   and `0`.
+#: - Lists are joined. A later item replaces an earlier one with the same address, the same route
+#:   destination, table and metric, or the same range subnet and `when`.
+#: - DHCP or `Unnumbered` drops the earlier `addresses` and `ipam.ranges`. Addresses over an earlier
+#:   DHCP also need `dhcp: false`.
+#: - Another `interface.type`, or another VRF's name, drops the earlier one's settings.
+
 S = TypeVar("S", bound=Section)
 
 _EMPTY = Config()

@@ -11,6 +11,14 @@ from nicbus.config.parse import examine
 from nicbus.config.sections.link import INTERFACE_NAME, NAME
 from nicbus.config.select import Entry, covers
 
+#: @topic Several devices
+#: In `interface.name`, `{index}` is the device's place in its request, from 0. `{request}` is the
+#: request's name, without a subrequest's. Quote such a name in YAML.
+#:
+#: Devices are in *rail order*: by PCI address and then by name, with `data9` before `data10`. So
+#: `rail{index}` names the same slot alike on every node. One config that gives several devices the
+#: same name, address or MAC is refused.
+
 MAX_DEVICES = 32  # The API's limit for one claim.
 
 

@@ -26,6 +26,17 @@ from nicbus.config.forms import (
 from nicbus.config.merge import merge
 from nicbus.config.model import Config
 
+#: @topic Accepted spellings
+#: - A number or a boolean may be quoted, and any value may have spaces round it.
+#: - A boolean may be `yes`, `no`, `on`, `off`, `1` or `0`. A choice may be in any letter case.
+#: - A MAC may have capitals, and hyphens, dots or nothing between its bytes.
+#: - A prefix length may be a netmask. A route's `scope` may be `link`, `universe` or `global`.
+#: - One string may stand for a list of strings.
+#: - `null` says nothing, and nor does empty text. In `ethtool`, `null` is `false`.
+#:
+#: Whatever would need a guess is refused: an address with no prefix length, a number where text
+#: belongs, a repeated key, or an unknown key. Keys are case-sensitive.
+
 MAX_BYTES = 1 << 20
 MAX_KEYS = 64
 MAX_SWITCH_NAME = 32  # The kernel's ETH_GSTRING_LEN.

@@ -61,6 +61,8 @@ def read_file(path: str | Path) -> bytes:
 
 
 def is_in_a_pod() -> bool:
+    #: @variable KUBERNETES_SERVICE_HOST: With `KUBERNETES_SERVICE_PORT`, the API server's address
+    #: when there is no kubeconfig.
     return all(map(os.environ.get, ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")))
 
 
@@ -100,5 +102,6 @@ def pods_namespace() -> str:
     file = SERVICE_ACCOUNT / "namespace"
     if not (is_in_a_pod() and (SERVICE_ACCOUNT / "token").exists()):
         return "default"
+    #: @variable POD_NAMESPACE: The pod's namespace, in place of its service account's.
     named = os.environ.get("POD_NAMESPACE") or (file.exists() and file.read_text().strip())
     return named or "default"

@@ -7,10 +7,22 @@ from nicbus.kube.objects import Condition, Fields, LabelledMeta, LabelledObject,
 from nicbus.kube.paths import path_of
 from nicbus.kube.pods import PodClaim
 
+#: @topic Labels and annotations
+#: You set those on a Service, and a Node's `dra.net/node-index`. nicbus writes the rest. A *lock*
+#: is an IPAddress object with the label `ipaddress.kubernetes.io/managed-by=dra.net`. It is named
+#: after its address, or in a named network by a hash in 100::/64.
+
+#: @label dra.net/network (Service): The network on which the Service's pods get names. It is a
+#: class's `network`, or the name of a class that has none. A namespace may have 200 such Services,
+#: each with up to 100 ports and 64 labels.
 # On a Service.
-NETWORK = f"{DRIVER}/network"  # A label.
-SELECTOR = f"{DRIVER}/selector"  # An annotation.
-INTERFACE = f"{DRIVER}/interface"  # Either.
+NETWORK = f"{DRIVER}/network"
+#: @annotation dra.net/selector (Service): The Service's pods, as for `kubectl get -l`. It has from
+#: 1 to 32 terms.
+SELECTOR = f"{DRIVER}/selector"
+#: @annotation dra.net/interface (Service): Only the interface that has this name in the pod. It may
+#: also be a label.
+INTERFACE = f"{DRIVER}/interface"
 
 # Labels of an EndpointSlice.
 SERVICE_NAME = "kubernetes.io/service-name"

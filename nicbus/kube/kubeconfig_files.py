@@ -132,6 +132,8 @@ def paths_in(kubeconfig: str) -> list[str]:
 
 def usual() -> str:
     """The files that kubectl reads when no flag names one."""
+    #: @variable KUBECONFIG: The kubeconfigs of the commands that read a cluster, unless
+    #: `--kubeconfig` is given.
     return os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
 
 

@@ -19,27 +19,49 @@ from nicbus.kube.objects import AnnotatedObject, Fields, FullMeta, LabelledMeta
 # Labels.
 MANAGED_BY = "ipaddress.kubernetes.io/managed-by"
 FAMILY = "ipaddress.kubernetes.io/ip-family"
-NETWORK = f"{DRIVER}/network"  # Only in a named network.
-CLAIM_UID = f"{DRIVER}/claim-uid"  # A sticky lock has it only while its replica runs.
+#: @label dra.net/network (Lock): Its network, if that has a name.
+NETWORK = f"{DRIVER}/network"
+#: @label dra.net/claim-uid (Lock): The claim that has the address. A sticky lock has it only while
+#: its replica runs.
+CLAIM_UID = f"{DRIVER}/claim-uid"
+#: @label dra.net/subnet (Lock): Its subnet, with `_` for `/` and `-` for `:`.
 SUBNET = f"{DRIVER}/subnet"
-STICKY = f"{DRIVER}/sticky"  # The replica's key.
-KEPT_BY = f"{DRIVER}/kept-by"  # A digest of the node that took a sticky lock from its claim.
-NODE_INDEX = f"{DRIVER}/node-index"  # On a Node, this label chooses the index.
+#: @label dra.net/sticky (Lock): The key of the replica that keeps the address.
+STICKY = f"{DRIVER}/sticky"
+#: @label dra.net/kept-by (Lock): A digest of the node that took a sticky lock from its claim.
+KEPT_BY = f"{DRIVER}/kept-by"
+#: @label dra.net/node-index (Node): Chooses the node's block of a `perNodePrefix` range. Without
+#: it, a node takes the lowest free index and keeps it. Of two nodes with one index, the second is
+#: refused. Change it only while the node has no such pod. An index's own lock has this label too.
+NODE_INDEX = f"{DRIVER}/node-index"
+#: @label dra.net/reclaim (Lock): Another node is about to take it. The chart's policy allows that
+#: only if the holder is not ready or has gone.
 # Asks the chart's admission policy to look at the node that holds the lock. That costs the API
 # server a pass over all Nodes, so a node's own locks go without.
 RECLAIM = f"{DRIVER}/reclaim"
+#: @label dra.net/address (Lock): The address. An IPv6 address is written in full, with `-` for `:`.
 # A lock of release 0.1 lacks the next four until its node, or its replica's next pod, adds them.
 ADDRESS = f"{DRIVER}/address"
-HELD_ON = f"{DRIVER}/held-on"  # A digest of the node that relies on the lock.
-TENANT = f"{DRIVER}/tenant"  # A digest of the class and the namespace.
-REPLICA = f"{DRIVER}/replica"  # A digest of a sticky lock's namespace and pod.
+#: @label dra.net/held-on (Lock): A digest of the node that relies on it.
+HELD_ON = f"{DRIVER}/held-on"
+#: @label dra.net/tenant (Lock): A digest of the class and the namespace.
+TENANT = f"{DRIVER}/tenant"
+#: @label dra.net/replica (Lock): A digest of a sticky lock's namespace and pod.
+REPLICA = f"{DRIVER}/replica"
 
+#: @annotation dra.net/node (Lock): The holder's node.
 # Annotations, as these can be longer than a label.
 NODE = f"{DRIVER}/node"
+#: @annotation dra.net/slot (Lock): Which of the claim's devices and ranges it is for.
 SLOT = f"{DRIVER}/slot"
+#: @annotation dra.net/class (Lock): The class that gave the address.
 CLASS = f"{DRIVER}/class"
-CLAIM_NAME = f"{DRIVER}/claim"  # Only on a sticky lock, whose parent is its pod.
-MAC = f"{DRIVER}/mac"  # Only on a sticky lock.
+#: @annotation dra.net/claim (Lock): The claim's name. Only a sticky lock has it, as its parent is
+#: its pod.
+CLAIM_NAME = f"{DRIVER}/claim"
+#: @annotation dra.net/mac (Lock): The MAC that a replica keeps.
+MAC = f"{DRIVER}/mac"
+#: @annotation dra.net/reused (Lock): An earlier claim of the replica has had the address.
 REUSED = f"{DRIVER}/reused"
 
 # Label selectors.

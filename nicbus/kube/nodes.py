@@ -5,7 +5,11 @@ import msgspec
 from nicbus import DRIVER
 from nicbus.kube.objects import Condition, Fields, LabelledMeta, Object, Taint
 
-LEAF_GROUP = f"{DRIVER}/leaf-group"  # A label: the same for nodes under the same switches.
+#: @label dra.net/leaf-group (Node): The same for nodes whose rails go to the same switches. The
+#: rails are the node's RDMA devices or, if it has none, all its devices. The label changes once
+#: every rail has been heard on its new switch, or after 45 s. A label that you set yourself is left
+#: alone.
+LEAF_GROUP = f"{DRIVER}/leaf-group"
 
 
 class NodeSpec(Fields, kw_only=True):

@@ -10,7 +10,9 @@ from nicbus.kube.affinity import Affinity
 from nicbus.kube.nodes import DetailedNode
 from nicbus.kube.objects import Condition, Fields, Meta, Object, Toleration, is_tolerated
 
-NETWORK_READY = f"{DRIVER}/NetworkReady"  # A readiness gate.
+#: @name dra.net/NetworkReady (Pod): A readiness gate for you to list. The pod is then unready while
+#: any of its devices is, other than a bond's spare port.
+NETWORK_READY = f"{DRIVER}/NetworkReady"
 
 
 class PodClaim(Fields, kw_only=True):

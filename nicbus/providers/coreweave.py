@@ -13,6 +13,17 @@ from nicbus.providers.source import CKS_LABEL, Source
 
 REFRESH_S = 300.0
 _BACKEND = "backend.coreweave.cloud/"
+#: @attribute coreweave.dra.net/fabric (string): The node's fabric. CoreWeave's attributes all come
+#: from the Node's labels, which are read every five minutes.
+#: @attribute coreweave.dra.net/fabricFlavor (string): The kind of fabric.
+#: @attribute coreweave.dra.net/superpod (string): The node's superpod.
+#: @attribute coreweave.dra.net/leafgroup (string): Its leaf group's id.
+#: @attribute coreweave.dra.net/leafgroupName (string): That group's name.
+#: @attribute coreweave.dra.net/rack (string): Its rack.
+#: @attribute coreweave.dra.net/speedCurrent (string): The speed that it has.
+#: @attribute coreweave.dra.net/speedExpected (string): The speed that it should have.
+#: @attribute coreweave.dra.net/instanceType (string): Its instance type.
+#: @attribute coreweave.dra.net/leafSwitch (string): The switch that this RDMA port should be on.
 _LABELS = {
     "fabricFlavor": f"{_BACKEND}flavor",
     "fabric": f"{_BACKEND}fabric",

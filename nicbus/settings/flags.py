@@ -13,6 +13,15 @@ from typing import Any, Literal, get_args, get_origin
 
 from nicbus.settings.model import Settings
 
+#: @topic The services' flags
+#: Every service takes every flag, so one list of arguments serves all of a pod's containers.
+#: `--some-name` is also the variable `NICBUS_SOME_NAME`, and the flag wins. The chart sets most
+#: flags from [`args`](chart-values.md#args).
+#:
+#: The syntax is Go's, as DraNet's is. Write one dash or two, and `--name=value` or `--name value`.
+#: A boolean is `--name` or `--name=false`. A duration is like `500ms` or `1m30s`, and a list has
+#: commas. klog's flags are accepted, and all but `--v` are ignored.
+
 # Accepted and ignored, since a DraNet manifest may pass them. True marks those with no value.
 _KLOG_FLAGS = {
     **dict.fromkeys(("log_dir", "log_file", "log_file_max_size", "log_backtrace_at"), False),

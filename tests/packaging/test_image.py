@@ -15,7 +15,7 @@ TEST_TOOLS = [
 # developer's tools.
 OF_THE_CHECKOUT = (
     *("test_docs.py", "plugin/test_generated_code.py", "test_lab_programs.py"),
-    *("test_import_cycles.py", "plugin/test_lifecycle_purity.py"),
+    *("test_reference.py", "test_import_cycles.py", "plugin/test_lifecycle_purity.py"),
 )
 UNCOMPILED = """
 import importlib.util, os, pathlib, sys

@@ -5,8 +5,6 @@ import pytest
 from nicbus.base.cel import DEFAULT_FILTER
 from nicbus.settings import flags
 
-ROOT = Path(__file__).parents[2]
-
 
 def test_the_arguments_of_a_dranet_manifest_are_read_as_go_reads_them():
     argv = """--v=4 -hostname-override Node-A --filter= --move-ib-interfaces=false --logtostderr
@@ -49,9 +47,3 @@ def test_a_bad_flag_is_refused_with_the_form_expected(argv, words):
     with pytest.raises(ValueError, match="-") as error:
         flags.read(argv.split(), {})
     assert words in str(error.value)
-
-
-def test_the_docs_have_every_flag_with_its_default():
-    page = (ROOT / "docs/reference/flags.md").read_text().replace("\\|", "|")
-    for flag, default, _ in flags.describe():
-        assert f"| `{flag}` | {f'`{default}`' if default else ''} |" in page

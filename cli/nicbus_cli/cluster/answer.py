@@ -26,8 +26,12 @@ Explainer = Callable[[Cluster, str, str], Awaitable[Answer]]
 
 
 class Explanation(NamedTuple):
+    #: The state, in one sentence.
     summary: str
+    #: The causes and their remedies.
     reasons: list[str]
+    #: Each has `claim`, `request`, `interface`, `addresses`, `network`, `mac`, `device`, `link`,
+    #: `pci`, `rdma`, `speed`, `switch`, `port` and `fault`. A workload's also have `pod`.
     interfaces: list[dict[str, str]]
 
     def show(self, *, wide: bool) -> None:

@@ -211,7 +211,7 @@ async def _fill(bundle: _Bundle, cluster: Cluster, asked: list[str]) -> None:
     )
 
 
-def main(argv: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     description = (
         "Write the driver's objects, Events, logs and status to one archive, with no secrets."
     )
@@ -225,6 +225,21 @@ def main(argv: list[str]) -> int:
         default=[],
         help=f"take this node's logs; by default up to {MOST_NODES} nodes', the odd ones first",
     )
-    options = parser.parse_args(argv)
+    return parser
+
+
+#: The archive has nicbus's slices, classes, claims, locks and Events, the controller's log, and the
+#: result of `check`. For each chosen node it adds `nicbus status`, `nicbus devices` and each
+#: container's last 5,000 lines of log. That needs `pods/exec` and `pods/log` in nicbus's namespace.
+#: With `-n` it has only that namespace's claims, locks, Events and log lines.
+#:
+#: It reads no Secret or ConfigMap. It leaves out other drivers' data, foreign labels and
+#: annotations, the values of variables, all of a URL but its scheme and host, and whatever looks
+#: like a token or a key. It keeps names and addresses.
+#: @exit 0: The archive is written. What could not be read is named on standard error and in its
+#: `README.txt`.
+#: @exit 2: The usage is wrong, the cluster can't be reached, or the file can't be written.
+def main(argv: list[str]) -> int:
+    options = build_parser().parse_args(argv)
     options.only_namespace = options.namespace or ""  # The context's does not narrow a bundle.
     return command.run(_bundle, options, "bundle")

@@ -18,6 +18,17 @@ from nicbus.kube.names import is_dns_label, is_dns_subdomain
 from nicbus.settings.model import Settings
 from nicbus_cli.cluster.reader import Cluster
 
+#: @topic Reading a cluster
+#: `get`, `explain`, `check`, `bundle` and `in-use` need only a kubeconfig that may read, and load
+#: nothing that needs Linux. They read ResourceSlices, DeviceClasses, DeviceTaintRules, claims and
+#: their templates, IPAddresses, Nodes, pods, workloads, Services, EndpointSlices and Events.
+#:
+#: If you may not read something that an answer can do without, the command says so and goes on.
+#: With only one namespace's pods, claims, templates and Events, `get claims`, `get addresses` and
+#: `explain` still answer, but `explain` can't say why a pod is `Pending`.
+#:
+#: These commands and `test` take kubectl's flags:
+
 Work = Callable[[Cluster, argparse.Namespace], Awaitable[int]]
 
 
@@ -39,7 +50,7 @@ def make_parser(command: str, description: str, *formats: str) -> argparse.Argum
     parser.add_argument("--context", default="", help="by default the kubeconfig's current one")
     parser.add_argument("-n", "--namespace", type=_namespace, help="by default the context's")
     if formats:
-        parser.add_argument("-o", "--output", choices=formats)
+        parser.add_argument("-o", "--output", choices=formats, help="the form of the output")
     return parser
 
 

@@ -18,12 +18,22 @@ from nicbus_cli.cluster.reader import (
     nodes_with_no_driver,
 )
 
-_COMPARED = {"mtu": "MTU", "speed": "speed", "firmware": "firmware", "switchMtu": "switch's MTU"}
+#: @finding mtu: A link whose MTU is not the commonest among its peers' links of that name.
+#: @finding speed: The same, for its speed.
+#: @finding firmware: The same, for its firmware.
+#: @finding switchMtu: The same, for its switch's frame size.
+COMPARED = {"mtu": "MTU", "speed": "speed", "firmware": "firmware", "switchMtu": "switch's MTU"}
 
 Rails = dict[str, Device]  # By link.
 Cabling = frozenset[tuple[str, str]]  # A node's links, each with its switch.
 
 
+#: @finding driver: A node on which nicbus can't serve pods. Also a node that lacks nicbus although
+#: the DaemonSet selects it, or its peers have nicbus.
+#: @finding health: A tainted device.
+#: @finding unlisted: A pod that would be refused at its next start, with the lines to add. You must
+#: be able to list the pods and claims of all namespaces. A node whose nicbus pod has
+#: `--unlisted-claims=allow` is left out.
 async def compare(
     cluster: Cluster, labels: str = "", group_by: str = INSTANCE_TYPE
 ) -> tuple[list[Finding], int]:
@@ -88,6 +98,7 @@ def _by_hardware(group: dict[str, Rails]) -> list[dict[str, Rails]]:
     return list(by_kinds.values())
 
 
+#: @finding missing: A link that most peers offer and this node does not.
 def _missing(peers: dict[str, Rails]) -> Iterator[Finding]:
     """Links that a node lacks and most of its peers have."""
     having = Counter(link for rails in peers.values() for link in rails)
@@ -100,7 +111,7 @@ def _missing(peers: dict[str, Rails]) -> Iterator[Finding]:
 
 
 def _unlike(peers: dict[str, Rails]) -> Iterator[Finding]:
-    for attribute, words in _COMPARED.items():
+    for attribute, words in COMPARED.items():
         values: dict[str, dict[str, object]] = defaultdict(dict)
         for name, rails in peers.items():
             for link, device in rails.items():
@@ -116,6 +127,8 @@ def _unlike(peers: dict[str, Rails]) -> Iterator[Finding]:
                     )
 
 
+#: @finding switch: A link on another switch than on the nodes that are otherwise cabled alike.
+#: Another rack is no finding.
 def _miscabled(peers: dict[str, Rails]) -> Iterator[Finding]:
     """Racks differ in their switches, so a node is compared only with cablings like its own."""
     cablings = {

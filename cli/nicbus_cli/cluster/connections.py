@@ -53,9 +53,14 @@ def target(text: str) -> Target:
 
 
 class Answer(NamedTuple):
+    #: The verdict, in one sentence.
     summary: str
-    allowed: bool | None  # On some path. None if the pods have no path between them.
+    #: Some path allows it. It is null if the pods share no network.
+    allowed: bool | None
+    #: Each pair of addresses, with `from`, `to` and `allowed`. Its `egress` and `ingress` each have
+    #: `allowed` and a `reason`.
     paths: list[dict[str, Any]]
+    #: Warnings, as about a policy that names none of the pod's networks.
     notes: list[str]
 
     def show(self, *, wide: bool) -> None:

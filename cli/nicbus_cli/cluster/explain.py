@@ -40,17 +40,33 @@ async def _explain(cluster: Cluster, options: argparse.Namespace) -> int:
     return 0
 
 
-def main(argv: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     description = "Say why a pod or a workload waits and what to do, or show its interfaces."
     parser = command.make_parser("explain", description, "wide", "json")
     parser.add_argument("what", metavar="KIND/NAME", help=f"KIND is one of {', '.join(_NAMES)}")
     parser.add_argument("name", nargs="?", help=argparse.SUPPRESS)  # As in `explain pod NAME`.
+    #: @flag --to: The port is a number or one of that pod's port names, and the protocol is TCP by
+    #: default. No packet is sent. You must be able to list MultiNetworkPolicies in both namespaces.
     parser.add_argument(
         "--to",
         type=connections.target,
         metavar=connections.FORM,
         help="say whether network policies let the pod connect to this one",
     )
+    return parser
+
+
+#: It evaluates selectors itself, and says so if one uses a function that only Kubernetes has. It
+#: knows a pod's node selector, node affinity and tolerations. For any other cause, such as too
+#: little CPU, it quotes the scheduler.
+#:
+#: For a workload it looks at up to 20 pods, those in trouble first, and at 3 that have no node. It
+#: also says why pods have not been made, as under a quota. For a Service it says why each pod is or
+#: is not an endpoint. It shows up to 20 pods that are not selected, or all with `-o wide`.
+#: @exit 0: It gave an answer, even if the pod waits or the connection is denied.
+#: @exit 2: The usage is wrong, or the object can't be read.
+def main(argv: list[str]) -> int:
+    parser = build_parser()
     options = parser.parse_intermixed_args(argv)
     words = list(filter(None, [options.what, options.name]))
     kind, _, options.name = "/".join(words).rpartition("/")

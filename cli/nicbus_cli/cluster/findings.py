@@ -21,12 +21,19 @@ MOST_KINDS_OF_CLAIM = 20  # Each takes a pass over all devices.
 
 
 class Finding(NamedTuple):
-    node: str  # Empty for what is about no one node.
+    #: The node, or empty for what is about no one node.
+    node: str
+    #: The link, or empty.
     device: str
+    #: The check that found it.
     check: str
+    #: What is wrong.
     message: str
 
 
+#: @finding class: A DeviceClass whose config is invalid.
+#: @finding service: A Service on a claimed network that is invalid, lacks its label, names an
+#: unknown network, has no EndpointSlice, or still has Kubernetes' slices for eth0.
 async def of_cluster(cluster: Cluster) -> list[Finding]:
     usage = await cluster.usage()
     findings = [
@@ -48,6 +55,8 @@ async def of_cluster(cluster: Cluster) -> list[Finding]:
     return [*findings, *_controller(await cluster.controller_pods())]
 
 
+#: @finding pool: A full pool, a node's full block, or a namespace whose pods wait for
+#: `ipam.perNamespace`.
 def _full_pools(usage: Usage) -> Iterator[Finding]:
     waiting: set[str] = set()
     for pool in usage.full_pools:
@@ -75,6 +84,7 @@ def _namespaces_at_their_limit(usage: Usage) -> Iterator[Finding]:
         yield Finding("", "", "pool", message)
 
 
+#: @finding orphaned: A node that locks addresses for claims that have gone.
 def _orphans(usage: Usage, nodes: list[DetailedNode]) -> Iterator[Finding]:
     by_name = {node.metadata.name: node for node in nodes}
     addresses: dict[str, dict[str, None]] = defaultdict(dict)
@@ -93,6 +103,8 @@ def _orphans(usage: Usage, nodes: list[DetailedNode]) -> Iterator[Finding]:
         yield Finding(name, "", "orphaned", message)
 
 
+#: @finding request: A claim that would wait even if all devices were free. Up to 20 different
+#: claims are tried.
 def _impossible_claims(claims: list[DetailedClaim], offer: allocation.Offer) -> Iterator[Finding]:
     """Claims that would wait even if no other claim had a device."""
     alike: dict[bytes, list[DetailedClaim]] = defaultdict(list)
@@ -108,6 +120,7 @@ def _impossible_claims(claims: list[DetailedClaim], offer: allocation.Offer) -> 
             yield Finding("", "", "request", message)
 
 
+#: @finding controller: The controller has pods, and none is ready.
 def _controller(pods: list[DetailedPod]) -> Iterator[Finding]:
     def is_ready(pod: DetailedPod) -> bool:
         return pod.status.phase == "Running" and not failing_condition(

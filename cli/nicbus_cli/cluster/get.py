@@ -1,18 +1,19 @@
 """`nicbus get`: the cluster's devices, claims, addresses, pools or nodes."""
 
 import argparse
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from nicbus.base.errors import Fatal
 from nicbus.base.text import some
 from nicbus_cli.cluster import command, pool_table, tables
 from nicbus_cli.cluster.reader import Cluster
-from nicbus_cli.cluster.tables import Row, Scope
+from nicbus_cli.cluster.rows import Row
+from nicbus_cli.cluster.tables import Scope
 
 
 class Kind(NamedTuple):
-    read: Callable[[Cluster, Scope], Awaitable[list[Row]]]
+    read: Callable[[Cluster, Scope], Awaitable[Sequence[Row]]]
     columns: str  # Each is a key of the row or an attribute, after its heading if that differs.
     wide: str
     is_namespaced: bool = False
@@ -99,17 +100,37 @@ async def _get(cluster: Cluster, options: argparse.Namespace) -> int:
     return int(bool(missing))
 
 
-def main(argv: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = command.make_parser("get", "List what nicbus has in the cluster.", "wide", "json")
-    parser.add_argument("kind", metavar="|".join(KINDS))
-    parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("-A", "--all-namespaces", action="store_true")
+    parser.add_argument("kind", metavar="|".join(KINDS), help="what to list")
+    #: @flag names: A device may also be named by its link. A pool is named by its network.
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only those with these names")
+    parser.add_argument(
+        "-A",
+        "--all-namespaces",
+        action="store_true",
+        help="the claims or addresses of every namespace",
+    )
     parser.add_argument(
         "-l", "--selector", default="", help="labels of the claims, the nodes or the pools' classes"
     )
+    #: @flag --node: It is not for pools, which span the nodes.
     parser.add_argument("--node", type=command.name, help="only those on this node")
     parser.add_argument("--unhealthy", action="store_true", help="only those with a fault")
-    parser.add_argument("--no-headers", action="store_true")
+    parser.add_argument(
+        "--no-headers", action="store_true", help="leave out the table's first line"
+    )
+    return parser
+
+
+#: The table's columns are the JSON fields below, and `-o wide` adds more of them. `-o json` prints
+#: `{"items": [...]}`. `get pools` has a row for each range of each network. It must be able to read
+#: the classes, the IPAddresses and all namespaces' claims.
+#: @exit 0: It listed what there is, which may be nothing.
+#: @exit 1: A name that you gave was not found.
+#: @exit 2: The usage is wrong, or the cluster can't be read.
+def main(argv: list[str]) -> int:
+    parser = build_parser()
     options = parser.parse_intermixed_args(argv)
     options.kind, *named = options.kind.lower().split("/", 1)
     options.names += named

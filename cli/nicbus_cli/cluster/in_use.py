@@ -36,11 +36,18 @@ async def _report(cluster: Cluster, options: argparse.Namespace) -> int:
     return 1
 
 
-def main(argv: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     description = (
         "List the dra.net claims in use, in all namespaces unless -n names one. Exits with 1 if "
         "there is one."
     )
-    options = command.make_parser("in-use", description).parse_args(argv)
+    return command.make_parser("in-use", description)
+
+
+#: @exit 0: No claim is in use, so nicbus may be removed.
+#: @exit 1: A pod is using a claim.
+#: @exit 2: The usage is wrong, or the cluster can't be read.
+def main(argv: list[str]) -> int:
+    options = build_parser().parse_args(argv)
     options.only_namespace = options.namespace  # The context's does not narrow the list.
     return command.run(_report, options, "in-use")

@@ -4,10 +4,11 @@ from nicbus.kube.device_classes import DeviceClass
 from nicbus.kube.paths import DEVICE_CLASSES
 from nicbus.networks.usage import RangeUse, Usage
 from nicbus_cli.cluster.reader import Cluster
-from nicbus_cli.cluster.tables import Row, Scope
+from nicbus_cli.cluster.rows import PoolRow, PoolState
+from nicbus_cli.cluster.tables import Scope
 
 
-def _state(use: RangeUse) -> str:
+def _state(use: RangeUse) -> PoolState:
     if use.is_full:
         return "Full"
     if use.limited:
@@ -15,7 +16,7 @@ def _state(use: RangeUse) -> str:
     return "Open" if use.classes else "Outside"
 
 
-def _row(use: RangeUse, holds_up_pods: bool) -> Row:
+def _row(use: RangeUse, holds_up_pods: bool) -> PoolRow:
     waiting = use.waiting | use.limited
     return {
         "name": use.network,
@@ -34,7 +35,7 @@ def _row(use: RangeUse, holds_up_pods: bool) -> Row:
     }
 
 
-async def pools(cluster: Cluster, scope: Scope) -> list[Row]:
+async def pools(cluster: Cluster, scope: Scope) -> list[PoolRow]:
     """Any list that it may not read is an error, as the counts would be wrong without it."""
     classes = await cluster.listed(DEVICE_CLASSES, DeviceClass)
     locks = await cluster.all_locks()  # Read first, as a claim is older than its lock.

@@ -38,8 +38,11 @@ _SOME_NODE = DetailedNode(metadata=LabelledMeta())
 
 
 class ServiceExplanation(NamedTuple):
+    #: How many endpoints it has, and on which network.
     summary: str
+    #: What is wrong with the Service or its EndpointSlices.
     reasons: list[str]
+    #: Each has `pod`, `address`, its state as an `endpoint`, and `why`.
     pods: list[dict[str, str]]
 
     def show(self, *, wide: bool) -> None:

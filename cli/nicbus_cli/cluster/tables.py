@@ -1,11 +1,11 @@
-"""The rows of `nicbus get`. Each is also its JSON."""
+"""Reads the rows of `nicbus get` from the cluster."""
 
 import asyncio
 import ipaddress
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -32,8 +32,14 @@ from nicbus_cli.cluster.reader import (
     nodes_with_no_driver,
     user_of,
 )
-
-Row = dict[str, Any]
+from nicbus_cli.cluster.rows import (
+    AddressRow,
+    AddressState,
+    ClaimRow,
+    ClaimState,
+    DeviceRow,
+    NodeRow,
+)
 
 
 class Scope(NamedTuple):
@@ -42,7 +48,7 @@ class Scope(NamedTuple):
     node: str = ""
 
 
-async def devices(cluster: Cluster, scope: Scope) -> list[Row]:
+async def devices(cluster: Cluster, scope: Scope) -> list[DeviceRow]:
     listed, users = await asyncio.gather(cluster.devices(scope.node), cluster.users())
     if scope.labels:
         names = {node.metadata.name for node in await cluster.nodes(scope.labels)}
@@ -54,7 +60,7 @@ async def devices(cluster: Cluster, scope: Scope) -> list[Row]:
         {
             "node": device.node,
             "name": device.entry.name,
-            "link": device.get("ifName") or "",
+            "link": str(device.get("ifName") or ""),
             "healthy": not device.entry.taints,
             "faults": device.taints,
             "shared": device.entry.allow_multiple_allocations,
@@ -68,7 +74,7 @@ async def devices(cluster: Cluster, scope: Scope) -> list[Row]:
     ]
 
 
-def _claim_state(statuses: list[StatusEntry]) -> str:
+def _claim_state(statuses: list[StatusEntry]) -> ClaimState:
     if not statuses:
         return "Pending"
     if any(status.faults for status in statuses):
@@ -76,7 +82,7 @@ def _claim_state(statuses: list[StatusEntry]) -> str:
     return "Ready" if all(status.is_ready for status in statuses) else "Allocated"
 
 
-def _claim_row(claim: DetailedClaim, classes: dict[str, DeviceClass] | None) -> Row:
+def _claim_row(claim: DetailedClaim, classes: dict[str, DeviceClass] | None) -> ClaimRow:
     """`classes` is None if they could not be read."""
     results = claim.results()
     statuses = [claim.status_of(result) for result in results]
@@ -98,7 +104,7 @@ def _claim_row(claim: DetailedClaim, classes: dict[str, DeviceClass] | None) -> 
     }
 
 
-async def claims(cluster: Cluster, scope: Scope) -> list[Row]:
+async def claims(cluster: Cluster, scope: Scope) -> list[ClaimRow]:
     listed = await cluster.claims(scope.namespace, scope.labels)
     classes = await cluster.classes() if listed else {}
 
@@ -113,11 +119,11 @@ async def claims(cluster: Cluster, scope: Scope) -> list[Row]:
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
-def _lock_row(lock: IPAddress, living: dict[str, DetailedClaim], spaces: Spaces) -> Row:
+def _lock_row(lock: IPAddress, living: dict[str, DetailedClaim], spaces: Spaces) -> AddressRow:
     """`living` has the claims that exist, by uid."""
     parent, is_sticky, meaning = lock.spec.parent_ref, lock.is_sticky, lock.as_lock()
     is_locked = meaning.owner and is_held(meaning.owner, living.get(lock.claim_uid))
-    state = "Kept" if not lock.claim_uid else "Locked" if is_locked else "Orphaned"
+    state: AddressState = "Kept" if not lock.claim_uid else "Locked" if is_locked else "Orphaned"
     space = spaces.now(meaning.device_class, lock.space)
     return {
         "namespace": parent.namespace,
@@ -136,7 +142,7 @@ def _lock_row(lock: IPAddress, living: dict[str, DetailedClaim], spaces: Spaces)
     }
 
 
-def _address_rows(claim: DetailedClaim, spaces: Spaces) -> Iterator[Row]:
+def _address_rows(claim: DetailedClaim, spaces: Spaces) -> Iterator[AddressRow]:
     seen = set()  # A bond's ports each report its addresses.
     for interface in interfaces_of(claim):
         for address in (cidr.partition("/")[0] for cidr in interface.addresses):
@@ -159,7 +165,7 @@ def _address_rows(claim: DetailedClaim, spaces: Spaces) -> Iterator[Row]:
                 }
 
 
-async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
+async def addresses(cluster: Cluster, scope: Scope) -> list[AddressRow]:
     """The addresses in claims' statuses, and the locks that no status accounts for."""
     locks = await cluster.locks()  # Read first, as a claim is older than its lock.
     listed = await cluster.claims(scope.namespace, scope.labels)
@@ -174,7 +180,7 @@ async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
         if row["state"] == "Locked" and (in_use := unmatched[holding(row)]):
             # One claim may have an address on each of two networks.
             in_use.sort(key=lambda other: other["addressSpace"] == row["addressSpace"])
-            in_use.pop().update(source=row["source"], lock=row["lock"])
+            in_use.pop().update({"source": row["source"], "lock": row["lock"]})
         elif scope.namespace in ("", row["namespace"]) and (
             not scope.labels or row["state"] == "Locked"
         ):
@@ -187,7 +193,9 @@ async def addresses(cluster: Cluster, scope: Scope) -> list[Row]:
     return [row for row in rows if scope.node in ("", row["node"])]
 
 
-def _node_row(node: DetailedNode, pod: DetailedPod | None, own: list[Device], users: Users) -> Row:
+def _node_row(
+    node: DetailedNode, pod: DetailedPod | None, own: list[Device], users: Users
+) -> NodeRow:
     fault = driver_fault(node, pod, own) if pod or own else NO_DRIVER
     tainted = [device for device in own if device.entry.taints]
     free = [
@@ -212,7 +220,7 @@ def _node_row(node: DetailedNode, pod: DetailedPod | None, own: list[Device], us
     }
 
 
-async def nodes(cluster: Cluster, scope: Scope) -> list[Row]:
+async def nodes(cluster: Cluster, scope: Scope) -> list[NodeRow]:
     """The nodes that have nicbus's pod or devices, or seem meant to."""
     listed, all_devices, users, pods = await asyncio.gather(
         cluster.nodes(scope.labels),

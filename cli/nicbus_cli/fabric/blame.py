@@ -34,6 +34,14 @@ class Cause:
     is_partial: bool = False  # Other pairs through the part pass, as with one bad link of many.
 
 
+#: @cause link: All use one link.
+#: @cause node: All use one node.
+#: @cause switch: All use one switch, perhaps on one rail only.
+#: @cause path: All are between two switches.
+#: @cause uplinks: All are between one switch and the others.
+#: @cause rail: They are all of one rail's pairs.
+#: @cause rails: All are between two rails.
+#: @cause fabric: They are all the pairs.
 def parts_of_link(link: Link) -> Iterator[Part]:
     yield Part("link", (link.node,), link.rail)
     yield Part("node", (link.node,))

@@ -11,6 +11,7 @@ _SWAPPED = "their cables are swapped"
 _VERIFY_SAYS = "cables or switch ports are swapped"
 
 
+#: @cause cables: All use two or more links that are swapped.
 def miscabled(
     links: Collection[Link], hearers: Hearers, faults: Mapping[Link, str]
 ) -> list[Finding]:

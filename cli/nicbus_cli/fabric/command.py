@@ -16,7 +16,7 @@ from nicbus.kube.errors import ApiError
 from nicbus.kube.objects import timestamp
 from nicbus_cli.cluster import command
 from nicbus_cli.cluster.reader import Cluster
-from nicbus_cli.fabric import images, output, page, suite, survey
+from nicbus_cli.fabric import images, output, page, report_json, suite, survey
 from nicbus_cli.fabric.model import FAILED_TEST, Check, Report
 from nicbus_cli.fabric.rounds import ALL_PAIRS_UP_TO
 from nicbus_cli.fabric.session import Progress
@@ -44,7 +44,18 @@ def _gbps(text: str) -> float:
     return float(match[1]) * {"M": 0.001, "G": 1, "T": 1000}[match[2]]
 
 
-def parse(argv: list[str]) -> argparse.Namespace:
+#: @flag --selector: Cordoned and tainted nodes are tested too. Name the nodes when you accept a
+#: cluster, or one whose NICs are all missing may be overlooked.
+#: @flag --output: In `junit`, an untested link is an error. `html` is one offline file with a heat
+#: map for each rail.
+#: @flag --all-pairs: In a sample each node has at least three peers, and each two switches of a
+#: rail have two pairs between them.
+#: @flag --probe-image: It is needed where nicbus runs without its pod.
+#: @flag --taint: It makes a DeviceTaintRule for each device of a `link`, `cables`, `node` or
+#: `switch` finding. A later run of the class removes the rule once the link passes. Kubernetes 1.34
+#: needs the gate `DRADeviceTaints` and `--runtime-config=resource.k8s.io/v1alpha3`.
+#: @variable NICBUS_PROBE_IMAGE: The default of `nicbus test --probe-image`.
+def build_parser() -> argparse.ArgumentParser:
     parser = command.make_parser(
         "test",
         "Claim a class's devices on each node, probe each rail, and name what is wrong. Exits with "
@@ -75,15 +86,20 @@ def parse(argv: list[str]) -> argparse.Namespace:
         help="check that the rails reach each other, or that they do not",
     )
     add("--bandwidth", action="store_true", help="measure TCP's throughput with iperf3")
-    add("--rdma", action="store_true", help="measure RDMA's with perftest's ib_write_bw")
+    add("--rdma", action="store_true", help="measure RDMA's throughput with perftest's ib_write_bw")
     add("--image", default="", help="an image with those programs, sh and timeout")
-    add("--min-bandwidth", type=_gbps, metavar="RATE", help="a floor for both, as in 350G")
+    add(
+        "--min-bandwidth",
+        type=_gbps,
+        metavar="RATE",
+        help="the least throughput that passes, as in 350G",
+    )
     add(
         "--duration",
         type=_whole(1, 600),
         default=defaults.duration_s,
         metavar="SECONDS",
-        help="of each such measurement (%(default)s)",
+        help="the length of each measurement of throughput (%(default)s)",
     )
     add(
         "--probe-image",
@@ -101,6 +117,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     tainting = parser.add_mutually_exclusive_group().add_argument
     tainting("--taint", action="store_true", help="keep jobs off the links that are blamed")
     tainting("--untaint", action="store_true", help="only lift those taints, and test nothing")
+    return parser
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = build_parser()
     options = parser.parse_args(argv)
     if bool(options.image) != (measures := options.bandwidth or options.rdma):
         parser.error("--bandwidth and --rdma need --image, which is only for them")
@@ -206,12 +227,42 @@ def _print(report: Report, form: str | None) -> None:
         output.print_text(report)
         return
     if form == "json":
-        command.print_json(output.as_json(report))
+        command.print_json(report_json.as_json(report))
     else:
         print(page.render(report) if form == "html" else output.as_junit(report))
     command.say(output.summary(report))
 
 
+#: A rail is the link of one name on each node. Links with other names are matched in PCI order, and
+#: one VF of each PF is tested. The probes are UDP on port 9179, bound to the link. A class that
+#: gives no address is probed by IPv6 link-local addresses. Round-trip times are reported and not
+#: judged.
+#:
+#: Each node gets a claim and a pod, named `nicbus-test-*`, in the namespace of `-n`. They are
+#: removed at the end, or about a minute after a run is killed. The pods meet the `restricted` Pod
+#: Security level, except that `--rdma` runs as root with `IPC_LOCK`. If nicbus's image needs a pull
+#: secret, use nicbus's namespace. Besides reading the cluster, you must be able to watch
+#: ResourceSlices and Events, to create, watch and delete pods and claims, to create, patch and
+#: delete Jobs, and to use `pods/attach`.
+#:
+#: A node is *untested* if it is not ready, lacks nicbus or the class's devices, has a device in
+#: use, or its pod does not start. So is a link that somebody else has tainted. The test has these
+#: limits:
+#:
+#: - The devices are in use for the whole run, so jobs that arrive wait for it. Network policies
+#:   apply to its pods.
+#: - Without LLDP, no switch or path is named. With two nodes, both ends of a failed pair are
+#:   blamed.
+#: - A pair takes one of several equal-cost paths. So a bad uplink is a cause only *for some pairs*.
+#: - Uplinks that are all slow look like oversubscription. Only `--min-bandwidth` finds them.
+#: - A bond is probed as a whole, so its further ports are untested. So is a device that is bound to
+#:   vfio.
+#: - One pod takes all of a node's links, so a class that names its interface needs `{index}` in the
+#:   name.
+#: @exit 0: Every link was tested and passed.
+#: @exit 1: It has a finding.
+#: @exit 2: It has none, but something is untested. Or the usage is wrong, or the cluster can't be
+#: read.
 def main(argv: list[str]) -> int:
     options = parse(argv)
     _allow_many_connections()

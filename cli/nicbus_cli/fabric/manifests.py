@@ -12,6 +12,7 @@ from nicbus_cli.fabric.model import FAILED_TEST
 
 Manifest = dict[str, Any]
 
+#: @label dra.net/test-run (Pod, claim): The run of `nicbus test` that made it.
 RUN_LABEL = f"{DRIVER}/test-run"
 PROBER, TOOLS = "prober", "tools"
 

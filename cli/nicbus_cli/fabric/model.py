@@ -6,18 +6,32 @@ from typing import NamedTuple
 
 from nicbus import DRIVER
 
-FAILED_TEST = f"{DRIVER}/failed-test"  # The taint of --taint.
+#: @taint dra.net/failed-test (NoSchedule): `nicbus test --taint` blamed the device. The taint comes
+#: from a DeviceTaintRule, so slices do not show it.
+FAILED_TEST = f"{DRIVER}/failed-test"
 
 
 class Check(enum.StrEnum):
-    HEALTH = "health"  # Of one link, before any packet is sent.
+    #: The link is tainted, fails the class's `verify`, lacks an address family that its peers have,
+    #: or is missing on this node. A rail that only a few nodes offer fails too.
+    HEALTH = "health"
+    #: A dead link is heard on another rail, `verify` finds its gateway on another link, or LLDP
+    #: shows the node's switches in another order than its peers have.
     CABLING = "cabling"
+    #: Nothing comes back over IPv4 within 2.2 s.
     IPV4 = "ipv4"
+    #: Nothing comes back over IPv6 within 2.2 s.
     IPV6 = "ipv6"
+    #: An unfragmented packet of the sender's MTU does not arrive, in either direction.
     MTU = "mtu"
+    #: Two round trips or more are lost. After a first loss, twice as many more are sent.
     LOSS = "loss"
+    #: The rails are not as `--across-rails` says. Each node tries two or three peers.
     ACROSS = "across-rails"
+    #: The slower direction is twice under `--min-bandwidth`, or under 60% of its peers' upper
+    #: quartile. Pairs under one switch are compared apart from the others.
     TCP = "bandwidth"
+    #: The same, for RDMA.
     RDMA = "rdma"
 
 

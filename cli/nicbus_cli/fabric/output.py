@@ -1,4 +1,4 @@
-"""The report as a table, as JSON and as JUnit's XML."""
+"""The report as a table and as JUnit's XML."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from nicbus.base.text import count, escape, some
 from nicbus_cli.cluster import command
 from nicbus_cli.fabric.bandwidth import rate
-from nicbus_cli.fabric.model import Check, Link, Pair, Report
+from nicbus_cli.fabric.model import Check, Pair, Report
 
 _RATES = {Check.TCP: "TCP", Check.RDMA: "RDMA"}
 
@@ -75,55 +75,6 @@ def print_text(report: Report) -> None:
     if report.findings or report.untested:
         print()
     print("\n".join(map(escape, [*report.notes, summary(report)])))
-
-
-def _named(link: Link) -> dict[str, str]:
-    names = ("node", "rail", "link", "switch", "switchPort")
-    return dict(zip(names, link, strict=True))
-
-
-def as_json(report: Report) -> dict[str, object]:
-    return {
-        "class": report.class_name,
-        "result": report.verdict,
-        "startedAt": report.started_at,
-        "seconds": round(report.seconds, 1),
-        "rounds": report.rounds,
-        "sampled": report.is_sampled,
-        "rails": report.rails,
-        "findings": [
-            {
-                "kind": finding.kind,
-                "where": finding.where,
-                "message": finding.what,
-                "checks": list(finding.symptoms),
-                "links": [_named(link) for link in finding.links],
-                "failedPairs": finding.pairs,
-            }
-            for finding in report.findings
-        ],
-        "untested": [
-            {"node": entry.node, "rail": entry.rail, "reason": entry.why}
-            for entry in report.untested
-        ],
-        "notes": report.notes,
-        "links": [
-            _named(link) | {"result": verdict} for link, verdict in report.verdicts().items()
-        ],
-        "pairs": [
-            {
-                "nodes": [pair.a.node, pair.b.node],
-                "rails": [pair.a.rail, pair.b.rail],
-                "passed": [check for check, symptom in pair.results.items() if not symptom],
-                "failed": {check: symptom for check, symptom in pair.results.items() if symptom},
-                "sent": pair.sent,
-                "lost": pair.lost,
-                "roundTripMicroseconds": pair.round_trip_us,
-                "gigabitsPerSecond": pair.gbps,
-            }
-            for pair in report.pairs
-        ],
-    }
 
 
 def as_junit(report: Report) -> str:

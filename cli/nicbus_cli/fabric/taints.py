@@ -13,6 +13,10 @@ from nicbus.kube.objects import FullMeta
 from nicbus_cli.cluster.reader import Cluster, Device
 from nicbus_cli.fabric.model import FAILED_TEST, Check, Finding, Link, Report
 
+#: @annotation dra.net/test-class (DeviceTaintRule): The class that `nicbus test` tested.
+#: @annotation dra.net/test-checks (DeviceTaintRule): The checks that the link must pass for the
+#: rule to go.
+#: @annotation dra.net/test-finding (DeviceTaintRule): What was wrong.
 _CLASS, _CHECKS, _FINDING = (f"{DRIVER}/test-{name}" for name in ("class", "checks", "finding"))
 # A fault of a whole rail is seldom its links', and a taint on them all would stop every job.
 _TAINTING = ("link", "cables", "node", "switch")

@@ -11,8 +11,13 @@ from nicbus_cli.manifests.multus.conversion import Result, convert
 from nicbus_cli.manifests.multus.source import ALLOWABLE
 
 
+#: It reads files as `validate` does, and needs no cluster. Errors and warnings go to standard
+#: error, with their file and line. See [moving from Multus](../guides/from-multus.md).
+#: @exit 0: The result means what the manifests meant, but for its warnings.
+#: @exit 1: It found an error, or with `--strict` a warning. Without `--partial`, nothing is printed
+#: or written.
 def main(argv: list[str]) -> int:
-    parser = _parser()
+    parser = build_parser()
     options = parser.parse_intermixed_args(argv)
     inputs = files.read(parser, options.files)
     result = convert(inputs, allow_guesses=options.allow_guesses)
@@ -49,7 +54,10 @@ def _write(parser: argparse.ArgumentParser, result: Result, values: Path | None)
     sys.stdout.flush()
 
 
-def _parser() -> argparse.ArgumentParser:
+#: @flag --values: They replace the values of the same names, so join them with any that you have.
+#: @flag --allow-guesses: The errors that it would accept end in `[--allow-guesses]`.
+#: @flag --partial: A workload is converted whole or not at all.
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nicbus convert",
         description="Print the DeviceClasses, claim templates and changed workloads that take the "

@@ -16,8 +16,39 @@ from nicbus_cli.manifests.objects import Document, Finding, is_config
 MAX_FINDINGS = 10_000
 
 
+#: It also checks the chart's values files, pods, Services and MultiNetworkPolicies. A claim is
+#: merged with its class if both are given. In a folder it passes over other files, and names them.
+#:
+#: Besides a config's own faults, these are errors:
+#:
+#: - CEL that does not compile, or that reads a misspelt attribute. An attribute that is like none
+#:   of nicbus's is a warning, as a webhook may add it.
+#: - Two interfaces of a pod with one name.
+#: - A child's gateway outside all its subnets, or a gateway that only one subnet of a pool reaches.
+#: - A claim that overrides its class, takes from another class's subnet, or is outside its class's
+#:   `namespaces`. Where the given files can't settle that, it is a warning.
+#: - A Service that would get no endpoints, or a readiness gate in `dra.net/` that nothing sets.
+#:
+#: These are warnings:
+#:
+#: - A whole NIC's gateway outside all its subnets, or a default route that would sit behind eth0's.
+#: - Two classes with the same selectors, VLAN and subnet, but not the same `network`.
+#: - A pod that needs the start guard, because it does not list its claim.
+#: - A Service or a policy on a network that none of the given classes is on.
+#: - A driver name that is nearly `dra.net`.
+#:
+#: It can't check what needs a device, a provider or a node's flags. That includes profiles, ethtool
+#: names, a VF's MTU, the subnet of `fromLink`, whether a link is shared, `--claim-fields` and
+#: `--reserved-subnets`.
+#:
+#: A file is UTF-8, or what its byte order mark says. It may have 16 MiB, and 500,000 lines, list
+#: items and brackets together. Such a file is checked in 512 MiB, and the memory of several files
+#: adds up. A file's aliases may stand for 200,000 items and 8 MiB. Checking stops at 10,000
+#: findings.
+#: @exit 0: It found no error.
+#: @exit 1: It found an error, or with `--strict` a warning.
 def main(argv: list[str]) -> int:
-    parser = _parser()
+    parser = build_parser()
     options = parser.parse_intermixed_args(argv)
     if options.schema:
         print(json.dumps(schema(), indent=2))
@@ -61,7 +92,9 @@ def _is_passed_over(file: files.File) -> bool:
     return not (is_read or file.is_named or files.faults_of(file, DRIVER))
 
 
-def _parser() -> argparse.ArgumentParser:
+#: @flag --schema: That is [config.schema.json](../config.schema.json), for editors. It covers
+#: single fields, and not the rules between them.
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nicbus validate",
         description="Check the dra.net configs in claims, templates, classes, Lists and bare "

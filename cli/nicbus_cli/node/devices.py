@@ -1,9 +1,10 @@
 """`nicbus devices`: every link and PCI function, whether it is published, and why not."""
 
+import argparse
 import asyncio
 import json
 import sys
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -14,6 +15,24 @@ from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskStatus, Code, Refused, Verdict
 from nicbus.settings.model import Settings
 from nicbus_cli.node import node_client
+
+
+class Entry(TypedDict):
+    #: The device's name.
+    name: str
+    #: Its link, if it has one.
+    link: str
+    #: It is in a ResourceSlice. While the publisher is away, this is null wherever `--filter` would
+    #: decide.
+    published: bool | None
+    #: Why it is not [offered](attributes.md#what-is-offered).
+    why_not: str
+    #: Values that were cut or dropped to fit the API.
+    notes: tuple[str, ...]
+    #: The claims that have it.
+    claims: list[str]
+    #: All that netagent knows of it, such as its `attributes`, its `use` and why it is `unhealthy`.
+    device: dict[str, Any]
 
 
 async def _ask(bus: Bus, name: str) -> DetailedStatus | None:
@@ -36,7 +55,7 @@ async def gather(settings: Settings) -> tuple[DetailedStatus | None, DetailedSta
     return publisher, netagent
 
 
-def _entry(verdict: Verdict, netagent: DetailedStatus | None, *, is_final: bool) -> dict[str, Any]:
+def _entry(verdict: Verdict, netagent: DetailedStatus | None, *, is_final: bool) -> Entry:
     device = verdict.device
     holders = [
         str(claim.claim)
@@ -57,7 +76,7 @@ def _entry(verdict: Verdict, netagent: DetailedStatus | None, *, is_final: bool)
     }
 
 
-def _row(entry: dict[str, Any]) -> tuple[str, ...]:
+def _row(entry: Entry) -> tuple[str, ...]:
     device = entry["device"]
     remarks = [entry["why_not"], *entry["notes"]]
     if unhealthy := device.get("unhealthy"):
@@ -75,9 +94,14 @@ def _row(entry: dict[str, Any]) -> tuple[str, ...]:
     )
 
 
+def build_parser() -> argparse.ArgumentParser:
+    return node_client.make_parser("devices", "Show every link, and why one is not published.")
+
+
+#: @exit 0: The list is complete.
+#: @exit 1: The bus, netagent or the publisher does not answer, so the list is partial or absent.
 def main(argv: list[str]) -> int:
-    parser = node_client.make_parser("devices", "Show every link, and why one is not published.")
-    options, settings = node_client.parse(parser, argv)
+    options, settings = node_client.parse(build_parser(), argv)
     try:
         publisher, netagent = asyncio.run(gather(settings))
     except Refused as refusal:

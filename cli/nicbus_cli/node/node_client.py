@@ -17,6 +17,12 @@ from nicbus.bus.client import Bus
 from nicbus.settings import flags
 from nicbus.settings.model import Settings
 
+#: @topic Looking at a node
+#: `status`, `devices` and `tap` show what nicbus is doing on one node. Run them in nicbus's pod
+#: there, as in `kubectl -n kube-system exec POD -- nicbus status`. Add `-c plugin` if netagent's
+#: container is down. Beside `nicbus up`, run them as root. They can listen to the bus and ask for
+#: status, but they can't command a service.
+
 USER = "tap"
 TIMEOUT_S = 3.0
 
@@ -74,6 +80,9 @@ async def visit(bus_dir: Path) -> AsyncIterator[Bus]:
         await asyncio.wait([session], timeout=1)
 
 
+#: @variable NO_COLOR: Turns off the colours of `status`, `devices` and `tap`, which are used only
+#: on a terminal.
+#: @variable TERM: `dumb` turns off those colours too.
 def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
 

@@ -1,5 +1,6 @@
 """`nicbus status`: how each part stands, then the node's claims."""
 
+import argparse
 import asyncio
 import json
 import time
@@ -25,16 +26,26 @@ _UNKNOWN_WHILE_DOWN = {"plugin": ("kubelet", "nri", "api-server")}
 
 
 class Part(msgspec.Struct):
+    #: `bus`, or a service.
     name: str
+    #: With a `warning` the node is still ready for other work. With `failing` it is not. A part is
+    #: `down` if it does not answer within 3 s, and the table then shows its checks as `unknown`.
     state: State
+    #: Its version, process id and age, or why it is down.
     message: str = ""
+    #: Its [health checks](events.md#health-checks), each with `name`, `ok`, `message` and
+    #: `required`. An empty `message` and a true `required` are left out.
     checks: tuple[Check, ...] = ()
 
 
 class Report(msgspec.Struct):
+    #: Every part is `ok`.
     ok: bool
+    #: The bus and the four services.
     parts: list[Part]
-    claims: tuple[ClaimState, ...] | None  # None if netagent has left no word.
+    #: The claims in netagent's journal, or null if netagent has left no word. Empty fields are left
+    #: out.
+    claims: tuple[ClaimState, ...] | None
 
 
 def _span(seconds: float) -> str:
@@ -137,11 +148,20 @@ def show(report: Report) -> None:
         node_client.print_table(header, rows, state_column=1)
 
 
-def main(argv: list[str]) -> int:
-    parser = node_client.make_parser(
+def build_parser() -> argparse.ArgumentParser:
+    return node_client.make_parser(
         "status", "Show each part's health and the node's claims. Exits 1 if anything is wrong."
     )
-    options, settings = node_client.parse(parser, argv)
+
+
+#: With the bus down it reads `status/` under `--run-dir`, where each service rewrites a file every
+#: 10 s. A file older than 25 s means a dead or frozen service. A claim that was refused at prepare
+#: is not listed, and one whose attach failed is `prepared`. Their [Events](events.md) give the
+#: cause.
+#: @exit 0: Every part is `ok`.
+#: @exit 1: Some part is not.
+def main(argv: list[str]) -> int:
+    options, settings = node_client.parse(build_parser(), argv)
     report = asyncio.run(gather(settings))
     if options.json:
         print(json.dumps(msgspec.to_builtins(report), indent=2))

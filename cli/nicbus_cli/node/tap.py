@@ -153,7 +153,11 @@ def _pattern(text: str) -> str:
     return text
 
 
-def main(argv: list[str]) -> int:
+#: @flag --subject: It is a NATS pattern, from which `nicbus.` may be left out.
+#: @flag --exclude: `--exclude status` hides the readiness probe's questions.
+#: @flag --pod: It can't show the claim's prepare, which comes before the bus has heard of the pod.
+#: Use `--claim` for that.
+def build_parser() -> argparse.ArgumentParser:
     parser = node_client.make_parser(
         "tap", "Follow the bus's traffic. Each filter may be repeated."
     )
@@ -167,7 +171,16 @@ def main(argv: list[str]) -> int:
         parser.add_argument(
             flag, type=kind, metavar=value, help=meaning, action="append", default=[]
         )
-    options, settings = node_client.parse(parser, argv)
+    return parser
+
+
+#: A line must pass every kind of filter that is given, and any one value of a repeated filter. It
+#: starts with the time in UTC and the request's id, which the services' logs carry too. If its
+#: output is not read, the tap keeps 16 MiB and then drops lines. It reconnects when the bus
+#: restarts.
+#: @exit 1: There was no bus within 3 s of its start. Otherwise it runs until it is stopped.
+def main(argv: list[str]) -> int:
+    options, settings = node_client.parse(build_parser(), argv)
     wanted = Filter(options.subject, options.exclude, options.pod, options.claim, options.device)
     output, line = Output(), traffic_lines.as_json if options.json else traffic_lines.as_text
     try:

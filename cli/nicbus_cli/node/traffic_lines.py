@@ -3,16 +3,42 @@
 import datetime
 import json
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from nicbus.base.text import escape
 from nicbus_cli.node.node_client import CYAN, DIM, GREEN, RED, paint
-from nicbus_cli.node.traffic import Record
+from nicbus_cli.node.traffic import Kind, Record
 
 MAX_NAMES = 3
 MAX_TEXT_CHARS = 400
 
 _ARROWS = {"request": "->", "reply": "<-", "event": "**", "delivery": "=>", "timeout": "!!"}
+
+
+class Line(TypedDict):
+    #: When the tap saw the message.
+    time: str
+    #: The text shows these as `->`, `<-`, `**`, `=>` and `!!`. An `event` expects no reply. A
+    #: `delivery` hands a stored failure to the events service.
+    kind: Kind
+    #: The subject. A reply has its request's.
+    subject: str
+    #: The id that the services' logs carry.
+    request_id: str
+    #: The service that asked.
+    caller: str
+    #: The time between a request and its reply, as they reached the tap.
+    latency_ms: float | None
+    #: The pods that the message names.
+    pods: list[str]
+    #: The claims that it names.
+    claims: list[str]
+    #: The devices that it names.
+    devices: list[str]
+    #: The whole message.
+    body: NotRequired[Any]
+    #: The message, in place of `body`, if it is not JSON.
+    raw: NotRequired[str]
 
 
 def _time(record: Record) -> str:
@@ -21,18 +47,19 @@ def _time(record: Record) -> str:
 
 
 def as_json(record: Record) -> str:
-    return json.dumps(
-        {
-            "time": _time(record),
-            "kind": record.kind,
-            "subject": record.subject,
-            "request_id": record.request_id,
-            "caller": record.caller,
-            "latency_ms": record.latency_ms,
-            **{f"{kind}s": list(named) for kind, named in vars(record.about).items()},
-            "body" if record.is_json else "raw": record.body,
-        }
-    )
+    line: Line = {
+        "time": _time(record),
+        "kind": record.kind,
+        "subject": record.subject,
+        "request_id": record.request_id,
+        "caller": record.caller,
+        "latency_ms": record.latency_ms,
+        "pods": list(record.about.pod),
+        "claims": list(record.about.claim),
+        "devices": list(record.about.device),
+    }
+    line["body" if record.is_json else "raw"] = record.body
+    return json.dumps(line)
 
 
 def _names(kind: str, names: Collection[str]) -> str:

@@ -60,6 +60,13 @@ def _refuse(why: str) -> int:
     return 1
 
 
+#: It runs in the foreground as root, and needs `nats-server` 2.10 or later on PATH. It restarts a
+#: child that dies, after a pause that doubles from 50 ms to at most 30 s. If it is killed, its
+#: children end too. Pods keep their devices.
+#: @exit 0: SIGTERM, SIGINT or SIGHUP stopped it. The services and then the bus each get 15 s to
+#: end.
+#: @exit 1: A child that has never run for 30 s failed three times, as with a bad `--filter`. Or
+#: `nats-server` is missing, or another `nicbus up` has the same `--run-dir` or `--bus-dir`.
 def main(argv: list[str]) -> int:
     settings = flags.parse("up", argv)
     logs.configure("up", settings.v, settings.log_format)

@@ -154,19 +154,32 @@ class _Dhcp(Setting[bool | None]):
     must_equal_class = False  # `interface.addressing` can say the same, and has the rule for both.
 
 
+#: @field interface.addressing: It is `Static` by default. `Unnumbered` gives no address and
+#: inherits none. `DHCP` and `Unnumbered` exclude `addresses` and `ipam.ranges`.
 ADDRESSING = _Addressing(
     "interface.addressing", Choice(*get_args(Addressing)), "Where the addresses come from"
 )
+#: @field interface.addresses: With none, a moved link [inherits](#what-a-pod-inherits) the node's.
+#: They are not locked, but the pod waits while another pod or host has one. The node's own
+#: addresses are refused.
 ADDRESSES = _Addresses(
     "interface.addresses",
     ListOf(value_types.OWN_ADDRESS, MAX_ITEMS, lists.update_by(str)),
     "Addresses, each with its length",
     synonyms=("ip", "ips", "ipaddress", "ipaddresses"),
 )
+#: @field interface.dhcp: It is the same as `addressing: DHCP`. It does not work on an ipvlan or on
+#: IPoIB. The client identifier is `hardwareAddr` if that is set, and otherwise comes from the
+#: claim's UID. nicbus uses options 1, 3, 51, 58, 59 and 121, and ignores the rest. Prepare waits 20
+#: s for a lease, or 50 s on a link that was down.
 DHCP = _Dhcp("interface.dhcp", Flag(), "Lease an IPv4 address")
+#: @field interface.dhcpDefaultRoute: It needs DHCP, and works like [`defaultRoute`](#defaultroute).
 DHCP_DEFAULT_ROUTE: Setting[bool | None] = Setting(
     "interface.dhcpDefaultRoute", Flag(), "Let the lease's router become the pod's default route"
 )
+#: @field profile: [The provider](../guides/providers.md) turns it into more config. The clouds' own
+#: are `gce-managed`, `oke-rdma` and `alibaba-eflo-subinterface`. Prepare fails if there is no
+#: provider.
 PROFILE: Setting[str | None] = Setting(
     "profile", value_types.ANY_TEXT, "A name for the profile provider"
 )

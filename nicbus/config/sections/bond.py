@@ -48,18 +48,25 @@ class Bond(Section, frozen=True):
     name: Annotated[
         str, value_types.LINK_NAME, "The bond's name in the pod", Synonyms(*NAME_SYNONYMS)
     ]
-    mode: Annotated[BondMode | None, _word_or_number(BondMode), "active-backup by default"] = None
+    mode: Annotated[
+        BondMode | None, _word_or_number(BondMode), "How the ports share the traffic"
+    ] = None
     miimon: Annotated[
         int | None, Whole(0, 60_000, unit="milliseconds"), "Time between looks at the carriers"
     ] = None
+    #: @field interface.bond.failOverMac: VFs that may not change their MAC need `active`.
     fail_over_mac: Annotated[
-        FailOverMac | None, _word_or_number(FailOverMac), "none by default"
+        FailOverMac | None,
+        _word_or_number(FailOverMac),
+        "Which MAC a port has after a failover; none by default",
     ] = None
     xmit_hash_policy: Annotated[
-        HashPolicy | None, _word_or_number(HashPolicy), "layer2 by default"
+        HashPolicy | None,
+        _word_or_number(HashPolicy),
+        "What chooses a packet's port; layer2 by default",
     ] = None
     lacp_rate: Annotated[
-        LacpRate | None, _word_or_number(LacpRate), "For 802.3ad; slow by default"
+        LacpRate | None, _word_or_number(LacpRate), "The rate of LACP, for 802.3ad; slow by default"
     ] = None
 
 
@@ -103,6 +110,10 @@ class _Bond(Setting[Bond | None]):
                 yield Fault("interface.bond.name", bond.name, remedy)
 
 
+#: @field interface.bond: A claim's devices whose configs name the same bond become its ports. The
+#: addresses and routes go on the bond, and `interface.name` names each port. One working port is
+#: enough for the pod to start. The node needs the `bonding` module.
+#: [bond.yaml](../../k8s/examples/bond.yaml) is an example.
 BOND = _Bond("interface.bond", Object(Bond), "A bond in the pod, of which this is a port")
 
 

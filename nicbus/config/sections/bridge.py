@@ -24,4 +24,6 @@ class _Bridge(TypeBlock[Bridge]):
     link_type = "Bridge"
 
 
+#: @field interface.bridge: Its rates do the same as `interface.ingressRate` and
+#: `interface.egressRate`. With STP on, the pod starts before its port forwards.
 BRIDGE = _Bridge("interface.bridge", Object(Bridge), "Settings of a veth into a bridge")

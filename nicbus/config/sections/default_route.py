@@ -115,6 +115,17 @@ class _DefaultRoute(Setting[tuple[str, ...] | None]):
         return None
 
 
+#: @field defaultRoute: Give one for IPv4, for IPv6 or for each. A later config's list replaces an
+#: earlier one's, and `[]` undoes it. It excludes `interface.vrf`, and an IPv4 gateway excludes
+#: `interface.dhcpDefaultRoute`.
+#:
+#: Answers from eth0's own addresses still leave by eth0. So does traffic to the node, the Services,
+#: the cluster's other pods and 169.254.0.0/16. The same holds for any other route or rule that
+#: takes the default route or covers the pod network.
+#:
+#: nicbus takes the pod network from `--cluster-subnets`, or else from the Nodes' `podCIDRs`, each
+#: widened by 8 bits. It adds the routes that the CNI plugin gave eth0. If none of these has eth0's
+#: address, the pod waits until you set that flag.
 DEFAULT_ROUTE = _DefaultRoute(
     "defaultRoute",
     ListOf(value_types.IP, 2, lists.take_later),  # A pod has one default route in each family.

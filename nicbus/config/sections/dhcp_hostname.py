@@ -31,6 +31,7 @@ class _DhcpHostname(Setting[str | None]):
             yield self.fault(config, "leave it out, or set interface.dhcp: true")
 
 
+#: @field interface.dhcpHostname: It needs DHCP, and is sent as option 12.
 DHCP_HOSTNAME = _DhcpHostname(
     "interface.dhcpHostname",
     Text(_name, "up to 63 letters, digits, '-' and '.', as in {pod}", pattern=_PATTERN),

@@ -33,9 +33,12 @@ ALIASES = {
 
 
 class Ethtool(Section, frozen=True):
+    #: @field ethtool.features: `ethtool -k` lists them. A kernel name wins over an alias that
+    #: covers it. A feature that the device can't change passes if it already has the value.
     features: Annotated[
         dict[str, bool], Switches(MAX_SWITCHES), "Offloads, by kernel name or ethtool alias"
     ] = msgspec.field(default_factory=dict)
+    #: @field ethtool.privateFlags: `ethtool --show-priv-flags` lists them. A child has none.
     private_flags: Annotated[dict[str, bool], Switches(MAX_SWITCHES), "The driver's own flags"] = (
         msgspec.field(default_factory=dict)
     )
@@ -66,4 +69,6 @@ class _Ethtool(Setting[Ethtool | None]):
                     yield Override(f"ethtool.features.{name}", is_on, class_field)
 
 
+#: @field ethtool: Each is `true` or `false`, and is put back when the pod ends. A name has at most
+#: 32 characters.
 ETHTOOL = _Ethtool("ethtool", Object(Ethtool), "Offloads and driver flags")

@@ -13,6 +13,7 @@ _LEAST_S, _MOST_S = 5, 24 * 3600
 class _Duration(Scalar):
     """In seconds. A number with no unit is that already."""
 
+    expected = "a duration from 5s to 24h, as in 30s or 1m30s"
     PATTERN = r"(?:([0-9]{1,6})h)?(?:([0-9]{1,6})m)?(?:([0-9]{1,6})s)?"
 
     def read(self, value: object) -> int | None:
@@ -23,7 +24,7 @@ class _Duration(Scalar):
             hours, minutes, rest = (int(part or 0) for part in match.groups())
             seconds = 3600 * hours + 60 * minutes + rest
         if seconds is None or not _LEAST_S <= seconds <= _MOST_S:
-            raise Unfit("use a duration from 5s to 24h, as in 30s or 1m30s")
+            raise Unfit(f"use {self.expected}")
         return seconds
 
     def schema(self) -> Schema:
@@ -35,6 +36,18 @@ class _Duration(Scalar):
         }
 
 
+#: @field evictAfter: By default no pod is evicted. A device is dead while it is `NoCarrier`,
+#: `LinkDown`, `RDMAPortDown`, `DeviceMissing` or `Unreachable`. It then gets the taint
+#: `dra.net/dead`, which needs the feature gate `DRADeviceTaints`. There are exceptions:
+#:
+#: - Nobody is evicted if devices of three nodes died within a minute of each other. Two nodes are
+#:   enough if they share the switch or are half of all nodes.
+#: - `Unreachable` counts only if the pod's own `verify` fails, and after at least 1.5 times
+#:   `--verify-interval`.
+#: - A shared link waits until each of its pods is past an `evictAfter`. A bond waits until all its
+#:   ports are dead.
+#: - A pod stays if its claim tolerates the taint. It also stays while the API server is away, and
+#:   for 30 s after.
 EVICT_AFTER: Setting[int | None] = ClassOption(
     "evictAfter", _Duration(), "In a class: end a pod whose device is dead for so long, as in 30s"
 )

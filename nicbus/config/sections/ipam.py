@@ -19,18 +19,31 @@ _BY_SUBNET_AND_CONDITION = lists.update_by(lambda source: (source.subnet, source
 
 
 class Ipam(Section, frozen=True):
+    #: @field ipam.ranges: Addresses are scattered over a range, and not given lowest first. A
+    #: subnet's first address is never given out, nor an IPv4 subnet's last. A /31, /32, /127 or
+    #: /128 keeps its ends. A range may not overlap a ServiceCIDR or 100::/64.
     ranges: Annotated[
         tuple[Range, ...],
         ListOf(Object(Range), MAX_RANGES, _BY_SUBNET_AND_CONDITION),
         "Each gives one address, or each pool of several",
     ] = ()
+    #: @field ipam.conflictDetection: It is on by default, for any source of addresses and for
+    #: `hardwareAddr`. `false` needs no `ranges`. In a class it also allows duplicates, as a
+    #: floating address needs.
     conflict_detection: Annotated[
         bool | None, Flag(), "Probe for another owner of an address before using it"
     ] = None
+    #: @field ipam.allowRequests: Set it in the class. A claim may name one address of each range or
+    #: pool, which is locked like any other.
     allow_requests: Annotated[
         bool | None, Flag(), "A claim's interface.addresses may ask for addresses of the ranges"
     ] = None
+    #: @field ipam.sticky: It keeps its MAC too, wherever a made-up MAC would work. The address is
+    #: freed once the StatefulSet is deleted or scaled below the replica. It excludes
+    #: `perNodePrefix` and `fromLink`.
     sticky: Annotated[bool | None, Flag(), "A StatefulSet's replica keeps its addresses"] = None
+    #: @field ipam.perNamespace: A dual-stack pod counts as two, and an address that is kept for a
+    #: replica counts too. A pod over the limit waits. Lowering the limit takes no address away.
     per_namespace: Annotated[
         int | None,
         Whole(1, MAX_I32, unit="addresses"),
@@ -68,6 +81,8 @@ class _Ipam(Setting[Ipam | None]):
             yield Fault("ipam.conflictDetection", False, f"leave it out, as {rule}")
 
 
+#: @field ipam: See [the guide](../guides/ipam.md). Where a class has ranges, its claims may not set
+#: `ipam`, `profile`, DHCP or `Unnumbered`.
 IPAM = _Ipam("ipam", Object(Ipam), "Addresses unique across the cluster")
 
 

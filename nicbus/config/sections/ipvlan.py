@@ -17,8 +17,12 @@ NEEDS_OWN_MAC = "an IPVLAN child has its parent's MAC, so leave it out or use ty
 
 
 class Ipvlan(Section, frozen=True):
-    mode: Annotated[IpvlanMode | None, Choice(*get_args(IpvlanMode)), "l2 by default"] = None
-    flag: Annotated[Isolation | None, Choice(*get_args(Isolation)), "bridge by default"] = None
+    mode: Annotated[
+        IpvlanMode | None, Choice(*get_args(IpvlanMode)), "The layer at which it works"
+    ] = None
+    flag: Annotated[
+        Isolation | None, Choice(*get_args(Isolation)), "How children reach each other"
+    ] = None
 
 
 class _Ipvlan(TypeBlock[Ipvlan]):
@@ -42,4 +46,7 @@ class _Ipvlan(TypeBlock[Ipvlan]):
         return self.replaced(config, Ipvlan(mode=given.mode or "l2", flag=given.flag or "bridge"))
 
 
+#: @field interface.ipvlan: It has its parent's MAC, so it excludes `hardwareAddr`, DHCP and `bond`.
+#: All children of one parent must have the same mode and flag. Mode `l3s` can't have `ingressRate`
+#: or a network policy.
 IPVLAN = _Ipvlan("interface.ipvlan", Object(Ipvlan), "Settings of an ipvlan child")

@@ -24,13 +24,19 @@ INTERFACE_NAME = Text(
 NAME_SYNONYMS = ("ifname", "interfacename")
 MAC_SYNONYMS = ("mac", "macaddr", "macaddress", "lladdr")
 
+#: @field interface.name: By default it is the name on the node or, if the pod has that, the first
+#: free `netN`. It may not be `.`, `..`, `all` or `default`. See
+#: [several devices](#several-devices).
 NAME: Setting[str | None] = Setting(
     "interface.name",
     INTERFACE_NAME,
     "The name in the pod; it may have {index} and {request}",
     synonyms=NAME_SYNONYMS,
 )
+#: @field interface.mtu: A VF's is at most its PF's, and a child's is at most its parent's.
 MTU: Setting[int | None] = Setting("interface.mtu", Whole(68, MAX_I32, unit="bytes"), "The MTU")
+#: @field interface.hardwareAddr: It must be unicast, as long as the link's own, and no other
+#: host's. By default a macvlan's is made from the claim's UID and share id.
 HARDWARE_ADDR: Setting[str | None] = Setting(
     "interface.hardwareAddr", value_types.OWN_MAC, "The MAC", synonyms=MAC_SYNONYMS
 )

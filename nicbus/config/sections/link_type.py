@@ -78,6 +78,9 @@ class _Type(Setting[InterfaceType | None]):
             yield of_claim.override(layers.of_claim, of_class.path)
 
 
+#: @field interface.type: `Passthrough` moves the link, and is the default. On a shared link it is
+#: refused, and the default is `Macvlan`. With no `type`, a `macvlan`, `ipvlan` or `bridge` block
+#: sets it, and failing those a `vlan` block does.
 TYPE: Setting[InterfaceType | None] = _Type(
     "interface.type", Choice(*get_args(InterfaceType)), "Move the link, or make a child"
 )

@@ -16,7 +16,7 @@ class Macvlan(Section, frozen=True):
             *get_args(Isolation),
             remedy="use bridge, private or vepa (passthru and source are not offered)",
         ),
-        "How children of one parent reach each other; bridge by default",
+        "How children of one parent reach each other",
     ] = None
 
 
@@ -30,4 +30,6 @@ class _Macvlan(TypeBlock[Macvlan]):
         return self.replaced(config, Macvlan(mode=given.mode or "bridge"))
 
 
+#: @field interface.macvlan: A parent carries macvlans or ipvlans, and never both. Such a child
+#: can't reach its own parent, so the pod reaches the node by eth0.
 MACVLAN = _Macvlan("interface.macvlan", Object(Macvlan), "Settings of a macvlan child")

@@ -38,6 +38,7 @@ class _Neighbors(Setting[tuple[Neighbor, ...]]):
                 yield Override(field, neighbor.destination, taken[neighbor.destination])
 
 
+#: @field neighbors: Of two with one address in a config, the first counts.
 NEIGHBORS = _Neighbors(
     "neighbors",
     ListOf(Object(Neighbor), MAX_ITEMS, lists.update_by(_identity)),

@@ -34,7 +34,7 @@ class Range(Section, frozen=True):
     subnet: Annotated[
         str,
         value_types.PREFIX,
-        "The subnet; required without fromLink",
+        "The subnet, whose prefix length the address gets",
         RequiredUnless("fromLink"),
         Synonyms("range", "cidr", "network"),
     ] = ""
@@ -44,25 +44,41 @@ class Range(Section, frozen=True):
     range_end: Annotated[
         str | None, value_types.IP, "The last address to give out", Synonyms("end")
     ] = None
+    #: @field ipam.ranges[].gateway: It adds no route itself, and is the next hop of `routes` that
+    #: name none. It is in the subnet, or is IPv6 link-local.
     gateway: Annotated[
         str | None, value_types.IP, "The subnet's router; never given out", GATEWAY_SYNONYMS
     ] = None
     exclude: Annotated[
         tuple[str, ...], ListOf(value_types.SPAN, MAX_EXCLUDED), "Addresses never given out"
     ] = ()
+    #: @field ipam.ranges[].when: It is written like [the filter](attributes.md#the-filter), and may
+    #: also read `node.name` and `node.labels`. An error counts as false. A device that no range
+    #: matches is refused.
     when: Annotated[
         str | None,
         Expression(_condition, f"a CEL condition of at most {MAX_TEXT} characters"),
         "CEL: the devices that the range is for",
         Synonyms("if", "selector", "filter"),
     ] = None
+    #: @field ipam.ranges[].perNodePrefix: The node with index N has block N, and its pods get a
+    #: route to the whole subnet by the block's gateway. It excludes `fromLink`, `rangeStart`,
+    #: `rangeEnd` and a `gateway` that is not link-local.
     per_node_prefix: Annotated[
         int | None, Whole(1, 128), "Give each node a block of the subnet, of this prefix length"
     ] = None
+    #: @field ipam.ranges[].gatewayIndex: It counts from 0, and excludes `gateway`.
     gateway_index: Annotated[
         int | None, Whole(0, MAX_U32), "Which address of the block or subnet is its gateway"
     ] = None
+    #: @field ipam.ranges[].fromLink: The subnet is that of the link's first address, IPv4 before
+    #: IPv6, and within `subnet` if that is given. The gateway is `gatewayIndex`, or that of a route
+    #: on the link, or the other address of a /31 or /127. Use it only for a subnet that belongs to
+    #: one link. It excludes what `perNodePrefix` does.
     from_link: Annotated[bool | None, Flag(), "Take subnet and gateway from the host's link"] = None
+    #: @field ipam.ranges[].pool: They must be of one IP family, and either all or none of them have
+    #: a gateway. In `routes` and `defaultRoute`, any of their gateways stands for that of the range
+    #: that gave the address.
     pool: Annotated[
         str | None,
         value_types.DNS_LABEL,

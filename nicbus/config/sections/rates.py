@@ -22,7 +22,12 @@ class _IngressRate(Setting[int | None]):
             yield self.fault(config, f"leave it out or use mode l3, as {why}")
 
 
+#: @field interface.ingressRate: The pod gets an extra `ifb` link for it, unless the interface is a
+#: bridge's port. The node needs the modules `sch_tbf`, `ifb`, `cls_u32` and `act_mirred`.
 INGRESS_RATE = _IngressRate("interface.ingressRate", RATE, "The limit towards the pod; 0 is none")
+#: @field interface.egressRate: The lowest of this, `bridge.egressRate` and a requested `bandwidth`
+#: counts. Each limit is a `tbf` queue, with a burst of 10 ms and room for 25 ms or 128 KiB. RDMA
+#: traffic passes by it.
 EGRESS_RATE: Setting[int | None] = Setting(
     "interface.egressRate", RATE, "The limit from the pod; 0 is none"
 )

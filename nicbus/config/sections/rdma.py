@@ -15,6 +15,9 @@ SHARED_RDMA_DEVICE = (
 
 
 class Rdma(Section, frozen=True):
+    #: @field rdma.tos: It is the kernel's `default_roce_tos`, and needs the module `rdma_cm`. A
+    #: program that uses verbs alone, as NCCL does, chooses its own class. It is refused unless the
+    #: RDMA device is the pod's alone.
     tos: Annotated[
         int | None,
         Whole(0, 255),
@@ -29,4 +32,7 @@ class _Rdma(Setting[Rdma | None]):
             yield Fault("rdma.tos", rdma.tos, SHARED_RDMA_DEVICE)
 
 
+#: @field rdma: Every container that lists the claim gets the device's `uverbs` file and `rdma_cm`.
+#: Only a pod that has the whole device gets `umad` and `issm`, as those manage a port for all its
+#: users.
 RDMA = _Rdma("rdma", Object(Rdma), "Settings of the RDMA device")

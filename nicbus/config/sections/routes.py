@@ -34,6 +34,8 @@ class Route(Section, frozen=True):
     destination: Annotated[
         str, value_types.PREFIX, "The prefix; host bits are masked", DESTINATION_SYNONYMS
     ]
+    #: @field routes[].gateway: It is required unless a range of that family has a gateway, `scope`
+    #: is 253, or the destination is multicast or broadcast.
     gateway: Annotated[
         str | None, value_types.IP, "The next hop; by default an IPAM range's", GATEWAY_SYNONYMS
     ] = None
@@ -41,6 +43,7 @@ class Route(Section, frozen=True):
         str | None, value_types.IP, "The preferred source address", SOURCE_SYNONYMS
     ] = None
     scope: Annotated[int | None, _SCOPE, "0 is universe, 253 is link"] = None
+    #: @field routes[].table: A VRF overrides it.
     table: Annotated[
         int | None, Whole(0, MAX_U32), "The table; 0 is the main one", Synonyms("lookup")
     ] = None
@@ -143,6 +146,9 @@ class _Routes(Setting[tuple[Route, ...]]):
             yield Override("interface.vrf.name", vrf.name, "routes, which a VRF would move")
 
 
+#: @field routes: They may be in any order. A route that equals one that the pod has, such as its
+#: default route, is added behind it: use `defaultRoute` to replace that. Of two routes with the
+#: same destination, table and metric in a config, the first counts.
 ROUTES = _Routes(
     "routes",
     ListOf(Object(Route), MAX_ITEMS, lists.update_by(_identity)),

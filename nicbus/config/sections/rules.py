@@ -25,6 +25,7 @@ _MAIN_PRIORITY = 32766  # Of the kernel's own rule for the main table.
 
 
 class Rule(Section, frozen=True):
+    #: @field rules[].priority: It is 0 by default.
     priority: Annotated[
         int | None, Whole(0, 32767), "Lower numbers are tried first", Synonyms("pref")
     ] = None
@@ -100,4 +101,6 @@ class _Rules(Setting[tuple[Rule, ...]]):
         yield from detours(layers, ROUTES.path, leading_to(ROUTES.of(layers.final)))
 
 
+#: @field rules: They exclude `interface.vrf`. If the VRF or the rules come from a provider, the
+#: rules are left out instead.
 RULES = _Rules("rules", ListOf(Object(Rule), MAX_ITEMS), "Policy routing rules")

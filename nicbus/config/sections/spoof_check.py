@@ -17,6 +17,9 @@ class _SpoofCheck(Setting[bool | None]):
             yield self.fault(layer, "leave it out, as only a DeviceClass may turn the check off")
 
 
+#: @field spoofCheck: If it is not set, the pod can't pose as its network's gateways or as another
+#: address of its pools. `true` also stops router advertisements, redirects, DHCP servers' answers
+#: and VLAN-tagged frames. See [the guide](../guides/forgery-and-rates.md).
 SPOOF_CHECK = _SpoofCheck(
     "spoofCheck",
     Flag(),

@@ -9,6 +9,8 @@ from nicbus.config.fields import stated
 from nicbus.config.forms import Schema, Text, Unfit, Variables, whole_number
 from nicbus.config.setting import Layers, Override, Section, Setting
 
+#: @field interface.sysctls: Write `IFNAME` as it stands. A key may have `ipv6` for `ipv4`, and
+#: `neigh` for `conf`.
 MAX_SYSCTLS = 64
 
 _PREFIX = "interface.sysctls."

@@ -34,6 +34,7 @@ _AFFECT_PINGS: tuple[Setting[Any], ...] = (
 class _Speed(Scalar):
     """A speed in Mbit/s. A number with no unit is that already."""
 
+    expected = "a speed in bits per second with M, G or T, as in 200G"
     PATTERN = r"([0-9]{1,7}(?:\.[0-9]{1,3})?) ?(?:([MmGgTt])(?:b|bps|b/s|bit|bit/s|bE)?)?"
     UNITS: Mapping[str, int] = {"m": 1, "g": 1000, "t": 10**6}
 
@@ -45,7 +46,7 @@ class _Speed(Scalar):
             mbps = round(float(match[1]) * self.UNITS[(match[2] or "m").lower()])
             if 0 < mbps < 10**7:
                 return mbps
-        raise Unfit("use a speed in bits per second with M, G or T, as in 200G")
+        raise Unfit(f"use {self.expected}")
 
     def schema(self) -> Schema:
         return {
@@ -56,10 +57,15 @@ class _Speed(Scalar):
 
 
 class Verify(Section, frozen=True):
+    #: @field verify.gateway: It has 1.2 s. The first four gateways on the link are checked, from
+    #: the ranges, the lease and the routes. With no gateway, or with `Unnumbered`, the config is
+    #: refused.
     gateway: Annotated[bool | None, Flag(), "The gateway must answer a ping", GATEWAY_SYNONYMS] = (
         None
     )
-    mtu: Annotated[bool | None, Flag(), "It must answer one of the full MTU"] = None
+    #: @field verify.mtu: The ping must be unfragmented both ways.
+    mtu: Annotated[bool | None, Flag(), "The gateway must answer a ping of the full MTU"] = None
+    #: @field verify.minSpeed: A bare number is in Mbit/s.
     min_speed: Annotated[
         int | None, _Speed(), "The link must be this fast, as in 200G", Synonyms("speed")
     ] = None
@@ -78,6 +84,10 @@ class _Verify(Setting[Verify | None]):
                     yield Fault(f"verify.{key}", True, "leave it out, as a ping needs an address")
 
 
+#: @field verify: The checks are repeated each `--verify-interval` while the pod runs. A failure
+#: taints the device only if the check is the class's and the claim has no part in it. A claim has a
+#: part by setting that check, the MTU, addresses, routes, rules, neighbours, a VRF, a bond, sysctls
+#: or the MAC. See [the guide](../guides/verify.md).
 VERIFY = _Verify("verify", Object(Verify), "What must work before the pod starts")
 
 

@@ -21,6 +21,7 @@ _VFIO_FIELDS = (
 
 class Vf(Section, frozen=True):
     vlan: Annotated[int | None, Whole(0, 4094), "The VLAN that the PF tags with; 0 is none"] = None
+    #: @field vf.qos: It needs `vlan`.
     qos: Annotated[int | None, Whole(0, 7), "The VLAN tag's priority", Synonyms("vlanqos")] = None
     spoof_check: Annotated[
         bool | None, Flag(), "Drop frames sent from another MAC", Synonyms("spoofchk")
@@ -31,6 +32,10 @@ class Vf(Section, frozen=True):
     link_state: Annotated[
         LinkState | None, Choice(*get_args(LinkState)), "auto follows the PF's link"
     ] = None
+    #: @field vf.driver: Any PCI function will do, if it is alone in its IOMMU group. The containers
+    #: get its `/dev/vfio` files, and its address in `PCIDEVICE_DRA_NET_<REQUEST>`. The pod has no
+    #: interface, so the config may have only `vf`, `env`, `profile`, and the interface's
+    #: `hardwareAddr`, `type` and `requireCarrier`.
     driver: Annotated[
         Literal["vfio-pci"] | None, Choice("vfio-pci"), "Bind the VF for a user-space driver"
     ] = None
@@ -71,4 +76,7 @@ class _Vf(Setting[Vf | None]):
             yield Fault("vf.qos", vf.qos, "leave it out, or give vf.vlan too")
 
 
+#: @field vf: They are made through the PF, and put back when the pod ends. A setting that is not
+#: named stays as it is. A child can't have them. Where the node has no Ethernet PF, as in a virtual
+#: machine, only `driver` is accepted.
 VF = _Vf("vf", Object(Vf), "SR-IOV settings; only from a DeviceClass")

@@ -38,4 +38,8 @@ class _Vlan(TypeBlock[Vlan]):
             yield Fault("interface.vlan.id", ABSENT, "give the VLAN's id, in the DeviceClass")
 
 
+#: @field interface.vlan: With type `VLAN` the pod gets the VLAN link itself, so a parent serves one
+#: pod on each VLAN. A macvlan or ipvlan sits on a VLAN of the node's, which nicbus makes as
+#: `nbINDEX.ID` if it is missing. A `Bridge` port is untagged on the VLAN, and its bridge needs
+#: `vlan_filtering`. For a VF, use `vf.vlan`.
 VLAN = _Vlan("interface.vlan", Object(Vlan), "The child's VLAN; only from a DeviceClass")

@@ -15,6 +15,8 @@ class Vrf(Section, frozen=True):
     name: Annotated[
         str, value_types.LINK_NAME, "The VRF's name in the pod", Synonyms(*NAME_SYNONYMS)
     ]
+    #: @field interface.vrf.table: That is 1000 plus the name's 32-bit FNV-1a hash modulo 1000, so
+    #: `blue` gives 1541.
     table: Annotated[
         int | None,
         Whole(1, MAX_U32, but=(253, 254, 255)),
@@ -47,4 +49,6 @@ class _Vrf(Setting[Vrf | None]):
         return config
 
 
+#: @field interface.vrf: It is made if the pod lacks it, and all the link's routes go in its table.
+#: It excludes `sourceRouting`, `rules` and `defaultRoute`.
 VRF = _Vrf("interface.vrf", Object(Vrf), "A VRF in the pod for the interface to join")

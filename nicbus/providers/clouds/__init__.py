@@ -8,6 +8,11 @@ from typing import TYPE_CHECKING, get_args
 
 from nicbus.settings.model import Hint
 
+#: @topic Of a cloud
+#: [A provider](../guides/providers.md) adds these, and a webhook may add any others. Each is absent
+#: where the cloud gives no value. A value over 64 bytes is left out and not cut, since two cut ids
+#: could match.
+
 if TYPE_CHECKING:
     from nicbus.providers.cloud import Cloud
 

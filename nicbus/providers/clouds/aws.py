@@ -30,6 +30,8 @@ class _Document(msgspec.Struct, rename="camel"):
 
 class Aws(Cloud):
     name = "AWS"
+    #: @variable AWS_EC2_METADATA_SERVICE_ENDPOINT: The address of AWS's metadata service, unless
+    #: `--metadata-endpoints` gives one.
     endpoint_variable = "AWS_EC2_METADATA_SERVICE_ENDPOINT"
     firmware = (("sys_vendor", "Amazon EC2"), ("bios_version", "amazon"))
 
@@ -58,6 +60,12 @@ class Aws(Cloud):
     def may_describe(self, device: Identity) -> bool:
         return device.driver == "efa"
 
+    #: @attribute resource.aws.com/devicegroup1_id (string): The PCI address of an EFA on a `trn` or
+    #: `inf` instance.
+    #: @attribute resource.aws.com/devicegroup4_id (string): A hash that the EFA shares with its
+    #: group of 4 Neuron devices. It needs `--aws-device-groups-file`.
+    #: @attribute resource.aws.com/devicegroup8_id (string): The same, for a group of 8.
+    #: @attribute resource.aws.com/devicegroup16_id (string): The same, for a group of 16.
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
         if not (self._has_neuron and self.may_describe(device)):
             return {}

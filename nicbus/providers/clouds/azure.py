@@ -95,6 +95,12 @@ class Azure(Cloud):
         }
         self._compute = compute
 
+    #: @attribute azure.dra.net/vmSize (string): The VM's size.
+    #: @attribute azure.dra.net/placementGroupId (string): Its placement group.
+    #: @attribute azure.dra.net/interconnectGroupId (string): Its interconnect group.
+    #: @attribute azure.dra.net/interconnectSubgroupId (string): Its interconnect subgroup.
+    #: @attribute azure.dra.net/ipv4Subnet (string): The first subnet of a NIC that the metadata
+    #: lists.
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
         fields = msgspec.to_builtins(self._compute)
         if (nic := self._nics.get(plain_mac(device.mac))) and nic.subnet:

@@ -35,6 +35,8 @@ class _Nic(msgspec.Struct, rename="camel"):
 
 class Gce(Cloud):
     name = "GCE"
+    #: @variable GCE_METADATA_HOST: The address of GCE's metadata service, unless
+    #: `--metadata-endpoints` gives one.
     endpoint_variable = "GCE_METADATA_HOST"
     firmware = (("product_name", "Google Compute Engine"),)
 
@@ -65,6 +67,14 @@ class Gce(Cloud):
         self._nics = {plain_mac(nic.mac): _describe(i, nic, faults) for i, nic in nics if nic.mac}
         self._machine = machine
 
+    #: @attribute gce.dra.net/machineType (string): The machine's type.
+    #: @attribute gce.dra.net/block (string): The first part of `physical_host`.
+    #: @attribute gce.dra.net/subBlock (string): Its second part.
+    #: @attribute gce.dra.net/host (string): Its third part.
+    #: @attribute gce.dra.net/networkName (string): The NIC's VPC network.
+    #: @attribute gce.dra.net/networkProjectNumber (int): That network's project.
+    #: @attribute gce.dra.net/ipAliases (string): As many of the NIC's alias ranges as fit, joined
+    #: by commas.
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
         known = {**self._machine, **self._nics.get(plain_mac(device.mac), {})}
         return {f"gce.dra.net/{name}": value for name, value in known.items()}

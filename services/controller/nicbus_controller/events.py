@@ -14,6 +14,7 @@ from nicbus.kube.events import Event
 from nicbus.kube.objects import Object, ref_of, timestamp
 from nicbus.kube.paths import CORE, path_of
 from nicbus.kube.reconciler import Reconciler
+from nicbus_controller.reasons import Reason
 
 log = logging.getLogger(__name__)
 
@@ -49,15 +50,15 @@ class Events:
             "events", update=self._write, gather_s=1.0, at_once=2
         )
 
-    def warn(self, kind: str, item: Object, reason: str, message: str) -> None:
+    def warn(self, kind: str, item: Object, reason: Reason, message: str) -> None:
         """Saying the same again costs nothing, until `clear`."""
         topic = item.metadata.uid, reason
         if self._standing.get(topic) != message:
             self._standing[topic] = message
-            warning = _Warning(kind, ref_of(item), reason, message[:_MAX_MESSAGE_CHARS])
+            warning = _Warning(kind, ref_of(item), reason.value, message[:_MAX_MESSAGE_CHARS])
             self._writer.update(topic, warning)
 
-    def clear(self, item: Object, reason: str) -> None:
+    def clear(self, item: Object, reason: Reason) -> None:
         """The state has ended, or the object has gone. Its Event is dropped if still unwritten."""
         topic = item.metadata.uid, reason
         if self._standing.pop(topic, None):

@@ -23,6 +23,8 @@ from nicbus.kube.resource_slice import Value
 from nicbus_controller.cache import Cache
 from nicbus_controller.term import Jobs, Term
 
+#: @annotation dra.net/leaf-switches (Node): Each rail's last switch, so that the leaf group
+#: outlasts a dead or silent link. A link that is no longer offered is forgotten after an hour.
 SWITCHES = f"{DRIVER}/leaf-switches"
 SETTLE_S = 45.0  # Switches send LLDP each 30 s, and not in step.
 FORGET_S = 3600.0  # For a link that the node no longer offers, while it offers others.

@@ -56,5 +56,10 @@ async def serve(settings: Settings) -> None:
             await candidate.lease.release()
 
 
+#: One replica works at a time: the holder of the Lease `nicbus-controller`. On `--bind-address` it
+#: serves `/metrics`, `/healthz` and `/readyz`. `/readyz` fails, with the cause, if it can't read
+#: the Lease, or if it leads and can't list or watch something. Outside a cluster, give it a
+#: kubeconfig with the rules of
+#: [controller-rbac.yaml](../../k8s/nicbus/templates/controller-rbac.yaml).
 def main(argv: list[str]) -> int:
     return run_program("controller", argv, serve)

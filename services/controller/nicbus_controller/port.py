@@ -17,6 +17,10 @@ from nicbus.service.listener import cannot_bind, listen, parse_address
 from nicbus_controller.lease import Lease
 from nicbus_controller.term import Term
 
+#: @topic The controller
+#: The controller has a port and a PodMonitor of its own. Only the leader has more gauges than
+#: `nicbus_controller_leader`. No series names a pod, so no token is needed.
+
 
 class Port(Collector):
     def __init__(self, address: str, lease: Lease, term: Callable[[], Term | None]) -> None:

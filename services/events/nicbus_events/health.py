@@ -13,6 +13,35 @@ from nicbus.bus.messages import AskStatus, Failure, Refused, Status
 from nicbus.service.service import Service
 from nicbus_events.writer import Writer
 
+#: @topic Health checks
+#: `/healthz` on `--bind-address` asks all four services. It gives 200 if they answer within 0.8 s
+#: and every required check passes. Otherwise it gives 503, with a line for each cause. A remote
+#: caller needs [the token](metrics.md) to see the causes' messages. `nicbus status` shows every
+#: check.
+#: @check api-server (publisher, plugin): The API server is away, or refuses the watch. Check the
+#: network and RBAC. It is required only in the publisher.
+#: @check bus (all): nats-server is away. Read its log.
+#: @check cdi (plugin): The container runtime has CDI off. Turn it on. With
+#: `--unlisted-claims=allow` the check passes with a note.
+#: @check devices (netagent): It has not finished starting. The message says what it waits for.
+#: @check dranet (plugin, publisher, events): DraNet still runs on the node. nicbus takes over when
+#: it stops.
+#: @check events (events): Events can't be written just now. It is not required.
+#: @check filter (publisher): [The filter](attributes.md#the-filter) fails on a device. It is not
+#: required.
+#: @check kubelet (plugin): The kubelet has not registered the driver, or has stopped since. Check
+#: that it runs, and check `--kubelet-root-dir`.
+#: @check metrics-token (events): The file of `--metrics-token-file` is missing or empty. It is not
+#: required.
+#: @check netagent (plugin, publisher): No inventory has come. Read netagent's log.
+#: @check node (publisher): The Node can't be read. Check `--hostname-override` and RBAC.
+#: @check nri (plugin): Turn on NRI in the container runtime, and check `--nri-socket`.
+#: @check provider (publisher, plugin): See [ProviderFailed](#providerfailed). While it passes, its
+#: message names the provider. It is not required.
+#: @check sharing (publisher): See [DeviceSharingUnavailable](#devicesharingunavailable). It is not
+#: required.
+#: @check slices (publisher): The slices have not been accepted, or the node can't serve pods.
+
 OTHERS = tuple(name for name in subjects.SERVICES if name != "events")
 
 PROBE_TIMEOUT_S = 0.8  # The kubelet gives a probe one second.

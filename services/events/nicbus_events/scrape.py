@@ -10,6 +10,16 @@ from nicbus.bus.messages import Empty, Refused
 from nicbus.service.service import Service
 from nicbus_events.health import OTHERS
 
+#: @topic Metrics
+#: `/metrics` on `--bind-address` is one scrape for a node's four services. A service that does not
+#: answer within 1 s is left out. DraNet's six metrics keep their names and labels. Every other
+#: series has a `service` label too, and so do Python's own, such as `process_*`. Counters of
+#: failures start at 0.
+#:
+#: A series that names a namespace, a pod or a claim is shown only to a caller on loopback, or to
+#: one that sends `Authorization: Bearer TOKEN`. [Monitoring](../operating/monitoring.md) shows how
+#: to set that up.
+
 TIMEOUT_S = 1.0
 
 _COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")

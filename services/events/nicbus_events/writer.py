@@ -23,6 +23,7 @@ from nicbus_events.series import Series, SeriesTable
 log = logging.getLogger(__name__)
 
 WRITTEN = Counter("nicbus_events_written_total", "Failures counted in an Event.", ["reason"])
+#: @metric nicbus_events_dropped_total: `cause` is `malformed` or `rejected`.
 DROPPED = Counter("nicbus_events_dropped_total", "Failures that got no Event, by cause.", ["cause"])
 for _cause in ("malformed", "rejected"):
     DROPPED.labels(_cause)
@@ -30,12 +31,21 @@ for _cause in ("malformed", "rejected"):
 BURST, WRITES_PER_S = 50, 5.0
 # A 403 may pass: RBAC rules arrive late at an install, and a starting API server has none.
 FORBIDDEN_PATIENCE_S = 120.0
-# Names the last failure counted, so that one written but never acknowledged is not counted twice.
+#: @annotation dra.net/last-failure (Event): The last failure that was counted, so that one that is
+#: delivered again is not counted twice.
 LAST_FAILURE = f"{DRIVER}/last-failure"
 _REMEMBERED_IDS = 2048
 _API_VERSIONS = {"Pod": "v1", "Node": "v1", "ResourceClaim": "resource.k8s.io/v1"}
 
 
+#: @topic Events from a node
+#: An Event that is meant for a pod goes on its claim when no pod is known. A failure waits on the
+#: node's bus until its Event is stored, so it outlasts an outage of the API server. The bus keeps
+#: the latest 4,096.
+#:
+#: A new cause is written at once. A repeat raises the Event's count, after a gap that doubles from
+#: 1 s to 30 s. Past 10 messages for one object and reason, the rest share one Event. Past a burst
+#: of 50, a node writes 5 Events a second.
 class Writer:
     """It does without the reconciler: all Events share one rate limit, and reasons take turns."""
 

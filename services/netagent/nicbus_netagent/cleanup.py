@@ -134,10 +134,26 @@ async def _count_leftovers(settings: Settings, *, force: bool) -> int:
     return cleanup.leftovers
 
 
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nicbus cleanup",
+        description="Restore every device in the node's journal.",
+        add_help=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="also take devices out of running pods"
+    )
+    return parser
+
+
+#: It runs as root on the node, needs no bus and no cluster, and never runs beside a netagent. It
+#: also takes [the services' flags](#the-services-flags).
+#: @exit 0: Every device is back as it was.
+#: @exit 1: A running pod has a device. Or something is left: a device that is lost or changed, an
+#: address or a profile that is still held, or a damaged journal.
 def main(argv: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="nicbus cleanup", add_help=False, allow_abbrev=False)
-    parser.add_argument("--force", action="store_true")
-    options, common_flags = parser.parse_known_args(argv)
+    options, common_flags = build_parser().parse_known_args(argv)
     settings = flags.parse("cleanup", common_flags)
     log.configure("cleanup", settings.v, settings.log_format)
     try:

@@ -47,7 +47,36 @@ _NAMED = {
     **dict.fromkeys(("rp_cnp_ignored", "port_xmit_wait", "out_of_buffer"), "congestion"),
 }
 _DROPPED = "nicbus_firewall_dropped_packets_total"
-_HELP = {
+#: @topic Devices and pools
+#: These are read at each scrape, so no series outlives its pod. A device's series have the label
+#: `device`. In a pod they also have `namespace`, `pod` and `interface`. A shared link has its own
+#: series, and one set for each child. A link's counters go on counting from one pod to the next.
+#:
+#: An RDMA port's series add `rdma_device` and `port`, and count traffic that the link's counters
+#: leave out. Reading them can be a command to the firmware, so a scrape skips the ports that it has
+#: not reached in half a second.
+#: @metric nicbus_rdma_port_errors_total (also `counter`): Examples are `symbol_error` and
+#: `packet_seq_err`.
+#: @metric nicbus_rdma_port_congestion_total (also `counter`): Examples are `np_cnp_sent`,
+#: `rp_cnp_handled` and `port_xmit_wait`.
+#: @metric nicbus_firewall_dropped_packets_total (`namespace`, `pod`, `cause`): A policy's causes
+#: are `ingress`, `egress` and `packet_socket`. The others are `forgery` and `rate`. Before Linux
+#: 5.16, `packet_socket` counts as `forgery`. `rate` leaves out what a full queue drops.
+#: @metric nicbus_ipam_addresses (`range`, `network`): Addresses that are kept for replicas are not
+#: counted.
+#: @metric nicbus_ipam_range_size (`range`, `network`): `range` is `FIRST-LAST`. `network` is there
+#: only if the class names one.
+FAMILIES = {
+    **{
+        f"nicbus_device_{name}_total": f"The link's {name.replace('_', ' ')}."
+        for name in counters.OF_LINKS
+    },
+    **{
+        f"nicbus_rdma_port_{name}_total": f"The RDMA port's {name.replace('_', ' ')}."
+        for name, _ in _TRAFFIC.values()
+    },
+    "nicbus_rdma_port_errors_total": "The RDMA port's errors, by the kernel's name.",
+    "nicbus_rdma_port_congestion_total": "The RDMA port's signs of congestion.",
     _DROPPED: "Packets that the pod's network policy, forgery guard or egress limit has dropped.",
     "nicbus_device_healthy": "1 unless the device is tainted, or has gone from its pod.",
     "nicbus_ipam_addresses": "Addresses of the range that this node's claims have.",
@@ -60,6 +89,10 @@ class Readings(NamedTuple):
 
     links: dict[int, tuple[int, ...]]  # By index, in the order of `counters.OF_LINKS`.
     rdma: dict[str, dict[tuple[str, str], int]]  # By RDMA device, then by port and counter.
+
+
+def type_of(family: str) -> str:
+    return "counter" if family.endswith("_total") else "gauge"
 
 
 def _labels(**values: str) -> str:
@@ -97,11 +130,7 @@ class _Page:
     def text(self) -> str:
         lines = []
         for family, samples in self._families.items():
-            kind = "counter" if family.endswith("_total") else "gauge"
-            lines += [
-                f"# HELP {family} {_HELP.get(family, 'As the kernel counts it.')}",
-                f"# TYPE {family} {kind}",
-            ]
+            lines += [f"# HELP {family} {FAMILIES[family]}", f"# TYPE {family} {type_of(family)}"]
             lines += (f"{family}{{{labels}}} {value}" for labels, value in samples.items())
         return "".join(f"{line}\n" for line in lines)
 

@@ -32,6 +32,8 @@ from nicbus_publisher.offers import TAINT
 
 log = logging.getLogger(__name__)
 
+#: @taint dra.net/dead (NoExecute): The device has been dead for its class's
+#: [`evictAfter`](config.md#evictafter). The taint stays until its pods have gone.
 EVICTING = Taint(key=f"{DRIVER}/dead", effect="NoExecute")
 AT_ONCE_S = 60.0  # Faults that began within this of each other count as one.
 MANY_NODES = 3

@@ -23,6 +23,8 @@ class Features(NamedTuple):
     lists: bool = True
 
 
+#: @name dra.net/probe (A dry run): A taint by which the publisher finds out whether the cluster
+#: keeps taints. It is never stored.
 _SAMPLES = {
     "taints": Entry(name="probe", taints=(Taint(key=f"{DRIVER}/probe", effect="NoSchedule"),)),
     "sharing": Entry(name="probe", allow_multiple_allocations=True),

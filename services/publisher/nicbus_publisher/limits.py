@@ -9,6 +9,11 @@ from nicbus.base.attributes import Attribute, Version
 from nicbus.kube.names import is_dns_subdomain
 from nicbus.kube.resource_slice import Value
 
+#: @topic Limits of a slice
+#: Slices are named `NODE-dra.net-N`, hold at most 64 devices, and are owned by the Node. One value
+#: past the API's limits would void a whole slice, so each device is fitted first. A list with
+#: commas loses whole items from its end, and other text is cut. `nicbus devices` shows each such
+#: change. Lists need the gate `DRAListTypeAttributes`, in `--feature-gates` and in the cluster.
 MAX_ATTRIBUTES = 32  # Capacities count too.
 MAX_VALUES = 48  # Each item of a list counts.
 MAX_TEXT_BYTES = 64

@@ -17,6 +17,15 @@ from nicbus_publisher import limits
 from nicbus_publisher.features import Features
 from nicbus_publisher.readiness import Offering, Phase, decide
 
+#: @topic Taints
+#: Taints need the feature gate `DRADeviceTaints`, which is off by default before Kubernetes 1.36.
+#: Without it, a device is withdrawn in place of being tainted. A pod keeps a device that it already
+#: has.
+#: @taint dra.net/unhealthy (NoSchedule): The device is unhealthy. The value is
+#: [the reason](events.md#why-a-device-is-not-ready).
+#: @taint dra.net/not-ready (NoSchedule): The node has been unable to serve pods for
+#: `--not-ready-grace`. It can serve when the plugin and netagent answer, and the plugin's
+#: [checks](events.md#health-checks) `dranet`, `kubelet`, `nri` and `netagent` pass.
 TAINT = f"{DRIVER}/unhealthy"
 NOT_READY = Taint(key=f"{DRIVER}/not-ready", effect="NoSchedule")
 
@@ -43,6 +52,19 @@ class Offer(NamedTuple):
     filter_error: str = ""
 
 
+#: @topic Capacities
+#: A shared link has `allowMultipleAllocations` and these capacities. Without the feature gate
+#: `DRAConsumableCapacity` it serves one claim at a time.
+#:
+#: The scheduler of Kubernetes 1.34.3 has a
+#: [fault](https://github.com/kubernetes/kubernetes/issues/133705): it also checks each request
+#: against what is left on the slice's first device. So nicbus lists the fastest shared link first.
+#: Once that link's `interfaces` or `bandwidth` run out, the slice's other devices can't give what
+#: it lacks.
+#: @capacity interfaces: `--share-max-interfaces`. Each claim takes one.
+#: @capacity bandwidth: The link's speed in bits per second, if it is known. A claim takes none
+#: unless it asks, as with `capacity: {requests: {bandwidth: 2G}}`. The amount becomes a limit on
+#: what the pod sends. It is no guarantee, as the node and other claims are not limited.
 def capacities(device: Device, max_interfaces: int) -> dict[str, Capacity]:
     one_each = Policy(default="1", valid_values=("1",))
     amounts = {"interfaces": Capacity(value=str(max_interfaces), request_policy=one_each)}

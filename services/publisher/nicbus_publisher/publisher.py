@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+#: @metric dranet_driver_published_devices_total: `feature` is `total` or `rdma`.
+#: @metric dranet_driver_last_published_time_seconds: It is set after each write, and each minute.
 PUBLISHED = Gauge(
     "dranet_driver_published_devices_total", "Devices in the node's slices.", ["feature"]
 )

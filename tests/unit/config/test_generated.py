@@ -1,6 +1,5 @@
 import copy
 import json
-import re
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
@@ -128,31 +127,4 @@ def test_the_schema_refuses_a_bad_field(config):
 def test_the_published_schema_is_the_one_that_the_structs_give():
     Draft202012Validator.check_schema(schema())
     published = json.loads((DOCS / "config.schema.json").read_text())
-    assert published == schema(), "run: nicbus validate --schema > docs/config.schema.json"
-
-
-def paths_in(node, prefix=""):
-    """The whole path of each key in a schema, such as `routes[].gateway`."""
-    for key, inner in node.get("properties", {}).items():
-        yield prefix + key
-        yield from paths_in(inner, f"{prefix}{key}.")
-        yield from paths_in(inner.get("items", {}), f"{prefix}{key}[].")
-
-
-def paths_with_a_row(page):
-    """The keys in the tables of fields. Under a heading that is a key, they are that key's own."""
-    for section in re.split(r"(?m)^## ", page):
-        heading = section.partition("\n")[0]
-        prefix = f"{heading}." if heading in schema()["properties"] else ""
-        for table in re.findall(r"(?m)^\| Field \|.*\n((?:\|.*\n)+)", section):
-            for row in table.splitlines():
-                yield from (prefix + key for key in re.findall(r"`([^`]+)`", row.split("|")[1]))
-
-
-def test_the_reference_has_a_row_for_every_key_by_its_whole_path():
-    rows = set(paths_with_a_row((DOCS / "reference/config.md").read_text()))
-    paths = set(paths_in(schema()))
-    # An object or a list is described by the rows of its own keys.
-    holders = {path.rpartition(".")[0].removesuffix("[]") for path in paths}
-    assert paths - holders - rows == set(), "docs/reference/config.md lacks these"
-    assert rows - paths == set(), "the config has no such keys"
+    assert published == schema(), "run `make reference`"

@@ -319,22 +319,6 @@ def test_the_command_prints_the_published_schema(validate):
     assert validate(flags=["--schema"])[1] == (DOCS / "config.schema.json").read_text().splitlines()
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "reference/config.md",
-        "guides/ipam.md",
-        "guides/from-multus.md",
-        "tutorial.md",
-    ],
-)
-def test_the_examples_in_the_docs_are_valid(validate, page):
-    examples = re.findall(r"(?s)```yaml\n(.*?)```", (DOCS / page).read_text())
-    code, lines = validate("---\n".join(examples), flags=["--strict"])
-    assert code == 0, lines
-    assert not lines[-1].startswith("0 ")
-
-
 @settings(
     derandomize=True,
     database=None,

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from nicbus_cli.fabric import command, output, page
+from nicbus_cli.fabric import command, output, page, report_json
 from nicbus_cli.fabric.model import Untested
 from tests.support import fabrics
 
@@ -31,7 +31,7 @@ def test_the_table_has_nothing_that_a_terminal_acts_on(report, capsys):
 
 
 def test_json_has_the_names_as_they_are(report):
-    result = json.loads(json.dumps(output.as_json(report)))
+    result = json.loads(json.dumps(report_json.as_json(report)))
     [finding] = result["findings"]
     assert (result["result"], finding["checks"], finding["failedPairs"]) == ("failed", ["ipv4"], 2)
     assert finding["links"][0]["switch"] == HOSTILE

@@ -5,7 +5,6 @@ import itertools
 import pytest
 
 from nicbus.base.errors import Fatal
-from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Check, Failure, Ref, Status
 from nicbus_events import health, port, scrape
 from nicbus_events.series import FORGET_S, MAX_WAITING, SeriesTable
@@ -122,10 +121,3 @@ def test_bind_addresses_are_read_as_go_reads_them():
     for text in ("", "9177", "host:", ":65536", ":-1"):
         with pytest.raises(Fatal, match="write it like :9177"):
             port.parse_address(text)
-
-
-@pytest.mark.parametrize("reason", Reason)
-def test_every_reason_has_its_row_in_the_manual(reason, pytestconfig):
-    assert (
-        f"\n| `{reason}` |" in (pytestconfig.rootpath / "docs/operating/operating.md").read_text()
-    )

@@ -31,11 +31,16 @@ from nicbus_controller.endpoints.members import Members
 from nicbus_controller.endpoints.owners import Owners
 from nicbus_controller.endpoints.tenant import MAX_ENDPOINTS, MAX_SERVICES, Served, Tenant
 from nicbus_controller.endpoints.writer import UNSEEN_S, SliceWriter
+from nicbus_controller.reasons import Reason
 from nicbus_controller.term import Jobs, Term
 
-# The reasons of Events on a Service.
-INVALID, UNKNOWN_NETWORK = "InvalidService", "UnknownNetwork"
-WITHHELD, OVER_LIMIT, REFUSED = "AddressWithheld", "TooManyEndpoints", "EndpointSliceRefused"
+_REASONS = (
+    Reason.INVALID_SERVICE,
+    Reason.UNKNOWN_NETWORK,
+    Reason.ADDRESS_WITHHELD,
+    Reason.TOO_MANY_ENDPOINTS,
+    Reason.SLICE_REFUSED,
+)
 
 _GATHER_S = 0.02
 _LEAST_PAUSE_S = 0.2  # After a refused write, however soon the next change comes.
@@ -140,7 +145,7 @@ class _Endpoints:
                 served.members = None
         if after is None:
             self._leftovers.forget(service)
-            for reason in (INVALID, UNKNOWN_NETWORK, WITHHELD, OVER_LIMIT, REFUSED):
+            for reason in _REASONS:
                 self._events.clear(service, reason)
         self._wake(service)
 
@@ -210,13 +215,13 @@ class _Endpoints:
                 "which is the limit: delete one"
             )
         causes = ". Also, ".join(faults)
-        self._tell(service, INVALID, causes and f"it gets no endpoints: {causes}")
+        self._tell(service, Reason.INVALID_SERVICE, causes and f"it gets no endpoints: {causes}")
         if self._networks_by_class is None:
             self._networks_by_class = services.networks_by_class(self._classes)
         # Running pods stay on a network whose class has gone, so its Services are still served.
         network = service.metadata.labels[NETWORK]
         unknown = network and services.unknown_network(network, self._networks_by_class)
-        self._tell(service, UNKNOWN_NETWORK, unknown)
+        self._tell(service, Reason.UNKNOWN_NETWORK, unknown)
         return not faults
 
     async def _publish(
@@ -236,9 +241,11 @@ class _Endpoints:
             if not is_passing and self._services.by_uid(service.metadata.uid):
                 # Each try has another generated name, which would make another Event.
                 cause = re.sub(r'(discovery\.k8s\.io) "[^"]*"', r"\1", error.message)
-                self._tell(service, REFUSED, f"its EndpointSlices can't be written: {cause}")
+                self._tell(
+                    service, Reason.SLICE_REFUSED, f"its EndpointSlices can't be written: {cause}"
+                )
             raise
-        self._tell(service, REFUSED, "")
+        self._tell(service, Reason.SLICE_REFUSED, "")
 
     async def _judge_marked(self, tenant: Tenant, members: Members) -> None:
         if (marked := members.take_marked()) is None:
@@ -279,14 +286,14 @@ class _Endpoints:
                 "a selected pod's address {} is left out: {}. ".format(*first)
                 + f"`nicbus explain service/{service.metadata.name}` lists all such addresses"
             )
-        self._tell(service, WITHHELD, message)
+        self._tell(service, Reason.ADDRESS_WITHHELD, message)
         message = (
             f"some of its pods are left out, as a namespace's Services may have {MAX_ENDPOINTS} "
             "endpoints in all: select fewer pods, or move some to another namespace"
         )
-        self._tell(service, OVER_LIMIT, message if members.is_cut_short else "")
+        self._tell(service, Reason.TOO_MANY_ENDPOINTS, message if members.is_cut_short else "")
 
-    def _tell(self, service: Service, reason: str, message: str) -> None:
+    def _tell(self, service: Service, reason: Reason, message: str) -> None:
         """An empty message says that all is well."""
         if message:
             self._events.warn("Service", service, reason, message)

@@ -8,9 +8,8 @@ from nicbus.kube.endpoints import SERVICE_NAME, Service, ServiceSlice, endpoint_
 from nicbus.kube.pages import each
 from nicbus.kube.reconciler import Reconciler
 from nicbus.networks.services import OF_KUBERNETES, leftover_slices
+from nicbus_controller.reasons import Reason
 from nicbus_controller.term import Term
-
-LEFTOVER = "LeftoverEndpoints"  # The reason of the Event.
 
 
 class Leftovers:
@@ -26,13 +25,13 @@ class Leftovers:
 
     def forget(self, service: Service) -> None:
         self._reconciler.forget(service.metadata.uid)
-        self._events.clear(service, LEFTOVER)
+        self._events.clear(service, Reason.LEFTOVER_ENDPOINTS)
 
     async def _look(self, _: str, service: Service) -> None:
         path = endpoint_slice_path(service.metadata.namespace)
         query = {"labelSelector": f"{SERVICE_NAME}={service.metadata.name},{OF_KUBERNETES}"}
         slices = [stored async for stored in each(self._api, path, ServiceSlice, query)]
         if message := leftover_slices(service, slices):
-            self._events.warn("Service", service, LEFTOVER, message)
+            self._events.warn("Service", service, Reason.LEFTOVER_ENDPOINTS, message)
         else:
-            self._events.clear(service, LEFTOVER)
+            self._events.clear(service, Reason.LEFTOVER_ENDPOINTS)

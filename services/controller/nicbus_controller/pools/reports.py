@@ -10,9 +10,9 @@ from nicbus.kube.reconciler import Reconciler
 from nicbus.networks.class_faults import fault_of
 from nicbus.networks.usage import FullPool, RangeUse, Usage
 from nicbus_controller.pools.lock_view import LockView
+from nicbus_controller.reasons import Reason
 from nicbus_controller.term import Term
 
-INVALID_CONFIG, POOL_FULL = "InvalidConfig", "PoolFull"
 GATHER_S = 2.0  # A burst of changes takes one count.
 
 
@@ -36,14 +36,14 @@ class Reporter:
         if before:
             self._is_valid.pop(before.metadata.name, None)
             if not fault:
-                events.clear(before, INVALID_CONFIG)
+                events.clear(before, Reason.INVALID_CONFIG)
             if not after:
-                events.clear(before, POOL_FULL)
+                events.clear(before, Reason.POOL_FULL)
         if after and any(entry.own_parameters is not None for entry in after.spec.config):
             self._is_valid[after.metadata.name] = not fault
         if after and fault:
             message = f"no new pod can start with this class until its config is mended: {fault}"
-            events.warn("DeviceClass", after, INVALID_CONFIG, message)
+            events.warn("DeviceClass", after, Reason.INVALID_CONFIG, message)
 
     async def _count(self) -> None:
         await self._term.caches.wait_until_current()
@@ -55,9 +55,9 @@ class Reporter:
         for device_class in self._classes:
             if pools := full.get(device_class.metadata.name):
                 message = _why_pods_wait(pools)
-                self._term.events.warn("DeviceClass", device_class, POOL_FULL, message)
+                self._term.events.warn("DeviceClass", device_class, Reason.POOL_FULL, message)
             else:
-                self._term.events.clear(device_class, POOL_FULL)
+                self._term.events.clear(device_class, Reason.POOL_FULL)
 
     def _collect(self) -> Iterator[Metric]:
         about = "1 if a DeviceClass's config is valid, and else 0."

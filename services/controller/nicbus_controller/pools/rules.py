@@ -25,11 +25,21 @@ from nicbus.networks.usage import is_held, spans_of
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
+#: @topic What the controller frees
+#: These are the values of `cause`. The controller judges each lock again from the API server before
+#: it frees it. It leaves a Node that exists its locks, however long the Node has been unreachable.
 class Cause(enum.StrEnum):
+    #: An address whose claim has gone, or a node's index, once the Node too has been gone for
+    #: `--retired-node-grace`. A sticky address goes back to being kept for its replica.
     NODE_DELETED = "node-deleted"
+    #: An address whose claim has gone, once the Node is not ready and has the taint
+    #: `node.kubernetes.io/out-of-service`.
     NODE_OUT_OF_SERVICE = "node-out-of-service"
+    #: A kept address whose StatefulSet is deleted, or scaled below its replica.
     REPLICA_DEPARTED = "replica-departed"
-    REPLICA_MOVED = "replica-moved"  # It runs with other addresses.
+    #: A kept address whose replica runs without it, with all its devices ready.
+    REPLICA_MOVED = "replica-moved"
+    #: A kept address whose class has been valid for a minute with only other ranges.
     RANGE_REMOVED = "range-removed"
 
 

@@ -114,6 +114,7 @@ def _report(
 ) -> None:
     device, fault = record.devices[position], None
     if isinstance(result, StepFailed):
+        #: @fault RestoreFailed (Yes): The device could not be put back as it was.
         fault = Unhealthy("RestoreFailed", str(result))
         message = (
             f"device {device.name} is not back as it was: {result}. "

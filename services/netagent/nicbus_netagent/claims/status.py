@@ -11,6 +11,18 @@ from nicbus_netagent.device.kinds.protocol import MISSING
 from nicbus_netagent.device.rdma import device_files
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
 
+#: @topic Conditions
+#: Each device has an entry in its claim's `status.devices`. Its `networkData` has the interface's
+#: name, MAC and addresses. Its `data.network` names the network, and `data.addedIPs` lists
+#: addresses that the workload added. A child's entry has the allocation's `shareID`. The entry has
+#: these conditions:
+#: @condition Ready: The device is in its pod and works. The reason is then `NetworkDeviceReady`,
+#: `RDMAOnlyDeviceReady` or `VFIODeviceReady`. When it is false, the reason is `NotAttached`, that
+#: of the Event for a failed prepare or attach, or one of those below.
+#: @condition NetworkReady: The interface has its config. It is false while the device is missing,
+#: or after `DHCPLeaseLost`.
+#: @condition RDMALinkReady: The pod has the RDMA device.
+
 
 def attachment(record: ClaimRecord, health: Sequence[DeviceHealth]) -> Attachment:
     """`health` has an entry for each of the record's devices."""

@@ -6,6 +6,16 @@ from collections.abc import Callable
 
 from nicbus.bus.messages import Device, Unhealthy
 
+#: @topic Why a device is not ready
+#: A single loss of carrier or of an RDMA port shows after 0.5 s. A link that has flapped must then
+#: stay up for `--health-recovery-time`. A free link that is set down counts as healthy, since it is
+#: set up in its pod.
+#: @fault LinkDown (Yes): A link that is shared, or has a pod's child, is set down. If only the
+#: node's VLAN under a child is down, nothing is tainted.
+#: @fault NoCarrier (Yes): The link is set up and has no carrier. A bridge is judged by those of its
+#: ports that are not pods'.
+#: @fault RDMAPortDown (Yes): Its RDMA port is not active. An IB-only device needs one active port.
+
 _BLIP_S = 0.5  # A lone loss shorter than this is not shown.
 _FLAPPING_LOSSES = 2
 

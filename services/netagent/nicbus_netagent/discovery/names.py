@@ -3,6 +3,16 @@
 import base64
 import re
 
+#: @topic Device names
+#: - A PCI function with its first link is `pci-` and its address, as in `pci-0000-8a-00-0`. A
+#:   further link adds its port's name or number, or else its own name.
+#: - Any other link keeps its name, if that is a DNS label.
+#: - Failing that, it is `net-` and its name in base32. So `eth0.100` is `net-mv2gqmbogeyda`.
+#:
+#: A link that is renamed stays the same device if it is a function's first link, is shared or is
+#: claimed. That holds until the node reboots. A new link whose name such a device still has is
+#: called `net-index-NNNNNN`, after its index.
+
 _LABEL = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?")
 _FUNCTION = re.compile(r"pci-([0-9a-f]{4,8})-([0-9a-f]{2})-([0-9a-f]{2})-([0-7])(-.+)?")
 _LINK_NAME = re.compile(r"[^/:\s]+")

@@ -38,6 +38,8 @@ def from_settings(settings: Settings) -> NodeAddresses:
     for peer in settings.api_server_addresses:
         if not canonical(peer):
             raise ValueError(f"--api-server-addresses has {peer!r}: use IP addresses")
+    #: @variable NODE_IP: The node's address. Its link is never offered.
+    #: @variable NODE_IPS: Several such addresses, with commas between them.
     addresses = f"{os.environ.get('NODE_IP', '')},{os.environ.get('NODE_IPS', '')}".split(",")
     peers = settings.api_server_addresses or [
         canonical(_server_in(settings.kubeconfig)) or os.environ.get("KUBERNETES_SERVICE_HOST", "")

@@ -67,6 +67,8 @@ def read_function(sysfs_root: Path, address: str, known: Function | None) -> Fun
         read(f"{path}/{name}").removeprefix("0x")
         for name in ("vendor", "device", "subsystem_device")
     )
+    #: @variable PCIDB_PATH: A `pci.ids` file, which may be gzipped. By default it is looked for in
+    #: `/usr/share/misc`, `/usr/share/hwdata` and `/usr/share`.
     vendor, product = _look_up(os.environ.get("PCIDB_PATH", ""), vendor_id, product_id)
     top = target(path).partition("devices/")[2].partition("/")[0]
     pf_address = os.path.basename(target(f"{path}/physfn"))

@@ -10,6 +10,21 @@ from nicbus_netagent.discovery.routing import EVERY_TABLE, MAIN, Default
 from nicbus_netagent.discovery.table import LinkFacts, Table, parent_of
 from nicbus_netagent.kernel.netlink import Netlink
 
+#: @topic Links that the node needs
+#: No flag offers these for moving. Prepare and attach check again, and nothing is offered while the
+#: routing table can't be read.
+#:
+#: - The uplinks. They have each family's lowest-metric default routes, a default route in a table
+#:   that rules put first, or a `/1` route. `--uplinks` names them instead.
+#: - A link that has the node's address, leads to the API server, or has the source address of a
+#:   default route.
+#: - Whatever these are built on: ports, parents, a veth's peer, and the way to a tunnel's far end.
+#: - Whatever another link in use is built on. A VLAN, macvlan, ipvlan or tunnel is in use if it is
+#:   up and has an address, a route or a master.
+#:
+#: Default routes from router advertisements make no uplink while the node has any other default
+#: route. So the rails of an IPv6 fabric are offered.
+
 # Addresses that only a default route is likely to match, for lookups.
 _ANYWHERE = ("11.0.0.0", "2000::")
 

@@ -15,6 +15,32 @@ from nicbus_netagent.discovery.table import Table
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
 
+#: @topic Links that the node uses
+#: These are withheld too, unless `--offer-links` names them:
+#:
+#: - A tunnel or an overlay, such as vxlan, geneve, GRE, WireGuard, tun or tap. One with no address
+#:   may be shared, unless it is `external`.
+#: - An `ifb` link, or a link of a known container network: `docker0`, `cni0`, `kube-bridge`,
+#:   `cilium_*`, `flannel.*`, `flannel-*`, `*.calico`, `*.cali`, `antrea-*`, `ovn-k8s-*`,
+#:   `nodelocaldns`, `kube-ipvs0` and `kube-dummy-if`. These are never shared.
+#: - A dummy link on whose address the node serves.
+#: - A link that leads to an NFS mount's server, or carries a connection that the node began, as for
+#:   iSCSI, Ceph or NVMe-oF. It leaves its slice once a connection has lasted 5 s, and returns 30 s
+#:   after the last one.
+#: - The parent of a link in another network namespace, such as another plugin's macvlan.
+#:
+#: A link that merely has addresses and routes is offered, and its pod inherits them. Meanwhile,
+#: copies marked `proto 213` stand in for the node's IPv4 routes that used the link as a source or
+#: as one of several hops.
+#:
+#: nicbus can't see every use. Keep a link out with `--filter` if it serves one of these:
+#:
+#: - a server that only listens, or a program that sends by an unconnected or raw socket, or by RDMA
+#:   from user space;
+#: - firewall, tc or IPsec rules, or a WireGuard tunnel's way out;
+#: - another plugin that has no pod on the node yet, or whose namespaces are not under `/run/netns`;
+#: - any connection, if the kernel lacks `tcp_diag` or `udp_diag`.
+
 log = logging.getLogger(__name__)
 
 AFTER_CHANGE_S = 2.0

@@ -218,6 +218,10 @@ class Degradation(Observer):
         """A degraded link still carries traffic, so its pod stays ready."""
         fault, conditions = health
         if message := self._messages.get(record.devices[position].name):
+            #: @condition Stable: It is false while the link is `Degraded`. The device stays
+            #: `Ready`.
+            #: @fault Degraded (Yes): The link is past `--degraded-flaps` or `--degraded-errors`,
+            #: and has no other fault. Bridges are not judged.
             conditions += (Condition("Stable", False, DEGRADED, message),)
         return DeviceHealth(None if fault and fault.reason == DEGRADED else fault, conditions)
 

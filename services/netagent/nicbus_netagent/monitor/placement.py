@@ -71,6 +71,7 @@ async def _compare_child(watch: ClaimWatch, position: int, tries: int) -> bool:
         except OSError as error:
             if tries >= _TRIES_BEFORE_FAULT:
                 message = f"nicbus can't put its link right, and keeps trying: {error.strerror}"
+                #: @fault RepairFailed (No): nicbus could not put a child right, and keeps trying.
                 _set_fault(watch, position, Unhealthy("RepairFailed", message))
             return True
         await _report(watch, position, repair)

@@ -21,6 +21,20 @@ _NOTE = "switch-ports"
 _GATHER_S = 0.2  # Joining takes the lock that moves and discovery need.
 
 
+#: @topic Of the network
+#: netagent listens to LLDP on Ethernet links that are up, and sends nothing. A VF has its PF's
+#: values. Anybody on the link can send LLDP, so select by the switch's attributes and do not trust
+#: them.
+#:
+#: They are absent until a frame is heard, which takes up to 30 s. They stay absent if the NIC's
+#: firmware keeps LLDP to itself: on i40e, run `ethtool --set-priv-flags LINK disable-fw-lldp on`.
+#: Another switch or port is published after two of its frames in a row. A silent neighbour is
+#: withdrawn after its time to live, unless the device is claimed.
+#: @attribute dra.net/switch (string): The switch's system name, or else its chassis id.
+#: @attribute dra.net/switchPort (string): The port's id. Where that is a MAC or an address, it is
+#: the port's description if there is one.
+#: @attribute dra.net/switchMtu (int): The largest frame, if the switch tells it. Most switches
+#: count the Ethernet header in it.
 def _attributes(neighbour: Neighbour | None) -> dict[str, Attribute]:
     if neighbour is None:
         return {}

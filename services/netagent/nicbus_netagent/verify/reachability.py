@@ -85,6 +85,11 @@ class Verify:
         if cause and cause.message and (record.awaiting_link or fault is None):
             fault = Unhealthy(UNREACHABLE, cause.message)
         if cause:
+            #: @condition Reachable: The latest result of `verify`, with the reason `Verified` or
+            #: `Unreachable`.
+            #: @fault Unreachable (If the check is the class's): A check of `verify` failed. The
+            #: taint outlives the pod. It lifts once the check passes in a pod or from the node, or
+            #: the class changes.
             reason = UNREACHABLE if cause.message else "Verified"
             conditions += (Condition("Reachable", not cause.message, reason, cause.message),)
         return DeviceHealth(fault, conditions)

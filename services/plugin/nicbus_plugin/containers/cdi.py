@@ -28,6 +28,7 @@ from nicbus_plugin.lifecycle.needs import Grant, grants
 
 log = logging.getLogger(__name__)
 
+#: @name dra.net/nic (CDI): The kind of nicbus's CDI devices.
 KIND = f"{DRIVER}/nic"
 HOOK = "/usr/bin/test"
 SANDBOX_MOUNT = "/dev/nicbus-sandbox"

@@ -24,7 +24,26 @@ from nicbus_plugin.resolve import rails
 
 log = logging.getLogger(__name__)
 
+#: @topic The metadata file
+#: With no config at all, a container that lists a claim gets Kubernetes' device metadata file
+#: (KEP-5304) for each request. It has one of these paths under
+#: `/var/run/kubernetes.io/dra-device-attributes/`:
+#:
+#: ```
+#: resourceclaims/CLAIM/REQUEST/dra.net-metadata.json
+#: resourceclaimtemplates/NAME-IN-POD/REQUEST/dra.net-metadata.json
+#: ```
+#:
+#: The file has two lines of JSON with the same content, in `v1beta1` and then `v1alpha1`. It lists
+#: the request's devices in rail order, with their `networkData` and their attributes as they were
+#: at prepare. It adds the attributes `dra.net/network`, `dra.net/healthy` and
+#: `dra.net/unhealthyReason`. The file follows health and leases in place, and `metadata.generation`
+#: counts the changes.
 IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes"
+#: @name dra.net/network (The metadata file): An attribute that names the device's network.
+#: @name dra.net/healthy (The metadata file): An attribute that says whether the device works.
+#: @name dra.net/unhealthyReason (The metadata file): An attribute with the
+#: [reason](events.md#why-a-device-is-not-ready) why it does not.
 # The format has no field for these, so they go as attributes.
 NETWORK, HEALTHY, FAULT = f"{DRIVER}/network", f"{DRIVER}/healthy", f"{DRIVER}/unhealthyReason"
 # The file has a line for each, and a reader takes the first that it knows.

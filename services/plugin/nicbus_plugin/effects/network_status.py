@@ -21,7 +21,9 @@ from nicbus_plugin.effects.status import AFTER_REPLY_S
 log = logging.getLogger(__name__)
 
 ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
-_CLAIM = f"{DRIVER}/claim"  # Marks an entry as nicbus's, and names its claim.
+#: @name dra.net/claim (Pod): A key that marks an entry of `network-status` as nicbus's, and names
+#: its claim.
+_CLAIM = f"{DRIVER}/claim"
 _PCI_KEYS = {
     "pci-address": f"{DRIVER}/pciAddress",
     "pf-pci-address": f"{DRIVER}/pfPciAddress",

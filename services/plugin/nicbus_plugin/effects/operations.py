@@ -30,6 +30,8 @@ Q = TypeVar("Q", bound=m.Message)
 R = TypeVar("R", bound=m.Message)
 ListSandboxes = Callable[[], Awaitable[list[inputs.ListedSandbox]]]
 
+#: @annotation dra.net/woken-at (Pod): nicbus sets it on a waiting pod, so that the kubelet tries
+#: again at once.
 WAKE_ANNOTATION = f"{DRIVER}/woken-at"
 _MOST_BACKGROUND_READS = 4
 

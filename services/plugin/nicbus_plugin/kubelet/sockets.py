@@ -21,6 +21,8 @@ from nicbus_plugin.pb import registration_pb2 as registration
 
 log = logging.getLogger(__name__)
 
+#: @variable REGISTER_CONTROL_FILE: The plugin does not register with the kubelet while this file
+#: exists. It exits if the file's folder can't be read.
 CONTROL_FILE_VARIABLE = "REGISTER_CONTROL_FILE"
 MAX_PATH_BYTES = 107
 LOOK_S = 5.0

@@ -65,6 +65,8 @@ class Bridge(Child):
         done = tuple(bridge_port.repair(host.route, port, parent, record))
         if record.allocation.config.interface.vlan_id and not bridges.filters_vlans(parent):
             message = f"{parent.name} ignores VLANs: set its vlan_filtering to 1 on the node"
+            #: @fault VLANIgnored (No): The config has a VLAN, and the bridge's `vlan_filtering` is
+            #: off.
             return Repair(done, Unhealthy("VLANIgnored", message))
         return Repair(done)
 

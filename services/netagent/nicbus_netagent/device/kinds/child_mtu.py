@@ -52,4 +52,6 @@ def fault(record: DeviceRecord, lower_name: str, lower_mtu: int) -> Unhealthy | 
     if lower_mtu >= needed:
         return None
     message = f"{lower_name} has MTU {lower_mtu} on the node, and the pod needs {needed}: raise it"
+    #: @fault MTUTooSmall (No): The parent's MTU is below `interface.mtu`, or below 1280 for a child
+    #: with an IPv6 address.
     return Unhealthy("MTUTooSmall", message)

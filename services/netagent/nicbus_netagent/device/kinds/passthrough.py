@@ -31,6 +31,16 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
 
+#: @topic What a pod inherits
+#: A child inherits nothing from its parent. A link that moves brings these from the node:
+#:
+#: - Its global addresses, unless the config has `addresses`, DHCP, an `ipam` range or `Unnumbered`.
+#: - Its routes, as far as the pod's addresses can support them. A route loses a preferred source
+#:   that the pod lacks. An IPv6 default route gets a metric of at least 2048.
+#: - The rules that point at those routes' tables, unless there is a VRF. A rule that names the
+#:   node's address on the link is rewritten to name the pod's address.
+#: - Its permanent neighbours.
+
 
 class Passthrough(Kind):
     mode: Mode = "move"

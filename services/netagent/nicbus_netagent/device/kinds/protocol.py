@@ -16,7 +16,9 @@ from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netns import Namespace
 from nicbus_netagent.wire.port import Port
 
+#: @fault DeviceMissing (Yes): A claimed device has gone. A free one just leaves its slice.
 MISSING = Unhealthy("DeviceMissing", "it has gone from the pod, or from the node")
+#: @fault InterfaceDown (No): The workload has set its interface down. nicbus leaves it down.
 # The workload's own choice, and so no fault of the device.
 SET_DOWN = Unhealthy("InterfaceDown", "the pod has set its interface down")
 
