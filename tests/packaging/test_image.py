@@ -11,11 +11,12 @@ TEST_TOOLS = [
     *("greenlet", "hypothesis", "jsonschema"),
     *("pytest", "pytest-asyncio", "pytest-timeout"),
 ]
-# These test the docs, the generated code, the lab's downloads and the source's imports. They need a
-# developer's tools.
+# These test the docs, the generated code, the lab's downloads and the source's imports, or compare
+# nicbus with kubectl. They need a developer's tools.
 OF_THE_CHECKOUT = (
     *("test_docs.py", "plugin/test_generated_code.py", "test_lab_programs.py"),
     *("test_reference.py", "test_import_cycles.py", "plugin/test_lifecycle_purity.py"),
+    "kube/test_kubeconfigs.py",
 )
 UNCOMPILED = """
 import importlib.util, os, pathlib, sys

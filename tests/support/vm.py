@@ -3,6 +3,7 @@
 import pytest
 
 from nicbus_lab.cluster import Cluster
+from nicbus_lab.workloads import DRIVER
 from tests.support import Driver
 
 SLOW_S = 400
@@ -36,6 +37,10 @@ def cluster(lab, show_logs):
     show_logs(lab)
     yield lab
     end(*(lab.find_pod(pod["metadata"]["name"]) for pod in lab.api.list("Pod")))
+    # A class reserves its subnets, which the next test may use.
+    for device_class in lab.api.list("DeviceClass"):
+        if (name := device_class["metadata"]["name"]) != DRIVER:
+            lab.api.delete("DeviceClass", name)
 
 
 @pytest.fixture
