@@ -94,10 +94,25 @@ class Flag(Scalar):
         return {"anyOf": [{"type": "boolean"}, {"enum": numbers}, _any_case(self.YES + self.NO)]}
 
 
-class FlagOrLevel(Flag):
-    """A flag that DraNet gives as its sysctl's value, in which 2 is on as well."""
+class FlagOrLevel(Scalar):
+    """A flag that DraNet gives as its sysctl's value: 0 is off, 2 is on, and 1 lies between.
 
-    YES = (*Flag.YES, "2")
+    That level is read as text, since Python takes the number 1 to equal True.
+    """
+
+    class _OnAtTwo(Flag):
+        YES = (*Flag.YES, "2")
+
+    def read(self, value: object) -> bool | str:
+        if not isinstance(value, bool) and whole_number(value) == 1:
+            return "1"
+        try:
+            return self._OnAtTwo().read(value)
+        except Unfit:
+            raise Unfit("use true, false, 0, 1 or 2") from None
+
+    def schema(self) -> Schema:
+        return self._OnAtTwo().schema()
 
 
 class Text(Scalar):

@@ -4,7 +4,7 @@ None and empty mean "not said", and text is in its canonical form. The parser an
 are both made from these annotations. A field with no rule of its own is declared in place.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -36,7 +36,7 @@ from nicbus.config.sections.rates import EGRESS_RATE, INGRESS_RATE
 from nicbus.config.sections.rdma import RDMA, Rdma
 from nicbus.config.sections.routes import ROUTES, Route
 from nicbus.config.sections.rules import RULES, Rule
-from nicbus.config.sections.source_routing import SOURCE_ROUTING, SUBNET_ROUTES
+from nicbus.config.sections.source_routing import SOURCE_FALLBACK, SOURCE_ROUTING, SUBNET_ROUTES
 from nicbus.config.sections.spoof_check import SPOOF_CHECK
 from nicbus.config.sections.sysctls import SYSCTLS
 from nicbus.config.sections.verify import VERIFY, Verify
@@ -80,7 +80,10 @@ class Interface(Section, frozen=True):
     bond: Annotated[Bond | None, BOND] = None
     sysctls: Annotated[dict[str, str] | None, SYSCTLS] = None
     accept_ra: Annotated[
-        bool | None, FlagOrLevel(), "Take addresses and routes from IPv6 routers"
+        bool | Literal["1"] | None,
+        FlagOrLevel(),
+        "Take addresses and routes from IPv6 routers. true and 2 always do; 1 does only while the "
+        "link does not forward",
     ] = msgspec.field(default=None, name="acceptRA")
     require_carrier: Annotated[
         bool | None, Flag(), "The pod waits for carrier, RDMA port and GID; true unless set"
@@ -101,6 +104,11 @@ class Interface(Section, frozen=True):
     egress_rate: Annotated[int | None, EGRESS_RATE] = None
 
     @property
+    def accept_ra_level(self) -> int | None:
+        """The accept_ra sysctl's value."""
+        return {None: None, False: 0, "1": 1, True: 2}[self.accept_ra]
+
+    @property
     def vlan_id(self) -> int:
         """0 for none."""
         return (self.vlan and self.vlan.id) or 0
@@ -117,6 +125,7 @@ class Config(Section, frozen=True):
     vf: Annotated[Vf | None, VF] = None
     source_routing: Annotated[bool | None, SOURCE_ROUTING] = None
     subnet_routes: Annotated[bool | None, SUBNET_ROUTES] = None
+    source_fallback: Annotated[bool | None, SOURCE_FALLBACK] = None
     env: Annotated[dict[str, str] | None, ENV] = None
     rdma: Annotated[Rdma | None, RDMA] = None
     verify: Annotated[Verify | None, VERIFY] = None

@@ -70,7 +70,7 @@ def write_config(config: Config) -> dict[str, Any]:
     if config.interface.addressing == "DHCP":
         interface["dhcp"] = True  # The only spelling that a server written for DraNet knows.
     if config.interface.accept_ra is not None:
-        interface["acceptRA"] = 2 if config.interface.accept_ra else 0  # DraNet's is a number.
+        interface["acceptRA"] = config.interface.accept_ra_level  # DraNet's is a number.
     return written
 
 

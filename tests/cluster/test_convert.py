@@ -49,6 +49,7 @@ DHCP = {"type": "dhcp", "daemonSocketPath": DHCP_SOCKET, "provide": HOST_NAME}
 NETWORKS |= {
     "two-gateways": [MACVLAN | {"ipam": TWO_GATEWAYS}, {"type": "sbr"}],
     "sbr-routes": [MACVLAN | {"ipam": STATE | ONE | {"routes": ROUTES}}, {"type": "sbr"}],
+    "sbr-no-gateway": [MACVLAN | {"ipam": NO_GATEWAY | {"routes": ROUTES[1:]}}, {"type": "sbr"}],
     "on-link": [MACVLAN | {"ipam": NO_GATEWAY | {"routes": [{"dst": "0.0.0.0/0"}]}}],
     "alternative-name": [MACVLAN | {"master": "lan", "ipam": STATE | ONE}],
     "no-master": [{"type": "macvlan", "ipam": NO_GATEWAY}],
@@ -80,7 +81,10 @@ def test_each_converted_network_looks_as_its_plugins_made_it(cluster, node):
     wait_for(lambda: not node.switch.leases(), "the plugin's release")
     daemon.stop()
     assert expected["bandwidth"]["rates"] == {1_000_000, 2_000_000}
-    definitions = [multus.definition(name, *plugins) for name, plugins in NETWORKS.items()]
+    # The plugin needs bursts, which `convert` reports as a loss.
+    rates = {key: value for key, value in LIMITS.items() if key.endswith("Rate")}
+    given = NETWORKS | {"bandwidth": [NETWORKS["bandwidth"][0], {"type": "bandwidth"} | rates]}
+    definitions = [multus.definition(name, *plugins) for name, plugins in given.items()]
     converted = convert(*definitions, *(multus.pod(name, name) for name in NETWORKS))
     comment = "".join(line[2:] for line in converted.splitlines(True)[1:] if line.startswith("#"))
     Driver(node, f"--share={yaml.safe_load(comment)['args']['share']}").start()

@@ -15,8 +15,9 @@ MACVLAN = {"type": "macvlan", "master": "eth1"}
 ADDRESS = {"address": "192.0.2.5/24", "gateway": "192.0.2.1"}
 STATIC = {"type": "static", "addresses": [ADDRESS]}
 ROUTE = {"dst": "203.0.113.0/24"}
+WHOLE_POOL = [{"dst": "192.0.2.0/24"}, {"dst": "192.0.2.0/25"}]
 DNS = {"nameservers": ["192.0.2.53"]}
-LIMITS = {"ingressRate": 8000, "ingressBurst": 8000}
+LIMITS = {"ingressRate": 8000}
 WITH_MAC = {"runtimeConfig": {"mac": MAC}}
 SUBNET = {"subnet": "192.0.2.0/24"}
 BOUNDS = {"rangeStart": "192.0.2.9", "rangeEnd": "192.0.2.19", "gateway": "192.0.2.254"}
@@ -169,7 +170,7 @@ KEYS = {
     "bandwidth": (
         lambda keys: [definition("a", {"type": "bridge"}, {"type": "bandwidth", **keys})],
         {"ingressRate": 8000, "egressRate": 8000, "runtimeConfig": {"bandwidth": LIMITS}},
-        {"ingressBurst": 8000, "egressBurst": 8000},
+        {"ingressBurst": 8000, "egressBurst": 8000},  # With its rate, a burst is an error.
         {"shapedSubnets": ["192.0.2.0/24"], "unshapedSubnets": ["192.0.2.0/24"]},
     ),
     "portmap": (
@@ -250,9 +251,16 @@ KEYS = {
     ),
     "CIDRPool": (
         nv_pool(
-            "CIDRPool", "cidrpool", cidr="192.0.2.0/24", perNodeNetworkPrefix=28, gatewayIndex=1
+            "CIDRPool",
+            "cidrpool",
+            cidr="192.0.2.0/24",
+            perNodeNetworkPrefix=28,
+            gatewayIndex=1,
+            routes=WHOLE_POOL,
         ),
-        {"cidr": "192.0.2.0/25", "perNodeNetworkPrefix": 29, "gatewayIndex": 2} | NV_KEYS,
+        {"cidr": "192.0.2.0/25", "perNodeNetworkPrefix": 29, "gatewayIndex": 2}
+        | NV_KEYS
+        | {"routes": [ROUTE, *WHOLE_POOL]},
         # A warning asks for the label that keeps the node's block.
         {"staticAllocations": [{"nodeName": "n1", "prefix": "192.0.2.16/28"}]},
         {"perNodeExclusions": [{"startIndex": 1, "endIndex": 2}]},

@@ -83,6 +83,93 @@ def test_each_address_leaves_by_its_own_gateway(convert):
     }
 
 
+@pytest.mark.parametrize(
+    ("ipam", "falls_back"),
+    [
+        (WHEREABOUTS, True),
+        ({"type": "static"}, True),
+        ({"type": "dhcp"}, True),
+        (WHEREABOUTS | {"gateway": "192.0.2.1"}, None),
+    ],
+)
+def test_where_sbr_may_have_no_gateway_other_traffic_follows_the_main_table(
+    convert, ipam, falls_back
+):
+    done = convert(definition("lan", MACVLAN | {"ipam": ipam}, {"type": "sbr"}))
+    assert done.of_class("lan")[1].get("sourceFallback") == falls_back
+
+
+def deployment(**spec):
+    template = {key: value for key, value in pod("lan").items() if key in ("metadata", "spec")}
+    spec |= {"selector": {}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "a"}, "spec": spec}
+
+
+FIXED = {"type": "static", "addresses": [FIRST]}
+MDNS = {"dst": "224.0.0.0/4"}
+BURST = {"type": "bandwidth", "ingressRate": 8000, "ingressBurst": 8000}
+VFIO = POLICY | {"spec": POLICY["spec"] | {"deviceType": "vfio-pci"}}
+BLOCKS = {"cidr": "10.100.0.0/16", "perNodeNetworkPrefix": 28, "gatewayIndex": 1}
+DIFFERENCES = {
+    "burst": [definition("lan", MACVLAN, BURST)],
+    "only the router": [definition("lan", MACVLAN | {"ipam": FIXED | {"routes": [MDNS]}})],
+    "route to all of": [nv_pool("CIDRPool", **BLOCKS)],
+    "gets no address": [VFIO, RAIL],
+    "only the first starts": [definition("lan", MACVLAN | {"ipam": FIXED}), deployment(replicas=2)],
+    "Recreate": [definition("lan", MACVLAN | {"ipam": FIXED}), deployment()],
+}
+
+
+@pytest.mark.parametrize("words", DIFFERENCES)
+def test_a_known_difference_is_an_error_until_it_is_allowed(convert, words):
+    refused = convert(*DIFFERENCES[words])
+    allowed = convert(*DIFFERENCES[words], flags=["--allow-guesses"])
+    assert (refused.code, refused.text, refused.says("error", words)) == (1, "", True)
+    assert (allowed.code, allowed.says("warning", words)) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "ipam", [WHEREABOUTS | {"routes": [MDNS]}, FIXED | {"routes": [MDNS | {"scope": 253}]}]
+)
+def test_a_multicast_route_that_was_on_the_link_is_no_guess(convert, ipam):
+    done = convert(definition("lan", MACVLAN | {"ipam": ipam}), flags=["--strict"])
+    assert done.of_class("lan")[1]["routes"] == [{"destination": "224.0.0.0/4", "scope": 253}]
+
+
+def device_plugin(*resources):
+    config = json.dumps({"resourceList": resources})
+    return {"kind": "ConfigMap", "metadata": {"name": "dp"}, "data": {"config.json": config}}
+
+
+def test_a_vf_belongs_to_the_first_resource_and_the_first_entry_that_names_its_pf(convert):
+    selectors = {
+        "a": {"pfNames": ["eth1#0-1", "eth1#4"]},
+        "b": {"pfNames": ["eth1#2"]},
+        "c": {"rootDevices": ["0000:3B:00.0"]},
+    }
+    done = convert(
+        device_plugin(*({"resourceName": k, "selectors": v} for k, v in selectors.items())),
+        *(definition(name, {"type": "sriov"}, resource=f"intel.com/{name}") for name in selectors),
+    )
+
+    def classes_of(index):
+        values = {"pfName": Value(text="eth1"), "pfPciAddress": Value(text="0000:3b:00.0")}
+        values["vfIndex"] = Value(number=index)
+        vf = Entry(name="x", attributes={f"dra.net/{key}": value for key, value in values.items()})
+        return "".join(name for name in selectors if Selector(done.of_class(name)[0])(vf))
+
+    assert list(map(classes_of, range(5))) == ["a", "a", "b", "c", "c"]
+    assert "!(" not in done.of_class("b")[0]
+
+
+def test_one_name_under_two_prefixes_is_not_taken_for_one_resource(convert):
+    resources = (
+        {"resourceName": "vf", "resourcePrefix": prefix, "selectors": {"pfNames": [prefix]}}
+        for prefix in ("a.test", "b.test")
+    )
+    assert convert(device_plugin(*resources)).says("error", "another prefix has this name")
+
+
 def test_a_workloads_text_keeps_its_unusual_line_breaks(convert):
     args = ["a\x85b", "a\u2028b\nc", "a\u2029 b"]
     done = convert(definition("lan", MACVLAN), pod("lan", container={"args": args}))
@@ -272,14 +359,14 @@ def test_nv_ipams_cidr_pool_gives_each_node_the_block_that_it_had(convert):
         perNodeNetworkPrefix=28,
         gatewayIndex=1,
         staticAllocations=[{"nodeName": "gpu7", "prefix": "10.100.0.48/28"}],
-        routes=[{"dst": "10.96.0.0/12"}],
+        routes=[{"dst": "10.96.0.0/12"}, {"dst": "10.100.0.0/16"}],
     )
     ipam = {"type": "nv-ipam", "poolType": "cidrpool"}
     done = convert(pool, definition("lan", MACVLAN | {"name": "p", "ipam": ipam}))
     config = done.of_class("lan")[1]
     expected = {"subnet": "10.100.0.0/16", "perNodePrefix": 28, "gatewayIndex": 1}
     assert config["ipam"]["ranges"] == [expected]
-    assert config["routes"] == [{"destination": "10.96.0.0/12"}]
+    assert config["routes"] == [{"destination": "10.96.0.0/12"}, {"destination": "10.100.0.0/16"}]
     assert done.says("warning", "dra.net/node-index of gpu7 to 3")
 
 

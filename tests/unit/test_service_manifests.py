@@ -107,7 +107,7 @@ def multus(**spec):
 
 
 def test_convert_makes_a_headless_service_on_the_converted_network(run):
-    code, printed, notes = run(convert, MULTUS, NAD)
+    code, printed, notes = run(convert, MULTUS, NAD, flags=["--allow-guesses"])
     assert code == 0, notes
     assert "it becomes headless" in notes
     [converted] = (body for body in yaml.safe_load_all(printed) if body["kind"] == "Service")
@@ -129,6 +129,7 @@ def test_convert_makes_a_headless_service_on_the_converted_network(run):
         ([multus(clusterIP="10.96.0.9"), NAD], "its clients must use its name", True),
         ([multus(type="LoadBalancer"), NAD], "from outside", True),
         ([multus(sessionAffinity="ClientIP"), NAD], "each client chooses", True),
+        ([MULTUS, NAD], "there is no cluster IP", True),
         ([MULTUS], 'network "blue" was not given', True),
         ([multus(selector=None), NAD], "it has no selector", False),
         ([multus(selector={"app": "a,b=c"}), NAD], "that is no label", False),
@@ -146,5 +147,5 @@ def test_convert_says_why_a_service_would_not_mean_the_same(run, objects, why, c
 def test_convert_looks_a_named_port_up_in_the_given_pods(run, number, code):
     behind = pod("blue", container={"ports": [{"name": "http", "containerPort": number}]})
     behind["metadata"] |= {"namespace": "team", "labels": MULTUS["spec"]["selector"]}
-    named = multus(ports=[{"port": 80, "targetPort": "http"}])
+    named = multus(clusterIP="None", ports=[{"port": 80, "targetPort": "http"}])
     assert run(convert, named, NAD, behind)[0] == code

@@ -1,4 +1,4 @@
-"""`sourceRouting` and `subnetRoutes`: choosing the interface by a packet's source address."""
+"""`sourceRouting` and its options: choosing the interface by a packet's source address."""
 
 from collections.abc import Iterator
 
@@ -49,4 +49,23 @@ SUBNET_ROUTES = _SubnetRoutes(
     "subnetRoutes",
     Flag(),
     "false keeps the routes of the interface's addresses and lease out of the main table",
+)
+
+
+class _SourceFallback(Setting[bool | None]):
+    def missing(self, config: Section) -> Iterator[Fault]:
+        if self.of(config) and not SOURCE_ROUTING.of(config):
+            yield self.fault(config, "add sourceRouting, or leave it out")
+
+    def overrides(self, layers: Layers) -> Iterator[Override]:
+        final = layers.final
+        if self.of(layers.of_claim) and SOURCE_ROUTING.of(final) and self.of(final) is None:
+            yield self.override(layers.of_claim, SOURCE_ROUTING.path)
+
+
+SOURCE_FALLBACK = _SourceFallback(
+    "sourceFallback",
+    Flag(),
+    "With sourceRouting and no gateway, traffic that the interface has no route for follows the "
+    "pod's main table, as under the sbr plugin. By default it stays on the interface",
 )

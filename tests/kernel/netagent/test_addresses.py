@@ -117,3 +117,11 @@ def test_the_default_route_of_each_family_is_taken_and_given_back(host, agent):
     assert set(map(way, ("10.96.0.10", "fd00:96::a", "192.0.2.77", *answers))) == {"eth0"}
     agent.detach(pod)
     assert set(map(way, outside)) == {"eth0"}
+
+
+def test_accept_ra_reaches_the_kernel_at_its_own_level(agent):
+    def level(given):
+        pod = agent.start_pod("shared0", net1(acceptRA=given), share_id=str(given))
+        return int(pod.net.read("/proc/sys/net/ipv6/conf/net1/accept_ra"))
+
+    assert list(map(level, (0, 1, 2, True))) == [0, 1, 2, 2]

@@ -159,3 +159,17 @@ def test_the_hosts_rule_for_its_address_is_for_the_pods(host, agent, source):
     assert "198.51.100.2" not in net.run("ip", "rule")
     agent.unprepare(agent.claims()[0].claim)
     assert host.dump("data0")["rules"] == before
+
+
+def test_with_fallback_and_no_gateway_other_destinations_leave_by_eth0(host, agent):
+    host.add_nics(["data0", "data1"])
+    routes = [{"destination": "198.51.100.0/24", "gateway": "192.0.2.1"}]
+    bare = rail("rail0", "192.0.2.10/24", routes=routes) | {"sourceFallback": True}
+    pool = {"ipam": {"ranges": [{"subnet": "198.18.7.0/24", "gateway": "198.18.7.1"}]}}
+    routed = rail("rail1", "198.18.7.10/24") | pool | {"sourceFallback": True}
+
+    net = start(agent, allocation("data0", bare), allocation("data1", routed))
+
+    assert way(net, "198.51.100.9", "from 192.0.2.10") == ("rail0", "192.0.2.1")
+    assert way(net, AFAR, "from 192.0.2.10") == ("eth0", "198.19.0.1")
+    assert way(net, AFAR, "from 198.18.7.10") == ("rail1", "198.18.7.1")

@@ -70,6 +70,8 @@ OVERRIDES = [
     (route("0.0.0.0/0"), DEFAULT, "defaultRoute"),
     ({"rules": [{"priority": 9, "table": 7}]}, {"rules": [{"priority": 8}]}, "rules[0]"),
     ({"sourceRouting": True}, {"rules": [{"priority": 8}]}, "rules[0]"),
+    ({"sourceRouting": True}, {"sourceFallback": True}, "sourceFallback"),
+    (link(acceptRA=1), link(acceptRA=True), "interface.acceptRA"),
     ({}, FIXED | {"ipam": {"conflictDetection": False}}, "ipam.conflictDetection"),
     ({}, sysctl("proxy_arp", 1), "IFNAME.proxy_arp"),
     ({}, link(arpIgnore=0), "interface.arpIgnore"),

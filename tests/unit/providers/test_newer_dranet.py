@@ -155,7 +155,7 @@ async def test_a_webhook_is_told_the_claim_in_the_old_way_and_the_new(start, ser
     assert (body["claim_uid"], body["claim"]) == ("1f", {"metadata": {"uid": "1f"}})
 
 
-@pytest.mark.parametrize(("given", "sent"), [(0, 0), (1, 2), (2, 2), (True, 2)])
+@pytest.mark.parametrize(("given", "sent"), [(0, 0), (1, 1), (2, 2), (True, 2)])
 def test_accept_ra_is_taken_as_a_number_and_sent_to_a_webhook_as_one(given, sent):
     written = write_config(parse({"interface": {"acceptRA": given}}))["interface"]["acceptRA"]
     assert (written, type(written)) == (sent, int)

@@ -78,5 +78,6 @@ def read_limits(bandwidth: InputObject, network: Network) -> JsonObject:
         rate, burst = bandwidth.number(f"{direction}Rate"), bandwidth.number(f"{direction}Burst")
         rates |= omit_empty(**{f"{direction}Rate": rate or None})
         if rate and burst:
-            bandwidth.warn(f"{direction}Burst", "nicbus works the burst out from the rate")
+            why = "nicbus works the burst out from the rate, so remove this to accept that"
+            bandwidth.lost(f"{direction}Burst", why)
     return omit_empty(bridge=rates) if network.interface.get("type") == "Bridge" else rates

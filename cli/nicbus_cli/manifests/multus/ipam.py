@@ -6,7 +6,7 @@ import itertools
 import re
 import zlib
 
-from nicbus.config.addresses import is_multicast, version_of
+from nicbus.config.addresses import version_of
 from nicbus.config.sections.routes import SCOPE_LINK
 from nicbus.kube.names import is_dns_label
 from nicbus_cli.manifests.multus.network import JsonObject, Network, omit_empty
@@ -68,8 +68,6 @@ def _route(route: InputObject) -> Route:
     destination, gateway, scope = route.text("dst"), route.text("gw"), route.number("scope")
     if scope not in (None, 0, SCOPE_LINK):
         route.lost("scope", "a route's scope is 0 or 253")
-    if is_multicast(destination) and not gateway:
-        route.warn("dst", "it is on the link: by a gateway, only the router would hear the pod")
     table, metric = route.number("table") or None, route.number("priority") or None
     route.report_unused("a route", ignored=("mtu", "advmss"))  # No plugin applies them.
     return Route(destination, gateway, scope == SCOPE_LINK, table, metric)

@@ -84,7 +84,8 @@ def _read_cidr_pool(spec: InputObject) -> tuple[Subnet, JsonObject]:
     if (length := spec.number("perNodeNetworkPrefix")) is None:
         spec.error("perNodeNetworkPrefix", "give the prefix length of a node's block")
     if index is not None and all(route.peek("dst") != cidr for route in spec.children("routes")):
-        spec.warn("gatewayIndex", f"pods also get a route to all of {cidr} by that gateway")
+        why = f"pods also get a route to all of {cidr} by that gateway: add it to the pool's routes"
+        spec.guess("gatewayIndex", why)
     fields = {"subnet": cidr} | omit_empty(perNodePrefix=length, gatewayIndex=index)
     return Subnet(cidr, "" if index is None else PER_NODE, is_pool=True), fields
 

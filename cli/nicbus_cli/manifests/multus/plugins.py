@@ -61,7 +61,9 @@ def read_rest(
 ) -> None:
     """Read what comes after the plugin that makes the interface: IPAM, and the chained plugins."""
     if not network.has_link:
-        for unused in filter(None, (ipam_plugin, *rest)):
+        if ipam_plugin:
+            ipam_plugin.lost("type", "a VF on vfio-pci gets no address, even in network-status")
+        for unused in filter(None, rest):
             unused.warn("type", "left out, as a VF on vfio-pci has no interface to give it to")
         network.interface = omit_empty(hardwareAddr=network.interface.get("hardwareAddr"))
         return
@@ -71,6 +73,12 @@ def read_rest(
         _keep_host_addresses(first, network)
     if network.interface.get("type") == "Bridge":
         _bridge_gateway(first, network)
+    for destination in network.routing.multicast_by_gateway(network.subnets):
+        network.source.guess(
+            ipam_plugin.line("routes"),
+            f"the route to {destination} goes by the gateway, where only the router hears the pod. "
+            'It is taken to be on the link: give it "scope": 253, or a "gw"',
+        )
     if any(subnet.version == 6 for subnet in network.subnets):
         network.interface["acceptRA"] = True  # As a CNI plugin leaves it. A sysctl goes before it.
     for plugin in rest:

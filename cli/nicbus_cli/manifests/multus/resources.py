@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus_cli.manifests.multus import nodes
@@ -26,6 +27,21 @@ class Resource:
     mtu: int | None = None
     node_labels: list[dict[str, str]] = field(default_factory=list)  # Of each of its policies.
     is_converted: bool = True
+
+
+class _Selection(NamedTuple):
+    """One of a resource's selectors."""
+
+    expression: str
+    allowed: dict[str, set[object]]  # By the selector's key. An empty set allows anything.
+
+    def may_overlap(self, other: "_Selection") -> bool:
+        pairs = ((values, other.allowed[key]) for key, values in self.allowed.items())
+        return not any(ours and theirs and ours.isdisjoint(theirs) for ours, theirs in pairs)
+
+    def without(self, others: list["_Selection"]) -> str:
+        taken = (f"!({other.expression})" for other in others if self.may_overlap(other))
+        return " && ".join((self.expression, *taken))
 
 
 def variable_name(resource: str) -> str:
@@ -88,17 +104,24 @@ class Resources:
         if not re.fullmatch(r"[A-Za-z0-9._-]+", name):  # As in Kubernetes' resource names.
             entry.error("resourceName", "use letters, digits, '-', '_' and '.', with no prefix")
             return resource
-        return self.by_name.setdefault(name, resource)
+        known = self.by_name.setdefault(name, resource)
+        if known.prefix != prefix:
+            entry.error("resourceName", "another prefix has this name too: convert them apart")
+            known.is_converted = False
+        return known
 
     def read_list(self, config: InputObject) -> None:
+        """The device plugin gives each device to the first resource that selects it."""
+        earlier: list[_Selection] = []
         for entry in config.children("resourceList"):
             if entry.text("deviceType") not in ("", "netDevice"):
                 entry.warn("deviceType", "it stays the device plugin's, as it is no network device")
                 continue
             errors_before = entry.source.errors
             resource = self._add(entry, entry.text("resourcePrefix"))
-            for selectors in entry.children("selectors"):
-                resource.choices.append(self._read_selectors(selectors, resource))
+            own = [self._read_selectors(each, resource) for each in entry.children("selectors")]
+            resource.choices += (selection.without(earlier) for selection in own)
+            earlier += own
             if not entry.peek("selectors"):
                 entry.error("selectors", "give selectors")
             unsupported = {"additionalInfo": "use the class's env for more variables"}
@@ -107,7 +130,7 @@ class Resources:
             )
             resource.is_converted &= entry.source.errors == errors_before
 
-    def _read_selectors(self, selectors: InputObject, resource: Resource) -> str:
+    def _read_selectors(self, selectors: InputObject, resource: Resource) -> _Selection:
         drivers = selectors.texts("drivers")
         kernel_drivers = ["mlx5_core" if driver == "mlx5_ib" else driver for driver in drivers]
         kernel_drivers = [driver for driver in kernel_drivers if driver not in _USER_SPACE_DRIVERS]
@@ -135,7 +158,19 @@ class Resources:
         unsupported = dict.fromkeys(others, "devices have no such attribute")
         unsupported["needVhostNet"] = "nicbus gives pods no /dev/vhost-net"
         selectors.report_unused("the device plugin", unsupported=unsupported)
-        return " && ".join(clauses) or _ANY_VF
+        if not clauses:
+            why = "these select every NIC, and the class only VFs: name the devices"
+            selectors.source.guess(selectors.line(), why)
+        allowed: dict[str, set[object]] = {name: set(values) for name, values in lists.items()}
+        for key in ("vendors", "devices"):
+            allowed[key] = {number.lower().zfill(4) for number in selectors.texts(key)}
+        for key in ("pfNames", "rootDevices"):
+            allowed[key] = {
+                (name, index)
+                for name, spans in _spans_by_pf(selectors, key).items()
+                for index in _vf_indexes(spans) or range(_MAX_VFS)
+            }
+        return _Selection(" && ".join(clauses) or _ANY_VF, allowed)
 
     def read_policy(self, spec: InputObject) -> None:
         resource, nics = self._add(spec, ""), spec.child("nicSelector")
@@ -199,11 +234,19 @@ def _id_clauses(vendors: list[str], products: list[str]) -> list[str]:
     return [any_of(tests)] if tests else []
 
 
-def _pf_clauses(selectors: InputObject, key: str, attribute: str) -> list[str]:
-    """The clause, if any, for a list of PFs. A PF may name some of its VFs, as in eth0#0-3,7."""
-    choices, whole_pfs = [], []
+def _spans_by_pf(selectors: InputObject, key: str) -> dict[str, str]:
+    """A PF may name some of its VFs, as in eth0#0-3,7. Only a PF's first entry counts."""
+    spans_by_pf: dict[str, str] = {}
     for text in selectors.texts(key):
         name, _, spans = text.partition("#")
+        spans_by_pf.setdefault(name.lower() if key == "rootDevices" else name, spans)
+    return spans_by_pf
+
+
+def _pf_clauses(selectors: InputObject, key: str, attribute: str) -> list[str]:
+    """The clause, if any, for a list of PFs."""
+    choices, whole_pfs = [], []
+    for name, spans in _spans_by_pf(selectors, key).items():
         if not spans:
             whole_pfs.append(name)
         elif indexes := _vf_indexes(spans):
@@ -232,9 +275,9 @@ def _pf_filter(nics: InputObject) -> list[str]:
         return f'attributes["{DRIVER}/{attribute}"].StringValue'
 
     clauses = [
-        f"{read(attribute)} in {json.dumps([value.partition('#')[0] for value in values])}"
+        f"{read(attribute)} in {json.dumps(list(pfs))}"
         for attribute, key in (("ifName", "pfNames"), ("pciAddress", "rootDevices"))
-        if (values := nics.texts(key))
+        if (pfs := _spans_by_pf(nics, key))
     ]
     for vendor in nics.texts("vendor"):
         clauses.append(f"{read('pciId')}.startsWith({json.dumps(f'{vendor.lower()}:')})")

@@ -87,6 +87,16 @@ class Routing:
             return subnets
         return [subnet.with_first_host_as_gateway() for subnet in subnets]
 
+    def multicast_by_gateway(self, subnets: list[Subnet]) -> list[str]:
+        """The multicast destinations that a CNI plugin would send to a gateway unasked."""
+        return [
+            route.destination
+            for route in self.routes
+            if is_multicast(route.destination)
+            and not (route.gateway or route.is_direct)
+            and first_gateway(self.with_gateways(subnets), version_of(route.destination))
+        ]
+
     def config(self, subnets: list[Subnet]) -> JsonObject:
         """The config's fields that are about routes, for a pod with these addresses."""
         subnets = self.with_gateways(subnets)
@@ -131,7 +141,11 @@ class Routing:
             if gateway and all(route.destination != ANYWHERE[version] for route in moved):
                 moved.append(Route(ANYWHERE[version], gateway))
         apart += (route._replace(table=self.first_table) for route in moved)
-        return {"sourceRouting": True} | omit_empty(routes=list(map(_entry, apart)))
+        # What a pod's own addresses or a lease will bring is not known here.
+        may_lack_gateway = not (subnets and all(subnet.gateway for subnet in subnets))
+        return {"sourceRouting": True} | omit_empty(
+            sourceFallback=may_lack_gateway or None, routes=list(map(_entry, apart))
+        )
 
 
 def _with_next_hop(route: Route, subnets: list[Subnet]) -> Route:

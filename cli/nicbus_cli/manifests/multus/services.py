@@ -146,7 +146,7 @@ def _check_address(source: Source, spec: InputObject) -> None:
     if (address := spec.text("clusterIP")) not in ("", "None") and not is_from_cluster:
         spec.lost("clusterIP", f"{_NO_PROXY}, so its clients must use its name")
     elif address != "None":
-        source.warn(
+        source.lost(
             spec.line(),
             "it becomes headless: its name gives the pods' addresses, and there is no cluster IP "
             "or _SERVICE_HOST variable. Delete the old Service before you apply this one",

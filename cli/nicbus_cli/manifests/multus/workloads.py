@@ -94,6 +94,7 @@ class Workloads:
             return None
         requests = self._requests(source, attachments)
         _report_handed_on(annotations, pod, requests)
+        _report_replicas(source, line, requests)
         if source.errors:
             return None
         requests += self._take_resources(source, pod, requests)
@@ -105,7 +106,6 @@ class Workloads:
         _drop_annotations(pod, NETWORKS)
         _add_claim(pod, template.name)
         _keep_to_its_nodes(source, pod, requests)
-        _warn_of_replicas(source, line, requests)
         return template
 
     def _requests(self, source: Source, attachments: list[Attachment]) -> list[Request]:
@@ -307,22 +307,22 @@ def _keep_to_its_nodes(source: Source, pod: Map, requests: list[Request]) -> Non
         nodes.require(spec, [nodes.name_term(node)])
 
 
-def _warn_of_replicas(source: Source, line: int, requests: list[Request]) -> None:
+def _report_replicas(source: Source, line: int, requests: list[Request]) -> None:
     document = source.document
-    with_bonds = claims.with_bonds(requests)
+    with_bonds, report = claims.with_bonds(requests), source.lost
     if any(request.network.addresses or "addresses" in request.interface for request in with_bonds):
         unshared = "fixed address"
     elif any("hardwareAddr" in (each.network.interface | each.interface) for each in with_bonds):
         unshared = "fixed MAC"
     elif any(request.network.interface.get("type") == "VLAN" for request in with_bonds):
-        unshared = "VLAN link"
+        unshared, report = "VLAN link", source.warn  # Under Multus too, a node has only one.
     else:
         return
     replicas = at(document.body, "spec", "replicas")
     strategy = text_at(document.body, "spec", "strategy", "type")
     rolling = at(document.body, "spec", "strategy", "rollingUpdate", "maxSurge") not in (0, "0%")
     if isinstance(replicas, int) and replicas > 1:
-        source.warn(line, f"its replicas have one {unshared}, so on one node only the first starts")
+        report(line, f"its replicas have one {unshared}, so on one node only the first starts")
     elif document.kind == "Deployment" and rolling and strategy != "Recreate":
         why = f"a new pod waits for the old one's {unshared}: set strategy.type to Recreate"
-        source.warn(line, why)
+        report(line, why)

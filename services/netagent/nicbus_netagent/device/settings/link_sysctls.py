@@ -13,7 +13,6 @@ from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import sysctls
 from nicbus_netagent.kernel.links import Link
 
-_ACCEPT_RA_EVEN_IF_FORWARDING = 2
 # Linux would answer for the addresses of the pod's other links, which nobody has probed for on this
 # network. Rails on one subnet would answer for each other too.
 _STRICT_ARP = {"ipv4/conf/arp_ignore": 1, "ipv4/conf/arp_announce": 2}
@@ -47,7 +46,7 @@ def _of_fields(config: Interface) -> dict[str, int]:
         "ipv6/conf/addr_gen_mode": config.addr_gen_mode,
         "ipv4/conf/forwarding": config.forwarding,
         "ipv6/conf/forwarding": config.forwarding,
-        "ipv6/conf/accept_ra": config.accept_ra and _ACCEPT_RA_EVEN_IF_FORWARDING,
+        "ipv6/conf/accept_ra": config.accept_ra_level,
         "ipv6/conf/autoconf": uses_slaac(config),
     }
     return {key: int(value) for key, value in values.items() if value is not None}
@@ -56,9 +55,9 @@ def _of_fields(config: Interface) -> dict[str, int]:
 def uses_slaac(config: Interface) -> bool | None:
     """A config that says which IPv6 addresses the link has gets no others, unless it asks."""
     has_ipv6_address = any(":" in address for address in config.addresses)
-    if config.accept_ra is None and (has_ipv6_address or config.addressing == "Unnumbered"):
-        return False
-    return config.accept_ra
+    if config.accept_ra is not None:
+        return bool(config.accept_ra)
+    return False if has_ipv6_address or config.addressing == "Unnumbered" else None
 
 
 def _enable_ipv6(link_name: str, *, is_required: bool) -> None:

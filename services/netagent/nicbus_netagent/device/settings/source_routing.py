@@ -27,12 +27,22 @@ class SourceRouting(Setting):
 
     def after_routes(self, link: PodLink) -> None:
         routers = gateways(link.record, link.plan)
+        if falls_back := bool(link.record.allocation.config.source_fallback):
+            routers = [router for router in routers if router in _default_gateways(link)]
         # When a lease changes, these have already left the main table.
         is_hidden = link.record.allocation.config.subnet_routes is False
         hidden = _subnet_routes(link.plan) if is_hidden else []
         with step("make the table and rules of sourceRouting"):
             interface = link.interface.addressed
-            route_by_source(link.pod.route, interface, link.plan.addresses, routers, hidden)
+            addresses, rtnl = link.plan.addresses, link.pod.route
+            route_by_source(rtnl, interface, addresses, routers, hidden, falls_back=falls_back)
+
+
+def _default_gateways(link: PodLink) -> set[str | None]:
+    """Those of its ranges and its lease, unlike a router that only some route goes by."""
+    ipam, lease = link.record.allocation.config.ipam, link.record.lease
+    named = {pool.gateway for pool in ipam.ranges} if ipam else set()
+    return named | {lease.default_gateway if lease else None}
 
 
 class NoSubnetRoutes(Setting):
@@ -64,6 +74,8 @@ def route_by_source(
     addresses: Sequence[Address],
     routers: Sequence[str],
     hidden: Sequence[Route] = (),
+    *,
+    falls_back: bool = False,
 ) -> None:
     """Make the table and the rules afresh, from `hidden` and the routes that the link has now."""
     table, index = FIRST_TABLE + interface.index, interface.index
@@ -78,10 +90,11 @@ def route_by_source(
     for family, anywhere in _ANYWHERE.items():
         if not (ips := [str(address.ip) for address in addresses if address.family == family]):
             continue
-        # With no gateway everything counts as on the link, so that nothing leaves by another.
         gateway = next((ip for ip in routers if entries.family_of(ip) == family), None)
-        scope = 0 if gateway else routes.SCOPE_LINK
-        copies.setdefault(anywhere, Route.make(anywhere, gateway=gateway, scope=scope, table=table))
+        if gateway:
+            copies.setdefault(anywhere, Route.make(anywhere, gateway=gateway, table=table))
+        elif not falls_back:  # Everything counts as on the link, so that nothing leaves by another.
+            copies.setdefault(anywhere, Route.make(anywhere, scope=routes.SCOPE_LINK, table=table))
         bound = Rule.for_bound_sockets(PRIORITY, family, interface.name, table)
         for rule in (*(Rule.make(PRIORITY, ip, None, table) for ip in ips), bound):
             rule.give(rtnl, interface.name, interface.name)
