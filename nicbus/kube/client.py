@@ -122,8 +122,19 @@ class Api:
         self.host, self.default_namespace = configuration.host, configuration.namespace
         self._credentials = Credentials(configuration, kubeconfig, context)
         self._proxy, self._server_name = _proxy(configuration), configuration.server_name
-        self._session = aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), read_bufsize=2**21)
+        is_socks = self._proxy is not None and self._proxy.scheme.startswith("socks")
+        self._http_proxy = None if is_socks else self._proxy
+        self._session = aiohttp.ClientSession(
+            connector=self._connector(100), timeout=aiohttp.ClientTimeout(), read_bufsize=2**21
+        )
         self._sockets: aiohttp.ClientSession | None = None
+
+    def _connector(self, limit: int) -> aiohttp.TCPConnector:
+        if self._proxy is None or self._http_proxy:
+            return aiohttp.TCPConnector(limit=limit)
+        from nicbus.kube.socks import SocksConnector
+
+        return SocksConnector(self._proxy, limit)
 
     async def __aenter__(self) -> Self:
         return self
@@ -203,7 +214,7 @@ class Api:
             await self._credentials.read_again()
         # These stay open, and would use up the 100 connections that requests share.
         self._sockets = self._sockets or aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout()
+            connector=self._connector(0), timeout=aiohttp.ClientTimeout()
         )
         try:
             async with asyncio.timeout(3 * TIMEOUT_S):
@@ -214,7 +225,7 @@ class Api:
                     headers=self._credentials.headers,
                     ssl=self._credentials.tls,
                     server_hostname=self._server_name or None,
-                    proxy=self._proxy,
+                    proxy=self._http_proxy,
                     heartbeat=3 * TIMEOUT_S,
                 )
         except aiohttp.WSServerHandshakeError as error:
@@ -313,7 +324,7 @@ class Api:
                 data=data,
                 ssl=tls,
                 server_hostname=self._server_name or None,
-                proxy=self._proxy,
+                proxy=self._http_proxy,
             )
             REQUESTS.labels(method, response.status).inc()
             log.debug("%s %s: %d", method, path, response.status)

@@ -38,10 +38,7 @@ async def load(kubeconfig: str, context_name: str = "") -> Configuration:
     if not (cluster := merged.clusters.get(context.cluster)) or not cluster.value.server:
         raise Unusable(f"it has no server for the cluster {context.cluster!r}")
     user = merged.users.get(context.user) or Entry(User(), cluster.file)
-    server = cluster.value.server.partition("?")[0].rstrip("/")
-    server = server if "://" in server else f"http://{server}"
-    if not server.startswith(("https://", "http://")):
-        raise Unusable(f"the server is {server!r}, not an https:// address")
+    server = _server(cluster.value.server)
     impersonation = _impersonation(user.value)
     if server.startswith("http:"):
         user = Entry(User(), user.file)  # Nothing secret is sent in the clear.
@@ -56,6 +53,13 @@ async def load(kubeconfig: str, context_name: str = "") -> Configuration:
         impersonation=impersonation,
         files=(*kubeconfig.split(os.pathsep), *loaded.files),
     )
+
+
+def _server(text: str) -> str:
+    scheme, _, rest = (text if "://" in text else f"http://{text}").partition("://")
+    if scheme.lower() not in ("https", "http"):
+        raise Unusable(f"the server's scheme is {scheme!r}: use an https:// address")
+    return f"{scheme.lower()}://{rest.partition('?')[0].rstrip('/')}"
 
 
 async def _load_one(
@@ -107,7 +111,7 @@ def _cluster_fields(entry: Entry[Cluster]) -> dict[str, object]:
     if (
         authority
         and entry.value.insecure_skip_tls_verify
-        and entry.value.server.startswith("https")
+        and entry.value.server.lower().startswith("https")
     ):
         raise Unusable(
             "it has both a certificate authority and insecure-skip-tls-verify: remove one"

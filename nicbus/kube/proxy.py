@@ -32,8 +32,8 @@ def _parse(source: str, text: str) -> URL:
         url = URL(text if "://" in text else f"http://{text}")
     except ValueError:
         url = URL()
-    if url.scheme not in ("http", "https") or not url.host:
-        raise ValueError(f"{source} is not the address of an http:// or https:// proxy")
+    if url.scheme not in ("http", "https", "socks5", "socks5h") or not url.host:
+        raise ValueError(f"{source} is not the address of an http://, https:// or socks5:// proxy")
     return url
 
 

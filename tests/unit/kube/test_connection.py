@@ -15,6 +15,7 @@ from nicbus.kube.errors import ApiError
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Unreachable
 from nicbus.providers.http import Http
+from tests.support.socks import socks_proxy
 from tests.support.tls_server import NAME, Certificate, Server
 
 
@@ -171,7 +172,19 @@ async def test_a_proxy_that_refuses_or_cant_be_used_is_named_without_its_passwor
         ):
             await who(api)
     with pytest.raises(Fatal, match="reached: proxy-url is not the address of an http://"):
-        await server.connect(proxy_url=f"socks5://me:secret@{tunnel.address}")
+        await server.connect(proxy_url=f"socks4://me:secret@{tunnel.address}")
+
+
+async def test_a_socks_proxy_that_refuses_or_is_away_is_named_without_its_password(server):
+    async with socks_proxy(server.port) as socks:
+        url = f"socks5://me:wrong@{socks.address}"
+        async with await server.connect(proxy_url=url) as api:
+            with pytest.raises(ApiError, match=f"socks5://{socks.address}: the proxy answered: "):
+                await who(api)
+    async with await server.connect(proxy_url=url) as api:
+        with pytest.raises(ApiError, match="no connection to the proxy") as failure:
+            await who(api)
+    assert "wrong" not in str(failure.value)
 
 
 @pytest.mark.parametrize(

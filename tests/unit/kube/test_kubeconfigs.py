@@ -15,7 +15,8 @@ import pytest
 from aiohttp import web
 
 from nicbus_lab import cache
-from tests.support.tls_server import Certificate, Server
+from tests.support.socks import socks_proxy
+from tests.support.tls_server import NAME, Certificate, Server
 
 V1 = "client.authentication.k8s.io/v1"
 # What `nicbus get` does to connect.
@@ -173,6 +174,18 @@ async def test_nothing_secret_goes_to_a_server_without_tls(laptop):
     async with Telling(laptop.home).serving(with_tls=False) as plain:
         told = await laptop.both(laptop.config("config", server=plain.url))
     assert told["headers"] == []
+
+
+async def test_a_scheme_may_be_in_capitals(laptop):
+    told = await laptop.both(laptop.config("config", server=laptop.server.url.upper()))
+    assert token_in(told) == "config"
+
+
+async def test_a_socks_proxy_is_given_the_servers_name_and_tls_checks_the_other(laptop):
+    async with socks_proxy(laptop.server.port) as socks:
+        cluster = {"proxy-url": f"socks5://me:secret@{socks.address}", "tls-server-name": NAME}
+        told = await laptop.both(laptop.config("config", server="https://localhost:1", **cluster))
+    assert (token_in(told), set(socks.hosts)) == ("config", {"localhost"})
 
 
 def with_plugin(laptop, version=V1, **more):
