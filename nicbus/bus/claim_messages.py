@@ -168,6 +168,7 @@ class PoolReport(Message, frozen=True):
 
 class AskNetwork(Message, frozen=True):
     device: str
+    routes_into: str = ""  # A subnet, for the answer's `overlapping_route`.
 
 
 class Network(Message, frozen=True):
@@ -175,6 +176,7 @@ class Network(Message, frozen=True):
 
     addresses: tuple[str, ...] = ()  # The global ones, with prefix lengths.
     gateways: tuple[str, ...] = ()  # Of its routes, the default ones first.
+    overlapping_route: str = ""  # One of the host's, by any link, other than a default route.
 
 
 class AskHolder(Message, frozen=True):

@@ -72,12 +72,17 @@ def read_devices(db_path: str | Path, pod_uid: str) -> dict[str, Moved]:
     return devices
 
 
+def recorded(device: str, db_path: str | Path, pod_uid: str) -> Moved | None:
+    with contextlib.suppress(ValueError):  # netagent reports a damaged file.
+        return read_devices(db_path, pod_uid).get(device)
+    return None
+
+
 def as_recorded(device: Device, db_path: str | Path, pod_uid: str) -> Device:
     """A device that DraNet moved, with the name and MAC by which its providers know it."""
-    with contextlib.suppress(ValueError):  # netagent reports a damaged file.
-        if not device.if_name and (moved := read_devices(db_path, pod_uid).get(device.name)):
-            mac = str(moved.attributes.get("dra.net/mac", ""))
-            return replace(device, if_name=moved.host_name, mac=mac)
+    if not device.if_name and (moved := recorded(device.name, db_path, pod_uid)):
+        mac = str(moved.attributes.get("dra.net/mac", ""))
+        return replace(device, if_name=moved.host_name, mac=mac)
     return device
 
 

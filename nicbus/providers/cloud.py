@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, TypeVar
 import msgspec
 
 from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config
 from nicbus.providers.address import Address
@@ -62,6 +63,19 @@ class Cloud(abc.ABC):
         """The layer that `profile` gives. Raises ValueError while the parent lacks something."""
         return Config()
 
+    def gives_only_children(self, device: Device) -> bool:
+        """Whether the device stays on the node, and gives ipvlan children by default."""
+        return False
+
+    def against_moving(self, device: Device) -> str:
+        """Why no pod may take a device that can't give children either, and what to do instead."""
+        return ""
+
+    @property
+    def child_range(self) -> str:
+        """The subnet of all children, if there is one. The node may have no route into it."""
+        return ""
+
     def may_describe(self, device: Identity) -> bool:
         """False if no metadata could add anything to the device, which then need not wait."""
         return True
@@ -72,10 +86,10 @@ class Cloud(abc.ABC):
 
     def is_in_firmware(self) -> bool:
         folder = self.settings.sysfs_root / "class/dmi/id"
-        return any(mark in _read(folder / name) for name, mark in self.firmware)
+        return any(mark in read_sysfs(folder / name) for name, mark in self.firmware)
 
 
-def _read(path: Path) -> str:
+def read_sysfs(path: Path) -> str:
     try:
         return path.read_text(errors="replace")
     except OSError:

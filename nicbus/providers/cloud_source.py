@@ -27,7 +27,7 @@ ETHERNET_MAC_LENGTH = len("02:00:00:00:00:01")
 
 class CloudSource(Source):
     def __init__(self, cloud: Cloud, notifier: Notifier) -> None:
-        self.name, self.profile = cloud.name, cloud.profile
+        self.name, self.cloud = cloud.name, cloud
         self._cloud, self._notifier = cloud, notifier
         self._fetched_at: float | None = None
         self._devices: set[Identity] = set()

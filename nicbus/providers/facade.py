@@ -108,27 +108,36 @@ class Providers:
             code = Code.INVALID if isinstance(error, BadAnswer) else Code.UNAVAILABLE
             raise Refused(code, f"{failure}: {self._webhook}: {error}") from None
 
-    async def with_cloud_profile(self, device: Device, config: Config) -> Config:
-        """Put the cloud's own profile beneath a config that names it, or is for an ipvlan child.
+    def has_cloud_profile(self, device: Device, config: Config) -> bool:
+        """Whether the cloud's own profile has a say in the config. Call it after `config_for`."""
+        cloud = self._source and self._source.cloud
+        if not (cloud and cloud.profile) or self._settings.profile_provider != "cloud":
+            return False
+        if config.profile:
+            return config.profile == cloud.profile
+        if config.interface.type in (None, "Passthrough"):
+            return cloud.gives_only_children(device) or bool(cloud.against_moving(device))
+        return config.interface.type == "IPVLAN"
 
-        Call it after `config_for`. Raises Refused.
-        """
+    async def with_cloud_profile(self, device: Device, config: Config) -> Config:
+        """Put the cloud's own profile beneath the config, if it has a say. Raises Refused."""
         source, facts = self._source, self.facts
-        if not (source and source.profile and facts) or self._settings.profile_provider != "cloud":
-            return config
-        is_child = not config.profile and config.interface.type == "IPVLAN"
-        if not (is_child or config.profile == source.profile):
+        if not (source and source.cloud and facts and self.has_cloud_profile(device, config)):
             return config
         from nicbus.config.merge import merge
-        from nicbus.providers.child_profiles import Child
+        from nicbus.providers.child_profiles import Child, why_it_must_stay
 
-        child = Child(Identity.of(device), await facts.network_of(device.name), config)
+        cloud = source.cloud
+        if why := why_it_must_stay(cloud, device, config):
+            raise Refused(Code.INVALID, f"device {device.name} must stay on its node: {why}")
+        network = await facts.network_of(device.name, cloud.child_range)
+        child = Child(Identity.of(device), network, config)
         try:
             async with asyncio.timeout(_patience_s()):
                 layer = await source.child_config(child)
         except (TimeoutError, ValueError) as error:
             cause = str(error) or f"provider {source.name} has not answered yet"
-            message = f"the profile {source.profile} can't serve device {device.name}: {cause}"
+            message = f"the profile {cloud.profile} can't serve device {device.name}: {cause}"
             raise Refused(Code.UNAVAILABLE, message) from None
         return merge(layer, replace(config, profile=None))
 

@@ -29,8 +29,8 @@ class NodeFacts:
         path = path_of(RESOURCES, "resourceclaims", claim.namespace, claim.name)
         return await self._api.get(path, type=dict[str, object])
 
-    async def network_of(self, device: str) -> "Network":
+    async def network_of(self, device: str, routes_into: str = "") -> "Network":
         from nicbus.bus import claim_messages, claim_subjects  # The publisher never asks.
 
-        question = claim_messages.AskNetwork(device)
+        question = claim_messages.AskNetwork(device, routes_into)
         return await self._bus.request(claim_subjects.GET_NETWORK, question, _ANSWER_S)

@@ -10,6 +10,7 @@ from nicbus.providers.answers import Identity
 if TYPE_CHECKING:
     from nicbus.config.model import Config
     from nicbus.providers.child_profiles import Child
+    from nicbus.providers.cloud import Cloud
 
 CKS_LABEL = "cks.coreweave.com/cluster"  # Each of CoreWeave's Nodes has it.
 
@@ -18,7 +19,7 @@ class Source:
     """The base class. By itself it serves a node that has no provider."""
 
     name = "none"
-    profile = ""  # The name of the cloud's own profile, if it has one.
+    cloud: "Cloud | None" = None
 
     async def run(self) -> NoReturn:
         while True:
@@ -38,5 +39,5 @@ class Source:
         return Config()
 
     async def child_config(self, child: "Child") -> "Config":
-        """The layer that `profile` gives. May wait without end. Raises ValueError for a wait."""
+        """The layer of the cloud's profile. May wait without end. Raises ValueError for a wait."""
         raise NotImplementedError

@@ -352,3 +352,13 @@ def test_where_the_gates_are_off_a_sick_device_is_withdrawn_and_sharing_is_repor
 
         rig.offer([shared, device("sick")])
         assert rig.writes() == 2
+
+
+@pytest.mark.parametrize(
+    ("rule", "told"), [("4: 'rack' in node.labels", {"rack": "r7"}), ("4: true", None)]
+)
+def test_netagent_is_told_the_nodes_labels_only_if_a_vf_rule_reads_them(rig, rule, told):
+    rig.cluster.kubectl("label", "node", rig.host.name, "rack=r7")
+    rig.start(devices(1), f"--sriov-vfs={rule}")
+    rig.wait_pool(devices(1))
+    assert rig.netagent.questions[-1].node_labels == told

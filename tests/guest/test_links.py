@@ -180,6 +180,24 @@ def test_ipvlan_children_have_their_parents_mac_and_reach_each_other(agent, gues
     assert agent.failures == []
 
 
+def test_an_ipvlan_that_dranet_made_on_a_whole_nic_is_taken_over(agent, guest):
+    pod, config = agent.sandbox(), {"interface": {"type": "IPVLAN", "addresses": ["192.0.2.21/24"]}}
+    add_wire(guest, "data0")
+    guest.ip(f"link add made link data0 netns {pod.net.name} type ipvlan")
+    pod.net.ip("link set made name data0 up", "address add 192.0.2.21/24 dev data0")
+    index = pod.net.links()["data0"]["ifindex"]
+
+    pod.claim = agent.prepare(allocation("data0", config), running_in=pod.message)
+
+    assert agent.attach(pod, pod.claim)[0].adopted
+    assert pod.net.links()["data0"]["ifindex"] == index
+    assert pod.net.can_ping(GATEWAY)
+    wait_for(lambda: agent.devices()["data0"].use == "move", "the NIC to be published")
+    agent.detach(pod)
+    assert ("data0" in pod.net.links(), "data0" in guest.links()) == (False, True)
+    assert agent.failures == []
+
+
 @pytest.mark.example("ipvlan")
 def test_a_child_that_would_change_or_displace_its_siblings_is_refused(agent, guest):
     """The kernel keeps the kind, and ipvlan's mode and flag, on the parent."""

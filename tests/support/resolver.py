@@ -7,6 +7,7 @@ import msgspec
 from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import Claims
 from nicbus.bus.messages import Device
+from nicbus.config.merge import merge
 from nicbus.config.parse import parse
 from nicbus.kube.claims import Claim
 from nicbus.settings.model import Settings
@@ -56,6 +57,8 @@ async def allocated(
     was_prepared=False,
     reported=(),
     device_class="own",
+    cloud_profile=None,
+    db_path="",
     **flags,
 ):
     """What netagent would get, from the claim's own config, its class's and a provider's."""
@@ -86,14 +89,15 @@ async def allocated(
         "devices": {"requests": [{"name": "nic", "exactly": {"deviceClassName": device_class}}]}
     }
     manifest = msgspec.json.encode({"metadata": claim or {}, "spec": spec, "status": status})
-    settings = Settings(hostname_override="n", db_path="", **flags)
+    settings = Settings(hostname_override="n", db_path=db_path, **flags)
     service = SimpleNamespace(bus=(bus := bus or netagent()), settings=settings)
 
-    async def as_it_is(device, config):
-        return config
+    async def with_cloud_profile(_device, config):
+        return merge(parse(cloud_profile), config)
 
     providers = SimpleNamespace(
-        with_cloud_profile=as_it_is,
+        has_cloud_profile=lambda *_: cloud_profile is not None,
+        with_cloud_profile=with_cloud_profile,
         config_for=config_for,
         allocate_profile=allocate_profile,
         attributes_for=lambda _: {},

@@ -1,19 +1,20 @@
 """Alibaba Cloud: the instance's type, and which functions are eRDMA."""
 
 from collections.abc import Mapping
-from ipaddress import IPv6Network
+from ipaddress import IPv6Network, ip_interface
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from nicbus.base.attributes import Attribute
+from nicbus.bus.messages import Device
 from nicbus.config.faults import Fault
 from nicbus.config.model import Config, Interface
 from nicbus.config.sections.neighbors import Neighbor
 from nicbus.config.sections.ranges import Range
 from nicbus.providers.address import Address
 from nicbus.providers.answers import Identity
-from nicbus.providers.cloud import Cloud, Tokens, optional
+from nicbus.providers.cloud import Cloud, Tokens, optional, read_sysfs
 from nicbus.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -48,11 +49,19 @@ class Alibaba(Cloud):
             attributes["alibaba.dra.net/erdma"] = True
         return attributes
 
+    def gives_only_children(self, device: Device) -> bool:
+        """eFLO's links are LACP bonds with an IPv6 prefix."""
+        cidrs = filter(None, str(device.attributes.get("dra.net/ipv6", "")).split(","))
+        has_prefix = any(ip_interface(cidr).network.prefixlen <= _BLOCK_LENGTH for cidr in cidrs)
+        return has_prefix and self._is_lacp_bond(device.if_name)
+
+    def _is_lacp_bond(self, name: str) -> bool:
+        mode = read_sysfs(self.settings.sysfs_root / "class/net" / name / "bonding/mode")
+        return mode.startswith("802.3ad")
+
     def child_config(self, child: "Child") -> Config:
         """A child of one of eFLO's bonds has no link-local address, so it can't ask for a MAC."""
-        is_bond = (
-            self.settings.sysfs_root / "class/net" / child.parent.if_name / "bonding"
-        ).exists()
+        is_bond = self._is_lacp_bond(child.parent.if_name)
         prefix, gateway = child.ipv6_prefix(_BLOCK_LENGTH), child.ipv6_gateway
         if not (child.config.profile or (is_bond and prefix)):
             return Config()

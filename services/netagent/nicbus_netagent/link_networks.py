@@ -1,8 +1,10 @@
-"""Answers what network a device's link is on, for IPAM ranges with `fromLink`."""
+"""Answers what network a device's link is on, for `fromLink` ranges and clouds' profiles."""
 
 import asyncio
 import ipaddress
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from nicbus.bus.claim_messages import AskNetwork, Network
 from nicbus.bus.messages import Code, Refused
@@ -22,14 +24,25 @@ async def answer(server: ClaimServer, discovery: Discovery, ask: AskNetwork) -> 
     if (on_host := await discovery.lookup(ask.device)) is None or not on_host.if_index:
         return Network()
     try:
-        return await asyncio.to_thread(_read, on_host.if_index)
+        return await asyncio.to_thread(_read, on_host.if_index, ask.routes_into)
     except OSError as error:
         raise Refused(Code.UNAVAILABLE, f"can't read device {ask.device}: {error}") from None
 
 
-def _read(index: int) -> Network:
+def _read(index: int, routes_into: str) -> Network:
     with Namespace() as host:
-        return _network(index, addresses.read(host.route, index), routes.read(host.route, index))
+        network = _network(index, addresses.read(host.route, index), routes.read(host.route, index))
+        return replace(network, overlapping_route=routes_into and _overlapping(host, routes_into))
+
+
+def _overlapping(host: Namespace, cidr: str) -> str:
+    subnet = ipaddress.ip_network(cidr)
+    for route in routes.read_all(host.route):
+        if route.is_unicast and not route.is_default:
+            destination = ipaddress.ip_network(route.destination)
+            if destination.version == subnet.version and destination.overlaps(subnet):
+                return route.destination
+    return ""
 
 
 def _network(

@@ -4,6 +4,8 @@ import itertools
 
 import pytest
 
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import AskNetwork
 from nicbus.bus.messages import Refused
 from tests.support import wait_for
 from tests.support.agent import allocation
@@ -76,3 +78,14 @@ def test_a_multipath_route_keeps_the_hops_that_stay(host, agent, order):
     agent.end_pod(pods[order[1]])
 
     assert routes(host) == before
+
+
+def test_a_route_of_the_node_that_overlaps_a_subnet_is_named(host, agent):
+    def overlapping(subnet):
+        return agent.call(claim_subjects.GET_NETWORK, AskNetwork("data0", subnet)).overlapping_route
+
+    host.ip("route add 10.208.0.0/12 via 192.0.2.1 table 7")
+    wait_for(lambda: "data0" in agent.devices(), "the NIC")
+
+    subnets = ("10.208.0.0/16", "10.192.0.0/11", "10.224.0.0/12")
+    assert list(map(overlapping, subnets)) == ["10.208.0.0/12", "10.208.0.0/12", ""]

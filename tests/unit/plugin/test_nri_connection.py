@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+import re
 import struct
 import tempfile
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from nicbus.base import context
+from nicbus.base import context, metrics
 from nicbus.base.backoff import Backoff
 from nicbus.bus.messages import Code, Refused
 from nicbus_plugin.nri import connection, framing
@@ -113,6 +114,18 @@ async def test_it_registers_under_dranets_name_and_asks_for_four_events(runtime)
     who = nri.RegisterPluginRequest.FromString(call.payload)
     assert (call.method, who.plugin_name, who.plugin_idx) == ("RegisterPlugin", "dra.net", "00")
     assert (await runtime.call("Configure", nri.ConfigureRequest())).payload == b"\x10\x0f"
+
+
+async def test_a_lost_connection_and_the_next_attempt_are_counted_under_dranets_names(runtime):
+    def counts():
+        pattern = r"(?m)^dranet_driver_nri_plugin_{}_total (.+)"
+        names, page = ("disconnects", "reconnect_attempts"), metrics.render()
+        return [float(re.findall(pattern.format(name), page)[0]) for name in names]
+
+    await runtime.handshake()
+    before = counts()
+    await runtime.accept()
+    assert counts() == [count + 1 for count in before]
 
 
 async def test_a_split_synchronize_is_heard_once_and_whole(runtime):

@@ -26,8 +26,8 @@ CKS_LABELS = {
 
 
 class Facts:
-    def __init__(self, *addresses, gateways=(), labels=None):
-        self._network, self._labels = Network(addresses, gateways), labels or {}
+    def __init__(self, *addresses, gateways=(), labels=None, route=""):
+        self._network, self._labels = Network(addresses, gateways, route), labels or {}
 
     async def labels(self):
         return self._labels
@@ -35,7 +35,7 @@ class Facts:
     async def whole_claim(self, claim):
         return {"metadata": {"uid": claim.uid}}
 
-    async def network_of(self, device):
+    async def network_of(self, device, routes_into):
         return self._network
 
 
@@ -86,7 +86,73 @@ async def test_oke_gives_a_child_its_parents_place_in_the_child_range(start, ser
     offer = await providers.first_offer(RAIL)
     assert offer["oke.dra.net/shape"] == "BM.GPU.H100.8"
     assert offer["oke.dra.net/rdmaChildIpv4Cidr"] == "10.192.0.0/14"
-    assert await providers.with_cloud_profile(RAIL, parse({})) == parse({})
+
+
+@pytest.mark.parametrize(
+    ("device", "kind"),
+    [
+        (RAIL, "IPVLAN"),
+        (nic(if_name="rdma_vf_rail2"), "IPVLAN"),
+        (nic(attributes={"dra.net/ipv4": "10.224.3.17/12"}), "IPVLAN"),
+        (nic(attributes={"dra.net/ipv4": "10.0.3.17/16"}, rdma_device="mlx5_0"), None),
+    ],
+)
+async def test_okes_rails_give_children_though_the_claim_says_nothing(start, serve, device, kind):
+    providers = start(device, Facts("10.224.3.17/12"), serve(Oke()))
+    config = await completed(providers, device, {})
+    assert config.get("interface", {}).get("type") == kind
+
+
+def put(sysfs, path, text=""):
+    (sysfs / path).parent.mkdir(parents=True, exist_ok=True)
+    (sysfs / path).write_text(text)
+
+
+FUNCTION = f"bus/pci/devices/{RAIL.pci_address}"
+INFINIBAND = {f"{FUNCTION}/infiniband/mlx5_3/ports/1/link_layer": "InfiniBand\n"}
+EXCLUSIVE = {"module/ib_core/parameters/netns_mode": "N\n"}
+PLANES = {f"{FUNCTION}/net/rdma3": "", f"{FUNCTION}/net/rdma_p0_rail3": ""}
+
+
+@pytest.mark.parametrize(
+    ("device", "files", "config", "remedy"),
+    [
+        (RAIL, {}, {"interface": {"type": "Passthrough"}}, "remove interface.type"),
+        (RAIL, PLANES, {}, "claim the rail's VF"),
+        (nic(if_name="ib0"), INFINIBAND, {}, "--move-ib-interfaces=false"),
+        (nic(if_name=""), INFINIBAND | EXCLUSIVE, {}, "mode to shared"),
+    ],
+)
+async def test_what_oke_needs_stays_on_the_node_unless_profiles_are_off(
+    start, serve, sysfs, device, files, config, remedy
+):
+    for path, text in files.items():
+        put(sysfs, path, text)
+    with pytest.raises(Refused, match=f"{remedy}.* --profile-provider=none"):
+        await completed(start(device, Facts(), serve(Oke())), device, config)
+    providers = start(device, Facts(), serve(Oke()), profile_provider="none")
+    assert await completed(providers, device, config) == msgspec.to_builtins(finish(parse(config)))
+
+
+@pytest.mark.parametrize("rival", ["10.208.7.0/24", "10.0.0.0/8", "10.209.0.1"])
+async def test_okes_child_range_may_hide_nothing_that_the_node_uses(
+    start, serve, monkeypatch, rival
+):
+    oke = serve(Oke())
+    vnic = {"subnetCidrBlock": "10.0.0.0/16", "subnetCidrBlocks": [rival] * ("/24" in rival)}
+    oke.documents["/opc/v2/vnics/"] = [vnic]
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "" if "/" in rival else rival)
+    providers = start(RAIL, Facts("10.224.3.17/12", route=rival * ("/8" in rival)), oke)
+    with pytest.raises(Refused, match=f"overlaps {rival}, .*oke.rdma-child-ipv4-cidr"):
+        await completed(providers, RAIL, {})
+
+
+@pytest.mark.parametrize(("mode", "kind"), [("802.3ad 4", "IPVLAN"), ("active-backup 1", None)])
+async def test_alibabas_lacp_bonds_give_ipvlan_children_by_default(start, serve, sysfs, mode, kind):
+    put(sysfs, "class/net/bond0/bonding/mode", mode)
+    bond = nic(if_name="bond0", use="share", attributes={"dra.net/ipv6": "2001:db8::2/64"})
+    providers = start(bond, Facts("2001:db8::2/64", gateways=("2001:db8::1",)), serve(Alibaba()))
+    assert (await completed(providers, bond, {})).get("interface", {}).get("type") == kind
 
 
 async def test_oke_on_an_ipv6_fabric_draws_from_the_parents_prefix(start, serve):

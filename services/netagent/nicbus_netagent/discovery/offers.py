@@ -59,7 +59,9 @@ def against_moving(facts: LinkFacts, function: Function | None, table: Table) ->
     if why := _as_port(facts, table):
         return why
     if link.kind in _FIXED_KINDS:
-        return f"the kernel does not move a link of type {link.kind} to another namespace"
+        why = f"the kernel does not move a link of type {link.kind} to another namespace"
+        can_be_shared = link.kind in ("bridge", "bond", "team")
+        return f"{why}, but --share can offer children of it" if can_be_shared else why
     if link.immovable or facts.hardware.wireless or (link.kind, link.name) in _FALLBACK_TUNNELS:
         return "the kernel does not move it to another namespace"
     return _as_pf(function) if function and facts.hardware.sf_number is None else ""

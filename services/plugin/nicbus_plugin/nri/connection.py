@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from nicbus import DRIVER
 from nicbus.base.backoff import Backoff
+from nicbus.base.metrics import Counter
 from nicbus_plugin.nri.conversation import dial
 from nicbus_plugin.nri.framing import ProtocolError
 from nicbus_plugin.nri.session import Hooks, Session
@@ -16,6 +17,14 @@ HANDSHAKE_S = 15.0
 # The runtime lists its sandboxes anew for each try, and each hung shim adds 2 s to that.
 _HANDSHAKES = Backoff(HANDSHAKE_S, 240.0)
 _REDIAL = Backoff(0.02, 0.5, 1.5)
+
+_DISCONNECTS = Counter(
+    "dranet_driver_nri_plugin_disconnects_total", "Times that an open NRI connection ended."
+)
+_RECONNECTS = Counter(
+    "dranet_driver_nri_plugin_reconnect_attempts_total",
+    "Attempts to connect to the runtime's NRI socket, after the first.",
+)
 
 
 def identify_runtime(path: Path) -> str:
@@ -53,7 +62,10 @@ class NriConnection:
                 why = f"the NRI connection on {self._path} failed: {error}"
             self._report(False, why)
             failures, timeouts = (1, 0) if session.synchronized else (failures + 1, timeouts)
+            if session.synchronized:
+                _DISCONNECTS.inc()
             await asyncio.sleep(_REDIAL.pause_s(failures))
+            _RECONNECTS.inc()
 
     async def _converse(self, session: Session, handshake_s: float) -> None:
         async with dial(self._path, session) as conversation:
