@@ -4,14 +4,17 @@ from ipaddress import ip_interface, ip_network
 
 from msgspec.structs import replace
 
+from nicbus.bus.messages import Sandbox
 from nicbus.config.sections import ranges
 from nicbus.config.sections.ipam import ranges_of
-from nicbus.dranet import Moved
+from nicbus.dranet.records import recorded
 from nicbus_plugin.resolve.completion import Draft
 
 
-def with_its_link(draft: Draft, moved: Moved) -> Draft:
+def with_its_link(draft: Draft, db_path: str, sandbox: Sandbox) -> Draft:
     """DraNet's provider may have chosen an ipvlan, and a VRF's default table differs by version."""
+    if not (moved := recorded(draft.device.name, db_path, sandbox.pod.uid)):
+        return draft
     link, made = draft.config.interface, moved.config.interface
     if made.type == "IPVLAN" and not link.type:
         link = replace(link, type="IPVLAN")
@@ -20,8 +23,10 @@ def with_its_link(draft: Draft, moved: Moved) -> Draft:
     return draft._replace(config=replace(draft.config, interface=link))
 
 
-def with_its_addresses(draft: Draft, moved: Moved) -> Draft:
+def with_its_addresses(draft: Draft, db_path: str, sandbox: Sandbox) -> Draft:
     """Ask a cloud's ranges for the addresses that DraNet chose, so that they get their locks."""
+    if not (moved := recorded(draft.device.name, db_path, sandbox.pod.uid)):
+        return draft
     config, cidrs = draft.config, moved.config.interface.addresses
     if not (cidrs and (sources := ranges_of(config))):
         return draft

@@ -113,9 +113,19 @@ class Resolver:
 
         devices = [(result, await self._device(result.device, running_in)) for result in results]
         drafts = await self._drafts(claim, devices, configs)
-        entry = await self._journal.entry(ref) if any(map(_asks_others, drafts)) else None
+        if running_in:
+            from nicbus_plugin.resolve.dranet_pods import with_its_link
+
+            drafts = [with_its_link(draft, self._settings.db_path, running_in) for draft in drafts]
+        by_cloud = [self._has_cloud_profile(draft, running_in) for draft in drafts]
+        asks_others = any(by_cloud) or any(map(_asks_others, drafts))
+        entry = await self._journal.entry(ref) if asks_others else None
         if entry and not avoid and (prepared := await self._still_good(entry, claim)):
             return prepared  # A repeat asks no provider again, and meets no newer class or rule.
+        drafts = [
+            await self._with_cloud_profile(draft, running_in) if has_profile else draft
+            for draft, has_profile in zip(drafts, by_cloud, strict=True)
+        ]
         if entry and entry.phase == "released":
             # A request to free an address may still arrive, so that lock must not be used again.
             for held in holds_of(entry):
@@ -183,13 +193,27 @@ class Resolver:
             counts[result.request] += 1
             named = multi_device.named(selected.config, result.request, position)
             config = merge(await self._providers.config_for(device), named)
-            config = await self._providers.with_cloud_profile(device, config)
             attributes = device.attributes | (self._providers.attributes_for(device) or {})
             device_class = claim.class_of(result.request)
             drafts.append(
                 Draft(result, device_class, device, attributes, position, selected, config)
             )
         return drafts
+
+    def _has_cloud_profile(self, draft: Draft, running_in: Sandbox | None) -> bool:
+        """A device that a running pod has taken whole stays there, whatever its cloud says."""
+        may_be_child = draft.device.if_index or draft.config.interface.type == "IPVLAN"
+        if running_in and not may_be_child:
+            return False
+        return self._providers.has_cloud_profile(draft.device, draft.config)
+
+    async def _with_cloud_profile(self, draft: Draft, running_in: Sandbox | None) -> Draft:
+        config = await self._providers.with_cloud_profile(draft.device, draft.config)
+        if running_in is None:
+            return draft._replace(config=config)
+        from nicbus_plugin.resolve.dranet_pods import with_its_addresses
+
+        return with_its_addresses(draft._replace(config=config), self._settings.db_path, running_in)
 
     async def _complete_all(
         self, attempt: Attempt, claim: Claim, drafts: Sequence[Draft]
