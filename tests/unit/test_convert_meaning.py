@@ -136,6 +136,16 @@ def test_a_multicast_route_that_was_on_the_link_is_no_guess(convert, ipam):
     assert done.of_class("lan")[1]["routes"] == [{"destination": "224.0.0.0/4", "scope": 253}]
 
 
+@pytest.mark.parametrize("kind", ["networkattachmentdefinition", "NetworkAttachmentDefinition."])
+def test_a_misspelt_kind_does_not_pass_for_an_object_that_needs_no_change(convert, kind):
+    done = convert(definition("lan", MACVLAN) | {"kind": kind})
+    assert done.says("error", "write NetworkAttachmentDefinition")
+
+
+def test_an_empty_input_is_pointed_out(convert):
+    assert convert("").says("warning", "it has no objects")
+
+
 def device_plugin(*resources):
     config = json.dumps({"resourceList": resources})
     return {"kind": "ConfigMap", "metadata": {"name": "dp"}, "data": {"config.json": config}}

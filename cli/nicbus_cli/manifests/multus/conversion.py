@@ -1,5 +1,6 @@
 """Reads the resources, then the networks, then the workloads, and gathers the result."""
 
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -26,6 +27,10 @@ _NO_COUNTERPART = {
         "convert the NetworkAttachmentDefinition that its operator makes of it",
     ),
 }
+_KINDS_READ = {
+    kind.lower(): kind
+    for kind in (*definitions.KINDS, "ConfigMap", "SriovNetworkNodePolicy", "MultiNetworkPolicy")
+}
 
 
 class Result(NamedTuple):
@@ -44,6 +49,15 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
         for file in files
         for document in file.documents
     ]
+    findings += (
+        Finding(
+            file.name, 0, "warning", "", "it has no objects: did the command that made it fail?"
+        )
+        for file in files
+        if file.is_named and not (file.documents or file.faults)
+    )
+    for source in sources:
+        _report_misspelt_kind(source)
     resources, nv_pools = Resources(), NvPools()
     networks = Networks(Given(resources, nv_pools))
     workloads = Workloads(networks)
@@ -85,6 +99,14 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
     _report_on_networks(classes, requests)
     values = _chart_values(classes, resources, workloads.reads_network_status)
     return Result(objects, values, findings, unchanged)
+
+
+def _report_misspelt_kind(source: Source) -> None:
+    """Such an object would pass for one that needs no change."""
+    kind = source.document.kind
+    letters = "".join(filter(str.isalpha, unicodedata.normalize("NFKC", kind))).lower()
+    if (meant := _KINDS_READ.get(letters, kind)) != kind:
+        source.error(source.document.line, f"its kind is misspelt: write {meant}")
 
 
 def _read_resources(source: Source, resources: Resources) -> bool:
