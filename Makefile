@@ -1,16 +1,21 @@
 # `demo`, `test`, `matrix` and `quick` need root. Every target sets up what it needs.
+## The Python that .venv is made of. It must be 3.11 or later.
 PYTHON ?= python3
+## How many tests run at once.
 WORKERS ?= 4
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)".*/\1/p' nicbus/__init__.py)
+## The image's name. With no tag, it gets the version.
 IMAGE ?= nicbus
 # An IMAGE with no tag gets the version, which is the tag that the chart asks for.
 TAGGED = $(IMAGE)$(if $(findstring :,$(notdir $(IMAGE))),,:$(VERSION))
+## What `make push` builds for, with `docker buildx`.
 PLATFORMS ?= linux/amd64,linux/arm64
 BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(TAGGED) .
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+## The Debian releases whose kernels `make matrix` boots. `NICBUS_LAB_KERNEL` chooses one for any guest.
 KERNELS ?= bullseye bookworm trixie trixie-backports
 ON_EACH_KERNEL := tests/guest/on_each_kernel.py tests/guest/test_sriov.py
 ON_EACH_RUNTIME := $(addprefix tests/cluster/test_,attach.py runtimes.py faults_pods.py)

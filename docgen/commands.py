@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from docgen import json_fields
 from docgen.markdown import code, codes, sentence, table
-from docgen.notes import Note, Notes, file_of, literal
+from docgen.notes import ROOT, Note, Notes, file_of, literal
 from nicbus.settings import flags
 from nicbus.settings.model import Settings
 from nicbus_cli import main as cli
@@ -53,7 +53,7 @@ def _spelling(action: argparse.Action) -> str:
 def _flag_rows(
     notes: Notes, actions: list[argparse.Action], file: str
 ) -> Iterator[tuple[str, str, str]]:
-    for action in actions:
+    for action in sorted(actions, key=lambda action: bool(action.option_strings)):
         if action.dest == "help" or action.help == argparse.SUPPRESS:
             continue
         name = action.option_strings[-1] if action.option_strings else action.dest
@@ -146,6 +146,20 @@ def _lab() -> Iterator[str]:
     yield table(("Subcommand or flag", "Meaning"), listed)
 
 
+def _make(notes: Notes) -> Iterator[str]:
+    """A target's or a variable's description is the `##` comment on or above its line."""
+    text = (ROOT / "Makefile").read_text()
+    targets = re.findall(r"(?m)^([a-z-]+):.*## (.*)", text)
+    yield from ("## make", "These work in a checkout, and set up what they need.")
+    yield table(("Target", "Purpose"), ((code(f"make {n}"), sentence(t)) for n, t in targets))
+    variables = re.findall(r"(?m)^(?:## (.*)\n)?([A-Z_]+) \?= *(.*)", text)
+    for about, name, _ in variables:
+        if not about:
+            notes.fault(f"Makefile: {name} has no description: write `## ...` above it")
+    listed = ((code(name), code(default), about) for about, name, default in variables)
+    yield table(("Variable", "Default", "Meaning"), listed)
+
+
 def _variables(notes: Notes) -> list[Note]:
     """Those that any code reads by name must be among them."""
     described = notes.entries("variable")
@@ -178,3 +192,4 @@ def page(notes: Notes) -> Iterator[str]:
         described.append((code(flag), code(default), f"{sentence(meaning)} {more}"))
     yield table(("Flag", "Default", "Meaning"), described)
     yield from ("## Environment variables", _named(("Variable", "Meaning"), _variables(notes)))
+    yield from _make(notes)

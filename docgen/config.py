@@ -1,6 +1,7 @@
 """The config's fields, from the model that also gives the parser and the JSON Schema."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,8 @@ _TOPICS = (
 
 def _takes(form: forms.Form) -> str:
     match form:
+        case forms.FlagOrLevel():
+            return "`true`, `false`, `0`, `1` or `2`"
         case forms.Flag():
             return "`true` or `false`"
         case forms.Choice():
@@ -45,6 +48,7 @@ def _takes(form: forms.Form) -> str:
         case forms.Object():
             return "an object"
     expected: str = form.expected  # type: ignore[attr-defined]
+    expected = re.sub(r"'(.)'", r"`\1`", expected)
     what, is_shown, example = expected.partition(", as in ")
     return f"{what}, as in {' or '.join(map(code, example.split(' or ')))}" if is_shown else what
 

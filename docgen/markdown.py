@@ -16,7 +16,7 @@ def sentence(text: str) -> str:
     """A line of --help or of the schema as a sentence, with its flags and fields marked as code."""
     if not text:
         return ""
-    text = re.sub(r"(?<![`\w-])(--?[a-z][a-z-]*|\$[A-Z_]+|\{\w+\}|[\w.]+\.\*)", r"`\1`", text)
+    text = re.sub(r"(?<![`\w=-])(--?[a-z][a-z-]*|\$[A-Z_]+|\{\w+\}|[\w.]+\.\*)", r"`\1`", text)
     keeps_its_case = re.match(r"(nicbus|true|false|auto|https?)\b|[a-z]+[A-Z]", text)
     return (text if keeps_its_case else text[0].upper() + text[1:]).removesuffix(".") + "."
 

@@ -12,6 +12,7 @@ lines is Markdown, whose links start at docs/reference/. It has one of these for
 """
 
 import ast
+import functools
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -64,6 +65,13 @@ def _notes_in(file: str, source: str) -> Iterator[Note]:
             block.append(Note(file, number, "", "", text=text))
 
 
+@functools.cache
+def _nodes_in(source: str) -> list[ast.AST]:
+    """Those of the kinds that the pages look at."""
+    kinds = (ast.Assign, ast.Call, ast.ClassDef, ast.Constant, ast.JoinedStr)
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, kinds)]
+
+
 def file_of(thing: type | ModuleType) -> str:
     return str(Path(inspect.getfile(thing)).relative_to(ROOT))
 
@@ -86,8 +94,7 @@ class Notes:
 
     def __init__(self, sources: Mapping[str, str]) -> None:
         self.sources = sources
-        self._trees = {file: ast.parse(source) for file, source in sources.items()}
-        self._nodes = {file: list(ast.walk(tree)) for file, tree in self._trees.items()}
+        self._nodes = {file: _nodes_in(source) for file, source in sources.items()}
         self._notes = [note for item in sources.items() for note in _notes_in(*item)]
         self._faults: list[str] = []
 

@@ -132,12 +132,20 @@ class ListClaims(Message, frozen=True):
 
 
 class ClaimState(Message, frozen=True):
+    #: Its `namespace`, `name` and `uid`.
     claim: Ref
-    # intended: holds only. releasing: unprepared, but not yet restored. released: only holds left.
+    #: `intended` is taking an address or a profile. `prepared` has its devices still on the node,
+    #: and `attached` has them in the pod. `releasing` is over, but a device is not restored yet.
+    #: `released` has only an address or a profile left to free.
     phase: Literal["intended", "prepared", "attached", "releasing", "released"]
+    #: Each device that it was allocated, with its config.
     allocations: tuple[Allocation, ...] = ()
+    #: The addresses and profiles that were taken for it.
     holds: tuple[Hold, ...] = ()
+    #: The sandbox that has its devices, with its `id`, `pod` and `netns`.
     sandbox: Sandbox | None = None
+    #: Each device's status, with `device`, `interface_name`, `hardware_address`, `ips` and
+    #: [`conditions`](events.md#conditions).
     devices: tuple[DeviceStatus, ...] = ()
 
 

@@ -45,6 +45,23 @@ from nicbus.config.sections.vlan import VLAN, Vlan
 from nicbus.config.sections.vrf import VRF, Vrf
 from nicbus.config.setting import Section
 
+#: @topic Config
+#: A config says how a device is set up in the pod. It is the `opaque.parameters` of an entry whose
+#: `opaque.driver` is `dra.net`, in a DeviceClass, a ResourceClaim or a ResourceClaimTemplate. Every
+#: field is optional unless it is marked as required. Kubernetes allows one config 10 KiB.
+#:
+#: ```yaml
+#: interface:
+#:   name: net1
+#:   mtu: 9000
+#:   addresses: [192.0.2.5/24]
+#: routes:
+#: - {destination: 198.51.100.0/24, gateway: 192.0.2.1}
+#: ```
+#:
+#: A bad config is refused before anything changes, with one `ClaimPrepareFailed` Event that lists
+#: its faults. [`nicbus validate`](commands.md#nicbus-validate) finds them with no cluster.
+
 _SIZE = Whole(1, MAX_I32, unit="bytes")
 
 
@@ -69,22 +86,35 @@ class Interface(Section, frozen=True):
         default=None, name="groIPv4MaxSize"
     )
     disable_ebpf_programs: Annotated[bool | None, Flag(), "Detach the link's eBPF programs"] = None
+    #: @field interface.forwarding: It sets both IPv4's and IPv6's.
     forwarding: Annotated[bool | None, Flag(), "The link's forwarding sysctls"] = None
+    #: @field interface.arpIgnore: It is 1 by default. A claim may choose 0 or 3 only under a class
+    #: with `final: false`.
     arp_ignore: Annotated[int | None, Choice(0, 1, 2, 3, 8), "The arp_ignore sysctl"] = None
+    #: @field interface.arpAnnounce: It is 2 by default. A claim may choose less only under a class
+    #: with `final: false`.
     arp_announce: Annotated[int | None, Choice(0, 1, 2), "The arp_announce sysctl"] = None
+    #: @field interface.arpNotify: nicbus announces the link's addresses in any case.
     arp_notify: Annotated[bool | None, Flag(), "The arp_notify sysctl"] = None
+    #: @field interface.addrGenMode: The IPv6 link-local address is made from the MAC (0), not at
+    #: all (1), from `stable_secret` (2) or at random (3).
     addr_gen_mode: Annotated[int | None, Choice(0, 1, 2, 3), "The addr_gen_mode sysctl"] = None
     vrf: Annotated[Vrf | None, VRF] = None
     vlan: Annotated[Vlan | None, VLAN] = None
     bridge: Annotated[Bridge | None, BRIDGE] = None
     bond: Annotated[Bond | None, BOND] = None
     sysctls: Annotated[dict[str, str] | None, SYSCTLS] = None
+    #: @field interface.acceptRA: If it is not set, routers give no address to a link that is
+    #: `Unnumbered` or has IPv6 addresses from its config.
     accept_ra: Annotated[
         bool | Literal["1"] | None,
         FlagOrLevel(),
         "Take addresses and routes from IPv6 routers. true and 2 always do; 1 does only while the "
         "link does not forward",
     ] = msgspec.field(default=None, name="acceptRA")
+    #: @field interface.requireCarrier: With `false` the pod starts after `--link-ready-timeout`.
+    #: Use that where the workload brings the link up, as with 802.1X. To get a link that is already
+    #: tainted, the claim must also tolerate `dra.net/unhealthy`.
     require_carrier: Annotated[
         bool | None, Flag(), "The pod waits for carrier, RDMA port and GID; true unless set"
     ] = None
@@ -116,6 +146,8 @@ class Interface(Section, frozen=True):
 
 class Config(Section, frozen=True):
     profile: Annotated[str | None, PROFILE] = None
+    #: @field interface: A setting that no config names stays as the link or the pod has it. A
+    #: device with no link takes only `requireCarrier`.
     interface: Annotated[Interface, Object(Interface), "The interface in the pod"] = Interface()
     routes: Annotated[tuple[Route, ...], ROUTES] = ()
     rules: Annotated[tuple[Rule, ...], RULES] = ()

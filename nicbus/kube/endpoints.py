@@ -9,7 +9,8 @@ from nicbus.kube.pods import PodClaim
 
 #: @topic Labels and annotations
 #: You set those on a Service, and a Node's `dra.net/node-index`. nicbus writes the rest. A *lock*
-#: is an IPAddress object with the label `ipaddress.kubernetes.io/managed-by=dra.net`. It is named
+#: is an IPAddress of `networking.k8s.io/v1` with the label
+#: `ipaddress.kubernetes.io/managed-by=dra.net`. Its `spec.parentRef` is its holder. It is named
 #: after its address, or in a named network by a hash in 100::/64.
 
 #: @label dra.net/network (Service): The network on which the Service's pods get names. It is a

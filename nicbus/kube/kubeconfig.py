@@ -14,6 +14,26 @@ from nicbus.kube import configuration, exec_plugin, kubeconfig_files, oidc
 from nicbus.kube.configuration import Configuration, Login, Unusable
 from nicbus.kube.kubeconfig_files import Cluster, Context, Entry, Merged, User
 
+#: @topic Kubeconfigs
+#: Kubeconfigs are read as kubectl reads them. In a pod that has none, its service account and
+#: namespace are used.
+#:
+#: - Of several files, the first that sets `current-context` or has an entry of some name decides
+#:   it. Missing and empty files are passed over.
+#: - A relative path starts at the folder of the file that has it. That includes an exec plugin's
+#:   `command`.
+#: - A user may have a token, a token file, a certificate, a password, `as` with groups, UID and
+#:   extras, or `auth-provider: oidc`. Renewed OIDC tokens are saved in the file.
+#: - An exec plugin may prompt at a terminal, and may ask for `provideClusterInfo`. It runs again
+#:   only when its credentials run out or are refused.
+#: - A server with no TLS is sent no credentials. A `proxy-url` is always used, whatever the
+#:   environment says.
+#: - Unlike kubectl, nicbus never asks for a password, and does not read `kuberc`.
+#:
+#: The services use a changed CA, certificate, key or kubeconfig from their next request on. They
+#: read a token again each minute and after a 401. While a file can't be used, the last good one
+#: stays in use. A new server address or proxy needs a restart.
+
 
 def choose(flag: str | None, context: str) -> str:
     """The files that kubectl would read. Empty where it would use the pod's service account."""

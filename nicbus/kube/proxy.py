@@ -11,6 +11,11 @@ from yarl import URL
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
+#: @variable HTTPS_PROXY: An `http://`, `https://`, `socks5://` or `socks5h://` proxy for the API
+#: server. Loopback addresses and `localhost` never go through it.
+#: @variable NO_PROXY: Exceptions to `HTTPS_PROXY`, with commas between them: `*`, CIDRs, addresses,
+#: `example.com` with the names below it, or `.example.com` for only those names. An address or a
+#: name may have a port.
 def choose(server: str, proxy_url: str | None, environ: Mapping[str, str]) -> URL | None:
     """The kubeconfig's `proxy_url` holds whatever the environment says. Raises ValueError."""
     if proxy_url:

@@ -36,10 +36,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     #: @flag --move-ib-interfaces: With `false`, IPoIB links stay on the node.
     move_ib_interfaces: Annotated[bool, "offer IPoIB links; else only their RDMA devices"] = True
     #: @flag --cloud-provider-hint: Any letter case will do. `NONE` probes nothing, and suits bare
-    #: metal.
+    #: metal. Detection reads `/sys/class/dmi/id`, and then probes the metadata services. CoreWeave
+    #: is known by the Node's label `cks.coreweave.com/cluster`.
     cloud_provider_hint: Annotated[Hint, "the cloud provider; empty means detect it"] = ""
     #: @flag --profile-provider: `cloud` means the webhook, unless a cloud is found or the hint
-    #: names something else.
+    #: names something else. Any other value turns off the clouds' own profiles. The rails of OKE
+    #: and eFLO then give no ipvlan children by default, and may be moved.
     profile_provider: Annotated[Literal["cloud", "webhook", "none"], "who resolves profiles"] = (
         "cloud"
     )
@@ -135,7 +137,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     #: counts an RDMA port's `symbol_error`, `port_rcv_errors` and `local_link_integrity_errors`.
     #: Drops and congestion do not count, as a peer can cause them.
     degraded_errors: Annotated[int, "errors that make a link Degraded; 0 is no limit"] = 100
-    #: @flag --degraded-window: A restart of netagent begins it anew.
+    #: @flag --degraded-window: The taint lifts after one quiet window. A restart of netagent begins
+    #: the window anew.
     degraded_window: Annotated[float, "how long losses and errors count towards Degraded"] = 300.0
 
     #: @flag --link-ready-timeout: A link that is new or was just set up also has this long before
@@ -176,11 +179,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     cni_results_dir: Annotated[
         str, "where the runtime keeps CNI's results; empty means no attach begins early"
     ] = "/var/lib/cni/results"
+    #: @flag --state-dir: It holds `journal.db`, and must outlive the pod.
     state_dir: Annotated[Path, "the journal's folder"] = Path("/var/lib/nicbus")
     run_dir: Annotated[Path, "folder of pins/, pods/ and status/"] = Path("/run/nicbus")
     bus_dir: Annotated[Path, "folder of the bus's credentials"] = Path("/run/nicbus/bus")
     bus_port: Annotated[int, "the bus's port on loopback"] = 9178
     sysfs_root: Annotated[Path, "where sysfs is mounted"] = Path("/sys")
+    #: @flag --host-usr-dir: A CDI hook runs `/usr/bin/test` to admit only the right sandbox.
+    #: Without that program, the sandbox's namespace is mounted at `/dev/nicbus-sandbox`. That does
+    #: not stop a second pod from joining a claim while the plugin is down.
     host_usr_dir: Annotated[Path, "where the host's /usr is seen, to find bin/test"] = Path("/usr")
 
     def __post_init__(self) -> None:

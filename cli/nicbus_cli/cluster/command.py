@@ -46,9 +46,15 @@ def _namespace(text: str) -> str:
 
 def make_parser(command: str, description: str, *formats: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"nicbus {command}", description=description)
-    parser.add_argument("--kubeconfig", help="by default $KUBECONFIG, or else ~/.kube/config")
-    parser.add_argument("--context", default="", help="by default the kubeconfig's current one")
-    parser.add_argument("-n", "--namespace", type=_namespace, help="by default the context's")
+    parser.add_argument(
+        "--kubeconfig", help="the kubeconfig; by default $KUBECONFIG, or else ~/.kube/config"
+    )
+    parser.add_argument(
+        "--context", default="", help="the kubeconfig's context; by default its current one"
+    )
+    parser.add_argument(
+        "-n", "--namespace", type=_namespace, help="the namespace; by default the context's"
+    )
     if formats:
         parser.add_argument("-o", "--output", choices=formats, help="the form of the output")
     return parser

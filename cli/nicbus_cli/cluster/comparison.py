@@ -19,9 +19,11 @@ from nicbus_cli.cluster.reader import (
 )
 
 #: @finding mtu: A link whose MTU is not the commonest among its peers' links of that name.
-#: @finding speed: The same, for its speed.
-#: @finding firmware: The same, for its firmware.
-#: @finding switchMtu: The same, for its switch's frame size.
+#: @finding speed: A link whose speed is not the commonest among its peers' links of that name.
+#: @finding firmware: A link whose firmware is not the commonest among its peers' links of that
+#: name.
+#: @finding switchMtu: A link whose switch's frame size is not the commonest among its peers' links
+#: of that name.
 COMPARED = {"mtu": "MTU", "speed": "speed", "firmware": "firmware", "switchMtu": "switch's MTU"}
 
 Rails = dict[str, Device]  # By link.

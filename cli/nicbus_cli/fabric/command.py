@@ -52,8 +52,9 @@ def _gbps(text: str) -> float:
 #: rail have two pairs between them.
 #: @flag --probe-image: It is needed where nicbus runs without its pod.
 #: @flag --taint: It makes a DeviceTaintRule for each device of a `link`, `cables`, `node` or
-#: `switch` finding. A later run of the class removes the rule once the link passes. Kubernetes 1.34
-#: needs the gate `DRADeviceTaints` and `--runtime-config=resource.k8s.io/v1alpha3`.
+#: `switch` finding, which `kubectl get devicetaintrules` lists. A later run of the class removes
+#: the rule once the link passes. Kubernetes 1.34 needs the gate `DRADeviceTaints` and
+#: `--runtime-config=resource.k8s.io/v1alpha3`.
 #: @variable NICBUS_PROBE_IMAGE: The default of `nicbus test --probe-image`.
 def build_parser() -> argparse.ArgumentParser:
     parser = command.make_parser(

@@ -82,7 +82,7 @@ async def visit(bus_dir: Path) -> AsyncIterator[Bus]:
 
 #: @variable NO_COLOR: Turns off the colours of `status`, `devices` and `tap`, which are used only
 #: on a terminal.
-#: @variable TERM: `dumb` turns off those colours too.
+#: @variable TERM: `dumb` has the same effect as `NO_COLOR`.
 def wants_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.getenv("TERM") != "dumb"
 

@@ -28,8 +28,9 @@ class Ipam(Section, frozen=True):
         "Each gives one address, or each pool of several",
     ] = ()
     #: @field ipam.conflictDetection: It is on by default, for any source of addresses and for
-    #: `hardwareAddr`. `false` needs no `ranges`. In a class it also allows duplicates, as a
-    #: floating address needs.
+    #: `hardwareAddr`. A host that also answers for most addresses nearby is taken for a proxy, as
+    #: in a cloud. A proxy for a lone /30 or /31 looks like an owner, so turn the probe off there.
+    #: `false` needs no `ranges`. In a class it also allows duplicates, as a floating address needs.
     conflict_detection: Annotated[
         bool | None, Flag(), "Probe for another owner of an address before using it"
     ] = None

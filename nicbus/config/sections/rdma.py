@@ -32,7 +32,7 @@ class _Rdma(Setting[Rdma | None]):
             yield Fault("rdma.tos", rdma.tos, SHARED_RDMA_DEVICE)
 
 
-#: @field rdma: Every container that lists the claim gets the device's `uverbs` file and `rdma_cm`.
-#: Only a pod that has the whole device gets `umad` and `issm`, as those manage a port for all its
-#: users.
+#: @field rdma: Every container that lists the claim gets the device's `uverbs` file and `rdma_cm`,
+#: in `/dev/infiniband`. Only a pod that has the whole device gets `umad` and `issm`, as those
+#: manage a port for all its users.
 RDMA = _Rdma("rdma", Object(Rdma), "Settings of the RDMA device")

@@ -31,6 +31,13 @@ class _SourceRouting(Setting[bool | None]):
                 yield self.override(layers.of_claim, RULES.path)
 
 
+#: @field sourceRouting: It works with every source of addresses, and follows a lease that changes.
+#: The main table and the pod's default route stay as they are. It excludes `interface.vrf`.
+#:
+#: nicbus copies the link's routes into table 10000 plus the link's index, and adds a default route
+#: by its first gateway. With no gateway, everything counts as on the link. Rules of priority 32000
+#: lead there from each address, and from sockets that are bound to the link. An address from the
+#: workload or from a router's advertisement gets no rule.
 SOURCE_ROUTING = _SourceRouting(
     "sourceRouting",
     Flag(),
@@ -45,6 +52,9 @@ class _SubnetRoutes(Setting[bool | None]):
             yield self.fault(config, "add sourceRouting or rules, or nothing reaches its subnets")
 
 
+#: @field subnetRoutes: That is what the CNI plugin sbr does. It needs `sourceRouting` or `rules`. A
+#: socket that is bound to neither the link nor its addresses then reaches those subnets by the
+#: pod's default route.
 SUBNET_ROUTES = _SubnetRoutes(
     "subnetRoutes",
     Flag(),

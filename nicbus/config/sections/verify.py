@@ -65,7 +65,7 @@ class Verify(Section, frozen=True):
     )
     #: @field verify.mtu: The ping must be unfragmented both ways.
     mtu: Annotated[bool | None, Flag(), "The gateway must answer a ping of the full MTU"] = None
-    #: @field verify.minSpeed: A bare number is in Mbit/s.
+    #: @field verify.minSpeed: `2.5Gb/s` is accepted too, and a bare number is in Mbit/s.
     min_speed: Annotated[
         int | None, _Speed(), "The link must be this fast, as in 200G", Synonyms("speed")
     ] = None

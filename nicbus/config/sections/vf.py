@@ -33,9 +33,9 @@ class Vf(Section, frozen=True):
         LinkState | None, Choice(*get_args(LinkState)), "auto follows the PF's link"
     ] = None
     #: @field vf.driver: Any PCI function will do, if it is alone in its IOMMU group. The containers
-    #: get its `/dev/vfio` files, and its address in `PCIDEVICE_DRA_NET_<REQUEST>`. The pod has no
-    #: interface, so the config may have only `vf`, `env`, `profile`, and the interface's
-    #: `hardwareAddr`, `type` and `requireCarrier`.
+    #: get `/dev/vfio/vfio` and the group's file, `/dev/iommu` if the kernel has it, and the address
+    #: in `PCIDEVICE_DRA_NET_<REQUEST>`. The pod has no interface, so the config may have only `vf`,
+    #: `env`, `profile`, and the interface's `hardwareAddr`, `type` and `requireCarrier`.
     driver: Annotated[
         Literal["vfio-pci"] | None, Choice("vfio-pci"), "Bind the VF for a user-space driver"
     ] = None

@@ -42,6 +42,8 @@ class Alibaba(Cloud):
         answer = await optional(self._tokens.get("/latest/meta-data/instance/instance-type"))
         self._instance_type = answer.text() if answer else ""
 
+    #: @attribute alibaba.dra.net/instanceType (string): The instance's type.
+    #: @attribute alibaba.dra.net/erdma (bool): True for an eRDMA function.
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
         attributes: dict[str, Attribute] = {"alibaba.dra.net/instanceType": self._instance_type}
         # udev may rename the RDMA device; its driver's name stays.

@@ -93,6 +93,18 @@ class Oke(Cloud):
                 if cidr
             ]
 
+    #: @attribute oke.dra.net/rackId (string): The host's rack.
+    #: @attribute oke.dra.net/shape (string): The instance's shape.
+    #: @attribute oke.dra.net/hpcIslandId (string): Its HPC island. This and the next three are the
+    #: last 60 characters of an OCID's last part.
+    #: @attribute oke.dra.net/networkBlockId (string): Its network block. A host with no RDMA
+    #: topology has the plain id.
+    #: @attribute oke.dra.net/localBlockId (string): Its local block.
+    #: @attribute oke.dra.net/gpuMemoryFabricId (string): Its GPU memory fabric.
+    #: @attribute oke.dra.net/rdmaFabricIpv6 (bool): The RDMA fabric uses IPv6.
+    #: @attribute oke.dra.net/rdmaFabricPlanes (int): How many planes that fabric has.
+    #: @attribute oke.dra.net/rdmaChildIpv4Cidr (string): The range of ipvlan children on an IPv4
+    #: fabric.
     def attributes(self, device: Identity) -> Mapping[str, Attribute]:
         return {f"oke.dra.net/{name}": value for name, value in self._place.items()}
 

@@ -12,7 +12,7 @@ from nicbus_events.health import OTHERS
 
 #: @topic Metrics
 #: `/metrics` on `--bind-address` is one scrape for a node's four services. A service that does not
-#: answer within 1 s is left out. DraNet's six metrics keep their names and labels. Every other
+#: answer within 1 s is left out. The `dranet_` metrics have DraNet's names and labels. Every other
 #: series has a `service` label too, and so do Python's own, such as `process_*`. Counters of
 #: failures start at 0.
 #:

@@ -44,8 +44,8 @@ _API_VERSIONS = {"Pod": "v1", "Node": "v1", "ResourceClaim": "resource.k8s.io/v1
 #: the latest 4,096.
 #:
 #: A new cause is written at once. A repeat raises the Event's count, after a gap that doubles from
-#: 1 s to 30 s. Past 10 messages for one object and reason, the rest share one Event. Past a burst
-#: of 50, a node writes 5 Events a second.
+#: 1 s to 30 s. Past 10 messages for one object and reason, the rest share one Event, marked
+#: `(combined from similar events)`. Past a burst of 50, a node writes 5 Events a second.
 class Writer:
     """It does without the reconciler: all Events share one rate limit, and reasons take turns."""
 

@@ -9,7 +9,8 @@ from nicbus.bus.messages import Device, Unhealthy
 #: @topic Why a device is not ready
 #: A single loss of carrier or of an RDMA port shows after 0.5 s. A link that has flapped must then
 #: stay up for `--health-recovery-time`. A free link that is set down counts as healthy, since it is
-#: set up in its pod.
+#: set up in its pod. With the kubelet's gate `ResourceHealthStatus`, a device's health also shows
+#: in the pod's `containerStatuses[].allocatedResourcesStatus`.
 #: @fault LinkDown (Yes): A link that is shared, or has a pod's child, is set down. If only the
 #: node's VLAN under a child is down, nothing is tainted.
 #: @fault NoCarrier (Yes): The link is set up and has no carrier. A bridge is judged by those of its

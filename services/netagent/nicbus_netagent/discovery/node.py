@@ -39,7 +39,7 @@ def from_settings(settings: Settings) -> NodeAddresses:
         if not canonical(peer):
             raise ValueError(f"--api-server-addresses has {peer!r}: use IP addresses")
     #: @variable NODE_IP: The node's address. Its link is never offered.
-    #: @variable NODE_IPS: Several such addresses, with commas between them.
+    #: @variable NODE_IPS: Like `NODE_IP`, for several addresses with commas between them.
     addresses = f"{os.environ.get('NODE_IP', '')},{os.environ.get('NODE_IPS', '')}".split(",")
     peers = settings.api_server_addresses or [
         canonical(_server_in(settings.kubeconfig)) or os.environ.get("KUBERNETES_SERVICE_HOST", "")

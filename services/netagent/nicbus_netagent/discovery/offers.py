@@ -6,6 +6,27 @@ from nicbus_netagent.discovery.table import LinkFacts, Table
 from nicbus_netagent.kernel import made_links
 from nicbus_netagent.kernel.links import ARPHRD_ETHER, ARPHRD_INFINIBAND, IFF_LOOPBACK
 
+#: @topic What is offered
+#: [`nicbus devices`](commands.md#nicbus-devices) lists every link of a node, and says why one is
+#: withheld. A link that `--share` selects is shared and never moved, even if it is an uplink. It
+#: must be Ethernet, and no port of a bond or bridge. Every other device is offered for moving,
+#: except these:
+#:
+#: - Links that the node needs or uses, and links that the filter drops.
+#: - The node's end of a pod's own veth or netkit link. It is offered if its peer's namespace has a
+#:   name under `/run/netns` that is not a runtime's.
+#: - Ports of a bond, a bridge or any other master but a VRF.
+#: - Links that the kernel won't move: bonds, bridges, teams, VRFs, Open vSwitch and wireless links,
+#:   and fallback tunnels such as `tunl0`.
+#: - A PF that has VFs or subfunctions. Those are offered, even if the PF is the uplink.
+#: - The VF behind a synthetic link, which goes where that link goes.
+#: - In RDMA's exclusive mode, a device whose RDMA device can't move: EFA, and up to Linux 6.12
+#:   soft-RoCE and soft-iWARP.
+#: - A function with no driver, or with `vfio-pci`, `uio_pci_generic`, `igb_uio` or `pci-stub`.
+#:   `--publish-vfio` offers VFs that are bound to `vfio-pci`.
+#: - A function whose link somebody else has taken from the node, unless it is IB-only.
+#: - Loopback, switchdev representors, USB adapters, and links whose names are not UTF-8.
+
 _USER_SPACE_DRIVERS = ("vfio-pci", "uio_pci_generic", "igb_uio", "pci-stub")
 
 # Kernels before 6.15 don't say which links are tied to their namespace.
