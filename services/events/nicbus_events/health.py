@@ -1,13 +1,14 @@
 """Why the node can't work, for /healthz and for the Node's DriverNotReady Events."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from nicbus.base import context
 from nicbus.base.reasons import Reason
-from nicbus.base.tasks import until_next_s
+from nicbus.base.tasks import until_next_s, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskStatus, Failure, Refused, Status
 from nicbus.service.service import Service
@@ -109,7 +110,31 @@ class Episodes:
         return [causes[cause] for cause in due]
 
 
-async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
+class Probes:
+    """The looks that /healthz takes. While the kubelet's find nothing, no other is needed."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._passed_at = -math.inf
+        self._has_failed = asyncio.Event()
+
+    async def look(self) -> dict[str, str]:
+        causes = await find_causes(self._service, PROBE_TIMEOUT_S)
+        if causes:
+            self._has_failed.set()
+        else:
+            self._passed_at = time.monotonic()
+        return causes
+
+    async def until_look_is_due(self) -> None:
+        """Return once a probe has failed, or a period has gone by in which none passed."""
+        self._has_failed.clear()
+        while not await wait_until_set(self._has_failed, until_next_s(LOOK_EVERY_S)):
+            if time.monotonic() - self._passed_at > LOOK_EVERY_S + PROBE_TIMEOUT_S:
+                return
+
+
+async def report_unready_node(service: Service, writer: Writer, probes: Probes) -> NoReturn:
     """These failures go straight to the writer, as the bus may be what is away."""
     episodes = Episodes()
     while True:
@@ -124,4 +149,4 @@ async def report_unready_node(service: Service, writer: Writer) -> NoReturn:
                 message=f"nicbus is not ready on this node: {cause}",
             )
             await writer.take(failure)
-        await asyncio.sleep(LOOK_AGAIN_S if causes else until_next_s(LOOK_EVERY_S))
+        await (asyncio.sleep(LOOK_AGAIN_S) if causes else probes.until_look_is_due())

@@ -28,8 +28,8 @@ def _dranet_is_live(settings: Settings) -> bool:
 
 
 class Port:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, probes: health.Probes) -> None:
+        self._service, self._probes = service, probes
         self._address = parse_address(service.settings.bind_address)
         self._waited = False
         self._access = Access(service)
@@ -64,7 +64,7 @@ class Port:
                 return await asyncio.get_running_loop().create_server(server, sock=listener)
 
     async def _healthz(self, with_pods: bool) -> Page:
-        causes = await health.find_causes(self._service, health.PROBE_TIMEOUT_S)
+        causes = await self._probes.look()
         if not causes:
             return 200, "ok\n"
         if with_pods:
