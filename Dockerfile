@@ -14,6 +14,8 @@ RUN set -e; \
     fi; \
     dpkg --compare-versions "$(nats-server --version | sed 's/.*: v//')" ge 2.10 \
         || { echo "this base's nats-server is older than 2.10" >&2; exit 1; }
+# Debian has no bytecode for -OO, which the services run with.
+RUN python3 -m compileall -q -j0 -o2 "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 FROM system AS build
 ARG PIP_INDEX_URL
@@ -38,6 +40,8 @@ RUN /opt/nicbus/bin/pip install --no-deps . && /opt/nicbus/bin/pip uninstall --y
 # The lab makes throwaway clusters, and has no place on a real one's nodes.
 ARG WITH_LAB
 RUN [ -n "$WITH_LAB" ] || rm -r /opt/nicbus/lib/python3*/site-packages/nicbus_lab
+# The services run with -OO, which has bytecode of its own. They load none of the API's classes.
+RUN python3 -m compileall -q -j0 -o2 -x 'kubernetes_asyncio/client/(api|models)/[^_]' /opt/nicbus/lib
 
 FROM system
 COPY --from=build /opt/nicbus /opt/nicbus

@@ -33,6 +33,12 @@ COMMANDS = {
     "lab": ("nicbus_lab.cli", "start, enter or stop the throwaway cluster"),
 }
 
+# Every node runs these four, so each starts Python anew with options that only its command line
+# can set. They leave docstrings and tracebacks' columns out of memory: 7 MiB on each node.
+# -OO drops `assert` too, so a service may use that only to tell mypy what it can't see.
+_SERVICES = ("plugin", "netagent", "publisher", "events")
+_LEAN = ("-OO", "-X", "no_debug_ranges")
+
 
 def usage() -> str:
     rows = (f"  {name:<10} {summary}" for name, (_, summary) in COMMANDS.items())
@@ -46,6 +52,12 @@ def usage() -> str:
 #: @exit 130: Ctrl-C ended it.
 #: @exit 141: The reader of its output has gone, as `head` does.
 def main() -> int:
+    if sys.argv[1:] and sys.argv[1] in _SERVICES and sys.flags.optimize < 2:
+        os.execv(sys.executable, [sys.executable, *_LEAN, *sys.orig_argv[1:]])
+    return run_command()
+
+
+def run_command() -> int:
     command, *argv = sys.argv[1:] or ["help"]
     if command in ("help", "-h", "-help", "--help"):
         print(usage())

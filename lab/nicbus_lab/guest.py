@@ -147,7 +147,8 @@ class Guest(Shell):
         _favour(self.console.pid, self.nice)
         port = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         path = str(self._outside.path(guest_qemu.AGENT_SOCKET))
-        self._outside.attempt(sys.executable, "-P", "-c", WARM_UP, *self.packages)
+        for options in ("-P", "-POO"):  # Services run with -OO, which has bytecode of its own.
+            self._outside.attempt(sys.executable, options, "-c", WARM_UP, *self.packages)
         wait_for(lambda: port.connect_ex(path) == 0 or not self.console.running, "QEMU to start")
         reader, writer = port.makefile("rb"), port.makefile("wb")
         greeting = b""

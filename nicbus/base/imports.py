@@ -31,6 +31,8 @@ DEFERRED = {
     "prometheus_client",
     # It loads every API that it has, where netagent uses only the message classes.
     "pyroute2",
+    # JetStream's client, which the publisher needs only for its first failure.
+    "nats.js",
     # yarl imports it for host names, and a pod finds the API server by its address.
     "idna",
 }

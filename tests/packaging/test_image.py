@@ -23,6 +23,15 @@ import importlib.util, os, pathlib, sys
 sources = pathlib.Path(sys.prefix).glob("lib/*/site-packages/**/*.py")
 print([str(s) for s in sources if not os.path.exists(importlib.util.cache_from_source(s))])
 """
+UNCOMPILED_IN_SERVICES = """
+import os, sys
+from nicbus.base.imports import trim_libraries
+trim_libraries()
+import nicbus_events.main, nicbus_netagent.main, nicbus_plugin.main, nicbus_publisher.main
+import kubernetes_asyncio.client.configuration, kubernetes_asyncio.config.incluster_config
+files = [vars(module).get("__cached__") for module in list(sys.modules.values())]
+print([file for file in files if file and not os.path.exists(file)])
+"""
 
 
 def test_it_has_the_bus_the_pci_names_and_bytecode_but_no_compiler(engine, image):
@@ -32,6 +41,7 @@ def test_it_has_the_bus_the_pci_names_and_bytecode_but_no_compiler(engine, image
 
     assert run("nicbus", "version") == f"nicbus {__version__}"
     assert run("python", "-c", UNCOMPILED) == "[]"
+    assert run("python", "-OO", "-c", UNCOMPILED_IN_SERVICES) == "[]"
     found = "import importlib.util as i; print(i.find_spec('nicbus_lab'), i.find_spec('bench'))"
     assert run("python", "-c", found) == "None None"
     assert "from a checkout" in run("sh", "-c", "nicbus demo 2>&1 || true")

@@ -101,9 +101,9 @@ def _hurt_netagent():
 
 if __name__ == "__main__":
     from nicbus.base.imports import trim_libraries
-    from nicbus_cli.main import main
+    from nicbus_cli.main import run_command
 
     trim_libraries()
     if sys.argv[1] == "netagent":
         _hurt_netagent()
-    raise SystemExit(main())
+    raise SystemExit(run_command())

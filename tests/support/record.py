@@ -103,10 +103,10 @@ def _record_dra():
 
 if __name__ == "__main__":
     from nicbus.base.imports import trim_libraries
-    from nicbus_cli.main import main
+    from nicbus_cli.main import run_command
 
     trim_libraries()
     if sys.argv[1] == "plugin":
         _record_nri()
         _record_dra()
-    raise SystemExit(main())
+    raise SystemExit(run_command())

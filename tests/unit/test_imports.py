@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from nicbus.base import imports
+from nicbus.bus.subjects import SERVICES
 from nicbus_cli.main import COMMANDS
 from nicbus_cli.node.bus_init import make_certificate
 
@@ -70,6 +71,20 @@ def test_a_command_loads_no_library_or_feature_that_it_does_not_use(command):
     loaded = set(subprocess.run(argv, text=True, capture_output=True, check=True).stderr.split())
     assert COMMANDS[command][0] in loaded
     assert (UNUSED[command] | UNUSED_BY_ALL) & loaded == set()
+
+
+@pytest.mark.parametrize("command", [*SERVICES, "validate"])
+def test_only_a_service_runs_without_docstrings(command):
+    code = """if True:
+        import atexit, sys
+        from nicbus_cli import main
+        atexit.register(lambda: print(bool(main.__doc__), file=sys.stderr))
+        main.main()
+    """
+    argv = [sys.executable, "-c", code, command, "--help"]
+    done = subprocess.run(argv, text=True, capture_output=True, check=True)
+    assert f"usage: nicbus {command}" in done.stdout
+    assert done.stderr == f"{command not in SERVICES}\n"
 
 
 def test_a_laptops_commands_load_only_what_is_installed_on_every_system(pytestconfig):
