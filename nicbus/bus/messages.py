@@ -69,6 +69,7 @@ class Obstacle(Message, frozen=True):
     sandbox: Sandbox | None = None  # The live sandbox that has the claim's devices.
     netns_missing: bool = False  # The sandbox's network namespace has gone.
     link_not_ready: bool = False  # The devices are in the pod; carrier, port or GID is awaited.
+    looks_free: bool = False  # Only the rest of a probe is awaited, and no host has answered yet.
 
 
 class Problem(Explained, frozen=True):

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.sim.cluster import locks
-from tests.sim.scenario import BRIDGE, FIRST_IN_POOL, POOL_PREFIX, network_name
+from tests.sim.scenario import BRIDGE, FIRST_IN_POOL, FIXED_ADDRESS, POOL_PREFIX, network_name
 
 PROGRAMS = ("plugin", "netagent", "publisher", "kubelet", "runtime")
 KINDS = {}
@@ -184,11 +184,24 @@ def _node_uses_link(node, fault):
             node.kernel.changed_later(nic, at)
 
 
+def _take_address(node, fault, hosts):
+    """The target is a position in the pool, or "fixed"."""
+    if fault.target == "fixed":
+        address = FIXED_ADDRESS.partition("/")[0]
+    else:
+        address = f"{POOL_PREFIX}{FIRST_IN_POOL + fault.target}"
+    hosts[address] = "02:00:00:00:01:02"
+    node.world.process.call_later(fault.lasts_s, hosts.pop, address, None)
+
+
 @kind("address-taken", is_local=True)
 def _address_taken(node, fault):
-    address = f"{POOL_PREFIX}{FIRST_IN_POOL + fault.target}"
-    node.world.network.other_hosts[address] = "02:00:00:00:01:02"
-    node.world.process.call_later(fault.lasts_s, node.world.network.other_hosts.pop, address, None)
+    _take_address(node, fault, node.world.network.other_hosts)
+
+
+@kind("address-taken-by-slow-host", is_local=True)
+def _address_taken_by_slow_host(node, fault):
+    _take_address(node, fault, node.world.network.slow_hosts)
 
 
 # The operator, and a workload

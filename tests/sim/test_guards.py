@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from nicbus.base.reasons import Reason
 from nicbus.bus.messages import Empty, Refused
-from nicbus_netagent.claims import attach, clashes, release
+from nicbus_netagent.claims import attach, clashes, prepare, release
 from nicbus_netagent.claims.operations import Joinable
+from nicbus_netagent.claims.phases import Phase as ClaimPhase
 from nicbus_netagent.claims.store import ClaimStore
 from nicbus_netagent.device.kinds import bridge, child_mtu
 from nicbus_netagent.device.kinds.protocol import MISSING
@@ -74,6 +75,22 @@ def skip_the_write_before_a_move(transition, store, *records, required):
     if required and any(record.sandbox and not record.attached for record in records):
         return asyncio.sleep(0)
     return transition(store, *records, required=required)
+
+
+async def succeed_at_the_first_silence(ask, agent, uid, positions, operation):
+    asking = asyncio.ensure_future(ask(agent, uid, positions, operation))
+    await asyncio.wait([asking, operation.wait_reported], return_when=asyncio.FIRST_COMPLETED)
+    if asking.done():
+        return asking.result()
+    asking.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    return await agent.store.transition(replace(agent.store[uid], prepared=True), required=True)
+
+
+def take_probing_for_prepared(init, store, *args):
+    init(store, *args)
+    for record in store:
+        if store.phase(record) is ClaimPhase.PROBING:
+            store._put(record.claim.uid, replace(record, prepared=True))
 
 
 def unprepare_though_in_use(unprepare, agent, request, operation):
@@ -240,6 +257,18 @@ GUARDS = {
     ),
     "a fixed address is one pod's": Guard(
         returning(clashes, "with_other_pods", ()), (), "two pods have one fixed address"
+    ),
+    "an attach awaits the end of the probe": Guard(
+        wrapped(prepare, "_ask_the_networks", succeed_at_the_first_silence),
+        (),
+        "an address was used before its probe",
+        (MACVLAN,),
+    ),
+    "a probe that a crash cut short is made again": Guard(
+        wrapped(ClaimStore, "__init__", take_probing_for_prepared),
+        ("kill netagent",),
+        "an address was used before its probe",
+        (MACVLAN,),
     ),
     "a VLAN is one pod's": Guard(
         returning(clashes, "with_siblings", ()),

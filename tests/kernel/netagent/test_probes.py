@@ -1,8 +1,15 @@
 """A pod that names another host's address or MAC waits, and the network is none the wiser."""
 
+import socket
+
 import pytest
 
+from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Prepare
 from nicbus.bus.messages import Code, Refused
+from nicbus_netagent.kernel import nft_expressions as nft
+from nicbus_netagent.kernel import nftables
+from nicbus_netagent.kernel.netlink import Netlink
 from tests.support import wait_for
 from tests.support.agent import allocation
 
@@ -100,6 +107,47 @@ def test_a_dead_link_is_no_proof_that_an_address_is_free(host, gateway_mac, star
     host.switch.ip(f"link set {host.nics['data0'].port} down")
     agent = start_agent(host, "--link-ready-timeout=100ms")
     assert "data0 has no carrier" in refusal_of(agent, "data0", net1(f"{GATEWAY}/24"))
+
+
+def first_answer(agent, request):
+    with pytest.raises(Refused) as refusal:
+        agent.ask(claim_subjects.PREPARE, request, 60)
+    return refusal.value
+
+
+def test_an_address_looks_free_only_if_no_owner_answers_at_once(gateway_mac, agent):
+    taken = Prepare(agent.new_claim(), (allocation("data0", net1(f"{GATEWAY}/24")),))
+    assert first_answer(agent, taken).code == Code.ADDRESS_IN_USE
+
+    free = Prepare(agent.new_claim(), (allocation("data0", net1("192.0.2.5/24")),))
+    answer = first_answer(agent, free)
+    assert (answer.code, answer.obstacle.looks_free) == (Code.PENDING, True)
+    [attached] = agent.attach(agent.sandbox(), free.claim)
+    assert attached.devices[0].ips == ("192.0.2.5/24",)
+
+
+def lose_first_question(switch, address):
+    """The first ARP frame for the address fits a token bucket, and only what does not passes."""
+    asks = nft.load(nft.NETWORK_HEADER, 24, 4) + nft.equals(socket.inet_aton(address))
+    rules = [asks + nft.faster_than(1, 45) + nft.ACCEPT, asks + nft.DROP]
+    hooks = {"ingress": nftables.Hook(0, 0, "br0")}
+    transaction = nftables.Transaction()
+    transaction.write(nftables.Table(nftables.NETDEV, "lossy", {"ingress": rules}, hooks), None)
+    with switch.entered(), Netlink(nftables.NETLINK_NETFILTER) as netfilter:
+        transaction.commit(netfilter)
+
+
+def test_an_owner_that_misses_the_first_frame_still_keeps_its_address(host, gateway_mac, agent):
+    lose_first_question(host.switch, GATEWAY)
+    request = Prepare(agent.new_claim(), (allocation("data0", net1(f"{GATEWAY}/24")),))
+    sandbox = agent.sandbox()
+    assert first_answer(agent, request).obstacle.looks_free
+
+    with pytest.raises(Refused) as refusal:
+        agent.attach(sandbox, request.claim)
+    assert refusal.value.code == Code.NOT_PREPARED
+    assert "data0" in host.links()
+    assert f"{GATEWAY} is in use by {gateway_mac}" in str(first_answer(agent, request))
 
 
 def test_an_owner_that_came_after_the_probe_is_an_event(host, gateway_mac, agent):

@@ -63,6 +63,7 @@ FAULTS = {
     "name-taken": 1,
     "node-uses-link": 2,
     "address-taken": 1,
+    "address-taken-by-slow-host": 2,
     "silent-gateway": 1,
     "rename": 3,
     "rename-within-share": 1.5,
@@ -114,6 +115,7 @@ def _targets(kind, nics, pool):
     """What a fault of that kind may strike, unless that is a pod."""
     whole = [f"nic{n}" for n in range(nics)]
     parents = [SHARED, BRIDGE] * nics
+    addresses = [*range(min(pool, 4)), "fixed"]
     return {
         "kill": TARGETS,
         "freeze": TARGETS,
@@ -123,7 +125,8 @@ def _targets(kind, nics, pool):
         "no-carrier": whole + parents,
         "name-taken": whole,
         "node-uses-link": whole,
-        "address-taken": range(min(pool, 4)),
+        "address-taken": addresses,
+        "address-taken-by-slow-host": addresses,
         "rename": whole + parents,
         "rename-within-share": parents,
         "set-down": whole + parents,

@@ -3,6 +3,7 @@
 import asyncio
 
 from nicbus.bus.messages import Code, Refused
+from nicbus_netagent.wire.probe import FIRST_ANSWERS_S, PROBE_S
 from tests.sim.kernel.access import Access
 from tests.sim.kernel.network import wire_of
 
@@ -39,17 +40,29 @@ class HostProbes(Access):
     async def decline_lease(self, device, lease):
         await self.release_lease(device)
 
-    async def find_owners(self, device, addresses, own_macs):
+    async def find_owners(self, device, addresses, own_macs, on_silence):
         link = self.require_on_host(device)
-        await asyncio.sleep(0.1)
-        owners = dict(self.network.other_hosts)
+        self.world.addresses.probe_began(device, addresses)
+        await asyncio.sleep(FIRST_ANSWERS_S)
+        if not (owners := self._owners(link, device, addresses, self.network.other_hosts)):
+            on_silence()
+        await asyncio.sleep(PROBE_S - FIRST_ANSWERS_S)
+        hosts = self.network.other_hosts | self.network.slow_hosts
+        if owners := owners | self._owners(link, device, addresses, hosts):
+            await asyncio.sleep(PROBE_S)  # Is it a proxy?
+        else:
+            self.world.addresses.probe_passed(device, addresses)
+        return owners
+
+    def _owners(self, link, device, addresses, hosts):
+        owners = dict(hosts)
         for other in self.network.heard_by(link, wire_of(device)):
             owners |= {cidr.partition("/")[0]: other.nic.mac for cidr in other.addresses}
         return {ip: owners[ip] for ip in addresses if ip in owners}
 
     async def find_mac_owner(self, device):
         link = self.require_on_host(device)
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(PROBE_S)
         heard = self.network.heard_by(link, wire_of(device))
         cidrs = (cidr for other in heard if other.mac == device.mac for cidr in other.addresses)
         return next(cidrs, "").partition("/")[0]

@@ -131,6 +131,7 @@ class Mover(Access):
         link.wire, link.mac = wire_of(device), device.mac
         link.network = device.allocation.network
         link.made_for = device.name, device.allocation.share_id
+        self.world.addresses.require_probed(link, device)
         self.world.addresses.configured(link)
         self.step(0.001)
         if self.clock.now < self.kernel.refusing_attach_until:

@@ -17,6 +17,7 @@ class Network:
         self.dhcp_silent_until = self.dhcp_wrong_until = 0.0
         self.silent_until = 0.0  # The gateway answers no ping.
         self.other_hosts = {}  # MACs, by address.
+        self.slow_hosts = {}  # The same, of hosts that miss a probe's first frame.
         self._leased = {}  # Addresses, by client id.
 
     def pod_links(self):

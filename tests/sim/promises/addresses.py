@@ -26,6 +26,7 @@ class Addresses:
         self.world, self.clock, self.judge = world, world.clock, world.judge
         # The claim uid and address of each lock that has gone through no fault of nicbus.
         self._robbed = set()
+        self._probed = set()  # A claim's device and an address, whose last probe passed.
 
     @property
     def locks(self):
@@ -41,7 +42,26 @@ class Addresses:
     def _links_with(self, address):
         return [link for link in self.world.network.pod_links() if address in addresses_of(link)]
 
+    # An address is probed
+
+    def probe_began(self, device, addresses):
+        self._probed -= {(device.mark, address) for address in addresses}
+
+    def probe_passed(self, device, addresses):
+        self._probed |= {(device.mark, address) for address in addresses}
+
     # An address is put on a link
+
+    def require_probed(self, link, device):
+        """But for the link's own addresses, and in a class that has turned the probe off."""
+        config = device.allocation.config
+        is_given = config.interface.addresses or config.interface.dhcp
+        if not is_given or (config.ipam and config.ipam.conflict_detection is False):
+            return
+        for address in addresses_of(link):
+            if (device.mark, address) not in self._probed:
+                detail = f"{link.netns.sandbox.id} has {address}"
+                self.judge.fail("an address was used before its probe had passed", detail)
 
     def configured(self, link):
         sandbox = link.netns.sandbox

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from msgspec.structs import replace
 
 from nicbus.base import context
+from nicbus.base.tasks import do_nothing
 from nicbus.bus.claim_messages import Allocation
 from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.claims import carrier, clashes, pool_leases, probes, restore, survey
@@ -29,10 +30,12 @@ async def run(
     work: Callable[[DeviceRecord], Awaitable[Lease | None]],
     *,
     changes_link: bool = False,
+    on_silence: probes.OnSilence = do_nothing,
 ) -> list[Refused]:
     """Do `work` for these devices all at once, and record the leases that it returns.
 
     A device that had to be woken is restored afterwards. With `changes_link`, all of them are.
+    `on_silence` is for the probe of a lease.
     """
     store, devices = agent.store, agent.store[uid].devices
     woken = [position for position in positions if changes_link or _needs_waking(devices[position])]
@@ -46,7 +49,7 @@ async def run(
                 if _needs_waking(device):
                     await agent.probes.wake(device)
                 if lease := await work(device):
-                    await _record_and_check(agent, uid, position, lease)
+                    await _record_and_check(agent, uid, position, lease, on_silence)
         except StepFailed as failure:
             return Refused(Code.UNAVAILABLE, f"device {device.name}: {failure}")
         except Refused as refusal:
@@ -62,7 +65,9 @@ async def run(
             await restore.restore_devices(agent, uid, woken)
 
 
-async def _record_and_check(agent: Agent, uid: str, position: int, lease: Lease) -> None:
+async def _record_and_check(
+    agent: Agent, uid: str, position: int, lease: Lease, on_silence: probes.OnSilence
+) -> None:
     """Raises Refused and OSError for a lease that the pod may not have."""
     store, record = agent.store, agent.store[uid]
     device = record.devices[position]
@@ -75,7 +80,7 @@ async def _record_and_check(agent: Agent, uid: str, position: int, lease: Lease)
         store.transition(store[uid].with_devices([position], lease=None), required=False)
         raise Refused(Code.UNAVAILABLE, why)
     asking = carrier.on_live_link(replace(device, lease=lease), record.devices)
-    await probes.require_free_lease(agent, asking)
+    await probes.require_free_lease(agent, asking, on_silence)
 
 
 def _needs_waking(device: DeviceRecord) -> bool:

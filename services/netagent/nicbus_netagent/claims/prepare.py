@@ -21,6 +21,7 @@ from nicbus_netagent.claims import (
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.operations import Operation
+from nicbus_netagent.claims.outlook import Outlook
 from nicbus_netagent.claims.phases import Phase
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
@@ -40,7 +41,7 @@ async def prepare(agent: Agent, request: Prepare, operation: Operation) -> Empty
             try:
                 if record:
                     await _clear_earlier_use(agent, request)
-                await _prepare(agent, request)
+                await _prepare(agent, request, operation)
             except Exception:
                 await release.abandon(agent, uid)
                 raise
@@ -84,7 +85,7 @@ async def _clear_earlier_use(agent: Agent, request: Prepare) -> None:
     restore.refuse_unrestored(agent.store.get_or_new(request.claim).devices)
 
 
-async def _prepare(agent: Agent, request: Prepare) -> None:
+async def _prepare(agent: Agent, request: Prepare, operation: Operation) -> None:
     record = agent.store.get_or_new(request.claim)
     if request.running_in and await adopt.adopt(agent, record, request, request.running_in):
         return
@@ -117,17 +118,32 @@ async def _prepare(agent: Agent, request: Prepare) -> None:
         written = agent.store.transition(record, required=True)
     await written  # The parent's other children need not wait for the disk in turn.
     if asking:
-        await _ask_the_networks(agent, uid, asking)
+        await _ask_the_networks(agent, uid, asking, operation)
     plan_ahead.start(agent, uid)
     log.info("prepared %s", ", ".join(names))
 
 
-async def _ask_the_networks(agent: Agent, uid: str, positions: list[int]) -> None:
+async def _ask_the_networks(
+    agent: Agent, uid: str, positions: list[int], operation: Operation
+) -> None:
+    """The claim is prepared only once every probe has passed. Its caller hears sooner how the
+    probes look."""
+    message = "nicbus is still asking whether another host has the pod's address"
+    outlook = Outlook(
+        (agent.store[uid].devices[position] for position in positions),
+        lambda: operation.report_wait(message, Obstacle(looks_free=True)),
+    )
+
     async def ask(device: DeviceRecord) -> Lease | None:
         device = carrier.on_live_link(device, agent.store[uid].devices)
-        await probes.require_free(agent, device)
-        return await host_probe.acquire_lease(agent, uid, device) if device.lacks_a_lease else None
+        if device.lacks_a_lease:
+            await probes.require_free(agent, device)
+            return await host_probe.acquire_lease(agent, uid, device)
+        await probes.require_free(agent, device, outlook.on_silence)
+        outlook.on_passed(device)
+        return None
 
-    survey.refuse_with(await host_probe.run(agent, uid, positions, ask))
+    refusals = await host_probe.run(agent, uid, positions, ask, on_silence=outlook.on_silence)
+    survey.refuse_with(refusals)
     restore.refuse_unrestored(agent.store[uid].devices)
     await agent.store.transition(replace(agent.store[uid], prepared=True), required=True)

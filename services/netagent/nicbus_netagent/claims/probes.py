@@ -1,10 +1,15 @@
 """What prepare asks a device's network, so that no pod takes another host's address or MAC."""
 
+from collections.abc import Callable
+
+from nicbus.base.tasks import do_nothing
 from nicbus.bus.messages import Code, Obstacle, Refused
 from nicbus_netagent.claims import clashes
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import DeviceRecord
+
+OnSilence = Callable[[DeviceRecord], object]
 
 _WAY_OUT = "If both are to have it, set ipam.conflictDetection: false in the DeviceClass"
 
@@ -28,7 +33,9 @@ def are_needed(device: DeviceRecord) -> bool:
     return _detects_conflicts(device) and bool(_addresses(device) or _has_new_mac(device))
 
 
-async def require_free(agent: Agent, device: DeviceRecord) -> None:
+async def require_free(
+    agent: Agent, device: DeviceRecord, on_silence: OnSilence = do_nothing
+) -> None:
     """The MAC goes first, as the addresses are asked for under it. Raises Refused and OSError."""
     if not _detects_conflicts(device):
         return
@@ -38,17 +45,17 @@ async def require_free(agent: Agent, device: DeviceRecord) -> None:
             f"interface.hardwareAddr {device.mac} is in use by the host at {ip} on its network: "
             f"use another MAC. {_WAY_OUT}",
         )
-    if owners := await _owners(agent, device, _addresses(device)):
+    if owners := await _owners(agent, device, _addresses(device), on_silence):
         taken = ", ".join(f"{ip} is in use by {mac}" for ip, mac in owners.items())
         message = f"{taken} on its network: use another address, or free that one. {_WAY_OUT}"
         raise Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=tuple(owners)))
 
 
-async def require_free_lease(agent: Agent, device: DeviceRecord) -> None:
+async def require_free_lease(agent: Agent, device: DeviceRecord, on_silence: OnSilence) -> None:
     """A server does not know of an address that was set by hand. Raises Refused and OSError."""
     assert device.lease is not None
     ip = device.lease.address.partition("/")[0]
-    if _detects_conflicts(device) and (owners := await _owners(agent, device, [ip])):
+    if _detects_conflicts(device) and (owners := await _owners(agent, device, [ip], on_silence)):
         raise Refused(
             Code.UNAVAILABLE,
             f"DHCP server {device.lease.server} gave {ip}, which is in use by {owners[ip]} on its "
@@ -56,6 +63,10 @@ async def require_free_lease(agent: Agent, device: DeviceRecord) -> None:
         )
 
 
-async def _owners(agent: Agent, device: DeviceRecord, ips: list[str]) -> dict[str, str]:
+async def _owners(
+    agent: Agent, device: DeviceRecord, ips: list[str], on_silence: OnSilence
+) -> dict[str, str]:
     own_macs = {other.mac for _, other in agent.store.users_of(device.name)}
-    return await agent.probes.find_owners(device, ips, own_macs) if ips else {}
+    if not ips:
+        return {}
+    return await agent.probes.find_owners(device, ips, own_macs, lambda: on_silence(device))

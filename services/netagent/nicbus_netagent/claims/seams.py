@@ -116,9 +116,16 @@ class HostProbes(Protocol):
     async def decline_lease(self, device: DeviceRecord, lease: Lease) -> None: ...
 
     async def find_owners(
-        self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
+        self,
+        device: DeviceRecord,
+        addresses: Sequence[str],
+        own_macs: Collection[str],
+        on_silence: Callable[[], object],
     ) -> dict[str, str]:
-        """The MAC of each bare address that another host has, but for children with `own_macs`."""
+        """The MAC of each bare address that another host has, but for children with `own_macs`.
+
+        `on_silence` is called midway, if no host has answered in the time that an owner takes.
+        """
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:
         """An address of another host that has the MAC which the pod is to have, if any."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from ipaddress import ip_interface
 
 from nicbus.bus.messages import Code, Refused
@@ -17,7 +17,11 @@ _MOST_ASKED = 16  # Switches limit the rate of ARP frames from a port.
 
 
 async def of_addresses(
-    port: Port, device: DeviceRecord, ips: Sequence[str], own_macs: Collection[str]
+    port: Port,
+    device: DeviceRecord,
+    ips: Sequence[str],
+    own_macs: Collection[str],
+    on_silence: Callable[[], object],
 ) -> dict[str, str]:
     """The owner's MAC, for each of these addresses that another host has."""
     on_host = {str(addresses.Address(raw).ip) for raw in device.snapshot.addresses}
@@ -30,8 +34,9 @@ async def of_addresses(
         await _require_carrier(port, device)
     if local := await asyncio.to_thread(foreign_macvlans.find_owners, port, ips, own_macs):
         return local
-    cidrs = [str(address) for address in planner.make(device).addresses if str(address.ip) in ips]
-    return await probe.find_conflicts(kinds.of(device).asking_port(port, device), cidrs, node_macs)
+    cidrs = [str(address) for address in planner.addresses_of(device) if str(address.ip) in ips]
+    asking = kinds.of(device).asking_port(port, device)
+    return await probe.find_conflicts(asking, cidrs, node_macs, on_silence)
 
 
 async def of_mac(port: Port, device: DeviceRecord) -> str:

@@ -20,7 +20,7 @@ from nicbus_netagent.wire.dhcp_codec import ANYWHERE, Lease, Use, gateway_fault
 
 def make(record: DeviceRecord) -> Plan:
     """Start from the link's addresses and routes, which its kind and its settings then amend."""
-    config, addresses = record.allocation.config, _addresses(record)
+    config, addresses = record.allocation.config, addresses_of(record)
     plan = Plan(
         addresses=addresses,
         routes=[*_configured_routes(config), *_leased_routes(record.lease)],
@@ -69,7 +69,7 @@ def _without_duplicate_routes(plan: Plan) -> Plan:
     return plan._replace(routes=asked, inherited_routes=inherited)
 
 
-def _addresses(record: DeviceRecord) -> list[Address]:
+def addresses_of(record: DeviceRecord) -> list[Address]:
     interface = record.allocation.config.interface
     if interface.dhcp:
         return [Address.from_cidr(record.lease.address)] if record.lease else []

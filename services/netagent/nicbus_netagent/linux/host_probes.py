@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import (
+    Callable,
     Collection,
     Sequence,
 )
@@ -59,10 +60,14 @@ class LinuxHostProbes:
             dhcp.decline(port, lease)
 
     async def find_owners(
-        self, device: DeviceRecord, addresses: Sequence[str], own_macs: Collection[str]
+        self,
+        device: DeviceRecord,
+        addresses: Sequence[str],
+        own_macs: Collection[str],
+        on_silence: Callable[[], object],
     ) -> dict[str, str]:
         async with host_port.opened(device) as port:
-            return await conflicts.of_addresses(port, device, addresses, own_macs)
+            return await conflicts.of_addresses(port, device, addresses, own_macs, on_silence)
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:
         async with host_port.opened(device) as port:

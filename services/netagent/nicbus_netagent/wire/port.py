@@ -28,6 +28,7 @@ _LINK_ADDRESS = struct.Struct("=HHi12x")
 _ALL_PROTOCOLS = 3
 _SO_SNDBUFFORCE, _SEND_BUFFER_BYTES = 32, 2**21
 _READ_BYTES = 2**14
+_MOST_UNREAD = 1024  # More than a socket holds, so that only a flood is cut short.
 _LOST_FRAME = (errno.EAGAIN, errno.ENOBUFS, errno.ENETDOWN)
 
 # Closing a packet socket waits out an RCU grace period, some 10 ms.
@@ -97,6 +98,16 @@ class Channel:
             finally:
                 loop.remove_reader(self._socket.fileno())
         return None
+
+    def unread(self) -> Iterator[bytes]:
+        """The frames that came in time for `receive`, but while the loop had other work."""
+        for _ in range(_MOST_UNREAD):
+            try:
+                yield self._socket.recv(_READ_BYTES)
+            except OSError as error:
+                if error.errno not in _LOST_FRAME:
+                    raise
+                return
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from ipaddress import (
     IPv4Address,
     IPv4Interface,
@@ -12,13 +12,16 @@ from ipaddress import (
     ip_interface,
 )
 
+from nicbus.base.tasks import do_nothing
 from nicbus_netagent.wire import filters, frames
-from nicbus_netagent.wire.port import Port, listen
+from nicbus_netagent.wire.port import Channel, Port, listen
 
 # RFC 5227 waits for seconds. An owner on the same network answers within a millisecond, and
 # every pod's start would pay for the difference.
 PROBE_S = 0.12
 ROUNDS = 3
+# After this much silence an address looks free. The rest of the probe is for a lost frame.
+FIRST_ANSWERS_S = 0.01
 _RANDOM_CONTROLS = 4
 # Host bits of the blocks from which other addresses are asked for: a /29, a /28 and a /24.
 _NEAREST_BITS, _LENT_BITS, _MOST_BITS = 3, 4, 8
@@ -27,12 +30,16 @@ _ETHERNET_BYTES = 14
 Ip = IPv4Address | IPv6Address
 
 
-async def find_owners(port: Port, addresses: Sequence[str]) -> dict[str, str]:
+async def find_owners(
+    port: Port, addresses: Sequence[str], on_silence: Callable[[], object] = do_nothing
+) -> dict[str, str]:
     """The owner's MAC for each address that is in use. Only Ethernet links are asked.
 
-    The link's own macvlan and ipvlan children do not hear what it sends.
+    The link's own macvlan and ipvlan children do not hear what it sends. `on_silence` is called
+    if nobody has answered within FIRST_ANSWERS_S.
     """
-    answers = await _ask(port, {ip_interface(address).ip for address in addresses})
+    wanted = {ip_interface(address).ip for address in addresses}
+    answers = await _ask(port, wanted, on_silence=on_silence)
     return {str(ip): min(macs) for ip, macs in answers.items()}
 
 
@@ -42,14 +49,17 @@ async def answers_at_size(port: Port, address: str, size: int) -> bool:
 
 
 async def find_conflicts(
-    port: Port, cidrs: Sequence[str], own_macs: Collection[str] = ()
+    port: Port,
+    cidrs: Sequence[str],
+    own_macs: Collection[str] = (),
+    on_silence: Callable[[], object] = do_nothing,
 ) -> dict[str, str]:
     """As `find_owners`, but two kinds of answer do not count.
 
     One is from a proxy that answers for the whole subnet. The other is from `own_macs`, the asker's
     other links, since Linux answers for all of its addresses on each link.
     """
-    owners = await find_owners(port, cidrs)
+    owners = await find_owners(port, cidrs, on_silence)
     taken = [address for address in map(ip_interface, cidrs) if str(address.ip) in owners]
     controls = {address.ip: _controls(address) for address in taken}
     answers = await _ask(port, set(controls).union(*controls.values()), every_answer=True)
@@ -104,26 +114,44 @@ async def _ask(
     every_answer: bool = False,
     even_own_mac: bool = False,
     frame_bytes: int = 0,
+    on_silence: Callable[[], object] = do_nothing,
 ) -> dict[Ip, set[str]]:
     if not wanted or not port.is_ethernet:
         return {}
     await port.wait_for_carrier()
     loop, mac = asyncio.get_running_loop(), port.mac_bytes
-    answers: dict[Ip, set[str]] = {}
+    # A NIC's own switch, or a port in hairpin mode, sends the link's frames back.
+    answers = _Answers(wanted, ignored_mac=b"" if even_own_mac else mac, every_answer=every_answer)
     async with listen(port, filters.ARP, filters.ADVERTISEMENT) as channel:
-        for _ in range(ROUNDS):
-            for address in wanted:
+        for number in range(ROUNDS):
+            for address in answers.wanted:
                 channel.send(_question(mac, address).ljust(frame_bytes, b"\0"))
-            until = loop.time() + PROBE_S / ROUNDS
-            while wanted and (frame := await channel.receive(until)):
-                if not (claim := _claim(frame)) or claim[0] not in wanted:
-                    continue
-                # A NIC's own switch, or a port in hairpin mode, sends the link's frames back.
-                if claim[1] != mac or even_own_mac:
-                    answers.setdefault(claim[0], set()).add(claim[1].hex(":"))
-                    if not every_answer:
-                        wanted.remove(claim[0])
-    return answers
+            sent_at = loop.time()
+            if number == 0:
+                await answers.hear(channel, sent_at + FIRST_ANSWERS_S)
+                if not answers.macs:
+                    on_silence()
+            await answers.hear(channel, sent_at + PROBE_S / ROUNDS)
+    return answers.macs
+
+
+class _Answers:
+    def __init__(self, wanted: set[Ip], *, ignored_mac: bytes, every_answer: bool) -> None:
+        self.wanted = wanted  # An address leaves at its first answer, unless `every_answer`.
+        self.macs: dict[Ip, set[str]] = {}
+        self._ignored_mac, self._every_answer = ignored_mac, every_answer
+
+    async def hear(self, channel: Channel, until: float) -> None:
+        while self.wanted and (frame := await channel.receive(until)):
+            self._take(frame)
+        for frame in channel.unread():
+            self._take(frame)
+
+    def _take(self, frame: bytes) -> None:
+        if (claim := _claim(frame)) and claim[0] in self.wanted and claim[1] != self._ignored_mac:
+            self.macs.setdefault(claim[0], set()).add(claim[1].hex(":"))
+            if not self._every_answer:
+                self.wanted.remove(claim[0])
 
 
 def _question(mac: bytes, address: Ip) -> bytes:

@@ -41,6 +41,7 @@ def _settle_pod(node: Node, pod: PodRecord) -> None:
     reading.settle(node, pod)
     sandbox_progress.settle(node, pod)
     network_policy.settle(node, pod)
+    early_attach.settle(node, pod)
     late_starts.report_missed(node, pod)
     waking.settle(node, pod)
     saving.settle(node, pod)

@@ -2,7 +2,7 @@
 
 from nicbus_plugin.lifecycle import start_guards, timing
 from nicbus_plugin.lifecycle.calls import Call
-from nicbus_plugin.lifecycle.fast_paths import head_start
+from nicbus_plugin.lifecycle.fast_paths import early_answer, head_start
 from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.lifecycle.problems import is_retryable, is_verdict
 from nicbus_plugin.lifecycle.state.claim_phases import Prepared
@@ -31,6 +31,7 @@ def is_wanted(node: Node, claim: ClaimRecord) -> bool:
         any(not is_fresh_for(claim, call) for call in claim.prepare_calls)
         or any(_is_wanted_by(node, claim, pod) for pod in claim.pods.values())
         or head_start.wants(node, claim)
+        or early_answer.wants(claim)
     )
 
 

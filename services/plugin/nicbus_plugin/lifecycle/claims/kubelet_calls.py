@@ -7,7 +7,7 @@ from nicbus.kube.claims import Claim
 from nicbus_plugin.lifecycle import effects, start_guards, stopping, timing
 from nicbus_plugin.lifecycle.calls import Call
 from nicbus_plugin.lifecycle.claims import demand
-from nicbus_plugin.lifecycle.fast_paths import head_start
+from nicbus_plugin.lifecycle.fast_paths import early_answer, head_start
 from nicbus_plugin.lifecycle.needs import grants, not_ready
 from nicbus_plugin.lifecycle.pods import users
 from nicbus_plugin.lifecycle.problems import AT_WORK, explain, is_verdict
@@ -20,6 +20,7 @@ def on_prepare(node: Node, ref: Ref, call: Call) -> None:
     claim = node.claim(ref)
     claim.prepare_calls.append(call)
     head_start.end(claim)
+    early_answer.end(claim)
     claim.is_leftover, claim.was_refused, claim.last_error = False, False, None
     claim.retry.reset()
     possible_callers = [pod for pod in claim.pods.values() if not pod.live_sandbox]
@@ -39,6 +40,7 @@ def on_unprepare(node: Node, ref: Ref, call: Call) -> None:
         node.emit(effects.Answer(call, refusal))
         return
     claim.unprepare_calls.append(call)
+    early_answer.end(claim)
     # The kubelet has stopped these pods' sandboxes, though the runtime may not have said so.
     for pod in claim.pods.values():
         if not pod.is_staying and pod is not claim.holder:
@@ -78,7 +80,8 @@ def _answer_prepare_if_due(node: Node, claim: ClaimRecord, call: Call) -> None:
     # Without NRI the runtime would start the pod and tell nicbus nothing.
     lacks_nri = claim.grants and node.runtime_error
     is_held_up = refusal or lacks_nri or claim.unprepare_calls
-    if claim.manifest and demand.is_fresh_for(claim, call) and not is_held_up:
+    is_ready = demand.is_fresh_for(claim, call) or early_answer.can_be_given(node, claim)
+    if claim.manifest and is_ready and not is_held_up:
         _grant_prepare(node, claim, call, claim.manifest)
     elif refusal and _is_final(node, claim, call, refusal):
         claim.was_refused = True
@@ -115,6 +118,7 @@ def _wait_or_give_up(node: Node, claim: ClaimRecord, call: Call, refusal: Proble
 
 def _grant_prepare(node: Node, claim: ClaimRecord, call: Call, manifest: Claim) -> None:
     claim.prepare_calls.remove(call)
+    early_answer.on_granted(claim)
     allocated = (result.request for result in manifest.to_attach())
     claim.cdi_requests = frozenset(unlisted.requests(claim.ref.name, allocated))
     node.emit(effects.Answer(call, manifest))

@@ -7,6 +7,7 @@ from nicbus.kube.claims import Claim
 from nicbus_plugin.lifecycle import effects, start_guards, timing
 from nicbus_plugin.lifecycle.claims import demand
 from nicbus_plugin.lifecycle.configs import user_configs
+from nicbus_plugin.lifecycle.fast_paths import early_answer
 from nicbus_plugin.lifecycle.inputs import ClaimRead, PrepareReply, Resolved
 from nicbus_plugin.lifecycle.needs import excludes_others, grants, spaces
 from nicbus_plugin.lifecycle.pods import reading, users, waking
@@ -124,7 +125,9 @@ def on_prepared(node: Node, claim: ClaimRecord, phase: Preparing, reply: Prepare
         claim.grants, claim.spaces = grants(phase.allocations), spaces(phase.allocations)
         claim.excludes_others = excludes_others(phase.allocations)
         _succeed(node, claim)
-    elif result.code == Code.UNREACHABLE:
+        return
+    early_answer.on_problem(node, claim, phase, result)
+    if result.code == Code.UNREACHABLE:
         node.lose_netagent(result)
     elif result.obstacle.netns_missing and (searched := reply.request.running_in):
         lifetime.on_netns_missing(node, searched)
@@ -153,6 +156,7 @@ def _succeed(node: Node, claim: ClaimRecord) -> None:
     had_failed = claim.last_error is not None
     claim.last_error, claim.release_error, claim.conflicts = None, None, []
     claim.has_failed = False
+    early_answer.end(claim)
     claim.retry.reset()
     move_claim(node, claim, Prepared(checked_at=node.now))
     if had_failed:
@@ -165,6 +169,7 @@ def _fail(node: Node, claim: ClaimRecord, problem: Problem) -> None:
     is_quick = problem.code == Code.UNREACHABLE or (is_cheap and not claim.has_holds)
     backoff = timing.QUICK if is_quick and claim.prepare_calls else timing.COSTLY
     claim.retry.back_off(backoff, node.now)
+    early_answer.on_failed(node, claim, problem)
     claim.last_error, claim.has_failed = problem, True
     claim.drop_retry.reset()
     move_claim(node, claim, Idle())

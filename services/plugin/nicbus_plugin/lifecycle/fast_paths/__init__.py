@@ -1,1 +1,1 @@
-"""Special cases for speed. Each has one entry point, and does nothing unless that is called."""
+"""Work that is done sooner than it must be. The lifecycle is correct without any of it."""

@@ -7,19 +7,29 @@ attach decides nothing, and its cue may come late or never.
 from nicbus.bus.messages import Sandbox
 from nicbus_plugin.lifecycle import effects, network_policy, start_guards
 from nicbus_plugin.lifecycle.state.node import Node
-from nicbus_plugin.lifecycle.state.records import EarlyAttach, PodRecord
+from nicbus_plugin.lifecycle.state.records import EarlyAttach, Networked, PodRecord
 
 # How long a plugin that is stopping stays for the RunPodSandbox that follows an early attach.
 _RUN_CALL_AWAITED_S = 2.0
+# How long the cue is kept for a pod that can't be attached yet, as while its probe runs.
+_CUE_LASTS_S = 0.5
 
 
 def on_networked(node: Node, sandbox: Sandbox) -> None:
-    """CNI has set up the sandbox. Begin its attach if nothing stands in the way."""
-    pod = node.pods.get(sandbox.pod.uid)
-    if pod and _is_news(pod, sandbox) and _can_attach_now(node, pod):
-        pod.early_attach = EarlyAttach(sandbox.id, node.now)
+    """CNI has set up the sandbox. Its attach begins once nothing stands in the way."""
+    if (pod := node.pods.get(sandbox.pod.uid)) and _is_news(pod, sandbox):
+        pod.networked = Networked(sandbox, node.now)
         node.touch(pod)
-        node.emit(effects.BeginAttach(pod.attach_message(sandbox)))
+
+
+def settle(node: Node, pod: PodRecord) -> None:
+    if (cue := pod.networked) is None:
+        return
+    if pod.live_sandbox or node.now > cue.heard_at + _CUE_LASTS_S or not _is_news(pod, cue.sandbox):
+        pod.networked = None
+    elif _can_attach_now(node, pod):
+        pod.networked, pod.early_attach = None, EarlyAttach(cue.sandbox.id, node.now)
+        node.emit(effects.BeginAttach(pod.attach_message(cue.sandbox)))
 
 
 def _is_news(pod: PodRecord, sandbox: Sandbox) -> bool:
@@ -30,7 +40,7 @@ def _is_news(pod: PodRecord, sandbox: Sandbox) -> bool:
 def _can_attach_now(node: Node, pod: PodRecord) -> bool:
     if not (pod.is_read and pod.is_staying and pod.to_attach):
         return False
-    if pod.live_sandbox or pod.last_error or node.obstacle or node.is_stopping:
+    if pod.last_error or node.obstacle or node.is_stopping:
         return False
     if start_guards.refusal(node, pod) or network_policy.obstacle(node, pod):
         return False

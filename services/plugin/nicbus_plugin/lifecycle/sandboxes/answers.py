@@ -3,6 +3,7 @@
 from nicbus.bus.messages import Code, Problem
 from nicbus_plugin.lifecycle import effects, network_policy, stopping, timing
 from nicbus_plugin.lifecycle.calls import Call
+from nicbus_plugin.lifecycle.fast_paths import early_answer
 from nicbus_plugin.lifecycle.problems import AT_WORK
 from nicbus_plugin.lifecycle.sandboxes import attaching, devices
 from nicbus_plugin.lifecycle.state import unwatched
@@ -80,7 +81,7 @@ def _wait_until(node: Node, pod: PodRecord, sandbox: SandboxRecord, call: Call) 
         return call.deadline
     if sandbox.link_wait:
         return sandbox.link_wait.since + timing.LINK_WAIT_S
-    if devices.missing_from(sandbox):
+    if devices.missing_from(sandbox) or early_answer.was_mistaken(node, pod):
         return call.asked_at
     is_moving = sandbox.request and not _is_any_move_overdue(node, call.asked_at)
     return sandbox.work_began_at + (timing.MOVE_OVERDUE_S if is_moving else timing.BRIEF_WAIT_S)

@@ -27,6 +27,7 @@ class Preparing(Struct):
     # No other phase has the addresses, so no later attempt can use one whose lock was released.
     allocations: tuple[claim_messages.Allocation, ...]
     request: claim_messages.Prepare | None = None
+    looks_free_at: float = -math.inf  # Since when only the rest of a silent probe is awaited.
 
 
 class Prepared(Struct):

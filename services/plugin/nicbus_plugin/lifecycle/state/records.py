@@ -1,5 +1,6 @@
 """The record of a pod, a sandbox and a claim: its phase, and the facts that outlast a phase."""
 
+import enum
 import math
 from dataclasses import dataclass, field
 
@@ -78,6 +79,18 @@ class Detach(Struct):
     request: claim_messages.Detach | None = None
 
 
+class EarlyAnswer(enum.Enum):
+    GIVEN = enum.auto()
+    MISTAKEN = enum.auto()  # netagent has refused the claim since.
+
+
+class Networked(Struct, frozen=True):
+    """A sandbox that CNI has set up, and whose early attach is yet to begin."""
+
+    sandbox: Sandbox
+    heard_at: float
+
+
 class EarlyAttach(Struct, frozen=True):
     sandbox_id: str
     began_at: float = -math.inf
@@ -99,7 +112,8 @@ class PodRecord:
     last_error: Problem | None = None  # Why the last attempt to attach failed.
     accounted_ids: tuple[str, ...] = ()  # Ended sandboxes that are owed no Event.
     missed: list[Sandbox] = field(default_factory=list)  # Ended ones that may have run bare.
-    early_attach: EarlyAttach | None = None  # See fast_paths.early_attach.
+    networked: Networked | None = None  # See fast_paths.early_attach, for the next too.
+    early_attach: EarlyAttach | None = None
 
     policy_wish: effects.FollowPolicy | None = None  # See network_policy.
     policy_known: PolicyKnown | None = None
@@ -184,6 +198,7 @@ class ClaimRecord:
 
     # What the kubelet was told.
     cdi_requests: frozenset[Request] = frozenset()  # This process gave out their CDI ids.
+    early_answer: EarlyAnswer | None = None  # See fast_paths.early_answer.
     presumed_caller: PodRecord | None = None  # It was taken to wait no more, as a call came.
     was_refused: bool = False  # Its last call was, perhaps for a pod that is not known yet.
 
