@@ -18,6 +18,7 @@ from nicbus.kube.paths import IP_ADDRESSES
 
 # For more addresses than this, one listing replaces a request for each.
 MAX_SINGLE_READS = 4
+MAX_IN_SELECTOR = 64  # For more than this, every lock is listed.
 MAX_GIVEN_UP = 256
 UNLABELLED_KNOWN_S = 30.0
 
@@ -117,13 +118,15 @@ class LockStore:
 
     async def find_all(self, addresses: Collection[Address]) -> list[Lock]:
         """The locks on these addresses in every space, with a bounded number of requests."""
-        if len(addresses) > MAX_SINGLE_READS:
-            listed = self._list(locks.ADDRESS_LOCKS)
-            return [lock async for lock in listed if lock.address in addresses]
-        shared = [lock for address in addresses if (lock := await self.find(address))]
-        labels = ",".join(map(locks.address_label, addresses))
-        named = self._list(f"{locks.NETWORK},{locks.ADDRESS} in ({labels})")
-        return shared + [lock async for lock in named]
+        labelled = f"{locks.ADDRESS} in ({','.join(map(locks.address_label, addresses))})"
+        if len(addresses) <= MAX_SINGLE_READS:
+            shared = [lock for address in addresses if (lock := await self.find(address))]
+            return shared + [lock async for lock in self._list(f"{locks.NETWORK},{labelled}")]
+        selectors = [locks.ADDRESS_LOCKS]
+        if len(addresses) <= MAX_IN_SELECTOR:
+            selectors = [f"{locks.ADDRESS_LOCKS},{of}" for of in (labelled, f"!{locks.ADDRESS}")]
+        listed = [lock for selector in selectors async for lock in self._list(selector)]
+        return [lock for lock in listed if lock.address in addresses]
 
     async def in_other_spaces(self, lock: Lock) -> list[Lock]:
         """The other locks on this lock's address: at least those that were made before it."""

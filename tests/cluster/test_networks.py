@@ -8,7 +8,11 @@ import pytest
 from nicbus.bus.claim_messages import AskHolder
 from nicbus.bus.messages import Ref, Refused
 from nicbus.config.sections.ranges import Range
+from nicbus.kube import locks
+from nicbus.kube.paths import IP_ADDRESSES
 from nicbus_lab.workloads import device_class
+from nicbus_plugin.ipam.lock_reading import LockReading
+from tests.support import ipam
 from tests.support.ipam import Node, a, api, b, bare, claim, locked, replica, stored_locks  # noqa: F401
 
 # ruff: noqa: F811 (the fixtures)
@@ -95,6 +99,21 @@ async def test_a_fixed_or_leased_address_meets_only_its_own_networks_pools(
     assert await b.allocator.holder_of(a_claim, ["192.0.2.7/24"], "dra.net") is None
     answer = await b.allocator.answer(AskHolder(a_claim, "192.0.2.7/24", **red))
     assert answer.holder == f"pod {replica}, as its sticky address"
+
+
+async def test_two_requests_find_the_locks_on_all_of_a_claims_fixed_addresses(api, a, b, claim):
+    await a.take(claim("new"), {"subnet": "192.0.2.3/32"})
+    await a.take(claim("old"), {"subnet": "192.0.2.5/32"})
+    as_in_release_0_1 = {"metadata": {"labels": {locks.ADDRESS: None}}}
+    await api.patch(f"{IP_ADDRESSES}/192.0.2.5", as_in_release_0_1, type=locks.IPAddress)
+    cidrs = [f"192.0.2.{number}/24" for number in range(1, 9)]
+    reading, before = LockReading(cidrs), ipam.requests_made()
+
+    found = [await reading.locks_on(b.allocator.locks, [cidr]) for cidr in cidrs]
+
+    holders = [[lock.owner.claim.name for lock in on_one] for on_one in found]
+    assert holders == [[], [], ["new"], [], ["old"], [], [], []]
+    assert ipam.requests_made() - before == {"GET": 2}
 
 
 async def test_a_namespaces_limit_holds_when_nodes_allocate_at_once(api, claim, locked, named):

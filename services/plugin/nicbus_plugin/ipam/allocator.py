@@ -22,6 +22,7 @@ from nicbus.kube.lock_store import LockStore
 from nicbus.kube.locks import Lock, Owner, subnet_label
 from nicbus.networks.pool import Pool
 from nicbus_plugin.ipam.holders import Holders, OwnClaims
+from nicbus_plugin.ipam.lock_reading import LockReading
 from nicbus_plugin.ipam.needs import HOLD_KIND, Ask, Held, Need
 from nicbus_plugin.ipam.present_classes import PresentClasses
 from nicbus_plugin.ipam.releases import Releases
@@ -91,11 +92,16 @@ class Allocator:
                 return
 
     async def holder_of(
-        self, claim: Ref, cidrs: Collection[str], device_class: str = "", space: str = ""
+        self,
+        claim: Ref,
+        cidrs: Collection[str],
+        device_class: str = "",
+        space: str = "",
+        reading: LockReading | None = None,
     ) -> Lock | None:
         """A lock that another claim or a replica on this network holds on any of the addresses."""
         try:
-            locks = await self.locks.find_all([ip_interface(cidr).ip for cidr in cidrs])
+            locks = await (reading or LockReading()).locks_on(self.locks, cidrs)
         except ApiError as error:
             if error.status != 403:  # With no right to them, this cluster has no pools.
                 raise

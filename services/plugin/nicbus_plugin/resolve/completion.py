@@ -21,6 +21,7 @@ from nicbus.providers.facade import Providers
 from nicbus_plugin.ipam import Allocator, Ask, sticky
 from nicbus_plugin.ipam.holders import Member
 from nicbus_plugin.ipam.local_ranges import Local, LocalRanges, narrowed
+from nicbus_plugin.ipam.lock_reading import LockReading
 from nicbus_plugin.ipam.needs import replica_of_device, slot_of
 from nicbus_plugin.resolve import macs
 from nicbus_plugin.resolve.classes import Classes
@@ -37,6 +38,7 @@ class Attempt(NamedTuple):
     is_running: bool  # The pod was running before nicbus knew the claim, so no rule refuses it.
     member: Member | None  # Who keeps the claim's sticky addresses.
     classes: Classes
+    locks: LockReading  # Of the fixed addresses.
 
 
 class Draft(NamedTuple):
@@ -118,7 +120,8 @@ class Completion:
         cidrs, space = config.interface.addresses, config.network or ""
         if not cidrs or draft.selected.allows_duplicates or attempt.is_running:
             return
-        if lock := await self._ipam.holder_of(attempt.claim, cidrs, draft.device_class, space):
+        where = draft.device_class, space
+        if lock := await self._ipam.holder_of(attempt.claim, cidrs, *where, attempt.locks):
             entry = await self._journal.entry(attempt.claim)
             if not (entry and entry.phase == "attached"):  # Else the pod had the address first.
                 raise Refused(

@@ -27,6 +27,7 @@ from nicbus.service.service import Service
 from nicbus_plugin.ipam import HOLD_KIND as ADDRESS
 from nicbus_plugin.ipam import Allocator
 from nicbus_plugin.ipam.local_ranges import LocalRanges
+from nicbus_plugin.ipam.lock_reading import LockReading
 from nicbus_plugin.ipam.repairs import holds_of
 from nicbus_plugin.lifecycle.configs import forbidden, refuse, user_configs
 from nicbus_plugin.lifecycle.needs import grants
@@ -138,7 +139,8 @@ class Resolver:
         is_sticky = any(draft.config.ipam and draft.config.ipam.sticky for draft in drafts)
         member = await self._ipam.holders.member_of(claim) if is_sticky else None
         holds = entry.holds if entry else ()
-        attempt = Attempt(ref, holds, avoid, intend, is_running, member, classes)
+        locks = LockReading(cidr for draft in drafts for cidr in draft.config.interface.addresses)
+        attempt = Attempt(ref, holds, avoid, intend, is_running, member, classes, locks)
         allocations = await self._complete_all(attempt, claim, drafts)
         if claim is allocated:
             return allocations
