@@ -8,7 +8,6 @@ from ipaddress import ip_network
 from typing import NamedTuple
 
 from nicbus.bus.claim_messages import Network
-from nicbus.bus.messages import Device
 from nicbus.config.addresses import ANYWHERE, version_of
 from nicbus.config.model import Config, Interface
 from nicbus.config.sections.addressing import uses_dhcp
@@ -16,21 +15,8 @@ from nicbus.config.sections.ipam import Ipam, ranges_of
 from nicbus.config.sections.ranges import Range
 from nicbus.config.sections.routes import SCOPE_LINK, Route
 from nicbus.providers.answers import Identity
-from nicbus.providers.cloud import Cloud
 
 _TABLE = 200  # No rule names it. sourceRouting copies its routes.
-
-
-def why_it_must_stay(cloud: Cloud, device: Device, config: Config) -> str:
-    """Empty unless the config would take a device that its cloud needs on the node."""
-    kind, is_vfio = config.interface.type, bool(config.vf and config.vf.driver)
-    if device.use == "share" or kind not in (None, "Passthrough"):
-        return ""
-    why = cloud.against_moving(device)
-    if not why and (kind or is_vfio) and cloud.gives_only_children(device):
-        field = "vf.driver" if is_vfio else "interface.type"
-        why = f"on {cloud.name} it gives ipvlan children, so remove {field}"
-    return why and f"{why}. To move it all the same, start nicbus with --profile-provider=none"
 
 
 class Child(NamedTuple):

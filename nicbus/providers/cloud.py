@@ -71,6 +71,18 @@ class Cloud(abc.ABC):
         """Why no pod may take a device that can't give children either, and what to do instead."""
         return ""
 
+    def why_it_must_stay(self, device: Device, config: Config) -> str:
+        """Empty unless the config would take a device that the cloud needs on the node."""
+        kind, is_vfio = config.interface.type, bool(config.vf and config.vf.driver)
+        if device.use == "share" or kind not in (None, "Passthrough"):
+            return ""
+        why = self.against_moving(device)
+        if not why and (kind or is_vfio) and self.gives_only_children(device):
+            field = "vf.driver" if is_vfio else "interface.type"
+            why = f"on {self.name} it gives ipvlan children, so remove {field}"
+        way_round = "To move it all the same, start nicbus with --profile-provider=none"
+        return why and f"{why}. {way_round}"
+
     @property
     def child_range(self) -> str:
         """The subnet of all children, if there is one. The node may have no route into it."""

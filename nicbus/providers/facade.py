@@ -125,10 +125,10 @@ class Providers:
         if not (source and source.cloud and facts and self.has_cloud_profile(device, config)):
             return config
         from nicbus.config.merge import merge
-        from nicbus.providers.child_profiles import Child, why_it_must_stay
+        from nicbus.providers.child_profiles import Child
 
         cloud = source.cloud
-        if why := why_it_must_stay(cloud, device, config):
+        if why := cloud.why_it_must_stay(device, config):
             raise Refused(Code.INVALID, f"device {device.name} must stay on its node: {why}")
         network = await facts.network_of(device.name, cloud.child_range)
         child = Child(Identity.of(device), network, config)

@@ -183,9 +183,10 @@ def test_ipvlan_children_have_their_parents_mac_and_reach_each_other(agent, gues
 def test_an_ipvlan_that_dranet_made_on_a_whole_nic_is_taken_over(agent, guest):
     pod, config = agent.sandbox(), {"interface": {"type": "IPVLAN", "addresses": ["192.0.2.21/24"]}}
     add_wire(guest, "data0")
-    guest.ip(f"link add made link data0 netns {pod.net.name} type ipvlan")
+    guest.ip(f"link add made link data0 netns {pod.net.name} type ipvlan mode l2")
     pod.net.ip("link set made name data0 up", "address add 192.0.2.21/24 dev data0")
     index = pod.net.links()["data0"]["ifindex"]
+    assert pod.net.can_ping(GATEWAY)
 
     pod.claim = agent.prepare(allocation("data0", config), running_in=pod.message)
 
