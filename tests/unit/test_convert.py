@@ -216,7 +216,7 @@ def test_a_warning_lets_the_output_through_unless_it_is_strict(convert, objects,
     [
         ([definition("a", {"type": "sriov"}, resource="x.com/y")], "selects any VF"),
         ([pod("elsewhere/lan")], "names the class elsewhere.lan unseen"),
-        ([definition("a", MACVLAN, namespace="b"), pod("a")], "taken to be b.a"),
+        ([definition("a", MACVLAN, namespace="b"), pod("a")], "taken to be in b:"),
         ([definition("a", MACVLAN, {"type": "firewall"})], "firewall"),
         ([definition("a", MACVLAN, {"type": "tuning", "sysctl": {"net.core.x": "1"}})], "core"),
         ([definition("a", {"type": "bridge", "ipMasq": True, "ipam": STATIC})], "no NAT"),

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from nicbus.base.text import count
+from nicbus.kube.names import is_dns_label
 from nicbus_cli.manifests import files
 from nicbus_cli.manifests.multus import output
 from nicbus_cli.manifests.multus.conversion import Result, convert
@@ -19,8 +20,10 @@ from nicbus_cli.manifests.multus.source import ALLOWABLE
 def main(argv: list[str]) -> int:
     parser = build_parser()
     options = parser.parse_intermixed_args(argv)
+    if options.namespace is not None and not is_dns_label(options.namespace):
+        parser.error("--namespace takes up to 63 lower-case letters, digits and hyphens")
     inputs = files.read(parser, options.files)
-    result = convert(inputs, allow_guesses=options.allow_guesses)
+    result = convert(inputs, allow_guesses=options.allow_guesses, namespace=options.namespace)
     findings = files.in_order(result.findings, inputs)
     errors = [finding for finding in findings if finding.level == "error"]
     has_failed = bool(findings if options.strict else errors)
@@ -54,6 +57,7 @@ def _write(parser: argparse.ArgumentParser, result: Result, values: Path | None)
     sys.stdout.flush()
 
 
+#: @flag --namespace: Use it for manifests that get theirs from `kubectl -n`, Flux or Argo CD.
 #: @flag --values: They replace the values of the same names, so join them with any that you have.
 #: @flag --allow-guesses: The errors that it would accept end in `[--allow-guesses]`.
 #: @flag --partial: A workload is converted whole or not at all.
@@ -65,6 +69,9 @@ def build_parser() -> argparse.ArgumentParser:
         "If the result could mean something else, it prints nothing and exits with 1.",
     )
     files.add_argument(parser)
+    parser.add_argument(
+        "-n", "--namespace", metavar="NAME", help="the namespace of each object that names none"
+    )
     parser.add_argument("--values", type=Path, metavar="FILE", help="write the chart's values here")
     parser.add_argument("--strict", action="store_true", help="exit with 1 for a warning too")
     parser.add_argument(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nicbus import DRIVER
 from nicbus_cli.manifests.files import File, faults_of
+from nicbus_cli.manifests.loader import Map
 from nicbus_cli.manifests.multus import claims, definitions, network_policies, services
 from nicbus_cli.manifests.multus.annotation import NETWORKS
 from nicbus_cli.manifests.multus.definitions import Networks
@@ -19,17 +20,22 @@ from nicbus_cli.manifests.multus.workloads import Template, Workloads
 from nicbus_cli.manifests.objects import Finding, at, maps_at, text_at
 
 _API = "resource.k8s.io/v1"
+_SIGNS_OF_MULTUS = ("cni.cncf.io", "sriov", "mellanox.com")
 _NO_COUNTERPART = {
     "SriovIBNetwork": "claim the InfiniBand VF with a class of your own",
     "OVSNetwork": "nicbus makes no ports of Open vSwitch",
-    **dict.fromkeys(
-        ("MacvlanNetwork", "HostDeviceNetwork", "IPoIBNetwork"),
-        "convert the NetworkAttachmentDefinition that its operator makes of it",
-    ),
+    "IPoIBNetwork": "convert knows no ipoib plugin, so write a class of your own",
 }
+# Where each kind keeps the text of the SR-IOV device plugin's config.
+_DEVICE_PLUGIN_CONFIGS = {"ConfigMap": ("data",), "NicClusterPolicy": ("spec", "sriovDevicePlugin")}
 _KINDS_READ = {
     kind.lower(): kind
-    for kind in (*definitions.KINDS, "ConfigMap", "SriovNetworkNodePolicy", "MultiNetworkPolicy")
+    for kind in (
+        *definitions.KINDS,
+        *_DEVICE_PLUGIN_CONFIGS,
+        "SriovNetworkNodePolicy",
+        "MultiNetworkPolicy",
+    )
 }
 
 
@@ -40,9 +46,9 @@ class Result(NamedTuple):
     unchanged: int  # How many objects need no change.
 
 
-def convert(files: list[File], *, allow_guesses: bool) -> Result:
-    """The result has only what was converted whole."""
-    findings = [fault for file in files for fault in faults_of(file, "cni.cncf.io", "sriov")]
+def convert(files: list[File], *, allow_guesses: bool, namespace: str | None = None) -> Result:
+    """The result has only what was converted whole. `namespace` is for objects that name none."""
+    findings = [fault for file in files for fault in faults_of(file, *_SIGNS_OF_MULTUS)]
     texts = {file.name: FileText(file.text) for file in files}
     sources = [
         Source(document, texts[file.name], findings, allow_guesses=allow_guesses)
@@ -58,6 +64,7 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
     )
     for source in sources:
         _report_misspelt_kind(source)
+        _default_namespace(source.document.body, namespace)
     resources, nv_pools = Resources(), NvPools()
     networks = Networks(Given(resources, nv_pools))
     workloads = Workloads(networks)
@@ -101,6 +108,16 @@ def convert(files: list[File], *, allow_guesses: bool) -> Result:
     return Result(objects, values, findings, unchanged)
 
 
+def _default_namespace(body: object, namespace: str | None) -> None:
+    """Write it into the object, so that a workload is applied where its claim template is."""
+    if not (namespace and isinstance(body, Map)):
+        return
+    metadata = body.get("metadata")
+    if isinstance(metadata, Map) and metadata.get("namespace") in (None, ""):
+        metadata = body["metadata"] = metadata.copied()  # A YAML alias may share it.
+        metadata["namespace"] = namespace
+
+
 def _report_misspelt_kind(source: Source) -> None:
     """Such an object would pass for one that needs no change."""
     kind = source.document.kind
@@ -117,7 +134,8 @@ def _read_resources(source: Source, resources: Resources) -> bool:
         if spec.peek("resourceName"):  # The operator's own default has none.
             resources.read_policy(spec)
         return True
-    data = source.wrap(at(document.body, "data") if document.kind == "ConfigMap" else None)
+    path = _DEVICE_PLUGIN_CONFIGS.get(document.kind)
+    data = source.wrap(at(document.body, *path) if path else None)
     keys = [key for key in data if '"resourceList"' in str(data.peek(key))]
     for key in keys:
         resources.read_list(data.decoded(key))

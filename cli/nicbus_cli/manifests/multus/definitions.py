@@ -11,9 +11,11 @@ from nicbus_cli.manifests.multus.network import JsonObject, Network
 from nicbus_cli.manifests.multus.source import InputObject, Source
 from nicbus_cli.manifests.objects import at, text_at
 
-KINDS = ("NetworkAttachmentDefinition", "SriovNetwork")
+_NVIDIA_KINDS = ("MacvlanNetwork", "HostDeviceNetwork")
+KINDS = ("NetworkAttachmentDefinition", "SriovNetwork", *_NVIDIA_KINDS)
 _RESOURCE = "k8s.v1.cni.cncf.io/resourceName"
 _OPERATOR_PREFIX = "openshift.io"
+_NVIDIA_PREFIX = "nvidia.com/"
 
 
 def faults_of(of_class: JsonObject, of_claim: JsonObject | None = None) -> list[str]:
@@ -43,6 +45,8 @@ class Networks:
         network = Network(source, document.line, document.name.strip(), document.namespace.strip())
         if document.kind == "SriovNetwork":
             self._read_operators(spec, network)
+        elif document.kind in _NVIDIA_KINDS:
+            self._read_nvidias(document.kind, spec, network)
         elif not str(spec.peek("config") or "").strip():
             spec.error("config", "it is in a file on the nodes: put that file's JSON here")
         elif config := spec.decoded("config"):
@@ -62,6 +66,22 @@ class Networks:
         network.takes.add("mac")
         network.has_ips_capability = bool(spec.decoded("capabilities").flag("ips"))
         self.given.resources.apply(network)
+        self._read_ipam_and_chain(spec, network)
+
+    def _read_nvidias(self, kind: str, spec: InputObject, network: Network) -> None:
+        """NVIDIA's network operator writes a config for the macvlan or the host-device plugin."""
+        network.namespace = spec.text("networkNamespace") or "default"  # The kinds have none.
+        if kind == "MacvlanNetwork":
+            plugins.macvlan(spec, network, self.given.resources)
+        elif name := spec.text("resourceName"):
+            network.resource = _NVIDIA_PREFIX + name.removeprefix(_NVIDIA_PREFIX)
+            self.given.resources.apply(network)
+        else:
+            spec.error("resourceName", "name the device plugin's resource")
+        self._read_ipam_and_chain(spec, network)
+
+    def _read_ipam_and_chain(self, spec: InputObject, network: Network) -> None:
+        """An operator's object has both as JSON in a string."""
         rest = spec.decoded("metaPlugins", '{"plugins": [{}]}').children("plugins")
         plugins.read_rest(spec, spec.decoded("ipam"), rest, network, self.given)
         spec.report_unused("the operator", ignored=("logLevel", "logFile"))

@@ -123,7 +123,7 @@ def _on_master(plugin: InputObject, network: Network, **interface: object) -> No
         plugin.error("linkInContainer", "nicbus makes children only on the node's links")
 
 
-def _macvlan(plugin: InputObject, network: Network, _: Resources) -> Unsupported:
+def macvlan(plugin: InputObject, network: Network, _: Resources) -> Unsupported:
     _on_master(plugin, network, type="Macvlan", macvlan=omit_empty(mode=plugin.text("mode")))
     network.interface |= omit_empty(hardwareAddr=plugin.text("mac"))
     network.takes.add("mac")
@@ -279,7 +279,7 @@ def _bond(plugin: InputObject, network: Network, _: Resources) -> Unsupported:
 
 
 _READERS: dict[str, Callable[[InputObject, Network, Resources], Unsupported]] = {
-    "macvlan": _macvlan,
+    "macvlan": macvlan,
     "ipvlan": _ipvlan,
     "host-device": _host_device,
     "vlan": _vlan,

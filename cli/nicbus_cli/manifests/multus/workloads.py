@@ -133,9 +133,12 @@ class Workloads:
                 entry.error("name", "that network was not converted, so this stays with Multus")
                 return None
             if (network.namespace or "default") != (namespace or "default"):
-                why = "only one of the workload and the network's definition has a namespace"
+                lacking = "the workload" if network.namespace else "its definition"
+                meant = network.namespace or namespace
                 entry.guess(
-                    "name", f"{why}, so it is taken to be {network.class_name}: give both one"
+                    "name",
+                    f"{lacking} has no namespace, and is taken to be in {meant}: write that in, "
+                    f"or use --namespace {meant} if all objects with none are there",
                 )
             return network
         if not namespace and (namespaces := self._networks.namespaces_of(attachment.name)):
