@@ -97,7 +97,7 @@ def _refuse_while_in_reset(links, error_class):
 
     exchange, asked, refusals = netlink.Netlink._exchange, set(), []
 
-    def resetting(route, kind, payload, flags):
+    def resetting(route, kind, payload, *more):
         if kind == links.RTM_SETLINK:
             _, _, index, set_flags, _ = links.HEADER.unpack_from(payload)
             mac = netlink.attributes(payload, links.HEADER.size).get(links.IFLA_ADDRESS)
@@ -109,7 +109,7 @@ def _refuse_while_in_reset(links, error_class):
                     refusals[:] = [errno.EAGAIN, errno.EACCES, 0, errno.EBUSY, errno.EBUSY]
                 if refusals and (code := refusals.pop(0)):
                     raise error_class(code, "the VF is in reset")
-        return exchange(route, kind, payload, flags)
+        return exchange(route, kind, payload, *more)
 
     netlink.Netlink._exchange = resetting
 

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from nicbus_netagent.discovery import usage
+from nicbus_netagent.discovery import foreign_children, usage
 from tests.support.connections import connection
 
 OWN, PEER, OWN6, PEER6 = "192.0.2.10", "192.0.2.1", "2001:db8::10", "2001:db8::1"
@@ -164,6 +164,62 @@ async def test_the_parent_of_a_link_in_another_namespace_is_withheld(host, disco
 
     pod.ip("link delete net1")
     assert (await found.lookup("data0")).use == "move"
+
+
+def add_sandbox(host, number):
+    sandbox = host.add_netns(f"cni-{number:08x}-1111-2222-3333-444455556666")
+    host.ip(f"link add cali{number} up type veth peer name eth0 netns {sandbox.name}")
+    return sandbox
+
+
+async def test_a_lookup_reads_only_the_namespaces_that_are_new(host, discover, monkeypatch):
+    for number in range(3):
+        add_sandbox(host, number)
+    found, reads = await discover(), []
+    await found.lookup("data0")
+    read = foreign_children._children
+    monkeypatch.setattr(foreign_children, "_children", lambda *a: reads.append(a) or read(*a))
+
+    await found.lookup("data0")
+    assert len(reads) == 0
+
+    add_sandbox(host, 3)
+    await found.lookup("data0")
+    await found.lookup("data0")
+    assert len(reads) == 1
+
+
+@pytest.mark.parametrize("events_before", [0, 600, 5000])
+async def test_a_child_in_a_sandbox_that_had_none_counts_however_many_events_came_first(
+    host, discover, events_before
+):
+    sandbox, found = add_sandbox(host, 0), await discover()
+    assert (await found.lookup("data0")).use == "move"
+
+    sandbox.ip("link set eth0 up", *(f"link set eth0 mtu {1300 + n}" for n in range(events_before)))
+    host.ip(f"link add net1 link data0 netns {sandbox.name} type macvlan")
+
+    assert (await found.lookup("data0")).use == "none"
+
+
+async def test_a_child_counts_in_a_namespace_that_gets_its_number_later(host, discover):
+    found, other = await discover(), host.add_netns("other")
+    host.ip("link add net1 link data0 netns other type macvlan")
+    with host.path(other.path).open():
+        host.ip("netns set other 77")
+        other.delete()
+
+        assert (await found.lookup("data0")).use == "none"
+
+
+async def test_a_child_counts_once_its_parent_comes_to_the_node(host, discover):
+    sandbox, found = add_sandbox(host, 0), await discover()
+    sandbox.ip("link add lower type veth peer name far", "link add net1 link lower type macvlan")
+    await found.lookup("data0")
+
+    sandbox.ip("link set lower netns 1")
+
+    assert "macvlan in another network namespace" in (await found.lookup("lower")).why_not
 
 
 async def test_a_child_of_another_namespaces_link_with_the_same_index_does_not_count(

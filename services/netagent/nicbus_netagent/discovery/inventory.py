@@ -351,4 +351,5 @@ class Discovery:
         self._view.close()
         self._reader.shutdown(cancel_futures=True)
         host.events.close()
+        host.usage.close()
         self._ns.close()

@@ -2,19 +2,15 @@
 
 import contextlib
 import errno
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from nicbus_netagent.kernel import links, made_links
+from nicbus_netagent.kernel import links, made_links, netns
 from nicbus_netagent.kernel.links import Link
 from nicbus_netagent.kernel.netlink import KernelError, Netlink
 from nicbus_netagent.kernel.netns import Namespace
 
 _PAIRED_KINDS = ("veth", "netkit")
 _POD_LINK = "eth0"  # Every runtime asks its CNI plugin for this name.
-_FOLDER = Path("/run/netns")
-_SANDBOX = re.compile(r"(cni-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # containerd, CRI-O
 
 
 def serves_pod(route: Netlink, link: Link) -> bool:
@@ -40,12 +36,12 @@ def serves_pod(route: Netlink, link: Link) -> bool:
 
 def _is_an_operators(route: Netlink, netns_id: int) -> bool:
     """Whether that namespace has a name, and none that a runtime gave."""
-    paths = set(_FOLDER.glob("*"))
-    sandboxes = {path for path in paths if _SANDBOX.fullmatch(path.name)}
-    return netns_id in _ids(route, paths - sandboxes) and netns_id not in _ids(route, sandboxes)
+    names = netns.names()
+    sandboxes = set(filter(netns.is_sandbox_name, names))
+    return netns_id in _ids(route, names - sandboxes) and netns_id not in _ids(route, sandboxes)
 
 
-def _ids(route: Netlink, paths: set[Path]) -> Iterator[int | None]:
-    for path in paths:
-        with contextlib.suppress(OSError), Namespace(str(path)) as namespace:
+def _ids(route: Netlink, names: set[str]) -> Iterator[int | None]:
+    for name in names:
+        with contextlib.suppress(OSError), Namespace(netns.NAMED / name) as namespace:
             yield namespace.id_in(route)

@@ -9,8 +9,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
-from nicbus_netagent.discovery import foreign_children
 from nicbus_netagent.discovery.connections import Connections, Use
+from nicbus_netagent.discovery.foreign_children import ForeignChildren
 from nicbus_netagent.discovery.table import Table
 from nicbus_netagent.kernel.netlink import KernelError
 from nicbus_netagent.kernel.netns import Namespace
@@ -85,12 +85,17 @@ class Damper:
 
 class Usage:
     def __init__(self, ns: Namespace, table: Table) -> None:
-        self._ns, self._connections, self._damper = ns, Connections(ns, table), Damper()
+        self._connections, self._damper = Connections(ns, table), Damper()
+        self._foreign_children = ForeignChildren(ns)
         self.withheld: dict[int, str] = {}  # Why the inventory leaves a link out, by its index.
         self.just_now: dict[int, str] = {}  # Every use at the last look, however young.
         self.looked_at, self.due_at = -math.inf, math.inf
 
+    def close(self) -> None:
+        self._foreign_children.forget()
+
     def note_rescan(self) -> None:
+        self._foreign_children.forget()
         self.due_at = -math.inf
 
     def note_change(self) -> None:
@@ -103,7 +108,7 @@ class Usage:
         began_at = time.monotonic()
         try:
             uses = self._connections.read(has_rdma=has_rdma)
-            parents = foreign_children.read(self._ns)
+            parents = self._foreign_children.read()
         except KernelError as error:
             log.warning("can't see which links the node uses, and will try again: %s", error)
             self.due_at = began_at + AFTER_CHANGE_S

@@ -1,6 +1,6 @@
 """A netlink socket that stays in the namespace it was opened in, and the attribute codec.
 
-pyroute2's message classes build the requests and decode the rarer answers. Its sockets are not
+pyroute2's message classes build and decode the rarer messages. Its sockets are not
 used: they can't run under uvloop, and one used from a second thread silently reopens in the
 host's namespace. Bulk answers are scanned with `attributes`, which decodes nothing unasked.
 """
@@ -13,7 +13,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 from pyroute2.netlink import (
@@ -38,7 +38,7 @@ NESTED = 0x8000
 _HEADER = struct.Struct("=IHHII")
 _ATTRIBUTE = struct.Struct("=HH")
 _SOL_NETLINK, _CAP_ACK, _EXT_ACK, _STRICT_CHECK = 270, 10, 11, 12
-_JOIN_GROUP, _LEAVE_GROUP = 1, 2
+_JOIN_GROUP, _LEAVE_GROUP, _LISTEN_ALL_NSID = 1, 2, 8
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 32, 33
 _F_ACK_TLVS, _ERROR_TEXT = 0x200, 1
 _READ_BYTES = 2**17  # A PF's answer that lists its VFs is the largest.
@@ -46,6 +46,8 @@ _DUMP_TRIES = 20
 # What iavf, i40e and ice answer while a VF resets, as it does after a change of MAC or trust.
 _IN_RESET = (errno.EAGAIN, errno.EBUSY, errno.EACCES)
 _RESET_S, _RESET_POLL_S = 6.0, 0.1
+
+_Keep = Callable[[bytes], bool] | None
 
 
 class KernelError(OSError):
@@ -154,6 +156,10 @@ class Netlink:
     def set_member(self, group: int, is_member: bool) -> None:
         self._socket.setsockopt(_SOL_NETLINK, _JOIN_GROUP if is_member else _LEAVE_GROUP, group)
 
+    def hear_numbered_namespaces(self) -> None:
+        """Get the groups' events also from each namespace that this one has a number for."""
+        self._socket.setsockopt(_SOL_NETLINK, _LISTEN_ALL_NSID, 1)
+
     def send_batch(self, messages: Sequence[tuple[int, int, bytes]]) -> None:
         """Send each (kind, flags, payload) in one call. Raises KernelError, for the first refusal.
 
@@ -205,25 +211,29 @@ class Netlink:
         finally:
             self._reset_s = 0.0
 
-    def dump(self, kind: int, payload: bytes) -> list[bytes]:
-        """A consistent dump: one that a change interrupted is taken again."""
+    def dump(self, kind: int, payload: bytes, keep: _Keep = None) -> list[bytes]:
+        """A consistent dump: one that a change interrupted is taken again.
+
+        `keep` picks answers as they come, so that a large table is never in memory whole.
+        """
         for _ in range(_DUMP_TRIES):
-            answers, interrupted = self._exchange(kind, payload, NLM_F_DUMP)
+            answers, interrupted = self._exchange(kind, payload, NLM_F_DUMP, keep)
             if not interrupted:
                 return answers
         raise KernelError(errno.EAGAIN, "the kernel's tables kept changing while they were read")
 
-    def events(self) -> list[tuple[int, bytes]]:
+    def events(self, most: int = sys.maxsize) -> list[tuple[int, bytes]]:
         """What the groups have sent, without waiting. ENOBUFS means that some were lost."""
         messages: list[tuple[int, bytes]] = []
-        while True:
-            try:
+        with contextlib.suppress(BlockingIOError):
+            while len(messages) < most:
                 data = self._socket.recv(_READ_BYTES, socket.MSG_DONTWAIT)
-            except BlockingIOError:
-                return messages
-            messages += ((kind, payload) for kind, _, _, payload in _split(data))
+                messages += ((kind, payload) for kind, _, _, payload in _split(data))
+        return messages
 
-    def _exchange(self, kind: int, payload: bytes, flags: int) -> tuple[list[bytes], bool]:
+    def _exchange(
+        self, kind: int, payload: bytes, flags: int, keep: _Keep = None
+    ) -> tuple[list[bytes], bool]:
         answers: list[bytes] = []
         interrupted = False
         with self._lock:
@@ -241,4 +251,5 @@ class Netlink:
                     if answer_kind in (NLMSG_ERROR, NLMSG_DONE):
                         _check(answer_kind, answer_flags, body)
                         return answers, interrupted
-                    answers.append(body)
+                    if keep is None or keep(body):
+                        answers.append(body)

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import itertools
 import os
+import re
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,10 @@ from typing import Self
 
 from nicbus_netagent.kernel.netlink import Netlink, attribute, attributes, integer, u32
 
+NAMED = Path("/run/netns")
+NEW_ID, ID_GROUP = 88, 1 << 27  # RTM_NEWNSID, and the bit of RTNLGRP_NSID.
+
+_SANDBOX = re.compile(r"(cni-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # containerd, CRI-O
 _CLONE_NEWNET = 0x40000000
 _GET_ID, _ID, _FD, _NO_ID = 90, 1, 3, 2**32 - 1  # RTM_GETNSID and linux/net_namespace.h
 
@@ -61,8 +66,7 @@ class Namespace:
 
     def id_in(self, rtnl: Netlink) -> int | None:
         """The socket's namespace's number for this one. None until a link joins the two."""
-        answer = rtnl.request(_GET_ID, bytes(4) + attribute(_FD, u32(self.fd)))[0]
-        number = integer(attributes(answer, 4)[_ID])
+        number = id_of(rtnl.request(_GET_ID, bytes(4) + attribute(_FD, u32(self.fd)))[0])
         return None if number == _NO_ID else number
 
     def netlink(self, protocol: int = socket.NETLINK_ROUTE, groups: int = 0) -> Netlink:
@@ -87,15 +91,32 @@ def make() -> Namespace:
                 os.abort()  # This thread would do the host's work in the wrong namespace.
 
 
+def id_of(payload: bytes) -> int:
+    """The number in an answer or an event about a namespace."""
+    return integer(attributes(payload, 4)[_ID])
+
+
 def ids_in(rtnl: Netlink) -> list[int]:
     """The numbers that the socket's namespace has for others."""
-    return [integer(attributes(answer, 4)[_ID]) for answer in rtnl.dump(_GET_ID, bytes(4))]
+    return [id_of(answer) for answer in rtnl.dump(_GET_ID, bytes(4))]
+
+
+def names() -> set[str]:
+    """Those in NAMED."""
+    try:
+        return set(os.listdir(NAMED))
+    except (FileNotFoundError, NotADirectoryError):
+        return set()
+
+
+def is_sandbox_name(name: str) -> bool:
+    return bool(_SANDBOX.fullmatch(name))
 
 
 def paths() -> Iterator[Path]:
     """A path for each namespace that is named, or has a process that this one can see."""
     seen = set()
-    for path in itertools.chain(Path("/run/netns").glob("*"), Path("/proc").glob("[0-9]*")):
+    for path in itertools.chain(NAMED.glob("*"), Path("/proc").glob("[0-9]*")):
         file = path / "ns/net" if path.parent.name == "proc" else path
         try:
             inode = file.stat().st_ino
