@@ -95,6 +95,7 @@ class Degradation(Observer):
         self._is_on = bool(self._settings.degraded_flaps or self._settings.degraded_errors)
         # These are by device.
         self._histories: dict[str, History] = {}
+        self._as_last_read: dict[str, Device] = {}
         self._messages: dict[str, str] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._host_changed, self._saving = asyncio.Event(), asyncio.Lock()
@@ -106,22 +107,27 @@ class Degradation(Observer):
     async def run(self) -> NoReturn:
         if not self._is_on:
             await asyncio.Event().wait()
-        with_rdma = True
+        is_periodic = True
         while True:
             self._host_changed.clear()
-            await self._read_host(with_rdma=with_rdma)
-            every_s = self._settings.reconcile_interval
-            with_rdma = await _pause(self._host_changed, every_s)
+            await self._read_host(is_periodic=is_periodic)
+            is_periodic = await _pause(self._host_changed, self._settings.reconcile_interval)
 
-    async def _read_host(self, *, with_rdma: bool) -> None:
+    async def _read_host(self, *, is_periodic: bool) -> None:
+        """Between periods, read only the links that discovery has read anew, as after a flap."""
         discovery = self._discovery
         for name in self._histories.keys() - {device.name for device in discovery.devices()}:
             del self._histories[name]
-        if not (devices := discovery.offered()):
+        before = {} if is_periodic else self._as_last_read
+        self._as_last_read = {device.name: device for device in discovery.offered()}
+        devices = [now for name, now in self._as_last_read.items() if before.get(name) is not now]
+        if not devices:
             return
         places = list(map(discovery.last_handled, devices))
         try:
-            readings = await asyncio.to_thread(self._counters.on_host, devices, with_rdma=with_rdma)
+            readings = await asyncio.to_thread(
+                self._counters.on_host, devices, with_rdma=is_periodic
+            )
         except OSError as error:
             log.warning("can't read the links' error counters: %s", error)
             return
