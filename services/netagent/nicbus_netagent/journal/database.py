@@ -40,6 +40,7 @@ _SAVE = (
 )
 _DELETE = "DELETE FROM claims WHERE uid = ?"
 _SET_NOTE = "INSERT OR REPLACE INTO notes (name, value) VALUES (?, ?)"
+_CACHE_KIB = 128  # Rows are read only at the start, and SQLite would keep 2 MiB of them.
 _SUFFIXES = ("", "-wal", "-shm")
 _decoder = msgspec.json.Decoder(ClaimRecord)
 
@@ -142,6 +143,7 @@ class Journal:
         self._durable = False
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         if not self._db.execute("PRAGMA user_version").fetchone()[0]:
             self._db.executescript(_SCHEMA)
         unreadable = []

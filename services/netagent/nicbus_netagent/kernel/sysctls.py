@@ -4,6 +4,7 @@
 """
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 
 _ROOT = "/proc/sys/net"
@@ -46,7 +47,9 @@ def _read_group(link_name: str, group: str) -> Iterator[tuple[str, str]]:
 
 
 def read(link_name: str) -> dict[str, str]:
-    return {key: value for group in _GROUPS for key, value in _read_group(link_name, group)}
+    """Some 130 keys and values, of which a node's snapshots share one copy."""
+    pairs = (pair for group in _GROUPS for pair in _read_group(link_name, group))
+    return {sys.intern(key): sys.intern(value) for key, value in pairs}
 
 
 def write_global(key: str, value: object) -> None:

@@ -14,7 +14,7 @@ from nicbus.base.reasons import Reason
 from nicbus.service.failures import Failures
 from nicbus_netagent.device import kinds, locate
 from nicbus_netagent.discovery import routing
-from nicbus_netagent.journal.records import DeviceRecord
+from nicbus_netagent.journal.records import DeviceRecord, Snapshot
 from nicbus_netagent.kernel import addresses, routes
 from nicbus_netagent.kernel.netns import Namespace
 
@@ -30,9 +30,10 @@ class ForeignChanges:
         """Any thread may call it."""
         saved = device.snapshot
         if saved.link and not saved.guessed and not kinds.of(device).shares_host_device:
-            # It is kept for a minute, and a link may have any number of routes.
+            # It is kept for a minute, so it has only what `_added` reads.
             defaults = tuple(filter(routing.is_default, saved.routes))
-            device = replace(device, snapshot=replace(saved, routes=defaults, neighbours=()))
+            brief = Snapshot(saved.taken_at, saved.link, saved.addresses, routes=defaults)
+            device = replace(device, snapshot=brief)
             self._loop.call_soon_threadsafe(self._restored.put_nowait, device)
 
     async def run(self) -> NoReturn:
