@@ -188,9 +188,9 @@ async def test_a_change_of_a_nexthop_moves_the_uplink_and_reads_no_table(
     await found.until(lambda: "data1" in found.offered() and "data0" not in found.offered())
     dumps, dump = [], Netlink.dump
 
-    def note_dump(self, kind, payload):
+    def note_dump(self, kind, *more):
         dumps.append(kind)
-        return dump(self, kind, payload)
+        return dump(self, kind, *more)
 
     monkeypatch.setattr(Netlink, "dump", note_dump)
     host.ip("nexthop replace id 1 via 198.51.100.1 dev data1")

@@ -1,6 +1,7 @@
 """The plan: the addresses, routes, rules and neighbours that a link gets in its pod."""
 
 import ipaddress
+import itertools
 from typing import NamedTuple
 
 from nicbus_netagent.journal.records import DeviceRecord
@@ -41,15 +42,21 @@ def gateways(record: DeviceRecord, plan: Plan) -> list[str]:
     named: list[str | bytes | None] = [pool.gateway for pool in ipam.ranges] if ipam else []
     named += (route.gateway for route in plan.chosen_defaults)
     named.append(record.lease.default_gateway if record.lease else None)
-    named += (route.gateway for route in sorted(planned, key=lambda route: not route.is_default))
-    prefixes = [route.destination for route in planned if route.is_direct]
-    prefixes += (address.prefix for address in plan.addresses if address.prefix)
-    on_link = list(map(ipaddress.ip_network, prefixes))
+    named += (route.gateway for route in planned if route.is_default)
+    named += dict.fromkeys(route.gateway for route in planned)
     versions = {address.ip.version for address in plan.addresses}
-    return [
-        str(ip)
-        for ip in dict.fromkeys(map(ipaddress.ip_address, filter(None, named)))
-        if ip.version in versions
-        and not ip.is_unspecified
-        and ((ip.version == 6 and ip.is_link_local) or any(ip in prefix for prefix in on_link))
+    ips = [
+        ip
+        for ip in map(ipaddress.ip_address, filter(None, named))
+        if ip.version in versions and not ip.is_unspecified
     ]
+    # A link may have any number of routes, so they are read only while a router is not yet reached.
+    unreached = {ip for ip in ips if not (ip.version == 6 and ip.is_link_local)}
+    prefixes = itertools.chain(
+        (address.prefix for address in plan.addresses if address.prefix),
+        (route.destination for route in planned if route.is_direct),
+    )
+    while unreached and (prefix := next(prefixes, None)):
+        network = ipaddress.ip_network(prefix)
+        unreached = {ip for ip in unreached if ip not in network}
+    return [str(ip) for ip in dict.fromkeys(ips) if ip not in unreached]

@@ -3,7 +3,7 @@
 import errno
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 from pyroute2.netlink.rtnl import RTM_GETADDR, RTM_GETROUTE
@@ -62,7 +62,7 @@ def links_of(payload: bytes) -> list[int]:
 
 def read_defaults(route: Netlink, table: int) -> list[bytes]:
     """The table's default routes. Costs a dump, of which only the headers are read."""
-    return list(filter(is_default, _dump(route, attribute(_TABLE, u32(table)))))
+    return list(_dump(route, attribute(_TABLE, u32(table)), is_default))
 
 
 def nexthop_key(payload: bytes) -> tuple[bytes, ...] | None:
@@ -95,17 +95,17 @@ def id_of_nexthop(payload: bytes) -> int:
 
 def has_routes(route: Netlink, if_index: int) -> bool:
     """Whether any route goes through the link, but for those that the kernel makes by itself."""
-    through = _dump(route, attribute(_OIF, u32(if_index)))
-    return any(
-        _ROUTE.unpack_from(payload)[4] not in (_PROTOCOL_KERNEL, _PROTOCOL_RA)
-        for payload in through
-    )
+    return any(_dump(route, attribute(_OIF, u32(if_index)), _is_configured))
 
 
-def _dump(route: Netlink, only: bytes) -> Iterator[bytes]:
+def _is_configured(payload: bytes) -> bool:
+    return _ROUTE.unpack_from(payload)[4] not in (_PROTOCOL_KERNEL, _PROTOCOL_RA)
+
+
+def _dump(route: Netlink, only: bytes, keep: Callable[[bytes], bool]) -> Iterator[bytes]:
     for family in _FAMILIES:
         try:
-            answers = route.dump(RTM_GETROUTE, _ROUTE.pack(family, 0, 0, 0, 0, 0, 0) + only)
+            answers = route.dump(RTM_GETROUTE, _ROUTE.pack(family, 0, 0, 0, 0, 0, 0) + only, keep)
         except KernelError as error:
             # A table is made with its first route, and a link may have just gone.
             if error.errno not in (errno.ENOENT, errno.ENODEV):

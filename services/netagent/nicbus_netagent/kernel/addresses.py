@@ -5,13 +5,12 @@ import socket
 import struct
 
 from pyroute2.netlink.rtnl import RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR
-from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
 
 from nicbus_netagent.kernel import entries, netlink
 from nicbus_netagent.kernel.netlink import Netlink, integer, u32
 
 _HEADER = struct.Struct("=BBBBI")
-_ADDRESS, _LOCAL, _LABEL, _LIFETIMES, _FLAGS, _PROTO = 1, 2, 3, 6, 8, 11
+_ADDRESS, _LOCAL, _LABEL, _BROADCAST, _LIFETIMES, _FLAGS, _PROTO = 1, 2, 3, 4, 6, 8, 11
 _TEMPORARY, _NODAD, _TENTATIVE, _PERMANENT, _NOPREFIXROUTE = 0x1, 0x2, 0x40, 0x80, 0x200
 _SETTABLE_FLAGS = _NODAD | 0x10 | 0x100 | _NOPREFIXROUTE | 0x400  # home, mngtmpaddr, autojoin
 _PROTO_KERNEL_LINK_LOCAL = 3
@@ -33,11 +32,12 @@ class Address:
     @classmethod
     def from_cidr(cls, cidr: str) -> "Address":
         wanted = ipaddress.ip_interface(cidr)
-        length, ip = wanted.network.prefixlen, str(wanted.ip)
-        broadcast = wanted.network.broadcast_address if wanted.version == 4 and length < 31 else ""
-        attrs = [("IFA_LOCAL", ip), ("IFA_ADDRESS", ip), ("IFA_BROADCAST", str(broadcast) or None)]
-        family = entries.family_of(cidr)
-        return cls(netlink.encode(ifaddrmsg, attrs, family=family, prefixlen=length))
+        length, ip = wanted.network.prefixlen, wanted.ip.packed
+        values = {_LOCAL: ip, _ADDRESS: ip}
+        if wanted.version == 4 and length < 31:
+            values[_BROADCAST] = wanted.network.broadcast_address.packed
+        header = _HEADER.pack(entries.family_of(cidr), length, 0, 0, 0)
+        return cls(entries.edit(header, _HEADER.size, values))
 
     @property
     def is_global(self) -> bool:

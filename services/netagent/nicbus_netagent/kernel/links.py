@@ -1,6 +1,7 @@
 """Links: reading them, changing them, making them and moving them."""
 
 import errno
+import functools
 import itertools
 import socket
 import struct
@@ -117,6 +118,7 @@ def with_guid_of(mac: str, other: str) -> str:
     return mac[:-_GUID_CHARACTERS] + other[-_GUID_CHARACTERS:]
 
 
+@functools.lru_cache(64)  # A pod's start reads its link some twenty times, mostly unchanged.
 def parse(payload: bytes) -> Link:
     _, link_type, index, flags, _ = HEADER.unpack_from(payload)
     get = netlink.attributes(payload, HEADER.size).get

@@ -7,11 +7,10 @@ import logging
 import os
 import socket
 import struct
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from pyroute2.netlink import NLM_F_CREATE
 from pyroute2.netlink.rtnl import RTM_DELROUTE, RTM_GETROUTE, RTM_NEWROUTE
-from pyroute2.netlink.rtnl.rtmsg import rtmsg
 
 from nicbus_netagent.kernel import addresses, entries, netlink, nexthops
 from nicbus_netagent.kernel.netlink import KernelError, Netlink, attribute, integer, u32
@@ -93,15 +92,16 @@ class Route:
         protocol: int = PROTO_BOOT,
     ) -> "Route":
         network = ipaddress.ip_network(destination, strict=False)
-        attrs = [
-            ("RTA_DST", str(network.network_address)),
-            ("RTA_GATEWAY", gateway),
-            ("RTA_PREFSRC", source),
-            ("RTA_TABLE", table),
-            ("RTA_PRIORITY", metric),
-        ]
-        header = {"dst_len": network.prefixlen, "proto": protocol, "scope": scope, "type": _UNICAST}
-        return cls(netlink.encode(rtmsg, attrs, family=entries.family_of(destination), **header))
+        family = entries.family_of(destination)
+        header = _HEADER.pack(family, network.prefixlen, 0, 0, 0, protocol, scope, _UNICAST, 0)
+        values = {
+            _DST: network.network_address.packed,
+            _GATEWAY: socket.inet_pton(family, gateway) if gateway else None,
+            _SOURCE: socket.inet_pton(family, source) if source else None,
+            _TABLE: u32(table),
+            _METRIC: None if metric is None else u32(metric),
+        }
+        return cls(entries.edit(header, _HEADER.size, values))
 
     @property
     def destination(self) -> str:
@@ -159,7 +159,8 @@ class Route:
     def relinked(self, new_index: Callable[[int], int]) -> "Route":
         """With each link's index mapped anew. A hop whose link maps to 0 is left out."""
         if not self.is_multipath:
-            return self._edit({_OIF: u32(new_index(integer(self._attrs.get(_OIF))))})
+            old = self._attrs.get(_OIF)
+            return self if (new := u32(new_index(integer(old)))) == old else self._edit({_OIF: new})
         hops = b""
         for index, hop in self._hops():
             if mapped := new_index(index):
@@ -262,13 +263,21 @@ def read_all(rtnl: Netlink) -> Iterator[Route]:
     return map(Route, entries.dump_each_family(rtnl, RTM_GETROUTE, bytes(_HEADER.size - 1)))
 
 
+def mentioning(
+    payloads: Iterable[bytes], indexes: Collection[int], sources: Collection[bytes]
+) -> Iterator[Route]:
+    """At least the routes by one of these links or from one of these sources. It parses none."""
+    marks = [*map(u32, indexes), *(attribute(_SOURCE, source) for source in sources)]
+    return (Route(payload) for payload in payloads if any(map(payload.__contains__, marks)))
+
+
 def read_by_source(rtnl: Netlink, sources: Collection[bytes]) -> list[Route]:
     """The IPv4 routes, through any link, that the kernel deletes along with these addresses."""
-    marks = [attribute(_SOURCE, source) for source in sources]
     request = bytes([socket.AF_INET]) + bytes(_HEADER.size - 1)
-    answers = rtnl.dump(RTM_GETROUTE, request) if marks else []
-    marked = (Route(answer) for answer in answers if any(mark in answer for mark in marks))
-    marked = (route for route in marked if route.protocol != PROTO_STAND_IN)
+    answers = rtnl.dump(RTM_GETROUTE, request) if sources else []
+    marked = (
+        route for route in mentioning(answers, (), sources) if route.protocol != PROTO_STAND_IN
+    )
     return [route for route in marked if route.source and route.source.packed in sources]
 
 
@@ -297,7 +306,7 @@ def raise_failures(failed: dict[Route, KernelError]) -> None:
         )
 
 
-def for_host(saved: Sequence[Route], index: int, indexes: Mapping[int, int]) -> list[Route]:
+def for_host(saved: Iterable[Route], index: int, indexes: Mapping[int, int]) -> list[Route]:
     """Those of a link's saved routes that still have a link to go through, under today's indexes.
     `indexes` has each link's present index, by the index that it had."""
 
@@ -326,7 +335,7 @@ def restore(
     failed = add_in_any_order(missing, lambda route: route.put_back(rtnl, age_s))
     # An address brings back its prefix's route even where that had been deleted or changed. It
     # goes only now, as the other routes may have reached their gateways by it.
-    keys = {route.key for route in wanted}
+    keys = {route.key for route in wanted if route.protocol == PROTO_KERNEL}
     for key, route in present.items():
         if route.protocol == PROTO_KERNEL and route.destination in prefixes and key not in keys:
             route.remove(rtnl)

@@ -4,6 +4,7 @@ The kernel destroys virtual links with their namespace, and hands physical ones 
 pod's name. A pin is a bind mount of the namespace, so it outlives netagent too.
 """
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterable
@@ -25,13 +26,18 @@ def netns_inode(path: str | Path) -> int:
     return status.st_ino if status.st_dev == _NSFS else 0
 
 
+@functools.lru_cache(128)  # Each reading of a pod's links begins here.
+def _pin_path(folder: Path, sandbox_id: str) -> Path:
+    return folder / hashlib.sha256(sandbox_id.encode()).hexdigest()[:32]
+
+
 class Pins:
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / "pins"
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _path(self, sandbox_id: str) -> Path:
-        return self._folder / hashlib.sha256(sandbox_id.encode()).hexdigest()[:32]
+        return _pin_path(self._folder, sandbox_id)
 
     def pin(self, sandbox_id: str, pod: Namespace) -> None:
         path = self._path(sandbox_id)

@@ -78,7 +78,7 @@ def _departed_routes(
         }
         indexes_now = defaultdict(int, {index: index for index in known})
         indexes_now.update(dict.fromkeys(own_indexes, link.index))
-        for route in map(Route, snapshot.routes):
+        for route in routes.mentioning(snapshot.routes, own_indexes, ips):
             if route.links & own_indexes or (route.source and route.source.packed in ips):
                 needed |= {index: known[index] for index in route.links & known.keys()}
                 departed.append(route.relinked(indexes_now.__getitem__))

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterator
 
 from nicbus_netagent.device.host import other_links, stand_in_routes
 from nicbus_netagent.device.steps import Steps
@@ -25,7 +26,7 @@ def _own_addresses(snapshot: Snapshot) -> list[addresses.Address]:
     ]
 
 
-def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
+def _own_routes(snapshot: Snapshot) -> Iterator[routes.Route]:
     """The saved routes that the kernel will not learn again from a router.
 
     A copy of an advertised route would count as static. It would share the node's default route,
@@ -36,7 +37,7 @@ def _own_routes(snapshot: Snapshot) -> list[routes.Route]:
     )
     learns = accepts == "2" or (accepts, forwards) == ("1", "0")
     saved = map(routes.Route, snapshot.routes)
-    return [route for route in saved if not (learns and route.protocol == routes.PROTO_RA)]
+    return (route for route in saved if not (learns and route.protocol == routes.PROTO_RA))
 
 
 def restore(rtnl: Netlink, index: int, record: DeviceRecord, steps: Steps) -> None:
