@@ -116,9 +116,9 @@ def _refuse_while_in_reset(links, error_class):
 
 if __name__ == "__main__":
     from nicbus.base.imports import trim_libraries
-    from nicbus_cli.main import main
+    from nicbus_cli.main import run_command
 
     trim_libraries()
     if sys.argv[1] == "netagent":
         _install(Path(sys.argv[-1].removeprefix("--sysfs-root=")))
-    raise SystemExit(main())
+    raise SystemExit(run_command())
