@@ -1,6 +1,12 @@
+from hypothesis import HealthCheck, settings
+
 from nicbus.base.imports import trim_libraries
 
 trim_libraries()  # As each command does, so that tests run what a node runs.
+
+# Hypothesis would fail a test for being slow, and a busy machine makes any test slow.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
 
 pytest_plugins = [
     "tests.support.agent",

@@ -303,7 +303,7 @@ def test_slices_follow_their_services_labels_and_uid_and_none_is_made_for_one_th
 SHAPES = st.tuples(st.sampled_from([1, 2, 30, 100]), st.sampled_from([80, 81]))
 
 
-@settings(max_examples=50, deadline=None)
+@settings(max_examples=50)
 @given(st.lists(st.dictionaries(st.integers(0, 12), SHAPES), min_size=1, max_size=5))
 def test_after_any_changes_the_slices_have_each_endpoint_once_and_need_no_more_writes(history):
     slices = Slices()

@@ -74,7 +74,7 @@ def test_each_fault_is_named_once_and_nothing_else_is(leaves, per_leaf, rails, a
     )
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.integers(2, 9), st.integers(1, 3), st.integers(1, 4), st.randoms(), st.floats(0, 1))
 def test_no_failed_pair_ever_passes_and_no_sound_link_is_blamed(
     nodes, rails, per_leaf, random, odds

@@ -25,7 +25,7 @@ def test_all_pairs_take_the_fewest_rounds(count):
     assert len(schedule) == (count - 1 + count % 2 if count > 1 else 0)
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=25)
 @given(st.integers(33, 300), st.integers(1, 3), st.integers(1, 40), st.booleans(), st.randoms())
 def test_a_sample_covers_each_link_and_each_two_switches(nodes, rails, per_leaf, apart, random):
     links = fabrics.invent(nodes, rails, per_leaf, leaf_per_rail=apart)
