@@ -21,15 +21,15 @@ Scenario = Callable[[Stage], schedule.Steps | None]
 
 # Each scenario and its rounds. Those that rest come last, and `idle` last of all.
 SCENARIOS: dict[str, tuple[Scenario, int]] = {
-    "nics": (pods.whole_nics, 4),
+    "nics": (pods.whole_nics, 2),
     "children": (pods.children, 2),
-    "no-claim": (pods.no_claim, 2),
+    "no-claim": (pods.no_claim, 1),
     "appearing": (devices.appearing, 2),
     "turnover": (pods.turnover, 2),
-    "start": (waits.starting, 8),
+    "start": (waits.starting, 6),
     "carrier": (waits.slow_carrier, 1),
     "growing": (devices.growing, 1),
-    "burst": (bursts.burst, 4),
+    "burst": (bursts.burst, 3),
     "churn": (bursts.churn, 1),
     "routes": (devices.routes, 1),
     "obstacles": (waits.obstacles, 1),

@@ -38,17 +38,19 @@ def _time_burst(stage: Stage, side: Side) -> None:
 
 def burst(stage: Stage) -> None:
     with stage.sides(stage.size.burst) as sides:
+        time.sleep(stage.size.quiet_s)
         for side in in_turn(sides, stage.round):
             _time_burst(stage, side)
 
 
-def _replace_nics(sides: list[Side], prefix: str) -> None:
+def _replace_nics(stage: Stage, sides: list[Side], prefix: str) -> None:
     for side in sides:
         side.rig.remove_nics()
         side.nics = side.rig.add_nics(len(side.nics), prefix)
     for side in sides:
         side.rig.wait_for_nics()
         side.rig.slices.when(side.nics)
+    time.sleep(stage.size.quiet_s)
 
 
 def churn(stage: Stage) -> Iterator[float]:
@@ -63,8 +65,7 @@ def churn(stage: Stage) -> Iterator[float]:
         before_mib = meters.memory_mib(ours.running.pids)
         for turn in range(size.bursts):
             if turn < size.timed_bursts:
-                if turn:
-                    _replace_nics(sides, f"turn{turn}-")
+                _replace_nics(stage, sides, f"turn{turn}-")
                 for side in in_turn(sides, turn):
                     _time_burst(stage, side)
             else:

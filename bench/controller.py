@@ -1,7 +1,9 @@
 """The controller's memory and requests in a large cluster, on a real API server.
 
 One pod, claim and lock are made through the API. The rest are copies of what it stored, written
-straight into the lab's etcd, as 100,000 requests would take many minutes.
+straight into the lab's etcd, as 100,000 requests would take many minutes. A quarter of the pods are
+the endpoints of Services. The aim is 200 MiB, and no request while nothing changes but for the
+Lease and the watches.
 """
 
 import argparse

@@ -33,21 +33,19 @@ def _add_links(rig: Rig, parent: str, names: list[str], gap_s: float) -> float:
 def appearing(stage: Stage) -> None:
     """Until a watch on the API server shows the link. Each change follows a quiet time."""
     size = stage.size
-    scenes = [(targets.NEW_LINK, [f"lone{n}"], 0.0) for n in range(size.turns)]
-    for how, prefix, gap_s in (("10 ms apart", "apart", 0.01), ("back to back", "close", 0.0)):
+    scenes = [(targets.NEW_LINK, [[f"lone{n}"] for n in range(size.turns)], 0.0)]
+    for how, gap_s in (("10 ms apart", 0.01), ("back to back", 0.0)):
         title = f"The last of {size.links} links, made {how}, until published"
-        names = [f"{prefix}{n}" for n in range(size.links)]
-        scenes.append((Measure(title, "ms", Target(0.2, 1, PEER)), names, gap_s))
-    with stage.sides(1) as sides:
-        for turn, (measure, names, gap_s) in enumerate(scenes):
-            time.sleep(size.quiet_s)
-            for side in in_turn(sides, turn + stage.round):
-                made_at = _add_links(side.rig, side.nics[0], names, gap_s)
-                took_ms = (side.rig.slices.when(names[-1:]) - made_at) * 1000
-                stage.table.add(measure, side.who, took_ms)
-                if len(names) > 1:
-                    deleting = (f"link set {name} group 8" for name in names)
-                    side.rig.node.ip(*deleting, "link delete group 8")
+        many = [f"many{n}" for n in range(size.links)]
+        scenes.append((Measure(title, "ms", Target(0.2, 1, PEER)), [many], gap_s))
+    for measure, batches, gap_s in scenes:
+        with stage.sides(1) as sides:
+            for turn, names in enumerate(batches):
+                time.sleep(size.quiet_s)
+                for side in in_turn(sides, turn + stage.round):
+                    made_at = _add_links(side.rig, side.nics[0], names, gap_s)
+                    took_ms = (side.rig.slices.when(names[-1:]) - made_at) * 1000
+                    stage.table.add(measure, side.who, took_ms)
 
 
 def _get(side: Side, path: str) -> None:
@@ -106,8 +104,10 @@ def growing(stage: Stage) -> None:
         waited = Measure(f"{count:,} devices: driver time, 1 NIC", "ms")
         with stage.rigs(1) as (rig,):
             names = rig.add_nics(count)
-            timed = [[name] for name in names[: max(size.few_pods // 2, 1)]]
+            rig.wait_for_nics()
+            timed = [[name] for name in names[: size.few_pods]]
             floors = [floor.attach_s(rig.node, group) * 1000 for group in timed]
+            rig.wait_for_nics()
             with rig.driver(NICBUS, names) as running:
                 table.add(start, NICBUS, rig.slices.when(names) - running.started_at)
                 time.sleep(size.quiet_s)

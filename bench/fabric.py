@@ -1,4 +1,8 @@
-"""`nicbus test` on the lab's four nodes, and on many invented nodes against a real API server."""
+"""`nicbus test` on the lab's four nodes, and on many invented nodes against a real API server.
+
+The aims are 30 s and 5 minutes. The invented nodes have stand-ins for the scheduler, the kubelets
+and the probers, so their time leaves out the start and end of a pod with claims on each.
+"""
 
 import argparse
 import asyncio

@@ -85,8 +85,8 @@ def time_pod(
 
 def whole_nics(stage: Stage) -> None:
     size, table = stage.size, stage.table
-    plan = [(ONE_NIC, 1)] * size.pods + [(BARE_NIC, 1)] * size.few_pods
-    plan += [(EIGHT_NICS, 8)] * max(size.few_pods // 2, 1)
+    plan = [(ONE_NIC, 1)] * 2 * size.pods + [(BARE_NIC, 1)] * size.pods
+    plan += [(EIGHT_NICS, 8)] * size.few_pods
     with stage.sides(1 + sum(count for _, count in plan)) as sides:
         for side in sides:
             table.add(FIRST_POD, side.who, time_pod(side.rig, [side.nics.pop()]).driver_ms)
@@ -125,7 +125,7 @@ def no_claim(stage: Stage) -> None:
     with stage.sides(1) as sides:
         for side in sides:
             time_pod(side.rig, [])
-        for turn in range(stage.size.few_pods):
+        for turn in range(stage.size.pods):
             for side in in_turn(sides, turn):
                 stage.table.add(targets.NO_CLAIM, side.who, time_pod(side.rig, []).driver_ms)
 

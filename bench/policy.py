@@ -1,4 +1,7 @@
-"""What network policy costs: at a pod's start, at each change, and for each packet."""
+"""What network policy costs: at a pod's start, at each change, and for each packet.
+
+Pods have a macvlan from a pool. The peers are invented pods of Multus's, each with one address.
+"""
 
 import argparse
 import contextlib

@@ -1,7 +1,8 @@
 """Many nodes take a whole pool at once from a real API server, down to its last address.
 
 Each runs the plugin's own allocator and its comparison of the locks, with its own connections.
-They share one process, and keep their journals in memory.
+They share one process, and keep their journals in memory. The chart's admission policies are not
+installed.
 """
 
 import argparse

@@ -88,7 +88,9 @@ class Rig:
 
     def wait_for_nics(self) -> None:
         """A link has no carrier, and then no link-local address, for its first moments."""
-        wait_for(lambda: not self.node.run("ip", "-6", "address", "show", "tentative"))
+        wait_for(
+            lambda: not self.node.run("ip", "-6", "address", "show", "tentative"), timeout_s=180
+        )
 
     def remove_nics(self) -> None:
         """By their ports, as not every driver returns a NIC as it was. Together is far quicker."""
@@ -102,7 +104,6 @@ class Rig:
     @contextlib.contextmanager
     def driver(self, name: str, devices: Sequence[str], *flags: str) -> Iterator[Running]:
         """Yields once it is registered and has published the devices. `flags` are for nicbus."""
-        self.wait_for_nics()
         self.slices.forget()
         self.nri.take()
         lab_driver = Driver(self.node, "--v=4", "--kubeconfig=", *flags, env=self._in_pod)
@@ -118,7 +119,9 @@ class Rig:
         lab_driver.wait_ready()
         self.slices.when(devices)
         wait_for(lambda: "Synchronize" in self.nri.take(), f"{name} to join NRI")
-        yield Running(lab_driver.processes, started_at, time.time(), start)
+        running = Running(lab_driver.processes, started_at, time.time(), start)
+        self.wait_for_nics()
+        yield running
         self.delete_pods()
         lab_driver.wipe()
         self.node.run("rm", "-rf", "/run/dranet", "/var/lib/kubelet/plugins/dra.net")

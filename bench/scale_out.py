@@ -1,7 +1,7 @@
 """Many publishers with invented inventories against a real API server: the load of one node.
 
 Each runs the publisher's own code with its own connections. They share one process, and are handed
-their inventories directly rather than over a bus.
+their inventories directly rather than over a bus. The plugin's requests and watches are not in it.
 """
 
 import argparse
@@ -174,7 +174,7 @@ async def measure(cluster: Cluster, nodes: int, devices: int, idle_s: float) -> 
     steady = 1 / MEAN_WATCH_S + 2 / READ_EVERY_S
     print(
         f"\nFrom the timers, an idle publisher makes {steady * 3600:.0f} requests an hour, "
-        f"all reads: {steady * FLEET:.0f} a second and {FLEET:,} open watches at {FLEET:,} nodes."
+        f"all reads: {steady * FLEET:.0f} a second at {FLEET:,} nodes."
     )
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Size:
-    pods: int = 20  # Timed one by one, where the tail or a few milliseconds matter.
-    few_pods: int = 10  # The same, where the drivers are far apart or there is no peer.
+    pods: int = 16  # Of one kind, timed one by one. Twice as many where p99 is judged.
+    few_pods: int = 6  # The same, where a pod is costly and no start is judged.
     turns: int = 4
     burst: int = 110
     bursts: int = 10
-    timed_bursts: int = 4  # The first of those, which take turns with the peer's.
+    timed_bursts: int = 3  # The first of those, which take turns with the peer's.
     links: int = 100  # That appear together.
-    devices: tuple[int, ...] = (100, 1000, 4000)
+    devices: tuple[int, ...] = (1000, 4000)
     routes: tuple[int, int] = (10_000, 100_000)
     rest_s: float = 60  # Long enough for every periodic job to run once.
     quiet_s: float = 2.5  # Long enough for a driver that limits its scans to be ready for another.

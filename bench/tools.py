@@ -1,4 +1,7 @@
-"""The cluster commands on many invented nodes, and a scrape of a node with many devices."""
+"""The cluster commands on many invented nodes, and a scrape of a node with many devices.
+
+Each node has a claim for half of its devices. A command's aim is 5 s and 300 MiB.
+"""
 
 import argparse
 import statistics
@@ -13,7 +16,6 @@ from nicbus_lab.cluster import Cluster
 from nicbus_lab.driver import NICBUS, Driver
 from nicbus_lab.wait import wait_for
 
-RUNS = 3
 KEYS = {str: "string", int: "int", bool: "bool"}
 COMMANDS = ("get devices", "get devices -o json", "get claims", "get addresses", "get nodes")
 # Prints its command's peak memory in KiB.
@@ -55,15 +57,16 @@ def add_node(cluster: Cluster, number: int, count: int) -> None:
     )
 
 
-def time_commands(cluster: Cluster, nodes: int, devices: int) -> None:
+def time_commands(cluster: Cluster, nodes: int, devices: int, repeats: int) -> None:
     for number in range(nodes):
         add_node(cluster, number, devices)
     cluster.pod(cluster.claim("dtaa1"), name="waiting")
-    print(f"{nodes} nodes with {devices} devices each, the slowest of {RUNS} runs\n")
+    print(f"{nodes} nodes with {devices} devices each, the slowest of {repeats} runs\n")
     print("| Command | Seconds | MiB |\n|---|---|---|")
-    for command in (*COMMANDS, "get pools", "explain pod/waiting", "check"):
+    explain = f"explain pod/waiting -n {cluster.api.namespace}"
+    for command in (*COMMANDS, "get pools", explain, "check"):
         runs = []
-        for _ in range(RUNS):
+        for _ in range(repeats):
             began = time.monotonic()
             kib = cluster.control_plane.run(sys.executable, "-c", METER, *NICBUS, *command.split())
             runs.append((time.monotonic() - began, int(kib) / 1024))
@@ -90,9 +93,12 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=500)
     parser.add_argument("--devices", type=int, default=16, help="on each node")
     parser.add_argument("--links", type=int, default=1000, help="on the node that is scraped")
+    parser.add_argument("--runs", type=int, default=3, help="of each command")
     options = parser.parse_args()
+    if options.runs < 1:
+        parser.error(f"--runs is {options.runs}: use 1 or more")
     with Cluster(nodes=0) as cluster:
-        time_commands(cluster, options.nodes, options.devices)
+        time_commands(cluster, options.nodes, options.devices, options.runs)
         time_scrapes(cluster, options.links)
 
 

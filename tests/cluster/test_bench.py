@@ -4,11 +4,14 @@ import platform
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
+from bench import fabric, pools, scale_out, services, tools
 from bench.__main__ import SCENARIOS
 from bench.targets import MAIN
+from nicbus_lab.cluster import Cluster
 
 
 def run(pytestconfig, *args):
@@ -17,6 +20,22 @@ def run(pytestconfig, *args):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+@pytest.fixture
+def run_on(monkeypatch, capsys):
+    """Runs a benchmark's `main`, and lends it this worker's cluster in place of a new one."""
+
+    def run_on(cluster, benchmark, *args):
+        def lend(nodes=1, **options):
+            return nullcontext(cluster) if nodes == len(cluster.nodes) else Cluster(nodes=nodes)
+
+        monkeypatch.setattr(benchmark, "Cluster", lend)
+        monkeypatch.setattr(sys, "argv", [benchmark.__name__, *args])
+        assert not benchmark.main()
+        return capsys.readouterr().out
+
+    return run_on
 
 
 @pytest.mark.timeout(1200)
@@ -30,15 +49,27 @@ def test_every_scenario_gives_its_rows(pytestconfig):
     assert [title for title, ours in rows.items() if not ours] == []
 
 
-def test_the_fleet_and_the_commands_are_timed(pytestconfig):
-    fleet = run(pytestconfig, "bench.scale_out", "--nodes=2", "--devices=2", "--idle=0.1")
-    tools = run(pytestconfig, "bench.tools", "--nodes=2", "--devices=2", "--links=2")
+def test_the_fleet_is_timed(control_plane, run_on):
+    report = run_on(control_plane, scale_out, "--nodes=2", "--devices=2", "--idle=0.1")
 
-    assert "All slices are wiped" in fleet.stdout
-    assert "A scrape of 2 devices" in tools.stdout
+    assert "All slices are wiped" in report
+
+
+def test_the_commands_and_a_scrape_are_timed(control_plane, run_on):
+    report = run_on(control_plane, tools, "--nodes=2", "--devices=2", "--links=2", "--runs=1")
+
+    assert "A scrape of 2 devices" in report
+
+
+def test_a_pool_is_given_out_whole(control_plane, run_on):
+    report = run_on(control_plane, pools, "--nodes=3", "--sizes", "12", "30")
+
+    rows = [line.split(" | ")[:3] for line in report.splitlines()[2:]]
+    assert rows == [["| 12", "0", "0"], ["| 30", "0", "0"]]
 
 
 def test_the_controller_is_measured_and_asks_nothing_while_nothing_changes(pytestconfig):
+    """It writes straight into etcd, so it needs a cluster of its own."""
     small = ("--nodes=2", "--devices=2", "--claims=6", "--idle=2", "--no-relist")
     report = run(pytestconfig, "bench.controller", *small).stdout
 
@@ -46,15 +77,20 @@ def test_the_controller_is_measured_and_asks_nothing_while_nothing_changes(pytes
     assert "Peak resident memory" in report
 
 
-def test_the_fabrics_test_is_timed_on_real_and_invented_nodes(pytestconfig):
-    report = run(pytestconfig, "bench.fabric", "--small", "--nodes=34", "--rails=2").stdout
+def test_the_fabrics_test_is_timed_on_real_and_invented_nodes(cluster, node2, run_on):
+    report = run_on(cluster, fabric, "--small", "--nodes=34", "--rails=2")
 
     assert "| Sound | 0 |" in report
     assert "| passed |" in report
 
 
-def test_services_are_timed_and_one_pods_change_is_one_write(pytestconfig):
-    report = run(pytestconfig, "bench.services", "--losses=1", "--endpoints=3").stdout
+def test_a_dead_links_endpoint_is_timed(cluster, run_on):
+    report = run_on(cluster, services, "--losses=1", "--endpoints=0")
 
     assert "From loss of carrier to an unready endpoint" in report
+
+
+def test_one_pods_change_is_one_write_of_a_services_slices(control_plane, run_on):
+    report = run_on(control_plane, services, "--losses=0", "--endpoints=3")
+
     assert "| Writes for one pod's change | 1 |" in report
