@@ -15,7 +15,7 @@ import msgspec
 from nicbus import __version__
 from nicbus.base import metrics
 from nicbus.base.files import replace_file
-from nicbus.base.tasks import do_nothing, supervise, until_next_s, wait_until_set
+from nicbus.base.tasks import do_nothing, supervise, wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskStatus, Check, Empty, Message, Metrics, Status, Verdict
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Job = Callable[[], Awaitable[object]]
 
-HEARTBEAT_S = 10.0
+HEARTBEAT_S = 10.0  # It comes with each question for the status, or soon after one was due.
 
 
 def _none_known() -> tuple[()]:
@@ -55,7 +55,9 @@ class Service:
         # At the first signal, while the jobs still run: it completes the work that is under way.
         self.finish: Job | None = None
         self.on_exit: Callable[[], object] = do_nothing  # Called as the jobs are cancelled.
-        self._started_at = time.time()
+        # events asks every 10 s. Periodic work that is done then costs no wake-up of its own.
+        self.on_asked: Callable[[], object] = do_nothing
+        self._started_at, self._beat_at = time.time(), time.monotonic()
         self._checks: dict[str, Check] = {}
         self._changed = asyncio.Event()
         self.bus.serve(subjects.status(name), self._answer_status)
@@ -86,7 +88,14 @@ class Service:
             devices=tuple(self.devices()) if devices else (),
         )
 
+    def beat_if_nearly_due(self) -> None:
+        """Call this while the process is awake anyway."""
+        if time.monotonic() - self._beat_at > HEARTBEAT_S / 2:
+            self._changed.set()
+
     async def _answer_status(self, ask: AskStatus) -> Status:
+        self.beat_if_nearly_due()
+        self.on_asked()
         return self.status(devices=ask.devices)
 
     async def _answer_metrics(self, _: Empty) -> Metrics:
@@ -101,6 +110,7 @@ class Service:
         try:
             while True:
                 self._changed.clear()
+                self._beat_at = time.monotonic()
                 status = msgspec.json.encode(self.status())
                 try:
                     if status != written or not _touch(path):
@@ -108,7 +118,7 @@ class Service:
                         written = status
                 except OSError as error:
                     log.debug("can't write the status file: %s", error)
-                await wait_until_set(self._changed, until_next_s(HEARTBEAT_S))
+                await wait_until_set(self._changed, 1.1 * HEARTBEAT_S)
         finally:
             with contextlib.suppress(OSError):
                 path.unlink()

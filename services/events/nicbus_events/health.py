@@ -1,14 +1,13 @@
 """Why the node can't work, for /healthz and for the Node's DriverNotReady Events."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from nicbus.base import context
 from nicbus.base.reasons import Reason
-from nicbus.base.tasks import until_next_s, wait_until_set
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.messages import AskStatus, Failure, Refused, Status
 from nicbus.service.service import Service
@@ -81,6 +80,7 @@ async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:
         except Refused:
             return None
 
+    service.beat_if_nearly_due()
     statuses = dict(zip(OTHERS, await asyncio.gather(*map(ask, OTHERS)), strict=True))
     if not service.bus.connected.is_set():
         return {"bus": f"nicbus's bus is away ({service.bus.last_error}): see nats-server's log"}
@@ -115,23 +115,22 @@ class Probes:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._passed_at = -math.inf
-        self._has_failed = asyncio.Event()
+        self._has_looked, self._has_failed = asyncio.Event(), False
 
     async def look(self) -> dict[str, str]:
         causes = await find_causes(self._service, PROBE_TIMEOUT_S)
-        if causes:
-            self._has_failed.set()
-        else:
-            self._passed_at = time.monotonic()
+        self._has_failed = bool(causes)
+        self._has_looked.set()
         return causes
 
     async def until_look_is_due(self) -> None:
-        """Return once a probe has failed, or a period has gone by in which none passed."""
-        self._has_failed.clear()
-        while not await wait_until_set(self._has_failed, until_next_s(LOOK_EVERY_S)):
-            if time.monotonic() - self._passed_at > LOOK_EVERY_S + PROBE_TIMEOUT_S:
+        """Return once a probe has failed, or a period has gone by with no probe."""
+        patience_s = LOOK_EVERY_S
+        while True:
+            self._has_looked.clear()
+            if not await wait_until_set(self._has_looked, patience_s) or self._has_failed:
                 return
+            patience_s = LOOK_EVERY_S + PROBE_TIMEOUT_S
 
 
 async def report_unready_node(service: Service, writer: Writer, probes: Probes) -> NoReturn:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from nicbus.base.tasks import until_next_s, wait_until_set
+from nicbus.base.tasks import wait_until_set
 from nicbus.bus import subjects
 from nicbus.bus.client import Bus
 from nicbus.bus.messages import AskInventory, AskStatus, Refused
@@ -13,6 +13,7 @@ from nicbus.service.service import Service
 from nicbus_publisher.readiness import DRANET, Look, Phase, Readiness
 
 ANSWER_TIMEOUT_S = 2.0
+_SLACK = 1.05  # So that a question of the same period comes first.
 
 Ask = Callable[[Bus], Awaitable[Look]]
 
@@ -35,14 +36,22 @@ class Monitor:
         self.readiness = Readiness(service.settings.not_ready_grace, time.monotonic())
         self._one_at_a_time = asyncio.Lock()  # So that no answer is overtaken by an older one.
         self._look_now = asyncio.Event()
+        self._looked_at = time.monotonic()
         service.bus.on_connect(self._look_now.set)
+        service.on_asked = self._look_if_nearly_due
+
+    def _look_if_nearly_due(self) -> None:
+        """The plugin and netagent are being asked too, and so are awake."""
+        if time.monotonic() - self._looked_at > self.readiness.next_look_s / 2:
+            self._look_now.set()
 
     async def run(self) -> NoReturn:
         while True:
             self._look_now.clear()
+            self._looked_at = time.monotonic()
             await self._look()
             gap_s, serves = self.readiness.next_look_s, self.readiness.phase is Phase.SERVING
-            await wait_until_set(self._look_now, until_next_s(gap_s) if serves else gap_s)
+            await wait_until_set(self._look_now, gap_s * _SLACK if serves else gap_s)
 
     async def still_serves(self) -> bool:
         """Ask afresh: a node that serves is looked at seldom."""

@@ -1,46 +1,71 @@
-"""The kubelet's probes stand in for events' own look at the node's health."""
+"""One round of questions serves the kubelet's probe, events' look and the publisher's."""
 
 import asyncio
 from types import SimpleNamespace
 
 import pytest
 
+from nicbus.base.tasks import do_nothing
+from nicbus.service.service import Service
+from nicbus.settings.model import Settings
 from nicbus_events import health
+from nicbus_publisher import readiness_monitor
+from nicbus_publisher.readiness import Look
 
 
 @pytest.fixture
-def node(monkeypatch):
-    """Its clock stands still, though each period passes in a millisecond."""
-    node = SimpleNamespace(causes={}, now=0.0, periods=0, probes=health.Probes(None))
+def causes(monkeypatch):
+    causes = {}
 
     async def find_causes(service, timeout_s):
-        return node.causes
-
-    def until_next_s(period_s):
-        node.periods += 1
-        return 0.001
+        return causes
 
     monkeypatch.setattr(health, "find_causes", find_causes)
-    monkeypatch.setattr(health, "until_next_s", until_next_s)
-    monkeypatch.setattr(health, "time", SimpleNamespace(monotonic=lambda: node.now))
-    return node
+    return causes
 
 
-async def test_a_node_that_nobody_probes_is_looked_at_in_each_period(node):
-    await node.probes.until_look_is_due()
-    assert node.periods == 1
+async def settle():
+    for _ in range(10):
+        await asyncio.sleep(0)
 
 
-@pytest.mark.parametrize("change", ["a probe fails", "the probes stop"])
-async def test_no_look_is_due_while_probes_pass(node, change):
-    await node.probes.look()
-    due = asyncio.create_task(node.probes.until_look_is_due())
-    while node.periods < 3:
-        assert not due.done()
-        await asyncio.sleep(0.001)
-    if change == "a probe fails":
-        node.causes = {"plugin": "it is not answering"}
-        assert await node.probes.look() == node.causes
-    else:
-        node.now += health.LOOK_EVERY_S + 1
+async def test_no_look_is_due_until_a_probe_fails(causes, monkeypatch):
+    monkeypatch.setattr(health, "LOOK_EVERY_S", 1e6)
+    probes = health.Probes(None)
+    due = asyncio.create_task(probes.until_look_is_due())
+    for _ in range(3):
+        await probes.look()
+        await settle()
+    assert not due.done()
+    causes["plugin"] = "it is not answering"
+    assert await probes.look() == causes
     await asyncio.wait_for(due, 20)
+
+
+async def test_a_look_is_due_once_the_probes_have_stopped(causes, monkeypatch):
+    monkeypatch.setattr(health, "LOOK_EVERY_S", 1e6)
+    probes = health.Probes(None)
+    due = asyncio.create_task(probes.until_look_is_due())
+    await settle()
+    monkeypatch.setattr(health, "LOOK_EVERY_S", 0.01)
+    await probes.look()
+    await asyncio.wait([due], timeout=20)
+    assert due.done()
+
+
+async def test_the_publisher_looks_when_it_is_asked_but_not_for_every_question(monkeypatch):
+    clock, looks = SimpleNamespace(now=0.0), []
+    monkeypatch.setattr(readiness_monitor, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    async def ask(bus):
+        looks.append(clock.now)
+        return Look()
+
+    service = Service("publisher", Settings(not_ready_grace=3000))
+    running = asyncio.create_task(readiness_monitor.Monitor(service, ask, do_nothing).run())
+    await settle()
+    for clock.now in (100, 990, 991, 2000):
+        service.on_asked()
+        await settle()
+    running.cancel()
+    assert looks == [0, 990, 2000]
