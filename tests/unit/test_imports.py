@@ -22,6 +22,7 @@ NETAGENT_FEATURES = {
     "nicbus_netagent.firewall",
     "nicbus_netagent.kernel.nftables",
     "nicbus_netagent.verify.checks",
+    "nicbus_netagent.wire.dhcp",
     "nicbus_netagent.wire.ping",
 }
 PLUGIN_FEATURES = {

@@ -18,7 +18,6 @@ from nicbus_netagent.device import (
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
-from nicbus_netagent.wire import dhcp
 from nicbus_netagent.wire.dhcp_codec import Lease
 
 DHCP_TIMEOUT_S = 20.0
@@ -45,17 +44,23 @@ class LinuxHostProbes:
                 await asyncio.sleep(_CARRIER_POLL_S)
 
     async def acquire_lease(self, device: DeviceRecord, client_id: str) -> Lease:
+        from nicbus_netagent.wire import dhcp  # A node without leases is spared the client.
+
         # A woken link is set down after each try, so one try must outlast the blocking.
         timeout_s = DHCP_TIMEOUT_S + _SPANNING_TREE_S * kinds.of(device).needs_waking(device)
         async with host_port.for_dhcp(device) as port:
             return await dhcp.acquire(port, client_id, timeout_s, use=planner.lease_use(device))
 
     async def release_lease(self, device: DeviceRecord) -> None:
+        from nicbus_netagent.wire import dhcp
+
         assert device.lease is not None
         async with host_port.for_dhcp(device, device.lease.server_mac) as port:
             await dhcp.release(port, device.lease)
 
     async def decline_lease(self, device: DeviceRecord, lease: Lease) -> None:
+        from nicbus_netagent.wire import dhcp
+
         async with host_port.for_dhcp(device, lease.server_mac) as port:
             dhcp.decline(port, lease)
 
