@@ -26,8 +26,8 @@ class Providers:
     async def config_for(self, device):
         return Config()
 
-    async def with_cloud_profile(self, device, config):
-        return config
+    def has_cloud_profile(self, device, config):
+        return False
 
     async def _ask(self):
         await asyncio.sleep(0.01)
