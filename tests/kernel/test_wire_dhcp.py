@@ -12,7 +12,7 @@ import pytest
 import uvloop
 
 from nicbus.bus.messages import Code, Refused
-from nicbus_netagent.wire import dhcp
+from nicbus_netagent.wire import dhcp, sibling
 from nicbus_netagent.wire.dhcp_codec import Lease
 from tests.support import wait_for
 from tests.support.ports import port_on
@@ -132,6 +132,18 @@ def test_many_clients_on_one_link_each_get_their_own_lease(host, port):
     granted = {str(lease.ip): lease.client_id for lease in leases}
     assert len(granted) == 5
     wait_for(lambda: host.switch.leases() == granted)
+
+
+def test_silence_names_the_parent_when_the_request_comes_from_beside_its_children(host, port):
+    host.ip("link add child link data0 up type macvlan mode bridge")
+
+    async def ask():
+        async with sibling.port_beside_children(port) as beside:
+            assert beside is not port
+            await dhcp.acquire(beside, "claim-1", 0.6)
+
+    with host.entered(), pytest.raises(Refused, match=f"{POD_MAC} on data0 within 1 s"):
+        uvloop.run(ask())
 
 
 def test_silence_names_the_link_the_mac_and_what_to_check(host, port):

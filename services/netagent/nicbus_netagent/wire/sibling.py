@@ -35,6 +35,8 @@ def _make(parent: Port, peer_mac: str, undo: contextlib.ExitStack) -> Port:
             macs = neighbours.secondary_macs(host.route, parent.index)
             if not macs or (peer_mac and peer_mac not in macs):
                 return parent
+            if (parent_link := links.get(host.route, parent.index)) is None:
+                return parent
             aside = undo.enter_context(netns.make())
             mode: dict[str, object] = {"IFLA_MACVLAN_MODE": _MODE_BRIDGE}
             links.create(
@@ -51,6 +53,8 @@ def _make(parent: Port, peer_mac: str, undo: contextlib.ExitStack) -> Port:
         undo.callback(_delete, aside, link.index)
         with aside.entered():
             sysctls.keep_host_off(_NAME)
+        # Errors name the link that asked, and the parent's is the name that a user knows.
+        links.change(aside.route, link.index, name=parent_link.name)
         links.set_up(aside.route, link.index, True)
     except OSError as error:  # The parent still reaches every host that is not its child.
         log.warning("a DHCP server in a pod on this parent will not hear the request: %s", error)
