@@ -24,6 +24,7 @@ _REMEDIES = {
     "RDMAPortDown": "check the cable and the subnet manager",
     "Degraded": "check the cable and the optics, or wait until the link has been quiet",
     "DeviceMissing": "plug it in again",
+    "Unreachable": "fix the network or the class whose `verify` failed; see that pod's Events",
     "DriverNotReady": "see `nicbus get nodes --unhealthy`",
 }
 
@@ -190,7 +191,10 @@ def _available(devices: list[Device], choice: Choice, users: Users) -> list[Devi
     wanted = "all of a node's" if is_all else count(choice.count, "device")
     most = max(free_by_node.values(), default=0)
     are_free = f"no node has more than {most} free" if most else "none is free"
-    lines = [f"it asks for {wanted}, and of the {len(devices)} that match {are_free}"]
+    shortage = f"of the {len(devices)} that match, {are_free}"
+    if len(devices) == 1:
+        shortage = "the only one that matches is not free"
+    lines = [f"it asks for {wanted}, and {shortage}"]
     for reason in dict.fromkeys(device.taints[0] for device in tainted):
         names = [str(device) for device in tainted if device.taints[0] == reason]
         usual = "delete that rule" if reason.startswith(TAINT_RULE) else "see the Node's Events"
