@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 # A metadata service is on the hypervisor or the NIC, and accepts a connection in a millisecond
 # or two. Elsewhere the packet is usually dropped, which only a timeout can tell.
 GRACE_S = 0.2
+_GRACE_STEPS = 20
 KNOCK_S = 2.0
 # How long devices wait for a service that takes connections but is slow or busy.
 PATIENCE_S = 5.0
@@ -47,15 +48,19 @@ class Detector:
             if cloud.is_in_firmware():
                 log.info("the firmware says that this node is on %s", cloud.name)
                 return cloud
-        timers = [
-            asyncio.get_running_loop().call_later(delay_s, action)
-            for delay_s, action in ((GRACE_S, self._end_grace), (PATIENCE_S, self._on_unlikely))
-        ]
+        grace = asyncio.create_task(self._wait_out_grace())
+        patience = asyncio.get_running_loop().call_later(PATIENCE_S, self._on_unlikely)
         try:
             return await self._search()
         finally:
-            for timer in timers:
-                timer.cancel()
+            grace.cancel()
+            patience.cancel()
+
+    async def _wait_out_grace(self) -> None:
+        # On a starved node, a single timer would fire before the loop had looked at any socket.
+        for _ in range(_GRACE_STEPS):
+            await asyncio.sleep(GRACE_S / _GRACE_STEPS)
+        self._end_grace()
 
     def _end_grace(self) -> None:
         self._grace_is_over = True

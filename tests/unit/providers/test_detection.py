@@ -74,6 +74,19 @@ async def test_a_slow_metadata_service_is_waited_for(start, serve):
     assert MACHINE_TYPE in await start(ONE, cloud=gce).first_offer(ONE)
 
 
+async def test_a_node_that_stalls_while_it_connects_still_waits_for_its_cloud(
+    start, serve, monkeypatch
+):
+    listens = detect._listens
+
+    async def stall_first(address):
+        time.sleep(detect.GRACE_S)
+        return await listens(address)
+
+    monkeypatch.setattr(detect, "_listens", stall_first)
+    assert MACHINE_TYPE in await start(ONE, cloud=serve(Gce())).first_offer(ONE)
+
+
 async def test_a_busy_metadata_service_is_waited_for(start, serve):
     gce = serve(Gce())
     gce.faults[Gce.MACHINE] = lambda _: Reply(503) if len(gce.calls) <= 3 else None
