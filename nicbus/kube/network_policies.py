@@ -9,6 +9,7 @@ GROUP = "k8s.cni.cncf.io"
 API = f"/apis/{GROUP}/v1beta1"
 RESOURCE = "multi-networkpolicies"
 POLICY_FOR = "k8s.v1.cni.cncf.io/policy-for"
+ATTACHMENT_DEFINITIONS = f"/apis/{GROUP}/v1/network-attachment-definitions"  # Multus's.
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 

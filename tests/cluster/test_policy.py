@@ -104,6 +104,22 @@ def test_the_charts_crd_refuses_what_kubernetes_would(control_plane):
             control_plane.api.create(policy("bad", "storage", {"ingress": [rule]}))
 
 
+def test_check_names_a_policy_that_binds_nothing(control_plane):
+    api = control_plane.api
+    install_crd(api)
+    api.apply(CLASS)
+    for name, networks in {"sound": "storage", "mistyped": "storage,storge", "bare": ""}.items():
+        api.create(policy(name, networks, {"podSelector": {}}))
+
+    done = control_plane.control_plane.attempt(*NICBUS, "check", "-o", "json")
+
+    findings = json.loads(done.stdout)["findings"]
+    bare, mistyped = (row["message"] for row in findings if row["check"] == "policy")
+    assert bare.startswith(f"policy {api.namespace}/bare: it applies to no network")
+    assert re.search(r"/mistyped: policy-for has \Wstorge\W.*did you mean \Wstorage", mistyped)
+    assert done.returncode == 1
+
+
 def test_a_tenant_cannot_write_the_addresses_of_a_pod_of_multuss(control_plane, make_account):
     account, api = make_account(), control_plane.api
     rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "patch"]}]

@@ -38,12 +38,13 @@ async def _check(cluster: Cluster, options: argparse.Namespace) -> int:
 def build_parser() -> argparse.ArgumentParser:
     description = (
         "Compare the nodes' devices and name the odd ones. Also name invalid classes, full pools, "
-        "claims that no node could meet, addresses that dead nodes hold, Services that are wrong, "
-        "and pods that would be refused at their next start. Exits with 1 on a finding."
+        "claims that no node could meet, addresses that dead nodes hold, Services and policies "
+        "that are wrong, and pods that would be refused at their next start. Exits with 1 on a "
+        "finding."
     )
     parser = command.make_parser("check", description, "wide", "json")
-    #: @flag --selector: The checks `class`, `controller`, `orphaned`, `pool`, `request` and
-    #: `service` are then left out.
+    #: @flag --selector: The checks `class`, `controller`, `orphaned`, `policy`, `pool`, `request`
+    #: and `service` are then left out.
     parser.add_argument("-l", "--selector", default="", help="only the nodes with these labels")
     parser.add_argument(
         "--group-by",

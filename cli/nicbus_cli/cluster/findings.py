@@ -1,4 +1,4 @@
-"""What `nicbus check` finds in classes, pools, claims, Services and the controller."""
+"""What `nicbus check` finds in classes, pools, claims, Services, policies and the controller."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from nicbus.kube.objects import failing_condition
 from nicbus.kube.pods import DetailedPod
 from nicbus.networks.class_faults import fault_of
 from nicbus.networks.usage import Usage
-from nicbus_cli.cluster import allocation, service_faults
+from nicbus_cli.cluster import allocation, policy_faults, service_faults
 from nicbus_cli.cluster.reader import ALL_CLAIMS, CLASSES, Cluster
 
 MOST_KINDS_OF_CLAIM = 20  # Each takes a pass over all devices.
@@ -34,6 +34,7 @@ class Finding(NamedTuple):
 #: @finding class: A DeviceClass whose config is invalid.
 #: @finding service: A Service on a claimed network that is invalid, lacks its label, names an
 #: unknown network, has no EndpointSlice, or still has Kubernetes' slices for eth0.
+#: @finding policy: A MultiNetworkPolicy that is invalid, or whose `policy-for` names no network.
 async def of_cluster(cluster: Cluster) -> list[Finding]:
     usage = await cluster.usage()
     findings = [
@@ -52,6 +53,7 @@ async def of_cluster(cluster: Cluster) -> list[Finding]:
     findings += (
         Finding("", "", "service", text) for text in await service_faults.messages(cluster)
     )
+    findings += (Finding("", "", "policy", text) for text in await policy_faults.messages(cluster))
     return [*findings, *_controller(await cluster.controller_pods())]
 
 
