@@ -74,16 +74,23 @@ def explain(statuses: Mapping[str, Status | None]) -> dict[str, str]:
 
 
 async def find_causes(service: Service, timeout_s: float) -> dict[str, str]:
+    asked_at, waited_for = time.monotonic(), set[str]()
+
     async def ask(name: str) -> Status | None:
         try:
             return await service.bus.request(subjects.status(name), AskStatus(), timeout_s)
         except Refused:
+            # A bus that works says at once that a service is not there.
+            if time.monotonic() - asked_at > timeout_s / 2:
+                waited_for.add(name)
             return None
 
     service.beat_if_nearly_due()
     statuses = dict(zip(OTHERS, await asyncio.gather(*map(ask, OTHERS)), strict=True))
     if not service.bus.connected.is_set():
         return {"bus": f"nicbus's bus is away ({service.bus.last_error}): see nats-server's log"}
+    if waited_for == set(OTHERS):  # A frozen server keeps its connections open.
+        return {"bus": "nothing answers on nicbus's bus: see nats-server's log and the node's load"}
     return explain(statuses | {service.name: service.status()})
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from nicbus.base.tasks import do_nothing
+from nicbus.bus.messages import Code, Refused
 from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 from nicbus_events import health
@@ -69,3 +70,28 @@ async def test_the_publisher_looks_when_it_is_asked_but_not_for_every_question(m
         await settle()
     running.cancel()
     assert looks == [0, 990, 2000]
+
+
+@pytest.mark.parametrize(
+    ("refused_after_s", "expected"),
+    [
+        ((1, 1, 1), {"bus"}),
+        ((0, 0, 0), set(health.OTHERS)),
+        ((0, 0, 1), set(health.OTHERS)),
+    ],
+    ids=["frozen bus", "dead services", "one frozen service"],
+)
+async def test_the_bus_is_blamed_if_no_question_gets_any_reply(
+    monkeypatch, refused_after_s, expected
+):
+    clock, delays = SimpleNamespace(now=0.0), iter(refused_after_s)
+    monkeypatch.setattr(health, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    async def request(call, message, timeout_s):
+        clock.now = next(delays)
+        raise Refused(Code.UNREACHABLE, "it is not answering")
+
+    service = Service("events", Settings())
+    service.bus.connected.set()
+    monkeypatch.setattr(service.bus, "request", request)
+    assert set(await health.find_causes(service, timeout_s=1)) == expected
