@@ -53,7 +53,7 @@ BENCH_VENV = $(if $(filter $(realpath $(BENCH_PYTHON)),$(realpath $(BIN)/python)
 
 bench: ## time nicbus on the lab's cluster; PEER names a DraNet binary to compare
 	@$(MAKE) --silent --no-print-directory venv VENV=$(BENCH_VENV) PYTHON=$(BENCH_PYTHON) >&2
-	@$(BENCH_VENV)/bin/python -m bench $(if $(PEER),--peer $(PEER)) $(ARGS)
+	@$(BENCH_VENV)/bin/python -m bench $(if $(PEER),--peer "$(PEER)") $(ARGS)
 
 sim: $(READY) ## run the lifecycle against models, under random faults; ARGS=--help lists its options
 	$(BIN)/python -m tests.sim $(ARGS)
