@@ -161,11 +161,19 @@ class PluginProgram:
         call = self._world.record_call(method, [pod], ", ".join(claim.name for claim in claims))
         with context.request(KUBELET_BUDGET_S):
             answers = await asyncio.gather(*(self._answer(method, claim) for claim in claims))
+            if method == "unprepare" and not any(answers):
+                answers = [await self._confirm_unprepared(claim) for claim in claims]
         refusals = [answer.message for answer in answers if isinstance(answer, Refused)]
         self._node.record_answer(call, refusals)
         if refusals:
             raise Failure(refusals[0])
         return answers
+
+    async def _confirm_unprepared(self, claim):
+        try:
+            return await self.plugin.confirm_unprepared(claim.ref)
+        except Refused as refusal:
+            return refusal
 
     async def _answer(self, method, claim):
         promises, began_at = self._node.promises, self._world.clock.now

@@ -244,3 +244,13 @@ def test_a_device_that_is_back_is_announced_only_once_the_journal_says_so(dies_a
     world = play(Scenario(pods=(Pod(0, CHILD, init_s=4, runs_s=30),), faults=faults))
 
     assert len(starts(world, 0)) == 1
+
+
+def test_the_kubelet_keeps_a_claim_that_a_pod_joined_while_another_claim_was_unprepared():
+    named = Claim("nic", name="named")
+    pods = (Pod(0, (*CHILD, named), runs_s=2), Pod(4, (named,), init_s=6, runs_s=5))
+    faults = (Fault("lose-api-answers", at=2.4, lasts_s=0.3),)
+    worlds = [play(Scenario(seed, pods=pods, faults=faults)) for seed in range(12)]
+
+    assert any(events(world, Reason.RELEASE_FAILED) for world in worlds)
+    assert all(started_at(world, 1) < 20 for world in worlds)

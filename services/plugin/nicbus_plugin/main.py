@@ -47,7 +47,8 @@ def jobs(service: Service, api: Api) -> dict[str, Job]:
     service.finish = plugin.driver.finish
     runtime: NriConnection = NriConnection(nri_socket, plugin.hooks, plugin.runtime_changed)
     health = Health(service.bus, plugin.driver, plugin.devices)
-    handlers = [*DraPlugin(plugin.prepare, plugin.unprepare).handlers(), *health.handlers()]
+    dra = DraPlugin(plugin.prepare, plugin.unprepare, plugin.confirm_unprepared)
+    handlers = [*dra.handlers(), *health.handlers()]
     sockets = Sockets(service, handlers, plugin.kubelet_registered)
     takeover = DranetTakeover(service, sockets.endpoint)
     all_jobs: dict[str, Job] = {

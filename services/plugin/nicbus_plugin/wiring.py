@@ -128,6 +128,10 @@ class Plugin:
             lambda call: inputs.KubeletHungUp(ref, call),
         )
 
+    async def confirm_unprepared(self, ref: Ref) -> None:
+        """Raises Refused if a pod has joined the claim since its unprepare. It never waits."""
+        await self.driver.ask(lambda call: inputs.KubeletLastLook(ref, call))
+
     def kubelet_registered(self) -> None:
         self.driver.post(inputs.KubeletRegistered())
 

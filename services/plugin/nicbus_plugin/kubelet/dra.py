@@ -48,13 +48,16 @@ async def _answer_all(
     method: str,
     claims: Sequence[dra.Claim],
     caller: Caller,
-    work: Callable[[Ref], Awaitable[R]],
     response: type[R],
+    *stages: Callable[[Ref], Awaitable[R]],
 ) -> dict[str, R]:
-    with call_metrics.kubelet_call(method) as outcome:
-        with context.request(_budget_s(caller)):
+    """A stage begins once all the claims have passed the one before."""
+    with call_metrics.kubelet_call(method) as outcome, context.request(_budget_s(caller)):
+        for work in stages:
             answers = await asyncio.gather(*(_answer(claim, work, response) for claim in claims))
-        outcome.status = "failed" if any(answer.error for answer in answers) else "success"
+            if has_failed := any(answer.error for answer in answers):
+                break
+        outcome.status = "failed" if has_failed else "success"
     return {claim.uid: answer for claim, answer in zip(claims, answers, strict=True)}
 
 
@@ -63,8 +66,10 @@ class DraPlugin:
         self,
         prepare: Callable[[Ref], Awaitable[Claim]],
         unprepare: Callable[[Ref], Awaitable[None]],
+        confirm_unprepared: Callable[[Ref], Awaitable[None]],
     ) -> None:
         self._prepare_claim, self._unprepare_claim = prepare, unprepare
+        self._confirm_unprepared = confirm_unprepared
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         methods: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
@@ -86,14 +91,15 @@ class DraPlugin:
         self, request: dra.NodePrepareResourcesRequest, caller: Caller
     ) -> dra.NodePrepareResourcesResponse:
         method, response = "PrepareResourceClaims", dra.NodePrepareResourceResponse
-        answers = await _answer_all(method, request.claims, caller, self._prepare, response)
+        answers = await _answer_all(method, request.claims, caller, response, self._prepare)
         return dra.NodePrepareResourcesResponse(claims=answers)
 
     async def _unprepare_all(
         self, request: dra.NodeUnprepareResourcesRequest, caller: Caller
     ) -> dra.NodeUnprepareResourcesResponse:
         method, response = "UnprepareResourceClaims", dra.NodeUnprepareResourceResponse
-        answers = await _answer_all(method, request.claims, caller, self._unprepare, response)
+        stages = self._unprepare, self._confirm
+        answers = await _answer_all(method, request.claims, caller, response, *stages)
         return dra.NodeUnprepareResourcesResponse(claims=answers)
 
     async def _prepare(self, ref: Ref) -> dra.NodePrepareResourceResponse:
@@ -115,5 +121,9 @@ class DraPlugin:
 
     async def _unprepare(self, ref: Ref) -> dra.NodeUnprepareResourceResponse:
         await self._unprepare_claim(ref)
+        return dra.NodeUnprepareResourceResponse()
+
+    async def _confirm(self, ref: Ref) -> dra.NodeUnprepareResourceResponse:
+        await self._confirm_unprepared(ref)
         log.debug("unprepared")
         return dra.NodeUnprepareResourceResponse()

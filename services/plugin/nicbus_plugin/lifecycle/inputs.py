@@ -44,6 +44,13 @@ class KubeletUnprepare(Struct):
     call: Call
 
 
+class KubeletLastLook(Struct):
+    """All the claims of an unprepare are done, and the kubelet is about to hear so."""
+
+    claim: m.Ref
+    call: Call
+
+
 class KubeletHungUp(Struct):
     claim: m.Ref
     call: Call
@@ -238,6 +245,7 @@ Input = (
     | KubeletRegistered
     | KubeletPrepare
     | KubeletUnprepare
+    | KubeletLastLook
     | KubeletHungUp
     | Synchronize
     | RuntimeLost

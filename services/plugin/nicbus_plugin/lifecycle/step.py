@@ -56,6 +56,8 @@ def _record(node: Node, event: inputs.Input) -> None:  # noqa: C901 (one case fo
             kubelet_calls.on_prepare(node, claim, call)
         case inputs.KubeletUnprepare(claim, call):
             kubelet_calls.on_unprepare(node, claim, call)
+        case inputs.KubeletLastLook(claim, call):
+            kubelet_calls.on_last_look(node, claim, call)
         case inputs.RunSandbox(sandbox, call):
             runtime_calls.on_run(node, sandbox, call)
         case inputs.CreateContainer(sandbox, call, unmarked_name):

@@ -13,7 +13,7 @@ from nicbus_plugin.lifecycle.pods import users
 from nicbus_plugin.lifecycle.problems import AT_WORK, explain, is_verdict
 from nicbus_plugin.lifecycle.sandboxes import lifetime
 from nicbus_plugin.lifecycle.state.node import Node
-from nicbus_plugin.lifecycle.state.records import ClaimRecord
+from nicbus_plugin.lifecycle.state.records import ClaimRecord, PodRecord
 
 
 def on_prepare(node: Node, ref: Ref, call: Call) -> None:
@@ -47,6 +47,13 @@ def on_unprepare(node: Node, ref: Ref, call: Call) -> None:
             lifetime.end(node, pod)
 
 
+def on_last_look(node: Node, ref: Ref, call: Call) -> None:
+    """One call has all of a pod's claims, so a new pod can join one while the others take long."""
+    claim = node.claims.get(ref.uid)
+    pod = (claim.holder if claim else None) or users.newcomer(node, ref)
+    node.emit(effects.Answer(call, _joined_by(pod, ref) if pod else None))
+
+
 def on_hung_up(node: Node, ref: Ref, call: Call) -> None:
     claim = node.claim(ref)
     claim.prepare_calls = [other for other in claim.prepare_calls if other is not call]
@@ -60,9 +67,12 @@ def newcomer_refusal(node: Node, claim: ClaimRecord) -> Problem | None:
     After a success the kubelet forgets the claim even for that pod, whose containers then never
     start. After a failure it looks at the claim's pods again.
     """
-    if pod := users.newcomer(node, claim.ref):
-        return Problem(Code.UNAVAILABLE, f"pod {pod.ref} has joined claim {claim.ref}: ask again")
-    return None
+    pod = users.newcomer(node, claim.ref)
+    return _joined_by(pod, claim.ref) if pod else None
+
+
+def _joined_by(pod: PodRecord, claim: Ref) -> Problem:
+    return Problem(Code.UNAVAILABLE, f"pod {pod.ref} has joined claim {claim}: ask again")
 
 
 def answer_those_due(node: Node, claim: ClaimRecord) -> None:
