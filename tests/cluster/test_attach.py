@@ -193,6 +193,7 @@ def test_a_failed_attach_restores_every_nic_and_the_pod_does_not_start(cluster, 
         assert re.search(f"^nicbus_{series} [1-9]", metrics, re.M)
     request_id = re.search(r"AttachFailed.* (request_id=\w+)", driver["plugin"].output())[1]
     assert re.search(f"pod=.* claim=.* device=data1 {request_id}", driver["netagent"].output())
+    assert request_id.removeprefix("request_id=") in node.daemons["containerd"].output()
 
 
 def test_a_claim_posted_with_spaces_in_its_config_gets_its_status_too(cluster, node):

@@ -175,6 +175,15 @@ class Driver:
             emit(event.reason, event.about, event.message)
 
     async def _request_and_post_reply(self, request: effects.Request) -> None:
-        # A request keeps the id of the call that led to it, but not that call's deadline or pod.
-        with context.request(request_id=context.current().request_id):
+        with context.request(request_id=_request_id(request)):
             self.post(await self._run_request(request, self.post))
+
+
+def _request_id(request: effects.Request) -> str:
+    """A request keeps the id of the call that led to it, but not that call's deadline or pod.
+
+    Several calls can share one attach, so its id is the sandbox's, as `crictl` shortens that.
+    """
+    if isinstance(request, (effects.Attach, effects.BeginAttach)):
+        return request.message.sandbox.id[:13]
+    return context.current().request_id
