@@ -17,7 +17,7 @@ from nicbus.config.select import Entry, covers
 #:
 #: Devices are in *rail order*: by PCI address and then by name, with `data9` before `data10`. So
 #: `rail{index}` names the same slot alike on every node. One config that gives several devices the
-#: same name, address or MAC is refused.
+#: same name, address or MAC is refused. Separate configs may give the same address or MAC.
 
 MAX_DEVICES = 32  # The API's limit for one claim.
 

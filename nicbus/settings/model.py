@@ -170,6 +170,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     metadata_endpoints: Annotated[dict[str, str], "PROVIDER=URL,... in place of the usual"] = {}
     #: @flag --aws-device-groups-file: It is JSON that maps each Neuron device's index to an EFA's
     #: PCI address. It may also hold several such tables, by instance type or family.
+    #: An EFA that the table does not list gets none of AWS's attributes.
     aws_device_groups_file: Annotated[str, "AWS's table of Neuron devices and EFA addresses"] = ""
 
     # Places.

@@ -253,7 +253,7 @@ def _print(report: Report, form: str | None) -> None:
 #: - The devices are in use for the whole run, so jobs that arrive wait for it. Network policies
 #:   apply to its pods.
 #: - Without LLDP, no switch or path is named. With two nodes, both ends of a failed pair are
-#:   blamed.
+#:   blamed, and `--taint` taints both.
 #: - A pair takes one of several equal-cost paths. So a bad uplink is a cause only *for some pairs*.
 #: - Uplinks that are all slow look like oversubscription. Only `--min-bandwidth` finds them.
 #: - A bond is probed as a whole, so its further ports are untested. So is a device that is bound to

@@ -62,6 +62,9 @@ FINAL: Setting[bool | None] = ClassOption(
 #: A claim's own range may not overlap a class's range anywhere in its address space. Two classes
 #: may have the same subnet, and classes on different named networks keep nothing from each other. A
 #: class with DHCP does not know its subnet, so name that in `--reserved-subnets`.
+#:
+#: Inherited and leased addresses are not checked. If nicbus may not list the classes, or can't
+#: evaluate a selector that decides the matter, the claim waits and its Event says why.
 RESERVE_SUBNETS: Setting[bool | None] = ClassOption(
     "reserveSubnets", Flag(), "In a class: false lets any claim use its subnets and gateways"
 )

@@ -126,6 +126,8 @@ class _DefaultRoute(Setting[tuple[str, ...] | None]):
 #: nicbus takes the pod network from `--cluster-subnets`, or else from the Nodes' `podCIDRs`, each
 #: widened by 8 bits. It adds the routes that the CNI plugin gave eth0. If none of these has eth0's
 #: address, the pod waits until you set that flag.
+#: A running pod does not learn of a later node whose block is outside these, so set the flag if
+#: your nodes' blocks are far apart.
 DEFAULT_ROUTE = _DefaultRoute(
     "defaultRoute",
     ListOf(value_types.IP, 2, lists.take_later),  # A pod has one default route in each family.

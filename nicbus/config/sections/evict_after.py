@@ -42,6 +42,7 @@ class _Duration(Scalar):
 #:
 #: - Nobody is evicted if devices of three nodes died within a minute of each other. Two nodes are
 #:   enough if they share the switch or are half of all nodes.
+#:   A device that stays dead after the others are back does evict its pod.
 #: - `Unreachable` counts only if the pod's own `verify` fails, and after at least 1.5 times
 #:   `--verify-interval`.
 #: - A shared link waits until each of its pods is past an `evictAfter`. A bond waits until all its

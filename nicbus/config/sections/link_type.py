@@ -81,6 +81,7 @@ class _Type(Setting[InterfaceType | None]):
 #: @field interface.type: `Passthrough` moves the link, and is the default. On a shared link it is
 #: refused, and the default is `Macvlan`. With no `type`, a `macvlan`, `ipvlan` or `bridge` block
 #: sets it, and failing those a `vlan` block does.
+#: A link that is not shared can give a child too. It then stays on the node, and serves one claim.
 TYPE: Setting[InterfaceType | None] = _Type(
     "interface.type", Choice(*get_args(InterfaceType)), "Move the link, or make a child"
 )

@@ -27,7 +27,8 @@ class _IngressRate(Setting[int | None]):
 INGRESS_RATE = _IngressRate("interface.ingressRate", RATE, "The limit towards the pod; 0 is none")
 #: @field interface.egressRate: The lowest of this, `bridge.egressRate` and a requested `bandwidth`
 #: counts. Each limit is a `tbf` queue, with a burst of 10 ms and room for 25 ms or 128 KiB. RDMA
-#: traffic passes by it.
+#: traffic passes by it. A packet socket can pass by the queue, and is then cut off at a tenth
+#: above the rate.
 EGRESS_RATE: Setting[int | None] = Setting(
     "interface.egressRate", RATE, "The limit from the pod; 0 is none"
 )

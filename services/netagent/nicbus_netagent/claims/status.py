@@ -13,7 +13,8 @@ from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterf
 
 #: @topic Conditions
 #: Each device has an entry in its claim's `status.devices`. Its `networkData` has the interface's
-#: name, MAC and addresses. Its `data.network` names the network, and `data.addedIPs` lists
+#: name, MAC and first 16 addresses.
+#: Its `data.network` names the network, and `data.addedIPs` lists
 #: addresses that the workload added. A child's entry has the allocation's `shareID`. The entry has
 #: these conditions:
 #: @condition Ready: The device is in its pod and works. The reason is then `NetworkDeviceReady`,

@@ -26,12 +26,13 @@ from nicbus_netagent.kernel.netns import Namespace
 #: - A dummy link on whose address the node serves.
 #: - A link that leads to an NFS mount's server, or carries a connection that the node began, as for
 #:   iSCSI, Ceph or NVMe-oF. It leaves its slice once a connection has lasted 5 s, and returns 30 s
-#:   after the last one.
+#:   after the last one. A pod waits if any such connection is open when it starts.
 #: - The parent of a link in another network namespace, such as another plugin's macvlan.
 #:
 #: A link that merely has addresses and routes is offered, and its pod inherits them. Meanwhile,
 #: copies marked `proto 213` stand in for the node's IPv4 routes that used the link as a source or
-#: as one of several hops.
+#: as one of several hops. A route that leaves by one claimed link, with a source address on
+#: another, returns only when that address does.
 #:
 #: nicbus can't see every use. Keep a link out with `--filter` if it serves one of these:
 #:
