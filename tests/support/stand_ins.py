@@ -5,7 +5,7 @@ import threading
 import uuid
 
 from nicbus.bus import subjects
-from nicbus.bus.messages import Device, Inventory
+from nicbus.bus.messages import Device, Inventory, Metrics
 from nicbus.service.service import Service
 from nicbus.settings.model import Settings
 
@@ -19,11 +19,18 @@ def devices(count):
     return [device(f"nic{number:03}") for number in range(count)]
 
 
+class _Service(Service):
+    async def _answer_metrics(self, ask):
+        """Earlier tests may have left the publisher's series in this process's registry."""
+        lines = (await super()._answer_metrics(ask)).text.splitlines(keepends=True)
+        return Metrics(text="".join(line for line in lines if "dranet_driver_" not in line))
+
+
 class StandIn:
     """The frame of a service, in a thread: it answers for status and metrics, and can fail."""
 
     def __init__(self, machine, name):
-        self.service = Service(name, Settings(bus_dir=machine.path("/run/nicbus/bus")))
+        self.service = _Service(name, Settings(bus_dir=machine.path("/run/nicbus/bus")))
         self._machine = machine
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
