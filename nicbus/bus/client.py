@@ -100,7 +100,9 @@ class Liveness:
         self._silence = loop.call_later(1.1 * PING_INTERVAL_S, self._in_doubt.set)
 
     async def wait_until_lost(self, client: Client) -> None:
-        # nats-py reports nothing if a connection with unsent data breaks. Silence reveals that too.
+        # nats-py calls no callback if a connection with unsent data breaks, but its reader ends.
+        if reader := client._reading_task:
+            reader.add_done_callback(lambda _: self._in_doubt.set())
         while client.is_connected:
             self.heard()
             await self._in_doubt.wait()

@@ -203,7 +203,7 @@ async def test_a_subject_that_is_not_text_does_not_deafen_netagent_for_good(
 async def test_a_bus_that_dies_while_netagent_has_unsent_data_is_found_again(
     loopback_bus, monkeypatch
 ):
-    monkeypatch.setattr(client, "PING_INTERVAL_S", 0.5)
+    monkeypatch.setattr(client, "PING_INTERVAL_S", 3600)  # So that no ping reveals it.
     async with Services(loopback_bus.dir).running() as services:
         bus, connections = services["netagent"].bus, []
         bus.on_connect(lambda: connections.append(1))
