@@ -31,6 +31,11 @@ def new_id() -> str:
     return os.urandom(6).hex()
 
 
+def id_for_sandbox(sandbox_id: str) -> str:
+    """All the work for one sandbox has one request id: the sandbox's, as `crictl` shortens it."""
+    return sandbox_id[:13]
+
+
 def remaining_s() -> float:
     return current().deadline - time.monotonic()
 

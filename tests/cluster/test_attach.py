@@ -180,7 +180,8 @@ def test_a_failed_attach_restores_every_nic_and_the_pod_does_not_start(cluster, 
     event = pod.wait_event("NetworkDeviceAttachFailed", "203.0.113.0/24")
     assert "data1" in event["message"]
     assert "NetworkDeviceAttachFailed" in pod.describe()
-    assert [node.dump("data0"), node.dump("data1")] == before
+    # The kubelet tries again within a second, and each attempt moves the NICs in and back.
+    wait_for(lambda: [node.dump("data0"), node.dump("data1")], until=lambda now: now == before)
     [entry] = wait_for(claim.devices)
     assert conditions(entry) == {"Ready": ("False", "NetworkDeviceAttachFailed")}
     assert not pod.has_started()
@@ -193,7 +194,7 @@ def test_a_failed_attach_restores_every_nic_and_the_pod_does_not_start(cluster, 
         assert re.search(f"^nicbus_{series} [1-9]", metrics, re.M)
     request_id = re.search(r"AttachFailed.* (request_id=\w+)", driver["plugin"].output())[1]
     assert re.search(f"pod=.* claim=.* device=data1 {request_id}", driver["netagent"].output())
-    assert request_id.removeprefix("request_id=") in node.daemons["containerd"].output()
+    node.daemons["containerd"].wait_output(request_id.removeprefix("request_id="))
 
 
 def test_a_claim_posted_with_spaces_in_its_config_gets_its_status_too(cluster, node):

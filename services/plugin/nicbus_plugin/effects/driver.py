@@ -182,8 +182,8 @@ class Driver:
 def _request_id(request: effects.Request) -> str:
     """A request keeps the id of the call that led to it, but not that call's deadline or pod.
 
-    Several calls can share one attach, so its id is the sandbox's, as `crictl` shortens that.
+    Several calls can share one attach, so an attach has the id of its sandbox's calls.
     """
     if isinstance(request, (effects.Attach, effects.BeginAttach)):
-        return request.message.sandbox.id[:13]
+        return context.id_for_sandbox(request.message.sandbox.id)
     return context.current().request_id

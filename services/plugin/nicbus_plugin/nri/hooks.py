@@ -1,7 +1,6 @@
 """Turns the runtime's calls into the lifecycle's inputs, and its answers into NRI's."""
 
 import contextlib
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -30,7 +29,7 @@ def _sandbox(pod: nri.PodSandbox) -> Sandbox:
 @contextlib.contextmanager
 def start_context(sandbox: Sandbox) -> Iterator[None]:
     """Give all the work on a sandbox's start one request id, in the logs and on the bus."""
-    request_id = hashlib.sha256(sandbox.id.encode()).hexdigest()[:12]
+    request_id = context.id_for_sandbox(sandbox.id)
     with context.request(context.remaining_s(), request_id), context.about(pod=sandbox.pod):
         yield
 
