@@ -6,6 +6,9 @@ the classes that `nicbus convert` makes of that definition.
 
 from nicbus.config.sections.class_options import network_of_class
 from nicbus.kube.names import is_dns_label, is_dns_subdomain
+from nicbus.kube.network_policies import POLICY_FOR
+
+NO_ENTRIES = f"it applies to no network: name one in the annotation {POLICY_FOR}"
 
 
 def entries_of(annotation: str) -> list[str]:

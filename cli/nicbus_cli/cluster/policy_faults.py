@@ -7,7 +7,7 @@ from typing import TypeVar
 from nicbus.config.faults import show
 from nicbus.kube import network_policies
 from nicbus.kube.errors import unless_gone
-from nicbus.kube.network_policies import POLICY_FOR, StoredPolicy
+from nicbus.kube.network_policies import StoredPolicy
 from nicbus.kube.objects import Object
 from nicbus.kube.paths import path_of
 from nicbus.networks.services import networks_by_class
@@ -51,7 +51,7 @@ async def _known_names(cluster: Cluster) -> set[str] | None:
 def _faults(stored: StoredPolicy, known: set[str] | None) -> Iterator[str]:
     yield from map(str, parse_stored(stored).faults)
     if not (entries := policy_for.entries_of(stored.metadata.annotations.policy_for)):
-        yield f"it applies to no network: name one in the annotation {POLICY_FOR}"
+        yield policy_for.NO_ENTRIES
     if known is None:
         return
     for entry in entries:

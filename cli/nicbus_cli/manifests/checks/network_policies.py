@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from nicbus import DRIVER
 from nicbus.base.text import escape
 from nicbus.config.faults import show
-from nicbus.kube.network_policies import GROUP, KIND, POLICY_FOR
+from nicbus.kube.network_policies import GROUP, KIND
 from nicbus.networks.reserved import read_class
 from nicbus.policy import policy_for
 from nicbus_cli.manifests import objects, policies
@@ -59,8 +59,7 @@ def _check_spec(document: Document) -> Iterator[Finding]:
 def _check_networks(document: Document, known: set[str]) -> Iterator[Finding]:
     line = policies.annotation_line(document)
     if not (entries := policy_for.entries_of(policies.annotation_of(document))):
-        message = f"it applies to no network: name one in the annotation {POLICY_FOR}"
-        yield document.finding(line, "error", message)
+        yield document.finding(line, "error", policy_for.NO_ENTRIES)
     # A manifest may leave its namespace to kubectl.
     suffixes = set() if document.namespace else {name.partition(".")[2] for name in known}
     for entry in entries:
