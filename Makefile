@@ -1,7 +1,7 @@
 # `demo`, `test`, `matrix` and `quick` need root. Every target sets up what it needs.
 ## The Python that .venv is made of. It must be 3.11 or later.
 PYTHON ?= python3
-## How many tests run at once.
+## How many tests run at once. `make quick` runs twice as many by default, as its tests mostly wait.
 WORKERS ?= 4
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)".*/\1/p' nicbus/__init__.py)
 ## The image's name. With no tag, it gets the version.
@@ -14,7 +14,7 @@ BUILD = $(if $(BASE),--build-arg BASE=$(BASE)) --tag $(TAGGED) .
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
-PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 ## The Debian releases whose kernels `make matrix` boots. `NICBUS_LAB_KERNEL` chooses one for any guest.
 KERNELS ?= bullseye bookworm trixie trixie-backports
 ON_EACH_KERNEL := tests/guest/on_each_kernel.py tests/guest/test_sriov.py
@@ -42,6 +42,9 @@ matrix: $(READY) ## test netagent on each of KERNELS, reboots of the VM node, an
 	echo "== containerd 2"; $(PYTEST) $(ON_EACH_RUNTIME) --containerd2 $(ARGS) || failed="$$failed containerd-2"; \
 	[ -z "$$failed" ] || { echo "failed on:$$failed" >&2; exit 1; }
 
+ifeq ($(origin WORKERS),file)
+quick: WORKERS = 8
+endif
 quick: $(READY) ## run the tests that need no cluster and no guest
 	$(PYTEST) tests/unit tests/kernel $(ARGS)
 

@@ -38,6 +38,8 @@ COMMANDS = {
 # -OO drops `assert` too, so a service may use that only to tell mypy what it can't see.
 _SERVICES = ("plugin", "netagent", "publisher", "events")
 _LEAN = ("-OO", "-X", "no_debug_ranges")
+# glibc keeps freed blocks for each thread, where no trim reaches them: 4 MiB after a burst of pods.
+_NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"
 
 
 def usage() -> str:
@@ -53,6 +55,9 @@ def usage() -> str:
 #: @exit 141: The reader of its output has gone, as `head` does.
 def main() -> int:
     if sys.argv[1:] and sys.argv[1] in _SERVICES and sys.flags.optimize < 2:
+        #: @variable GLIBC_TUNABLES: A node's services put `glibc.malloc.tcache_count=0` before it.
+        tunables = filter(None, [_NO_THREAD_CACHE, os.environ.get("GLIBC_TUNABLES")])
+        os.environ["GLIBC_TUNABLES"] = ":".join(tunables)
         os.execv(sys.executable, [sys.executable, *_LEAN, *sys.orig_argv[1:]])
     return run_command()
 

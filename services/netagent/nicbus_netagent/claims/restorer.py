@@ -14,23 +14,24 @@ from nicbus_netagent.journal.records import ClaimRecord
 
 log = logging.getLogger(__name__)
 
-# A restore can wait seconds for carrier. Threads are made only as they are needed.
-_MOST_THREADS = 256
-
 Results = dict[int, Outcome | StepFailed]  # By the device's position in its claim.
 
 
 class Restorer:
     def __init__(self, mover: Mover) -> None:
         self._mover = mover
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, "restore")
         self.retry_needed = asyncio.Event()
 
     async def run(self, record: ClaimRecord, positions: Sequence[int]) -> Results:
         """Restore those devices at these positions that may differ from their snapshots."""
-        return await asyncio.get_running_loop().run_in_executor(
-            self._threads, contextvars.copy_context().run, self._restore_each, record, positions
-        )
+        # A restore can wait seconds for carrier, so it has a thread of its own, which then ends.
+        thread = ThreadPoolExecutor(1, "restore")
+        try:
+            return await asyncio.get_running_loop().run_in_executor(
+                thread, contextvars.copy_context().run, self._restore_each, record, positions
+            )
+        finally:
+            thread.shutdown(wait=False)
 
     def _restore_each(self, record: ClaimRecord, positions: Sequence[int]) -> Results:
         results: Results = {}
