@@ -34,6 +34,15 @@ def _finished(task: asyncio.Task[Any]) -> None:
         log.error("%s failed", task.get_name(), exc_info=error)
 
 
+def begin(work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
+    """Start work that may be needed later. Its failure is raised only to one who awaits it."""
+    task = asyncio.create_task(work, name=name)
+    _running.add(task)
+    task.add_done_callback(_running.discard)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return task
+
+
 async def supervise(name: str, job: Callable[[], Awaitable[object]]) -> NoReturn:
     await job()
     raise RuntimeError(f"{name} returned while the service was still running")

@@ -110,6 +110,14 @@ class Prepare(Message, frozen=True):
     running_in: Sandbox | None = None
 
 
+class ProbeEarly(Message, frozen=True):
+    """These bare addresses will probably be in the claim's Prepare. It is only a hint."""
+
+    claim: Ref
+    device: Allocation  # Its config may lack the addresses.
+    ips: tuple[str, ...]
+
+
 class Unprepare(Message, frozen=True):
     claim: Ref
     only_if_idle: bool = False  # Refuse with UNAVAILABLE while its sandbox is alive.

@@ -20,6 +20,7 @@ from nicbus.base import context, metrics
 from nicbus.base.backoff import Backoff
 from nicbus.base.tasks import do_nothing, spawn
 from nicbus.bus import access, credentials
+from nicbus.bus.lateness import Lateness
 from nicbus.bus.messages import Code, Message, Problem, Refused, Reply
 from nicbus.bus.subjects import DEADLINE_HEADER, INBOX, REQUEST_ID_HEADER, Call, Feed
 
@@ -152,6 +153,7 @@ class Bus:
         self._liveness = Liveness()
         self._receivers: dict[str, Callable[[Msg], Awaitable[None]]] = {}
         self.on_error: Callable[[], object] = do_nothing  # Called when `last_error` changes.
+        self._lateness = Lateness()
         self._greeters: list[Callable[[], object]] = []
 
     @property
@@ -228,10 +230,13 @@ class Bus:
             with cancellable():
                 answer = await self.client.request(call.subject, body, timeout_s, headers=headers)
             self._liveness.heard()
+            self._lateness.on_answer(call)
             reply = _reply_decoder(call.result).decode(answer.data)
         except nats.errors.MaxPayloadError:
             raise Refused(Code.INVALID, f"{len(body)} bytes is too much for the bus") from None
-        except (nats.errors.Error, TimeoutError, msgspec.DecodeError) as error:
+        except TimeoutError:
+            raise self._lateness.refusal(call, timeout_s) from None
+        except (nats.errors.Error, msgspec.DecodeError) as error:
             what = "is not answering"
             if isinstance(error, msgspec.DecodeError):
                 what = f"gave an answer that can't be read ({error})"

@@ -21,6 +21,7 @@ class Call(Generic[Q, R]):
     request: type[Q]
     result: type[R]
     service: str = "netagent"
+    may_be_pending: bool = False  # Its callers take PENDING to mean that they should ask again.
 
 
 @dataclass(frozen=True)

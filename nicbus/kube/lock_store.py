@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import aclosing
 
+from nicbus.base.tasks import begin
 from nicbus.config.addresses import Address
 from nicbus.kube import locks
 from nicbus.kube.client import Api, Ignored
@@ -120,8 +121,9 @@ class LockStore:
         """The locks on these addresses in every space, with a bounded number of requests."""
         labelled = f"{locks.ADDRESS} in ({','.join(map(locks.address_label, addresses))})"
         if len(addresses) <= MAX_SINGLE_READS:
+            in_networks = begin(self._list_all(f"{locks.NETWORK},{labelled}"), "listing locks")
             shared = [lock for address in addresses if (lock := await self.find(address))]
-            return shared + [lock async for lock in self._list(f"{locks.NETWORK},{labelled}")]
+            return shared + await in_networks
         selectors = [locks.ADDRESS_LOCKS]
         if len(addresses) <= MAX_IN_SELECTOR:
             selectors = [f"{locks.ADDRESS_LOCKS},{of}" for of in (labelled, f"!{locks.ADDRESS}")]
@@ -151,15 +153,15 @@ class LockStore:
         selector = f"{locks.TENANT}={locks.tenant_label(device_class, namespace)}"
         if at:
             return await self._list_at(selector, at, "Exact")
-        return [lock async for lock in self._list(selector)]
+        return await self._list_all(selector)
 
     async def of_claim(self, uid: str) -> list[Lock]:
-        return [lock async for lock in self._list(f"{locks.CLAIM_UID}={uid}")]
+        return await self._list_all(f"{locks.CLAIM_UID}={uid}")
 
     async def of_replica(self, replica: Replica) -> list[Lock]:
         """The sticky locks of all the replica's devices, whatever the replica's key."""
         label = f"{locks.REPLICA}={locks.digest(str(replica))}"
-        labelled = [lock async for lock in self._list(label)]
+        labelled = await self._list_all(label)
         of_release_0_1 = self._list(f"{locks.STICKY},!{locks.REPLICA}")
         return labelled + [
             lock async for lock in of_release_0_1 if str(lock.replica) == str(replica)
@@ -185,6 +187,9 @@ class LockStore:
         query = {"labelSelector": selector} if selector else {}
         async for stored in each(self._api, IP_ADDRESSES, IPAddress, query):
             yield stored.as_lock()
+
+    async def _list_all(self, selector: str) -> list[Lock]:
+        return [lock async for lock in self._list(selector)]
 
     async def _list_at(self, selector: str, version: str, match: str) -> list[Lock]:
         """In one page, as a request for a further page may name no version."""

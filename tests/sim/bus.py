@@ -8,6 +8,7 @@ import contextvars
 
 from nicbus.base import context
 from nicbus.base.tasks import spawn
+from nicbus.bus.lateness import Lateness
 from nicbus.bus.messages import Code, Refused
 
 NOTICE_FREEZE_S = 12.0  # Two pings go unanswered.
@@ -51,7 +52,7 @@ class Client:
         self.connected, self.last_error = asyncio.Event(), "not connected yet"
         self.session, self.sent_until = 0, 0.0
         self._handlers, self._followers, self._greeters = {}, {}, []
-        self._node = server.node
+        self._node, self._lateness = server.node, Lateness()
         process.on_death.append(self._leave)
         process.call_later(server.chance.uniform(0.005, 0.05), self._connect)
 
@@ -109,11 +110,15 @@ class Client:
             server.send(self, other, other._take, self, call, message, deadline, answer)
         else:  # NATS says at once that nobody is subscribed.
             server.send(self, self, _settle, answer, None)
-        timer = self.process.call_at(deadline, _settle, answer, None)
+        timer = self.process.call_at(deadline, _settle, answer, TimeoutError)
         result = await answer
         timer.cancel()
         if result is None:
             result = Refused(Code.UNREACHABLE, f"nicbus's {call.service} is not answering")
+        elif result is TimeoutError:
+            result = self._lateness.refusal(call, timeout_s)
+        else:
+            self._lateness.on_answer(call)
         if self.user != "publisher":
             self._node.note(self.user, call.subject, message, "->", result)
         if isinstance(result, Refused):

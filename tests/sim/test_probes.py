@@ -3,7 +3,9 @@
 import pytest
 
 from nicbus.base.reasons import Reason
+from nicbus.bus.claim_subjects import ATTACH, BEGIN_ATTACH
 from nicbus_netagent.wire.probe import PROBE_S
+from tests.sim.bus import Client
 from tests.sim.promises.addresses import Addresses
 from tests.sim.promises.bystanders import Bystanders
 from tests.sim.promises.reports import Reports
@@ -56,6 +58,21 @@ def test_an_early_attach_begins_when_the_probe_has_passed(times_of):
     asked_at = {call[2]: call[3] for call in calls if call[1] == "RunPodSandbox"}
     in_order = zip(uses, asked_at.values(), strict=True)
     assert sum(used_at < run_at for (used_at, _), run_at in in_order) >= 3
+
+
+def test_the_runtimes_call_after_an_early_attach_need_not_ask_netagent(monkeypatch):
+    subjects, request = [], Client.request
+
+    def note(client, call, *args):
+        subjects.append(call.subject)
+        return request(client, call, *args)
+
+    monkeypatch.setattr(Client, "request", note)
+    unprobed = (Claim("child", "on-vlan"),)  # Its probe ends before the sandbox is begun.
+    world = play(Scenario(cni_results=True, pods=tuple(Pod(2 * n, unprobed) for n in range(12))))
+
+    assert subjects.count(BEGIN_ATTACH.subject) > 6 > subjects.count(ATTACH.subject)
+    assert world.events == []
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)

@@ -19,8 +19,8 @@ HOLD = claim_messages.Hold("address", "nic#0")
 PREPARED = claim_messages.ClaimState(CLAIM, "attached", ALLOCATIONS)
 
 
-def a_pod(ref=POD):
-    spec = {"resourceClaims": [{"name": "nic", "resourceClaimName": "fast"}]}
+def a_pod(ref=POD, claim=CLAIM):
+    spec = {"resourceClaims": [{"name": "nic", "resourceClaimName": claim.name}]}
     spec["containers"] = [{"name": "main", "resources": {"claims": [{"name": "nic"}]}}]
     metadata = msgspec.to_builtins(ref)
     return msgspec.convert(
@@ -28,8 +28,8 @@ def a_pod(ref=POD):
     )
 
 
-def a_claim(ref=CLAIM, resource="pods"):
-    user = {"resource": resource, "name": "pod", "uid": POD.uid if resource == "pods" else "group"}
+def a_claim(ref=CLAIM, resource="pods", pod_uid=POD.uid):
+    user = {"resource": resource, "name": "pod", "uid": pod_uid if resource == "pods" else "group"}
     allocation = {"devices": {"results": [{"driver": "dra.net", **DEVICE}]}}
     status = {"allocation": allocation, "reservedFor": [user]}
     return msgspec.convert({"metadata": msgspec.to_builtins(ref), "status": status}, Claim)

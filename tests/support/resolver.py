@@ -39,7 +39,11 @@ def netagent(*claims, network=None):
     async def request(call, *_):
         return network if call is claim_subjects.GET_NETWORK else Claims(claims=claims)
 
-    return SimpleNamespace(request=request)
+    async def publish(_feed, message):
+        published.append(message)
+
+    published = []
+    return SimpleNamespace(request=request, publish=publish, published=published)
 
 
 async def allocated(
@@ -65,6 +69,9 @@ async def allocated(
 
     async def get(name):
         return Device(name=name, if_name=name)
+
+    async def no_locks(_addresses):
+        return []
 
     async def has_its_locks(_entry):
         return True
@@ -105,7 +112,7 @@ async def allocated(
     devices, ranges = SimpleNamespace(get=get), LocalRanges(bus, None)
     api = api or Lists()
     ipam = ipam or SimpleNamespace()
-    ipam.classes = PresentClasses(api)
+    ipam.classes, ipam.locks = PresentClasses(api), SimpleNamespace(find_all=no_locks)
     resolver = Resolver(service, devices, providers, ipam, ranges, api, has_its_locks)
     [allocation] = await resolver.allocations(
         msgspec.json.decode(manifest, type=Claim),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from nicbus.bus import claim_subjects
+from nicbus.bus.claim_messages import Attachment
 from nicbus.bus.messages import Ref
 from nicbus.kube.claims import Claim
 from nicbus.kube.client import Api
@@ -101,7 +102,9 @@ class Plugin:
         devices.on_return.append(lambda: driver.post(inputs.NetagentReturned()))
         devices.on_return.append(policy.on_netagent_returned)
         service.bus.serve(claim_subjects.GET_HOLDER, ipam.answer)
-        service.bus.follow(claim_subjects.ATTACHMENT, driver.post)
+        self._early_attaches = operations.early_attaches
+        service.bus.on_connect(self._early_attaches.forget_all)
+        service.bus.follow(claim_subjects.ATTACHMENT, self._attachment_changed)
         service.check("api-server", False, self._watch.last_error, required=False)
         self.runtime_changed(False, "not connected yet")
         self.jobs: dict[str, Job] = {
@@ -143,6 +146,10 @@ class Plugin:
 
     def _post(self, event: inputs.Input) -> None:
         self.driver.post(event)
+
+    def _attachment_changed(self, attachment: Attachment) -> None:
+        self._early_attaches.forget(attachment.claim)
+        self.driver.post(attachment)
 
     def _report_cdi(self) -> None:
         node = self.driver.node

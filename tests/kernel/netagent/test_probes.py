@@ -1,15 +1,17 @@
 """A pod that names another host's address or MAC waits, and the network is none the wiser."""
 
+import contextlib
 import socket
 
 import pytest
 
 from nicbus.bus import claim_subjects
-from nicbus.bus.claim_messages import Prepare
+from nicbus.bus.claim_messages import Prepare, ProbeEarly
 from nicbus.bus.messages import Code, Refused
 from nicbus_netagent.kernel import nft_expressions as nft
 from nicbus_netagent.kernel import nftables
 from nicbus_netagent.kernel.netlink import Netlink
+from nicbus_netagent.wire import probe
 from tests.support import wait_for
 from tests.support.agent import allocation
 
@@ -148,6 +150,78 @@ def test_an_owner_that_misses_the_first_frame_still_keeps_its_address(host, gate
     assert refusal.value.code == Code.NOT_PREPARED
     assert "data0" in host.links()
     assert f"{GATEWAY} is in use by {gateway_mac}" in str(first_answer(agent, request))
+
+
+@contextlib.contextmanager
+def questions_for(switch, address):
+    """Yields a function that counts the probes for the address which the switch has had."""
+    with switch.entered():
+        listener = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
+        listener.bind(("br0", 0x0806))
+    frames = []
+
+    def count():
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                frames.append(listener.recv(2048))
+        return sum(frame[38:42] == socket.inet_aton(address) for frame in frames)
+
+    with listener:
+        yield count
+
+
+def hint(agent, claim, device, *ips):
+    agent.run(agent.bus.publish(claim_subjects.PROBE_EARLY, ProbeEarly(claim, device, ips)))
+
+
+@pytest.mark.parametrize(("device", "share_id"), [("data0", ""), ("shared0", "a")])
+def test_a_prepare_joins_the_early_probe_of_its_address(
+    host, gateway_mac, start_agent, device, share_id
+):
+    agent = start_agent(host, SHARE)
+    claim, wanted = agent.new_claim(), allocation(device, net1("192.0.2.5/24"), share_id=share_id)
+    with questions_for(host.switch, "192.0.2.5") as count:
+        hint(agent, claim, wanted, "192.0.2.5")
+        wait_for(count, "the probe to begin before any prepare")
+        agent.prepare(wanted, claim=claim)
+        assert count() == probe.ROUNDS
+
+
+@pytest.mark.parametrize("loses_a_frame", [False, True])
+def test_an_owner_that_answers_an_early_probe_keeps_its_address(
+    host, gateway_mac, agent, loses_a_frame
+):
+    if loses_a_frame:
+        lose_first_question(host.switch, GATEWAY)
+    claim, wanted = agent.new_claim(), allocation("data0", net1(f"{GATEWAY}/24"))
+    hint(agent, claim, wanted, GATEWAY)
+    with pytest.raises(Refused, match=f"{GATEWAY} is in use by {gateway_mac}"):
+        agent.prepare(wanted, claim=claim)
+
+
+def test_an_early_probe_passes_no_other_address_claim_or_link(host, gateway_mac, agent):
+    host.add_nics(["apart0"], bridge=None)
+    wait_for(lambda: not agent.devices()["apart0"].unhealthy)
+    claim, both = agent.new_claim(), allocation("data0", net1("192.0.2.5/24", f"{GATEWAY}/24"))
+    hint(agent, claim, both, "192.0.2.5")
+    hint(agent, claim, allocation("apart0", net1()), GATEWAY)
+    with pytest.raises(Refused, match=f"{GATEWAY} is in use"):
+        agent.prepare(both, claim=claim)
+
+    with questions_for(host.switch, "192.0.2.6") as count:
+        wanted = allocation("data0", net1("192.0.2.6/24"))
+        hint(agent, agent.new_claim(), wanted, "192.0.2.6")
+        agent.prepare(wanted)
+        wait_for(lambda: count() == 2 * probe.ROUNDS, "each claim to make its own probe")
+
+
+def test_a_repeated_prepare_still_sees_that_its_nic_has_died(host, gateway_mac, agent):
+    wanted = allocation("data0", net1("192.0.2.5/24"))
+    claim = agent.prepare(wanted)
+    agent.prepare(wanted, claim=claim)
+    host.switch.ip(f"link set {host.nics['data0'].port} down")
+    with pytest.raises(Refused, match="data0 has no carrier"):
+        agent.prepare(wanted, claim=claim)
 
 
 def test_an_owner_that_came_after_the_probe_is_an_event(host, gateway_mac, agent):

@@ -40,6 +40,9 @@ class HostProbes(Access):
     async def decline_lease(self, device, lease):
         await self.release_lease(device)
 
+    def begin_early(self, claim_uid, allocation, device, addresses):
+        """An early probe only makes `find_owners` quicker."""
+
     async def find_owners(self, device, addresses, own_macs, on_silence):
         link = self.require_on_host(device)
         self.world.addresses.probe_began(device, addresses)

@@ -6,6 +6,7 @@ from nicbus.bus import claim_messages
 from nicbus.bus import messages as m
 from nicbus.bus.messages import Code, Obstacle, Problem
 from nicbus_plugin.lifecycle import effects, inputs, timing
+from nicbus_plugin.lifecycle.fast_paths.head_start import MOST_PREPARING
 from nicbus_plugin.lifecycle.saved import SavedPod
 from tests.support.lifecycle import (
     CLAIM,
@@ -229,3 +230,36 @@ def test_the_runtime_is_asked_again_for_a_pod_that_the_watch_named_after_the_fir
     reconcile(core, 1)
 
     assert len(core.take_all(effects.ListSandboxes)) == 1
+
+
+@pytest.mark.parametrize(("code", "is_lost"), [(Code.PENDING, False), (Code.UNREACHABLE, True)])
+def test_a_netagent_that_is_late_with_a_listing_costs_no_pod_its_sandbox(code, is_lost):
+    core = Core()
+    core.prepare()
+    core.wait(60)
+    core.take(claim_messages.ListClaims)
+    core.give(inputs.JournalListed(Problem(code, "no answer")))
+
+    core.call(inputs.RunSandbox, SANDBOX)
+    assert [answer.result.code for answer in core.take_all(effects.Answer)] == [code] * is_lost
+    core.wait(timing.NETAGENT_PROBE_S)
+    assert core.take(claim_messages.ListClaims)
+
+
+def test_no_head_start_is_given_while_the_kubelet_is_far_behind():
+    core = Core()
+    core.bind()
+    core.resolve()
+    core.give(inputs.PrepareReply(core.take(claim_messages.Prepare), m.Empty()))
+
+    def resolves_for_next_pod(number):
+        ref = m.Ref("default", f"claim{number}", f"claim-uid{number}")
+        pod = a_pod(m.Ref("default", f"pod{number}", f"pod-uid{number}"), ref)
+        core.give(inputs.PodChanged(pod))
+        claim = a_claim(ref, pod_uid=pod.metadata.uid)
+        core.give(inputs.PodClaimsRead(core.take(effects.ReadPodClaims), [claim]))
+        return len(core.take_all(effects.Resolve))
+
+    assert list(map(resolves_for_next_pod, range(MOST_PREPARING))) == [1] * 7 + [0]
+    core.call(inputs.KubeletPrepare, CLAIM, 43)
+    assert resolves_for_next_pod(MOST_PREPARING) == 1

@@ -4,7 +4,7 @@ import pytest
 
 from nicbus.bus.messages import Ref, Refused, Sandbox
 from tests.support.dranet import record, state_file
-from tests.support.resolver import resolved
+from tests.support.resolver import netagent, resolved
 
 VRF = {"interface": {"vrf": {"name": "blue"}}}
 RULES = {"rules": [{"source": "192.0.2.0/24", "table": 100}]}
@@ -17,6 +17,33 @@ async def test_a_vrf_leaves_rules_out_unless_the_user_asked_for_both():
         assert (config.interface.vrf.table, config.rules) == (1541, ())
     with pytest.raises(Refused, match=r"leave out interface\.vrf"):
         await resolved(VRF | RULES)
+
+
+FIXED = {"interface": {"addresses": ["192.0.2.5/24"]}}
+
+
+@pytest.mark.parametrize(
+    ("of_class", "more", "hinted"),
+    [
+        ({}, {}, [("192.0.2.5",)]),
+        ({}, {"has_failed": True}, []),
+        ({}, {"was_prepared": True}, []),
+        ({"ipam": {"conflictDetection": False}}, {}, []),
+        ({"interface": {"hardwareAddr": "02:00:5e:00:53:01"}}, {}, []),
+        ({"vf": {"vlan": 310}}, {}, []),
+    ],
+)
+async def test_only_a_first_attempt_on_the_links_own_network_is_probed_early(
+    of_class, more, hinted
+):
+    async def nobody(*_):
+        return None
+
+    bus = netagent()
+    await resolved(
+        FIXED, of_class=of_class, bus=bus, ipam=SimpleNamespace(holder_of=nobody), **more
+    )
+    assert [hint.ips for hint in bus.published] == hinted
 
 
 CLOUD = {"interface": {"type": "IPVLAN"}, "ipam": {"ranges": [{"subnet": "198.51.100.0/28"}]}}

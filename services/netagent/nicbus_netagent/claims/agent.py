@@ -9,7 +9,6 @@ from nicbus.bus.claim_messages import Attachment
 from nicbus.service.service import Service
 from nicbus_netagent.claims import netns, status
 from nicbus_netagent.claims.firewalls import Firewalls
-from nicbus_netagent.claims.plan_cache import PlanCache
 from nicbus_netagent.claims.restorer import Restorer
 from nicbus_netagent.claims.seams import Devices, Kernel, Monitoring, Storage
 from nicbus_netagent.claims.store import ClaimStore
@@ -26,7 +25,6 @@ class Agent:
         self.namespaces, self.mover, self.probes, filters = kernel
         self.discovery = discovery
         self.store = ClaimStore(journal, self.namespaces.boot_id)
-        self.plans = PlanCache(self.mover)
         self.restorer = Restorer(self.mover)
         self.firewalls = Firewalls(self.store, filters, self.failures)
         # Where several locks are needed they are taken in this order.

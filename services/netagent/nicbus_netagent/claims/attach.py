@@ -21,7 +21,7 @@ from nicbus_netagent.claims.firewalls import PolicyFailed
 from nicbus_netagent.claims.netns import find_netns
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.seams import PodNetns
-from nicbus_netagent.device import kinds
+from nicbus_netagent.device.plan import Plan
 from nicbus_netagent.device.steps import StepFailed, step
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, PodInterface
 
@@ -33,9 +33,6 @@ DURATION = Histogram(
     "Time from the request to attach a pod's devices until they are ready.",
     buckets=(*DRANET_BUCKETS, 30, 120),
 )
-
-# A snapshot older than this is taken again, so that what returns is what left.
-SNAPSHOT_LIFE_S = 5.0
 
 
 async def attach(agent: Agent, request: Attach, operation: Operation) -> Attachments:
@@ -115,11 +112,10 @@ async def _attach_all(
 ) -> None:
     try:
         records = [await _freshly_recorded(agent, uid) for uid in uids]
-        choose = agent.mover.choose_interfaces
-        while (interfaces := await asyncio.to_thread(choose, pod, _devices(records))) is None:
+        while (layout := await asyncio.to_thread(_lay_out, agent, pod, records)) is None:
             records = [await survey.again(agent, record) for record in records]
         _refuse_unprepared([record.claim.uid for record in records if _lacks_a_lease(record)])
-        await _move_in(agent, pod, records, interfaces, rules)
+        await _move_in(agent, pod, records, *layout, rules)
     except Exception as error:
         if isinstance(error, Refused) and error.code == Code.NOT_PREPARED:
             raise
@@ -129,6 +125,15 @@ async def _attach_all(
             raise Refused(Code.FAILED, str(error), reason=_reason_for(error)) from None
         raise
     log.info("attached %s", ", ".join(device.name for device in _devices(records)))
+
+
+def _lay_out(
+    agent: Agent, pod: PodNetns, records: Sequence[ClaimRecord]
+) -> tuple[list[PodInterface], list[Plan | None]] | None:
+    """Each device's interface and plan, or None where a snapshot is outdated. Blocks."""
+    devices = _devices(records)
+    interfaces = agent.mover.choose_interfaces(pod, devices)
+    return None if interfaces is None else (interfaces, agent.mover.plan(devices))
 
 
 def _reason_for(failure: StepFailed) -> Reason:
@@ -142,25 +147,8 @@ def _lacks_a_lease(record: ClaimRecord) -> bool:
 
 
 async def _freshly_recorded(agent: Agent, uid: str) -> ClaimRecord:
-    def is_fresh(device: DeviceRecord) -> bool:
-        saved = device.snapshot
-        is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
-        # Even a moment after prepare the link may have a new address, or have become the uplink.
-        return is_young and agent.discovery.last_seen(device.name) == device.device
-
     record = await restore.require_restored(agent, uid)
-    if all(map(is_fresh, record.devices)) and await _are_still_free(agent, record):
-        return record
-    return await survey.again(agent, record)
-
-
-async def _are_still_free(agent: Agent, record: ClaimRecord) -> bool:
-    """Whether the links that are to leave the node are unchanged. A new connection has no event."""
-    leaving = [device for device in record.devices if not kinds.of(device).shares_host_device]
-    names = [device.name for device in leaving]
-    return not names or await agent.discovery.lookup_all(names) == [
-        device.device for device in leaving
-    ]
+    return record if await survey.is_current(agent, record) else await survey.again(agent, record)
 
 
 async def _move_in(
@@ -168,10 +156,10 @@ async def _move_in(
     pod: PodNetns,
     records: list[ClaimRecord],
     interfaces: list[PodInterface],
+    plans: list[Plan | None],
     rules: PodRules | None,
 ) -> None:
     store = agent.store
-    plans = [plan for record in records for plan in await agent.plans.take(record)]
     records = [
         replace(
             agent.firewalls.entering(pod, record, rules), sandbox=pod.sandbox, netns_inode=pod.inode

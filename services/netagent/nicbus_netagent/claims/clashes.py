@@ -49,9 +49,8 @@ def with_node(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
             yield Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=(value,)))
         else:
             yield Refused(Code.INVALID, f"{message}: use another")
-    limits = Limits.of((), agent.settings.reserved_subnets)
     for ip in inherited(device):
-        if subnet := limits.reserving(ip):
+        if subnet := Limits.of((), agent.settings.reserved_subnets).reserving(ip):
             yield Refused(
                 Code.INVALID,
                 f"device {device.name}: the pod would inherit {ip}, and --reserved-subnets has "
@@ -131,7 +130,8 @@ def _identities(device: DeviceRecord) -> list[str]:
 def with_other_pods(agent: Agent, claim_uid: str, device: DeviceRecord) -> Iterator[Refused]:
     """An address or a MAC that another claim has on the same network of this node."""
     wanted = set(_identities(device))
-    if not wanted or device.allocation.allows_duplicates:
+    is_network_known = device.allocation.config.network or _segment(device)
+    if not (wanted and is_network_known) or device.allocation.allows_duplicates:
         return
     for record in agent.store:
         if record.claim.uid == claim_uid or record.boot_id != agent.store.boot_id:

@@ -44,6 +44,14 @@ class Operation:
         self.wait_reported.set_result(None)
 
 
+async def _wait_for(operation: Operation, longest_s: float) -> None:
+    """Until it ends or reports a wait, or its caller must have an answer."""
+    left_s = context.remaining_s()
+    wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), longest_s)
+    ends = [operation.task, operation.wait_reported]
+    await asyncio.wait(ends, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+
+
 class Joinable(Generic[Q, R]):
     """One kind of work. The same request again joins the operation that is running."""
 
@@ -55,10 +63,7 @@ class Joinable(Generic[Q, R]):
     async def answer(self, request: Q) -> R:
         """Raises PENDING for work that is not done before the deadline, or within `silent_s`."""
         operation = self.join(request)
-        left_s = context.remaining_s()
-        wait_s = min(max(left_s - _REPLY_MARGIN_S, left_s / 2), self._silent_s)
-        ends = [operation.task, operation.wait_reported]
-        await asyncio.wait(ends, timeout=wait_s, return_when=asyncio.FIRST_COMPLETED)
+        await _wait_for(operation, self._silent_s)
         if not operation.task.done():
             if operation.wait_reported.done():
                 operation.wait_reported = asyncio.get_running_loop().create_future()
@@ -67,6 +72,13 @@ class Joinable(Generic[Q, R]):
         self._forget(operation)
         result: R = operation.task.result()
         return result
+
+    async def result_if_soon(self, request: Q) -> R | None:
+        """As `answer`, but None for a wait or a failure, which is kept for the next caller."""
+        operation = self.join(request)
+        await _wait_for(operation, math.inf)
+        task = operation.task
+        return task.result() if task.done() and not (task.cancelled() or task.exception()) else None
 
     async def until_idle(self) -> None:
         """Wait until no work runs, and the last caller has had time to ask for its result."""

@@ -12,7 +12,6 @@ from nicbus_netagent.claims import (
     carrier,
     clashes,
     host_probe,
-    plan_ahead,
     probes,
     release,
     restore,
@@ -23,6 +22,7 @@ from nicbus_netagent.claims.netns import netns_of
 from nicbus_netagent.claims.operations import Operation
 from nicbus_netagent.claims.outlook import Outlook
 from nicbus_netagent.claims.phases import Phase
+from nicbus_netagent.device import kinds
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord
 from nicbus_netagent.wire.dhcp_codec import Lease
 
@@ -89,6 +89,10 @@ async def _prepare(agent: Agent, request: Prepare, operation: Operation) -> None
     record = agent.store.get_or_new(request.claim)
     if request.running_in and await adopt.adopt(agent, record, request, request.running_in):
         return
+    recorded = tuple(device.allocation for device in record.devices)
+    probed = record.prepared and recorded == request.devices
+    if probed and await _needs_no_survey(agent, record):
+        return
     names = [allocation.device for allocation in request.devices]
     async with agent.device_locks.hold(*names):
         devices = await survey.survey(agent, record, request.devices, healthy=True)
@@ -101,8 +105,6 @@ async def _prepare(agent: Agent, request: Prepare, operation: Operation) -> None
                 for refusal in clashes.with_other_pods(agent, uid, device)
             ]
         )
-        recorded = tuple(device.allocation for device in record.devices)
-        probed = record.prepared and recorded == request.devices
         asking = [
             position
             for position, device in enumerate(devices)
@@ -119,8 +121,16 @@ async def _prepare(agent: Agent, request: Prepare, operation: Operation) -> None
     await written  # The parent's other children need not wait for the disk in turn.
     if asking:
         await _ask_the_networks(agent, uid, asking, operation)
-    plan_ahead.start(agent, uid)
     log.info("prepared %s", ", ".join(names))
+
+
+async def _needs_no_survey(agent: Agent, record: ClaimRecord) -> bool:
+    """On a busy node many prepares are asked for twice, and a whole NIC's snapshot is costly."""
+    return all(
+        kinds.of(device).moves_link
+        and not (device.device.unhealthy or device.allocation.config.interface.dhcp)
+        for device in record.devices
+    ) and await survey.is_current(agent, record)
 
 
 async def _ask_the_networks(

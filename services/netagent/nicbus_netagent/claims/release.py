@@ -43,7 +43,6 @@ async def unprepare(agent: Agent, request: Unprepare, operation: Operation) -> U
 async def finish_unprepare(agent: Agent, uid: str) -> ClaimRecord:
     """Forget the devices that are restored. Have the claim's lock."""
     await host_probe.release_leases(agent, uid)
-    agent.plans.drop(uid)
     record = agent.store[uid]
     away = tuple(device for device in record.devices if device.needs_restore)
     record = replace(record, devices=away, released=True, prepared=False)
@@ -60,7 +59,6 @@ async def abandon(agent: Agent, uid: str) -> None:
         return
     if record.prepared:
         store.transition(replace(record, prepared=False), required=False)
-    agent.plans.drop(uid)
     await host_probe.release_leases(agent, uid)
     if store.phase(store[uid]) is Phase.PROBING:
         # As after a reboot, what the devices were stays, to know them again.

@@ -115,6 +115,11 @@ class HostProbes(Protocol):
 
     async def decline_lease(self, device: DeviceRecord, lease: Lease) -> None: ...
 
+    def begin_early(
+        self, claim_uid: str, allocation: Allocation, device: Device, addresses: Sequence[str]
+    ) -> None:
+        """Start to ask for bare addresses, if that needs no change to the link. Raises nothing."""
+
     async def find_owners(
         self,
         device: DeviceRecord,
@@ -125,6 +130,7 @@ class HostProbes(Protocol):
         """The MAC of each bare address that another host has, but for children with `own_macs`.
 
         `on_silence` is called midway, if no host has answered in the time that an owner takes.
+        An early probe that meets only silence takes the place of a new one.
         """
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:

@@ -11,7 +11,16 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus import claim_subjects, subjects
 from nicbus.bus.claim_messages import Attach, Attachments, Claims, ClaimState, ListClaims
 from nicbus.bus.messages import Code, Message, Refused
-from nicbus_netagent.claims import attach, early_attach, prepare, reconcile, release, rules, status
+from nicbus_netagent.claims import (
+    attach,
+    early_attach,
+    early_probe,
+    prepare,
+    reconcile,
+    release,
+    rules,
+    status,
+)
 from nicbus_netagent.claims.agent import Agent
 from nicbus_netagent.claims.operations import Joinable, Operation
 from nicbus_netagent.claims.seams import Monitoring
@@ -47,6 +56,7 @@ class ClaimServer:
         self._serve(claim_subjects.FORGET, release.forget)
         self._attaches = self._serve(claim_subjects.ATTACH, self._attach, ATTACH_SILENT_S)
         early_attach.serve(agent.bus, self._attaches)
+        early_probe.serve(agent)
         self._serve(claim_subjects.DETACH, attach.detach)
         self._serve(claim_subjects.SYNC, reconcile.sync)
         self._serve(claim_subjects.SET_RULES, rules.set_rules)

@@ -14,6 +14,9 @@ from nicbus_netagent.device import kinds, planner
 from nicbus_netagent.device.steps import StepFailed
 from nicbus_netagent.journal.records import ClaimRecord, DeviceRecord, Snapshot
 
+# A snapshot older than this is taken again, so that what returns is what left.
+SNAPSHOT_LIFE_S = 5.0
+
 
 def refuse_with(refusals: Sequence[Refused]) -> None:
     """Raise all at once, under the code that the caller must act on."""
@@ -68,6 +71,22 @@ async def again(agent: Agent, record: ClaimRecord) -> ClaimRecord:
     allocations = [device.allocation for device in record.devices]
     # A link that has only just been restored may have no carrier yet.
     return replace(record, devices=await survey(agent, record, allocations, healthy=False))
+
+
+async def is_current(agent: Agent, record: ClaimRecord) -> bool:
+    """Whether the snapshots are young, and the devices are still as they were recorded."""
+
+    def is_fresh(device: DeviceRecord) -> bool:
+        saved = device.snapshot
+        is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
+        # Even a moment after prepare the link may have a new address, or have become the uplink.
+        return is_young and agent.discovery.last_seen(device.name) == device.device
+
+    if not all(map(is_fresh, record.devices)):
+        return False
+    # A link that is to leave the node is read again, as a new connection has no event.
+    leaving = {d.name: d.device for d in record.devices if not kinds.of(d).shares_host_device}
+    return not leaving or await agent.discovery.lookup_all([*leaving]) == [*leaving.values()]
 
 
 def _away(agent: Agent, excluded: Sequence[str]) -> list[Snapshot]:

@@ -8,6 +8,7 @@ from ipaddress import ip_interface
 from nicbus.bus.messages import Code, Refused
 from nicbus.config.sections.gateways import gateways_of
 from nicbus_netagent.device import kinds, planner, settings
+from nicbus_netagent.device.early_probes import EarlyProbes
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import addresses, links, neighbours
 from nicbus_netagent.wire import foreign_macvlans, probe
@@ -22,6 +23,7 @@ async def of_addresses(
     ips: Sequence[str],
     own_macs: Collection[str],
     on_silence: Callable[[], object],
+    early_probes: EarlyProbes,
 ) -> dict[str, str]:
     """The owner's MAC, for each of these addresses that another host has."""
     on_host = {str(addresses.Address(raw).ip) for raw in device.snapshot.addresses}
@@ -34,8 +36,10 @@ async def of_addresses(
         await _require_carrier(port, device)
     if local := await asyncio.to_thread(foreign_macvlans.find_owners, port, ips, own_macs):
         return local
-    cidrs = [str(address) for address in planner.addresses_of(device) if str(address.ip) in ips]
     asking = kinds.of(device).asking_port(port, device)
+    if await early_probes.find_free(asking, device, ips, on_silence):
+        return {}
+    cidrs = [str(address) for address in planner.addresses_of(device) if str(address.ip) in ips]
     return await probe.find_conflicts(asking, cidrs, node_macs, on_silence)
 
 
@@ -58,7 +62,7 @@ async def _require_carrier(port: Port, device: DeviceRecord) -> None:
     allocation = device.allocation
     if allocation.config.interface.require_carrier is False or settings.failover_group(allocation):
         return
-    if not (await port.wait_for_carrier()).carrier:
+    if not await port.has_carrier():
         raise Refused(
             Code.UNAVAILABLE,
             f"{device.link.name} has no carrier, so nicbus can't ask whether another host has the "

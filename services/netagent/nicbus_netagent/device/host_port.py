@@ -18,7 +18,7 @@ async def opened(record: DeviceRecord) -> AsyncIterator[Port]:
     with Namespace() as host:
         if (link := await asyncio.to_thread(kinds.of(record).probe_link, host, record)) is None:
             raise OSError(errno.ENODEV, f"{record.link.name} has gone")
-        yield Port(host, link.index, record.mac)
+        yield Port(host, link.index, record.mac, link.carrier)
 
 
 @contextlib.asynccontextmanager

@@ -8,6 +8,8 @@ from collections.abc import (
     Sequence,
 )
 
+from nicbus.bus.claim_messages import Allocation
+from nicbus.bus.messages import Device
 from nicbus.settings.model import Settings
 from nicbus_netagent.device import (
     conflicts,
@@ -15,6 +17,7 @@ from nicbus_netagent.device import (
     kinds,
     planner,
 )
+from nicbus_netagent.device.early_probes import EarlyProbes
 from nicbus_netagent.journal.records import DeviceRecord
 from nicbus_netagent.kernel import links
 from nicbus_netagent.kernel.netns import Namespace
@@ -30,7 +33,7 @@ class LinuxHostProbes:
     """Implements `claims.seams.HostProbes`, which documents each method."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._early = settings, EarlyProbes()
 
     async def wake(self, device: DeviceRecord) -> None:
         with Namespace() as host:
@@ -64,6 +67,11 @@ class LinuxHostProbes:
         async with host_port.for_dhcp(device, lease.server_mac) as port:
             dhcp.decline(port, lease)
 
+    def begin_early(
+        self, claim_uid: str, allocation: Allocation, device: Device, addresses: Sequence[str]
+    ) -> None:
+        self._early.begin(claim_uid, allocation, device, addresses)
+
     async def find_owners(
         self,
         device: DeviceRecord,
@@ -72,7 +80,9 @@ class LinuxHostProbes:
         on_silence: Callable[[], object],
     ) -> dict[str, str]:
         async with host_port.opened(device) as port:
-            return await conflicts.of_addresses(port, device, addresses, own_macs, on_silence)
+            return await conflicts.of_addresses(
+                port, device, addresses, own_macs, on_silence, self._early
+            )
 
     async def find_mac_owner(self, device: DeviceRecord) -> str:
         async with host_port.opened(device) as port:

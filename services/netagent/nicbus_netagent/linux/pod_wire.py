@@ -1,8 +1,8 @@
 """Sending and listening on a pod's links."""
 
-from collections.abc import (
-    Sequence,
-)
+import asyncio
+import dataclasses
+from collections.abc import Sequence
 
 from nicbus_netagent.claims.seams import PodNetns
 from nicbus_netagent.journal.records import DeviceRecord
@@ -30,8 +30,11 @@ class LinuxPodWire:
     ) -> dict[str, str]:
         assert device.interface is not None
         with self._namespaces.open(pod) as inside:
-            own_macs = {link.mac for link in links.dump(inside.route)}
-            return await probe.find_conflicts(pod_port(inside, device.interface), cidrs, own_macs)
+            in_pod = await asyncio.to_thread(links.dump, inside.route)
+            port = pod_port(inside, device.interface)
+            has_carrier = any(link.carrier for link in in_pod if link.index == port.index)
+            port = dataclasses.replace(port, had_carrier=has_carrier)
+            return await probe.find_conflicts(port, cidrs, {link.mac for link in in_pod})
 
     async def hear_switches(self, pod: PodNetns, devices: Sequence[DeviceRecord]) -> None:
         names = {device.interface.index: device.name for device in devices if device.interface}

@@ -7,7 +7,7 @@ import dataclasses
 import errno
 import socket
 import struct
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from nicbus.base import tasks
@@ -42,6 +42,7 @@ class Port:
     ns: Namespace
     index: int
     mac: str
+    had_carrier: bool = False  # When the link was read for this port, a moment ago.
 
     @property
     def mac_bytes(self) -> bytes:
@@ -55,6 +56,10 @@ class Port:
         if (link := await asyncio.to_thread(links.get, self.ns.route, self.index)) is None:
             raise KernelError(errno.ENODEV, "the link is gone")
         return link
+
+    async def has_carrier(self) -> bool:
+        """Waits for it as `wait_for_carrier` does."""
+        return self.had_carrier or (await self.wait_for_carrier()).carrier
 
     async def wait_for_carrier(self) -> links.Link:
         """The link, once it can send or CARRIER_WAIT_S has passed."""
@@ -113,43 +118,53 @@ class Channel:
 @contextlib.contextmanager
 def speak(port: Port) -> Iterator[Channel]:
     """A channel that only sends."""
-    with _packet_socket(port) as sock:
+    sock = _packet_socket(port)
+    try:
         _bind(sock, port.index, 0)
         yield Channel(sock)
+    finally:
+        close_later(sock)
 
 
 @contextlib.asynccontextmanager
 async def listen(port: Port, *patterns: filters.Pattern) -> AsyncIterator[Channel]:
     """A channel that also hears the frames that match a pattern."""
-    with _packet_socket(port) as sock:
-        filters.attach(sock, patterns)
-        sock.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
-        # Only a socket for all protocols hears a frame that a child or a master will take.
-        _bind(sock, port.index, _ALL_PROTOCOLS)
-        groups = [(_MULTICAST, frames.ALL_NODES_MAC)]
-        if sock.getsockname()[4] != port.mac_bytes:
-            groups.append((_UNICAST, port.mac_bytes))
-        members = [_MEMBERSHIP.pack(port.index, kind, 6, mac) for kind, mac in groups]
+    sock = _packet_socket(port)
+    try:
         # In threads, as these wait for the lock that moves hold.
-        await asyncio.to_thread(_set_each, sock, _ADD_MEMBERSHIP, members)
+        members = await asyncio.to_thread(_begin_listening, sock, port, patterns)
         try:
             yield Channel(sock)
         finally:
             # Not left to the close, which comes later. A second MAC can make a link promiscuous,
             # and the kernel does not undo that for a link that has been set down meanwhile.
             await asyncio.to_thread(_set_each, sock, _DROP_MEMBERSHIP, members)
-
-
-@contextlib.contextmanager
-def _packet_socket(port: Port) -> Iterator[socket.socket]:
-    with port.ns.entered():
-        sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0)
-    try:
-        with contextlib.suppress(PermissionError):  # Room for a frame for each of 1,024 addresses.
-            sock.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, _SEND_BUFFER_BYTES)
-        yield sock
     finally:
         close_later(sock)
+
+
+def _begin_listening(
+    sock: socket.socket, port: Port, patterns: Sequence[filters.Pattern]
+) -> list[bytes]:
+    """Returns the memberships that it has added."""
+    filters.attach(sock, patterns)
+    sock.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
+    # Only a socket for all protocols hears a frame that a child or a master will take.
+    _bind(sock, port.index, _ALL_PROTOCOLS)
+    groups = [(_MULTICAST, frames.ALL_NODES_MAC)]
+    if sock.getsockname()[4] != port.mac_bytes:
+        groups.append((_UNICAST, port.mac_bytes))
+    members = [_MEMBERSHIP.pack(port.index, kind, 6, mac) for kind, mac in groups]
+    _set_each(sock, _ADD_MEMBERSHIP, members)
+    return members
+
+
+def _packet_socket(port: Port) -> socket.socket:
+    with port.ns.entered():
+        sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW | socket.SOCK_NONBLOCK, 0)
+    with contextlib.suppress(PermissionError):  # Room for a frame for each of 1,024 addresses.
+        sock.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, _SEND_BUFFER_BYTES)
+    return sock
 
 
 def close_later(sock: socket.socket | Netlink) -> None:

@@ -118,7 +118,7 @@ async def _ask(
 ) -> dict[Ip, set[str]]:
     if not wanted or not port.is_ethernet:
         return {}
-    await port.wait_for_carrier()
+    await port.has_carrier()
     loop, mac = asyncio.get_running_loop(), port.mac_bytes
     # A NIC's own switch, or a port in hairpin mode, sends the link's frames back.
     answers = _Answers(wanted, ignored_mac=b"" if even_own_mac else mac, every_answer=every_answer)

@@ -18,6 +18,7 @@ from nicbus.kube.errors import ApiError, unless_gone
 from nicbus.kube.paths import claim_path, pod_path
 from nicbus.kube.pods import Pod
 from nicbus_plugin.effects.driver import Post
+from nicbus_plugin.effects.early_attaches import EarlyAttaches
 from nicbus_plugin.effects.status import Statuses
 from nicbus_plugin.lifecycle import effects, inputs, timing
 from nicbus_plugin.policy.gate import PolicyGate
@@ -62,12 +63,17 @@ class Operations:
         self._list_pods, self._list_sandboxes = list_pods, list_sandboxes
         self._bus, self._api, self._resolver = bus, api, resolver
         self._statuses, self._policy = statuses, policy
+        self.early_attaches = EarlyAttaches(bus)
         self._background_reads = asyncio.Semaphore(_MOST_BACKGROUND_READS)
 
     async def run(  # noqa: C901 (one case for each request)
         self, request: effects.Request, post: Post
     ) -> inputs.Input:
         """Returns the reply. `post` takes what the lifecycle must hear before that."""
+        if isinstance(request, (claim_messages.Prepare, claim_messages.Unprepare)):
+            self.early_attaches.forget(request.claim)
+        elif isinstance(request, (claim_messages.Detach, claim_messages.ListClaims)):
+            self.early_attaches.forget_all()  # A listing begins each reconcile.
         match request:
             case effects.ReadPod(pod):
                 with context.about(pod=pod), context.within(timing.READ_POD_S):
@@ -107,7 +113,7 @@ class Operations:
             case effects.Attach(message):
                 return inputs.AttachReply(request, await self._attach(message))
             case effects.BeginAttach(message):
-                await self._ask(claim_subjects.BEGIN_ATTACH, self._policy.with_rules(message))
+                await self.early_attaches.begin(self._policy.with_rules(message))
                 return inputs.AttachBegun()
             case claim_messages.Detach():
                 return inputs.DetachReply(request, await self._ask(claim_subjects.DETACH, request))
@@ -126,7 +132,9 @@ class Operations:
 
     async def _attach(self, message: claim_messages.Attach) -> claim_messages.Attachments | Problem:
         message = self._policy.with_rules(message)
-        result = await self._ask(claim_subjects.ATTACH, message)
+        result = self.early_attaches.take(message) or await self._ask(
+            claim_subjects.ATTACH, message
+        )
         if not isinstance(result, Problem):
             self._policy.on_attached(message)
         return result

@@ -2,7 +2,7 @@
 
 from nicbus.base.backoff import Backoff
 
-# One request to netagent. A frozen one shows only as a timeout; a busy one answers `pending`.
+# One request to netagent. A frozen one shows only as a timeout; a busy one is `pending`.
 REQUEST_S = 2.0
 # Providers may take 12 s for each device. With a prepare, it must fit the kubelet's 45 s.
 RESOLVE_S = 30.0

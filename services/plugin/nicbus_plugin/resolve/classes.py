@@ -1,8 +1,9 @@
 """Checks a claim's own addresses against the subnets and gateways of the DeviceClasses."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from nicbus import DRIVER
+from nicbus.base.tasks import begin
 from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import AskNetwork, Network
 from nicbus.bus.client import Bus
@@ -46,7 +47,7 @@ def _selects(device_class: DeviceClass, entry: Entry) -> tuple[bool, str]:
 
 
 class Classes:
-    """For one attempt at one claim. Nothing is read before it is needed, and nothing twice.
+    """For one attempt at one claim. Nothing is read in vain, and nothing twice.
 
     Its methods raise Refused and ApiError.
     """
@@ -57,6 +58,7 @@ class Classes:
         self._api, self._bus, self._node_name = api, bus, node_name
         self._present = present or PresentClasses(api)
         self._classes: Sequence[DeviceClass] | None = None
+        self._listing: Awaitable[Sequence[DeviceClass]] | None = None
         self._published: dict[str, Entry] | None = None
         self._in_cluster: list[Entry] | None = None
         self._links: dict[str, Network] = {}
@@ -107,8 +109,14 @@ class Classes:
 
     async def listed(self) -> Sequence[DeviceClass]:
         if self._classes is None:
-            self._classes = await self._present.listed()
+            listing, self._listing = self._listing, None
+            self._classes = await (listing or self._present.listed())
         return self._classes
+
+    def list_ahead(self) -> None:
+        """For a caller that will need `listed`, and has other things to wait for first."""
+        if self._classes is None:
+            self._listing = begin(self._present.listed(), "listing the classes")
 
     async def named(self, name: str) -> DeviceClass | None:
         """A claim may be tried again many times a second, so the answer may be a little old."""

@@ -1,13 +1,13 @@
 """Completes one device's config: its profile, its checks and its addresses from a pool."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nicbus.base import context
 from nicbus.base.attributes import Attribute
-from nicbus.bus.claim_messages import Hold
+from nicbus.bus.claim_messages import Allocation, Hold
 from nicbus.bus.messages import Code, Device, Ref, Refused
 from nicbus.config import check
 from nicbus.config.faults import ConfigError
@@ -22,7 +22,7 @@ from nicbus_plugin.ipam import Allocator, Ask, sticky
 from nicbus_plugin.ipam.holders import Member
 from nicbus_plugin.ipam.local_ranges import Local, LocalRanges, narrowed
 from nicbus_plugin.ipam.lock_reading import LockReading
-from nicbus_plugin.ipam.needs import replica_of_device, slot_of
+from nicbus_plugin.ipam.needs import Held, replica_of_device, slot_of
 from nicbus_plugin.resolve import macs
 from nicbus_plugin.resolve.classes import Classes
 from nicbus_plugin.resolve.journal import Journal
@@ -39,6 +39,8 @@ class Attempt(NamedTuple):
     member: Member | None  # Who keeps the claim's sticky addresses.
     classes: Classes
     locks: LockReading  # Of the fixed addresses.
+    # Called with addresses that a device will have, unless they turn out to be locked.
+    on_chosen: Callable[[Allocation, Iterable[str]], Awaitable[None]]
 
 
 class Draft(NamedTuple):
@@ -51,6 +53,18 @@ class Draft(NamedTuple):
     position: int  # Among the devices of its request.
     selected: Selected  # What the class and the claim say for that request.
     config: Config  # The same, merged over the providers' config for the device.
+
+    def allocation(self, config: Config) -> Allocation:
+        """With only its device, its class and this config."""
+        result = self.result
+        return Allocation(
+            request=result.request,
+            pool=result.pool,
+            device=result.device,
+            share_id=result.share_id,
+            config=config,
+            device_class=self.device_class,
+        )
 
 
 class Completion:
@@ -75,6 +89,9 @@ class Completion:
             config, has_profile_ranges = await self._with_profile(attempt, draft)
             has_own_ranges = draft.selected.has_own_ranges or has_profile_ranges
             local = await self._checked(attempt, draft, config, has_own_ranges=has_own_ranges)
+            await attempt.on_chosen(
+                draft.allocation(local.config), local.config.interface.addresses
+            )
             await self._require_unlocked(attempt, draft, local.config)
             return await self._with_pool_addresses(attempt, draft, local)
 
@@ -143,12 +160,18 @@ class Completion:
             replica = replica_of_device(attempt.member.replica, result.request, draft.position)
             if keeps_mac and not attempt.is_running:  # A pod that runs has its MAC already.
                 mac = sticky.new_mac(attempt.member.set_uid, replica)
+
+        async def intend(hold: Hold) -> None:
+            address = Held.of(attempt.claim, hold).address
+            await attempt.on_chosen(draft.allocation(config), [str(address)])
+            await attempt.intend(hold)
+
         ask = Ask(
             attempt.claim,
             slot_of(result.request, result.device, result.share_id),
             config.ipam,
             attempt.held,
-            attempt.intend,
+            intend,
             space=config.network or "",
             device_class=draft.device_class,
             avoid=attempt.avoid,

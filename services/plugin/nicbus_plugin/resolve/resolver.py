@@ -34,6 +34,7 @@ from nicbus_plugin.lifecycle.needs import grants
 from nicbus_plugin.resolve import cluster_subnets, macs, network_addresses, rails
 from nicbus_plugin.resolve.classes import Classes
 from nicbus_plugin.resolve.completion import Attempt, Completion, Draft
+from nicbus_plugin.resolve.early_steps import EarlySteps
 from nicbus_plugin.resolve.inventory import Devices
 from nicbus_plugin.resolve.journal import Journal
 from nicbus_plugin.resolve.newer_classes import with_present_classes
@@ -90,7 +91,9 @@ class Resolver:
         if has_failed or is_newer:
             with contextlib.suppress(ApiError, Refused):  # The allocation's config may do.
                 present = await with_present_classes(claim, classes)
-        return await self._resolve(claim, present, avoid, running_in, on_hold, classes)
+        is_first = not (has_failed or was_prepared or running_in)
+        early = EarlySteps(self._bus, ref_of(claim), is_first_attempt=is_first)
+        return await self._resolve(claim, present, avoid, running_in, on_hold, classes, early)
 
     async def _resolve(
         self,
@@ -100,6 +103,7 @@ class Resolver:
         running_in: Sandbox | None,
         on_hold: Callable[[], object],
         classes: Classes,
+        early: EarlySteps,
     ) -> tuple[Allocation, ...]:
         """`claim` is `allocated`, or the same with its classes' present configs."""
         ref, results, configs = ref_of(claim), claim.to_attach(), user_configs(claim, self._limits)
@@ -120,6 +124,8 @@ class Resolver:
             drafts = [with_its_link(draft, self._settings.db_path, running_in) for draft in drafts]
         by_cloud = [self._has_cloud_profile(draft, running_in) for draft in drafts]
         asks_others = any(by_cloud) or any(map(_asks_others, drafts))
+        locks = LockReading(cidr for draft in drafts for cidr in draft.config.interface.addresses)
+        early.read(drafts, classes, locks, self._ipam.locks)
         entry = await self._journal.entry(ref) if asks_others else None
         if entry and not avoid and (prepared := await self._still_good(entry, claim)):
             return prepared  # A repeat asks no provider again, and meets no newer class or rule.
@@ -139,8 +145,9 @@ class Resolver:
         is_sticky = any(draft.config.ipam and draft.config.ipam.sticky for draft in drafts)
         member = await self._ipam.holders.member_of(claim) if is_sticky else None
         holds = entry.holds if entry else ()
-        locks = LockReading(cidr for draft in drafts for cidr in draft.config.interface.addresses)
-        attempt = Attempt(ref, holds, avoid, intend, is_running, member, classes, locks)
+        attempt = Attempt(
+            ref, holds, avoid, intend, is_running, member, classes, locks, early.probe
+        )
         allocations = await self._complete_all(attempt, claim, drafts)
         if claim is allocated:
             return allocations
@@ -244,14 +251,7 @@ class Resolver:
             config=dhcp_hostname.for_pod(draft.config, claim.metadata.namespace, pod)
         )
         result, selected = draft.result, draft.selected
-        bare = Allocation(
-            request=result.request,
-            pool=result.pool,
-            device=result.device,
-            share_id=result.share_id,
-            config=draft.config,
-            device_class=draft.device_class,
-        )
+        bare = draft.allocation(draft.config)
         names_mac = selected.of_claim.interface.hardware_addr and not attempt.is_running
         mac = draft.config.interface.hardware_addr
         if names_mac and mac and not selected.allows_duplicates:

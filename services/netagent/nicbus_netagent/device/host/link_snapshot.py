@@ -69,7 +69,7 @@ def _departed_routes(
     departed: list[Route] = []
     needed: dict[int, OtherLink] = {}
     for snapshot in away:
-        if snapshot.link is None or snapshot.guessed:
+        if snapshot.link is None or snapshot.guessed or not _may_need(snapshot, link, ips):
             continue
         recorded = (*other_links.recorded_in(snapshot), OtherLink.of(snapshot.link))
         known = {other.if_index: other for other in recorded}
@@ -83,3 +83,14 @@ def _departed_routes(
                 needed |= {index: known[index] for index in route.links & known.keys()}
                 departed.append(route.relinked(indexes_now.__getitem__))
     return departed, needed
+
+
+def _may_need(snapshot: Snapshot, link: Link, ips: Collection[bytes]) -> bool:
+    """False for most snapshots: their routes go through no other link, and from none of `ips`."""
+    assert snapshot.link is not None
+    if snapshot.other_links or snapshot.link.name == link.name:
+        return True
+    if link.index % links.SPARE_INDEX_OFFSET == snapshot.link.index % links.SPARE_INDEX_OFFSET:
+        return True
+    recorded = b"".join(snapshot.routes)
+    return any(ip in recorded for ip in ips)

@@ -3,7 +3,6 @@
 Each move empties both lists. So a workload's go by themselves, and the node's must be added again.
 """
 
-import re
 import socket
 import struct
 from pathlib import Path
@@ -26,8 +25,9 @@ def _multicast(nic: Nic) -> dict[bytes, bool]:
     """Each MAC, and whether it was added by hand. Netlink does not tell that."""
     with nic.ns.entered():
         table = Path("/proc/thread-self/net/dev_mcast").read_bytes()
-    rows = re.findall(rb"\n%d +\S+ +\d+ +(\d) +(\w{12})\b" % nic.index, b"\n" + table)
-    return {bytes.fromhex(mac.decode()): by_hand == b"1" for by_hand, mac in rows}
+    start = b"%d " % nic.index
+    rows = (line.split()[-2:] for line in table.splitlines() if line.startswith(start))
+    return {bytes.fromhex(mac.decode()): by_hand == b"1" for by_hand, mac in rows if len(mac) == 12}
 
 
 def _read(nic: Nic) -> Values:

@@ -1,7 +1,7 @@
 """The early attach: netagent moves a pod's devices while the runtime starts its sandbox.
 
-`on_networked` is the entry point. RunPodSandbox asks for the same attach and joins it, so the early
-attach decides nothing, and its cue may come late or never.
+`on_networked` is the entry point. RunPodSandbox asks for the same attach, and joins it or is given
+its answer. So the early attach decides nothing, and its cue may come late or never.
 """
 
 from nicbus.bus.messages import Sandbox
