@@ -215,6 +215,18 @@ def test_an_early_probe_passes_no_other_address_claim_or_link(host, gateway_mac,
         wait_for(lambda: count() == 2 * probe.ROUNDS, "each claim to make its own probe")
 
 
+def test_no_early_probe_is_sent_by_a_nic_that_another_claim_still_has(host, gateway_mac, agent):
+    earlier = agent.prepare(allocation("data0"))
+    claim, wanted = agent.new_claim(), allocation("data0", net1("192.0.2.5/24"))
+    with questions_for(host.switch, "192.0.2.5") as count:
+        hint(agent, claim, wanted, "192.0.2.5")
+        agent.prepare(allocation("shared0", net1("192.0.2.6/24")))  # It lasts as long as a probe.
+        assert count() == 0
+        agent.unprepare(earlier)
+        agent.prepare(wanted, claim=claim)
+        assert count() == probe.ROUNDS
+
+
 def test_a_repeated_prepare_still_sees_that_its_nic_has_died(host, gateway_mac, agent):
     wanted = allocation("data0", net1("192.0.2.5/24"))
     claim = agent.prepare(wanted)

@@ -246,7 +246,12 @@ def test_a_netagent_that_is_late_with_a_listing_costs_no_pod_its_sandbox(code, i
     assert core.take(claim_messages.ListClaims)
 
 
-def test_no_head_start_is_given_while_the_kubelet_is_far_behind():
+@pytest.mark.parametrize(
+    "leave_the_line",
+    [lambda core: core.call(inputs.KubeletPrepare, CLAIM, 43), lambda core: core.wait(31)],
+    ids=["the kubelet asks", "the head start expires"],
+)
+def test_no_head_start_is_given_while_the_kubelet_is_far_behind(leave_the_line):
     core = Core()
     core.bind()
     core.resolve()
@@ -261,5 +266,14 @@ def test_no_head_start_is_given_while_the_kubelet_is_far_behind():
         return len(core.take_all(effects.Resolve))
 
     assert list(map(resolves_for_next_pod, range(MOST_PREPARING))) == [1] * 7 + [0]
-    core.call(inputs.KubeletPrepare, CLAIM, 43)
+    leave_the_line(core)
     assert resolves_for_next_pod(MOST_PREPARING) == 1
+
+
+def test_a_detach_that_a_busy_netagent_may_have_missed_is_sent_again():
+    core = Core().start()
+    core.give(inputs.StopSandbox(SANDBOX, False))
+    core.give(inputs.DetachReply(core.take(claim_messages.Detach), Problem(Code.PENDING, "busy")))
+
+    core.give(inputs.DetachReply(core.take(claim_messages.Detach), claim_messages.Attachments(())))
+    assert core.take_all(claim_messages.Detach) == []

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 Q = TypeVar("Q", bound=Message)
 R = TypeVar("R")
 
-# For the answer to reach a caller on a busy node. One late answer looks like a frozen netagent.
+# For the answer to reach a caller on a busy node. If all are late, netagent looks frozen.
 _REPLY_MARGIN_S = 1.0
 _ASK_AGAIN_S = 1.0  # How long a caller that was answered PENDING is expected back.
 _HUNG_S = 10.0  # A service that is stopping does not wait for work that is older.

@@ -28,6 +28,8 @@ from nicbus_netagent.wire.dhcp_codec import Lease
 
 log = logging.getLogger(__name__)
 
+_SAME_PREPARE_S = 1.0  # A repeat this soon after the snapshot is its caller coming back.
+
 
 async def prepare(agent: Agent, request: Prepare, operation: Operation) -> Empty:
     uid = request.claim.uid
@@ -125,12 +127,12 @@ async def _prepare(agent: Agent, request: Prepare, operation: Operation) -> None
 
 
 async def _needs_no_survey(agent: Agent, record: ClaimRecord) -> bool:
-    """On a busy node many prepares are asked for twice, and a whole NIC's snapshot is costly."""
+    """On a busy node a prepare may end between two requests, and a NIC's snapshot is costly."""
     return all(
         kinds.of(device).moves_link
         and not (device.device.unhealthy or device.allocation.config.interface.dhcp)
         for device in record.devices
-    ) and await survey.is_current(agent, record)
+    ) and await survey.is_current(agent, record, _SAME_PREPARE_S)
 
 
 async def _ask_the_networks(

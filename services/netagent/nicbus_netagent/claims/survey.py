@@ -73,12 +73,12 @@ async def again(agent: Agent, record: ClaimRecord) -> ClaimRecord:
     return replace(record, devices=await survey(agent, record, allocations, healthy=False))
 
 
-async def is_current(agent: Agent, record: ClaimRecord) -> bool:
+async def is_current(agent: Agent, record: ClaimRecord, life_s: float = SNAPSHOT_LIFE_S) -> bool:
     """Whether the snapshots are young, and the devices are still as they were recorded."""
 
     def is_fresh(device: DeviceRecord) -> bool:
         saved = device.snapshot
-        is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < SNAPSHOT_LIFE_S
+        is_young = not saved.guessed and 0 <= time.time() - saved.taken_at < life_s
         # Even a moment after prepare the link may have a new address, or have become the uplink.
         return is_young and agent.discovery.last_seen(device.name) == device.device
 

@@ -34,6 +34,7 @@ async def of_addresses(
         node_macs = {link.mac for link in await asyncio.to_thread(links.dump, port.ns.route)}
     if ips:
         await _require_carrier(port, device)
+    own_macs = {*own_macs, *early_probes.macs}
     if local := await asyncio.to_thread(foreign_macvlans.find_owners, port, ips, own_macs):
         return local
     asking = kinds.of(device).asking_port(port, device)

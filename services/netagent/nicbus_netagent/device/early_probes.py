@@ -46,6 +46,11 @@ class EarlyProbes:
         asyncio.get_running_loop().call_later(LIFE_S, self._forget, early)
         spawn(_run(early, claim_uid, allocation, device, ips), "early probe")
 
+    @property
+    def macs(self) -> set[str]:
+        """A parent lists these beside its children's, for as long as they listen."""
+        return {early.sender[1] for early in self._probes.values() if early.sender}
+
     async def find_free(
         self, port: Port, device: DeviceRecord, ips: Sequence[str], on_silence: Callable[[], object]
     ) -> bool:

@@ -10,7 +10,7 @@ from nicbus.kube.locks import Lock
 
 
 class LockReading:
-    """For one attempt at one claim. Nothing is read in vain, and nothing twice."""
+    """For one attempt at one claim. Nothing is read twice."""
 
     def __init__(self, expected: Iterable[str] = ()) -> None:
         """`expected` has the addresses, with prefix lengths, that are likely to be asked for."""

@@ -14,7 +14,7 @@ from nicbus.base.tasks import wait_until_set
 from nicbus.bus import claim_subjects
 from nicbus.bus.claim_messages import ListClaims
 from nicbus.bus.client import Bus
-from nicbus.bus.messages import Refused
+from nicbus.bus.messages import Code, Refused
 from nicbus_plugin.effects.driver import Driver
 from nicbus_plugin.pb import health_pb2 as health
 from nicbus_plugin.resolve.inventory import Devices
@@ -48,7 +48,7 @@ class Health:
                 try:
                     await self._bus.request(claim_subjects.LIST, ListClaims(uid=need.claim.uid))
                 except Refused as refusal:
-                    self._set_silence(refusal.message)
+                    self._set_silence("" if refusal.code == Code.PENDING else refusal.message)
                 else:
                     self._set_silence("")
 

@@ -47,7 +47,7 @@ def _selects(device_class: DeviceClass, entry: Entry) -> tuple[bool, str]:
 
 
 class Classes:
-    """For one attempt at one claim. Nothing is read in vain, and nothing twice.
+    """For one attempt at one claim. Nothing is read twice.
 
     Its methods raise Refused and ApiError.
     """

@@ -88,9 +88,8 @@ def _departed_routes(
 def _may_need(snapshot: Snapshot, link: Link, ips: Collection[bytes]) -> bool:
     """False for most snapshots: their routes go through no other link, and from none of `ips`."""
     assert snapshot.link is not None
-    if snapshot.other_links or snapshot.link.name == link.name:
-        return True
-    if link.index % links.SPARE_INDEX_OFFSET == snapshot.link.index % links.SPARE_INDEX_OFFSET:
+    away = OtherLink.of(snapshot.link)
+    if snapshot.other_links or away.name == link.name or away.has_become(link):
         return True
     recorded = b"".join(snapshot.routes)
     return any(ip in recorded for ip in ips)

@@ -21,16 +21,16 @@ def offer(node: Node, pod: PodRecord, claims: Iterable[ClaimRecord]) -> None:
     is_new = pod.is_pending and not pod.sandbox
     if not is_new or node.obstacle or node.is_stopping or start_guards.refusal(node, pod):
         return
-    if sum(map(_is_ahead_in_line, node.claims.values())) >= MOST_PREPARING:
+    if sum(_is_ahead_in_line(node, claim) for claim in node.claims.values()) >= MOST_PREPARING:
         return
     for claim in claims:
         if claim.is_idle and not claim.prepare_calls:
             claim.head_start_until, claim.last_error = node.now + _LASTS_S, None
 
 
-def _is_ahead_in_line(claim: ClaimRecord) -> bool:
+def _is_ahead_in_line(node: Node, claim: ClaimRecord) -> bool:
     """It is being prepared, or is prepared and the kubelet is yet to ask for it."""
-    is_unasked = claim.is_prepared and is_responsible_for(claim)
+    is_unasked = claim.is_prepared and node.now < (claim.head_start_until or 0)
     return is_unasked or isinstance(claim.phase, (Resolving, Preparing))
 
 

@@ -40,10 +40,10 @@ def unblock_all(node: Node) -> None:
 
 def on_journal(node: Node, result: claim_messages.Claims | Problem) -> None:
     asked_in_step, node.reconcile_asked_in_step = node.reconcile_asked_in_step or 0, None
-    if isinstance(result, Problem):
-        if result.code != Code.PENDING:
-            node.lose_netagent(result)
+    if isinstance(result, Problem) and result.code == Code.PENDING:
         node.reconcile_by(node.now + timing.NETAGENT_PROBE_S)
+    elif isinstance(result, Problem):
+        node.lose_netagent(result)
     else:
         if node.netagent_error or not node.knows_journal:
             node.netagent_error, node.knows_journal = None, True

@@ -47,8 +47,10 @@ def on_reply(node: Node, reply: DetachReply) -> None:
     if isinstance(result, Problem) and result.code in (Code.UNREACHABLE, Code.UNAVAILABLE):
         node.lose_netagent(result)
         return
-    # After `pending` netagent goes on with the detach, and reports a failure itself.
-    del node.detaches[detach.sandbox.id]
+    if isinstance(result, Problem) and result.code == Code.PENDING:
+        _advance(node, detach)  # A busy netagent may have read the request too late to take it.
+        return
+    del node.detaches[detach.sandbox.id]  # netagent reports a failure itself.
     if not isinstance(result, Problem):
         for attachment in result.attachments:
             if (claim := node.claims.get(attachment.claim.uid)) and claim.is_leftover:
