@@ -54,7 +54,7 @@ def test_a_claim_goes_through_the_stack_and_nothing_is_left(
     on_node("kubectl", "wait", "--for=condition=Ready", "pod/dhcp", "--timeout=100s")
     on_node("kubectl", "exec", "dhcp", "--", "ping", "-c1", "192.0.2.1")
     assert re.search(
-        r"<- nicbus.pod.attach .* ok: net1 192.0.2.1\d\d/24", tap.wait_output("ok: net1")
+        r"<- nicbus.pod.(begin|attach) .* ok: net1 192.0.2.1\d\d/24", tap.wait_output("ok: net1")
     )
     assert re.search("^shared0 .* yes .* shared$", on_node("nicbus", "devices"), re.M)
     assert host.links() == links
