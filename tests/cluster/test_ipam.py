@@ -5,18 +5,17 @@ import re
 import sys
 from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 import pytest
 
-from nicbus.bus.claim_messages import Claims, ClaimState
+from nicbus.bus.claim_messages import ClaimState
 from nicbus.bus.messages import Refused
 from nicbus.config.parse import parse
 from nicbus.kube.lock_store import LockStore
 from nicbus_plugin.ipam import Allocator, Ask
 from tests.support.ipam import Node, a, api, b, bare, claim, locked, requests_made  # noqa: F401
-from tests.support.resolver import resolved
+from tests.support.resolver import netagent, resolved
 
 # ruff: noqa: F811 (the fixtures)
 ONE = {"subnet": "192.0.2.7/32"}
@@ -216,13 +215,10 @@ async def test_an_earlier_plugins_late_delete_does_not_free_the_address_of_a_new
     being_deleted = await earlier.find(ip_address("192.0.2.7"))
     row = ClaimState(claim=ref, phase="released", holds=tuple(a.journal[ref].values()))
 
-    async def netagent(*_request):
-        return Claims(claims=(row,))
-
     config = await resolved(
         {"ipam": {"ranges": [ONE]}},
         claim=ref,
-        bus=SimpleNamespace(request=netagent),
+        bus=netagent(row),
         ipam=Allocator(api, "node-a"),
     )
     await earlier.remove(being_deleted)

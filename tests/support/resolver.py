@@ -112,7 +112,8 @@ async def allocated(
     devices, ranges = SimpleNamespace(get=get), LocalRanges(bus, None)
     api = api or Lists()
     ipam = ipam or SimpleNamespace()
-    ipam.classes, ipam.locks = PresentClasses(api), SimpleNamespace(find_all=no_locks)
+    ipam.classes = PresentClasses(api)
+    vars(ipam).setdefault("locks", SimpleNamespace(find_all=no_locks))
     resolver = Resolver(service, devices, providers, ipam, ranges, api, has_its_locks)
     [allocation] = await resolver.allocations(
         msgspec.json.decode(manifest, type=Claim),
