@@ -40,6 +40,13 @@ WHOLE_RUN = [name for name in SCENARIOS if name != "burst"]  # churn gives its r
 MAX_FAILED_ROUNDS = 2
 
 
+def is_program(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(4).startswith((b"\x7fELF", b"#!"))
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("--peer", type=Path, help="a DraNet binary, to take turns with nicbus")
@@ -52,7 +59,7 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"--rounds is {options.rounds}: use 1 or more")
     if options.small and options.check:
         parser.error("the figures of --small mean nothing, so --check can't judge them")
-    if options.peer and not (options.peer.is_file() and os.access(options.peer, os.X_OK)):
+    if options.peer and not is_program(options.peer):
         parser.error(f"--peer is {options.peer}, which is not a program")
     return options
 
@@ -111,6 +118,8 @@ def main() -> int:
     finally:
         schedule.say(f"in all {time.monotonic() - began_at:.0f} s")
         print(machine(), "", *table.lines(), sep="\n")
+    if options.small:
+        print("\nThese figures mean nothing: --small only shows that each scenario runs.")
     has_missed = options.check and check(table)
     for name in dict.fromkeys(failed):
         print(f"FAILED: {name}, whose rows are missing or short of samples")
