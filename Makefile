@@ -1,7 +1,7 @@
 # `demo`, `test`, `matrix` and `quick` need root. Every target sets up what it needs.
 ## The Python that .venv is made of. It must be 3.11 or later.
 PYTHON ?= python3
-## How many tests run at once. `make quick` runs twice as many by default, as its tests mostly wait.
+## How many tests run at once. `make quick` runs twice as many by default, as its tests often wait.
 WORKERS ?= 4
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)".*/\1/p' nicbus/__init__.py)
 ## The image's name. With no tag, it gets the version.

@@ -49,8 +49,11 @@ def with_node(agent: Agent, device: DeviceRecord) -> Iterator[Refused]:
             yield Refused(Code.ADDRESS_IN_USE, message, obstacle=Obstacle(addresses=(value,)))
         else:
             yield Refused(Code.INVALID, f"{message}: use another")
-    for ip in inherited(device):
-        if subnet := Limits.of((), agent.settings.reserved_subnets).reserving(ip):
+    if not (inherited_ips := inherited(device)):
+        return
+    limits = Limits.of((), agent.settings.reserved_subnets)
+    for ip in inherited_ips:
+        if subnet := limits.reserving(ip):
             yield Refused(
                 Code.INVALID,
                 f"device {device.name}: the pod would inherit {ip}, and --reserved-subnets has "
